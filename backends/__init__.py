@@ -1,0 +1,1 @@
+"""Back ends: each prints the loop IR, builds it and launches it, behind `protocol.Backend`."""

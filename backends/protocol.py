@@ -1,0 +1,39 @@
+"""What a back end is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from loopcast.codegen.errors import OutOfRangeError
+from loopcast.codegen.ir.nodes import CheckIndex, Program
+from loopcast.codegen.pipeline import Pass
+
+# Takes one argument for each of `Program.all_params`: an int for a size, a Python number for a
+# scalar, and a NumPy array for a buffer. Returns the values of `Program.results`.
+Executable = Callable[[Sequence[Any]], tuple[int, ...]]
+
+
+class BuildCache(Protocol):
+    def file(self, key: Sequence[str], suffix: str, make: Callable[[Path], None]) -> Path:
+        """The file for this key. If there is none yet, `make` writes it at the path it is given."""
+
+
+class Backend(Protocol):
+    """A back end is made for one math mode: `Backend(math)`."""
+
+    @property
+    def passes(self) -> Sequence[Pass]:
+        """What takes a logical program to one that `source` can print."""
+
+    def source(self, program: Program) -> str:
+        """Print a program that has been through `passes`. Needs no compiler and no device."""
+
+    def build(self, program: Program, source: str, cache: BuildCache) -> Executable: ...
+
+
+def index_error(check: CheckIndex, index: int, size: int) -> OutOfRangeError:
+    """What an executable raises when a `CheckIndex` fails."""
+    cause = f"index {index} is out of bounds for axis {check.dimension} with size {size}"
+    return OutOfRangeError(cause, check.position)

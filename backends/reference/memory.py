@@ -1,0 +1,51 @@
+"""Buffers as the reference interpreter sees them, with every access checked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from loopcast.codegen.errors import OutOfRangeError
+from loopcast.codegen.ir.nodes import Buffer
+from loopcast.codegen.operators import Array
+
+
+class Memory:
+    def __init__(self, buffer: Buffer, array: Array) -> None:
+        self.name = buffer.name
+        self.array, self.origin = (array, 0) if buffer.shape is not None else _span(array)
+
+    def read(self, indices: Sequence[Array], active: Array) -> Array:
+        result = np.zeros(active.shape, self.array.dtype)
+        result[active] = self.array[self._locate(indices, active)]
+        return result
+
+    def write(self, indices: Sequence[Array], active: Array, values: Array) -> None:
+        chosen = np.broadcast_to(values, active.shape)[active]
+        if chosen.size:
+            self.array[self._locate(indices, active)] = chosen if indices else chosen[-1]
+
+    def _locate(self, indices: Sequence[Array], active: Array) -> tuple[Array, ...]:
+        places = tuple(np.broadcast_to(i, active.shape)[active] + self.origin for i in indices)
+        for place, size in zip(places, self.array.shape, strict=True):
+            if (outside := place[(place < 0) | (place >= size)]).size:
+                raise OutOfRangeError(f"index {outside[0]} is outside {self.name}, of size {size}")
+        return places
+
+
+def uninitialised(count: int, dtype: np.dtype[np.generic]) -> Array:
+    """Fresh memory, filled so that a read before any write shows up in the result."""
+    return np.full(count * dtype.itemsize, 0xFF, np.uint8).view(dtype)
+
+
+def _span(array: Array) -> tuple[Array, int]:
+    """All the elements from an array's lowest address to its highest, and where its first is."""
+    if array.size == 0:
+        return array.reshape(0), 0
+    pairs = list(zip(array.shape, array.strides, strict=True))
+    reaches = [(size - 1) * stride // array.itemsize for size, stride in pairs]
+    lowest = np.flip(array, [d for d, reach in enumerate(reaches) if reach < 0]) if pairs else array
+    span = as_strided(lowest, (sum(map(abs, reaches)) + 1,), (array.itemsize,))
+    return span, -sum(reach for reach in reaches if reach < 0)

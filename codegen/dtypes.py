@@ -1,0 +1,123 @@
+"""The dtypes of the IR."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+
+from loopcast.codegen.errors import InvalidTypeError
+
+Number = bool | int | float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    """An element type. There is one object per dtype, so compare with `is`."""
+
+    name: str
+    kind: Literal["bool", "int", "uint", "float"]
+    bits: int
+    numpy: np.dtype[Any]
+    # A Python scalar or a size: it takes the dtype of the array that it meets.
+    weak: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def size(self) -> int:
+        return self.bits // 8
+
+    @property
+    def is_bool(self) -> bool:
+        return self.kind == "bool"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("int", "uint")
+
+    @property
+    def is_signed(self) -> bool:
+        return self.kind == "int"
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_half(self) -> bool:
+        return self.is_float and self.bits == 16
+
+    @property
+    def is_mask(self) -> bool:
+        return self.is_bool and self is not BOOL
+
+    @property
+    def lowest(self) -> Number:
+        if self.is_integer:
+            return -(1 << self.bits - 1) if self.is_signed else 0
+        return -np.inf if self.is_float else False
+
+    @property
+    def highest(self) -> Number:
+        if self.is_integer:
+            return (1 << self.bits - self.is_signed) - 1
+        return np.inf if self.is_float else True
+
+    def round(self, value: Number) -> Number:
+        """The value that this dtype holds for a Python number. Integers wrap."""
+        if self.is_bool:
+            return bool(value)
+        if self.is_float:
+            with np.errstate(over="ignore"):
+                return float(np.array(float(value)).astype(self.numpy))
+        if self.weak:
+            return int(value)
+        lowest = int(self.lowest)
+        return (int(value) - lowest) % (1 << self.bits) + lowest
+
+
+BOOL = DType("bool", "bool", 8, np.dtype(np.bool_))
+I8, I16, I32, I64 = (DType(f"i{n}", "int", n, np.dtype(f"int{n}")) for n in (8, 16, 32, 64))
+U8, U16, U32, U64 = (DType(f"u{n}", "uint", n, np.dtype(f"uint{n}")) for n in (8, 16, 32, 64))
+F16, F32, F64 = (DType(f"f{n}", "float", n, np.dtype(f"float{n}")) for n in (16, 32, 64))
+BF16 = DType("bf16", "float", 16, np.dtype(ml_dtypes.bfloat16))
+
+WEAK_INT = DType("int", "int", 64, I64.numpy, weak=True)
+WEAK_FLOAT = DType("float", "float", 64, F64.numpy, weak=True)
+
+# Booleans as a vector register holds them: each lane all ones or all zeros, of a given width.
+MASKS = {n: DType(f"m{n}", "bool", n, BOOL.numpy) for n in (8, 16, 32, 64)}
+
+ARRAY_DTYPES = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64)
+BY_NAME = {t.name: t for t in (*ARRAY_DTYPES, WEAK_INT, WEAK_FLOAT, *MASKS.values())}
+_BY_NUMPY = {t.numpy: t for t in ARRAY_DTYPES}
+
+
+def signed(bits: int) -> DType:
+    return BY_NAME[f"i{bits}"]
+
+
+def unsigned(bits: int) -> DType:
+    return BY_NAME[f"u{bits}"]
+
+
+def strong(dtype: DType) -> DType:
+    """The dtype in which a weak value is stored."""
+    return _BY_NUMPY[dtype.numpy] if dtype.weak else dtype
+
+
+def of_number(value: Number) -> DType:
+    if isinstance(value, bool):
+        return BOOL
+    return WEAK_INT if isinstance(value, int) else WEAK_FLOAT
+
+
+def from_numpy(dtype: np.dtype[Any]) -> DType:
+    if dtype not in _BY_NUMPY:
+        supported = ", ".join(t.numpy.name for t in ARRAY_DTYPES)
+        raise InvalidTypeError(f"dtype {dtype} is not supported; convert it to one of {supported}")
+    return _BY_NUMPY[dtype]

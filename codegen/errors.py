@@ -1,0 +1,63 @@
+"""Source positions, and the errors that point at them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Position(NamedTuple):
+    """A line of the user's program."""
+
+    file: str
+    line: int
+    text: str = ""
+
+
+class LoopcastError(Exception):
+    """The base of every error that loopcast raises.
+
+    Each is also the built-in exception that NumPy raises for the same mistake.
+    """
+
+    def __init__(self, cause: str, position: Position | None = None) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.position = position
+
+    def __str__(self) -> str:
+        if self.position is None:
+            return self.cause
+        file, line, text = self.position
+        return f"{file}:{line}: {self.cause}" + (f"\n    {text}" if text else "")
+
+
+class InvalidTypeError(LoopcastError, TypeError):
+    """An operand or argument has a type that the operation does not take."""
+
+
+class InvalidValueError(LoopcastError, ValueError):
+    """A shape, option or other value is not one that the operation takes."""
+
+
+class OutOfRangeError(LoopcastError, IndexError):
+    """An index lies outside its array."""
+
+
+class IntegerOverflowError(LoopcastError, OverflowError):
+    """A Python integer does not fit the dtype that it has to take."""
+
+
+class UnsupportedError(LoopcastError, TypeError, NotImplementedError):
+    """Valid Python that loopcast cannot compile."""
+
+
+class ParseError(LoopcastError, ValueError):
+    """IR text or a signature is malformed."""
+
+
+class VerifyError(LoopcastError):
+    """A program breaks a rule of the IR."""
+
+
+class BackendError(LoopcastError, RuntimeError):
+    """A back end cannot build or run here: its compiler or its device is missing or broken."""

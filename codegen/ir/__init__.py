@@ -1,0 +1,1 @@
+"""The typed loop IR: its nodes, how to build and rewrite them, their text and their rules."""

@@ -1,0 +1,123 @@
+"""Questions about ops that several passes and printers ask."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from loopcast.codegen.index import Index
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.operators import OPERATORS
+
+
+def nested(op: ir.Op) -> Iterator[ir.Op]:
+    """The op, and every op inside it."""
+    yield op
+    for block in op.blocks:
+        yield from block.walk()
+
+
+def accesses(op: ir.Op) -> list[ir.Load | ir.Store]:
+    return [inner for inner in nested(op) if isinstance(inner, ir.Load | ir.Store)]
+
+
+def written_buffers(op: ir.Op) -> set[ir.Buffer]:
+    return {inner.buffer for inner in nested(op) if isinstance(inner, ir.Store)}
+
+
+def has_effects(op: ir.Op) -> bool:
+    return any(isinstance(inner, ir.Store | ir.CheckIndex | ir.Barrier) for inner in nested(op))
+
+
+def combined_axes(op: ir.Op) -> tuple[ir.Axis, ...]:
+    """The axes along which the op itself moves data from one lane to another."""
+    if isinstance(op, ir.Reduce):
+        return op.axes
+    return (op.axis,) if isinstance(op, ir.Scan | ir.Contract | ir.Shuffle | ir.Extract) else ()
+
+
+def address(op: ir.Load | ir.Store) -> Index:
+    return op.buffer.offset(op.indices)
+
+
+def stride_along(op: ir.Load | ir.Store, axis: ir.Axis) -> Index | None:
+    """The distance in elements between neighbouring lanes, or None where it varies."""
+    offset = address(op)
+    if any(isinstance(s, ir.Value) and axis in s.axes for s in offset.symbols):
+        return None
+    return offset.stride(axis)
+
+
+def captures(kernel: ir.Kernel) -> list[ir.Entity]:
+    """A kernel's parameters: its buffers in order of use, then its sizes and scalars."""
+    used = kernel.body.uses
+    buffers = dict.fromkeys(op.buffer for op in accesses(kernel) if op.buffer in used)
+    symbols = (entity for entity in used if not isinstance(entity, ir.Buffer))
+    return [*buffers, *sorted(symbols, key=lambda symbol: (symbol.name, symbol.key))]
+
+
+def cost(op: ir.Op) -> int:
+    """Roughly how many instructions one vector of this op takes."""
+    if isinstance(op, ir.Apply):
+        return OPERATORS[op.operator].cost
+    if isinstance(op, ir.Const | ir.DefineAxis | ir.Alloc):
+        return 0
+    if op.blocks:
+        return 20 * sum(cost(inner) for block in op.blocks for inner in block.ops)
+    return 6 if isinstance(op, ir.Scan) else 1
+
+
+def inlinable_values(block: ir.Block) -> set[ir.Value]:
+    """The values that a printer can write inside the expression that uses them.
+
+    These are the constants, and the nameless results that are used once, on the source line and
+    in the block that computes them, with no store or loop in between.
+    """
+    counts: Counter[ir.Value] = Counter()
+    candidates: dict[ir.Value, ir.Op] = {}
+    chosen: set[ir.Value] = set()
+
+    def visit(block: ir.Block) -> None:
+        fresh: set[ir.Value] = set()
+        for op in block.ops:
+            for value in _operands(op):
+                counts[value] += 1
+                if value in fresh and not op.blocks and candidates[value].position == op.position:
+                    chosen.add(value)
+            for inner in op.blocks:
+                visit(inner)
+            if isinstance(op, ir.Compute):
+                candidates[op.result] = op
+                fresh.add(op.result)
+            elif op.blocks or isinstance(op, ir.Store | ir.Barrier):
+                fresh.clear()
+        counts.update(block.yields)
+
+    visit(block)
+    result: set[ir.Value] = set()
+    # Printed expressions are kept short, in ops.
+    size: dict[ir.Value, int] = {}
+    for value, op in candidates.items():
+        inner = [operand for operand in _operands(op) if operand in result]
+        if isinstance(op, ir.Const) or (isinstance(op, ir.Broadcast) and size.get(op.operand) == 0):
+            size[value] = 0
+        elif value in chosen and counts[value] == 1 and not value.name:
+            total = sum(size[operand] for operand in inner) + (3 if isinstance(op, ir.Load) else 1)
+            if total > 4:
+                continue
+            size[value] = total
+        else:
+            continue
+        result.add(value)
+    return result
+
+
+def _operands(op: ir.Op) -> Iterator[ir.Value]:
+    """The values that the op itself names, once for each mention."""
+    for field in op.inputs:
+        for item in field if isinstance(field, tuple) else (field,):
+            if isinstance(item, ir.Value):
+                yield item
+            elif isinstance(item, Index):
+                # Twice, since an index may be printed in more than one piece.
+                yield from 2 * [s for s in item.symbols if isinstance(s, ir.Value)]

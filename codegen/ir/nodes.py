@@ -1,0 +1,516 @@
+"""The nodes of the loop IR. docs/ir.md explains them and gives their text.
+
+A value is a dtype and a set of named axes; a scalar has none. Operands broadcast by name, so
+there is no transpose, and "does not vary along j" is "lacks the axis j". Memory is positional.
+Nodes are immutable: a pass builds a new program.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from loopcast.codegen.dtypes import DType, Number
+from loopcast.codegen.errors import Position
+from loopcast.codegen.index import ONE, Index, Symbol, product, total
+
+
+class Axis(Symbol):
+    """A named dimension of values. In an index it stands for the lane number.
+
+    The extent is None for a tile whose width the target has yet to choose.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, name: str, extent: Index | None) -> None:
+        high = math.inf if extent is None else max(extent.bounds[1] - 1, 0)
+        super().__init__(name, 0, high, extent)
+
+    @property
+    def extent(self) -> Index:
+        assert self.count is not None, f"axis {self.name} has no width yet"
+        return self.count
+
+    @property
+    def width(self) -> int:
+        """The extent, once blocking has made it a constant."""
+        assert self.extent.constant is not None, f"axis {self.name} is not blocked"
+        return self.extent.constant
+
+
+Axes = frozenset[Axis]
+NO_AXES: Axes = frozenset()
+
+
+class Value(Symbol):
+    """An SSA value. An integer one may stand in an index. Its name is a hint, and may be empty."""
+
+    __slots__ = ("axes", "dtype")
+
+    def __init__(self, dtype: DType, axes: Axes = NO_AXES, name: str = "") -> None:
+        super().__init__(name)
+        self.dtype, self.axes = dtype, axes
+
+
+class Role(enum.StrEnum):
+    IN = "in"
+    OUT = "out"
+    INOUT = "inout"
+    TEMP = "temp"
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """An array in memory. Buffers that are written overlap no others.
+
+    Strides count elements. A buffer with no shape is a bare pointer, indexed by one offset.
+    """
+
+    name: str
+    dtype: DType
+    shape: tuple[Index, ...] | None
+    strides: tuple[Index, ...]
+    role: Role
+
+    @staticmethod
+    def dense(name: str, dtype: DType, shape: Iterable[Index], role: Role = Role.TEMP) -> Buffer:
+        shape = tuple(shape)
+        return Buffer(name, dtype, shape, row_major_strides(shape), role)
+
+    @staticmethod
+    def pointer(name: str, dtype: DType, role: Role) -> Buffer:
+        return Buffer(name, dtype, None, (ONE,), role)
+
+    @property
+    def count(self) -> Index:
+        assert self.shape is not None
+        return product(self.shape)
+
+    def offset(self, indices: Iterable[Index]) -> Index:
+        return total(i * s for i, s in zip(indices, self.strides, strict=True)).recombined()
+
+
+def row_major_strides(shape: tuple[Index, ...]) -> tuple[Index, ...]:
+    return tuple(product(shape[d + 1 :]) for d in range(len(shape)))
+
+
+Entity = Symbol | Buffer  # whatever has a name
+
+
+class Range(NamedTuple):
+    """`variable in range(start, stop, step)`, with a positive step.
+
+    With an axis it is a loop over tiles. The step is then the axis's extent, and inside the loop
+    only the lanes with `variable + axis < stop` exist: the others touch no memory, enter no
+    reduction and keep their carried values.
+    """
+
+    variable: Symbol
+    start: Index
+    stop: Index
+    step: Index | None
+    axis: Axis | None = None
+
+    @property
+    def stride(self) -> Index:
+        assert self.step is not None, "the tile has no width yet"
+        return self.step
+
+    @property
+    def trips(self) -> Index:
+        return (self.stop - self.start).ceil_div(self.stride)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    ops: tuple[Op, ...]
+    params: tuple[Value, ...] = ()
+    yields: tuple[Value, ...] = ()
+
+    def walk(self) -> Iterator[Op]:
+        """Every op, nested ones too, in order."""
+        for op in self.ops:
+            yield op
+            for block in op.blocks:
+                yield from block.walk()
+
+    @functools.cached_property
+    def uses(self) -> frozenset[Entity]:
+        """What is used here and defined outside."""
+        used = set(_entities(self.yields)).union(*(op.uses for op in self.ops))
+        used.update(axis for value in self.params for axis in value.axes)
+        return frozenset(used.difference(self.params, *(op.defines for op in self.ops)))
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    position: Position | None = field(default=None, kw_only=True)
+    # The field that holds what the op defines. Every other field is something that it uses.
+    output: ClassVar[str] = ""
+
+    @functools.cached_property
+    def defines(self) -> tuple[Entity, ...]:
+        defined = getattr(self, self.output, ())
+        return defined if isinstance(defined, tuple) else (defined,)
+
+    @property
+    def values(self) -> tuple[Value, ...]:
+        return tuple(entity for entity in self.defines if isinstance(entity, Value))
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return ()
+
+    @property
+    def loop_ranges(self) -> tuple[Range, ...]:
+        return ()
+
+    @property
+    def inputs(self) -> list[Any]:
+        """The contents of every field but the output."""
+        skipped = ("position", self.output)
+        return [getattr(self, f.name) for f in dataclasses.fields(self) if f.name not in skipped]
+
+    @functools.cached_property
+    def uses(self) -> frozenset[Entity]:
+        """Everything from outside that the op needs, the axes of its values included."""
+        used = set(_entities(self.inputs))
+        for defined in self.defines:
+            if isinstance(defined, Value):
+                used.update(defined.axes)
+            elif isinstance(defined, Buffer):
+                used.update(_entities([defined.shape, defined.strides]))
+            elif defined.count is not None:
+                used.update(defined.count.symbols)
+        return frozenset(used.difference(r.variable for r in self.loop_ranges))
+
+
+def _entities(items: Iterable[Any]) -> Iterator[Entity]:
+    for item in items:
+        if isinstance(item, Value):
+            yield item
+            yield from item.axes
+        elif isinstance(item, Symbol | Buffer):
+            yield item
+        elif isinstance(item, Index):
+            yield from _entities(item.symbols)
+        elif isinstance(item, Block):
+            yield from item.uses
+        elif isinstance(item, tuple):
+            yield from _entities(item)
+
+
+def axes_of(*items: Value | Index | None) -> Axes:
+    """The axes along which any of the items varies."""
+    return frozenset(entity for entity in _entities(items) if isinstance(entity, Axis))
+
+
+# Values
+
+
+@dataclass(frozen=True, eq=False)
+class DefineAxis(Op):
+    output = "axis"
+    axis: Axis
+
+
+@dataclass(frozen=True, eq=False)
+class Compute(Op):
+    """An op that gives one value and has no effect."""
+
+    output = "result"
+    result: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Compute):
+    value: Number
+
+
+@dataclass(frozen=True, eq=False)
+class IndexValue(Compute):
+    index: Index
+
+
+@dataclass(frozen=True, eq=False)
+class NonNegative(Compute):
+    """Whether `index >= 0`. Not data, so that bounds and loop splitting can decide it."""
+
+    index: Index
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Compute):
+    """An elementwise operator. `signature` has the dtypes in which it takes its operands."""
+
+    operator: str
+    operands: tuple[Value, ...]
+    signature: tuple[DType, ...]
+
+
+CastKind = Literal["cast", "convert", "bitcast"]
+
+
+@dataclass(frozen=True, eq=False)
+class Cast(Compute):
+    """`cast` is defined for every value, `convert` is what one instruction does for values that
+    fit, and `bitcast` keeps the bits."""
+
+    kind: CastKind
+    operand: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Broadcast(Compute):
+    operand: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Shuffle(Compute):
+    """Lane k is lane `lanes[k]` of `first` followed by `second`."""
+
+    first: Value
+    second: Value
+    axis: Axis
+    lanes: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Extract(Compute):
+    operand: Value
+    axis: Axis
+    lane: int
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Compute):
+    """The inclusive running `add`, `mul`, `max` or `min` along an axis."""
+
+    reducer: str
+    operand: Value
+    axis: Axis
+
+
+@dataclass(frozen=True, eq=False)
+class Contract(Compute):
+    """`initial + sum(left * right over axis)`, with products in the dtype of the result."""
+
+    left: Value
+    right: Value
+    axis: Axis
+    initial: Value
+    operand_dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Compute):
+    function: str
+    operands: tuple[Value, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Op):
+    """Combines lanes in any order, in the dtypes of the results. See `reducers`."""
+
+    output = "results"
+    results: tuple[Value, ...]
+    reducer: str
+    operands: tuple[Value, ...]
+    axes: tuple[Axis, ...]
+
+
+# Memory
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Compute):
+    """A lane whose mask is false is not read, and gives zero."""
+
+    buffer: Buffer
+    indices: tuple[Index, ...]
+    mask: Value | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Store(Op):
+    buffer: Buffer
+    indices: tuple[Index, ...]
+    value: Value
+    mask: Value | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Alloc(Op):
+    output = "buffer"
+    buffer: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Place(Op):
+    """Lays a temporary in the workspace, `offset` bytes from its start."""
+
+    output = "buffer"
+    buffer: Buffer
+    workspace: Buffer
+    offset: Index
+
+
+@dataclass(frozen=True, eq=False)
+class Barrier(Op):
+    """Makes one GPU program's stores visible to all its threads."""
+
+
+# Control
+
+
+@dataclass(frozen=True, eq=False)
+class For(Op):
+    """A serial loop. The body's parameters start as `initial` and become what it yields."""
+
+    output = "results"
+    results: tuple[Value, ...]
+    range: Range
+    initial: tuple[Value, ...]
+    body: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    @property
+    def loop_ranges(self) -> tuple[Range, ...]:
+        return (self.range,)
+
+
+@dataclass(frozen=True, eq=False)
+class Par(Op):
+    """A grid of independent points: none touches memory that another writes."""
+
+    ranges: tuple[Range, ...]
+    body: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    @property
+    def loop_ranges(self) -> tuple[Range, ...]:
+        return self.ranges
+
+
+@dataclass(frozen=True, eq=False)
+class While(Op):
+    """Loops while its first carried value is true. If that has axes, each lane loops for itself."""
+
+    output = "results"
+    results: tuple[Value, ...]
+    initial: tuple[Value, ...]
+    body: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+
+@dataclass(frozen=True, eq=False)
+class If(Op):
+    """If the condition has axes, each lane takes its own branch."""
+
+    output = "results"
+    results: tuple[Value, ...]
+    condition: Value
+    then: Block
+    otherwise: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.then, self.otherwise)
+
+
+@dataclass(frozen=True, eq=False)
+class Worker(Op):
+    """The number of the CPU thread or GPU program that runs this point of a `Par`."""
+
+    output = "symbol"
+    symbol: Symbol
+
+
+# Host
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel(Op):
+    """One GPU launch or one CPU parallel region. What stands outside kernels is host code.
+
+    On the CPU it uses more than one thread only where `threaded >= 0`.
+    """
+
+    name: str
+    body: Block
+    threaded: Index | None = None
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    @property
+    def par(self) -> Par | None:
+        return next((op for op in self.body.ops if isinstance(op, Par)), None)
+
+
+@dataclass(frozen=True, eq=False)
+class CheckIndex(Op):
+    """Stops the program with an IndexError unless `-size <= index < size`."""
+
+    index: Index
+    size: Index
+    dimension: int
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A routine on scalars, or on vectors along `axis`, that yields one value."""
+
+    name: str
+    axis: Axis | None
+    body: Block
+
+
+class Stage(enum.IntEnum):
+    """How far a program has come. Each stage adds rules, which `verify` checks."""
+
+    LOGICAL = enum.auto()  # operands may differ from their signatures
+    UNIFIED = enum.auto()  # every cast is explicit
+    BLOCKED = enum.auto()  # every axis has a constant width
+    VECTOR = enum.auto()  # a value has at most one axis, and no loop has a tail
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """One native call. Its parameters are sizes (bare symbols), scalars and buffers.
+
+    `threads` and `workspace` are two more, which passes add and the launcher supplies.
+    """
+
+    name: str
+    params: tuple[Entity, ...]
+    body: Block
+    results: tuple[Index, ...] = ()
+    stage: Stage = Stage.LOGICAL
+    functions: tuple[Function, ...] = ()
+    threads: Symbol | None = None
+    workspace: Buffer | None = None
+
+    @property
+    def all_params(self) -> tuple[Entity, ...]:
+        return self.params + tuple(p for p in (self.threads, self.workspace) if p is not None)
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [op for op in self.body.walk() if isinstance(op, Kernel)]

@@ -1,0 +1,226 @@
+"""One forward rebuild of a program, which is the shape of nearly every pass."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from typing import overload
+
+from loopcast.codegen.dtypes import DType
+from loopcast.codegen.index import Index, Symbol
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.builder import Builder, new_range
+from loopcast.codegen.ir.nodes import Axes, Axis, Buffer, Range, Value
+from loopcast.codegen.promotion import Signature
+
+Results = Sequence[Value] | Value | None
+
+
+class Rewriter:
+    """Copies a program through a `Builder`. A pass overrides `rewrite` for the ops it changes.
+
+    The tables map old entities to new ones; whatever is not in them stays as it is. An op may be
+    copied more than once, and the latest copy is the one that later ops see.
+    """
+
+    def __init__(self) -> None:
+        self.builder = Builder()
+        self.values: dict[Value, Value] = {}
+        self.buffers: dict[Buffer, Buffer] = {}
+        # None for an axis that no longer exists.
+        self.axes: dict[Axis, Axis | None] = {}
+        # What each symbol becomes inside an index.
+        self.symbols: dict[Symbol, Index] = {}
+        self.functions: dict[str, ir.Function] = {}
+
+    def run(self, program: ir.Program, stage: ir.Stage | None = None) -> ir.Program:
+        for function in program.functions:
+            self.functions[function.name] = self.function(function)
+        params = tuple(map(self.parameter, program.params))
+        body = self.builder.block(lambda: self.inline(program.body))
+        return dataclasses.replace(
+            program,
+            params=params,
+            body=body,
+            results=self.indices(program.results),
+            stage=stage or program.stage,
+            functions=tuple(self.functions.values()),
+        )
+
+    def parameter(self, param: ir.Entity) -> ir.Entity:
+        return param
+
+    def function(self, function: ir.Function) -> ir.Function:
+        params = self.carried(function.body.params)
+        body = self.builder.block(lambda *a: self.enter(function.body, a), params, isolated=True)
+        return dataclasses.replace(function, body=body)
+
+    # Lookup
+
+    @overload
+    def __getitem__(self, value: Value) -> Value: ...
+    @overload
+    def __getitem__(self, value: Value | None) -> Value | None: ...
+    def __getitem__(self, value: Value | None) -> Value | None:
+        return None if value is None else self.values.get(value, value)
+
+    def each(self, values: Iterable[Value]) -> list[Value]:
+        return [self[value] for value in values]
+
+    def buffer(self, buffer: Buffer) -> Buffer:
+        return self.buffers.get(buffer, buffer)
+
+    def axis(self, axis: Axis) -> Axis:
+        new = self.axes.get(axis, axis)
+        assert new is not None, f"axis {axis.name} is gone"
+        return new
+
+    def surviving(self, axes: Iterable[Axis]) -> list[Axis]:
+        return [new for axis in axes if (new := self.axes.get(axis, axis)) is not None]
+
+    def axis_set(self, axes: Axes) -> Axes:
+        return frozenset(self.surviving(axes))
+
+    def index(self, index: Index) -> Index:
+        for symbol in index.symbols:
+            if isinstance(symbol, Value):
+                known = self.builder.constant_of(self[symbol])
+                self.symbols[symbol] = Index.of(self[symbol] if known is None else int(known))
+        return index.substitute(self.symbols)
+
+    def indices(self, indices: Iterable[Index]) -> tuple[Index, ...]:
+        return tuple(map(self.index, indices))
+
+    def carried(self, values: Iterable[Value]) -> list[Value]:
+        """Fresh values of the types that these have after the rewrite."""
+        return [Value(self.dtype(v), self.axis_set(v.axes), v.name) for v in values]
+
+    def dtype(self, value: Value) -> DType:
+        """The dtype of a carried value or a function's parameter, after the rewrite."""
+        return value.dtype
+
+    def bind(self, old: Iterable[Value], new: Iterable[Value]) -> None:
+        for before, after in zip(old, new, strict=True):
+            self.values[before] = after
+            after.name = after.name or before.name
+
+    def bind_axis(self, old: Axis, new: Axis | None, index: Index) -> None:
+        self.axes[old], self.symbols[old] = new, index
+
+    # Traversal
+
+    def visit(self, op: ir.Op) -> None:
+        self.builder.position = op.position
+        results = self.rewrite(op)
+        if results is not None:
+            self.bind(op.values, [results] if isinstance(results, Value) else results)
+
+    def inline(self, block: ir.Block) -> Sequence[Value]:
+        """Rewrite a block's ops into the block under construction, and return what it yields."""
+        for op in block.ops:
+            self.visit(op)
+        return self.each(block.yields)
+
+    def enter(self, block: ir.Block, arguments: Sequence[Value]) -> Sequence[Value]:
+        self.bind(block.params, arguments)
+        return self.inline(block)
+
+    def range(self, span: Range) -> Range:
+        """Copy a range, and bind its variable."""
+        axis = None if span.axis is None else self.axes.get(span.axis, span.axis)
+        start, stop = self.index(span.start), self.index(span.stop)
+        step = 1 if span.step is None else self.index(span.step)
+        new = new_range(span.variable.name, start, stop, step, axis)
+        self.symbols[span.variable] = Index.of(new.variable)
+        return new
+
+    def rewrite(self, op: ir.Op) -> Results:
+        """Build what replaces `op`, and return its values. By default, a copy."""
+        b = self.builder
+        match op:
+            case ir.Compute():
+                return self._copy_compute(op)
+            case ir.Reduce():
+                wanted = [result.dtype for result in op.results]
+                return b.reduce(op.reducer, self.each(op.operands), self.surviving(op.axes), wanted)
+            case ir.Store():
+                indices = self.indices(op.indices)
+                b.store(self.buffer(op.buffer), indices, self[op.value], self[op.mask])
+            case ir.For() | ir.While():
+                return self.copy_loop(op, self.each(op.initial))
+            case ir.If():
+                return self.copy_branch(op, self[op.condition])
+            case ir.Par():
+                b.par([self.range(span) for span in op.ranges], lambda: self.inline(op.body))
+            case ir.Kernel():
+                threaded = None if op.threaded is None else self.index(op.threaded)
+                b.kernel(op.name, lambda: self.inline(op.body), threaded)
+            case _:
+                self._copy_declaration(op)
+        return None
+
+    def copy_loop(self, op: ir.For | ir.While, initial: Sequence[Value]) -> Sequence[Value]:
+        def body(*carried: Value) -> Sequence[Value]:
+            return self.enter(op.body, carried)
+
+        like = self.carried(op.body.params)
+        if isinstance(op, ir.While):
+            return self.builder.while_loop(initial, body, like)
+        return self.builder.loop(self.range(op.range), initial, body, like)
+
+    def copy_branch(self, op: ir.If, condition: Value) -> Sequence[Value]:
+        then, otherwise = (functools.partial(self.inline, block) for block in op.blocks)
+        return self.builder.branch(condition, then, otherwise, self.carried(op.results))
+
+    def _copy_compute(self, op: ir.Compute) -> Value:
+        b, dtype = self.builder, op.result.dtype
+        match op:
+            case ir.Const():
+                return b.const(op.value, dtype)
+            case ir.IndexValue():
+                return b.index(self.index(op.index), dtype)
+            case ir.NonNegative():
+                return b.nonnegative(self.index(op.index))
+            case ir.Apply():
+                signature = Signature(op.signature, dtype)
+                return b.apply(op.operator, *self.each(op.operands), signature=signature)
+            case ir.Cast():
+                return b.cast(self[op.operand], dtype, op.kind)
+            case ir.Broadcast():
+                return b.broadcast(self[op.operand], self.axis_set(op.result.axes))
+            case ir.Shuffle():
+                return b.shuffle(self[op.first], self[op.second], self.axis(op.axis), op.lanes)
+            case ir.Extract():
+                return b.extract(self[op.operand], self.axis(op.axis), op.lane)
+            case ir.Scan():
+                return b.scan(op.reducer, self[op.operand], self.axis(op.axis), dtype)
+            case ir.Contract():
+                left, right, initial = self.each((op.left, op.right, op.initial))
+                return b.contract(left, right, self.axis(op.axis), initial, op.operand_dtype, dtype)
+            case ir.Call():
+                return b.call(op.function, self.each(op.operands), dtype)
+            case ir.Load():
+                return b.load(self.buffer(op.buffer), self.indices(op.indices), self[op.mask])
+        raise NotImplementedError(type(op))
+
+    def _copy_declaration(self, op: ir.Op) -> None:
+        b = self.builder
+        match op:
+            case ir.DefineAxis(axis):
+                new = b.axis(axis.name, None if axis.count is None else self.index(axis.count))
+                self.bind_axis(axis, new, Index.of(new))
+            case ir.Alloc(buffer):
+                shape, strides = self.indices(buffer.shape or ()), self.indices(buffer.strides)
+                self.buffers[buffer] = dataclasses.replace(buffer, shape=shape, strides=strides)
+                b.emit(dataclasses.replace(op, buffer=self.buffers[buffer]))
+            case ir.Place():
+                b.emit(dataclasses.replace(op, offset=self.index(op.offset)))
+            case ir.CheckIndex():
+                b.emit(
+                    dataclasses.replace(op, index=self.index(op.index), size=self.index(op.size))
+                )
+            case ir.Barrier() | ir.Worker():
+                b.emit(op)
+            case _:
+                raise NotImplementedError(type(op))

@@ -1,0 +1,229 @@
+"""Checks the rules of a program's stage. docs/ir.md lists them."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+
+from loopcast.codegen.dtypes import BOOL, I64, DType
+from loopcast.codegen.errors import VerifyError
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir import reducers
+from loopcast.codegen.ir.nodes import Stage, Value, axes_of
+from loopcast.codegen.ir.printer import print_op
+from loopcast.codegen.operators import OPERATORS, Family
+
+_HOST_OPS = (ir.Kernel, ir.Alloc, ir.Place, ir.CheckIndex, ir.For, ir.Load, ir.Const)
+_HOST_ONLY_OPS = (ir.Kernel, ir.Place, ir.CheckIndex)
+
+
+def verify(program: ir.Program, stage: Stage | None = None) -> None:
+    """Raise `VerifyError` unless the program obeys its stage's rules, or those of `stage`."""
+    verifier = _Verifier(stage or program.stage)
+    for function in program.functions:
+        verifier.block(function.body, [function.axis] if function.axis else [], in_kernel=True)
+        verifier.require(len(function.body.yields) == 1, f"{function.name} must yield one value")
+        verifier.functions[function.name] = function
+    verifier.block(program.body, program.all_params, in_kernel=False)
+
+
+class _Verifier:
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.scope: ChainMap[ir.Entity, None] = ChainMap()
+        self.functions: dict[str, ir.Function] = {}
+        self.op: ir.Op | None = None
+        # The axes along which lanes may have taken different paths to the current op.
+        self.divergent = ir.NO_AXES
+        self.tiled: set[ir.Axis] = set()
+
+    def require(self, condition: bool, rule: str) -> None:
+        if not condition:
+            where = f" in `{print_op(self.op).strip()}`" if self.op else ""
+            position = self.op.position if self.op else None
+            raise VerifyError(f"invalid {self.stage.name.lower()} IR: {rule}{where}", position)
+
+    def define(self, entities: Iterable[ir.Entity]) -> None:
+        for entity in entities:
+            self.require(entity not in self.scope, f"{entity.name} is defined twice")
+            self.scope[entity] = None
+            if isinstance(entity, Value):
+                weak = entity.dtype.weak and self.stage >= Stage.UNIFIED
+                self.require(not weak, "a weak dtype is left")
+                too_many = len(entity.axes) > 1 and self.stage >= Stage.VECTOR
+                self.require(not too_many, "a value has more than one axis")
+            elif isinstance(entity, ir.Axis) and self.stage >= Stage.BLOCKED:
+                blocked = entity.count is not None and bool(entity.count.constant)
+                self.require(blocked, f"axis {entity.name} has no constant width")
+            elif isinstance(entity, ir.Buffer):
+                plain = not entity.dtype.weak and not entity.dtype.is_mask
+                self.require(plain, f"a buffer cannot hold {entity.dtype}")
+
+    def block(self, block: ir.Block, bound: Iterable[ir.Entity], in_kernel: bool) -> None:
+        owner, self.scope = self.op, self.scope.new_child()
+        self.define([*bound, *block.params])
+        for self.op in block.ops:
+            self.visit(self.op, in_kernel)
+        self.op = owner
+        self.require(all(v in self.scope for v in block.yields), "a yielded value is not in scope")
+        self.scope = self.scope.parents
+
+    def visit(self, op: ir.Op, in_kernel: bool) -> None:
+        if missing := [entity.name or "a value" for entity in op.uses if entity not in self.scope]:
+            self.require(False, f"{min(missing)} is not in scope")
+        if in_kernel:
+            self.require(not isinstance(op, _HOST_ONLY_OPS), "this op belongs outside kernels")
+        else:
+            scalar = not any(value.axes for value in op.values)
+            self.require(isinstance(op, _HOST_OPS) and scalar, "this op belongs inside a kernel")
+        if isinstance(op, ir.Load | ir.Store):
+            self.access(op)
+        elif isinstance(op, ir.Compute | ir.Reduce):
+            self.computation(op)
+        elif op.blocks:
+            self.region(op, in_kernel)
+        self.define(op.defines)
+
+    def takes(self, value: Value, dtype: DType, role: str) -> None:
+        """The rule that `unify_dtypes` establishes: nothing is converted implicitly."""
+        if self.stage >= Stage.UNIFIED:
+            same = value.dtype is dtype or (value.dtype.is_mask and dtype is BOOL)
+            self.require(same, f"mixed dtypes: {role} is {value.dtype} where {dtype} is needed")
+
+    def gives(self, value: Value, axes: ir.Axes, dtype: DType | None = None) -> None:
+        self.require(value.axes == axes, "the result's axes are not those of the operands")
+        self.require(dtype in (None, value.dtype), f"the result must be {dtype}")
+
+    def access(self, op: ir.Load | ir.Store) -> None:
+        rank = len(op.buffer.strides)
+        self.require(len(op.indices) == rank, f"{op.buffer.name} takes {rank} indices")
+        for symbol in (s for index in op.indices for s in index.symbols if isinstance(s, Value)):
+            self.require(symbol.dtype.is_integer, "an index must be an integer")
+            self.takes(symbol, I64, "an index")
+        if op.mask is not None:
+            self.takes(op.mask, BOOL, "the mask")
+        if isinstance(op, ir.Load):
+            self.gives(op.result, axes_of(*op.indices, op.mask), op.buffer.dtype)
+            return
+        self.require(op.buffer.role is not ir.Role.IN, f"{op.buffer.name} is read-only")
+        self.takes(op.value, op.buffer.dtype, "the stored value")
+        # Lanes of an axis that has only one do not collide.
+        colliding = (axes_of(op.value, op.mask) | self.divergent) - axes_of(*op.indices)
+        self.require(all(axis.high == 0 for axis in colliding), "lanes store to one address")
+
+    def computation(self, op: ir.Compute | ir.Reduce) -> None:
+        match op:
+            case ir.Const():
+                self.gives(op.result, ir.NO_AXES)
+            case ir.IndexValue():
+                self.gives(op.result, axes_of(op.index))
+                self.require(op.result.dtype.is_integer, "an index is an integer")
+            case ir.NonNegative():
+                self.gives(op.result, axes_of(op.index), BOOL)
+            case ir.Apply():
+                self.apply(op)
+            case ir.Cast():
+                self.gives(op.result, op.operand.axes)
+                fits = op.kind != "bitcast" or op.operand.dtype.bits == op.result.dtype.bits
+                self.require(fits, "a bitcast keeps the width")
+            case ir.Broadcast():
+                self.gives(op.result, op.result.axes | op.operand.axes, op.operand.dtype)
+            case ir.Shuffle():
+                self.takes(op.second, op.result.dtype, "an operand")
+                self.gives(op.result, axes_of(op.first, op.second) | {op.axis}, op.first.dtype)
+                inside = all(lane < 2 * len(op.lanes) for lane in op.lanes)
+                self.require(op.axis.count == len(op.lanes) and inside, "the lanes do not fit")
+            case ir.Extract():
+                self.gives(op.result, op.operand.axes - {op.axis}, op.operand.dtype)
+                self.require(op.lane <= op.axis.high, "there is no such lane")
+            case ir.Call():
+                self.require(op.function in self.functions, f"{op.function} is not defined")
+                body = self.functions[op.function].body
+                self.carries(op.operands, body.params, "an argument", check_axes=False)
+                self.gives(op.result, axes_of(*op.operands), body.yields[0].dtype)
+            case ir.Scan():
+                self.require(op.reducer in reducers.SIMPLE, f"cannot scan with {op.reducer}")
+                self.takes(op.operand, op.result.dtype, "the operand")
+                self.gives(op.result, op.operand.axes | {op.axis})
+                self.crosses_lanes([op.axis])
+            case ir.Contract():
+                self.takes(op.left, op.operand_dtype, "an operand")
+                self.takes(op.right, op.operand_dtype, "an operand")
+                self.takes(op.initial, op.result.dtype, "the accumulator")
+                self.gives(op.result, (axes_of(op.left, op.right) - {op.axis}) | op.initial.axes)
+                self.crosses_lanes([op.axis])
+            case ir.Reduce():
+                known = op.reducer in reducers.SIMPLE or op.reducer in reducers.POSITIONAL
+                self.require(known, f"cannot reduce with {op.reducer}")
+                count = 2 if op.reducer in reducers.POSITIONAL else 1
+                self.require(len(op.operands) == count, f"{op.reducer} takes {count} operands")
+                for operand, result in zip(op.operands, op.results, strict=True):
+                    self.takes(operand, result.dtype, "an operand")
+                    self.gives(result, axes_of(*op.operands).difference(op.axes))
+                self.crosses_lanes(op.axes)
+
+    def crosses_lanes(self, axes: Iterable[ir.Axis]) -> None:
+        self.require(self.divergent.isdisjoint(axes), "lanes that have diverged are combined")
+
+    def apply(self, op: ir.Apply) -> None:
+        operator = OPERATORS[op.operator]
+        counts = {len(op.operands), len(op.signature)}
+        self.require(counts == {operator.arity}, f"{op.operator} takes {operator.arity} operands")
+        working = op.signature[-1]
+        for number, (operand, dtype) in enumerate(zip(op.operands, op.signature, strict=True)):
+            is_mask = operator.family is Family.SELECT and number == 0
+            self.takes(operand, dtype, "an operand")
+            self.takes(operand, BOOL if is_mask else working, "an operand")
+        self.gives(op.result, axes_of(*op.operands))
+        if operator.family is Family.COMPARISON:
+            self.require(op.result.dtype.is_bool, "a comparison gives a bool")
+        else:
+            self.require(op.result.dtype is working, f"the result must be {working}")
+        if operator.family in (Family.BITWISE, Family.SHIFT):
+            self.require(not working.is_float, f"{op.operator} takes no floats")
+        elif operator.family in (Family.FLOAT, Family.DIVISION):
+            self.require(working.is_float or op.operator == "rint", f"{op.operator} takes floats")
+
+    def carries(
+        self, given: Sequence[Value], slots: Sequence[Value], role: str, check_axes: bool = True
+    ) -> None:
+        self.require(len(given) == len(slots), f"{len(slots)} values are needed, not {len(given)}")
+        for value, slot in zip(given, slots, strict=True):
+            self.takes(value, slot.dtype, role)
+            self.require(not check_axes or value.axes <= slot.axes, f"{role} has an extra axis")
+
+    def region(self, op: ir.Op, in_kernel: bool) -> None:
+        outer_divergent, outer_tiled = self.divergent, set(self.tiled)
+        if isinstance(op, ir.For | ir.While):
+            self.carries(op.initial, op.results, "an initial value")
+            self.carries(op.body.params, op.results, "a carried value")
+        if isinstance(op, ir.While | ir.If):
+            self.require(bool(op.results) or isinstance(op, ir.If), "a while carries its condition")
+            condition = op.results[0] if isinstance(op, ir.While) else op.condition
+            self.takes(condition, BOOL, "the condition")
+            self.require(
+                all(condition.axes <= v.axes for v in op.results), "a result lacks an axis"
+            )
+            self.require(not condition.axes or self.stage < Stage.VECTOR, "lanes diverge")
+            self.divergent |= condition.axes
+        for span in op.loop_ranges:
+            self.require(not axes_of(span.start, span.stop, span.step), "a loop bound has an axis")
+            self.require(span.step is None or span.step.bounds[0] > 0, "a step must be positive")
+            if span.axis is not None:
+                self.require(self.stage < Stage.VECTOR, "a loop has a tail")
+                self.require(span.axis not in self.tiled, "the axis is tiled twice")
+                self.tiled.add(span.axis)
+        if isinstance(op, ir.Kernel):
+            self.kernel(op)
+        for block in op.blocks:
+            self.carries(block.yields, op.values, "a yielded value")
+            variables = [span.variable for span in op.loop_ranges]
+            self.block(block, variables, in_kernel or isinstance(op, ir.Kernel))
+        self.divergent, self.tiled = outer_divergent, outer_tiled
+
+    def kernel(self, kernel: ir.Kernel) -> None:
+        grids = [op for op in kernel.body.walk() if isinstance(op, ir.Par)]
+        if grids:
+            alone = all(isinstance(op, ir.DefineAxis) for op in kernel.body.ops[:-1])
+            last = grids == [kernel.body.ops[-1]]
+            self.require(alone and last, "a kernel with a par holds only axes and then that par")

@@ -1,0 +1,123 @@
+"""Dtype unification."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loopcast.codegen import dtypes
+from loopcast.codegen.dtypes import BOOL, F64, I64, U64, DType, Number
+from loopcast.codegen.index import Index
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.expr import Expr, select
+from loopcast.codegen.ir.nodes import Value
+from loopcast.codegen.ir.rewriter import Results, Rewriter
+
+
+def unify_dtypes(program: ir.Program) -> ir.Program:
+    """Make every conversion an explicit cast.
+
+    Needs: a logical program, whose ops record the dtypes in which they take their operands.
+    Guarantees: each operand, mask, index, accumulator, carried value and stored value has exactly
+    the dtype that its op takes, and no dtype is weak. The pass knows no promotion policy.
+
+        y: f64 = mul<f64, f64>(acc, scale)    ->    t1: f64 = cast(acc)
+                                                    t2: f64 = cast(scale)
+                                                    y: f64 = mul(t1, t2)
+    """
+    if program.stage >= ir.Stage.UNIFIED:
+        return program
+    return _Unifier().run(program, ir.Stage.UNIFIED)
+
+
+class _Unifier(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        # A weak constant is made afresh in each dtype that takes it: it may not fit in int64.
+        self.weak_constants: dict[Value, Number] = {}
+        # The results that each enclosing block's yields go into.
+        self.slots: dict[ir.Block, Sequence[Value]] = {}
+
+    def parameter(self, param: ir.Entity) -> ir.Entity:
+        if isinstance(param, Value):
+            self.bind([param], self.carried([param]))
+            return self[param]
+        return param
+
+    def dtype(self, value: Value) -> DType:
+        return dtypes.strong(value.dtype)
+
+    def taken_as(self, value: Value, dtype: DType) -> Value:
+        b, dtype = self.builder, dtypes.strong(dtype)
+        if value not in self.weak_constants:
+            return b.cast(self[value], dtype)
+        number = self.weak_constants[value]
+        return (
+            b.cast(b.const(number, F64), dtype) if value.dtype.is_float else b.const(number, dtype)
+        )
+
+    def mask(self, value: Value | None) -> Value | None:
+        return None if value is None else self.taken_as(value, BOOL)
+
+    def index(self, index: Index) -> Index:
+        # In order, so that the casts come out the same on every run.
+        used = sorted((s for s in index.symbols if isinstance(s, Value)), key=lambda s: s.key)
+        self.symbols.update((value, Index.of(self.taken_as(value, I64))) for value in used)
+        return index.substitute(self.symbols)
+
+    def inline(self, block: ir.Block) -> Sequence[Value]:
+        yields = super().inline(block)
+        return self.passed(block.yields, self.slots[block]) if block in self.slots else yields
+
+    def passed(self, values: Sequence[Value], slots: Sequence[Value]) -> list[Value]:
+        return [self.taken_as(value, slot.dtype) for value, slot in zip(values, slots, strict=True)]
+
+    def rewrite(self, op: ir.Op) -> Results:
+        b = self.builder
+        self.slots.update(dict.fromkeys(op.blocks, op.values))
+        match op:
+            case ir.Const() if op.result.dtype.weak:
+                self.weak_constants[op.result] = op.value
+                return None
+            case ir.IndexValue():
+                return b.index(self.index(op.index), self.dtype(op.result))
+            case ir.Apply():
+                operands = list(map(self.taken_as, op.operands, op.signature))
+                if {operand.dtype for operand in operands} == {I64, U64}:
+                    return _compare_by_value(op.operator, *(Expr(b, v) for v in operands)).value
+                return b.apply(op.operator, *operands)
+            case ir.Cast(kind="cast"):
+                return self.taken_as(op.operand, op.result.dtype)
+            case ir.Cast():
+                return b.cast(self.taken_as(op.operand, op.operand.dtype), op.result.dtype, op.kind)
+            case ir.Broadcast():
+                operand = self.taken_as(op.operand, op.result.dtype)
+                return b.broadcast(operand, self.axis_set(op.result.axes))
+            case ir.Reduce():
+                operands = self.passed(op.operands, op.results)
+                return b.reduce(op.reducer, operands, self.surviving(op.axes))
+            case ir.Scan():
+                operand = self.taken_as(op.operand, op.result.dtype)
+                return b.scan(op.reducer, operand, self.axis(op.axis))
+            case ir.Contract():
+                left, right = (self.taken_as(v, op.operand_dtype) for v in (op.left, op.right))
+                initial = self.taken_as(op.initial, op.result.dtype)
+                return b.contract(left, right, self.axis(op.axis), initial)
+            case ir.Load():
+                return b.load(self.buffer(op.buffer), self.indices(op.indices), self.mask(op.mask))
+            case ir.Store():
+                value = self.taken_as(op.value, op.buffer.dtype)
+                b.store(self.buffer(op.buffer), self.indices(op.indices), value, self.mask(op.mask))
+                return None
+            case ir.For() | ir.While():
+                return self.copy_loop(op, self.passed(op.initial, op.results))
+            case ir.If():
+                return self.copy_branch(op, self.taken_as(op.condition, BOOL))
+        return super().rewrite(op)
+
+
+def _compare_by_value(operator: str, left: Expr, right: Expr) -> Expr:
+    """Compare int64 with uint64. A negative number is below every unsigned one."""
+    signed_first = left.dtype is I64
+    negative = (left if signed_first else right) < 0
+    true_if_negative = operator in (("lt", "le", "ne") if signed_first else ("gt", "ge", "ne"))
+    return select(negative, true_if_negative, left.cast(U64).apply(operator, right.cast(U64)))

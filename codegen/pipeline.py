@@ -1,0 +1,42 @@
+"""The driver: runs a list of passes, and verifies the program after each."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Concatenate, NamedTuple, ParamSpec
+
+from loopcast.codegen.errors import VerifyError
+from loopcast.codegen.ir.nodes import Program
+from loopcast.codegen.ir.verifier import verify
+
+P = ParamSpec("P")
+
+
+class Pass(NamedTuple):
+    name: str
+    run: Callable[[Program], Program]
+
+
+def step(
+    function: Callable[Concatenate[Program, P], Program], *args: P.args, **kwargs: P.kwargs
+) -> Pass:
+    """A pass, with the arguments that follow the program already given."""
+    return Pass(function.__name__, lambda program: function(program, *args, **kwargs))
+
+
+def stages(program: Program, passes: Sequence[Pass]) -> Iterator[tuple[str, Program]]:
+    """Yield each pass's name and what it made. A pass runs only when it is asked for."""
+    verify(program)
+    for name, run in passes:
+        before, program = program, run(program)
+        if program is not before:
+            try:
+                verify(program)
+            except VerifyError as error:
+                raise VerifyError(f"after {name}: {error.cause}", error.position) from None
+        yield name, program
+
+
+def run_passes(program: Program, passes: Sequence[Pass]) -> Program:
+    return functools.reduce(lambda _, stage: stage[1], stages(program, passes), program)

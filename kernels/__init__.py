@@ -1,0 +1,1 @@
+"""The home of kernels that are written in loopcast itself."""
