@@ -1,0 +1,115 @@
+"""What the routines share: the layout of a float, polynomials and arithmetic without error."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+
+from loopcast.codegen import dtypes
+from loopcast.codegen.dtypes import F32, F64, DType
+from loopcast.codegen.ir.expr import Expr, Operand
+
+# Coefficients for each dtype, from the constant term up.
+Polynomial = Mapping[DType, Sequence[float]]
+
+
+class Arithmetic:
+    """Float32 or float64 arithmetic, on a processor with or without FMA."""
+
+    def __init__(self, dtype: DType, has_fma: bool) -> None:
+        self.dtype, self.has_fma = dtype, has_fma
+        self.signed, self.unsigned = dtypes.signed(dtype.bits), dtypes.unsigned(dtype.bits)
+        self.fraction_bits, self.bias = {F32: (23, 127), F64: (52, 1023)}[dtype]
+        self.precision = self.fraction_bits + 1
+        self.smallest_normal = 2.0 ** (1 - self.bias)
+        # Adding this rounds a small number to an integer, which the low bits of the sum then hold
+        # in two's complement. It stands in for conversions, which AVX2 lacks for 64 bits.
+        self.shifter = 1.5 * 2.0**self.fraction_bits
+
+    # Bits
+
+    def bits(self, x: Expr) -> Expr:
+        return x.bitcast(self.unsigned)
+
+    def from_bits(self, bits: Expr) -> Expr:
+        return bits.bitcast(self.dtype)
+
+    def power_of_two(self, biased_exponent: Expr) -> Expr:
+        """The float whose sign and exponent are the low bits of an integer."""
+        return self.from_bits(biased_exponent << self.fraction_bits)
+
+    def sign_bit(self, x: Expr) -> Expr:
+        return self.bits(x) & (1 << self.dtype.bits - 1)
+
+    def flip_sign(self, x: Expr, sign_bit: Expr) -> Expr:
+        return self.from_bits(self.bits(x) ^ sign_bit)
+
+    # Constants
+
+    def split(self, number: Fraction, *widths: int) -> list[float]:
+        """Floats that sum to a constant: one with each count of bits, and then what is left."""
+        parts = []
+        for width in widths:
+            unit = Fraction(2) ** (math.frexp(number)[1] - width)
+            parts.append(round(number / unit) * unit)
+            number -= parts[-1]
+        return [self.dtype.round(float(part)) for part in (*parts, number)]
+
+    # Rounded arithmetic
+
+    def muladd(self, a: Expr, b: Operand, c: Operand) -> Expr:
+        """`a * b + c`, rounded once or twice."""
+        return a.apply("fma", b, c) if self.has_fma else a * b + c
+
+    def polynomial(self, x: Expr, polynomial: Polynomial) -> Expr:
+        terms = polynomial[self.dtype]
+        if len(terms) < 8:
+            return self._horner(x, [x.like(term) for term in terms])
+        # Two chains in x * x halve the latency. The largest terms keep Horner's smaller error.
+        first, *rest = (x.like(term) for term in terms)
+        even, odd = (self._horner(x * x, rest[start::2]) for start in (0, 1))
+        return self._horner(x, [first, even, odd])
+
+    def _horner(self, x: Expr, terms: Sequence[Expr]) -> Expr:
+        total = terms[-1]
+        for term in reversed(terms[:-1]):
+            total = self.muladd(total, x, term)
+        return total
+
+    # Exact arithmetic: a rounded result and its error, barring overflow and underflow
+
+    def exact_product(self, a: Expr, b: Operand) -> tuple[Expr, Expr]:
+        product = a * b
+        if self.has_fma:
+            return product, a.apply("fma", b, -product)
+        (a_high, a_low), (b_high, b_low) = self._halves(a), self._halves(a.like(b))
+        return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+
+    def _halves(self, x: Expr) -> tuple[Expr, Expr]:
+        """Two parts so short that products of parts are exact."""
+        spread = x * (2.0 ** ((self.precision + 1) // 2) + 1)
+        high = spread - (spread - x)
+        return high, x - high
+
+
+def ordered_sum(larger: Expr, smaller: Expr) -> tuple[Expr, Expr]:
+    """A rounded sum and its error, where `larger` is zero or has the larger exponent."""
+    total = larger + smaller
+    return total, (larger - total) + smaller
+
+
+def exact_sum(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    total = a + b
+    from_b = total - a
+    return total, (a - (total - from_b)) + (b - from_b)
+
+
+def at_most(x: Expr, limit: Operand) -> Expr:
+    """A NaN in `x` stays."""
+    return x.like(limit).apply("lesser_of", x)
+
+
+def at_least(x: Expr, limit: Operand) -> Expr:
+    """A NaN in `x` stays."""
+    return x.like(limit).apply("greater_of", x)
