@@ -16,7 +16,7 @@ from loopcast.codegen.errors import LoopcastError
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
-from loopcast.codegen.ir.nodes import Axis, Value
+from loopcast.codegen.ir.nodes import Axis, Value, in_order
 from loopcast.codegen.operators import Array
 
 # For tiles that have no width yet. It is odd, so that most loops end in a partial tile.
@@ -50,10 +50,6 @@ def interpret(program: ir.Program, arguments: Sequence[Any]) -> tuple[int, ...]:
     with np.errstate(all="ignore"):
         machine.run(program.body)
     return tuple(map(machine.scalar, program.results))
-
-
-def _ordered(axes: Iterable[Axis]) -> tuple[Axis, ...]:
-    return tuple(sorted(axes, key=lambda axis: axis.key))
 
 
 class _Machine:
@@ -108,7 +104,7 @@ class _Machine:
         """Values, converted and broadcast to the types of the slots that they go into."""
         results = []
         for value, slot in zip(given, slots, strict=True):
-            axes = _ordered(slot.axes)
+            axes = in_order(slot.axes)
             results.append(_Lanes(self.full(self.get(value, axes, slot.dtype), axes), axes))
         return results
 
@@ -117,7 +113,7 @@ class _Machine:
         for op in block.ops:
             try:
                 if isinstance(op, ir.Compute):
-                    axes = _ordered(op.result.axes)
+                    axes = in_order(op.result.axes)
                     self.values[op.result] = _Lanes(self.full(self.compute(op, axes), axes), axes)
                 else:
                     self.values.update(zip(op.values, self.execute(op) or (), strict=True))
@@ -185,7 +181,7 @@ class _Machine:
             case ir.Reduce():
                 return self.reduce(op)
             case ir.Store():
-                axes = _ordered(ir.axes_of(*op.indices, op.value, op.mask))
+                axes = in_order(ir.axes_of(*op.indices, op.value, op.mask))
                 values = self.get(op.value, axes, op.buffer.dtype)
                 self.memory[op.buffer].write(*self.accessed(op, axes), values)
             case ir.Alloc(buffer):
@@ -221,7 +217,7 @@ class _Machine:
         return None
 
     def reduce(self, op: ir.Reduce) -> list[_Lanes]:
-        kept = _ordered(op.results[0].axes)
+        kept = in_order(op.results[0].axes)
         wide, dtypes = (*kept, *op.axes), [result.dtype for result in op.results]
         existing = self.existing(wide, op.axes)
         shape = (*existing.shape[: len(kept)], int(np.prod(existing.shape[len(kept) :])))
@@ -280,7 +276,7 @@ class _Machine:
 
     def run_where(self, taken: _Lanes, block: ir.Block, state: Sequence[_Lanes] = ()) -> bool:
         """Run a block in the lanes that are `taken`, and say whether there were any."""
-        outer, axes = self.active, _ordered({*self.active.axes, *taken.axes})
+        outer, axes = self.active, in_order({*self.active.axes, *taken.axes})
         self.active = _Lanes(outer.along(axes) & taken.along(axes) & self.existing(axes), axes)
         if ran := bool(self.active.data.any()):
             self.run(block, state)
@@ -294,10 +290,10 @@ class _Machine:
         return state
 
     def branch(self, op: ir.If) -> list[_Lanes]:
-        axes = _ordered(op.condition.axes)
+        axes = in_order(op.condition.axes)
         truth = self.get(op.condition, axes, BOOL)
         state = [
-            _Lanes(self.full(np.zeros((), v.dtype.numpy), own := _ordered(v.axes)), own)
+            _Lanes(self.full(np.zeros((), v.dtype.numpy), own := in_order(v.axes)), own)
             for v in op.results
         ]
         for block, taken in (

@@ -46,6 +46,7 @@ def _span(array: Array) -> tuple[Array, int]:
         return array.reshape(0), 0
     pairs = list(zip(array.shape, array.strides, strict=True))
     reaches = [(size - 1) * stride // array.itemsize for size, stride in pairs]
-    lowest = np.flip(array, [d for d, reach in enumerate(reaches) if reach < 0]) if pairs else array
+    backwards = tuple(d for d, reach in enumerate(reaches) if reach < 0)
+    lowest = np.flip(array, backwards) if backwards else array
     span = as_strided(lowest, (sum(map(abs, reaches)) + 1,), (array.itemsize,))
     return span, -sum(reach for reach in reaches if reach < 0)

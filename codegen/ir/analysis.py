@@ -67,6 +67,19 @@ def cost(op: ir.Op) -> int:
     return 6 if isinstance(op, ir.Scan) else 1
 
 
+def lane_bytes(kernel: ir.Kernel, axis: ir.Axis) -> int:
+    """The size of the widest element that has the axis. 16-bit floats convert through float32."""
+    sizes = [1]
+    for op in kernel.body.walk():
+        if axis in op.uses:
+            sizes += [value.dtype.size for value in op.values if axis in value.axes]
+            if isinstance(op, ir.Store):
+                sizes.append(op.buffer.dtype.size)
+            elif isinstance(op, ir.Cast) and (op.operand.dtype.is_half or op.result.dtype.is_half):
+                sizes.append(4)
+    return max(sizes)
+
+
 def inlinable_values(block: ir.Block) -> set[ir.Value]:
     """The values that a printer can write inside the expression that uses them.
 

@@ -93,7 +93,10 @@ class Builder:
             return self.const(index.constant, dtype)
         if isinstance(index.atom, Value) and index.atom.dtype is dtype:
             return index.atom
-        return self._compute(ir.IndexValue, dtype, axes_of(index), index)
+        value = self._compute(ir.IndexValue, dtype, axes_of(index), index)
+        if dtype is I64:
+            value.low, value.high = index.bounds
+        return value
 
     def nonnegative(self, index: Index) -> Value:
         if index.is_nonnegative():

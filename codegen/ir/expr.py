@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from loopcast.codegen.dtypes import DType, Number
 from loopcast.codegen.ir.builder import Builder
-from loopcast.codegen.ir.nodes import Value, axes_of
+from loopcast.codegen.ir.nodes import Value, axes_of, in_order
 
 Operand: TypeAlias = "Expr | Number"
 
@@ -87,7 +87,7 @@ class Expr:
 
     def any(self) -> Expr:
         """Whether any lane is true."""
-        axes = sorted(self.value.axes, key=lambda axis: axis.key)
+        axes = in_order(self.value.axes)
         return Expr(self.builder, self.builder.reduce("or", [self.value], axes)[0])
 
 

@@ -126,6 +126,10 @@ class Range(NamedTuple):
     def trips(self) -> Index:
         return (self.stop - self.start).ceil_div(self.stride)
 
+    @property
+    def may_have_tail(self) -> bool:
+        return self.axis is not None and (self.stop - self.start) % self.stride != 0
+
 
 @dataclass(frozen=True, eq=False)
 class Block:
@@ -204,6 +208,11 @@ def _entities(items: Iterable[Any]) -> Iterator[Entity]:
             yield from item.uses
         elif isinstance(item, tuple):
             yield from _entities(item)
+
+
+def in_order(axes: Iterable[Axis]) -> tuple[Axis, ...]:
+    """Axes in the order of their definition: a set's own order changes from run to run."""
+    return tuple(sorted(axes, key=lambda axis: axis.key))
 
 
 def axes_of(*items: Value | Index | None) -> Axes:
@@ -416,6 +425,10 @@ class While(Op):
     @property
     def blocks(self) -> tuple[Block, ...]:
         return (self.body,)
+
+    @property
+    def condition(self) -> Value:
+        return self.body.params[0]
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,6 +27,12 @@ def identity(reducer: str, dtypes: Sequence[DType]) -> list[Number]:
     return [dtype.round(numbers[reducer])]
 
 
+def scan_identity(builder: Builder, reducer: str, dtype: DType) -> Value:
+    """A scan's first lane is its operand's, and only -0.0 leaves both zeros as they are."""
+    is_sum = reducer == "add" and dtype.is_float
+    return builder.const(-0.0 if is_sum else identity(reducer, [dtype])[0], dtype)
+
+
 def identity_values(builder: Builder, reducer: str, like: Sequence[Value]) -> list[Value]:
     dtypes = [value.dtype for value in like]
     return list(map(builder.const, identity(reducer, dtypes), dtypes))

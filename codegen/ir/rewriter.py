@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import overload
 
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.builder import Builder, new_range
+from loopcast.codegen.ir.builder import Body, Builder, new_range
 from loopcast.codegen.ir.nodes import Axes, Axis, Buffer, Range, Value
 from loopcast.codegen.promotion import Signature
 
@@ -47,6 +47,12 @@ class Rewriter:
             stage=stage or program.stage,
             functions=tuple(self.functions.values()),
         )
+
+    def run_on(self, kernel: ir.Kernel) -> ir.Kernel:
+        """Rewrite one kernel by itself. What it uses from the host stays as it is."""
+        [new] = self.builder.block(lambda: self.visit(kernel)).ops
+        assert isinstance(new, ir.Kernel)
+        return new
 
     def parameter(self, param: ir.Entity) -> ir.Entity:
         return param
@@ -161,10 +167,13 @@ class Rewriter:
         return None
 
     def copy_loop(self, op: ir.For | ir.While, initial: Sequence[Value]) -> Sequence[Value]:
-        def body(*carried: Value) -> Sequence[Value]:
-            return self.enter(op.body, carried)
-
         like = self.carried(op.body.params)
+        return self.loop_like(op, initial, lambda *carried: self.enter(op.body, carried), like)
+
+    def loop_like(
+        self, op: ir.For | ir.While, initial: Sequence[Value], body: Body, like: Sequence[Value]
+    ) -> Sequence[Value]:
+        """A loop of the same kind and range as `op`."""
         if isinstance(op, ir.While):
             return self.builder.while_loop(initial, body, like)
         return self.builder.loop(self.range(op.range), initial, body, like)
@@ -224,3 +233,20 @@ class Rewriter:
                 b.emit(op)
             case _:
                 raise NotImplementedError(type(op))
+
+
+def map_kernels(
+    program: ir.Program, change: Callable[[ir.Kernel], ir.Op | Sequence[ir.Op]]
+) -> ir.Program:
+    """Replace each kernel by the host ops that `change` gives for it."""
+
+    def host(block: ir.Block) -> ir.Block:
+        ops: list[ir.Op] = []
+        for op in block.ops:
+            if isinstance(op, ir.For):
+                op = dataclasses.replace(op, body=host(op.body))
+            new = change(op) if isinstance(op, ir.Kernel) else op
+            ops += [new] if isinstance(new, ir.Op) else new
+        return dataclasses.replace(block, ops=tuple(ops))
+
+    return dataclasses.replace(program, body=host(program.body))

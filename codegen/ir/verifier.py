@@ -199,7 +199,7 @@ class _Verifier:
             self.carries(op.body.params, op.results, "a carried value")
         if isinstance(op, ir.While | ir.If):
             self.require(bool(op.results) or isinstance(op, ir.If), "a while carries its condition")
-            condition = op.results[0] if isinstance(op, ir.While) else op.condition
+            condition = op.condition
             self.takes(condition, BOOL, "the condition")
             self.require(
                 all(condition.axes <= v.axes for v in op.results), "a result lacks an axis"

@@ -24,6 +24,10 @@ def remove_dead_code(program: ir.Program) -> ir.Program:
     return dataclasses.replace(program, body=body, functions=tuple(functions))
 
 
+def without_dead_code(kernel: ir.Kernel) -> ir.Kernel:
+    return dataclasses.replace(kernel, body=_prune(kernel.body, set()))
+
+
 def _called(block: ir.Block) -> set[str]:
     return {op.function for op in block.walk() if isinstance(op, ir.Call)}
 

@@ -1,0 +1,62 @@
+"""The passes that take a logical program to vector code for a CPU."""
+
+from __future__ import annotations
+
+from loopcast.codegen.options import MathMode
+from loopcast.codegen.passes.assign_masks import assign_masks
+from loopcast.codegen.passes.block_for_cpu import block_for_cpu
+from loopcast.codegen.passes.broadcast_operands import broadcast_operands
+from loopcast.codegen.passes.compute_lane_indices import compute_lane_indices
+from loopcast.codegen.passes.expand_contractions import expand_contractions
+from loopcast.codegen.passes.expand_math import expand_math
+from loopcast.codegen.passes.expand_operators import expand_operators
+from loopcast.codegen.passes.flatten_addresses import flatten_addresses
+from loopcast.codegen.passes.fuse_multiply_add import fuse_multiply_add
+from loopcast.codegen.passes.hoist_scratch import hoist_scratch
+from loopcast.codegen.passes.locate_extrema import locate_extrema
+from loopcast.codegen.passes.mask_divergence import mask_divergence
+from loopcast.codegen.passes.mask_tails import mask_tails
+from loopcast.codegen.passes.merge_axes import merge_axes
+from loopcast.codegen.passes.plan_memory import plan_memory
+from loopcast.codegen.passes.remove_dead_code import remove_dead_code
+from loopcast.codegen.passes.shuffle_reductions import shuffle_reductions
+from loopcast.codegen.passes.simplify import simplify
+from loopcast.codegen.passes.split_lanes import split_lanes
+from loopcast.codegen.passes.split_reductions import split_reductions
+from loopcast.codegen.passes.unify_dtypes import unify_dtypes
+from loopcast.codegen.passes.widen_halves import widen_halves
+from loopcast.codegen.pipeline import Pass, step
+from loopcast.codegen.targets import CpuTarget
+
+
+def cpu_passes(target: CpuTarget, math: MathMode) -> list[Pass]:
+    contracts = math is MathMode.FAST and target.has_fma
+    return [
+        step(unify_dtypes),
+        step(expand_contractions),
+        step(widen_halves, math),
+        step(simplify),
+        # Loops
+        step(flatten_addresses),
+        step(merge_axes),
+        step(split_reductions, enough_outputs=16),
+        step(block_for_cpu, target),
+        step(hoist_scratch),
+        step(plan_memory),
+        # Vectors
+        step(locate_extrema),
+        step(mask_divergence),
+        step(split_lanes, target),
+        step(mask_tails),
+        Pass("simplify_loops", simplify),
+        step(shuffle_reductions),
+        step(compute_lane_indices, target),
+        # Instructions
+        *([step(fuse_multiply_add)] if contracts else []),
+        step(expand_operators),
+        step(expand_math, target),
+        Pass("mask_expansions", mask_divergence),
+        step(broadcast_operands, elementwise=True),
+        step(assign_masks, target),
+        step(remove_dead_code),
+    ]

@@ -1,0 +1,66 @@
+"""The passes that take a logical program to blocks for a GPU."""
+
+from __future__ import annotations
+
+from loopcast.codegen.dtypes import BF16, F16, F32, F64, I8, I32
+from loopcast.codegen.ir.nodes import Contract
+from loopcast.codegen.options import MathMode
+from loopcast.codegen.passes.block_for_gpu import block_for_gpu
+from loopcast.codegen.passes.broadcast_operands import broadcast_operands
+from loopcast.codegen.passes.expand_contractions import expand_contractions
+from loopcast.codegen.passes.expand_operators import expand_operators
+from loopcast.codegen.passes.flatten_addresses import flatten_addresses
+from loopcast.codegen.passes.flatten_grid import flatten_grid
+from loopcast.codegen.passes.hoist_scratch import hoist_scratch
+from loopcast.codegen.passes.insert_barriers import insert_barriers
+from loopcast.codegen.passes.locate_extrema import locate_extrema
+from loopcast.codegen.passes.mask_divergence import mask_divergence
+from loopcast.codegen.passes.mask_tails import mask_tails
+from loopcast.codegen.passes.merge_axes import merge_axes
+from loopcast.codegen.passes.plain_reductions import plain_reductions
+from loopcast.codegen.passes.plan_memory import plan_memory
+from loopcast.codegen.passes.remove_dead_code import remove_dead_code
+from loopcast.codegen.passes.simplify import simplify
+from loopcast.codegen.passes.split_reductions import split_reductions
+from loopcast.codegen.passes.unify_dtypes import unify_dtypes
+from loopcast.codegen.passes.widen_halves import widen_halves
+from loopcast.codegen.pipeline import Pass, step
+
+_DOT_DTYPES = {(F16, F32), (BF16, F32), (F32, F32), (F64, F64), (I8, I32)}
+
+
+def gpu_passes(math: MathMode) -> list[Pass]:
+    return [
+        step(unify_dtypes),
+        step(widen_halves, math),
+        step(simplify),
+        # Blocks
+        step(flatten_addresses),
+        step(merge_axes),
+        step(split_reductions, enough_outputs=128),
+        step(block_for_gpu),
+        step(expand_contractions, _is_dot),
+        step(insert_barriers),
+        step(hoist_scratch),
+        step(plan_memory),
+        # Masks
+        step(locate_extrema),
+        step(mask_divergence),
+        step(mask_tails),
+        step(flatten_grid),
+        Pass("simplify_loops", simplify),
+        # Instructions
+        step(plain_reductions),
+        step(expand_operators),
+        Pass("mask_expansions", mask_divergence),
+        step(broadcast_operands, elementwise=False),
+        step(remove_dead_code),
+    ]
+
+
+def _is_dot(op: Contract) -> bool:
+    """Whether `tl.dot` takes it: a matrix times a matrix, deep enough for the tensor cores."""
+    left, right = op.left.axes, op.right.axes
+    matrices = len(left) == len(right) == len(op.result.axes) == 2 and left & right == {op.axis}
+    deep_enough = op.axis.width >= (32 if op.operand_dtype.bits == 8 else 16)
+    return matrices and deep_enough and (op.operand_dtype, op.result.dtype) in _DOT_DTYPES

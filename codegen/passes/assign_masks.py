@@ -1,0 +1,107 @@
+"""Vectors of bools, as registers hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loopcast.codegen.dtypes import BOOL, MASKS, DType
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.nodes import Value
+from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.operators import OPERATORS, Family
+from loopcast.codegen.promotion import Signature
+from loopcast.codegen.targets import CpuTarget
+
+
+def assign_masks(program: ir.Program, target: CpuTarget) -> ir.Program:
+    """Give every vector of bools a lane width, and convert it where another is needed.
+
+    Needs: expanded operators, explicit broadcasts, and values of at most one axis. Guarantees: a
+    vector program. A comparison gives, and a select or an access takes, a mask as wide as its
+    data. A vector of plain bools exists only as it is loaded or stored.
+
+        p: bool{j} = lt(a: f64, b: f64)          p: m64{j} = lt(a, b)
+        r = select(p, c: i8, d: i8)        ->    r = select(convert(p): m8, c, d)
+    """
+    return _Assigner(target).run(program, ir.Stage.VECTOR)
+
+
+def _is_bool_vector(value: Value) -> bool:
+    return value.dtype.is_bool and bool(value.axes)
+
+
+class _Assigner(Rewriter):
+    def __init__(self, target: CpuTarget) -> None:
+        super().__init__()
+        self.target = target
+        self.slots: dict[ir.Block, Sequence[Value]] = {}
+
+    def dtype(self, value: Value) -> DType:
+        if not _is_bool_vector(value):
+            return value.dtype
+        [axis] = value.axes
+        return MASKS[min(8 * self.target.vector_bytes // axis.width, 64)]
+
+    def converted(self, value: Value, dtype: DType) -> Value:
+        """The new value in `dtype`, if it is a vector of bools."""
+        b, new = self.builder, self[value]
+        if not _is_bool_vector(value):
+            return new
+        if isinstance(source := b.definition(new), ir.Broadcast):
+            return b.broadcast(b.cast(source.operand, dtype, "convert"), new.axes)
+        return b.cast(new, dtype, "convert")
+
+    def mask(self, value: Value | None, data: DType) -> Value | None:
+        return None if value is None else self.converted(value, MASKS[data.bits])
+
+    def alike(self, values: Sequence[Value]) -> list[Value]:
+        """Masks in one width: the widest of those that cost something to convert."""
+        b = self.builder
+        computed = [v for v in self.each(values) if not isinstance(b.definition(v), ir.Broadcast)]
+        bits = max((v.dtype.bits for v in computed), default=self.dtype(values[0]).bits)
+        return [self.converted(value, MASKS[bits]) for value in values]
+
+    def passed(self, values: Sequence[Value], slots: Sequence[Value]) -> list[Value]:
+        return [self.converted(v, self.dtype(slot)) for v, slot in zip(values, slots, strict=True)]
+
+    def inline(self, block: ir.Block) -> Sequence[Value]:
+        super().inline(block)
+        return self.passed(block.yields, self.slots.get(block, block.yields))
+
+    def rewrite(self, op: ir.Op) -> Results:
+        b = self.builder
+        self.slots.update(dict.fromkeys(op.blocks, op.values))
+        match op:
+            case ir.For() | ir.While():
+                return self.copy_loop(op, self.passed(op.initial, op.results))
+            case ir.Apply() if op.result.axes:
+                return self.apply(op)
+            case ir.Shuffle() if _is_bool_vector(op.result):
+                first, second = self.alike([op.first, op.second])
+                return b.shuffle(first, second, self.axis(op.axis), op.lanes)
+            case ir.Extract() if op.result.dtype.is_bool:
+                [lanes] = self.alike([op.operand])
+                return b.cast(b.extract(lanes, self.axis(op.axis), op.lane), BOOL, "convert")
+            case ir.Reduce():
+                return b.reduce(
+                    op.reducer, self.alike(op.operands), self.surviving(op.axes), [BOOL]
+                )
+            case ir.Load():
+                mask = self.mask(op.mask, op.buffer.dtype)
+                return b.load(self.buffer(op.buffer), self.indices(op.indices), mask)
+            case ir.Store():
+                value, mask = self.converted(op.value, BOOL), self.mask(op.mask, op.buffer.dtype)
+                b.store(self.buffer(op.buffer), self.indices(op.indices), value, mask)
+                return None
+        return super().rewrite(op)
+
+    def apply(self, op: ir.Apply) -> Value:
+        b, family, data = self.builder, OPERATORS[op.operator].family, op.signature[-1]
+        operands = self.alike(op.operands) if data.is_bool else self.each(op.operands)
+        if family is Family.COMPARISON:
+            return b.apply(
+                op.operator, *operands, signature=Signature(op.signature, MASKS[data.bits])
+            )
+        if family is Family.SELECT:
+            operands[0] = self.converted(op.operands[0], MASKS[data.bits])
+        return b.apply(op.operator, *operands)

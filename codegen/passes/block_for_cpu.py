@@ -1,0 +1,115 @@
+"""The CPU schedule."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from loopcast.codegen.index import Index, Symbol, estimate, product
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import combined_axes, cost, lane_bytes, stride_along
+from loopcast.codegen.ir.nodes import Axis
+from loopcast.codegen.ir.rewriter import map_kernels
+from loopcast.codegen.passes.blocking.axes import distribute, name_axes
+from loopcast.codegen.passes.blocking.roll import roll
+from loopcast.codegen.passes.blocking.survey import Survey, power_of_two_below
+from loopcast.codegen.targets import CpuTarget
+
+_OPEN_TILE_WIDTH = 64
+# Work is counted as `cost` times elements. Below the first figure, waking threads costs more
+# than it saves. The second is about what one point of the parallel grid gets.
+_THREADED_WORK = 400_000
+_TASK_WORK = 100_000
+# The tile of a transposed access: (along its contiguous axis, along the lanes).
+_CROSSED_TILE = (64, 32)
+
+
+def block_for_cpu(program: ir.Program, target: CpuTarget) -> ir.Program:
+    """Choose the threads' grid, the loop order and the axis that goes into vectors.
+
+    Needs: a unified program with flat addresses and no contractions. Guarantees: a blocked
+    program in which each kernel has one axis left, a whole number of vector registers wide, and
+    says how large it must be to use threads.
+    """
+    blocked = map_kernels(program, lambda kernel: _block(kernel, target))
+    return dataclasses.replace(blocked, stage=ir.Stage.BLOCKED, threads=Symbol("threads", 1))
+
+
+def _block(kernel: ir.Kernel, target: CpuTarget) -> ir.Kernel:
+    kernel = name_axes(kernel, lambda _: _OPEN_TILE_WIDTH)
+    survey = Survey(kernel)
+    threaded = _threaded(survey)
+    if survey.axes:
+        lanes = min(reversed(survey.axes), key=lambda axis: _cost_with_lanes(survey, axis, target))
+        width = _width(survey, lanes, target)
+        grid = _grid(survey, lanes, width)
+        serial = [axis for axis in survey.axes if axis not in survey.parallel]
+        loops = [a for a in survey.parallel if a is not lanes and grid[a.name] > 1]
+        loops += [lanes] * (lanes in survey.parallel) + survey.nesting(serial)
+        layout = [axis.name for axis in loops if axis is not lanes] + [lanes.name]
+        kernel = distribute(kernel, grid)
+        for axis in loops:
+            kernel = roll(kernel, axis.name, width if axis is lanes else 1, layout, lanes.name)
+    return dataclasses.replace(kernel, threaded=threaded if kernel.par else None)
+
+
+def _lane_count(survey: Survey, axis: Axis, target: CpuTarget) -> int:
+    return target.vector_bytes // lane_bytes(survey.kernel, axis)
+
+
+def _cost_with_lanes(survey: Survey, lanes: Axis, target: CpuTarget) -> float:
+    """Roughly how many instructions the kernel takes with this axis in its vectors."""
+    count, extent = _lane_count(survey, lanes, target), max(estimate(lanes.extent), 1)
+    share = math.ceil(extent / count) / extent
+    result = 0.0
+    for work in survey.work:
+        op = work.op
+        # The grid is outermost, so nothing is hoisted out of it.
+        points = survey.points(work) * survey.size(set(survey.parallel) - work.axes - {lanes})
+        if lanes not in work.axes:
+            result += points * cost(op)
+            continue
+        each: float = cost(op)
+        if isinstance(op, ir.Load | ir.Store):
+            each = (1 if extent >= count else 4) if stride_along(op, lanes) == 1 else 1.5 * count
+        elif isinstance(op, ir.Reduce) and lanes in combined_axes(op):
+            result += 12 * len(op.results) * points / extent
+        result += points * share * each
+    return result
+
+
+def _width(survey: Survey, lanes: Axis, target: CpuTarget) -> int:
+    """Several registers side by side hide latency, until their temporaries no longer fit."""
+    body = sum(cost(work.op) for work in survey.work if lanes in work.axes)
+    registers = 4 if body <= 64 else 2 if body <= 256 else 1
+    count = _lane_count(survey, lanes, target)
+    return count * power_of_two_below(min(registers, lanes.extent.bounds[1] / count))
+
+
+def _grid(survey: Survey, lanes: Axis, width: int) -> dict[str, int]:
+    """The tile that one point of the grid takes of each parallel axis, outermost first."""
+    grid = {axis.name: 1 for axis in survey.parallel if axis is not lanes}
+    if lanes not in survey.parallel:
+        return grid
+    if crossed := survey.crossed_axis(lanes):
+        along, across = _CROSSED_TILE
+        return {**grid, crossed.name: along, lanes.name: max(across, width)}
+    points = survey.size([*survey.parallel, *(a for a in survey.tiles if _in_grid(survey, a))])
+    chunk = max(power_of_two_below(_TASK_WORK * points / max(survey.total_cost, 1)), width)
+    rows = product(axis.extent for axis in survey.parallel if axis is not lanes).bounds[0]
+    if not grid or (lanes.extent.bounds[1] > chunk and rows < 256):
+        grid[lanes.name] = chunk
+    return grid
+
+
+def _in_grid(survey: Survey, tile: Axis) -> bool:
+    par = survey.kernel.par
+    return par is not None and survey.tiles[tile] in par.ranges
+
+
+def _threaded(survey: Survey) -> Index | None:
+    if not survey.work:
+        return None
+    largest = max(survey.work, key=survey.points)
+    elements = product(map(survey.extent, largest.axes)) * largest.repeats
+    return elements - math.ceil(_THREADED_WORK * survey.points(largest) / survey.total_cost)

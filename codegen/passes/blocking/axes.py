@@ -1,0 +1,61 @@
+"""The steps of blocking that only redefine axes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+
+from loopcast.codegen.index import Index
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.builder import new_range
+from loopcast.codegen.ir.names import Names
+from loopcast.codegen.ir.nodes import Axis
+from loopcast.codegen.ir.rewriter import Results, Rewriter
+
+
+def name_axes(kernel: ir.Kernel, open_width: Callable[[Axis], int]) -> ir.Kernel:
+    """Give every axis a name of its own, and every open tile a width."""
+    return _Namer(open_width).run_on(kernel)
+
+
+class _Namer(Rewriter):
+    def __init__(self, open_width: Callable[[Axis], int]) -> None:
+        super().__init__()
+        self.open_width, self.names = open_width, Names()
+
+    def rewrite(self, op: ir.Op) -> Results:
+        if not isinstance(op, ir.DefineAxis):
+            return super().rewrite(op)
+        extent = self.open_width(op.axis) if op.axis.count is None else self.index(op.axis.count)
+        new = self.builder.axis(self.names(op.axis), extent)
+        self.bind_axis(op.axis, new, Index.of(new))
+        return None
+
+
+def distribute(kernel: ir.Kernel, widths: Mapping[str, int]) -> ir.Kernel:
+    """Add axes to the kernel's `par`, outermost first, in tiles of the given widths.
+
+    Each must be parallel, or else fit in one tile. An axis of width 1 becomes a plain index.
+
+        axis i = n; store y[i] = a    ->    axis i = 64
+                                            par i0, i in tiles(0, n) { store y[i0 + i] = a }
+    """
+    copier = Rewriter()
+    b, par = copier.builder, kernel.par
+    axes = {op.axis.name: op for op in kernel.body.ops if isinstance(op, ir.DefineAxis)}
+    chosen = [axes[name] for name in widths]
+
+    def body() -> None:
+        rest = [op for op in kernel.body.ops if op not in chosen and op is not par]
+        while rest and isinstance(rest[0], ir.DefineAxis):
+            copier.visit(rest.pop(0))
+        ranges = [copier.range(span) for span in par.ranges] if par else []
+        for op in chosen:
+            name, width = op.axis.name, widths[op.axis.name]
+            tile = b.axis(name, width) if width > 1 else None
+            ranges.append(new_range(f"{name}0" if tile else name, 0, op.axis.extent, axis=tile))
+            copier.bind_axis(op.axis, tile, Index.of(ranges[-1].variable) + (tile or 0))
+        b.position = kernel.position
+        b.par(ranges, lambda: copier.inline(par.body if par else ir.Block(tuple(rest))))
+
+    return dataclasses.replace(kernel, body=b.block(body))

@@ -1,0 +1,157 @@
+"""Builds one loop over a rolled axis, with the values that reductions and scans carry along it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+
+from loopcast.codegen.dtypes import BOOL
+from loopcast.codegen.index import ZERO, Index, maximum, minimum
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir import reducers
+from loopcast.codegen.ir.analysis import combined_axes
+from loopcast.codegen.ir.builder import new_range
+from loopcast.codegen.ir.nodes import Axis, Value
+from loopcast.codegen.ir.rewriter import Rewriter
+
+# A float sum starts afresh after this many terms in each lane, and after this many such runs,
+# which keeps it about as accurate as a pairwise sum.
+_RUN_LENGTHS = (128 * 256, 128)
+_MOST_SEGMENTS = 9
+
+State = list[Value]
+
+
+class Sweep:
+    """`ops` are the loop's body. `before` and `after(op)` move values from and to stashes."""
+
+    def __init__(
+        self,
+        rewriter: Rewriter,
+        axis: Axis,
+        lanes: Axis | None,
+        ops: Sequence[ir.Op],
+        before: Callable[[], None],
+        after: Callable[[ir.Op], None],
+    ) -> None:
+        self.rewriter, self.builder = rewriter, rewriter.builder
+        self.axis, self.lanes, self.ops = axis, lanes, ops
+        self.before, self.after = before, after
+        self.position = ops[-1].position
+        self.carrying = [op for op in ops if axis in combined_axes(op)]
+        self.like: list[Value] = []
+        self.sums: list[int] = []  # which carried values are float sums
+
+    def build(self, length: Index) -> None:
+        b, state = self.builder, []
+        for op in self.carrying:
+            b.position = op.position
+            state += self._start(op)
+        for start, stop, decided in self._segments(length):
+            width = self.lanes.width if self.lanes else 1
+            runs = [n * width for n in _RUN_LENGTHS if (stop - start).bounds[1] > 2 * n * width]
+            state = self._loop(start, stop, runs if self.sums else [], state, decided)
+        finished = iter(state)
+        for op in self.carrying:
+            b.position = op.position
+            partial: Sequence[Value] = list(itertools.islice(finished, len(op.values)))
+            if isinstance(op, ir.Reduce) and self.lanes:
+                partial = b.reduce(op.reducer, partial, [self.lanes])
+            if not isinstance(op, ir.Scan):
+                self.rewriter.bind(op.values, partial)
+
+    def _start(self, op: ir.Op) -> State:
+        b = self.builder
+        axes = self.rewriter.axis_set(op.values[0].axes - {self.axis})
+        if isinstance(op, ir.Reduce):
+            # Each lane keeps its own partial result, and lanes meet once, after the loop.
+            axes |= {self.lanes} if self.lanes else set()
+            if op.reducer == "add" and op.results[0].dtype.is_float:
+                self.sums.append(len(self.like))
+        hint = "carry" if isinstance(op, ir.Scan) else "acc"
+        self.like += [Value(v.dtype, axes, f"{v.name}_{hint}".lstrip("_")) for v in op.values]
+        if isinstance(op, ir.Contract):
+            return [self.rewriter[op.initial]]
+        if isinstance(op, ir.Scan):
+            return [reducers.scan_identity(b, op.reducer, op.result.dtype)]
+        assert isinstance(op, ir.Reduce)
+        return reducers.identity_values(b, op.reducer, op.results)
+
+    def _segments(self, length: Index) -> list[tuple[Index, Index, dict[ir.Op, bool]]]:
+        """Cut the range where a condition on the axis flips, so that no part has to test it."""
+        whole: list[tuple[Index, Index, dict[ir.Op, bool]]] = [(ZERO, length, {})]
+        flips: dict[ir.Op, tuple[Index, bool]] = {}
+        for op in self.ops:
+            if isinstance(op, ir.NonNegative) and (stride := op.index.stride(self.axis)) in (1, -1):
+                rest = op.index.substitute({self.axis: ZERO})
+                if not ir.axes_of(rest):
+                    flips[op] = self.rewriter.index(-rest if stride == 1 else rest + 1), stride == 1
+        cuts = list(dict.fromkeys(cut for cut, _ in flips.values()))
+        cuts = sorted(cuts, key=lambda cut: sum((cut - other).is_nonnegative() for other in cuts))
+        in_order = all((b - a).is_nonnegative() for a, b in itertools.pairwise(cuts))
+        # A scan takes its carry from the last lane, so only its final tile may be partial.
+        has_scan = any(isinstance(op, ir.Scan) for op in self.carrying)
+        if not in_order or has_scan or len(cuts) >= _MOST_SEGMENTS:
+            return whole
+        limits = [ZERO, *(minimum(maximum(cut, 0), length) for cut in cuts), length]
+        return [
+            (
+                start,
+                stop,
+                {op: (cuts.index(cut) < n) == rises for op, (cut, rises) in flips.items()},
+            )
+            for n, (start, stop) in enumerate(itertools.pairwise(limits))
+        ]
+
+    def _loop(
+        self, start: Index, stop: Index, runs: list[int], state: State, decided: dict[ir.Op, bool]
+    ) -> State:
+        b, name = self.builder, self.axis.name
+        b.position = self.position
+        if not runs:
+            span = new_range(f"{name}1" if self.lanes else name, start, stop, axis=self.lanes)
+            self.rewriter.bind_axis(
+                self.axis, self.lanes, Index.of(span.variable) + (self.lanes or 0)
+            )
+            return list(b.loop(span, state, lambda *now: self._step(now, decided), self.like))
+        span = new_range(f"{name}_run", start, stop, runs[0])
+        first = Index.of(span.variable)
+
+        def run(*now: Value) -> State:
+            fresh = [b.const(0, v.dtype) if n in self.sums else v for n, v in enumerate(now)]
+            last = (
+                minimum(first + runs[0], stop) if (stop - start) % runs[0] != 0 else first + runs[0]
+            )
+            ended = self._loop(first, last, runs[1:], fresh, decided)
+            return [b.apply("add", now[n], v) if n in self.sums else v for n, v in enumerate(ended)]
+
+        return list(b.loop(span, state, run, self.like))
+
+    def _step(self, state: Sequence[Value], decided: dict[ir.Op, bool]) -> State:
+        b, carried, following = self.builder, iter(state), []
+        self.before()
+        for op in self.ops:
+            b.position = op.position
+            if op in self.carrying:
+                following += self._advance(op, list(itertools.islice(carried, len(op.values))))
+            elif op in decided:
+                self.rewriter.bind(op.values, [b.const(decided[op], BOOL)])
+            else:
+                self.rewriter.visit(op)
+            self.after(op)
+        return following
+
+    def _advance(self, op: ir.Op, so_far: State) -> State:
+        r, b, lanes = self.rewriter, self.builder, self.lanes
+        if isinstance(op, ir.Reduce):
+            others = r.surviving(axis for axis in op.axes if axis is not self.axis)
+            terms = b.reduce(op.reducer, r.each(op.operands), others)
+            return reducers.combine(b, op.reducer, so_far, terms)
+        if isinstance(op, ir.Contract):
+            assert lanes is not None, "a contraction is expanded before its axis becomes serial"
+            return [b.contract(r[op.left], r[op.right], lanes, so_far[0])]
+        assert isinstance(op, ir.Scan)
+        local = b.scan(op.reducer, r[op.operand], lanes) if lanes else r[op.operand]
+        running = b.apply(op.reducer, so_far[0], local)
+        r.bind(op.values, [running])
+        return [b.extract(running, lanes, lanes.width - 1) if lanes else running]

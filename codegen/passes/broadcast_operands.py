@@ -1,0 +1,77 @@
+"""Explicit broadcasts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.nodes import Value, axes_of
+from loopcast.codegen.ir.rewriter import Results, Rewriter
+
+
+def broadcast_operands(program: ir.Program, elementwise: bool) -> ir.Program:
+    """Give operands the axes of the ops that take them.
+
+    Needs: a blocked program with no tails. Guarantees: initial and yielded values have the axes
+    of their slots, accumulators those of their results, and operands that are reduced, scanned,
+    shuffled or contracted have the axis. With `elementwise`, for a target that cannot broadcast,
+    so do all the operands of operators, calls, loads and stores.
+    """
+    return _Broadcaster(elementwise).run(program)
+
+
+class _Broadcaster(Rewriter):
+    def __init__(self, elementwise: bool) -> None:
+        super().__init__()
+        self.elementwise = elementwise
+        self.slots: dict[ir.Block, Sequence[Value]] = {}
+
+    def along(self, value: Value, axes: ir.Axes) -> Value:
+        return self.builder.broadcast(self[value], self.axis_set(axes))
+
+    def passed(self, values: Sequence[Value], slots: Sequence[Value]) -> list[Value]:
+        return [self.along(value, slot.axes) for value, slot in zip(values, slots, strict=True)]
+
+    def function(self, function: ir.Function) -> ir.Function:
+        axes = frozenset([function.axis] if function.axis else [])
+        self.slots[function.body] = [Value(function.body.yields[0].dtype, axes)]
+        return super().function(function)
+
+    def inline(self, block: ir.Block) -> Sequence[Value]:
+        super().inline(block)
+        return self.passed(block.yields, self.slots.get(block, block.yields))
+
+    def rewrite(self, op: ir.Op) -> Results:
+        b = self.builder
+        self.slots.update(dict.fromkeys(op.blocks, op.values))
+        match op:
+            case ir.For() | ir.While():
+                return self.copy_loop(op, self.passed(op.initial, op.results))
+            case ir.Reduce():
+                operands = [self.along(v, frozenset(op.axes)) for v in op.operands]
+                return b.reduce(op.reducer, operands, self.surviving(op.axes))
+            case ir.Scan():
+                return b.scan(
+                    op.reducer, self.along(op.operand, op.result.axes), self.axis(op.axis)
+                )
+            case ir.Shuffle():
+                first, second = (self.along(v, op.result.axes) for v in (op.first, op.second))
+                return b.shuffle(first, second, self.axis(op.axis), op.lanes)
+            case ir.Contract():
+                left, right = (self.along(v, frozenset([op.axis])) for v in (op.left, op.right))
+                initial = self.along(op.initial, op.result.axes)
+                return b.contract(left, right, self.axis(op.axis), initial)
+            case ir.Apply() if self.elementwise:
+                return b.apply(op.operator, *(self.along(v, op.result.axes) for v in op.operands))
+            case ir.Call():
+                operands = [self.along(v, op.result.axes) for v in op.operands]
+                return b.call(op.function, operands, op.result.dtype)
+            case ir.Load() | ir.Store() if self.elementwise:
+                axes = axes_of(*op.indices, op.mask)
+                buffer, indices = self.buffer(op.buffer), self.indices(op.indices)
+                mask = None if op.mask is None else self.along(op.mask, axes)
+                if isinstance(op, ir.Load):
+                    return b.load(buffer, indices, mask)
+                b.store(buffer, indices, self.along(op.value, axes), mask)
+                return None
+        return super().rewrite(op)

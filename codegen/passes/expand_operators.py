@@ -1,0 +1,224 @@
+"""Operators and casts whose meaning is more than any processor's instruction gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from loopcast.codegen import dtypes
+from loopcast.codegen.dtypes import F32, DType
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.expr import Expr, iterate, select
+from loopcast.codegen.ir.rewriter import Results, Rewriter
+
+Rules = dict[str, Callable[..., Expr]]
+
+
+def expand_operators(program: ir.Program) -> ir.Program:
+    """Spell out flooring division, wide shifts, NaN in max, bool arithmetic and saturating casts.
+
+    Needs: a unified program with no 16-bit arithmetic. Guarantees: every cast is a `convert`
+    between numbers or a `bitcast`; bools meet only `and`, `or`, `xor` and `not`; and nothing is
+    left that could trap or be undefined on any target. Integer powers may become per-lane loops.
+
+        c = floordiv(a, b)    ->    q = quot(a, safe_b); c = select(signs_differ & inexact, q - 1, q)
+    """
+    return _Expander().run(program)
+
+
+class _Expander(Rewriter):
+    def rewrite(self, op: ir.Op) -> Results:
+        if isinstance(op, ir.Cast) and op.kind == "cast":
+            return _cast(Expr(self.builder, self[op.operand]), op.result.dtype).value
+        if isinstance(op, ir.Apply):
+            dtype = op.signature[-1]
+            rules = _BOOL if dtype.is_bool else _FLOAT if dtype.is_float else _INTEGER
+            if op.operator in rules:
+                return rules[op.operator](*(Expr(self.builder, self[v]) for v in op.operands)).value
+        return super().rewrite(op)
+
+
+def _cast(x: Expr, dtype: DType) -> Expr:
+    if x.dtype.is_half:
+        x = x.convert(F32)
+    if dtype.is_bool:
+        return x.ne(0)
+    if x.dtype.is_bool:
+        return select(x, x.const(1, F32 if dtype.is_half else dtype), 0).convert(dtype)
+    if not (x.dtype.is_float and dtype.is_integer):
+        return x.convert(dtype)
+    # Saturate, and give 0 for NaN. The highest integer may lie between two floats.
+    beyond = float(dtype.highest + 1)
+    highest = min(float(dtype.highest), float(np.nextafter(x.dtype.numpy.type(beyond), 0)))
+    known = (
+        x if dtype.lowest == 0 else select(x.is_nan(), 0, x)
+    )  # greater_of drops a NaN on its left
+    clamped = known.apply("greater_of", dtype.lowest).apply("lesser_of", highest).convert(dtype)
+    return clamped if highest == dtype.highest else select(x >= beyond, dtype.highest, clamped)
+
+
+def _same(x: Expr) -> Expr:
+    return x
+
+
+_BOOL: Rules = {
+    **dict.fromkeys(("add", "max"), lambda a, b: a | b),
+    **dict.fromkeys(("mul", "min"), lambda a, b: a & b),
+    **dict.fromkeys(("abs", "floor", "ceil", "trunc", "rint"), _same),
+    "eq": lambda a, b: ~(a ^ b),
+    "ne": lambda a, b: a ^ b,
+    "lt": lambda a, b: ~a & b,
+    "le": lambda a, b: ~a | b,
+    "gt": lambda a, b: a & ~b,
+    "ge": lambda a, b: a | ~b,
+    "select": lambda condition, a, b: (condition & a) | (~condition & b),
+}
+
+
+# Integers
+
+
+def _safe_divisor(b: Expr) -> Expr:
+    """1 in place of 0 and of -1, which trap. Both leave a remainder of 0, as NumPy's do."""
+    return select(b.eq(0) | b.eq(-1) if b.dtype.is_signed else b.eq(0), 1, b)
+
+
+def _remainder(a: Expr, b: Expr) -> Expr:
+    return a.apply("rem", _safe_divisor(b))
+
+
+def _rounded_up(remainder: Expr, b: Expr) -> Expr:
+    """Whether the truncated quotient is above the floor."""
+    if b.constant is not None and b.constant > 0:
+        return remainder < 0
+    return remainder.ne(0) & ((remainder < 0) ^ (b < 0))
+
+
+def _exponent_of_two(b: Expr) -> int | None:
+    number = b.constant
+    return (
+        number.bit_length() - 1
+        if isinstance(number, int) and number > 0 and number.bit_count() == 1
+        else None
+    )
+
+
+def _floor_divide(a: Expr, b: Expr) -> Expr:
+    if (bits := _exponent_of_two(b)) is not None:
+        return a >> bits
+    quotient = a.apply("quot", _safe_divisor(b))
+    if a.dtype.is_signed:
+        quotient = select(_rounded_up(a - quotient * _safe_divisor(b), b), quotient - 1, quotient)
+        quotient = select(b.eq(-1), -a, quotient)
+    return select(b.eq(0), 0, quotient)
+
+
+def _modulo(a: Expr, b: Expr) -> Expr:
+    if _exponent_of_two(b) is not None:
+        return a & (b - 1)
+    remainder = _remainder(a, b)
+    return (
+        select(_rounded_up(remainder, b), remainder + b, remainder)
+        if a.dtype.is_signed
+        else remainder
+    )
+
+
+def _shift(operator: str) -> Callable[[Expr, Expr], Expr]:
+    def expand(a: Expr, count: Expr) -> Expr:
+        last = a.dtype.bits - 1
+        fits = count.bitcast(dtypes.unsigned(a.dtype.bits)) <= last
+        shifted = a.apply(operator, select(fits, count, last))
+        fills_with_sign = operator == "shift_right" and a.dtype.is_signed
+        return shifted if fills_with_sign else select(fits, shifted, 0)
+
+    return expand
+
+
+def _constant_power(base: Expr, exponent: int) -> Expr:
+    if exponent <= 1:
+        return base if exponent else base.like(1)
+    root = _constant_power(base, exponent // 2)
+    return root * root * base if exponent % 2 else root * root
+
+
+def _integer_power(base: Expr, exponent: Expr) -> Expr:
+    if exponent.constant is not None and exponent.constant >= 0:
+        return _constant_power(base, int(exponent.constant))
+    steps = select(exponent < 0, exponent & 1, exponent) if base.dtype.is_signed else exponent
+    _, _, power = iterate(
+        lambda left, _square, _power: left.ne(0),
+        lambda left, square, power: (
+            left >> 1,
+            square * square,
+            select((left & 1).ne(0), power * square, power),
+        ),
+        steps,
+        base,
+        base.like(1),
+    )
+    if not base.dtype.is_signed:
+        return power
+    return select((exponent < 0) & base.ne(1) & base.ne(-1), 0, power)
+
+
+_INTEGER: Rules = {
+    **dict.fromkeys(("floor", "ceil", "trunc", "rint"), _same),
+    "abs": lambda x: select(x < 0, -x, x) if x.dtype.is_signed else x,
+    "max": lambda a, b: a.apply("greater_of", b),
+    "min": lambda a, b: a.apply("lesser_of", b),
+    "floordiv": _floor_divide,
+    "mod": _modulo,
+    "fmod": _remainder,
+    "shl": _shift("shift_left"),
+    "shr": _shift("shift_right"),
+    "pow": _integer_power,
+}
+
+
+# Floats
+
+
+def _extremum(operator: str) -> Callable[[Expr, Expr], Expr]:
+    def expand(a: Expr, b: Expr) -> Expr:
+        # The instruction gives its right operand if either is NaN, so a constant goes on the left.
+        if b.constant is not None:
+            a, b = b, a
+        return select(a.is_nan(), a, a.apply(operator, b))
+
+    return expand
+
+
+def _float_modulo(a: Expr, b: Expr) -> Expr:
+    remainder = a.apply("fmod", b)
+    moved = select((remainder < 0) ^ (b < 0), remainder + b, remainder)
+    return select(remainder.eq(0), b.like(0).apply("copysign", b), moved)
+
+
+def _float_floor_divide(a: Expr, b: Expr) -> Expr:
+    """The floor of the exact quotient, which can be below that of the rounded one."""
+    remainder = a.apply("fmod", b)
+    nearly_whole = (a - remainder) / b
+    nearly_whole = select(_rounded_up(remainder, b), nearly_whole - 1, nearly_whole)
+    floor = nearly_whole.apply("floor")
+    whole = select(nearly_whole - floor > 0.5, floor + 1, floor)
+    return select(
+        b.eq(0), a / b, select(nearly_whole.eq(0), a.like(0).apply("copysign", a / b), whole)
+    )
+
+
+def _float_power(base: Expr, exponent: Expr) -> Expr:
+    # Up to the fourth power, the roundings of the products stay within 3 ulp.
+    if exponent.constant in (0, 1, 2, 3, 4):
+        return _constant_power(base, int(exponent.constant or 0))
+    return base.apply("pow", exponent)
+
+
+_FLOAT: Rules = {
+    "max": _extremum("greater_of"),
+    "min": _extremum("lesser_of"),
+    "floordiv": _float_floor_divide,
+    "mod": _float_modulo,
+    "pow": _float_power,
+}

@@ -1,0 +1,42 @@
+"""From positions in arrays to offsets from pointers."""
+
+from __future__ import annotations
+
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import address
+from loopcast.codegen.ir.rewriter import Results, Rewriter
+
+
+def flatten_addresses(program: ir.Program) -> ir.Program:
+    """Multiply indices by strides.
+
+    Needs: any program. Guarantees: every access has one index, an offset in elements. Parameters
+    are bare pointers and temporaries have one dimension.
+
+        load x[i, j]    ->    load x[n * i + j]
+    """
+    return _Flattener().run(program)
+
+
+class _Flattener(Rewriter):
+    def parameter(self, param: ir.Entity) -> ir.Entity:
+        if isinstance(param, ir.Buffer):
+            self.buffers[param] = ir.Buffer.pointer(param.name, param.dtype, param.role)
+            return self.buffers[param]
+        return param
+
+    def rewrite(self, op: ir.Op) -> Results:
+        b = self.builder
+        match op:
+            case ir.Alloc(buffer):
+                self.buffers[buffer] = b.alloc(
+                    buffer.name, buffer.dtype, [self.index(buffer.count)]
+                )
+            case ir.Load():
+                return b.load(self.buffer(op.buffer), [self.index(address(op))], self[op.mask])
+            case ir.Store():
+                offset = self.index(address(op))
+                b.store(self.buffer(op.buffer), [offset], self[op.value], self[op.mask])
+            case _:
+                return super().rewrite(op)
+        return None

@@ -1,0 +1,67 @@
+"""Scratch memory inside kernels."""
+
+from __future__ import annotations
+
+from loopcast.codegen.errors import UnsupportedError
+from loopcast.codegen.index import ONE, ZERO, Index, Symbol, product
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
+
+CACHE_LINE = 64
+
+
+def hoist_scratch(program: ir.Program) -> ir.Program:
+    """Allocate each kernel's scratch on the host, with a slice for every worker.
+
+    Needs: flat addresses. Guarantees: no kernel allocates. The workers are the program's threads
+    if it has them, and otherwise the points of the grid. No two slices share a cache line.
+
+        par i { temp row: f32[16]          temp row: f32[16 * threads]
+                store row[j] = e }   ->    par i { worker w; store row[16 * w + j] = e }
+    """
+
+    def hoist(kernel: ir.Kernel) -> list[ir.Op]:
+        allocs = [op for op in kernel.body.walk() if isinstance(op, ir.Alloc)]
+        if not allocs:
+            return [kernel]
+        hoister = _Hoister(kernel, allocs, program.threads)
+        return [*hoister.allocs, hoister.run_on(kernel)]
+
+    return map_kernels(program, hoist)
+
+
+class _Hoister(Rewriter):
+    def __init__(self, kernel: ir.Kernel, allocs: list[ir.Alloc], threads: Symbol | None) -> None:
+        super().__init__()
+        par, self.worker = kernel.par, Symbol("worker", 0)
+        grid = product(span.trips for span in par.ranges) if par else ONE
+        workers = Index.of(threads) if par and threads else grid
+        self.allocs: list[ir.Alloc] = []
+        self.starts: dict[ir.Buffer, Index] = {}
+        for op in allocs:
+            old = op.buffer
+            if not old.count.symbols <= kernel.uses:
+                cause = f"the size of {old.name} depends on a loop, which scratch memory cannot"
+                raise UnsupportedError(cause, op.position)
+            line = CACHE_LINE // old.dtype.size
+            padded = old.count.ceil_div(line) * line
+            self.buffers[old] = ir.Buffer.dense(old.name, old.dtype, [padded * workers])
+            self.starts[old] = padded * self.worker if par else ZERO
+            self.allocs.append(ir.Alloc(self.buffers[old], position=op.position))
+
+    def rewrite(self, op: ir.Op) -> Results:
+        b = self.builder
+        match op:
+            case ir.Par():
+                body = ir.Block((ir.Worker(self.worker, position=op.position), *op.body.ops))
+                b.par([self.range(span) for span in op.ranges], lambda: self.inline(body))
+            case ir.Load() | ir.Store() if op.buffer in self.starts:
+                at = [self.starts[op.buffer] + self.index(op.indices[0])]
+                if isinstance(op, ir.Load):
+                    return b.load(self.buffer(op.buffer), at, self[op.mask])
+                b.store(self.buffer(op.buffer), at, self[op.value], self[op.mask])
+            case ir.Alloc():
+                pass
+            case _:
+                return super().rewrite(op)
+        return None

@@ -1,0 +1,31 @@
+"""argmax and argmin across lanes."""
+
+from __future__ import annotations
+
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir import reducers
+from loopcast.codegen.ir.expr import Expr, select
+from loopcast.codegen.ir.rewriter import Results, Rewriter
+
+
+def locate_extrema(program: ir.Program) -> ir.Program:
+    """Find the extreme value, and then the first position that holds it.
+
+    Needs: a blocked program, so that the operands are in registers and cheap to use twice.
+    Guarantees: every reduction has one operand.
+    """
+    return _Locator().run(program)
+
+
+class _Locator(Rewriter):
+    def rewrite(self, op: ir.Op) -> Results:
+        if not (isinstance(op, ir.Reduce) and op.reducer in reducers.POSITIONAL):
+            return super().rewrite(op)
+        b, axes = self.builder, self.surviving(op.axes)
+        value, position = (Expr(b, self[operand]) for operand in op.operands)
+        [best] = b.reduce(reducers.POSITIONAL[op.reducer], [value.value], axes)
+        holds_it = value.eq(Expr(b, best))
+        if value.dtype.is_float:
+            holds_it |= value.is_nan()
+        candidates = select(holds_it, position, position.dtype.highest)
+        return [best, *b.reduce("min", [candidates.value], axes)]

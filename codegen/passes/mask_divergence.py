@@ -1,0 +1,94 @@
+"""Control flow in which lanes disagree."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.nodes import Value, in_order
+from loopcast.codegen.ir.rewriter import Results, Rewriter
+
+
+def mask_divergence(program: ir.Program) -> ir.Program:
+    """Run all lanes together, and mask those that have left.
+
+    Needs: a blocked program. Guarantees: every `while` and `if` has a scalar condition.
+
+        while carry(live{j}, x{j}) {        while carry(any(live), live, x) {
+          yield again, next          ->       more = and(live, again)
+        }                                     yield any(more), more, select(live, next, x) }
+    """
+    blocks = [program.body, *(function.body for function in program.functions)]
+    if not any(_diverges(op) for block in blocks for op in block.walk()):
+        return program
+    return _Masker().run(program)
+
+
+def _diverges(op: ir.Op) -> bool:
+    return isinstance(op, ir.While | ir.If) and bool(op.condition.axes)
+
+
+class _Masker(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.active: Value | None = None
+
+    def any(self, mask: Value, axes: ir.Axes) -> Value:
+        return self.builder.reduce("or", [mask], in_order(axes))[0]
+
+    def under(
+        self, mask: Value, block: ir.Block, arguments: Sequence[Value] = ()
+    ) -> Sequence[Value]:
+        outer, self.active = self.active, self.builder.both(self.active, mask)
+        yields = self.enter(block, arguments)
+        self.active = outer
+        return yields
+
+    def rewrite(self, op: ir.Op) -> Results:
+        b = self.builder
+        match op:
+            case ir.Load() | ir.Store() if self.active is not None:
+                buffer, indices = self.buffer(op.buffer), self.indices(op.indices)
+                mask = b.both(self.active, self[op.mask])
+                if isinstance(op, ir.Store):
+                    b.store(buffer, indices, self[op.value], mask)
+                    return None
+                # A load that is the same in several lanes happens if any of them is active.
+                assert mask is not None
+                return b.load(
+                    buffer, indices, self.any(mask, mask.axes - self.axis_set(op.result.axes))
+                )
+            case ir.If() if _diverges(op):
+                taken = self[op.condition]
+                first = self.under(taken, op.then)
+                second = self.under(b.apply("not", taken), op.otherwise)
+                return [b.apply("select", taken, *pair) for pair in zip(first, second, strict=True)]
+            case ir.While() if _diverges(op):
+                return self.divergent_loop(op)
+            case ir.While() if self.active is not None:
+                return self.idle_loop(op)
+        return super().rewrite(op)
+
+    def any_active(self, mask: Value) -> Value:
+        active = self.builder.both(self.active, mask)
+        assert active is not None
+        return self.any(active, active.axes)
+
+    def divergent_loop(self, op: ir.While) -> Sequence[Value]:
+        b = self.builder
+
+        def body(_: Value, live: Value, *state: Value) -> list[Value]:
+            again, *following = self.under(live, op.body, [live, *state])
+            again = b.apply("and", live, again)
+            kept = [b.apply("select", live, *pair) for pair in zip(following, state, strict=True)]
+            return [self.any_active(again), again, *kept]
+
+        initial = self.each(op.initial)
+        running = self.any_active(initial[0])
+        like = [Value(running.dtype, name="running"), *self.carried(op.body.params)]
+        return b.while_loop([running, *initial], body, like)[1:]
+
+    def idle_loop(self, op: ir.While) -> Sequence[Value]:
+        """With no lane active the loop sees only masked loads, and might never end."""
+        go, *rest = self.each(op.initial)
+        return self.copy_loop(op, [self.any_active(go), *rest])

@@ -1,0 +1,70 @@
+"""Memory planning."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+
+from loopcast.codegen.dtypes import U8
+from loopcast.codegen.index import ZERO, Index
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.passes.hoist_scratch import CACHE_LINE
+
+
+def plan_memory(program: ir.Program) -> ir.Program:
+    """Lay all temporaries in one workspace, where those that are never live together overlap.
+
+    Needs: flat addresses, and allocations on the host only. Guarantees: nothing is allocated, and
+    each temporary starts on a cache line. A slot is reused when the two sizes can be compared.
+
+        temp a: f32[n]; ...; temp b: f32[n]    ->    temp a: f32[n] = workspace[0]; ...
+                                                     temp b: f32[n] = workspace[0]
+    """
+    temporaries = [op.buffer for op in program.body.walk() if isinstance(op, ir.Alloc)]
+    if not temporaries:
+        return program
+    # Time is counted in outermost host ops, so whatever a host loop uses lives through all of it.
+    times: dict[ir.Entity, list[int]] = defaultdict(list)
+    for time, op in enumerate(program.body.ops):
+        inner = [o.buffer for block in op.blocks for o in block.walk() if isinstance(o, ir.Alloc)]
+        for entity in (*op.uses, *inner):
+            times[entity].append(time)
+
+    sizes: list[Index] = []
+    busy_until: list[int] = []
+    slots: dict[ir.Buffer, int] = {}
+    for buffer in sorted(temporaries, key=lambda b: times[b][:1]):
+        size = (buffer.count * buffer.dtype.size).ceil_div(CACHE_LINE) * CACHE_LINE
+        first, last = min(times[buffer], default=0), max(times[buffer], default=0)
+        free = [slot for slot, until in enumerate(busy_until) if until < first]
+        fitting = [slot for slot in free if (sizes[slot] - size).is_nonnegative()]
+        growing = [slot for slot in free if (size - sizes[slot]).is_nonnegative()]
+        slot = slots[buffer] = (fitting or growing or [len(sizes)])[0]
+        if not fitting:
+            sizes[slot : slot + 1] = [size]
+        busy_until[slot : slot + 1] = [last]
+
+    offsets = [ZERO]
+    for size in sizes:
+        offsets.append(offsets[-1] + size)
+    workspace = ir.Buffer.dense("workspace", U8, [offsets[-1]])
+    placed = _Placer(workspace, {buffer: offsets[slot] for buffer, slot in slots.items()})
+    return dataclasses.replace(program, body=placed(program.body), workspace=workspace)
+
+
+@dataclasses.dataclass
+class _Placer:
+    workspace: ir.Buffer
+    offsets: dict[ir.Buffer, Index]
+
+    def __call__(self, host: ir.Block) -> ir.Block:
+        ops = []
+        for op in host.ops:
+            if isinstance(op, ir.Alloc):
+                op = ir.Place(
+                    op.buffer, self.workspace, self.offsets[op.buffer], position=op.position
+                )
+            elif isinstance(op, ir.For):
+                op = dataclasses.replace(op, body=self(op.body))
+            ops.append(op)
+        return dataclasses.replace(host, ops=tuple(ops))

@@ -1,0 +1,165 @@
+"""From wide tiles to vector registers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import overload
+
+from loopcast.codegen.index import Index
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir import reducers
+from loopcast.codegen.ir.analysis import lane_bytes
+from loopcast.codegen.ir.builder import new_range
+from loopcast.codegen.ir.nodes import Axis, Value
+from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
+from loopcast.codegen.targets import CpuTarget
+
+
+def split_lanes(program: ir.Program, target: CpuTarget) -> ir.Program:
+    """Cut each value into pieces of one register, and peel the tail off each tile loop.
+
+    Needs: the output of `block_for_cpu`, with no divergent control flow. Guarantees: the widest
+    dtype along an axis fills one register. Only loops of one piece have tails.
+
+        for j1, j in tiles(0, n) { body }    ->    for j1 in range(0, n // 32 * 32, 32) { 4 bodies }
+                                                   for j1, j in tiles(n // 32 * 32, n) { 1 body }
+    """
+    return map_kernels(program, lambda kernel: _Splitter(kernel, target).run_on(kernel))
+
+
+class _Splitter(Rewriter):
+    def __init__(self, kernel: ir.Kernel, target: CpuTarget) -> None:
+        super().__init__()
+        axes = [op.axis for op in kernel.body.walk() if isinstance(op, ir.DefineAxis)]
+        widest = max((lane_bytes(kernel, axis) for axis in axes), default=1)
+        self.lanes = min([target.vector_bytes // widest, *(axis.width for axis in axes)])
+        # How many pieces the current op has, and which is being built.
+        self.count = max((axis.width // self.lanes for axis in axes), default=1)
+        self.piece = 0
+        self.pieces: dict[tuple[Value, int], Value] = {}
+
+    @overload
+    def __getitem__(self, value: Value) -> Value: ...
+    @overload
+    def __getitem__(self, value: Value | None) -> Value | None: ...
+    def __getitem__(self, value: Value | None) -> Value | None:
+        if value is not None and value.axes:
+            return self.pieces[value, self.piece]
+        return super().__getitem__(value)
+
+    def slots(self, values: Iterable[Value]) -> list[tuple[Value, int]]:
+        return [(v, piece) for v in values for piece in range(self.count if v.axes else 1)]
+
+    def flat(self, values: Sequence[Value], like: Sequence[Value]) -> list[Value]:
+        """The pieces of values that go into slots of the types `like`."""
+        pairs = zip(values, like, strict=True)
+        return [
+            self.pieces[value, piece] if value.axes else self[value]
+            for value, slot in pairs
+            for _, piece in self.slots([slot])
+        ]
+
+    def bind_pieces(self, slots: Iterable[tuple[Value, int]], new: Iterable[Value]) -> None:
+        for (old, piece), value in zip(slots, new, strict=True):
+            self.bind([old], [value])
+            self.pieces[old, piece] = value
+
+    def visit(self, op: ir.Op) -> None:
+        axis = next((entity for entity in op.uses if isinstance(entity, Axis)), None)
+        self.builder.position = op.position
+        if isinstance(op, ir.For | ir.While | ir.If):
+            self.region(op)
+        elif axis is None or op.blocks:
+            super().visit(op)
+        elif isinstance(op, ir.Reduce | ir.Extract):
+            self.bind(op.values, self.across_pieces(op, self.axis(axis)))
+        else:
+            for self.piece in range(self.count):
+                self.symbols[axis] = Index.of(self.axis(axis)) + self.piece * self.lanes
+                result = self.rewrite(op)
+                if isinstance(op, ir.Compute):
+                    assert isinstance(result, Value)
+                    self.bind_pieces([(op.result, self.piece)], [result])
+
+    def rewrite(self, op: ir.Op) -> Results:
+        b = self.builder
+        if isinstance(op, ir.DefineAxis):
+            self.axes[op.axis] = b.axis(op.axis.name, self.lanes)
+            return None
+        result = super().rewrite(op)
+        if isinstance(op, ir.Scan) and self.piece:
+            assert isinstance(result, Value)
+            before = self.pieces[op.result, self.piece - 1]
+            return b.apply(
+                op.reducer, b.extract(before, self.axis(op.axis), self.lanes - 1), result
+            )
+        return result
+
+    def across_pieces(self, op: ir.Reduce | ir.Extract, axis: Axis) -> Sequence[Value]:
+        b = self.builder
+        if isinstance(op, ir.Extract):
+            self.piece = min(op.lane // self.lanes, self.count - 1)
+            return [b.extract(self[op.operand], axis, op.lane % self.lanes)]
+        parts = []
+        for self.piece in range(self.count):
+            parts.append(self.each(op.operands))
+        while len(parts) > 1:
+            parts = [
+                reducers.combine(b, op.reducer, *p)
+                for p in zip(parts[::2], parts[1::2], strict=True)
+            ]
+        return b.reduce(op.reducer, parts[0], [axis])
+
+    def run_block(self, block: ir.Block, like: Sequence[Value], *arguments: Value) -> list[Value]:
+        self.bind_pieces(self.slots(block.params), arguments)
+        for op in block.ops:
+            self.visit(op)
+        return self.flat(block.yields, like)
+
+    def region(self, op: ir.For | ir.While | ir.If) -> None:
+        slots = self.slots(op.results)
+        results: Sequence[Value]
+        if isinstance(op, ir.If):
+            results = self.builder.branch(
+                self[op.condition],
+                lambda: self.run_block(op.then, op.results),
+                lambda: self.run_block(op.otherwise, op.results),
+                self.carried(value for value, _ in slots),
+            )
+        elif isinstance(op, ir.For) and op.range.axis is not None:
+            results = self.peeled(op, op.range.axis)
+        else:
+            results = self.loop(op, self.flat(op.initial, op.results))
+        self.bind_pieces(slots, results)
+
+    def loop(
+        self, op: ir.For | ir.While, initial: Sequence[Value], span: ir.Range | None = None
+    ) -> Sequence[Value]:
+        def body(*carried: Value) -> list[Value]:
+            return self.run_block(op.body, op.results, *carried)
+
+        like = self.carried(value for value, _ in self.slots(op.body.params))
+        if span is None:
+            return self.loop_like(op, initial, body, like)
+        assert isinstance(op, ir.For)
+        self.symbols[op.range.variable] = Index.of(span.variable)
+        self.builder.position = op.position
+        return self.builder.loop(span, initial, body, like)
+
+    def peeled(self, op: ir.For, axis: Axis) -> Sequence[Value]:
+        name, (start, stop) = op.range.variable.name, self.indices((op.range.start, op.range.stop))
+        middle = start + (stop - start) // axis.width * axis.width
+        state = self.flat(op.initial, op.results)
+        if middle != start:
+            state = list(self.loop(op, state, new_range(name, start, middle, axis.width)))
+        if middle != stop:
+            # The tail goes on with the first piece of each carried value.
+            firsts = [n for n, (_, piece) in enumerate(self.slots(op.results)) if piece == 0]
+            count, self.count = self.count, 1
+            tail = new_range(name, middle, stop, axis=self.axis(axis))
+            for n, value in zip(
+                firsts, self.loop(op, [state[n] for n in firsts], tail), strict=True
+            ):
+                state[n] = value
+            self.count = count
+        return state
