@@ -39,6 +39,11 @@ class Arithmetic:
         """The float whose sign and exponent are the low bits of an integer."""
         return self.from_bits(biased_exponent << self.fraction_bits)
 
+    def small_integer(self, bits: Expr, offset: int = 0) -> Expr:
+        """`bits + offset` as a float, where the bits fit in its fraction."""
+        base = 2.0**self.fraction_bits
+        return self.from_bits(bits | self.bits(bits.const(base, self.dtype))) - (base - offset)
+
     def sign_bit(self, x: Expr) -> Expr:
         return self.bits(x) & (1 << self.dtype.bits - 1)
 
@@ -48,11 +53,11 @@ class Arithmetic:
     # Constants
 
     def split(self, number: Fraction, *widths: int) -> list[float]:
-        """Floats that sum to a constant: one with each count of bits, and then what is left."""
+        """Positive floats that sum to a constant: one with each count of bits, then the rest."""
         parts = []
         for width in widths:
             unit = Fraction(2) ** (math.frexp(number)[1] - width)
-            parts.append(round(number / unit) * unit)
+            parts.append(number // unit * unit)
             number -= parts[-1]
         return [self.dtype.round(float(part)) for part in (*parts, number)]
 
@@ -70,6 +75,16 @@ class Arithmetic:
         first, *rest = (x.like(term) for term in terms)
         even, odd = (self._horner(x * x, rest[start::2]) for start in (0, 1))
         return self._horner(x, [first, even, odd])
+
+    def odd_tail(self, x: Expr, polynomial: Polynomial) -> Expr:
+        """`x**3 * P(x**2)`: what an odd function adds to x."""
+        return x * (x * x) * self.polynomial(x * x, polynomial)
+
+    def odd_polynomial(self, x: Expr, polynomial: Polynomial) -> Expr:
+        """`x + x**3 * P(x**2)`."""
+        # Adding zero makes a factor of -0.0 positive, so that x = -0.0 keeps its sign.
+        factor = self.muladd(x * x, self.polynomial(x * x, polynomial), 0.0)
+        return self.muladd(x, factor, x)
 
     def _horner(self, x: Expr, terms: Sequence[Expr]) -> Expr:
         total = terms[-1]
@@ -94,15 +109,9 @@ class Arithmetic:
 
 
 def ordered_sum(larger: Expr, smaller: Expr) -> tuple[Expr, Expr]:
-    """A rounded sum and its error, where `larger` is zero or has the larger exponent."""
+    """A rounded sum and its error, where `larger` is a multiple of an ulp of `smaller`."""
     total = larger + smaller
     return total, (larger - total) + smaller
-
-
-def exact_sum(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    total = a + b
-    from_b = total - a
-    return total, (a - (total - from_b)) + (b - from_b)
 
 
 def at_most(x: Expr, limit: Operand) -> Expr:
@@ -113,3 +122,7 @@ def at_most(x: Expr, limit: Operand) -> Expr:
 def at_least(x: Expr, limit: Operand) -> Expr:
     """A NaN in `x` stays."""
     return x.like(limit).apply("greater_of", x)
+
+
+def clamp(x: Expr, limit: float) -> Expr:
+    return at_least(at_most(x, limit), -limit)

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from loopcast.codegen.ir.expr import Expr
-from loopcast.codegen.math import exponential, rounding
+from loopcast.codegen.math import (
+    exponential,
+    hyperbolic,
+    inverse_trigonometric,
+    logarithm,
+    power,
+    remainder,
+    rounding,
+    trigonometric,
+)
 from loopcast.codegen.targets import CpuTarget
 
 # Takes an `Arithmetic` and then the operands.
@@ -20,6 +29,25 @@ _ROUNDINGS: dict[str, Routine] = {
 _FUNCTIONS: dict[str, Routine] = {
     "exp": exponential.exp,
     "exp2": exponential.exp2,
+    "expm1": exponential.expm1,
+    "erf": exponential.erf,
+    "sinh": hyperbolic.sinh,
+    "cosh": hyperbolic.cosh,
+    "tanh": hyperbolic.tanh,
+    "log": logarithm.log,
+    "log2": logarithm.log2,
+    "log10": logarithm.log10,
+    "log1p": logarithm.log1p,
+    "pow": power.power,
+    "hypot": power.hypot,
+    "sin": trigonometric.sin,
+    "cos": trigonometric.cos,
+    "tan": trigonometric.tan,
+    "asin": inverse_trigonometric.asin,
+    "acos": inverse_trigonometric.acos,
+    "atan": inverse_trigonometric.atan,
+    "atan2": inverse_trigonometric.atan2,
+    "fmod": remainder.fmod,
 }
 
 

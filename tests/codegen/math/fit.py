@@ -15,6 +15,7 @@ from numpy.polynomial.polynomial import polyval
 mp.mp.prec = 200
 PRECISIONS = {"F32": 24, "F64": 53}
 GRID_POINTS = 400
+INVERSE_PI_BITS = 1280
 
 
 class Fit(NamedTuple):
@@ -25,13 +26,25 @@ class Fit(NamedTuple):
     function: Callable
     weight: Callable
     low: float
-    high: float
+    high: float | dict[str, float]
     terms: dict[str, int]
 
 
 def per_ulp(value):
-    """Weighs an absolute error by the spacing of the floats near a value, not by the value."""
+    """Makes an error count in ulps of a value."""
     return 1 / mp.ldexp(1, mp.frexp(value)[1])
+
+
+def odd(name, function, limit, terms):
+    return Fit(
+        name,
+        f"{name.lower()}(x) = x + x t P(t) with t = x**2",
+        lambda t: (function(mp.sqrt(t)) / mp.sqrt(t) - 1) / t,
+        lambda t: t * mp.sqrt(t) / function(mp.sqrt(t)),
+        0,
+        round(limit**2, 5),
+        terms,
+    )
 
 
 FITS = [
@@ -53,6 +66,57 @@ FITS = [
         0.5,
         {"F32": 5, "F64": 11},
     ),
+    Fit(
+        "EXPM1",
+        "expm1(t) = t + t**2 P(t)",
+        lambda t: mp.hyp1f1(1, 3, t) / 2,
+        lambda t: t * t / mp.expm1(t),
+        -0.3467,
+        0.3467,
+        {"F32": 5, "F64": 10},
+    ),
+    odd("SINH", mp.sinh, 0.3467, {"F32": 2, "F64": 5}),
+    Fit(
+        "COSH",
+        "cosh(x) = 1 + t P(t) with t = x**2",
+        lambda t: (mp.cosh(mp.sqrt(t)) - 1) / t,
+        lambda t: t / mp.cosh(mp.sqrt(t)),
+        0,
+        0.1203,
+        {"F32": 3, "F64": 5},
+    ),
+    odd("TANH", mp.tanh, 0.1734, {"F32": 2, "F64": 6}),
+    Fit(
+        "ERF",
+        "erf(t) = 1 - exp(-t - t P(t))",
+        lambda t: -mp.log(mp.erfc(t)) / t - 1,
+        lambda t: t * mp.erfc(t) / mp.erf(t),
+        0,
+        {"F32": 4, "F64": 6},
+        {"F32": 8, "F64": 25},
+    ),
+    Fit(
+        "LOG",
+        "2 atanh(s) = 2 s + s t P(t) with t = s**2",
+        lambda t: 2 * (mp.atanh(mp.sqrt(t)) / mp.sqrt(t) - 1) / t,
+        lambda t: t / 2,
+        0,
+        0.02944,
+        {"F32": 3, "F64": 7},
+    ),
+    Fit(
+        "LOG_EXTENDED",
+        "2 atanh(s) = 2 s + 2/3 s t + s t**2 P(t) with t = s**2",
+        lambda t: 2 * (mp.atanh(mp.sqrt(t)) / mp.sqrt(t) - 1 - t / 3) / t**2,
+        lambda t: t * t / 2,
+        0,
+        0.02944,
+        {"F32": 3, "F64": 7},
+    ),
+    odd("SIN", mp.sin, 1.575, {"F32": 4, "F64": 8}),
+    odd("TAN", mp.tan, 0.786, {"F32": 6, "F64": 14}),
+    odd("ASIN", mp.asin, 0.5, {"F32": 5, "F64": 12}),
+    odd("ATAN", mp.atan, 1, {"F32": 8, "F64": 19}),
 ]
 
 
@@ -94,7 +158,7 @@ def solve(fit, count, precision):
 HEADER = '''"""Constants and minimax polynomials, as printed by tests/codegen/math/fit.py.
 
 An error is that of the formula in exact arithmetic: relative, and in units of 2**-24 for float32
-and 2**-53 for float64. One unit is at most an ulp.
+and 2**-53 for float64. One unit is at most an ulp. The errors of EXP and EXP2 are in ulps.
 """
 
 from fractions import Fraction
@@ -103,15 +167,27 @@ from loopcast.codegen.dtypes import F32, F64
 '''
 
 
+def print_inverse_pi():
+    with mp.workprec(INVERSE_PI_BITS + 64):
+        digits = f"{int(mp.ldexp(1 / mp.pi, INVERSE_PI_BITS)):x}"
+    print(f"\n# 1 / pi, to {INVERSE_PI_BITS} bits\nINVERSE_PI = Fraction(\n    int(")
+    for start in range(0, len(digits), 80):
+        print(f'        "{digits[start : start + 80]}"', end="")
+        print("" if start + 80 < len(digits) else ",")
+    print(f"        16,\n    ),\n    2**{INVERSE_PI_BITS},\n)")
+
+
 def main():
     print(HEADER)
     for name, value in {"PI": mp.pi, "LN2": mp.ln2, "LN10": mp.ln10}.items():
         print(f'{name} = Fraction("{mp.nstr(+value, 56)}")')
+    print_inverse_pi()
     for fit in FITS:
-        print(f"\n# {fit.formula}, for {fit.low} <= t <= {fit.high}\n{fit.name} = {{")
+        print(f"\n# {fit.formula}\n{fit.name} = {{")
         for dtype, count in fit.terms.items():
-            terms, error = solve(fit, count, PRECISIONS[dtype])
-            print(f"    {dtype}: (  # error {float(error):.2g}")
+            high = fit.high[dtype] if isinstance(fit.high, dict) else fit.high
+            terms, error = solve(fit._replace(high=high), count, PRECISIONS[dtype])
+            print(f"    {dtype}: (  # error {float(error):.2g} for {fit.low} <= t <= {high}")
             for term in terms:
                 print(f"        {float(mp.nstr(term, 9) if dtype == 'F32' else term)!r},")
             print("    ),")
