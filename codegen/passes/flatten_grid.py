@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from loopcast.codegen.index import Index, product
+from loopcast.codegen.index import Index, maximum, product
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.rewriter import Results, Rewriter
@@ -14,7 +14,7 @@ def flatten_grid(program: ir.Program) -> ir.Program:
     Needs: no tails. Guarantees: every `par` is `pid in range(0, count)`.
 
         par i in range(0, m); j in range(0, 64, 16)    ->    par pid in range(0, 4 * m)
-                                                             { i = pid // 4; j = 16 * (pid % 4) ... }
+                                                             { i = pid // 4; j = 16 * (pid % 4) }
     """
     return _Flattener().run(program)
 
@@ -23,7 +23,8 @@ class _Flattener(Rewriter):
     def rewrite(self, op: ir.Op) -> Results:
         if not isinstance(op, ir.Par):
             return super().rewrite(op)
-        trips = self.indices(span.trips for span in op.ranges)
+        # An empty range can have a negative count, and two of those would multiply to points.
+        trips = [maximum(self.index(span.trips), 0) for span in op.ranges]
         grid = new_range("pid", 0, product(trips))
 
         def body() -> None:

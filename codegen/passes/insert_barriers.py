@@ -8,33 +8,42 @@ from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 
 
 def insert_barriers(program: ir.Program) -> ir.Program:
-    """Fence the stores that the same kernel reads back: another thread may hold that lane then.
+    """Fence each store off from the other accesses to its buffer: other threads may make those.
 
-    Needs: a blocked program. Guarantees: a barrier before and after each such store.
+    Needs: a blocked program. Guarantees: a barrier stands between a store and every other load or
+    store of the same buffer, in this trip of a loop or in another.
+
+        a = load y[j + 1]; store y[j] = a    ->    a = load y[j + 1]; barrier; store y[j] = a
     """
 
     def fence(kernel: ir.Kernel) -> ir.Kernel:
-        stored: set[ir.Buffer] = set()
-        read_back = set()
-        for op in accesses(kernel):
-            if isinstance(op, ir.Store):
-                stored.add(op.buffer)
-            elif op.buffer in stored:
-                read_back.add(op.buffer)
-        return _Fencer(read_back).run_on(kernel) if read_back else kernel
+        fencer = _Fencer(kernel)
+        return fencer.run_on(kernel) if fencer.before or fencer.after else kernel
 
     return map_kernels(program, fence)
 
 
 class _Fencer(Rewriter):
-    def __init__(self, buffers: set[ir.Buffer]) -> None:
+    def __init__(self, kernel: ir.Kernel) -> None:
         super().__init__()
-        self.fenced = buffers
+        self.before: set[ir.Op] = set()
+        self.after: set[ir.Op] = set()
+        for scope in (kernel, *kernel.body.walk()):
+            if isinstance(scope, ir.Kernel | ir.For | ir.While):
+                self.survey(accesses(scope), repeats=scope is not kernel)
+
+    def survey(self, ops: list[ir.Load | ir.Store], repeats: bool) -> None:
+        for store in (op for op in ops if isinstance(op, ir.Store)):
+            sharing = [op for op in ops if op.buffer is store.buffer]
+            if store is not sharing[0] or (repeats and len(sharing) > 1):
+                self.before.add(store)
+            if store is not sharing[-1] or (repeats and len(sharing) > 1):
+                self.after.add(store)
 
     def rewrite(self, op: ir.Op) -> Results:
-        if not (isinstance(op, ir.Store) and op.buffer in self.fenced):
-            return super().rewrite(op)
-        self.builder.emit(ir.Barrier(position=op.position))
-        super().rewrite(op)
-        self.builder.emit(ir.Barrier(position=op.position))
-        return None
+        if op in self.before:
+            self.builder.emit(ir.Barrier(position=op.position))
+        results = super().rewrite(op)
+        if op in self.after:
+            self.builder.emit(ir.Barrier(position=op.position))
+        return results
