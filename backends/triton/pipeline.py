@@ -17,6 +17,7 @@ from loopcast.codegen.passes.locate_extrema import locate_extrema
 from loopcast.codegen.passes.mask_divergence import mask_divergence
 from loopcast.codegen.passes.mask_tails import mask_tails
 from loopcast.codegen.passes.merge_axes import merge_axes
+from loopcast.codegen.passes.plain_arithmetic import plain_arithmetic
 from loopcast.codegen.passes.plain_reductions import plain_reductions
 from loopcast.codegen.passes.plan_memory import plan_memory
 from loopcast.codegen.passes.remove_dead_code import remove_dead_code
@@ -52,6 +53,7 @@ def gpu_passes(math: MathMode) -> list[Pass]:
         # Instructions
         step(plain_reductions),
         step(expand_operators),
+        step(plain_arithmetic, math),
         Pass("mask_expansions", mask_divergence),
         step(broadcast_operands, elementwise=False),
         step(remove_dead_code),

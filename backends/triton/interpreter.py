@@ -1,0 +1,82 @@
+"""Runs generated source on NumPy arrays, through Triton's interpreter."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from loopcast.backends.protocol import index_error
+from loopcast.backends.reference.memory import Memory
+from loopcast.backends.triton.kernel_printer import scalar_dtype
+from loopcast.backends.triton.loader import TRITON_LOCK, load
+from loopcast.backends.triton.printer import exports, index_checks
+from loopcast.codegen import dtypes
+from loopcast.codegen.errors import LoopcastError
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import captures
+from loopcast.codegen.operators import Array
+
+
+class InterpretedProgram:
+    """An `Executable`. The module's own launcher runs, with arrays in the place of tensors."""
+
+    def __init__(self, program: ir.Program, source: str) -> None:
+        self._module, names = load(source), exports(program)
+        self._launcher = self._module[names.launcher]
+        self._checks = index_checks(program)
+        self._module.update(
+            {name: _Kernel(kernel, self._module[name]) for kernel, name in names.kernels.items()},
+            place_in=_place_in,
+            read_element=_read_element,
+            check_index=self._check_index,
+        )
+
+    def __call__(self, arguments: Sequence[Any]) -> tuple[int, ...]:
+        from loopcast.backends.triton import mends
+
+        with TRITON_LOCK, mends.interpreting(self._module), np.errstate(all="ignore"):
+            return tuple(self._launcher(*arguments) or ())
+
+    def _check_index(self, index: int, size: int, axis: int, check: int) -> None:
+        if not -size <= index < size:
+            raise index_error(self._checks[check], index, size)
+
+
+def _place_in(workspace: Array, start: int, size: int, dtype: str) -> Array:
+    return workspace[start : start + size].view(dtype)
+
+
+def _read_element(array: Array, offset: int) -> Any:
+    buffer = ir.Buffer.pointer("the array", dtypes.from_numpy(array.dtype), ir.Role.IN)
+    return Memory(buffer, array).read([np.array(offset)], np.array(True)).item()
+
+
+class _Kernel:
+    """Stands in for a `@triton.jit` function: `kernel[grid](*arguments, **options)`."""
+
+    def __init__(self, kernel: ir.Kernel, function: Any) -> None:
+        self._position, self._parameters = kernel.position, captures(kernel)
+        self._function = function.fn
+
+    def __getitem__(self, grid: tuple[int]) -> Callable[..., None]:
+        return functools.partial(self._launch, *grid)
+
+    def _launch(self, count: int, *arguments: Any, **_options: object) -> None:
+        from loopcast.backends.triton import mends
+
+        tensors, spans = [], []
+        for parameter, argument in zip(self._parameters, arguments, strict=True):
+            if isinstance(parameter, ir.Buffer):
+                tensors.append(mends.pointer(argument.ctypes.data, parameter.dtype))
+                spans += [byte_bounds(argument)] if argument.size else []
+            else:
+                tensors.append(mends.scalar(argument, scalar_dtype(parameter)))
+        try:
+            mends.run_grid(functools.partial(self._function, *tensors), count, spans)
+        except LoopcastError as error:
+            error.position = error.position or self._position
+            raise

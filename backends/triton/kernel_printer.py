@@ -1,0 +1,283 @@
+"""Prints one kernel as a `@triton.jit` function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from loopcast.backends.triton import layout, spelling
+from loopcast.backends.triton.spelling import Binding, Code, Form, tuple_text, type_name
+from loopcast.backends.triton.writer import FunctionWriter, unprintable
+from loopcast.codegen.dtypes import F32, I32, I64, DType
+from loopcast.codegen.index import Compound, Index, Symbol, spell_in_python
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import captures, inlinable_values
+from loopcast.codegen.ir.names import Names
+from loopcast.codegen.ir.nodes import NO_AXES, Axes, Axis, Value, axes_of
+from loopcast.codegen.options import MathMode
+
+
+def print_kernel(kernel: ir.Kernel, name: str, names: Names, math: MathMode) -> str:
+    return _KernelWriter(kernel, names, math).function(name)
+
+
+def scalar_dtype(symbol: Symbol) -> DType:
+    """The dtype in which a kernel takes a scalar or a size."""
+    return symbol.dtype if isinstance(symbol, Value) else I64
+
+
+class _KernelWriter(FunctionWriter):
+    """A value is a block with one dimension for each of its axes, in the kernel's one order."""
+
+    def __init__(self, kernel: ir.Kernel, names: Names, math: MathMode) -> None:
+        super().__init__(names)
+        self.kernel, self.math = kernel, math
+        self.order = layout.dimension_order(kernel)
+        self.lane_dtype = layout.lane_dtype(kernel)
+        ops = list(kernel.body.walk())
+        self.indexed = {s for op in ops for index in layout.indices_of(op) for s in index.symbols}
+        self.definitions = {op.result: op for op in ops if isinstance(op, ir.Compute)}
+        repeated = {
+            operand
+            for op in ops
+            if isinstance(op, ir.Apply)
+            for number, operand in enumerate(op.operands)
+            if self.form(op).repeats(number) and self.constant(operand) is None
+        }
+        self.inlined = inlinable_values(kernel.body) - repeated
+
+    def function(self, name: str) -> str:
+        self.line("@triton.jit")
+        # Without its annotation a scalar is typed by its value, and a float becomes float32.
+        parameters = [
+            self.name(p) + ("" if isinstance(p, ir.Buffer) else f": {type_name(scalar_dtype(p))}")
+            for p in captures(self.kernel)
+        ]
+        self.call(f"def {name}", parameters, ":")
+        with self.indented():
+            self.ops(self.kernel.body)
+        return "\n".join(self.lines)
+
+    # Shapes
+
+    def dimensions(self, axes: Axes) -> list[Axis]:
+        return [axis for axis in self.order if axis in axes]
+
+    def shape(self, axes: Axes) -> list[int]:
+        return [axis.width for axis in self.dimensions(axes)]
+
+    def aligned(self, code: Code, own: Axes, axes: Axes) -> Code:
+        """A block along `own`, with a dimension of size 1 for each other one of `axes`."""
+        if not own or own == axes:
+            return code
+        slots = ", ".join(":" if axis in own else "None" for axis in self.dimensions(axes))
+        return Code(f"{code.at(Binding.ATOM)}[{slots}]")
+
+    def broadcast(self, code: Code, axes: Axes) -> Code:
+        return Code(f"tl.broadcast_to({code.text}, {tuple_text(self.shape(axes))})")
+
+    # Operands
+
+    def constant(self, value: Value) -> ir.Const | None:
+        op = self.definitions.get(value)
+        return op if isinstance(op, ir.Const) else None
+
+    def code(self, value: Value) -> Code:
+        if value in self.inlined:
+            return self.expression(self.definitions[value])
+        return Code(self.name(value))
+
+    def value(self, value: Value) -> str:
+        return self.code(value).text
+
+    def operand(self, value: Value, axes: Axes) -> Code:
+        return self.aligned(self.code(value), value.axes, axes)
+
+    # Indices
+
+    def index(self, index: Index, axes: Axes = NO_AXES) -> Code:
+        def symbol_text(symbol: Symbol) -> str:
+            if isinstance(symbol, Value):
+                return self.operand(symbol, axes).at(Binding.ATOM)
+            return self.aligned(Code(self.name(symbol)), axes_of(Index.of(symbol)), axes).text
+
+        text = index.render(symbol_text, _spell_compound)
+        if index.atom is not None or text.isdigit():
+            return Code(text)
+        return Code(text, Binding.PRODUCT if len(index.terms) == 1 else Binding.SUM)
+
+    def typed_index(self, index: Index, dtype: DType, axes: Axes = NO_AXES) -> Code:
+        if index.constant is not None:
+            return spelling.constant(index.constant, dtype)
+        code = self.index(index, axes)
+        only_lanes = all(isinstance(symbol, Axis) for symbol in index.symbols)
+        if dtype is (self.lane_dtype if only_lanes else I64):
+            return code
+        return Code(f"{code.at(Binding.ATOM)}.to({type_name(dtype)})")
+
+    def comparison(self, index: Index, axes: Axes) -> Code:
+        """`index >= 0` as `start + lane < size`, the form in which Triton sees aligned masks."""
+        constant = index.terms.get((), 0)
+        lesser = Index({m: -c for m, c in index.terms.items() if m and c < 0})
+        greater = index + lesser - constant
+        if lesser == 0:
+            left, sign, right = greater, ">=", Index.of(-constant)
+        elif constant == 0 and greater != 0:
+            left, sign, right = lesser, "<=", greater
+        else:
+            left, sign, right = lesser, "<", greater + constant + 1
+        text = f"{self.index(left, axes).text} {sign} {self.index(right, axes).text}"
+        return Code(text, Binding.LOOSE)
+
+    def pointer(self, op: ir.Load | ir.Store, axes: Axes) -> str:
+        """The scalar part of the offset comes first, so that it is added once and not per lane."""
+        if len(op.indices) != 1 or op.buffer.strides[0] != 1:
+            raise unprintable(op)
+        [offset] = op.indices
+        shared = Index({m: c for m, c in offset.terms.items() if not axes_of(Index({m: c}))})
+        parts = [self.index(p, axes).at(Binding.PRODUCT) for p in (shared, offset - shared)]
+        code = Code(" + ".join([self.name(op.buffer), *(part for part in parts if part != "0")]))
+        return (code if axes_of(offset) == axes else self.broadcast(code, axes)).text
+
+    def mask(self, op: ir.Load | ir.Store, axes: Axes) -> list[str]:
+        return [] if op.mask is None else [f"mask={self.operand(op.mask, axes).text}"]
+
+    # Expressions
+
+    def expression(self, op: ir.Compute) -> Code:
+        dtype, axes = op.result.dtype, op.result.axes
+        match op:
+            case ir.Const():
+                return spelling.constant(op.value, dtype)
+            case ir.IndexValue():
+                return self.typed_index(op.index, dtype, axes)
+            case ir.NonNegative():
+                return self.comparison(op.index, axes)
+            case ir.Apply():
+                return self.application(op)
+            case ir.Cast(kind="convert" | "bitcast"):
+                keep_bits = ", bitcast=True" if op.kind == "bitcast" else ""
+                operand = self.code(op.operand).at(Binding.ATOM)
+                return Code(f"{operand}.to({type_name(dtype)}{keep_bits})")
+            case ir.Broadcast():
+                if known := self.constant(op.operand):
+                    return spelling.constant(known.value, dtype, self.shape(axes))
+                return self.broadcast(self.operand(op.operand, axes), axes)
+            case ir.Scan():
+                return self.across(spelling.SCANS[op.reducer], op.operand, op.axis)
+            case ir.Contract():
+                return self.dot(op)
+            case ir.Load():
+                return Code(f"tl.load({', '.join(self.load_arguments(op))})")
+        raise unprintable(op)
+
+    def load_arguments(self, op: ir.Load) -> list[str]:
+        axes = op.result.axes
+        other = [] if op.mask is None else [f"other={0.0 if op.result.dtype.is_float else 0}"]
+        return [self.pointer(op, axes), *self.mask(op, axes), *other]
+
+    def form(self, op: ir.Apply) -> Form:
+        forms = spelling.operator_forms(op.signature[-1], self.math)
+        if op.operator not in forms:
+            raise unprintable(op)
+        return forms[op.operator]
+
+    def application(self, op: ir.Apply) -> Code:
+        form, dtype = self.form(op), op.signature[-1]
+        constants = list(map(self.constant, op.operands))
+        # A literal takes its dtype from a tensor beside it. Alone it is an int32 or a float32.
+        typed = [v.dtype for v, known in zip(op.operands, constants, strict=True) if not known]
+        literals = form.takes_literals and typed and (dtype in typed or dtype in (I32, F32))
+        return form.fill(
+            [
+                spelling.number(known.value, dtype)
+                if literals and known and spelling.survives_as_literal(known.value, value.dtype)
+                else self.operand(value, op.result.axes)
+                for value, known in zip(op.operands, constants, strict=True)
+            ]
+        )
+
+    def across(self, template: str, operand: Value, axis: Axis) -> Code:
+        return Code(template.format(self.value(operand), self.dimensions(operand.axes).index(axis)))
+
+    def dot(self, op: ir.Contract) -> Code:
+        rows, columns = self.dimensions(op.result.axes)
+        left, right = (op.left, op.right) if rows in op.left.axes else (op.right, op.left)
+
+        def matrix(value: Value, wanted: Iterable[Axis]) -> str:
+            as_wanted = self.dimensions(value.axes) == list(wanted)
+            return self.value(value) if as_wanted else f"tl.trans({self.value(value)})"
+
+        arguments = [matrix(left, (rows, op.axis)), matrix(right, (op.axis, columns))]
+        arguments.append(self.value(op.initial))
+        if op.operand_dtype is F32:
+            precision = "ieee" if self.math is MathMode.EXACT else "tf32"
+            arguments.append(f'input_precision="{precision}"')
+        if op.result.dtype is not F32:
+            arguments.append(f"out_dtype={type_name(op.result.dtype)}")
+        return Code(f"tl.dot({', '.join(arguments)})")
+
+    # Statements
+
+    def yielded(self, block: ir.Block) -> list[str]:
+        """Triton carries a variable only if one trial run of the body gives it a new SSA value.
+
+        So in `a = b = x; for ...: a, b = b, a + b` it would take `a` to be constant.
+        """
+        texts = super().yielded(block)
+        if len(block.params) < 2:
+            return texts
+        loops = (op for op in block.ops if isinstance(op, ir.For | ir.While))
+        passed_on = {*block.params, *(result for loop in loops for result in loop.results)}
+        return [
+            f"copy_of({text})" if value in passed_on and value is not slot else text
+            for slot, value, text in zip(block.params, block.yields, texts, strict=True)
+        ]
+
+    def op(self, op: ir.Op) -> None:
+        name = self.name
+        match op:
+            case ir.Compute() if op.result in self.inlined:
+                pass
+            case ir.Load():
+                self.call(f"{name(op.result)} = tl.load", self.load_arguments(op))
+            case ir.Compute():
+                self.line(f"{name(op.result)} = {self.expression(op).text}")
+            case ir.Reduce(results=(result,), operands=(operand,), axes=(axis,)):
+                code = self.across(spelling.REDUCTIONS[op.reducer], operand, axis)
+                self.line(f"{name(result)} = {code.text}")
+            case ir.Store():
+                axes = axes_of(*op.indices, op.value, op.mask)
+                value = self.operand(op.value, axes).text
+                self.call("tl.store", [self.pointer(op, axes), value, *self.mask(op, axes)])
+            case ir.DefineAxis(axis):
+                if axis in self.indexed:
+                    widen = "" if self.lane_dtype is I32 else ".to(tl.int64)"
+                    self.line(f"{name(axis)} = tl.arange(0, {axis.width}){widen}")
+            case ir.Barrier():
+                self.line("tl.debug_barrier()")
+            case ir.Worker():
+                self.line(f"{name(op.symbol)} = tl.program_id(0).to(tl.int64)")
+            case ir.Par(ranges=(span,)) if span.start == 0 and span.step == 1 and not span.axis:
+                if span.variable in op.body.uses:
+                    self.line(f"{name(span.variable)} = tl.program_id(0).to(tl.int64)")
+                self.ops(op.body)
+            case ir.For(range=span) if span.axis is None:
+                # The variable takes the widest dtype of the limits.
+                start, stop = self.index(span.start), self.typed_index(span.stop, I64)
+                self.for_loop(op, start.text, stop.text, self.index(span.stride).text)
+            case ir.While() if not op.condition.axes:
+                self.loop(op, f"while {name(op.condition)}:")
+            case ir.If() if not op.condition.axes:
+                self.suite(f"if {self.value(op.condition)}:", op.then, op.results)
+                if op.otherwise.ops or op.results:
+                    self.suite("else:", op.otherwise, op.results)
+            case _:
+                raise unprintable(op)
+
+
+def _spell_compound(term: Compound, left: str, right: str) -> str:
+    if term.kind in ("min", "max"):
+        return f"tl.{term.kind}imum({left}, {right})"
+    if term.left.is_nonnegative():
+        return spell_in_python(term, left, right)
+    return f"floor_{'div' if term.kind == '//' else 'mod'}({left}, {right})"

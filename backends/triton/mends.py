@@ -1,0 +1,162 @@
+"""Triton's interpreter, mended where it differs from compiled code.
+
+This is the only module that touches Triton's private API. Every patch is undone on the way out,
+so that one process can both interpret and compile.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import triton.language as tl
+from triton.runtime import JITFunction, interpreter
+
+from loopcast.backends.triton.spelling import LIBDEVICE_FUNCTIONS, type_name
+from loopcast.codegen import operators
+from loopcast.codegen.dtypes import ARRAY_DTYPES, BOOL, I64, DType, Number
+from loopcast.codegen.errors import OutOfRangeError
+from loopcast.codegen.operators import Array
+
+_TYPES = {dtype: getattr(tl, type_name(dtype).removeprefix("tl.")) for dtype in ARRAY_DTYPES}
+_DTYPES = {triton_type.name: dtype for dtype, triton_type in _TYPES.items()}
+_Builder, _builder = interpreter.InterpreterBuilder, interpreter.interpreter_builder
+
+
+@contextlib.contextmanager
+def interpreting(module: dict[str, Any]) -> Iterator[None]:
+    """Within this, the body of a `@triton.jit` function of the module runs as plain Python."""
+    module.update(range=_range, libdevice=_LIBDEVICE)
+    with contextlib.ExitStack() as stack:
+        # Triton patches the language modules that a function can see: `tl`, and then `tl.core`.
+        for function in (run_grid, tl.standard.sum.fn):
+            stack.callback(interpreter._patch_lang(function).restore)
+        for owner, name, mended in _MENDS:
+            stack.enter_context(mock.patch.object(owner, name, mended))
+        yield
+
+
+def run_grid(program: Callable[[], None], count: int, spans: Sequence[tuple[int, int]]) -> None:
+    """Run each program in turn. An access must lie within one of the spans of addresses."""
+
+    def checked(method: Callable[..., Any], mask_at: int) -> Callable[..., Any]:
+        def access(*arguments: Any) -> Any:
+            used = arguments[0].data[arguments[mask_at].data]
+            if used.size and not any(a <= used.min() and used.max() < b for a, b in spans):
+                raise OutOfRangeError("a kernel reached outside its arrays")
+            return method(*arguments)
+
+        return access
+
+    load, store = checked(_builder.create_masked_load, 1), checked(_builder.create_masked_store, 2)
+    with mock.patch.multiple(_builder, create_masked_load=load, create_masked_store=store):
+        _builder.set_grid_dim(count, 1, 1)
+        for number in range(count):
+            _builder.set_grid_idx(number, 0, 0)
+            program()
+
+
+def scalar(value: Number, dtype: DType) -> Any:
+    """The interpreter ignores annotations, so arguments reach it already typed."""
+    return tl.tensor(_encoded(np.array([value], dtype.numpy), dtype), _TYPES[dtype])
+
+
+def pointer(address: int, dtype: DType) -> Any:
+    kind = tl.pointer_type(_TYPES[dtype])
+    return tl.tensor(interpreter.TensorHandle(np.array([address], np.uint64), kind), kind)
+
+
+# The interpreter holds a bfloat16 as its bits, and would compute on those.
+
+
+def _dtype(handle: Any) -> DType:
+    return _DTYPES[handle.dtype.scalar.name]
+
+
+def _decoded(handle: Any) -> Array:
+    return np.asarray(handle.data).view(_dtype(handle).numpy)
+
+
+def _encoded(data: Array, dtype: DType) -> Any:
+    held_as = interpreter._get_np_dtype(_TYPES[dtype])
+    return interpreter.TensorHandle(data.astype(dtype.numpy).view(held_as), _TYPES[dtype])
+
+
+def _cast(_: Any, source: Any, target: Any, *_rounding: Any) -> Any:
+    return _encoded(_decoded(source), _DTYPES[target.scalar.name])
+
+
+def _dot(_: Any, left: Any, right: Any, initial: Any, *_precision: Any) -> Any:
+    a, b = (_decoded(side).astype(initial.data.dtype) for side in (left, right))
+    return _encoded(a @ b + initial.data, _dtype(initial))
+
+
+def _binary_op(builder: Any, *arguments: Any, unmended: Any = _Builder.binary_op) -> Any:
+    """A comparison would keep the type of its operands."""
+    result = unmended(builder, *arguments)
+    return _encoded(result.data, BOOL) if result.data.dtype == np.bool_ else result
+
+
+def _all_ones(_: Any, kind: Any) -> Any:
+    return _encoded(np.array([-1]), _DTYPES[kind.name])
+
+
+def _evaluate(name: str, *handles: Any) -> Any:
+    dtype = _dtype(handles[0])
+    return _encoded(operators.evaluate(name, list(map(_decoded, handles)), dtype), dtype)
+
+
+def _libdevice_function(name: str, *operands: Any) -> Any:
+    """The interpreter has no libdevice, so the operator's own meaning stands in."""
+    if len(operands) == 2:
+        operands = tl.broadcast(*operands)
+    return tl.tensor(_evaluate(name, *(x.handle for x in operands)), operands[0].type)
+
+
+_LIBDEVICE = types.SimpleNamespace(
+    **{name: functools.partial(_libdevice_function, name) for name in LIBDEVICE_FUNCTIONS}
+)
+
+
+def _range(*limits: Any) -> Iterator[Any]:
+    """A kernel's loop variable would be a Python int, which divides and converts differently."""
+    numbers = range(*(x.handle.data.item() if isinstance(x, tl.tensor) else x for x in limits))
+    in_kernel = any(isinstance(limit, tl.tensor) for limit in limits)
+    return (scalar(number, I64) if in_kernel else number for number in numbers)
+
+
+def _scanned(op: Any, operand: Any) -> Array:
+    """A scan in log2(n) steps on whole blocks. The interpreter makes one call for each lane."""
+    data: Array = np.moveaxis(operand.handle.data, op.axis, 0).copy()
+    for distance in (1 << n for n in range((len(data) - 1).bit_length())):
+        earlier, later = data[:-distance], data[distance:]
+        # Flat and padded, since the extents of a block are powers of two.
+        sides = [op.to_tensor(np.resize(x, data.size), operand.dtype) for x in (earlier, later)]
+        later[...] = op.combine_fn.fn(*sides).handle.data[: later.size].reshape(later.shape)
+    return np.moveaxis(data, 0, op.axis)
+
+
+def _scan(op: Any, operands: Sequence[Any]) -> list[Any]:
+    return [op.to_tensor(_scanned(op, operands[0]), operands[0].dtype)]
+
+
+def _reduce(op: Any, operands: Sequence[Any]) -> list[Any]:
+    return [op.to_tensor(_scanned(op, operands[0]).take(-1, op.axis), operands[0].dtype)]
+
+
+_MENDS: list[tuple[Any, str, Callable[..., Any]]] = [
+    (JITFunction, "__call__", lambda function, *args, **kwargs: function.fn(*args, **kwargs)),
+    (_Builder, "cast_impl", _cast),
+    (_Builder, "create_fp_to_fp", _cast),
+    (_Builder, "create_dot", _dot),
+    (_Builder, "binary_op", _binary_op),
+    (_Builder, "get_all_ones_value", _all_ones),
+    (_Builder, "create_fma", lambda _, *handles: _evaluate("fma", *handles)),
+    (interpreter.ScanOps, "generic_scan", _scan),
+    (interpreter.ReduceOps, "generic_reduce", _reduce),
+]

@@ -1,0 +1,54 @@
+"""The helpers that a generated module defines if it uses them, and the names it cannot use."""
+
+from __future__ import annotations
+
+import keyword
+
+
+def _on_device(name: str, result: str) -> tuple[str, str]:
+    return name, f"@triton.jit\ndef {name}(a, b):\n    return {result}"
+
+
+HELPERS = dict(
+    [
+        _on_device("combine_mul", "a * b"),
+        _on_device("combine_and", "a & b"),
+        _on_device("combine_or", "a | b"),
+        _on_device("combine_max", "tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)"),
+        _on_device("combine_min", "tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)"),
+        # Triton's own round toward zero. The divisor of an index is positive.
+        _on_device("floor_div", "tl.where(a % b < 0, a // b - 1, a // b)"),
+        _on_device("floor_mod", "tl.where(a % b < 0, a % b + b, a % b)"),
+    ],
+    copy_of='''\
+@triton.jit
+def copy_of(a):
+    """A new value to the compiler, which then sees that a loop changes the variable it goes to."""
+    return a''',
+    place_in='''\
+def place_in(workspace, start, size, dtype):
+    """A temporary that takes `size` bytes of the workspace."""
+    import torch
+
+    return workspace[start : start + size].view(getattr(torch, dtype))''',
+    read_element='''\
+def read_element(tensor, offset):
+    """One element, copied to the host. This waits for the kernels before it."""
+    return tensor.as_strided((), (), tensor.storage_offset() + offset).item()''',
+    check_index="""\
+def check_index(index, size, axis, check):
+    if not -size <= index < size:
+        cause = f"index {index} is out of bounds for axis {axis} with size {size}"
+        raise IndexError(f"{cause} (check {check})")""",
+)
+
+_GLOBALS = {"triton", "tl", "libdevice", "OPTIONS", *HELPERS}
+_BUILTINS = {"range", "min", "max", "float", "getattr", "IndexError"}
+# Triton binds a kernel's arguments in a function that it writes with the kernel's parameter names,
+# and passes launch options to it by keyword.
+_LAUNCH_WORDS = {
+    *("backend", "options", "params", "specialization", "specialize_impl"),
+    *("debug", "instrumentation_mode", "fpsan_homomorphic_casts", "sanitize_overflow"),
+    *("num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion", "enable_reflect_ftz"),
+}
+RESERVED = frozenset({*keyword.kwlist, *_GLOBALS, *_BUILTINS, *_LAUNCH_WORDS})

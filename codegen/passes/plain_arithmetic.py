@@ -1,0 +1,61 @@
+"""Conversions and math functions in the forms that a GPU gets right."""
+
+from __future__ import annotations
+
+from loopcast.codegen.dtypes import F32, F64
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.expr import Expr
+from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.math import conversions
+from loopcast.codegen.options import MathMode
+
+# libdevice does not promise 3 ulp for these in float32.
+_INEXACT_IN_FLOAT32 = ("tan", "pow")
+
+
+def plain_arithmetic(program: ir.Program, math: MathMode) -> ir.Program:
+    """Avoid the conversions that Triton rounds twice, and libdevice's least accurate functions.
+
+    Needs: expanded operators. Guarantees: a 16-bit float is converted only to or from float32,
+    and still rounds once. No bool is bitcast. In the exact mode `tan` and `pow` are in float64.
+
+        h: bf16 = convert(x: f64)    ->    h = convert(convert(x, rounded to odd): f32)
+    """
+    # One step can leave another to take: int64 reaches bfloat16 through float64.
+    while any(_is_indirect(op) or _needs_float64(op, math) for op in program.body.walk()):
+        program = _Simplifier(math).run(program)
+    return program
+
+
+def _is_indirect(op: ir.Op) -> bool:
+    if not isinstance(op, ir.Cast):
+        return False
+    pair = (op.operand.dtype, op.result.dtype)
+    if op.kind == "bitcast":
+        return any(dtype.is_bool for dtype in pair)
+    return any(dtype.is_half for dtype in pair) and F32 not in pair
+
+
+def _needs_float64(op: ir.Op, math: MathMode) -> bool:
+    inexact = isinstance(op, ir.Apply) and op.operator in _INEXACT_IN_FLOAT32
+    return inexact and op.values[0].dtype is F32 and math is MathMode.EXACT
+
+
+class _Simplifier(Rewriter):
+    def __init__(self, math: MathMode) -> None:
+        super().__init__()
+        self.math = math
+
+    def rewrite(self, op: ir.Op) -> Results:
+        b = self.builder
+        if isinstance(op, ir.Apply) and _needs_float64(op, self.math):
+            operands = (b.cast(self[value], F64, "convert") for value in op.operands)
+            return b.cast(b.apply(op.operator, *operands), F32, "convert")
+        if not (isinstance(op, ir.Cast) and _is_indirect(op)):
+            return super().rewrite(op)
+        x, dtype = Expr(b, self[op.operand]), op.result.dtype
+        if op.kind == "bitcast":  # Triton's bool is one bit wide
+            return x.convert(dtype).value
+        if x.dtype.is_bool or conversions.stepping_stone(x.dtype, dtype) is F32:
+            return x.convert(F32).convert(dtype).value
+        return conversions.routine(x.dtype, dtype)(x, dtype).value
