@@ -130,6 +130,12 @@ def _range(*limits: Any) -> Iterator[Any]:
     return (scalar(number, I64) if in_kernel else number for number in numbers)
 
 
+def _sum(op: Any, operand: Any) -> Any:
+    """NumPy would widen the sum, and Triton 3.6 then refuses to wrap it."""
+    data = operand.handle.data
+    return op.to_tensor(data.sum(op.axis, data.dtype), operand.dtype)
+
+
 def _scanned(op: Any, operand: Any) -> Array:
     """A scan in log2(n) steps on whole blocks. The interpreter makes one call for each lane."""
     data: Array = np.moveaxis(operand.handle.data, op.axis, 0).copy()
@@ -157,6 +163,7 @@ _MENDS: list[tuple[Any, str, Callable[..., Any]]] = [
     (_Builder, "binary_op", _binary_op),
     (_Builder, "get_all_ones_value", _all_ones),
     (_Builder, "create_fma", lambda _, *handles: _evaluate("fma", *handles)),
+    (interpreter.ReduceOps, "sum", _sum),
     (interpreter.ScanOps, "generic_scan", _scan),
     (interpreter.ReduceOps, "generic_reduce", _reduce),
 ]

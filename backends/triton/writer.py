@@ -101,7 +101,11 @@ class FunctionWriter:
     def loop(self, op: ir.For | ir.While, header: str) -> None:
         params = op.body.params
         self._aliases.update((r, p) for r, p in zip(op.results, params, strict=True) if not r.name)
-        self.assign(params, list(map(self.value, op.initial)))
+        # A while's condition goes last. Triton 3.6 drops it from the loop's results, and then
+        # fails on the carried values that were numbered after it.
+        turn = int(isinstance(op, ir.While))
+        initial = list(map(self.value, op.initial))
+        self.assign(params[turn:] + params[:turn], initial[turn:] + initial[:turn])
         self.suite(header, op.body, params)
         self.assign(op.results, list(map(self.name, params)))
 

@@ -37,7 +37,9 @@ class _Fencer(Rewriter):
             sharing = [op for op in ops if op.buffer is store.buffer]
             if store is not sharing[0] or (repeats and len(sharing) > 1):
                 self.before.add(store)
-            if store is not sharing[-1] or (repeats and len(sharing) > 1):
+            # A later store has a barrier of its own before it.
+            later = sharing if repeats else sharing[sharing.index(store) :]
+            if any(isinstance(op, ir.Load) for op in later):
                 self.after.add(store)
 
     def rewrite(self, op: ir.Op) -> Results:

@@ -152,3 +152,11 @@ def test_a_matrix_times_its_own_transpose():
     assert "tl.trans" in lowered.source
     assert_same_bits(y, x @ x @ x.T)
     lowered.compile()
+
+
+def test_an_extracted_lane_keeps_its_bits():
+    body = "axis j = 4\na = load x[j]\nb = extract(a) over j [2]\nstore y[] = b"
+    y = np.ones((), np.float32)
+    lowered = Lowered(kernel("in x: f32[4], out y: f32[]", body))
+    lowered.run(np.array([1, np.nan, -0.0, 4], np.float32), y)
+    assert_same_bits(y.reshape(1), np.array([-0.0], np.float32))
