@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 
 class Position(NamedTuple):
     """A line of the user's program."""
@@ -41,6 +43,10 @@ class InvalidValueError(LoopcastError, ValueError):
 
 class OutOfRangeError(LoopcastError, IndexError):
     """An index lies outside its array."""
+
+
+class InvalidAxisError(LoopcastError, np.exceptions.AxisError):
+    """An array has no such dimension."""
 
 
 class IntegerOverflowError(LoopcastError, OverflowError):

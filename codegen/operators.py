@@ -117,7 +117,7 @@ _TABLE = [
     Operator("floor", 1, Family.COMMON, np.floor),
     Operator("ceil", 1, Family.COMMON, np.ceil),
     Operator("trunc", 1, Family.COMMON, np.trunc),
-    Operator("rint", 1, Family.FLOAT, np.rint),
+    Operator("rint", 1, Family.FLOAT, lambda x: x if x.dtype.kind in "biu" else np.rint(x)),
     Operator("copysign", 2, Family.FLOAT, np.copysign, 2),
     Operator("sqrt", 1, Family.FLOAT, np.sqrt, 8),
     Operator("exp", 1, Family.FLOAT, np.exp, 16),

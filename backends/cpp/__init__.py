@@ -1,0 +1,48 @@
+"""The C++ back end: OpenMP threads and explicit vectors, built by the machine's compiler."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from loopcast.backends.cpp import toolchain
+from loopcast.backends.cpp.launcher import Library
+from loopcast.backends.cpp.pipeline import cpu_passes
+from loopcast.backends.cpp.printer import print_cpp
+from loopcast.backends.protocol import BuildCache, Executable
+from loopcast.codegen.errors import BackendError
+from loopcast.codegen.ir.nodes import Program, Stage
+from loopcast.codegen.ir.verifier import verify
+from loopcast.codegen.options import MathMode
+from loopcast.codegen.targets import CpuTarget
+
+
+class CppBackend:
+    def __init__(self, math: MathMode = MathMode.EXACT, target: CpuTarget | None = None) -> None:
+        self.target = target or toolchain.default_target()
+        self.passes = cpu_passes(self.target, math)
+
+    def source(self, program: Program) -> str:
+        verify(program, Stage.VECTOR)
+        return print_cpp(program, self.target, toolchain.flags(self.target))
+
+    def build(self, program: Program, source: str, cache: BuildCache) -> Executable:
+        if self.target not in toolchain.runnable_targets():
+            raise BackendError(f"this processor cannot run {self.target.name} code")
+        compiler = toolchain.find_compiler()
+
+        def write(path: Path) -> None:
+            path.write_text(source, encoding="utf-8")
+
+        def build(path: Path) -> None:
+            toolchain.build_library(
+                compiler, self.target, cache.file([source], ".cpp", write), path
+            )
+
+        # The source names the target and the flags.
+        path = cache.file([source, toolchain.identity(compiler)], ".so", build)
+        try:
+            return Library(program, path)
+        except (OSError, AttributeError) as error:
+            path.unlink(missing_ok=True)
+            cause = f"what the C++ compiler {compiler[0]} built cannot be loaded: {error}"
+            raise BackendError(cause) from None

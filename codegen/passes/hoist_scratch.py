@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from loopcast.codegen.errors import UnsupportedError
-from loopcast.codegen.index import ONE, ZERO, Index, Symbol, product
+from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, product
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 
@@ -34,7 +34,7 @@ class _Hoister(Rewriter):
     def __init__(self, kernel: ir.Kernel, allocs: list[ir.Alloc], threads: Symbol | None) -> None:
         super().__init__()
         par, self.worker = kernel.par, Symbol("worker", 0)
-        grid = product(span.trips for span in par.ranges) if par else ONE
+        grid = product(maximum(span.trips, 0) for span in par.ranges) if par else ONE
         workers = Index.of(threads) if par and threads else grid
         self.allocs: list[ir.Alloc] = []
         self.starts: dict[ir.Buffer, Index] = {}

@@ -1,0 +1,111 @@
+"""The vector helpers that generated code calls, in portable C++.
+
+Clang turns these into the right instructions. g++ needs telling: see `x86`.
+"""
+
+from __future__ import annotations
+
+
+def _each_lane(head: str, statement: str, result: str = "V") -> str:
+    return f"""{head} {{
+  {f"{result} r = {{}};" if result else ""}
+  _Pragma("GCC unroll 64") for (int k = 0; k < lanes<V>; k++) {statement};
+  {"return r;" if result else ""}
+}}""".replace("\n  \n", "\n")
+
+
+def _lanewise(name: str, arity: int = 1) -> str:
+    operands = "abc"[:arity]
+
+    def scalar(dtype: str, suffix: str) -> str:
+        params = ", ".join(f"{dtype} {x}" for x in operands)
+        call = f"__builtin_{name}{suffix}({', '.join(operands)})"
+        return f"inline {dtype} {name}({params}) {{ return {call}; }}"
+
+    head = f"template <class V> inline V {name}({', '.join(f'V {x}' for x in operands)})"
+    vector = _each_lane(head, f"r[k] = {name}({', '.join(f'{x}[k]' for x in operands)})")
+    return "\n".join([scalar("float", "f"), scalar("double", ""), vector])
+
+
+_LOAD, _STORE = "template <class V, class T", "template <class T, class V"
+
+# What every source has.
+COMMON = """\
+template <class V> constexpr int lanes = sizeof(V) / sizeof(V{}[0]);
+template <class To, class From> inline To bitcast(From a) { return __builtin_bit_cast(To, a); }"""
+
+# What a source has if it uses them.
+PORTABLE = {
+    "min": "inline i64 min(i64 a, i64 b) { return a < b ? a : b; }",
+    "max": "inline i64 max(i64 a, i64 b) { return a > b ? a : b; }",
+    "floor_div": "inline i64 floor_div(i64 a, i64 b) { return a / b - (a % b < 0); }",
+    "floor_mod": "inline i64 floor_mod(i64 a, i64 b) { return a % b + (a % b < 0 ? b : 0); }",
+    "splat": "template <class V, class T> inline V splat(T a) { return a - V{}; }",
+    "iota": _each_lane("template <class V> inline V iota()", "r[k] = k"),
+    "any": """\
+template <class V> inline bool any(V mask) {
+  for (int k = 1; k < lanes<V>; k++) mask[0] |= mask[k];
+  return mask[0];
+}""",
+    "convert": """\
+template <class To, class From> inline To convert(From a) {
+  return __builtin_convertvector(a, To);
+}""",
+    "half": """\
+#if defined(__clang__) || defined(__aarch64__)
+using half = __fp16;
+#else
+using half = _Float16;
+#endif
+inline f32 widen_half(f16 a) { return __builtin_bit_cast(half, a); }
+inline f16 narrow_to_half(f32 a) { half h = a; return __builtin_bit_cast(f16, h); }
+template <class To, class From> inline To widen_half(From a) {
+  typedef half halves __attribute__((vector_size(sizeof(From))));
+  return __builtin_convertvector(halves(a), To);
+}
+template <class To, class From> inline To narrow_to_half(From a) {
+  typedef half halves __attribute__((vector_size(sizeof(To))));
+  return To(__builtin_convertvector(a, halves));
+}""",
+    "greater_of": "template <class V> inline V greater_of(V a, V b) { return a > b ? a : b; }",
+    "lesser_of": "template <class V> inline V lesser_of(V a, V b) { return a < b ? a : b; }",
+    "fabs": _lanewise("fabs"),
+    "copysign": _lanewise("copysign", 2),
+    "sqrt": _lanewise("sqrt"),
+    "fma": _lanewise("fma", 3),
+    **{name: _lanewise(name) for name in ("floor", "ceil", "trunc", "rint")},
+    "load": f"""\
+{_LOAD}> inline V load(const T* p) {{
+  V r;
+  __builtin_memcpy(&r, p, sizeof r);
+  return r;
+}}""",
+    "store": f"{_STORE}> inline void store(T* p, V a) {{ __builtin_memcpy(p, &a, sizeof a); }}",
+    "load_if": _each_lane(
+        f"{_LOAD}, class M> inline V load_if(const T* p, M mask)", "if (mask[k]) r[k] = p[k]"
+    ),
+    "store_if": _each_lane(
+        f"{_STORE}, class M> inline void store_if(T* p, V a, M mask)",
+        "if (mask[k]) p[k] = a[k]",
+        result="",
+    ),
+}
+
+
+def _scattered(load: str, store: str, template: str, param: str, offset: str) -> dict[str, str]:
+    found = {}
+    for suffix, typed, mask, test in (
+        ("", "", "", ""),
+        ("_if", ", class M", ", M mask", "if (mask[k]) "),
+    ):
+        head = f"{_LOAD}{template}{typed}> inline V {load}{suffix}(const T* p, {param}{mask})"
+        found[load + suffix] = _each_lane(head, f"{test}r[k] = p[{offset}]")
+        head = f"{_STORE}{template}{typed}> inline void {store}{suffix}(T* p, {param}, V a{mask})"
+        found[store + suffix] = _each_lane(head, f"{test}p[{offset}] = a[k]", result="")
+    return found
+
+
+PORTABLE |= _scattered("load_strided", "store_strided", "", "i64 stride", "k * stride")
+PORTABLE |= _scattered("gather", "scatter", ", class I", "I offsets", "offsets[k]")
+
+NAMES = frozenset({*PORTABLE, "lanes", "bitcast", "widen_half", "narrow_to_half"})

@@ -1,0 +1,277 @@
+"""Prints a vector program as one C++ file. docs/cpp.md describes the result."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+from loopcast.backends.cpp import helpers
+from loopcast.backends.cpp.expressions import Expressions, vector_of
+from loopcast.backends.cpp.prelude import Prelude
+from loopcast.backends.cpp.types import TYPE_NAME
+from loopcast.codegen.errors import Position
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import captures, written_buffers
+from loopcast.codegen.ir.names import Names, comment
+from loopcast.codegen.ir.nodes import Value
+from loopcast.codegen.targets import CpuTarget
+
+ENTRY_POINT = "loopcast_call"
+
+_KEYWORDS = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
+    char32_t class co_await co_return co_yield compl concept const const_cast consteval constexpr
+    constinit continue decltype default delete do double dynamic_cast else enum explicit export
+    extern false float for friend goto if inline int linux long main mutable namespace new noexcept
+    not not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires
+    return short signed sizeof static static_assert static_cast struct switch template this
+    thread_local throw true try typedef typeid typename typeof union unix unsigned using virtual void
+    volatile wchar_t while xor xor_eq
+"""
+_OWN_NAMES = {ENTRY_POINT, "Arguments", "arguments", "results", "omp_get_thread_num", "std"}
+_RESERVED = frozenset({*_KEYWORDS.split(), *_OWN_NAMES, *helpers.NAMES})
+
+
+def print_cpp(program: ir.Program, target: CpuTarget, flags: Sequence[str]) -> str:
+    unit = _Unit(program, target)
+    functions = [unit.routine(function) for function in program.functions]
+    functions += [unit.kernel(kernel) for kernel in program.kernels]
+    functions.append(unit.host())
+    entry = unit.entry_point()
+    lines = [
+        f"// {comment(program.name)}, compiled by loopcast for {target.name}.",
+        f"// Build with: {' '.join(flags)}",
+        "",
+        'extern "C" int omp_get_thread_num();',
+        "",
+        "namespace {",
+        "",
+        *unit.prelude.lines(),
+        *(line for function in functions for line in ("", *function)),
+        "",
+        "}  // namespace",
+        "",
+        *entry,
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def checks_of(program: ir.Program) -> list[ir.CheckIndex]:
+    """The entry point returns 0, or else one more than the place of the check that failed."""
+    return [op for op in program.body.walk() if isinstance(op, ir.CheckIndex)]
+
+
+class _Unit:
+    """The functions of the file, and the names that they share."""
+
+    def __init__(self, program: ir.Program, target: CpuTarget) -> None:
+        self.program, self.prelude, self.checks = program, Prelude(target), checks_of(program)
+        taken = _RESERVED | {function.name for function in program.functions}
+        self.names = Names(lambda name: name in taken or bool(TYPE_NAME.fullmatch(name)))
+        self.host_name = self.names.fresh(program.name or "program")
+        self.kernel_names = {k: self.names.fresh(f"{k.name}_kernel") for k in program.kernels}
+
+    def routine(self, function: ir.Function) -> list[str]:
+        f, body = _Function(self, function.body), function.body
+        [result] = body.yields
+        head = f"__attribute__((always_inline)) inline {f.type(result)} {function.name}"
+        with f.function(head, map(f.parameter, body.params)):
+            f.ops(body)
+            f.line(f"return {f.value(result)};")
+        return f.lines
+
+    def kernel(self, kernel: ir.Kernel) -> list[str]:
+        f, written = _Function(self, kernel.body), written_buffers(kernel)
+        params = [f.parameter(p, p in written, restrict=True) for p in captures(kernel)]
+        # Inlined, its pointers would lose their `restrict`.
+        with f.function(f"__attribute__((noinline)) void {self.kernel_names[kernel]}", params):
+            f.ops(kernel.body)
+        return f.lines
+
+    def host(self) -> list[str]:
+        f = _Function(self, self.program.body)
+        params = [*map(f.parameter, self.program.all_params), "i64* results"]
+        with f.function(f"int {self.host_name}", params):
+            f.ops(self.program.body)
+            for number, result in enumerate(self.program.results):
+                f.line(f"results[{number}] = {f.index(result)};")
+            f.line("return 0;")
+        return f.lines
+
+    def entry_point(self) -> list[str]:
+        f, params = _Function(self, ir.Block(())), self.program.all_params
+        with f.braces("struct Arguments", end="};"):
+            for param in params:
+                is_short = isinstance(param, Value) and param.dtype.size < 8
+                f.line(f"{'alignas(8) ' * is_short}{f.parameter(param)};")
+        f.line("")
+        head = f'extern "C" int {ENTRY_POINT}'
+        with f.function(head, ["const Arguments* arguments", "i64* results"]):
+            arguments = [f"arguments->{f.names(param)}" for param in params]
+            f.listing(f"return {self.host_name}(", [*arguments, "results"], ");")
+        return f.lines
+
+
+class _Function(Expressions):
+    """The statements of one C++ function."""
+
+    def __init__(self, unit: _Unit, body: ir.Block) -> None:
+        super().__init__(unit.prelude, unit.names.branch(), body)
+        self.unit = unit
+        self.lines: list[str] = []
+        self.depth = 0
+        self.position: Position | None = None
+
+    def line(self, text: str) -> None:
+        self.lines.append(text if text.startswith("#") else "  " * self.depth + text)
+
+    def listing(self, before: str, items: Iterable[str], after: str) -> None:
+        items = list(items)
+        if len(whole := before + ", ".join(items) + after) <= 100 - 2 * self.depth:
+            self.line(whole)
+            return
+        self.line(before)
+        for number, item in enumerate(items, 1):
+            self.line(f"    {item}{after if number == len(items) else ','}")
+
+    @contextlib.contextmanager
+    def indented(self, end: str = "}") -> Iterator[None]:
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.line(end)
+
+    def braces(self, head: str, end: str = "}") -> contextlib.AbstractContextManager[None]:
+        self.line(f"{head} {{")
+        return self.indented(end)
+
+    def function(self, head: str, params: Iterable[str]) -> contextlib.AbstractContextManager[None]:
+        self.listing(f"{head}(", params, ") {")
+        return self.indented()
+
+    def parameter(
+        self, entity: ir.Entity, is_written: bool | None = None, restrict: bool = False
+    ) -> str:
+        if isinstance(entity, ir.Buffer):
+            is_written = entity.role is not ir.Role.IN if is_written is None else is_written
+            pointer = f"{'const ' * (not is_written)}{self.types.element(entity.dtype)}*"
+            return f"{pointer}{' __restrict' * restrict} {self.names(entity)}"
+        return f"{self.type(entity) if isinstance(entity, Value) else 'i64'} {self.names(entity)}"
+
+    def ops(self, block: ir.Block) -> None:
+        for op in block.ops:
+            is_inlined = isinstance(op, ir.Compute) and op.result in self.inlined
+            if not (is_inlined or isinstance(op, ir.DefineAxis)):
+                if not isinstance(op, ir.For | ir.Par | ir.Worker | ir.Place):
+                    self.source_line(op.position)
+                self.statement(op)
+
+    def source_line(self, position: Position | None) -> None:
+        if position not in (None, self.position):
+            assert position is not None
+            file, line, text = self.position = position
+            self.line(f"// {comment(f'{os.path.basename(file)}:{line}: {text}').rstrip(':')}")
+
+    def statement(self, op: ir.Op) -> None:
+        match op:
+            case ir.Compute() | ir.Reduce():
+                self.line(f"{self.parameter(op.values[0])} = {self.compute(op)};")
+            case ir.Store() if vector := vector_of(op.value):
+                self.line(f"{self.vector_access(op, vector)};")
+            case ir.Store():
+                guard = "" if op.mask is None else f"if ({self.value(op.mask)}) "
+                self.line(f"{guard}{self.element(op)} = {self.value(op.value)};")
+            case ir.For() | ir.While():
+                self.loop(op)
+            case ir.If():
+                self.branch(op)
+            case ir.Par():
+                self.par(op)
+            case ir.Worker():
+                self.line(f"{self.parameter(op.symbol)} = omp_get_thread_num();")
+            case ir.Place(buffer):
+                start = f"&{self.names(op.workspace)}[{self.index(op.offset)}]"
+                cast = f"reinterpret_cast<{self.types.element(buffer.dtype)}*>({start})"
+                self.line(f"{self.parameter(buffer)} = {cast};")
+            case ir.Kernel():
+                self.launch(op)
+            case ir.CheckIndex():
+                index, size = self.index(op.index), self.index(op.size)
+                with self.braces(f"if ({index} < {self.index(-op.size)} || {index} >= {size})"):
+                    self.line(f"results[0] = {index}, results[1] = {size};")
+                    self.line(f"return {self.unit.checks.index(op) + 1};")
+            case _:
+                raise NotImplementedError(f"{type(op).__name__} has no C++ form")
+
+    def for_head(self, span: ir.Range) -> str:
+        i = self.names(span.variable)
+        step = f"{i}++" if span.stride == 1 else f"{i} += {self.index(span.stride)}"
+        return f"for (i64 {i} = {self.index(span.start)}; {i} < {self.index(span.stop)}; {step})"
+
+    @contextlib.contextmanager
+    def scope(self, head: ir.Range | str) -> Iterator[None]:
+        """Braces whose names are free again afterwards."""
+        outer, self.names = self.names, self.names.branch()
+        with self.braces(head if isinstance(head, str) else self.for_head(head)):
+            yield
+        self.names = outer
+
+    def loop(self, op: ir.For | ir.While) -> None:
+        carried = op.body.params
+        for param, initial in zip(carried, op.initial, strict=True):
+            self.line(f"{self.parameter(param)} = {self.value(initial)};")
+        self.aliases.update(zip(op.results, carried, strict=True))
+        self.position = None
+        with self.scope(
+            op.range if isinstance(op, ir.For) else f"while ({self.value(carried[0])})"
+        ):
+            self.ops(op.body)
+            self.assign(carried, op.body.yields)
+
+    def assign(self, variables: Sequence[Value], values: Sequence[Value]) -> None:
+        """All at once: a value may be one of the variables."""
+        pairs = [(a, b) for a, b in zip(variables, values, strict=True) if a is not b]
+        texts = [self.value(value).text for _, value in pairs]
+        for number, (_, value) in enumerate(pairs):
+            if value in variables:
+                copy = self.names.fresh(f"old_{texts[number]}")
+                self.line(f"{self.type(value)} {copy} = {texts[number]};")
+                texts[number] = copy
+        for (variable, _), text in zip(pairs, texts, strict=True):
+            self.line(f"{self.names(variable)} = {text};")
+
+    def branch(self, op: ir.If) -> None:
+        for result in op.results:
+            self.line(f"{self.parameter(result)};")
+        for head, block in (
+            (f"if ({self.value(op.condition)})", op.then),
+            ("} else", op.otherwise),
+        ):
+            if block is op.otherwise:
+                if not (block.ops or block.yields):
+                    return
+                self.lines.pop()
+            with self.scope(head):
+                self.ops(block)
+                self.assign(op.results, block.yields)
+
+    def par(self, op: ir.Par) -> None:
+        collapse = f" collapse({len(op.ranges)})" * (len(op.ranges) > 1)
+        self.line(f"#pragma omp for{collapse} schedule(static) nowait")
+        with contextlib.ExitStack() as loops:
+            for span in op.ranges:
+                loops.enter_context(self.scope(span))
+            self.ops(op.body)
+
+    def launch(self, kernel: ir.Kernel) -> None:
+        if kernel.threaded is not None:
+            assert self.unit.program.threads is not None
+            worthwhile = self.nonnegative(kernel.threaded)
+            threads = self.names(self.unit.program.threads)
+            self.line(f"#pragma omp parallel if ({worthwhile}) num_threads({threads})")
+        arguments = [
+            self.value(entity).text if isinstance(entity, Value) else self.names(entity)
+            for entity in captures(kernel)
+        ]
+        self.listing(f"{self.unit.kernel_names[kernel]}(", arguments, ");")

@@ -1,0 +1,101 @@
+"""The C++ compiler and the processor of this machine."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+
+from loopcast.codegen.errors import BackendError, InvalidValueError
+from loopcast.codegen.targets import CPU_TARGETS, CpuTarget
+
+_TARGET_FLAGS = {
+    "baseline": [],
+    "avx2": ["-mavx2", "-mfma", "-mf16c"],
+    "avx512": ["-march=x86-64-v4", "-mprefer-vector-width=512"],
+    "neon": [],
+}
+# As NumPy names them. It asks the operating system too, which has to save the wider registers.
+_FEATURES = {
+    "avx512": ("AVX512F", "AVX512CD", "AVX512VL", "AVX512BW", "AVX512DQ"),
+    "avx2": ("AVX2", "FMA3", "F16C"),
+    "baseline": ("SSE2",),
+    "neon": ("ASIMD",),
+}
+_ADVICE = "install g++ 12 or newer, or clang with OpenMP, and name it in CXX if it is not on PATH"
+
+
+def flags(target: CpuTarget) -> list[str]:
+    """Integers wrap and every float operation rounds, as in NumPy."""
+    exact = ["-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing"]
+    return ["-std=c++17", "-O2", "-fopenmp", *exact, *_TARGET_FLAGS[target.name]]
+
+
+def runnable_targets() -> list[CpuTarget]:
+    """The targets whose code this processor runs, the fastest first."""
+    present = _multiarray_umath.__cpu_features__
+    return [CPU_TARGETS[n] for n, needed in _FEATURES.items() if all(map(present.get, needed))]
+
+
+def default_target() -> CpuTarget:
+    if name := os.environ.get("LOOPCAST_CPU"):
+        if name not in CPU_TARGETS:
+            raise InvalidValueError(
+                f"LOOPCAST_CPU is {name!r}; use one of {', '.join(CPU_TARGETS)}"
+            )
+        return CPU_TARGETS[name]
+    if not (targets := runnable_targets()):
+        raise BackendError(f"there is no C++ target for this processor ({platform.machine()})")
+    return targets[0]
+
+
+def find_compiler() -> tuple[str, ...]:
+    """The command that starts the compiler."""
+    if chosen := os.environ.get("CXX", "").strip():
+        try:
+            command = [chosen] if shutil.which(chosen) else shlex.split(chosen)
+        except ValueError as error:
+            raise BackendError(f"CXX={chosen} is not a command: {error}") from None
+        if path := shutil.which(command[0]):
+            return (path, *command[1:])
+        raise BackendError(f"the C++ compiler CXX={chosen} was not found; {_ADVICE}")
+    for name in ("g++", "clang++", "c++"):
+        if path := shutil.which(name):
+            return (path,)
+    raise BackendError(f"no C++ compiler was found; {_ADVICE}")
+
+
+@functools.cache
+def identity(compiler: tuple[str, ...]) -> str:
+    """Text that changes when the compiler does."""
+    return shlex.join(compiler) + _run([*compiler, "--version"]).stdout
+
+
+def build_library(
+    compiler: tuple[str, ...], target: CpuTarget, source: Path, library: Path
+) -> None:
+    command = [*compiler, *flags(target), "-w", "-Wno-psabi", "-shared", "-fPIC"]
+    done = _run([*command, str(source), "-o", str(library)])
+    if done.returncode or not library.exists() or not library.stat().st_size:
+        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}, no library"]
+        first = next((line for line in lines if "error" in line), lines[0])
+        raise BackendError(
+            f"the C++ compiler {shlex.join(compiler)} failed: {first.strip()[-300:]}\n"
+            f"  The source is in {source}. If the compiler is at fault, {_ADVICE}."
+        )
+
+
+def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
+    except OSError as error:
+        cause = f"the C++ compiler {command[0]} cannot be started: {error.strerror}; {_ADVICE}"
+        raise BackendError(cause) from None

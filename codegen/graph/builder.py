@@ -1,0 +1,198 @@
+"""Builds a tensor graph. Front ends check shapes; dtypes are decided here, as each node is made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from loopcast.codegen import dtypes, promotion
+from loopcast.codegen.dtypes import BOOL, I64, WEAK_INT, DType, Number
+from loopcast.codegen.errors import Position
+from loopcast.codegen.graph import nodes as g
+from loopcast.codegen.graph.layout import Layout, Shape, dense_layout, following, new_axes, point
+from loopcast.codegen.graph.nodes import Node
+from loopcast.codegen.index import ZERO, Index, Symbol, maximum, product, total
+from loopcast.codegen.ir.folding import holds
+from loopcast.codegen.ir.nodes import Value
+from loopcast.codegen.ir.reducers import POSITIONAL
+from loopcast.codegen.promotion import Policy
+
+N = TypeVar("N", bound=Node)
+
+# More parts than this are written one by one, instead of being chosen between for each element.
+_MOST_SELECTED_PARTS = 8
+
+
+class GraphBuilder:
+    def __init__(self, policy: Policy, locate: Callable[[], Position | None]) -> None:
+        self.policy, self._locate = policy, locate
+        self.nodes: list[Node] = []
+
+    def _add(self, node: N) -> N:
+        node.position = self._locate()
+        self.nodes.append(node)
+        return node
+
+    # Sources
+
+    def input(self, name: str, dtype: DType, shape: Shape, strides: Shape, layout: Layout) -> Node:
+        return self._add(g.Input(dtype, shape, layout, strides, name=name))
+
+    def empty(self, dtype: DType, shape: Shape, layout: Layout | None = None) -> Node:
+        return self._add(g.Empty(dtype, shape, layout or dense_layout(shape)))
+
+    def constant(self, value: Number, dtype: DType | None = None) -> Node:
+        """With no dtype it is weak, like a Python number."""
+        return self._add(g.Constant(dtype or dtypes.of_number(value), (), (), value))
+
+    def parameter(self, name: str, dtype: DType) -> Node:
+        return self._add(g.Parameter(dtype, (), (), Value(dtype, name=name), name=name))
+
+    def size(self, size: Index) -> Node:
+        if size.constant is not None:
+            return self.constant(size.constant)
+        return self._add(g.Indices(WEAK_INT, (), (), (), size))
+
+    def arange(self, start: Index, step: Index, count: Index) -> Node:
+        axes = new_axes((count,))
+        return self._add(g.Indices(I64, (count,), (1,), axes, start + step * point(axes)[0]))
+
+    # Elementwise
+
+    def apply(self, operator: str, *operands: Node) -> Node:
+        shape = max((operand.shape for operand in operands), key=len)
+        zero_dim = tuple(not operand.shape for operand in operands)
+        taken, dtype = promotion.resolve(
+            operator, tuple(operand.dtype for operand in operands), self.policy, zero_dim
+        )
+        layout = following(shape, (operand.layout for operand in operands))
+        return self._add(g.Elementwise(dtype, shape, layout, operator, operands, taken))
+
+    def copy(self, operand: Node, dtype: DType, layout: Layout | None = None) -> Node:
+        layout = layout or following(operand.shape, [operand.layout])
+        return self._add(g.Cast(dtype, operand.shape, layout, operand))
+
+    def cast(self, operand: Node, dtype: DType) -> Node:
+        return operand if operand.dtype is dtype else self.copy(operand, dtype)
+
+    # Movement
+
+    def view(
+        self,
+        operand: Node,
+        axes: Sequence[Symbol],
+        coordinates: Sequence[Index],
+        layout: Layout,
+        lookups: Sequence[tuple[Symbol, Node]] = (),
+    ) -> Node:
+        shape = tuple(axis.count or ZERO for axis in axes)
+        fields = (operand, tuple(axes), tuple(coordinates), tuple(lookups))
+        return self._add(g.View(operand.dtype, shape, layout, *fields))
+
+    def spread(self, operand: Node, shape: Shape, dimensions: Sequence[int] = ()) -> Node:
+        """Broadcast to `shape`, among whose dimensions the operand's own are `dimensions`."""
+        axes, ranks = new_axes(shape), dict(zip(dimensions, operand.layout, strict=True))
+        layout = tuple(ranks.get(d, 0) for d in range(len(shape)))
+        return self.view(operand, axes, point(axes[d] for d in dimensions), layout)
+
+    def checked_index(self, index: Node, size: Index, dimension: int) -> Node:
+        """An array of indices, made ready for a gather: negative ones count from the end."""
+        index, everywhere = self.cast(index, I64), range(len(index.shape))
+        extremes = self.reduce("min", index, everywhere), self.reduce("max", index, everywhere)
+        self._add(g.Check(BOOL, (), (), extremes, size, dimension))
+        wrapped = self.apply("add", index, self.size(size))
+        return self.apply("select", self.apply("lt", index, self.constant(0)), wrapped, index)
+
+    def concatenate(self, parts: Sequence[Node], dimension: int) -> Node:
+        dtype = promotion.common_dtype([part.dtype for part in parts], self.policy)
+        first, length = parts[0].shape, total(part.shape[dimension] for part in parts)
+        shape = (*first[:dimension], length, *first[dimension + 1 :])
+        layout = following(shape, (part.layout for part in parts))
+        parts = [self.cast(part, dtype) for part in parts if part.shape[dimension] != 0]
+        if 0 < len(parts) <= _MOST_SELECTED_PARTS:
+            return self._add(g.Concatenate(dtype, shape, layout, tuple(parts), dimension))
+        result, start = self.empty(dtype, shape, layout), ZERO
+        for part in parts:
+            axes = new_axes(part.shape)
+            at = [c + start * (d == dimension) for d, c in enumerate(point(axes))]
+            result = self.update(result, axes, at, part)
+            start += part.shape[dimension]
+        return result
+
+    def update(
+        self, base: Node, axes: Sequence[Symbol], coordinates: Sequence[Index], value: Node
+    ) -> Node:
+        """Write `value`, which has the shape of `axes`, into `base`."""
+        if not isinstance(value, g.Elementwise) or value.dtype is not base.dtype:
+            # Fusion may have to store the value first, so it is a node of its own.
+            value = self.copy(value, base.dtype)
+        fields = (base, value, tuple(axes), tuple(coordinates))
+        return self._add(g.Update(base.dtype, base.shape, base.layout, *fields, name=base.name))
+
+    # Reductions
+
+    def reduce(
+        self, reducer: str, operand: Node, dimensions: Sequence[int], dtype: DType | None = None
+    ) -> Node:
+        kept = [d for d in range(len(operand.shape)) if d not in dimensions]
+        shape = tuple(operand.shape[d] for d in kept)
+        layout = following(shape, [tuple(operand.layout[d] for d in kept)])
+        dtype = I64 if reducer in POSITIONAL else dtype or operand.dtype
+        return self._add(g.Reduce(dtype, shape, layout, operand, reducer, tuple(dimensions)))
+
+    def _terms(self, operand: Node, dtype: DType) -> tuple[Node, DType]:
+        """The terms of a sum or product that gives `dtype`, and the dtype that accumulates them."""
+        if dtype.is_half and not holds(dtype, operand.dtype):
+            operand = self.cast(operand, dtype)
+        return operand, promotion.accumulator_dtype(dtype)
+
+    def accumulate(
+        self, reducer: str, operand: Node, dimensions: Sequence[int], dtype: DType | None = None
+    ) -> Node:
+        """A sum or a product."""
+        dtype = dtype or promotion.reduction_dtype("sum", operand.dtype, self.policy)
+        terms, working = self._terms(operand, dtype)
+        return self.cast(self.reduce(reducer, terms, dimensions, working), dtype)
+
+    def scan(self, reducer: str, operand: Node, dimension: int, dtype: DType | None = None) -> Node:
+        if reducer in ("add", "mul"):
+            dtype = dtype or promotion.reduction_dtype("cumsum", operand.dtype, self.policy)
+        terms, working = self._terms(operand, dtype := dtype or operand.dtype)
+        layout = following(terms.shape, [terms.layout])
+        running = self._add(g.Scan(working, terms.shape, layout, terms, reducer, dimension))
+        return self.cast(running, dtype)
+
+    def _average(
+        self, terms: Node, dimensions: Sequence[int], dtype: DType, less: Node | int
+    ) -> Node:
+        count = product(terms.shape[d] for d in dimensions)
+        if isinstance(less, int):
+            divisor = self.size(maximum(count - less, 0))
+        else:
+            spare = self.apply("sub", self.size(count), less)
+            divisor = self.cast(self.apply("max", spare, self.constant(0)), dtype)
+        return self.apply("div", self.reduce("add", terms, dimensions, dtype), divisor)
+
+    def mean(self, operand: Node, dimensions: Sequence[int], dtype: DType | None = None) -> Node:
+        dtype = dtype or promotion.reduction_dtype("mean", operand.dtype, self.policy)
+        terms, working = self._terms(operand, dtype)
+        return self.cast(self._average(terms, dimensions, working, 0), dtype)
+
+    def variance(
+        self,
+        operand: Node,
+        dimensions: Sequence[int],
+        dtype: DType | None = None,
+        correction: Node | int = 0,
+        root: bool = False,
+    ) -> Node:
+        """In two passes, so that a large mean does not drown the spread."""
+        dtype = dtype or promotion.reduction_dtype("var", operand.dtype, self.policy)
+        working = promotion.accumulator_dtype(dtype)
+        terms, kept = self.cast(operand, working), range(len(operand.shape))
+        mean = self._average(terms, dimensions, working, 0)
+        mean = self.spread(mean, terms.shape, [d for d in kept if d not in dimensions])
+        deviation = self.apply("sub", terms, mean)
+        squares = self.apply("mul", deviation, deviation)
+        variance = self._average(squares, dimensions, working, correction)
+        return self.cast(self.apply("sqrt", variance) if root else variance, dtype)

@@ -1,0 +1,155 @@
+"""Puts roots together into kernels.
+
+Two roots may share a kernel if, wherever one touches memory that the other writes, both mean the
+same element. They do share one if that leaves enough parallel work, and rows that stay in cache.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from loopcast.codegen.graph import nodes as g
+from loopcast.codegen.graph.layout import axis_name
+from loopcast.codegen.graph.roots import Root, extent, points
+from loopcast.codegen.index import Index, Symbol
+
+# Below this many elements a kernel runs on one thread whatever is fused, and below the second
+# figure it stays in cache whatever the order of its loops.
+_TINY, _CACHED = 1 << 12, 1 << 17
+# How many independent rows keep threads busy: at all, and well enough to give up others for.
+_SOME_ROWS, _MANY_ROWS = 8, 64
+# So few strided lines stay in cache from one pass over them to the next.
+_SHORT_COLUMN = 256
+# These bound the time that fusion takes, and the size of a kernel.
+_MOST_TRIED, _MOST_MEMBERS = 4, 64
+
+Coordinates = tuple[Index, ...]
+AxisMap = dict[Symbol, Symbol]
+
+
+class Group:
+    """The roots of one kernel, each with a map from its own axes to the kernel's."""
+
+    def __init__(self, homes: dict[g.Node, g.Node]) -> None:
+        self._homes = homes
+        self.axes: list[Symbol] = []
+        self.members: dict[Root, AxisMap] = {}
+        # By the node that owns the memory, in terms of the group's axes.
+        self.touched: dict[g.Node, dict[Coordinates, None]] = defaultdict(dict)
+        self.written: set[g.Node] = set()
+        self._parallel: set[Symbol] = set()
+        self._kept_by_reductions: list[set[Symbol]] = []
+        # The members that have to wait for a reduction to finish.
+        self._late: set[g.Node] = set()
+
+    def accesses(self, root: Root) -> list[tuple[g.Node, Coordinates]]:
+        reads = [(self._homes[use.node], use.at) for use in root.reads]
+        return [*reads, (self._homes[root.node], root.written)]
+
+    def align(self, root: Root) -> AxisMap:
+        """Give the root the group's axes: first where they meet in memory, then by extent."""
+        found: AxisMap = {}
+
+        def pair(own: Iterable[Symbol], theirs: Iterable[Symbol]) -> None:
+            for a in own:
+                free = (b for b in theirs if b not in found.values() and b.count == a.count)
+                if a not in found and (b := next(free, None)):
+                    found[a] = b
+
+        shared = [access for access in self.accesses(root) if access[0] in self.touched]
+        for home, at in sorted(shared, key=lambda access: access[0] not in self.written):
+            for mine, other in zip(at, next(iter(self.touched[home])), strict=True):
+                pair(_among(root.axes, mine), _among(self.axes, other))
+        pair(root.axes, self.axes)
+        fresh = (axis for axis in root.axes if axis not in found)
+        for number, axis in enumerate(fresh, len(self.axes)):
+            found[axis] = Symbol(axis_name(number), axis.low, axis.high, extent(axis))
+        return found
+
+    def may_take(self, root: Root, axes: AxisMap) -> bool:
+        own_home = self._homes[root.node]
+        for home, at in self.accesses(root):
+            if home in self.written or home is own_home:
+                if self.touched.get(home, {}).keys() - {renamed(at, axes)}:
+                    return False
+        return len(self.members) < _MOST_MEMBERS
+
+    def gains_from(self, root: Root, axes: AxisMap) -> bool:
+        own = set(axes.values())
+        kept = {axes[axis] for axis in root.axes if axis not in root.combined}
+        # Reductions along rows and down columns would each want to be the inner loop.
+        if not all(kept <= other or other <= kept for other in self._kept_by_reductions):
+            return False
+        work = max(points(own), *(points(member.axes) for member in self.members))
+        if work <= _TINY:
+            return True
+        parallel = self._parallel & kept
+        rows, inner = points(parallel), own - parallel
+        if parallel != self._parallel and rows < _MANY_ROWS:
+            # A first reduction over all that the group computes can still be split into parts.
+            if self._kept_by_reductions or not own.issuperset(self.axes):
+                return False
+        if inner and (kept != parallel or self._waits(root)):
+            assert root.innermost is not None
+            stays_cached = axes[root.innermost] in inner or points(inner) <= _SHORT_COLUMN
+            return work <= _CACHED or (stays_cached and rows >= _SOME_ROWS)
+        return True
+
+    def _waits(self, root: Root) -> bool:
+        return any(use.node in self._late for use in root.reads)
+
+    def add(self, root: Root, axes: AxisMap) -> None:
+        kept = {axes[axis] for axis in root.axes if axis not in root.combined}
+        self._parallel = self._parallel & kept if self.members else kept
+        if root.combined:
+            self._kept_by_reductions.append(kept)
+        if self._waits(root) or (root.combined and isinstance(root.node, g.Reduce)):
+            self._late.add(root.node)
+        self.members[root] = axes
+        self.axes += [axes[axis] for axis in root.axes if axes[axis] not in self.axes]
+        self.written.add(self._homes[root.node])
+        for home, at in self.accesses(root):
+            self.touched[home][renamed(at, axes)] = None
+
+
+def _among(axes: Sequence[Symbol], coordinate: Index) -> list[Symbol]:
+    return [axis for axis in axes if axis in coordinate.symbols]
+
+
+def renamed(at: Coordinates, axes: AxisMap) -> Coordinates:
+    mapping = {old: Index.of(new) for old, new in axes.items()}
+    return tuple(coordinate.substitute(mapping) for coordinate in at)
+
+
+def fuse(roots: Sequence[Root], homes: dict[g.Node, g.Node]) -> list[Group]:
+    """Groups in an order in which they can run. A `Check` is a group, and nothing passes it."""
+    groups: list[Group] = []
+    # For each piece of memory, the numbers of the groups that wrote it and that touched it.
+    writer: dict[g.Node, int] = {}
+    users: dict[g.Node, set[int]] = defaultdict(set)
+    first_open = 0
+    for root in roots:
+        read = {homes[use.node] for use in root.reads}
+        own = homes[root.node]
+        latest = max([*(writer.get(home, -1) for home in read), *users[own]], default=-1)
+        # It may join the last group that it depends on, or a later one that reads what it reads.
+        siblings = sorted({n for home in read for n in users[home] if n > latest})
+        candidates = [n for n in (latest, *siblings[-_MOST_TRIED:]) if n >= first_open]
+        for number in () if isinstance(root.node, g.Check) else candidates:
+            group = groups[number]
+            axes = group.align(root)
+            is_related = number == latest or set(axes.values()) == set(group.axes)
+            if is_related and group.may_take(root, axes) and group.gains_from(root, axes):
+                break
+        else:
+            number, group = len(groups), Group(homes)
+            groups.append(group)
+            axes = group.align(root)
+        group.add(root, axes)
+        writer[own] = number
+        for home in (*read, own):
+            users[home].add(number)
+        if isinstance(root.node, g.Check):
+            first_open = len(groups)
+    return groups

@@ -1,0 +1,187 @@
+"""The tensor graph: whole arrays, in program order. docs/graph.md explains it.
+
+An `Update` changes its base in place, so no later node may name that base.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from loopcast.codegen.dtypes import DType, Number
+from loopcast.codegen.errors import Position
+from loopcast.codegen.graph.layout import Layout, Shape, dense_strides, memory_order
+from loopcast.codegen.index import Index, Symbol
+from loopcast.codegen.ir.nodes import Value
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    dtype: DType
+    shape: Shape
+    layout: Layout
+    name: str = field(default="", kw_only=True)
+    position: Position | None = field(default=None, kw_only=True)
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return ()
+
+    @property
+    def strides(self) -> Shape:
+        """How it lies in memory, if it is stored."""
+        return dense_strides(self.shape, memory_order([self.layout]))
+
+
+@dataclass(eq=False, repr=False)
+class Input(Node):
+    given_strides: Shape
+
+    @property
+    def strides(self) -> Shape:
+        return self.given_strides
+
+
+@dataclass(eq=False, repr=False)
+class Empty(Node):
+    """Memory for updates to fill."""
+
+
+@dataclass(eq=False, repr=False)
+class Constant(Node):
+    value: Number
+
+
+@dataclass(eq=False, repr=False)
+class Parameter(Node):
+    """A scalar that each call supplies."""
+
+    value: Value
+
+
+@dataclass(eq=False, repr=False)
+class Indices(Node):
+    """The element at `axes` is `index`: a size, or an `arange`."""
+
+    axes: tuple[Symbol, ...]
+    index: Index
+
+
+@dataclass(eq=False, repr=False)
+class Elementwise(Node):
+    """Each operand has the result's shape, or is a scalar."""
+
+    operator: str
+    arguments: tuple[Node, ...]
+    signature: tuple[DType, ...]
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return self.arguments
+
+
+@dataclass(eq=False, repr=False)
+class Unary(Node):
+    operand: Node
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return (self.operand,)
+
+
+@dataclass(eq=False, repr=False)
+class Cast(Unary):
+    """A new array, also where the dtype stays."""
+
+
+@dataclass(eq=False, repr=False)
+class View(Unary):
+    """The element at `axes` is the operand's at `coordinates`.
+
+    In a gather the coordinates also name the symbols of `lookups`. Each stands for an element of
+    an int64 array of the result's shape, which must be in range.
+    """
+
+    axes: tuple[Symbol, ...]
+    coordinates: tuple[Index, ...]
+    lookups: tuple[tuple[Symbol, Node], ...] = ()
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return (*(node for _, node in self.lookups), self.operand)
+
+
+@dataclass(eq=False, repr=False)
+class Concatenate(Node):
+    parts: tuple[Node, ...]
+    dimension: int
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return self.parts
+
+
+@dataclass(eq=False, repr=False)
+class Reduce(Unary):
+    """Drops `dimensions`. `argmax` and `argmin` count along them in row-major order."""
+
+    reducer: str
+    dimensions: tuple[int, ...]
+
+
+@dataclass(eq=False, repr=False)
+class Scan(Unary):
+    reducer: str
+    dimension: int
+
+
+@dataclass(eq=False, repr=False)
+class Update(Node):
+    """`base`, once the element of `value` at `axes` has been written at `coordinates`."""
+
+    base: Node
+    value: Node
+    axes: tuple[Symbol, ...]
+    coordinates: tuple[Index, ...]
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return (self.base, self.value)
+
+
+@dataclass(eq=False, repr=False)
+class Check(Node):
+    """Stops the program unless two int64 scalars are both indices into a dimension of `size`."""
+
+    extremes: tuple[Node, Node]
+    size: Index
+    dimension: int
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return self.extremes
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Its program takes the sizes, the parameters, the inputs and the outputs, in that order."""
+
+    name: str
+    sizes: tuple[Symbol, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    returned_sizes: tuple[Index, ...] = ()
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return [node for node in self.nodes if isinstance(node, Parameter)]
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [node for node in self.nodes if isinstance(node, Input)]
+
+    def homes(self) -> dict[Node, Node]:
+        """For each node, the first of the chain of updates whose memory it shares."""
+        homes: dict[Node, Node] = {}
+        for node in self.nodes:
+            homes[node] = homes[node.base] if isinstance(node, Update) else node
+        return homes

@@ -1,0 +1,85 @@
+"""Prints a tensor graph, for people to read."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from loopcast.codegen.errors import Position
+from loopcast.codegen.graph import nodes as g
+from loopcast.codegen.index import Index, Symbol
+from loopcast.codegen.ir.names import Names, comment, identifier
+from loopcast.codegen.ir.nodes import row_major_strides
+from loopcast.codegen.ir.printer import number_text
+
+
+def print_graph(graph: g.Graph) -> str:
+    printer, position = _Printer(), None
+    params = [f"size {printer.names(size)}" for size in graph.sizes]
+    params += map(printer.declaration, [*graph.parameters, *graph.inputs])
+    lines = [f"graph {identifier(graph.name) or 'main'}(", *(f"  {p}," for p in params), ") {"]
+    for node in graph.nodes:
+        if isinstance(node, g.Input | g.Parameter | g.Constant):
+            continue
+        if node.position not in (None, position):
+            assert node.position is not None
+            lines.append(f"  # {_source_line(position := node.position)}")
+        result = "" if isinstance(node, g.Check) else f"{printer.declaration(node)} = "
+        lines.append(f"  {result}{printer.operation(node)}")
+    results = [*map(printer.name, graph.outputs), *map(printer.index, graph.returned_sizes)]
+    return "\n".join([*lines, *[f"  return {', '.join(results)}"] * bool(results), "}", ""])
+
+
+def _source_line(position: Position) -> str:
+    return comment(f"{os.path.basename(position.file)}:{position.line}: {position.text}")
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.names = Names()
+
+    def name(self, node: g.Node) -> str:
+        if not isinstance(node, g.Constant):
+            return self.names.of(node, node.name)
+        text = number_text(node.value)
+        return text if node.dtype.weak or node.dtype.is_bool else f"{node.dtype}({text})"
+
+    def index(self, index: Index, local: dict[Symbol, str] | None = None) -> str:
+        return index.render(lambda symbol: (local or {}).get(symbol) or self.names(symbol))
+
+    def indices(self, indices: Iterable[Index], local: dict[Symbol, str] | None = None) -> str:
+        return ", ".join(self.index(index, local) for index in indices)
+
+    def declaration(self, node: g.Node) -> str:
+        text = f"{self.name(node)}: {node.dtype}"
+        text += "" if isinstance(node, g.Parameter) else f"[{self.indices(node.shape)}]"
+        if isinstance(node, g.Input) and node.strides != row_major_strides(node.shape):
+            text += f" strides [{self.indices(node.strides)}]"
+        return text
+
+    def operation(self, node: g.Node) -> str:
+        operands = ", ".join(map(self.name, node.operands))
+        axes = node.axes if isinstance(node, g.Indices | g.View | g.Update) else ()
+        local = {axis: axis.name for axis in axes}
+        over = ", ".join(local.values())
+        match node:
+            case g.Elementwise():
+                return f"{node.operator}({operands})"
+            case g.Indices():
+                return f"index ({over}) -> {self.index(node.index, local)}"
+            case g.View():
+                local |= {symbol: f"{self.name(n)}[{over}]" for symbol, n in node.lookups}
+                element = f"{self.name(node.operand)}[{self.indices(node.coordinates, local)}]"
+                return f"{'gather' if node.lookups else 'view'} ({over}) -> {element}"
+            case g.Update():
+                target = f"{self.name(node.base)}[{self.indices(node.coordinates, local)}]"
+                return f"update {target} = {self.name(node.value)}[{over}]"
+            case g.Concatenate():
+                return f"concatenate({operands}) axis {node.dimension}"
+            case g.Reduce():
+                return f"reduce {node.reducer}({operands}) axes {list(node.dimensions)}"
+            case g.Scan():
+                return f"scan {node.reducer}({operands}) axis {node.dimension}"
+            case g.Check():
+                return f"check {operands} in {self.index(node.size)} axis {node.dimension}"
+        return f"{type(node).__name__.lower()}({operands})"

@@ -1,0 +1,212 @@
+"""`jit`: finds or makes the compiled program for each call."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from types import MethodType
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+import numpy as np
+
+from loopcast._lowered import Lowered
+from loopcast._options import Options, one_of
+from loopcast._runtime.backends import BACKEND_NAMES, make_backend
+from loopcast._runtime.cache import DiskCache
+from loopcast._runtime.plan import Plan
+from loopcast._runtime.runner import Runner
+from loopcast._runtime.threads import default_threads
+from loopcast._trace import context, frames, overlap, trees
+from loopcast._trace.guards import Bindings
+from loopcast._trace.operands import check_array_type
+from loopcast._trace.patterns import History, kind_of
+from loopcast._trace.tracing import Call, Traced, addressable, name_of, needs_copy, trace_call
+from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
+from loopcast.codegen.graph.lower import lower
+from loopcast.codegen.pipeline import run_passes
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Beyond these, the oldest are forgotten. The disk cache still has their builds.
+_MOST_PLANS, _MOST_FAMILIES, _MOST_TRACES = 1024, 256, 64
+
+
+class _Family:
+    """The traces of calls that differ only in their sizes, strides and scalars."""
+
+    def __init__(self) -> None:
+        self.history = History()
+        self.runners: dict[Traced, Callable[[], Runner]] = {}
+
+
+class Jitted(trees.Wrapper, Generic[P, R]):
+    """What `jit` returns. Call it as you would the function."""
+
+    def __init__(self, function: Callable[P, R], options: Options) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._options = options
+        self._plans: dict[Hashable, Plan] = {}
+        self._families: dict[Hashable, _Family] = defaultdict(_Family)
+        self._opaque: dict[int, object] = {}
+        self._lock = threading.RLock()
+
+    def __repr__(self) -> str:
+        return f"<loopcast.jit of {name_of(self.__wrapped__)}>"
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if context.is_tracing():
+            return self.__wrapped__(*args, **kwargs)  # type: ignore[no-any-return]
+        try:
+            return self._call(Call(self.__wrapped__, args, kwargs))  # type: ignore[no-any-return]
+        except LoopcastError as error:
+            error.position = error.position or frames.current_position()
+            raise
+
+    def lower(self, *args: Any, backend: str | None = None, **kwargs: Any) -> Lowered:
+        """Generate the source for a first call with these arguments. Nothing is built or run."""
+        name = one_of("backend", backend or self._options.backend, BACKEND_NAMES)
+        call = Call(self.__wrapped__, args, kwargs)
+
+        def trace(leaves: Sequence[Any], clusters: overlap.Clusters) -> Traced:
+            patterns = History().generalise(leaves)
+            return trace_call(
+                call, leaves, patterns, self._options.promotion, self._opaque, clusters
+            )
+
+        leaves = _checked(self._flatten(call).leaves)
+        traced = trace(leaves, ())
+        if clusters := overlap.find_clusters(leaves, traced.written):
+            traced = trace([*leaves, *overlap.shared_leaves(leaves, clusters)], clusters)
+        return Lowered(traced.graph, make_backend(name, self._options.math))
+
+    def _flatten(self, call: Call) -> trees.Flattened:
+        parts = (
+            call.function,
+            *call.args,
+            *call.kwargs.values(),
+            *call.kwargs,
+            len(call.kwargs) * "=",
+        )
+        return trees.Flattened(parts, self._opaque)
+
+    def _call(self, call: Call) -> Any:
+        flat = self._flatten(call)
+        leaves = given = flat.leaves
+        if any(
+            isinstance(x, np.ndarray) and (type(x) is not np.ndarray or needs_copy(x))
+            for x in given
+        ):
+            leaves = _checked(given)
+        plan = self._plan(call, flat.key, leaves, ())
+        if not (written := plan.traced.written):
+            return plan.run(leaves, given)
+        copied = [number for number in written if leaves[number] is not given[number]]
+        if clusters := overlap.find_clusters(given, written):
+            if any(leaves[n] is not given[n] for cluster in clusters for n in cluster):
+                raise UnsupportedError(
+                    "arguments that overlap must be aligned and in native byte order"
+                )
+            leaves = [*leaves, *overlap.shared_leaves(leaves, clusters)]
+            plan = self._plan(call, self._flatten(call).key, leaves, clusters)
+        try:
+            return plan.run(leaves, given)
+        finally:
+            for number in copied:
+                given[number][...] = leaves[number]
+
+    def _plan(
+        self, call: Call, structure: Hashable, leaves: Sequence[Any], clusters: overlap.Clusters
+    ) -> Plan:
+        key = structure, clusters, *map(_exactly, leaves)
+        if (plan := self._plans.get(key)) is None:
+            with self._lock:
+                plan = self._new_plan(call, structure, leaves, clusters)
+                self._plans[key] = plan
+                _trim(self._plans, _MOST_PLANS)
+        return plan
+
+    def _new_plan(
+        self, call: Call, structure: Hashable, leaves: Sequence[Any], clusters: overlap.Clusters
+    ) -> Plan:
+        family = self._families[structure, clusters, *map(kind_of, leaves)]
+        _trim(self._families, _MOST_FAMILIES)
+        bindings: Bindings | None
+        for traced, runner in family.runners.items():
+            if (bindings := traced.bind(leaves)) is not None:
+                return Plan(traced, bindings, runner)
+        patterns = family.history.generalise(leaves)
+        traced = trace_call(call, leaves, patterns, self._options.promotion, self._opaque, clusters)
+        runner = family.runners[traced] = functools.cache(lambda: self._build(traced))
+        _trim(family.runners, _MOST_TRACES)
+        return Plan(traced, traced.guards.example, runner)
+
+    def _build(self, traced: Traced) -> Runner:
+        options = self._options
+        backend, threads = make_backend(options.backend, options.math), options.threads
+        program = run_passes(lower(traced.graph), backend.passes)
+        return Runner(backend, program, DiskCache(), threads or default_threads())
+
+
+def _exactly(leaf: Any) -> Hashable:
+    if isinstance(leaf, np.ndarray):
+        return leaf.dtype, leaf.shape, leaf.strides, leaf.flags.writeable
+    return type(leaf), repr(leaf)
+
+
+def _checked(leaves: Sequence[Any]) -> list[Any]:
+    for leaf in leaves:
+        check_array_type(leaf)
+    return list(map(addressable, leaves))
+
+
+def _trim(table: dict[Any, Any], most: int) -> None:
+    if len(table) > most:
+        del table[next(iter(table))]
+
+
+@overload
+def jit(
+    fn: Callable[P, R],
+    *,
+    backend: str = "auto",
+    promotion: str = "numpy",
+    math: str = "exact",
+    threads: int | None = None,
+) -> Jitted[P, R]: ...
+@overload
+def jit(
+    *,
+    backend: str = "auto",
+    promotion: str = "numpy",
+    math: str = "exact",
+    threads: int | None = None,
+) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+def jit(
+    fn: Callable[P, R] | None = None,
+    *,
+    backend: str = "auto",
+    promotion: str = "numpy",
+    math: str = "exact",
+    threads: int | None = None,
+) -> Jitted[P, R] | Callable[[Callable[P, R]], Jitted[P, R]]:
+    """Compile a NumPy function when it is called. Use it as `@jit`, `@jit(...)` or `jit(fn, ...)`.
+
+    backend: "auto" or "cpp" (OpenMP and SIMD), "triton", "triton-interpret" or "reference".
+    promotion: the rules for mixed dtypes: "numpy", "torch", or "strict" (no implicit cast).
+    math: "exact" (NumPy's bits) or "fast" (FMA, and float32 for 16-bit intermediates).
+    threads: a count, or None for LOOPCAST_NUM_THREADS, OMP_NUM_THREADS or the cores available.
+    """
+    options = Options.checked(backend, promotion, math, threads)
+
+    def decorate(function: Callable[P, R]) -> Jitted[P, R]:
+        if not callable(function):
+            raise InvalidTypeError(f"jit takes a function, not {function!r}; options go by keyword")
+        return Jitted(function.__wrapped__ if isinstance(function, Jitted) else function, options)
+
+    return decorate if fn is None else decorate(fn)

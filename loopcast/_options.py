@@ -1,0 +1,35 @@
+"""The options of `jit`, checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from loopcast._runtime.backends import BACKEND_NAMES
+from loopcast._runtime.threads import checked_threads
+from loopcast.codegen.errors import InvalidValueError
+from loopcast.codegen.options import MathMode
+from loopcast.codegen.promotion import Policy
+
+
+class Options(NamedTuple):
+    backend: str
+    promotion: Policy
+    math: MathMode
+    threads: int | None
+
+    @staticmethod
+    def checked(backend: str, promotion: str, math: str, threads: int | None) -> Options:
+        return Options(
+            one_of("backend", backend, BACKEND_NAMES),
+            Policy(one_of("promotion", promotion, Policy)),
+            MathMode(one_of("math", math, MathMode)),
+            None if threads is None else checked_threads(threads, "threads"),
+        )
+
+
+def one_of(option: str, value: str, choices: Iterable[str]) -> str:
+    if not isinstance(value, str) or value not in (known := list(map(str, choices))):
+        known = list(map(str, choices))
+        raise InvalidValueError(f"unknown {option} {value!r}; use one of {', '.join(known)}")
+    return value

@@ -1,0 +1,24 @@
+"""The back ends, by the names that users give them."""
+
+from __future__ import annotations
+
+import importlib
+
+from loopcast.backends.protocol import Backend
+from loopcast.codegen.options import MathMode
+
+# Each is imported on first use.
+_CLASSES = {
+    "cpp": "cpp.CppBackend",
+    "triton": "triton.TritonBackend",
+    "triton-interpret": "triton.TritonInterpreterBackend",
+    "reference": "reference.ReferenceBackend",
+}
+BACKEND_NAMES = ("auto", *_CLASSES)
+
+
+def make_backend(name: str, math: MathMode) -> Backend:
+    # Arrays are NumPy's, which live on the host.
+    package, _, kind = _CLASSES["cpp" if name == "auto" else name].partition(".")
+    backend: Backend = getattr(importlib.import_module(f"loopcast.backends.{package}"), kind)(math)
+    return backend

@@ -1,0 +1,40 @@
+"""How many threads a kernel may use."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+
+from loopcast.codegen.errors import InvalidValueError
+
+# OpenMP aborts the process if it cannot start a thread, so absurd counts are refused first.
+MOST_THREADS = 1024
+
+
+def default_threads() -> int:
+    if text := os.environ.get("LOOPCAST_NUM_THREADS", "").strip():
+        return checked_threads(int(text) if text.isdecimal() else text, "LOOPCAST_NUM_THREADS")
+    # It may list a count for each level of nesting. OpenMP ignores a malformed one.
+    text = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if text.isdecimal() and int(text):
+        return min(int(text), MOST_THREADS)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, cpu_quota(Path("/sys/fs/cgroup")) or MOST_THREADS)
+
+
+def checked_threads(count: object, source: str) -> int:
+    if isinstance(count, bool) or not isinstance(count, int) or not 1 <= count <= MOST_THREADS:
+        raise InvalidValueError(f"{source} is {count!r}; give a count from 1 to {MOST_THREADS}")
+    return count
+
+
+def cpu_quota(cgroup: Path) -> int | None:
+    """How many cores' worth of time a container may use, under cgroup v2 or v1."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = " ".join((cgroup / name).read_text() for name in files).split()
+        except (OSError, ValueError):
+            continue
+        return math.ceil(int(quota) / int(period)) if quota.isdecimal() else None
+    return None

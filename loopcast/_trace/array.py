@@ -1,0 +1,218 @@
+"""The stand-in for an array. What NumPy's functions do to it is in `numpy_api`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from loopcast._trace import context, frames, scalars
+from loopcast._trace.window import Window
+from loopcast.codegen.dtypes import DType
+from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from loopcast.codegen.graph.layout import Shape
+from loopcast.codegen.graph.nodes import Node
+from loopcast.codegen.index import product
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# What stands in for each of NumPy's functions, and for each method and property of an array.
+FUNCTIONS: dict[object, Callable[..., Any]] = {}
+METHODS: dict[str, Callable[..., Any]] = {}
+PROPERTIES: dict[str, Callable[..., Any]] = {}
+
+
+def implements(*functions: Any, method: str = "") -> Callable[[F], F]:
+    def register(implementation: F) -> F:
+        for function in functions:
+            FUNCTIONS[function] = _checked(implementation, f"np.{function.__name__}")
+        if method:
+            METHODS[method] = _checked(implementation, f"ndarray.{method}")
+        return implementation
+
+    return register
+
+
+def _checked(implementation: Callable[..., Any], name: str) -> Callable[..., Any]:
+    signature = functools.cache(lambda: inspect.signature(implementation))
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            signature().bind(*args, **kwargs)
+        except TypeError as error:
+            raise UnsupportedError(
+                f"{name} cannot be compiled with these arguments: {error}"
+            ) from None
+        return implementation(*args, **kwargs)
+
+    return call
+
+
+@dataclass(eq=False)
+class Storage:
+    """The memory that views share. Each write gives it a new node."""
+
+    trace: context.Trace
+    node: Node
+    # The node that it began as, if it is an argument's.
+    input: Node | None = None
+
+
+class _NoSuchAttributeError(UnsupportedError, AttributeError):
+    """An AttributeError too, so that `hasattr` works."""
+
+
+class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
+    __slots__ = ("is_scalar", "is_writeable", "storage", "window")
+
+    def __init__(
+        self, storage: Storage, window: Window, is_writeable: bool = True, is_scalar: bool = False
+    ) -> None:
+        self.storage, self.window = storage, window
+        # A NumPy scalar is like a 0-d array, except that it never changes.
+        self.is_writeable, self.is_scalar = is_writeable, is_scalar
+
+    @staticmethod
+    def holding(node: Node, may_be_scalar: bool = True) -> TracedArray:
+        """A new array. NumPy gives a scalar in place of most 0-d results."""
+        trace = context.current()
+        if node in trace.owned:
+            node = trace.graph.copy(node, node.dtype)
+        trace.owned.add(node)
+        node.name = node.name or frames.assigned_name()
+        window = Window.whole(node.shape, node.strides)
+        return TracedArray(Storage(trace, node), window, True, may_be_scalar and not node.shape)
+
+    def viewed(self, window: Window, is_writeable: bool = True) -> TracedArray:
+        if self.is_scalar:
+            return TracedArray.holding(TracedArray(self.storage, window).read())
+        return TracedArray(self.storage, window, self.is_writeable and is_writeable)
+
+    def read(self, shape: Shape | None = None) -> Node:
+        """Its present contents, broadcast to `shape`."""
+        trace, node = context.current(self.storage.trace), self.storage.node
+        window = self.window if shape is None else self.window.broadcast(shape, trace.guards)
+        if window.is_empty:
+            return trace.graph.spread(trace.graph.constant(0, node.dtype), window.shape)
+        if window.covers(node.shape):
+            return node
+        return trace.graph.view(node, window.axes, window.coordinates, window.layout(trace.guards))
+
+    def write(self, value: Node) -> None:
+        """`value` has this array's shape."""
+        trace, storage, window = context.current(self.storage.trace), self.storage, self.window
+        old = storage.node
+        if not self.is_writeable:
+            raise InvalidValueError("assignment destination is read-only; write to a copy")
+        if window.is_empty:
+            return
+        if storage.input is None and window.covers(old.shape):
+            storage.node = trace.graph.copy(value, old.dtype, old.layout)
+            storage.node.name = old.name
+        else:
+            storage.node = trace.graph.update(old, window.axes, window.coordinates, value)
+        trace.owned.add(storage.node)
+
+    # As loopcast sees it
+
+    @property
+    def element(self) -> DType:
+        return self.storage.node.dtype
+
+    @property
+    def extents(self) -> Shape:
+        return self.window.shape
+
+    # As the user's code sees it
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.element.numpy
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(scalars.size, self.extents))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.extents)
+
+    @property
+    def size(self) -> Any:
+        return scalars.size(product(self.extents))
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype} array of shape {self.extents}>"
+
+    def __len__(self) -> int:
+        if not self.extents:
+            raise InvalidTypeError("a 0-d array has no length")
+        return context.guards().pin(self.extents[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[row] for row in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return METHODS["__getitem__"](self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        METHODS["__setitem__"](self, key, value)
+
+    def __pow__(self, exponent: Any) -> Any:
+        # As ndarray does. It matters for bools, whose square is an int8.
+        is_two = not self.is_scalar and type(exponent) is int and exponent == 2
+        return np.square(self) if is_two else np.power(self, exponent)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return self._needs_value() if ndigits is None else METHODS["round"](self, ndigits)
+
+    def __copy__(self) -> Any:
+        return METHODS["copy"](self, "K")
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.__copy__()
+
+    def __getattr__(self, name: str) -> Any:
+        if name in METHODS:
+            return functools.partial(METHODS[name], self)
+        if name in PROPERTIES:
+            return PROPERTIES[name](self)
+        if name in ("item", "tolist"):
+            return self._needs_value
+        if hasattr(np.ndarray, name):
+            raise _NoSuchAttributeError(f"ndarray.{name} is not supported; {_OUTSIDE}")
+        raise _NoSuchAttributeError(f"an array has no attribute {name!r}")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return scalars.UFUNC_HANDLER[0](ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+        if function not in FUNCTIONS:
+            name = f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
+            raise unsupported(name)
+        return FUNCTIONS[function](*args, **kwargs)
+
+    def __bool__(self) -> NoReturn:
+        raise UnsupportedError(
+            "a branch on array values cannot be compiled, because they are not known yet; "
+            "use np.where, or & | ~ in place of and, or, not"
+        )
+
+    def _needs_value(self, *_: object, **__: object) -> NoReturn:
+        raise UnsupportedError(
+            "this needs the values of an array, which are not known while compiling; "
+            "keep it as an array (astype converts it), or do this outside the compiled function"
+        )
+
+    __int__ = __float__ = __complex__ = __index__ = __contains__ = __array__ = _needs_value
+
+
+_OUTSIDE = "call it outside the compiled function, or write it with supported operations"
+
+
+def unsupported(name: str) -> UnsupportedError:
+    return UnsupportedError(f"{name} is not supported; {_OUTSIDE}")

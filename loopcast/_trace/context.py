@@ -1,0 +1,60 @@
+"""The trace in progress on this thread."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from loopcast._trace import frames
+from loopcast._trace.guards import Bindings, Guards
+from loopcast.codegen.errors import UnsupportedError
+from loopcast.codegen.graph.builder import GraphBuilder
+from loopcast.codegen.graph.nodes import Node
+from loopcast.codegen.operators import Array
+from loopcast.codegen.promotion import Policy
+
+_current: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+class Trace:
+    def __init__(self, policy: Policy, guards: Guards) -> None:
+        self.graph, self.guards = GraphBuilder(policy, frames.current_position), guards
+        # What each call passes for an input: the leaf with this number, or a constant.
+        self.sources: dict[Node, int | Array] = {}
+        # How each call computes a scalar parameter.
+        self.parameters: dict[Node, Callable[[Bindings], Any]] = {}
+        # The nodes that have been the contents of an array.
+        self.owned: set[Node] = set()
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+def is_tracing() -> bool:
+    return _current.get() is not None
+
+
+def current(expected: Trace | None = None) -> Trace:
+    trace = _current.get()
+    if trace is None or expected not in (None, trace):
+        raise UnsupportedError(
+            "this value belongs to a compiled function that has returned, or to another thread; "
+            "return it from that function instead of keeping it",
+            frames.current_position(),
+        )
+    return trace
+
+
+def graph() -> GraphBuilder:
+    return current().graph
+
+
+def guards() -> Guards:
+    return current().guards

@@ -1,0 +1,13 @@
+"""NumPy's functions, on traced arrays. Importing a module here registers what it implements."""
+
+from loopcast._trace.numpy_api import (
+    creation,
+    elementwise,
+    indexing,
+    products,
+    reductions,
+    shapes,
+    ufuncs,
+)
+
+__all__ = ["creation", "elementwise", "indexing", "products", "reductions", "shapes", "ufuncs"]

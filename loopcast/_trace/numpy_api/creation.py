@@ -1,0 +1,108 @@
+"""Functions that make arrays.
+
+Most take no array, so NumPy would not hand them over: see `stand_ins`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from loopcast._trace import context, scalars
+from loopcast._trace.array import TracedArray, implements
+from loopcast._trace.numpy_api.shapes import astype, layout_for
+from loopcast._trace.operands import as_array, as_dtype, as_shape, filling, is_traced
+from loopcast._trace.scalars import Scalar, Size
+from loopcast.codegen.dtypes import I64
+from loopcast.codegen.errors import InvalidValueError
+from loopcast.codegen.graph.layout import Layout, Shape, dense_layout, following
+from loopcast.codegen.graph.nodes import Node
+
+
+def _made(shape: Shape, value: Any, dtype: Any, layout: Layout | None) -> TracedArray:
+    graph, element, layout = context.graph(), as_dtype(dtype), layout or dense_layout(shape)
+    node: Node = (
+        graph.empty(element, shape, layout)
+        if value is None
+        else graph.copy(filling(value, shape, element), element, layout)
+    )
+    return TracedArray.holding(node, False)
+
+
+@implements(np.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> TracedArray:
+    sizes, dtype = as_shape(shape), as_array(fill_value).dtype if dtype is None else dtype
+    return _made(sizes, fill_value, dtype, layout_for(order, sizes))
+
+
+@implements(np.full_like)
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", shape: Any = None
+) -> TracedArray:
+    like = as_array(a)
+    sizes = like.extents if shape is None else as_shape(shape)
+    layout = layout_for(order, sizes)
+    if layout is None and len(sizes) == like.ndim:
+        layout = following(sizes, [like.window.layout(context.guards())])
+    return _made(sizes, fill_value, like.dtype if dtype is None else dtype, layout)
+
+
+def _register_filled(plain: Callable[..., Any], like: Callable[..., Any], value: Any) -> None:
+    implements(plain)(
+        lambda shape, dtype=None, order="C": full(shape, value, np.dtype(dtype), order)
+    )
+    implements(like)(
+        lambda a, dtype=None, order="K", shape=None: full_like(a, value, dtype, order, shape)
+    )
+
+
+_register_filled(np.empty, np.empty_like, None)
+_register_filled(np.zeros, np.zeros_like, 0)
+_register_filled(np.ones, np.ones_like, 1)
+
+
+@implements(np.arange)
+def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> TracedArray:
+    if stop is None:
+        start, stop = 0, start
+    graph, guards = context.graph(), context.guards()
+    if not all(isinstance(x, int | Size) for x in (start, stop, step)):
+        # How a float range rounds, and where it ends, is NumPy's to say.
+        plain = (x.pin() if isinstance(x, Scalar) else x for x in (start, stop, step))
+        return as_array(np.arange(*plain, dtype=dtype)).copy()  # type: ignore[no-any-return]
+    first, last, stride = (scalars.as_index(x, "a bound") for x in (start, stop, step))
+    if (jump := guards.pin(stride)) == 0:
+        raise InvalidValueError("the step of np.arange cannot be zero")
+    count = guards.dimension((last - first if jump > 0 else first - last).ceil_div(abs(jump)))
+    node = graph.arange(first, stride, count)
+    return TracedArray.holding(graph.cast(node, I64 if dtype is None else as_dtype(dtype)))
+
+
+@implements(np.array)
+def array(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = None, ndmin: int = 0
+) -> Any:
+    if not is_traced(object):
+        return np.array(object, dtype, copy=copy, order=order or "K", ndmin=ndmin)
+    a = as_array(object)
+    a = a[...] if a.is_scalar else a
+    a = astype(a, a.dtype if dtype is None else dtype, order or "K", copy=copy)
+    return a[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else a
+
+
+@implements(np.asarray, np.asanyarray)
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+    return array(a, dtype, copy=copy, order=order)
+
+
+implements(np.ascontiguousarray)(
+    lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1)
+)
+implements(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
+
+UNDISPATCHED = (
+    *(np.empty, np.zeros, np.ones, np.full, np.arange),
+    *(np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray),
+)

@@ -1,0 +1,268 @@
+"""Elementwise functions, as nodes: each is an operator of the IR, or is spelt in terms of them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from loopcast._trace import context
+from loopcast._trace.array import TracedArray, implements
+from loopcast._trace.operands import (
+    as_array,
+    broadcast_nodes,
+    check_fits,
+    filling,
+    python_int_outside,
+)
+from loopcast.codegen import dtypes, promotion
+from loopcast.codegen.dtypes import BF16, BOOL, F32, F64, I8, DType, Number
+from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from loopcast.codegen.graph import nodes as g
+from loopcast.codegen.graph.nodes import Node
+from loopcast.codegen.operators import OPERATORS, Family
+
+
+def apply(operator: str, *operands: Node | Number) -> Node:
+    graph = context.graph()
+    nodes = [x if isinstance(x, Node) else graph.constant(x) for x in operands]
+    result = graph.apply(operator, *nodes)
+    assert isinstance(result, g.Elementwise)
+    for number, (node, dtype) in enumerate(zip(nodes, result.signature, strict=True)):
+        family = OPERATORS[operator].family
+        if family is Family.COMPARISON and (outside := python_int_outside(node, dtype)):
+            # It lies on the same side of every element, and of 0.
+            sides = (np.sign(outside), 0) if number == 0 else (0, np.sign(outside))
+            answer = graph.constant(bool(OPERATORS[operator].meaning(*sides)))
+            return graph.copy(graph.spread(answer, result.shape), BOOL, result.layout)
+        if family is not Family.SELECT:  # np.where wraps
+            check_fits(node, dtype)
+    return result
+
+
+def _taken_by(operator: str, *operands: Node) -> list[Node]:
+    """The operands in the dtypes that an operator would take them in."""
+    graph = context.graph()
+    taken, _ = promotion.resolve(operator, tuple(x.dtype for x in operands), graph.policy)
+    for operand, dtype in zip(operands, taken, strict=True):
+        check_fits(operand, dtype)
+    return list(map(graph.cast, operands, taken))
+
+
+def without_bfloat16(dtype: DType) -> DType:
+    """For the functions that NumPy has no bfloat16 loop for."""
+    return F32 if dtype is BF16 else dtype
+
+
+def _truth(x: Node) -> Node:
+    return context.graph().cast(x, BOOL)
+
+
+def _refusing_bools(name: str, x: Node) -> Node:
+    if x.dtype.is_bool:
+        raise InvalidTypeError(f"{name} is not defined for bool; cast to an integer first")
+    return x
+
+
+def _power(base: Node, exponent: Node) -> Node:
+    result = apply("pow", base, exponent)
+    if isinstance(exponent, g.Indices) and not exponent.shape and result.dtype.is_integer:
+        number: Number | None = 0 if context.guards().at_least(exponent.index, 0) else -1
+    elif isinstance(exponent, g.Parameter):
+        ask = context.current().parameters[exponent]
+        number = context.guards().observe(lambda b: n if (n := ask(b)) in (2, 0.5, -1) else None)
+    else:
+        number = exponent.value if isinstance(exponent, g.Constant) else None
+    if result.dtype.is_integer and number is not None and number < 0:
+        raise InvalidValueError("integers to negative integer powers are not allowed; use a float")
+    if not result.dtype.is_float or number not in (2, 0.5, -1):
+        return result
+    # NumPy's own short cuts, which are correctly rounded.
+    x = context.graph().cast(base, result.dtype)
+    return (
+        apply("sqrt", x)
+        if number == 0.5
+        else apply("mul", x, x)
+        if number == 2
+        else apply("div", 1, x)
+    )
+
+
+def _square(x: Node) -> Node:
+    x = context.graph().cast(x, I8) if x.dtype.is_bool else x
+    return apply("mul", x, x)
+
+
+def _reciprocal(x: Node) -> Node:
+    if x.dtype.is_float:
+        return apply("div", 1, x)
+    x = context.graph().cast(x, I8) if x.dtype.is_bool else x
+    return apply("select", apply("eq", apply("abs", x), 1), x, 0)
+
+
+def _sign(x: Node) -> Node:
+    positive = apply("select", apply("gt", _refusing_bools("sign", x), 0), 1, x)
+    if x.dtype.kind == "uint":
+        return positive
+    return apply("select", apply("lt", x, 0), -1, apply("select", apply("eq", x, 0), 0, positive))
+
+
+def _ignoring_nan(operator: str, a: Node, b: Node) -> Node:
+    a, b = _taken_by(operator, a, b)
+    either = apply("select", apply("ne", b, b), a, apply(operator, a, b))
+    return apply("select", apply("ne", a, a), b, either)
+
+
+def _magnitude(x: Node) -> Node:
+    return apply("abs", context.graph().cast(x, x.dtype if x.dtype.is_float else F32))
+
+
+def _widened(x: Node) -> Node:
+    return context.graph().cast(x, promotion.accumulator_dtype(x.dtype))
+
+
+def _scaled(numerator: float, denominator: float, x: Node) -> Node:
+    [x] = _taken_by("sqrt", x)
+    wide = _widened(x)
+    factor = wide.dtype.round(wide.dtype.round(numerator) / wide.dtype.round(denominator))
+    return context.graph().cast(apply("mul", wide, factor), x.dtype)
+
+
+def _logaddexp(a: Node, b: Node) -> Node:
+    a, b = _taken_by("hypot", a, b)
+    dtype, a, b = a.dtype, _widened(a), _widened(b)
+    # Equal infinities have no difference.
+    gap = apply("select", apply("eq", a, b), 0, apply("abs", apply("sub", a, b)))
+    excess = apply("log1p", apply("exp", apply("neg", gap)))
+    return context.graph().cast(apply("add", apply("max", a, b), excess), dtype)
+
+
+def _float_power(base: Node, exponent: Node) -> Node:
+    return apply("pow", *(context.graph().cast(x, F64) for x in (base, exponent)))
+
+
+# The ufuncs that are one operator each.
+OPERATOR_OF = {
+    "add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg",
+    "floor_divide": "floordiv", "remainder": "mod", "absolute": "abs",
+    "maximum": "max", "minimum": "min", "left_shift": "shl", "right_shift": "shr",
+    "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "invert": "not",
+    "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le",
+    "greater": "gt", "greater_equal": "ge",
+    "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2",
+    **{name: name for name in ("fmod", "floor", "ceil", "trunc", "rint", "copysign", "sqrt")},
+    **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p")},
+    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot")},
+}
+
+UFUNCS: dict[str, Callable[..., Node]] = {
+    **{name: functools.partial(apply, operator) for name, operator in OPERATOR_OF.items()},
+    "power": _power,
+    "float_power": _float_power,
+    "square": _square,
+    "reciprocal": _reciprocal,
+    "sign": _sign,
+    "positive": functools.partial(_refusing_bools, "positive"),
+    "fabs": lambda x: apply("abs", *_taken_by("sqrt", x)),
+    "fmax": functools.partial(_ignoring_nan, "max"),
+    "fmin": functools.partial(_ignoring_nan, "min"),
+    "logaddexp": _logaddexp,
+    "logical_and": lambda a, b: apply("and", _truth(a), _truth(b)),
+    "logical_or": lambda a, b: apply("or", _truth(a), _truth(b)),
+    "logical_xor": lambda a, b: apply("xor", _truth(a), _truth(b)),
+    "logical_not": lambda x: apply("not", _truth(x)),
+    "isnan": lambda x: apply("ne", x, x),
+    "isinf": lambda x: apply("eq", _magnitude(x), math.inf),
+    "isfinite": lambda x: apply("lt", _magnitude(x), math.inf),
+    "signbit": lambda x: apply("lt", apply("copysign", 1.0, x) if x.dtype.is_float else x, 0),
+    **dict.fromkeys(("deg2rad", "radians"), functools.partial(_scaled, math.pi, 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), functools.partial(_scaled, 180, math.pi)),
+}
+
+# SciPy's. Their operands arrive in the dtype that SciPy computes in.
+SPECIAL_UFUNCS: dict[str, Callable[..., Node]] = {
+    "erf": functools.partial(apply, "erf"),
+    "expit": lambda x: apply("div", 1, apply("add", 1, apply("exp", apply("neg", x)))),
+}
+
+
+def deliver(node: Node, out: Any, casting: Any = "same_kind", where: Any = True) -> TracedArray:
+    """A result as a new array, or else written into `out`."""
+    if out is None or (isinstance(out, TracedArray) and out.is_scalar):
+        return TracedArray.holding(node)
+    if not isinstance(out, TracedArray):
+        raise UnsupportedError(
+            "a result cannot be written into an array that the compiled function does not know; "
+            "make that array with np.zeros or np.empty, or write `a = a + b` for `a += b`"
+        )
+    if not np.can_cast(node.dtype.numpy, out.dtype, casting):
+        raise InvalidTypeError(
+            f"cannot cast the result from {node.dtype.numpy} to {out.dtype} with casting rule "
+            f"{casting!r}; convert it with astype"
+        )
+    graph = context.graph()
+    promotion.check_implicit_cast("the assignment", node.dtype, out.element, graph.policy)
+    if node.shape != out.extents:
+        node = TracedArray.holding(node).read(out.extents)
+    if where is not True:
+        mask = filling(where, out.extents, BOOL)
+        node = apply("select", mask, graph.cast(node, out.element), out.read())
+    out.write(node)
+    return out
+
+
+@implements(np.where)
+def where(condition: Any, *choices: Any) -> TracedArray:
+    if not choices:
+        raise UnsupportedError(
+            "the shape of np.where(condition) depends on array values; "
+            "give it the two choices, as in np.where(condition, x, 0)"
+        )
+    if len(choices) != 2:
+        raise InvalidValueError("either both or neither of x and y should be given")
+    mask, chosen, otherwise = broadcast_nodes(condition, *choices)
+    return TracedArray.holding(apply("select", _truth(mask), chosen, otherwise), False)
+
+
+@implements(np.clip, method="clip")
+def clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> TracedArray:
+    graph = context.graph()
+    given = {"max": min if a_min is None else a_min, "min": max if a_max is None else a_max}
+    given = {operator: bound for operator, bound in given.items() if bound is not None}
+    x, *nodes = broadcast_nodes(as_array(a), *given.values())
+    bounds = {}
+    for operator, bound in zip(given, nodes, strict=True):
+        # A Python int beyond the dtype's range on its own side bounds nothing.
+        outside = python_int_outside(bound, x.dtype)
+        if outside is None or (outside > 0) == (operator == "max"):
+            bounds[operator] = bound
+    if len(bounds) == 2:
+        dtype = promotion.common_dtype([n.dtype for n in (x, *bounds.values())], graph.policy)
+        x = graph.cast(x, without_bfloat16(dtype))
+    for operator, bound in bounds.items():
+        x = apply(operator, x, bound)
+    return deliver(x, out)
+
+
+@implements(np.round, np.around, method="round")
+def round_(a: Any, decimals: Any = 0, out: Any = None) -> TracedArray:
+    graph, x, digits = context.graph(), as_array(a).read(), int(decimals)
+    if x.dtype.is_integer and digits >= 0:
+        return deliver(x, out)
+    if digits == 0:
+        return deliver(apply("rint", x), out)
+    there, back = ("mul", "div") if digits > 0 else ("div", "mul")
+    scale = 10.0 ** min(abs(digits), 308)
+    rounded = apply(back, apply("rint", apply(there, _refusing_bools("round", x), scale)), scale)
+    return deliver(graph.cast(rounded, dtypes.strong(x.dtype)), out)

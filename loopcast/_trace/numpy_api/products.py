@@ -1,0 +1,61 @@
+"""Matrix products, as sums of products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from loopcast._trace import context
+from loopcast._trace.array import TracedArray, implements
+from loopcast._trace.numpy_api.elementwise import deliver, without_bfloat16
+from loopcast._trace.operands import as_array, broadcast_nodes
+from loopcast.codegen import promotion
+from loopcast.codegen.dtypes import DType
+from loopcast.codegen.errors import InvalidValueError
+from loopcast.codegen.graph.layout import dense_layout
+
+
+def _check_inner(a: TracedArray, b: TracedArray) -> None:
+    guards = context.guards()
+    if not (a.ndim and b.ndim and guards.equal(a.extents[-1], b.extents[-min(b.ndim, 2)])):
+        shapes = " and ".join(guards.shape_text(x.extents) for x in (a, b))
+        raise InvalidValueError(f"shapes {shapes} cannot be multiplied: their inner sizes differ")
+
+
+def _contracted(left: Any, right: Any, back: int, dtype: DType, out: Any) -> TracedArray:
+    """The sum of `left * right` along the dimension `-back`."""
+    graph, working = context.graph(), promotion.accumulator_dtype(dtype)
+    terms = graph.apply("mul", *(graph.cast(x, working) for x in broadcast_nodes(left, right)))
+    total = graph.reduce("add", terms, [len(terms.shape) - back])
+    return deliver(graph.copy(total, dtype, dense_layout(total.shape)), out)
+
+
+def _common(a: TracedArray, b: TracedArray) -> DType:
+    return promotion.common_dtype([a.element, b.element], context.graph().policy)
+
+
+def matmul(left: Any, right: Any, out: Any = None) -> TracedArray:
+    a, b = as_array(left), as_array(right)
+    _check_inner(a, b)
+    dtype = without_bfloat16(_common(a, b))
+    if b.ndim == 1:
+        return _contracted(a, b, 1, dtype, out)
+    return _contracted(a[..., None], b if a.ndim == 1 else b[..., None, :, :], 2, dtype, out)
+
+
+@implements(np.dot, method="dot")
+def dot(a: Any, b: Any, out: Any = None) -> Any:
+    a, b = as_array(a), as_array(b)
+    if not (a.ndim and b.ndim):
+        return np.multiply(a, b, out=out)
+    _check_inner(a, b)
+    if b.ndim == 1:
+        return _contracted(a, b, 1, _common(a, b), out)
+    rows = a[(..., *[None] * (b.ndim - 2), slice(None), None)]
+    return _contracted(rows, b, 2, _common(a, b), out)
+
+
+@implements(np.outer)
+def outer(a: Any, b: Any, out: Any = None) -> Any:
+    return np.multiply(as_array(a).ravel()[:, None], as_array(b).ravel(), out=out)

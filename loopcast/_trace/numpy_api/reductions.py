@@ -1,0 +1,224 @@
+"""Reductions and scans."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from loopcast._trace import context
+from loopcast._trace.array import TracedArray, implements
+from loopcast._trace.numpy_api.elementwise import apply, deliver
+from loopcast._trace.numpy_api.shapes import ravel
+from loopcast._trace.operands import (
+    as_array,
+    as_dimension,
+    as_dimensions,
+    filling,
+    number_node,
+    optional_dtype,
+)
+from loopcast.codegen.dtypes import BOOL
+from loopcast.codegen.errors import InvalidValueError, UnsupportedError
+from loopcast.codegen.graph.layout import dense_layout, memory_order
+from loopcast.codegen.graph.nodes import Node
+from loopcast.codegen.index import ONE
+from loopcast.codegen.ir.reducers import identity
+
+
+def _reduced(
+    a: Any, axis: Any, out: Any, keepdims: Any, build: Callable[[Node, Sequence[int]], Node]
+) -> TracedArray:
+    array = as_array(a)
+    # NumPy lets a 0-d array be reduced along the one axis that it would have if it were 1-d.
+    is_lenient = not array.ndim and type(axis) is int and axis in (0, -1)
+    dimensions = sorted(as_dimensions(None if is_lenient else axis, array.ndim))
+    node = build(array.read(), dimensions)
+    if keepdims and array.ndim:
+        shape = tuple(ONE if d in dimensions else size for d, size in enumerate(array.extents))
+        kept = [d for d in range(array.ndim) if d not in dimensions]
+        spread = context.graph().spread(node, shape, kept)
+        node = context.graph().copy(
+            spread, node.dtype, dense_layout(shape, memory_order([spread.layout]))
+        )
+    return _delivered(node, out)
+
+
+def _delivered(node: Node, out: Any) -> TracedArray:
+    if isinstance(out, TracedArray):
+        guards = context.guards()
+        if out.ndim != len(node.shape) or not all(map(guards.equal, out.extents, node.shape)):
+            raise InvalidValueError(f"out must have shape {guards.shape_text(node.shape)}")
+    return deliver(node, out, "unsafe")
+
+
+def _only_where(x: Node, where: Any, reducer: str) -> Node:
+    if where is True:
+        return x
+    neutral = context.graph().constant(identity(reducer, [x.dtype])[0], x.dtype)
+    return apply("select", filling(where, x.shape, BOOL), x, neutral)
+
+
+def _starting_from(initial: Any, reducer: str, result: Node) -> Node:
+    return result if initial is None else apply(reducer, result, filling(initial, (), result.dtype))
+
+
+def _check_not_empty(x: Node, dimensions: Sequence[int], name: str) -> None:
+    if any(x.shape[d] == 0 for d in dimensions):
+        raise InvalidValueError(
+            f"zero-size array to reduction operation {name}, which has no identity"
+        )
+
+
+def _accumulation(reducer: str) -> Callable[..., TracedArray]:
+    def reduction(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> TracedArray:
+        def build(x: Node, dimensions: Sequence[int]) -> Node:
+            terms, wanted = _only_where(x, where, reducer), optional_dtype(_or_outs(dtype, out))
+            total = context.graph().accumulate(reducer, terms, dimensions, wanted)
+            return _starting_from(initial, reducer, total)
+
+        return _reduced(a, axis, out, keepdims, build)
+
+    return reduction
+
+
+def _or_outs(dtype: Any, out: Any) -> Any:
+    return getattr(out, "dtype", None) if dtype is None else dtype
+
+
+def _extremum(reducer: str) -> Callable[..., TracedArray]:
+    def reduction(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> TracedArray:
+        def build(x: Node, dimensions: Sequence[int]) -> Node:
+            if initial is None:
+                _check_not_empty(x, dimensions, reducer)
+                if where is not True:
+                    raise InvalidValueError(f"{reducer} with where= needs initial= too")
+            extreme = context.graph().reduce(reducer, _only_where(x, where, reducer), dimensions)
+            return _starting_from(initial, reducer, extreme)
+
+        return _reduced(a, axis, out, keepdims, build)
+
+    return reduction
+
+
+def _logical(reducer: str) -> Callable[..., TracedArray]:
+    def reduction(
+        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+    ) -> TracedArray:
+        def build(x: Node, dimensions: Sequence[int]) -> Node:
+            truths = _only_where(context.graph().cast(x, BOOL), where, reducer)
+            return context.graph().reduce(reducer, truths, dimensions)
+
+        return _reduced(a, axis, out, keepdims, build)
+
+    return reduction
+
+
+def _position(reducer: str) -> Callable[..., TracedArray]:
+    def reduction(
+        a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
+    ) -> TracedArray:
+        def build(x: Node, dimensions: Sequence[int]) -> Node:
+            _check_not_empty(x, dimensions, reducer)
+            return context.graph().reduce(reducer, x, dimensions)
+
+        if axis is not None:
+            as_dimension(axis, max(as_array(a).ndim, 1))
+        return _reduced(a, axis, out, keepdims, build)
+
+    return reduction
+
+
+def _spread(root: bool) -> Callable[..., TracedArray]:
+    def reduction(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: Any = 0,
+        keepdims: Any = False,
+        *,
+        correction: Any = None,
+    ) -> TracedArray:
+        def build(x: Node, dimensions: Sequence[int]) -> Node:
+            less = ddof if correction is None else correction
+            less = less if type(less) is int else number_node(less)
+            wanted = _floating(dtype, "a variance")
+            return context.graph().variance(x, dimensions, wanted, less, root)
+
+        return _reduced(a, axis, out, keepdims, build)
+
+    return reduction
+
+
+def _floating(dtype: Any, what: str) -> Any:
+    wanted = optional_dtype(dtype)
+    if wanted is not None and not wanted.is_float:
+        raise UnsupportedError(
+            f"{what} in {wanted.numpy} is not supported; use astype on the result"
+        )
+    return wanted
+
+
+sum_ = implements(np.sum, method="sum")(_accumulation("add"))
+prod = implements(np.prod, method="prod")(_accumulation("mul"))
+max_ = implements(np.max, np.amax, method="max")(_extremum("max"))
+min_ = implements(np.min, np.amin, method="min")(_extremum("min"))
+any_ = implements(np.any, method="any")(_logical("or"))
+all_ = implements(np.all, method="all")(_logical("and"))
+implements(np.argmax, method="argmax")(_position("argmax"))
+implements(np.argmin, method="argmin")(_position("argmin"))
+implements(np.var, method="var")(_spread(root=False))
+implements(np.std, method="std")(_spread(root=True))
+
+
+@implements(np.mean, method="mean")
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
+) -> TracedArray:
+    wanted = _floating(dtype, "a mean")
+    return _reduced(a, axis, out, keepdims, lambda x, along: context.graph().mean(x, along, wanted))
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> TracedArray:
+    return sum_(as_array(a).astype(bool), axis, np.intp, keepdims=keepdims)
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    return np.subtract(max_(a, axis, None, keepdims), min_(a, axis, None, keepdims), out=out)
+
+
+def scan(reducer: str, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> TracedArray:
+    array = as_array(a)
+    array = ravel(array) if axis is None or not array.ndim else array
+    dimension = as_dimension(0 if axis is None else axis, array.ndim)
+    wanted = optional_dtype(_or_outs(dtype, out))
+    return _delivered(context.graph().scan(reducer, array.read(), dimension, wanted), out)
+
+
+@implements(np.cumsum, method="cumsum")
+def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> TracedArray:
+    return scan("add", a, axis, dtype, out)
+
+
+@implements(np.cumprod, method="cumprod")
+def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> TracedArray:
+    return scan("mul", a, axis, dtype, out)

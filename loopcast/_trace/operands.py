@@ -1,0 +1,160 @@
+"""Turns what the user's code passes to NumPy into arrays, nodes, dtypes and dimensions."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from loopcast._trace import context, scalars
+from loopcast._trace.array import FUNCTIONS, Storage, TracedArray
+from loopcast._trace.scalars import Scalar
+from loopcast._trace.window import Window, broadcast_shapes
+from loopcast.codegen import dtypes
+from loopcast.codegen.dtypes import DType
+from loopcast.codegen.errors import (
+    IntegerOverflowError,
+    InvalidAxisError,
+    InvalidTypeError,
+    InvalidValueError,
+)
+from loopcast.codegen.graph import nodes as g
+from loopcast.codegen.graph.layout import Shape, dense_layout
+from loopcast.codegen.index import Index
+from loopcast.codegen.ir.nodes import row_major_strides
+
+
+def is_traced(value: object) -> bool:
+    """Whether it is a stand-in, or a sequence that holds one."""
+    if isinstance(value, list | tuple):
+        return any(map(is_traced, value))
+    return isinstance(value, TracedArray | Scalar)
+
+
+def as_array(value: Any) -> TracedArray:
+    if isinstance(value, TracedArray):
+        return value
+    if scalars.is_number(value):
+        node = number_node(value)
+        check_fits(node, dtypes.strong(node.dtype))
+        return TracedArray.holding(context.graph().copy(node, dtypes.strong(node.dtype)))
+    if is_traced(value):
+        stacked: TracedArray = FUNCTIONS[np.stack](value)
+        return stacked
+    return _constant_array(value)
+
+
+def _constant_array(value: Any) -> TracedArray:
+    check_array_type(value)
+    try:
+        array = np.array(value, order="C")
+    except ValueError as error:
+        raise InvalidValueError(str(error)) from None
+    if array.dtype == object and not array.ndim:
+        raise InvalidTypeError(f"a {type(value).__name__} cannot be an operand; pass an array")
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    trace, dtype = context.current(), dtypes.from_numpy(array.dtype)
+    shape = tuple(map(Index.of, array.shape))
+    node = trace.graph.input("table", dtype, shape, row_major_strides(shape), dense_layout(shape))
+    trace.sources[node] = array
+    trace.owned.add(node)
+    return TracedArray(Storage(trace, node, node), Window.whole(shape, node.strides), False)
+
+
+def check_array_type(value: object) -> None:
+    """A subclass may give operators another meaning, as np.matrix and masked arrays do."""
+    if isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap):
+        raise InvalidTypeError(f"a {type(value).__name__} is not supported; pass a plain ndarray")
+
+
+def number_node(number: Any) -> g.Node:
+    if isinstance(number, Scalar):
+        return number.node()
+    dtype = scalars.dtype_of(number)
+    plain = number.item() if isinstance(number, np.generic) else number
+    return context.graph().constant(plain, dtype)
+
+
+def broadcast_nodes(*values: Any) -> list[g.Node]:
+    """The operands of an elementwise operation: each has the common shape, or is a scalar."""
+    arrays = [None if scalars.is_number(value) else as_array(value) for value in values]
+    shapes = [() if array is None else array.extents for array in arrays]
+    shape = broadcast_shapes(shapes, context.guards())
+    return [
+        number_node(value) if array is None else array.read(shape if array.extents else ())
+        for value, array in zip(values, arrays, strict=True)
+    ]
+
+
+def filling(value: Any, shape: Shape, dtype: DType) -> g.Node:
+    """What assigning `value` to an array of this shape and dtype would put there."""
+    graph = context.graph()
+    if scalars.is_number(value):
+        check_fits(node := number_node(value), dtype)
+        return graph.spread(graph.cast(node, dtype), shape)
+    array = as_array(value)
+    extra = array.ndim - len(shape)
+    if extra > 0 and all(context.guards().equal(size, 1) for size in array.extents[:extra]):
+        array = array.viewed(array.window.rearranged(range(extra, array.ndim)))
+    return array.read(shape)
+
+
+def python_int_outside(node: g.Node, dtype: DType) -> int | None:
+    """The value of a Python int that an integer dtype cannot hold."""
+    if node.dtype is not dtypes.WEAK_INT or not dtype.is_integer:
+        return None
+    assert isinstance(node, g.Constant | g.Indices)
+    guards = context.guards()
+    number = node.index if isinstance(node, g.Indices) else Index.of(int(node.value))
+    # Asked both ways, so that the side on which it lies is guarded too.
+    sides = guards.at_least(number, int(dtype.lowest)), guards.at_least(int(dtype.highest), number)
+    return None if all(sides) else guards.hint(number)
+
+
+def check_fits(node: g.Node, dtype: DType) -> None:
+    if (number := python_int_outside(node, dtype)) is not None:
+        cause = f"Python integer {number} out of bounds for {dtype.numpy}; use a wider dtype"
+        raise IntegerOverflowError(cause)
+
+
+def as_dtype(dtype: Any) -> DType:
+    try:
+        return dtypes.from_numpy(np.dtype(dtype))
+    except InvalidTypeError:
+        raise
+    except TypeError as error:
+        raise InvalidTypeError(str(error)) from None
+
+
+def optional_dtype(dtype: Any) -> DType | None:
+    return None if dtype is None else as_dtype(dtype)
+
+
+def as_indices(sizes: Any, role: str) -> Shape:
+    is_sequence = isinstance(sizes, list | tuple | range) or getattr(sizes, "ndim", 0) > 0
+    return tuple(scalars.as_index(size, role) for size in (sizes if is_sequence else [sizes]))
+
+
+def as_shape(shape: Any) -> Shape:
+    guards, sizes = context.guards(), as_indices(shape, "a size")
+    if not all(guards.at_least(size, 0) for size in sizes):
+        raise InvalidValueError("negative dimensions are not allowed")
+    return tuple(map(guards.dimension, sizes))
+
+
+def as_dimension(axis: Any, rank: int) -> int:
+    number = operator.index(context.guards().pin(scalars.as_index(axis, "an axis")))
+    if not -rank <= number < rank:
+        raise InvalidAxisError(f"axis {number} is out of bounds for array of dimension {rank}")
+    return number % rank
+
+
+def as_dimensions(axes: Any, rank: int) -> list[int]:
+    """None is all of them."""
+    if axes is None:
+        return list(range(rank))
+    found = [as_dimension(scalars.size(axis), rank) for axis in as_indices(axes, "an axis")]
+    if len(set(found)) != len(found):
+        raise InvalidValueError("an axis is repeated")
+    return found

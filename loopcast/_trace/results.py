@@ -1,0 +1,116 @@
+"""What a traced function returns: a template, whose holes each call fills."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from loopcast._trace import trees
+from loopcast._trace.array import Storage, TracedArray
+from loopcast._trace.context import Trace
+from loopcast._trace.guards import Bindings
+from loopcast._trace.scalars import Scalar, Size
+from loopcast._trace.window import Window
+from loopcast.codegen.errors import UnsupportedError
+from loopcast.codegen.graph.nodes import Node
+from loopcast.codegen.index import Index
+from loopcast.codegen.operators import Array
+
+
+@dataclass
+class Outcome:
+    """One call, once its program has run."""
+
+    leaves: Sequence[Any]
+    # The same as the caller has them, before any was copied to be aligned.
+    given: Sequence[Any]
+    bindings: Bindings
+    outputs: Sequence[Array]
+    sizes: Sequence[int]
+
+
+Filler = Callable[[Outcome], Any]
+
+
+class Results:
+    """`arguments` are the arrays that stand for leaves, by their numbers."""
+
+    def __init__(self, returned: Any, trace: Trace, arguments: dict[int, TracedArray]) -> None:
+        self._trace = trace
+        self._leaf_of = {id(array): number for number, array in arguments.items()}
+        self.outputs: list[Node] = []
+        self.sizes: list[Index] = []
+        self._sharers: dict[Storage, dict[int, TracedArray]] = {}
+        self._output_of: dict[Storage, int] = {}
+        self._survey(returned)
+        self.fill = self._filler(returned)
+
+    def _survey(self, value: Any) -> None:
+        if isinstance(value, TracedArray):
+            self._sharers.setdefault(value.storage, {})[id(value)] = value
+        elif isinstance(value, FunctionType) or hasattr(value, "__next__"):
+            raise UnsupportedError(f"a {type(value).__name__} cannot be returned; return arrays")
+        elif not isinstance(value, Scalar) and (branch := trees.children(value)):
+            for child in branch[1].values():
+                self._survey(child)
+
+    def _filler(self, value: Any) -> Filler:
+        if isinstance(value, TracedArray):
+            array = self._array(value)
+            return (lambda outcome: array(outcome)[()]) if value.is_scalar else array
+        if isinstance(value, Size):
+            number = len(self.sizes)
+            self.sizes.append(value.index)
+            return lambda outcome: outcome.sizes[number]
+        if isinstance(value, Scalar):
+            return lambda outcome: value.evaluate(outcome.bindings)
+        if isinstance(value, np.ndarray):
+            return lambda _: value.copy("K")
+        if (branch := trees.children(value)) is None:
+            return lambda _: value
+        parts = {key: self._filler(child) for key, child in branch[1].items()}
+        return lambda outcome: trees.rebuilt(value, {k: fill(outcome) for k, fill in parts.items()})
+
+    def _array(self, array: TracedArray) -> Filler:
+        storage, graph = array.storage, self._trace.graph
+        if (leaf := self._leaf_of.get(id(array))) is not None:
+            return lambda outcome: outcome.given[leaf]
+        source = self._trace.sources.get(storage.input) if storage.input else None
+        if isinstance(source, int):
+            return _view(array, lambda outcome: outcome.leaves[source])
+        is_alone = len(self._sharers[storage]) == 1
+        if storage not in self._output_of:
+            # Of a temporary that nothing else shows, only the part in view is computed.
+            node = array.read() if is_alone else storage.node
+            if node is not storage.node or source is not None:
+                node = graph.copy(node, node.dtype)
+                node.name, node.position = storage.node.name, storage.node.position
+            self._output_of[storage] = len(self.outputs)
+            self.outputs.append(node)
+        number = self._output_of[storage]
+        if is_alone or array.window.covers(storage.node.shape):
+            return lambda outcome: outcome.outputs[number]
+        return _view(array, lambda outcome: outcome.outputs[number])
+
+
+def _view(array: TracedArray, base: Filler) -> Filler:
+    window: Window = array.window
+    is_writeable = array.is_writeable
+
+    def fill(outcome: Outcome) -> Array:
+        whole, value_of = base(outcome), outcome.bindings.__getitem__
+        shape = [size.evaluate(value_of) for size in window.shape]
+        if 0 in shape:
+            return np.empty(shape, whole.dtype)
+        first = [int(c.evaluate(lambda s: outcome.bindings.get(s, 0))) for c in window.coordinates]
+        strides = [stride.evaluate(value_of) * whole.itemsize for stride in window.strides]
+        # As bytes, since `as_strided` does not keep a bfloat16.
+        start = whole[(*first, ...)].view(f"u{whole.itemsize}")
+        return as_strided(start, shape, strides, writeable=is_writeable).view(whole.dtype)
+
+    return fill

@@ -1,0 +1,201 @@
+"""Stand-ins for the numbers that differ from call to call.
+
+Arithmetic on them is repeated, by Python, for each call. Whatever needs the number itself gets
+it, and the trace then serves only the calls that have the same one.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from loopcast._trace import context
+from loopcast._trace.guards import Bindings
+from loopcast.codegen import dtypes
+from loopcast.codegen.dtypes import I64, DType
+from loopcast.codegen.errors import InvalidTypeError
+from loopcast.codegen.graph.nodes import Node
+from loopcast.codegen.index import Index
+
+NUMBERS = (int, float, np.generic)
+
+
+class Scalar:
+    """A Python number or a NumPy scalar."""
+
+    def __init__(self, evaluate: Callable[[Bindings], Any], name: str = "") -> None:
+        self._trace, self._node = context.current(), None  # type: context.Trace, Node | None
+        self.evaluate, self.name = evaluate, name
+        self.example = evaluate(self._trace.guards.example)
+
+    def pin(self) -> Any:
+        # The text tells 0.0 from -0.0, and makes NaN equal to itself.
+        context.current(self._trace).guards.observe(lambda b: repr(self.evaluate(b)))
+        return self.example
+
+    def node(self) -> Node:
+        trace = context.current(self._trace)
+        if self._node is None and isinstance(self.example, int):
+            self._node = trace.graph.constant(self.pin())  # too large to be a size
+        elif self._node is None:
+            self._node = trace.graph.parameter(self.name or "scalar", dtype_of(self.example))
+            trace.parameters[self._node] = self.evaluate
+        return self._node
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __index__(self) -> int:
+        return operator.index(self.pin())
+
+    def __int__(self) -> int:
+        return int(computed(int, self).pin())
+
+    def __float__(self) -> float:
+        return float(self.pin())
+
+    def __hash__(self) -> int:
+        return hash(self.pin())
+
+    def __repr__(self) -> str:
+        return repr(self.pin())
+
+    def __format__(self, style: str) -> str:
+        return format(self.pin(), style)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.example, name):
+            raise AttributeError(
+                f"{type(self.example).__name__!r} object has no attribute {name!r}"
+            )
+        return getattr(self.example if name in ("dtype", "shape", "ndim") else self.pin(), name)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method == "__call__" and not options and ufunc.nout == 1 and all(map(is_number, inputs)):
+            return computed(ufunc, *inputs)
+        return UFUNC_HANDLER[0](ufunc, method, inputs, options)
+
+
+# Arrays handle every other call. They are defined later, and put their handler here.
+UFUNC_HANDLER: list[Callable[..., Any]] = []
+
+
+class Size(Scalar):
+    """A Python int that the index algebra follows, so that it can be a shape or a bound."""
+
+    def __init__(self, index: Index) -> None:
+        super().__init__(lambda bindings: index.evaluate(bindings.__getitem__))
+        self.index = index
+
+    def node(self) -> Node:
+        return context.current(self._trace).graph.size(self.index)
+
+
+def size(index: Index) -> Size | int:
+    return Size(index) if index.constant is None else index.constant
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, (*NUMBERS, Scalar))
+
+
+def dtype_of(number: Any) -> DType:
+    if isinstance(number, np.generic):
+        return dtypes.from_numpy(number.dtype)
+    if isinstance(number, int | float):
+        return dtypes.of_number(number)
+    raise InvalidTypeError(f"{type(number).__name__} numbers are not supported")
+
+
+def as_index(value: Any, role: str) -> Index:
+    if isinstance(value, Size):
+        return value.index
+    if not hasattr(type(value.example if isinstance(value, Scalar) else value), "__index__"):
+        raise InvalidTypeError(f"{role} must be an integer, not {value!r}")
+    return Index.of(operator.index(value))
+
+
+def computed(function: Callable[..., Any], *operands: Any) -> Any:
+    """`function(*operands)`, where some operands are stand-ins."""
+    last: list[Any] = [None, None]
+
+    def evaluate(bindings: Bindings) -> Any:
+        # Remembered, or else `x = x * x` would double the work each time that it is repeated.
+        known, value = last
+        if known is not bindings:
+            value = function(
+                *(x.evaluate(bindings) if isinstance(x, Scalar) else x for x in operands)
+            )
+            last[:] = bindings, value
+        return value
+
+    guards = context.guards()
+    if isinstance(evaluate(guards.example), bool | np.bool_):
+        return guards.observe(evaluate)
+    # `2 ** k` is an int or a float, and `1 / k` may raise.
+    guards.observe(lambda bindings: type(evaluate(bindings)))
+    return Scalar(evaluate)
+
+
+def _on_sizes(name: str, a: Index, b: Index) -> Index | bool | None:
+    """The result in the index algebra, if it has one."""
+    guards = context.guards()
+    match name:
+        case "add" | "sub" | "mul":
+            result: Index = getattr(operator, name)(a, b)
+            fits = guards.at_least(result, int(I64.lowest)) and guards.at_least(
+                int(I64.highest), result
+            )
+            return (
+                result
+                if fits and all(abs(c) <= I64.highest for c in result.terms.values())
+                else None
+            )
+        case "floordiv" | "mod" if guards.at_least(b, 1) and b.bounds[0] >= 1:
+            return a // b if name == "floordiv" else a % b
+        case "eq" | "ne":
+            return guards.equal(a, b) == (name == "eq")
+        case "ge" | "lt":
+            return guards.at_least(a, b) == (name == "ge")
+        case "le" | "gt":
+            return guards.at_least(b, a) == (name == "le")
+    return None
+
+
+def _binary(name: str, swapped: bool) -> Callable[[Scalar, Any], Any]:
+    def method(self: Scalar, other: Any) -> Any:
+        if isinstance(other, list | tuple) and name == "mul":
+            return other * operator.index(self)
+        if not is_number(other):
+            return NotImplemented
+        pair = (other, self) if swapped else (self, other)
+        if all(isinstance(x, Size) or (type(x) is int and abs(x) <= I64.highest) for x in pair):
+            result = _on_sizes(name, *(as_index(x, "an operand") for x in pair))
+            if result is not None:
+                return size(result) if isinstance(result, Index) else result
+        return computed(getattr(operator, f"__{name}__"), *pair)
+
+    return method
+
+
+def _unary(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *rest: computed(function, self, *rest)
+
+
+for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():  # noqa: SIM905
+    setattr(Scalar, f"__{_name}__", _binary(_name, swapped=False))
+    setattr(Scalar, f"__r{_name}__", _binary(_name, swapped=True))
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(Scalar, f"__{_name}__", _binary(_name, swapped=False))
+for _name in ("neg", "pos", "abs", "invert"):
+    setattr(Scalar, f"__{_name}__", _unary(getattr(operator, _name)))
+for _type, _name, _method in (
+    (Scalar, "round", _unary(round)),
+    (Scalar, "divmod", lambda a, b: (a // b, a % b)),
+    (Scalar, "rdivmod", lambda b, a: (a // b, a % b)),
+    (Size, "neg", lambda n: 0 - n),
+):
+    setattr(_type, f"__{_name}__", _method)
