@@ -153,7 +153,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         return Runner(backend, program, DiskCache(), threads or default_threads())
 
 
-def _exactly(leaf: Any) -> Hashable:
+def _exactly(leaf: Any) -> object:
     if isinstance(leaf, np.ndarray):
         return leaf.dtype, leaf.shape, leaf.strides, leaf.flags.writeable
     return type(leaf), repr(leaf)

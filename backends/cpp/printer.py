@@ -26,8 +26,8 @@ _KEYWORDS = """
     extern false float for friend goto if inline int linux long main mutable namespace new noexcept
     not not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires
     return short signed sizeof static static_assert static_cast struct switch template this
-    thread_local throw true try typedef typeid typename typeof union unix unsigned using virtual void
-    volatile wchar_t while xor xor_eq
+    thread_local throw true try typedef typeid typename typeof union unix unsigned using virtual
+    void volatile wchar_t while xor xor_eq
 """
 _OWN_NAMES = {ENTRY_POINT, "Arguments", "arguments", "results", "omp_get_thread_num", "std"}
 _RESERVED = frozenset({*_KEYWORDS.split(), *_OWN_NAMES, *helpers.NAMES})

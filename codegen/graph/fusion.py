@@ -70,9 +70,9 @@ class Group:
     def may_take(self, root: Root, axes: AxisMap) -> bool:
         own_home = self._homes[root.node]
         for home, at in self.accesses(root):
-            if home in self.written or home is own_home:
-                if self.touched.get(home, {}).keys() - {renamed(at, axes)}:
-                    return False
+            is_written = home in self.written or home is own_home
+            if is_written and self.touched.get(home, {}).keys() - {renamed(at, axes)}:
+                return False
         return len(self.members) < _MOST_MEMBERS
 
     def gains_from(self, root: Root, axes: AxisMap) -> bool:
@@ -86,10 +86,10 @@ class Group:
             return True
         parallel = self._parallel & kept
         rows, inner = points(parallel), own - parallel
-        if parallel != self._parallel and rows < _MANY_ROWS:
-            # A first reduction over all that the group computes can still be split into parts.
-            if self._kept_by_reductions or not own.issuperset(self.axes):
-                return False
+        # A first reduction over all that the group computes can still be split into parts.
+        can_split = not self._kept_by_reductions and own.issuperset(self.axes)
+        if parallel != self._parallel and rows < _MANY_ROWS and not can_split:
+            return False
         if inner and (kept != parallel or self._waits(root)):
             assert root.innermost is not None
             stays_cached = axes[root.innermost] in inner or points(inner) <= _SHORT_COLUMN

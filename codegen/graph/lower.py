@@ -55,7 +55,7 @@ class _Lowering:
     def program(self) -> ir.Program:
         graph = self.graph
         scalars = [node.value for node in graph.parameters]
-        params = (*graph.sizes, *scalars, *self.buffers.values())
+        params: tuple[ir.Entity, ...] = (*graph.sizes, *scalars, *self.buffers.values())
         return ir.Program(graph.name, params, self.builder.block(self.host), graph.returned_sizes)
 
     def host(self) -> None:

@@ -22,7 +22,7 @@ def expand_operators(program: ir.Program) -> ir.Program:
     between numbers or a `bitcast`; bools meet only `and`, `or`, `xor` and `not`; and nothing is
     left that could trap or be undefined on any target. Integer powers may become per-lane loops.
 
-        c = floordiv(a, b)    ->    q = quot(a, safe_b); c = select(signs_differ & inexact, q - 1, q)
+        c = floordiv(a, b)    ->    q = quot(a, safe_b); c = select(rounded_up, q - 1, q)
     """
     return _Expander().run(program)
 

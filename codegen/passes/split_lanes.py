@@ -74,7 +74,8 @@ class _Splitter(Rewriter):
         elif isinstance(op, ir.Reduce | ir.Extract):
             self.bind(op.values, self.across_pieces(op, self.axis(axis)))
         else:
-            for self.piece in range(self.count):
+            for piece in range(self.count):
+                self.piece = piece
                 self.symbols[axis] = Index.of(self.axis(axis)) + self.piece * self.lanes
                 result = self.rewrite(op)
                 if isinstance(op, ir.Compute):
@@ -101,7 +102,8 @@ class _Splitter(Rewriter):
             self.piece = min(op.lane // self.lanes, self.count - 1)
             return [b.extract(self[op.operand], axis, op.lane % self.lanes)]
         parts = []
-        for self.piece in range(self.count):
+        for piece in range(self.count):
+            self.piece = piece
             parts.append(self.each(op.operands))
         while len(parts) > 1:
             parts = [

@@ -56,6 +56,10 @@ def _writable(folder: Path) -> Path:
 @functools.cache
 def _temporary_folder(process: int) -> Path:
     folder = tempfile.mkdtemp(prefix="loopcast-")
-    # A forked child inherits the handler, and must leave its parent's folder alone.
-    atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:  # a forked child inherits this, and the folder is not its own
+            shutil.rmtree(folder, ignore_errors=True)
+
     return Path(folder)

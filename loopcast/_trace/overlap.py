@@ -21,7 +21,7 @@ Clusters = tuple[tuple[int, ...], ...]
 
 def _overlap(a: Array, b: Array) -> bool:
     try:
-        return bool(np.shares_memory(a, b, max_work=1000))  # type: ignore[call-overload]
+        return bool(np.shares_memory(a, b, max_work=1000))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 

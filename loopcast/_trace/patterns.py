@@ -6,7 +6,7 @@ equal in every call share a symbol.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ class ArrayPattern(NamedTuple):
 Pattern = ArrayPattern | Index | Symbol | str
 
 
-def kind_of(leaf: Any) -> Hashable:
+def kind_of(leaf: Any) -> object:
     """What no pattern can leave open."""
     if isinstance(leaf, np.ndarray):
         return leaf.dtype, leaf.ndim, leaf.flags.writeable

@@ -102,7 +102,7 @@ def _view(array: TracedArray, base: Filler) -> Filler:
     window: Window = array.window
     is_writeable = array.is_writeable
 
-    def fill(outcome: Outcome) -> Array:
+    def fill(outcome: Outcome) -> Any:
         whole, value_of = base(outcome), outcome.bindings.__getitem__
         shape = [size.evaluate(value_of) for size in window.shape]
         if 0 in shape:

@@ -46,7 +46,7 @@ class Scalar:
         return self._node
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return bool(operator.ne(self, 0))
 
     def __index__(self) -> int:
         return operator.index(self.pin())

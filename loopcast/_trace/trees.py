@@ -12,7 +12,7 @@ import dis
 import enum
 import functools
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -96,7 +96,7 @@ def _function_children(function: FunctionType) -> Children:
     return found
 
 
-def children(value: Any) -> tuple[Hashable, Children] | None:
+def children(value: Any) -> tuple[object, Children] | None:
     """What kind of branch the value is, and what hangs from it. None if it is not one."""
     kind = type(value)
     if kind is FunctionType:
@@ -181,7 +181,7 @@ class Flattened:
 
     def __init__(self, tree: Any, opaque: dict[int, object]) -> None:
         self.leaves: list[Any] = []
-        self._key: list[Hashable] = []
+        self._key: list[object] = []
         self._opaque, self._seen = opaque, {}  # type: dict[int, object], dict[int, tuple[int, Any]]
         self._visit(tree)
         self.key = tuple(self._key)
@@ -209,7 +209,7 @@ def _has_identity(branch: object) -> bool:
     return not isinstance(branch, tuple | slice | MethodType | Wrapper)
 
 
-def _constant_key(value: Any) -> Hashable:
+def _constant_key(value: Any) -> object:
     kind = type(value)
     if not isinstance(value, np.generic) and any(hasattr(kind, p) for p in _ARRAY_PROTOCOLS):
         raise InvalidTypeError(

@@ -61,7 +61,7 @@ class Window:
         if shape == self.shape:
             return self
         axes, extra = new_axes(shape), len(shape) - len(self.axes)
-        place = []
+        place: list[Index] = []
         for own, axis in zip(self.shape, axes[max(extra, 0) :], strict=False):
             if own != 1 and guards.equal(own, axis.count or ZERO):
                 place += point([axis])

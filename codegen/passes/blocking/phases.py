@@ -81,9 +81,10 @@ def plan_phases(block: ir.Block, axis: Axis, lanes: str | None) -> Phases:
 def _cost(op: ir.Op, lanes: str | None) -> int:
     if isinstance(op, ir.Reduce | ir.Contract):
         return 100  # it stands for a whole loop over another axis
-    if isinstance(op, ir.Load):
-        if any(a.name == lanes and stride_along(op, a) != 1 for a in op.result.axes):
-            return 8
+    if isinstance(op, ir.Load) and any(
+        axis.name == lanes and stride_along(op, axis) != 1 for axis in op.result.axes
+    ):
+        return 8
     return cost(op)
 
 

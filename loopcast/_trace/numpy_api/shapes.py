@@ -25,8 +25,8 @@ from loopcast.codegen.graph.layout import Layout, Shape, dense_layout
 from loopcast.codegen.index import ONE, product
 from loopcast.codegen.ir.nodes import row_major_strides
 
-PROPERTIES["T"] = lambda a: transpose(a)
-PROPERTIES["mT"] = lambda a: swapaxes(a, -1, -2)
+PROPERTIES["T"] = np.transpose
+PROPERTIES["mT"] = lambda a: np.swapaxes(a, -1, -2)
 PROPERTIES["real"] = lambda a: a
 PROPERTIES["itemsize"] = lambda a: a.element.size
 PROPERTIES["nbytes"] = lambda a: a.size * a.element.size
@@ -83,7 +83,7 @@ implements(method="copy")(lambda a, order="C": astype(a, a.dtype, order))
 implements(np.copy)(
     lambda a, order="K": TracedArray.holding(astype(a, a.dtype, order).read(), False)
 )
-implements(method="flatten")(lambda a, order="C": ravel(a, order).copy())
+implements(method="flatten")(lambda a, order="C": np.ravel(a, order).copy())
 
 
 # Views
