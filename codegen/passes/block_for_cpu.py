@@ -13,6 +13,7 @@ from loopcast.codegen.ir.rewriter import map_kernels
 from loopcast.codegen.passes.blocking.axes import distribute, name_axes
 from loopcast.codegen.passes.blocking.roll import roll
 from loopcast.codegen.passes.blocking.survey import Survey, power_of_two_below
+from loopcast.codegen.passes.blocking.transpose import stage_transposes
 from loopcast.codegen.targets import CpuTarget
 
 _OPEN_TILE_WIDTH = 64
@@ -21,15 +22,15 @@ _OPEN_TILE_WIDTH = 64
 _THREADED_WORK = 400_000
 _TASK_WORK = 100_000
 # The tile of a transposed access: (along its contiguous axis, along the lanes).
-_CROSSED_TILE = (64, 32)
+_CROSSED_TILE = (16, 256)
 
 
 def block_for_cpu(program: ir.Program, target: CpuTarget) -> ir.Program:
     """Choose the threads' grid, the loop order and the axis that goes into vectors.
 
     Needs: a unified program with flat addresses and no contractions. Guarantees: a blocked
-    program in which each kernel has one axis left, a whole number of vector registers wide, and
-    says how large it must be to use threads.
+    program in which each value has at most one axis, a whole number of vector registers wide, and
+    each kernel says how large it must be to use threads.
     """
     blocked = map_kernels(program, lambda kernel: _block(kernel, target))
     return dataclasses.replace(blocked, stage=ir.Stage.BLOCKED, threads=Symbol("threads", 1))
@@ -48,6 +49,8 @@ def _block(kernel: ir.Kernel, target: CpuTarget) -> ir.Kernel:
         loops += [lanes] * (lanes in survey.parallel) + survey.nesting(serial)
         layout = [axis.name for axis in loops if axis is not lanes] + [lanes.name]
         kernel = distribute(kernel, grid)
+        if crossed := _crossed(survey, lanes):
+            kernel = stage_transposes(kernel, crossed.name, lanes.name, target.vector_bytes)
         for axis in loops:
             kernel = roll(kernel, axis.name, width if axis is lanes else 1, layout, lanes.name)
     return dataclasses.replace(kernel, threaded=threaded if kernel.par else None)
@@ -71,7 +74,8 @@ def _cost_with_lanes(survey: Survey, lanes: Axis, target: CpuTarget) -> float:
             continue
         each: float = cost(op)
         if isinstance(op, ir.Load | ir.Store):
-            each = (1 if extent >= count else 4) if stride_along(op, lanes) == 1 else 1.5 * count
+            scattered = (2 if isinstance(op, ir.Store) else 1.5) * count
+            each = (1 if extent >= count else 4) if stride_along(op, lanes) == 1 else scattered
         elif isinstance(op, ir.Reduce) and lanes in combined_axes(op):
             result += 12 * len(op.results) * points / extent
         result += points * share * each
@@ -91,7 +95,7 @@ def _grid(survey: Survey, lanes: Axis, width: int) -> dict[str, int]:
     grid = {axis.name: 1 for axis in survey.parallel if axis is not lanes}
     if lanes not in survey.parallel:
         return grid
-    if crossed := survey.crossed_axis(lanes):
+    if crossed := _crossed(survey, lanes):
         along, across = _CROSSED_TILE
         return {**grid, crossed.name: along, lanes.name: max(across, width)}
     points = survey.size([*survey.parallel, *(a for a in survey.tiles if _in_grid(survey, a))])
@@ -100,6 +104,12 @@ def _grid(survey: Survey, lanes: Axis, width: int) -> dict[str, int]:
     if not grid or (lanes.extent.bounds[1] > chunk and rows < 256):
         grid[lanes.name] = chunk
     return grid
+
+
+def _crossed(survey: Survey, lanes: Axis) -> Axis | None:
+    """The axis that is tiled together with the lanes, because an access is transposed."""
+    crossed = survey.crossed_axis(lanes) if lanes in survey.parallel else None
+    return crossed if crossed and survey.size([crossed]) >= 8 else None
 
 
 def _in_grid(survey: Survey, tile: Axis) -> bool:

@@ -30,7 +30,10 @@ def split_lanes(program: ir.Program, target: CpuTarget) -> ir.Program:
 class _Splitter(Rewriter):
     def __init__(self, kernel: ir.Kernel, target: CpuTarget) -> None:
         super().__init__()
-        axes = [op.axis for op in kernel.body.walk() if isinstance(op, ir.DefineAxis)]
+        ops = list(kernel.body.walk())
+        # What is shuffled was built in registers to begin with.
+        ready = {op.axis for op in ops if isinstance(op, ir.Shuffle)}
+        self.wide = axes = {op.axis for op in ops if isinstance(op, ir.DefineAxis)} - ready
         widest = max((lane_bytes(kernel, axis) for axis in axes), default=1)
         self.lanes = min([target.vector_bytes // widest, *(axis.width for axis in axes)])
         # How many pieces the current op has, and which is being built.
@@ -43,18 +46,19 @@ class _Splitter(Rewriter):
     @overload
     def __getitem__(self, value: Value | None) -> Value | None: ...
     def __getitem__(self, value: Value | None) -> Value | None:
-        if value is not None and value.axes:
+        if value is not None and value.axes & self.wide:
             return self.pieces[value, self.piece]
         return super().__getitem__(value)
 
     def slots(self, values: Iterable[Value]) -> list[tuple[Value, int]]:
-        return [(v, piece) for v in values for piece in range(self.count if v.axes else 1)]
+        counts = ((v, self.count if v.axes & self.wide else 1) for v in values)
+        return [(value, piece) for value, count in counts for piece in range(count)]
 
     def flat(self, values: Sequence[Value], like: Sequence[Value]) -> list[Value]:
         """The pieces of values that go into slots of the types `like`."""
         pairs = zip(values, like, strict=True)
         return [
-            self.pieces[value, piece] if value.axes else self[value]
+            self.pieces[value, piece] if value.axes & self.wide else self[value]
             for value, slot in pairs
             for _, piece in self.slots([slot])
         ]
@@ -65,7 +69,7 @@ class _Splitter(Rewriter):
             self.pieces[old, piece] = value
 
     def visit(self, op: ir.Op) -> None:
-        axis = next((entity for entity in op.uses if isinstance(entity, Axis)), None)
+        axis = next((axis for axis in self.wide if axis in op.uses), None)
         self.builder.position = op.position
         if isinstance(op, ir.For | ir.While | ir.If):
             self.region(op)
@@ -84,7 +88,7 @@ class _Splitter(Rewriter):
 
     def rewrite(self, op: ir.Op) -> Results:
         b = self.builder
-        if isinstance(op, ir.DefineAxis):
+        if isinstance(op, ir.DefineAxis) and op.axis in self.wide:
             self.axes[op.axis] = b.axis(op.axis.name, self.lanes)
             return None
         result = super().rewrite(op)
