@@ -1,0 +1,5 @@
+"""The `loopcast` command."""
+
+from loopcast.cli._app import main
+
+__all__ = ["main"]

@@ -1,0 +1,154 @@
+"""Traces a function from a signature, with no data.
+
+The tracer answers a question about a symbol, such as `n > 4`, from an example. So each named size
+and open scalar gets a number here, which must not show in the graph.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from loopcast._trace.operands import check_array_type
+from loopcast._trace.patterns import ArrayPattern, History, Pattern, integer
+from loopcast._trace.tracing import Call, Traced, addressable, name_of, trace_call
+from loopcast._trace.trees import Flattened
+from loopcast.cli._loading import users_code
+from loopcast.cli._signature import Argument, ArrayType, Constant, ScalarType, Signature
+from loopcast.codegen.dtypes import WEAK_FLOAT, WEAK_INT
+from loopcast.codegen.errors import LoopcastError, UnsupportedError
+from loopcast.codegen.graph.nodes import Graph
+from loopcast.codegen.index import ONE, Index, Symbol
+from loopcast.codegen.promotion import Policy
+
+# A size is this times a prime. It has the factors that reshapes ask for, and divides no other size.
+_SIZE_UNIT = 2**6 * 3 * 5
+
+# The number behind each named size, and behind the open scalar at each place in the call.
+Examples = dict[str | int, int]
+
+
+@dataclass(frozen=True)
+class _Outline:
+    """All that the tracer reads of an array argument."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    flags = SimpleNamespace(writeable=True)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(self.itemsize * math.prod(self.shape[d + 1 :]) for d in range(len(self.shape)))
+
+
+def trace_signature(function: Callable[..., Any], signature: Signature, policy: Policy) -> Graph:
+    arguments = [*signature.args, *signature.kwargs.values()]
+    examples = _choose_examples(arguments)
+    sizes = {n: integer(n, [value], low=1) for n, value in examples.items() if isinstance(n, str)}
+    # An empty array marks the place of each open argument among the leaves.
+    values = [a.value if isinstance(a, Constant) else np.empty(0) for a in arguments]
+    places = {id(values[p]): p for p, a in enumerate(arguments) if not isinstance(a, Constant)}
+    count = len(signature.args)
+    keywords = dict(zip(signature.kwargs, values[count:], strict=True))
+    call = Call(function, tuple(values[:count]), keywords)
+
+    def leaves(examples: Examples) -> list[Any]:
+        return [
+            leaf if (p := places.get(id(leaf))) is None else _example(arguments[p], p, examples)
+            for leaf in found
+        ]
+
+    try:
+        with users_code(name_of(function)):
+            found = list(map(_checked, Flattened((function, *values), {}).leaves))
+            # Literals, and the globals that the function reads, are as in a first call.
+            patterns = [
+                _pattern(arguments[places[id(leaf)]], sizes) if id(leaf) in places else fixed
+                for leaf, fixed in zip(found, History().generalise(found), strict=True)
+            ]
+            traced = trace_call(call, leaves(examples), patterns, policy, {})
+    except LoopcastError as error:
+        error.cause = _with_names(error.cause, examples)
+        raise
+    _refuse_pinned(traced, leaves, examples, signature)
+    return traced.graph
+
+
+def _checked(leaf: Any) -> Any:
+    check_array_type(leaf)
+    return addressable(leaf)
+
+
+def _choose_examples(arguments: list[Argument]) -> Examples:
+    written = [size for a in arguments if isinstance(a, ArrayType) for size in a.shape]
+    names = dict.fromkeys(size for size in written if isinstance(size, str))
+    unused = (_SIZE_UNIT * p for p in _primes_from(7) if _SIZE_UNIT * p not in written)
+    scalars = [place for place, a in enumerate(arguments) if isinstance(a, ScalarType)]
+    # Scalars are small, to serve as offsets, and a step from one does not reach the next.
+    return dict([*zip(names, unused, strict=False), *zip(scalars, itertools.count(4, 2))])
+
+
+def _primes_from(start: int) -> Iterator[int]:
+    return (n for n in itertools.count(start) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+
+
+def _example(argument: Argument, place: int, examples: Examples) -> Any:
+    if isinstance(argument, ArrayType):
+        shape = tuple(examples[n] if isinstance(n, str) else n for n in argument.shape)
+        return _Outline(argument.dtype.numpy, shape)
+    assert isinstance(argument, ScalarType)
+    kind = {WEAK_INT: int, WEAK_FLOAT: float}.get(argument.dtype, argument.dtype.numpy.type)
+    return kind(examples[place])
+
+
+def _pattern(argument: Argument, sizes: dict[str, Index]) -> Pattern:
+    if isinstance(argument, ArrayType):
+        shape = tuple(sizes[n] if isinstance(n, str) else Index.of(n) for n in argument.shape)
+        strides = tuple(math.prod(shape[d + 1 :], start=ONE) for d in range(len(shape)))
+        return ArrayPattern(shape, strides)
+    # The tracer names both after their parameters.
+    return integer("k", [0]) if argument == ScalarType(WEAK_INT) else Symbol("scalar")
+
+
+def _with_names(message: str, examples: Examples) -> str:
+    """The message, with the user's names in place of the numbers that stood for them."""
+    names = {str(value): name for name, value in examples.items() if isinstance(name, str)}
+    message = re.sub(r"(?<![\w.])\d+\b", lambda m: names.get(m[0], m[0]), message)
+    if names and re.search(r"(?<![\w.])\d{4,}\b", message):
+        taken = ", ".join(f"{name} = {value}" for value, name in names.items())
+        message += f" (traced with {taken}; write numbers in the signature to try others)"
+    return message
+
+
+def _refuse_pinned(
+    traced: Traced,
+    leaves: Callable[[Examples], list[Any]],
+    examples: Examples,
+    signature: Signature,
+) -> None:
+    """A graph that is right only for the example would show a number that nobody wrote."""
+    labels = [*(f"argument {n + 1}" for n in range(len(signature.args))), *signature.kwargs]
+    for key, value in examples.items():
+        step = _SIZE_UNIT if isinstance(key, str) else 1
+        nearby = (value + step, value - step, value * 2)
+        if all(traced.bind(leaves({**examples, key: other})) is None for other in nearby):
+            what = f"the size {key}" if isinstance(key, str) else labels[key]
+            raise UnsupportedError(
+                f"{traced.graph.name} is compiled anew for each value of {what}; "
+                "write a number for it in the signature"
+            )

@@ -1,0 +1,138 @@
+import re
+import runpy
+
+import numpy as np
+import pytest
+
+SCALE = "def f(x, s):\n    return x * s\n"
+
+
+@pytest.mark.parametrize("backend", ["cpp", "triton", "reference"])
+def test_every_stage_matches_lower(show, tmp_path, backend):
+    code = "@lc.jit\n" + SCALE
+    shown = show(code, "i32[3,40], f16[40]", "--backend", backend).text
+    function = runpy.run_path(str(tmp_path / "kernel.py"))["f"]
+    args = np.ones((3, 40), np.int32), np.ones(40, np.float16)
+    lowered = function.lower(*args, backend=backend)
+    assert shown == lowered.source
+    for stage in lowered.stages:
+        run = show(code, "i32[3,40], f16[40]", "--backend", backend, "--stage", stage)
+        assert run.text == lowered.stage(stage)
+
+
+@pytest.mark.parametrize("backend", ["cpp", "triton"])
+def test_named_sizes_keep_their_names_in_every_stage(show, backend):
+    code = "def f(x):\n    return x / x.sum(axis=1, keepdims=True)\n"
+    refusal = show(code, "f32[rows,k]", "--backend", backend, "--stage", "?").error
+    stages = refusal.partition("use one of ")[2].strip().split(", ")
+    assert stages[:2] + stages[-1:] == ["graph", "ir", "source"]
+    for stage in stages:
+        text = show(code, "f32[rows,k]", "--backend", backend, "--stage", stage).text
+        assert {"rows", "k"} <= set(re.findall(r"\w+", text))
+
+
+@pytest.mark.parametrize(
+    ("expression", "shape"),
+    [
+        ("x.reshape(-1, 2)", "[(n // 2), 2]"),
+        ("x.reshape(64, -1)", "[64, (n // 64)]"),
+        ("x[2:-2]", "[n - 4]"),
+        ("x[:, None] + x", "[n, n]"),
+        ("np.concatenate([x, x])", "[2 * n]"),
+        ("x + np.arange(len(x), dtype=np.float32)", "[n]"),
+    ],
+)
+def test_shapes_are_computed_from_names(show, expression, shape):
+    graph = show(f"def f(x):\n    return ({expression}) * 2\n", "f32[n]", "--stage", "graph").text
+    assert f"f32{shape} = mul" in graph
+
+
+def test_no_data_is_allocated(show):
+    signature = "f64[1000000,1000000], f64[a,b,c,d,e,1,1]"
+    assert "x: f64[1000000, 1000000]" in show(SCALE, signature, "--stage", "graph").text
+
+
+def test_no_compiler_is_needed(show, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("CXX", "absent")
+    assert "#pragma omp" in show(SCALE, "f32[n], f32[]").text
+
+
+@pytest.mark.parametrize(
+    ("scalar", "result", "is_parameter"),
+    [
+        ("float", "f16", True),
+        ("int", "f16", True),
+        ("f32", "f32", True),
+        ("i64", "f64", True),
+        ("s=float", "f16", True),
+        ("2.5", "f16", False),
+        ("-1", "f16", False),
+        ("True", "f16", False),
+    ],
+)
+def test_scalars(show, scalar, result, is_parameter):
+    ir = show(SCALE, f"f16[n], {scalar}", "--stage", "ir").text
+    parameters = ir[ir.index("program") : ir.index(") {")]
+    assert re.search(rf"out \w+: {result}\[n\]", parameters)
+    assert bool(re.search(r"\bs\b", parameters)) == is_parameter
+
+
+def test_keywords_none_and_tuples(show):
+    code = "def f(x, w=None, *, axis=0):\n    return (x if w is None else x * w).sum(axis)\n"
+    graph = show(code, "f32[a,b,c], None, axis=(0, -1)", "--stage", "graph").text
+    assert "f32[b] =" in graph
+    assert "mul" not in graph
+
+
+def test_captured_globals_and_defaults(show):
+    code = """
+        WEIGHTS, GAIN = np.ones((3, 4), np.float32).T, 1.5
+        def f(x, s, shift=0.25):
+            return x * WEIGHTS * GAIN * s + shift
+    """
+    graph = show(code, "f16[n,4,3], float", "--stage", "graph").text
+    for expected in ("WEIGHTS: f32[4, 3]", "x: f16[n, 4, 3]", "1.5", "0.25"):
+        assert expected in graph
+
+
+def test_arguments_can_be_written_to(show):
+    code = "def f(x, y):\n    x += y\n"
+    assert "store x[" in show(code, "f32[n], f32[n]", "--stage", "ir").text
+
+
+def test_the_decorators_options_are_kept(show):
+    code = "@lc.jit(backend='triton', promotion='torch', math='fast')\n" + SCALE
+    assert 'math="fast"' in show(code, "i32[n], f16[n]").text
+    assert "#pragma omp" in show(code, "i32[n], f16[n]", "--backend", "cpp").text
+    assert "f16[n] = mul" in show(code, "i32[n], f16[n]", "--stage", "graph").text
+
+
+@pytest.mark.parametrize(
+    ("code", "signature", "options", "expected"),
+    [
+        (SCALE, "f32[n], f32[m]", [], ["kernel.py:4: ", "(n,) (m,)", "return x * s"]),
+        (SCALE, "f32[n], f32[6720]", [], ["(n,) (6720,)"]),
+        (SCALE, "f32[n]", [], ["error: f(x, s)", "missing", "'s'"]),
+        (SCALE, "f32[n], 1, 2", [], ["too many"]),
+        (SCALE, "f32[n], 1, t=2", [], ["'t'"]),
+        (SCALE, "f32[n", [], ["']' is missing"]),
+        (SCALE, "f32[n], 1", ["--backend", "cuda"], ["'cuda'", "cpp, triton"]),
+        (SCALE, "f32[n], 1", ["--stage", "[red]"], ["'[red]'", "graph, ir"]),
+        (SCALE, "f32[n], 1", ["--colour"], ["--colour"]),
+        ("@lc.jit(promotion='strict')\n" + SCALE, "i32[n], f16[n]", [], ["kernel.py:5: "]),
+        ("def f(x):\n    return x if x[0] else -x", "f32[n]", [], ["kernel.py:4: "]),
+        ("def f(x):\n    return y", "f32[n]", [], ["kernel.py:4: f raised NameError", "'y'"]),
+        ("def f(x):\n    raise KeyError('[/b]')", "f32[n]", [], ["KeyError: '[/b]'"]),
+        ("import json\ndef f(x):\n    json.loads('')", "f32[n]", [], ["kernel.py:5: f raised"]),
+        ("def f(x):\n    return f(x)", "f32[n]", [], ["RecursionError"]),
+        ("def f(x):\n    return x.reshape(-1, 1001)", "f32[n]", [], ["kernel.py:4: ", "1001"]),
+        ("def f(x):\n    return x[1:] + x", "f32[n]", [], ["traced with n = "]),
+        ("def f(x):\n    return x * len(str(x.shape[0]))", "f32[n]", [], ["value of the size n"]),
+        ("def f(x, k):\n    return x * len(range(k))", "f32[n], k=int", [], ["each value of k"]),
+    ],
+)
+def test_a_mistake_gets_one_message(show, code, signature, options, expected):
+    message = show(code, signature, *options).error
+    assert [part for part in expected if part not in message] == []
+    assert message.count("\n") <= 4
