@@ -1,0 +1,50 @@
+"""Decides whether a result is right."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import ml_dtypes
+import numpy as np
+
+from benchmarks.workloads import Array, Workload
+
+# In units of the dtype's epsilon. Peers promise no particular rounding, so they get more room.
+_OUR_ROOM, _PEER_ROOM, _PEER_ROOM_16_BIT = 8, 1024, 8
+
+
+class Reference:
+    """NumPy's answer, and the answer from float64 arguments."""
+
+    def __init__(self, workload: Workload, args: Sequence[Array]) -> None:
+        self._is_exact = workload.is_exact
+        self._expected = np.asarray(workload.function(*map(np.copy, args)))
+        wide = (a.copy() if a.dtype.kind in "iu" else a.astype(np.float64) for a in args)
+        self._precise = np.asarray(workload.function(*wide), np.float64)
+
+    def fault(self, result: Array, *, is_ours: bool) -> str | None:
+        """What is wrong with the result, if anything."""
+        expected = self._expected
+        if (result.dtype, result.shape) != (expected.dtype, expected.shape):
+            wanted = f"{expected.dtype}{list(expected.shape)}"
+            return f"gave {result.dtype}{list(result.shape)}, not {wanted}"
+        if expected.dtype.kind in "iu" or (is_ours and self._is_exact):
+            wrong = _bits(result) != _bits(expected)
+        else:
+            peer_room = _PEER_ROOM_16_BIT if expected.itemsize == 2 else _PEER_ROOM
+            wrong = ~self._is_close(result, _OUR_ROOM if is_ours else peer_room)
+        return f"{wrong.sum()} of {wrong.size} elements are wrong" if wrong.any() else None
+
+    def _is_close(self, result: Array, room: int) -> Array:
+        """Whether each element is within rounding of NumPy's or of the float64 answer."""
+        precise, expected = self._precise, self._expected.astype(np.float64)
+        # An element that is small through cancellation has the error of a typical one.
+        magnitude = np.abs(precise) + np.abs(precise).mean()
+        bound = room * float(ml_dtypes.finfo(self._expected.dtype).eps) * magnitude
+        wide = result.astype(np.float64)
+        low, high = np.minimum(precise, expected), np.maximum(precise, expected)
+        return (low - bound <= wide) & (wide <= high + bound)
+
+
+def _bits(array: Array) -> Array:
+    return array.view(f"u{array.itemsize}")

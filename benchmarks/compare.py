@@ -1,0 +1,65 @@
+"""Time loopcast against its peers. Exits with 1 if loopcast fails or is wrong on a workload."""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import importlib.util
+import platform
+import sys
+from collections.abc import Sequence
+
+from benchmarks.contenders import CONTENDERS, OURS, PACKAGES
+from benchmarks.harness import measure
+from benchmarks.report import describe_machine, report
+from benchmarks.workloads import WORKLOADS, Data
+
+# Parameters of glibc's mallopt.
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4
+
+
+def keep_freed_memory() -> None:
+    """Otherwise each large result gets fresh pages, and page faults are most of what is timed."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MMAP_MAX, 0)
+        libc.mallopt(_TRIM_THRESHOLD, 1 << 30)
+
+
+def add_workload_options(parser: argparse.ArgumentParser) -> None:
+    names = list(WORKLOADS)
+    parser.add_argument(
+        "--only", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names)
+    )
+    parser.add_argument("--small", action="store_true", help="tiny arrays, to try the harness")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    peers = [name for name in CONTENDERS if name != OURS]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.compare", description=__doc__)
+    add_workload_options(parser)
+    parser.add_argument("--peers", nargs="+", choices=peers, default=peers)
+    parser.add_argument("--rounds", type=int, default=5, help="default: %(default)s")
+    parser.add_argument(
+        "--turn", type=float, default=0.1, help="seconds per contender per round (%(default)s)"
+    )
+    options = parser.parse_args(argv)
+    if options.rounds < 1 or not 0 <= options.turn < float("inf"):
+        parser.error("--rounds must be at least 1, and --turn a time from 0 up")
+    needed = dict.fromkeys(PACKAGES[name] for name in options.peers)
+    if missing := [package for package in needed if importlib.util.find_spec(package) is None]:
+        parser.error(f"{', '.join(missing)} not installed; run `make bench`, or choose --peers")
+
+    contenders = {name: CONTENDERS[name] for name in (OURS, *options.peers)}
+    outcomes = []
+    for name in options.only:
+        print(f"{name}...", file=sys.stderr)
+        data = Data(options.small)
+        outcomes.append(measure(WORKLOADS[name], contenders, data, options.rounds, options.turn))
+    print(describe_machine(contenders), report(outcomes, options.peers), sep="\n\n")
+    return int(any(OURS in outcome.faults for outcome in outcomes))
+
+
+if __name__ == "__main__":
+    keep_freed_memory()
+    sys.exit(main())

@@ -1,0 +1,63 @@
+"""Checks each contender's result on a workload, and then times those that were right."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from benchmarks.checking import Reference
+from benchmarks.contenders import OURS, Contender
+from benchmarks.workloads import Data, Workload
+
+_FEWEST_CALLS = 3
+
+
+class Outcome(NamedTuple):
+    workload: Workload
+    # By contender. One that cannot express the workload is in neither.
+    seconds: dict[str, float]
+    faults: dict[str, str]
+
+
+def measure(
+    workload: Workload, contenders: Mapping[str, Contender], data: Data, rounds: int, turn: float
+) -> Outcome:
+    """In each of `rounds` rounds, each contender is timed for `turn` seconds."""
+    args = workload.make_args(data)
+    reference = Reference(workload, args)
+    calls: dict[str, Callable[[], object]] = {}
+    faults: dict[str, str] = {}
+    for name, prepare in contenders.items():
+        try:
+            if (entry := prepare(workload, args)) is None:
+                continue
+            fault = reference.fault(entry.to_numpy(entry.call()), is_ours=name == OURS)
+        except Exception as error:
+            fault = f"{type(error).__name__}: {error}".splitlines()[0]
+        if fault is None:
+            calls[name] = entry.call
+        else:
+            faults[name] = fault
+
+    names = list(calls)
+    medians: dict[str, list[float]] = {name: [] for name in names}
+    for _ in range(rounds):
+        for name in names:
+            medians[name].append(_median_seconds(calls[name], turn))
+        names = names[1:] + names[:1]
+    return Outcome(workload, {name: min(found) for name, found in medians.items()}, faults)
+
+
+def _median_seconds(call: Callable[[], object], turn: float) -> float:
+    # The last contender's threads spin for a while before they sleep, and ours have to wake.
+    time.sleep(turn / 4)
+    call()
+    samples: list[float] = []
+    end = time.perf_counter() + turn
+    while len(samples) < _FEWEST_CALLS or time.perf_counter() < end:
+        start = time.perf_counter()
+        call()
+        samples.append(time.perf_counter() - start)
+    return statistics.median(samples)

@@ -1,0 +1,188 @@
+"""The workloads, as NumPy code. JAX runs the same code, with `jax.numpy` for `xp`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ml_dtypes import bfloat16
+
+# An array of NumPy, JAX or PyTorch.
+Array = Any
+Function = Callable[..., Array]
+
+
+class Data:
+    """Makes a workload's arguments: the same ones every time."""
+
+    def __init__(self, is_small: bool) -> None:
+        # Small sizes are ragged, so that checking them covers the ends of the vector loops.
+        self.rows, self.columns = (38, 148) if is_small else (1536, 2000)
+        self.shape = self.rows, self.columns
+        self._rng = np.random.default_rng(0)
+
+    def normal(self, *shape: int, dtype: Any = np.float32) -> Array:
+        return self._rng.standard_normal(shape or self.shape).astype(dtype)
+
+    def uniform(self, *shape: int, dtype: Any = np.float32) -> Array:
+        return self._rng.uniform(0.01, 0.99, shape or self.shape).astype(dtype)
+
+    def integers(self, low: int, high: int, *shape: int, dtype: Any) -> Array:
+        return self._rng.integers(low, high, shape or self.shape, dtype)
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    kind: str
+    function: Function
+    make_args: Callable[[Data], Sequence[Array]]
+    # Whether loopcast promises NumPy's very bits: there is no sum and no math function.
+    is_exact: bool
+    is_in_place: bool
+
+
+WORKLOADS: dict[str, Workload] = {}
+
+
+def workload(
+    kind: str,
+    make_args: Callable[[Data], Sequence[Array]],
+    *,
+    exact: bool = False,
+    in_place: bool = False,
+) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        name = function.__name__
+        WORKLOADS[name] = Workload(name, kind, function, make_args, exact, in_place)
+        return function
+
+    return register
+
+
+@workload("elementwise", lambda d: (d.normal(), d.normal(), d.normal()), exact=True)
+def smooth_blend(a: Array, b: Array, position: Array, xp: Any = np) -> Array:
+    t = xp.minimum(xp.maximum(position, 0), 1)
+    return a + (b - a) * (t * t * (3 - 2 * t))
+
+
+def _image(d: Data) -> Sequence[Array]:
+    pixels = d.integers(0, 256, 3, d.rows // 2, d.columns, dtype=np.uint8)
+    return pixels, d.uniform(3, 1, 1), d.uniform(3, 1, 1)
+
+
+@workload("mixed widths", _image, exact=True)
+def whiten_image(pixels: Array, mean: Array, spread: Array, xp: Any = np) -> Array:
+    return (pixels.astype(xp.float32) / 255 - mean) / spread
+
+
+def _tracks(d: Data) -> Sequence[Array]:
+    voice, music = (d.integers(-(2**15), 2**15, dtype=np.int16) for _ in range(2))
+    return voice, music, d.uniform(d.columns, dtype=np.float64)
+
+
+@workload("mixed widths", _tracks, exact=True)
+def mix_audio(voice: Array, music: Array, fade: Array, xp: Any = np) -> Array:
+    return xp.clip(voice + music * fade, -32768, 32767).astype(xp.int16)
+
+
+@workload("float16", lambda d: [d.normal(dtype=np.float16) for _ in range(3)], exact=True)
+def gated_residual(x: Array, gate: Array, update: Array, xp: Any = np) -> Array:
+    return x + gate * (update - x)
+
+
+def _channels(d: Data) -> Sequence[Array]:
+    return d.normal(dtype=bfloat16), *(d.uniform(d.columns, dtype=bfloat16) for _ in range(2))
+
+
+@workload("bfloat16", _channels, exact=True)
+def shifted_prelu(x: Array, shift: Array, slope: Array, xp: Any = np) -> Array:
+    y = x + shift
+    return xp.where(y > 0, y, y * slope)
+
+
+@workload("transcendental", lambda d: (d.uniform(), d.uniform()))
+def box_muller(u: Array, v: Array, xp: Any = np) -> Array:
+    return xp.sqrt(-2 * xp.log(u)) * xp.cos(2 * np.pi * v)
+
+
+@workload("transcendental", lambda d: (d.normal(d.rows // 2, d.columns, dtype=np.float64),))
+def mish_f64(x: Array, xp: Any = np) -> Array:
+    return x * xp.tanh(xp.log1p(xp.exp(x)))
+
+
+@workload("in-place", lambda d: (d.normal(), d.normal(), d.normal()), exact=True, in_place=True)
+def leapfrog(position: Array, velocity: Array, force: Array, xp: Any = np) -> Array:
+    velocity += 0.01 * (force - position)
+    position += 0.01 * velocity
+    return position
+
+
+@workload("concatenation", lambda d: (d.normal(), d.normal(d.columns)), exact=True)
+def split_signs(x: Array, bias: Array, xp: Any = np) -> Array:
+    y = x + bias
+    return xp.concatenate([xp.maximum(y, 0), xp.maximum(-y, 0)], axis=1)
+
+
+@workload("transpose", lambda d: (d.normal(16, 2 * d.rows, 64), d.uniform(64)), exact=True)
+def channels_first(x: Array, gain: Array, xp: Any = np) -> Array:
+    return (x * gain).transpose(0, 2, 1).reshape(x.shape[0], -1)
+
+
+@workload("stencil", lambda d: (d.uniform(),), exact=True)
+def sobel(image: Array, xp: Any = np) -> Array:
+    down = image[:-2] + 2 * image[1:-1] + image[2:]
+    across = image[:, :-2] + 2 * image[:, 1:-1] + image[:, 2:]
+    gx, gy = down[:, 2:] - down[:, :-2], across[2:] - across[:-2]
+    return xp.sqrt(gx * gx + gy * gy)
+
+
+@workload("row reduction", lambda d: (d.uniform(), d.uniform()))
+def cosine_rows(a: Array, b: Array, xp: Any = np) -> Array:
+    return (a * b).sum(axis=1) / xp.sqrt((a * a).sum(axis=1) * (b * b).sum(axis=1))
+
+
+@workload("column reduction", lambda d: (d.normal(),), exact=True)
+def column_range(x: Array, xp: Any = np) -> Array:
+    return x.max(axis=0) - x.min(axis=0)
+
+
+@workload("full reduction", lambda d: (d.normal(), d.normal()))
+def huber_loss(guess: Array, target: Array, xp: Any = np) -> Array:
+    miss = xp.abs(guess - target)
+    return xp.where(miss < 1, 0.5 * miss * miss, miss - 0.5).mean()
+
+
+@workload("norm", lambda d: (d.normal(d.rows // 8, 8, d.columns), d.uniform(8, 1)))
+def group_norm(x: Array, weight: Array, xp: Any = np) -> Array:
+    centred = x - x.mean(axis=(1, 2), keepdims=True)
+    variance = (centred * centred).mean(axis=(1, 2), keepdims=True)
+    return centred / xp.sqrt(variance + 1e-5) * weight
+
+
+@workload("norm", lambda d: (d.normal(),))
+def log_softmax(x: Array, xp: Any = np) -> Array:
+    shifted = x - x.max(axis=1, keepdims=True)
+    return shifted - xp.log(xp.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def _lookups(d: Data) -> Sequence[Array]:
+    return d.normal(4096), d.integers(0, 4095, dtype=np.int32), d.uniform()
+
+
+@workload("gather", _lookups, exact=True)
+def interpolate(table: Array, cell: Array, fraction: Array, xp: Any = np) -> Array:
+    low = table[cell]
+    return low + (table[cell + 1] - low) * fraction
+
+
+@workload("argmin", lambda d: (d.uniform(), d.uniform(d.columns)), exact=True)
+def cheapest_offer(cost: Array, price: Array, xp: Any = np) -> Array:
+    return (cost + price).argmin(axis=1)
+
+
+@workload("scan", lambda d: (d.uniform(), d.uniform(d.columns)))
+def trapezoids(y: Array, step: Array, xp: Any = np) -> Array:
+    return xp.cumsum((y[:, 1:] + y[:, :-1]) * step[1:] * 0.5, axis=1)
