@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 
 from benchmarks.workloads import Array, Workload
@@ -40,7 +39,7 @@ class Reference:
         precise, expected = self._precise, self._expected.astype(np.float64)
         # An element that is small through cancellation has the error of a typical one.
         magnitude = np.abs(precise) + np.abs(precise).mean()
-        bound = room * float(ml_dtypes.finfo(self._expected.dtype).eps) * magnitude
+        bound = room * float(np.spacing(np.ones((), self._expected.dtype))) * magnitude
         wide = result.astype(np.float64)
         low, high = np.minimum(precise, expected), np.maximum(precise, expected)
         return (low - bound <= wide) & (wide <= high + bound)

@@ -35,7 +35,8 @@ def measure(
                 continue
             fault = reference.fault(entry.to_numpy(entry.call()), is_ours=name == OURS)
         except Exception as error:
-            fault = f"{type(error).__name__}: {error}".splitlines()[0]
+            faults[name] = f"{type(error).__name__}: {error}".splitlines()[0]
+            continue
         if fault is None:
             calls[name] = entry.call
         else:

@@ -142,7 +142,7 @@ def huber_loss(guess: Array, target: Array) -> Array:
         for j in range(guess.shape[1]):
             miss = abs(guess[i, j] - target[i, j])
             row += f32(0.5) * miss * miss if miss < f32(1) else miss - f32(0.5)
-        total += row
+        total += float(row)
     return np.full((), total / guess.size, f32)
 
 

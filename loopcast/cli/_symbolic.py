@@ -30,6 +30,7 @@ from loopcast.codegen.promotion import Policy
 
 # A size is this times a prime. It has the factors that reshapes ask for, and divides no other size.
 _SIZE_UNIT = 2**6 * 3 * 5
+_NUMBER = re.compile(r"(?<![\w.])\d+\b")
 
 # The number behind each named size, and behind the open scalar at each place in the call.
 Examples = dict[str | int, int]
@@ -83,7 +84,7 @@ def trace_signature(function: Callable[..., Any], signature: Signature, policy: 
             ]
             traced = trace_call(call, leaves(examples), patterns, policy, {})
     except LoopcastError as error:
-        error.cause = _with_names(error.cause, examples)
+        error.cause = _with_names(error.cause, examples, signature)
         raise
     _refuse_pinned(traced, leaves, examples, signature)
     return traced.graph
@@ -125,14 +126,24 @@ def _pattern(argument: Argument, sizes: dict[str, Index]) -> Pattern:
     return integer("k", [0]) if argument == ScalarType(WEAK_INT) else Symbol("scalar")
 
 
-def _with_names(message: str, examples: Examples) -> str:
+def _label(key: str | int, signature: Signature) -> str:
+    if isinstance(key, str):
+        return f"the size {key}"
+    return [*(f"argument {n + 1}" for n in range(len(signature.args))), *signature.kwargs][key]
+
+
+def _with_names(message: str, examples: Examples, signature: Signature) -> str:
     """The message, with the user's names in place of the numbers that stood for them."""
-    names = {str(value): name for name, value in examples.items() if isinstance(name, str)}
-    message = re.sub(r"(?<![\w.])\d+\b", lambda m: names.get(m[0], m[0]), message)
-    if names and re.search(r"(?<![\w.])\d{4,}\b", message):
-        taken = ", ".join(f"{name} = {value}" for value, name in names.items())
-        message += f" (traced with {taken}; write numbers in the signature to try others)"
-    return message
+    names = {str(value): key for key, value in examples.items() if isinstance(key, str)}
+    message = _NUMBER.sub(lambda number: names.get(number[0], number[0]), message)
+    # What is left may be a scalar's example, or computed from a size's.
+    left = list(map(int, _NUMBER.findall(message)))
+    taken = ", ".join(
+        f"{value} for {_label(key, signature)}"
+        for key, value in examples.items()
+        if value in left or (isinstance(key, str) and max(left, default=0) >= _SIZE_UNIT)
+    )
+    return f"{message} (traced with {taken}; write a number to try another)" if taken else message
 
 
 def _refuse_pinned(
@@ -142,13 +153,11 @@ def _refuse_pinned(
     signature: Signature,
 ) -> None:
     """A graph that is right only for the example would show a number that nobody wrote."""
-    labels = [*(f"argument {n + 1}" for n in range(len(signature.args))), *signature.kwargs]
     for key, value in examples.items():
         step = _SIZE_UNIT if isinstance(key, str) else 1
         nearby = (value + step, value - step, value * 2)
         if all(traced.bind(leaves({**examples, key: other})) is None for other in nearby):
-            what = f"the size {key}" if isinstance(key, str) else labels[key]
             raise UnsupportedError(
-                f"{traced.graph.name} is compiled anew for each value of {what}; "
+                f"{traced.graph.name} is compiled anew for each value of {_label(key, signature)}; "
                 "write a number for it in the signature"
             )
