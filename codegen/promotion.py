@@ -182,6 +182,8 @@ def _differ_in_sign_at_64_bits(operands: Sequence[DType]) -> bool:
 def _numpy_working_dtype(operator: str, operands: Sequence[DType]) -> DType:
     family, common = OPERATORS[operator].family, _numpy_common(operands)
     _check_family(operator, operands, common)
+    if family is Family.SELECT and tuple(operands) == (dtypes.WEAK_FLOAT, BF16):
+        return F32  # `result_type` gives this in one order only, and no ufunc does
     if family is Family.DIVISION and not common.is_float:
         return F64
     if family is Family.FLOAT and not common.is_float:

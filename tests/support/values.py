@@ -1,0 +1,75 @@
+"""Inputs that are hard for a dtype, and comparisons of results."""
+
+import ml_dtypes
+import numpy as np
+
+from loopcast.codegen import dtypes
+
+
+def special_values(dtype):
+    if dtype.is_bool:
+        return np.array([False, True])
+    if dtype.is_integer:
+        small = [0, 1, 2, 3, 7, -1, -2, -7, dtype.bits - 1, dtype.bits, 100]
+        edges = [dtype.lowest, dtype.lowest + 1, dtype.highest - 1, dtype.highest]
+        return np.array([dtype.round(n) for n in small + edges], dtype.numpy)
+    info = ml_dtypes.finfo(dtype.numpy)
+    edges = [info.smallest_subnormal, info.smallest_normal, info.max, np.inf]
+    sizes = np.array([0, 0.1, 0.5, 1, 1.5, 2.5, 3, 1000, *map(float, edges)])
+    return np.concatenate([sizes, -sizes, [np.nan]]).astype(dtype.numpy)
+
+
+def random_values(dtype, shape, seed=0):
+    """Any bits for an integer, and moderate sizes for a float."""
+    rng = np.random.default_rng(seed)
+    if dtype.is_float:
+        return rng.normal(0, 2, shape).astype(dtype.numpy)
+    return rng.integers(dtype.lowest, dtype.highest, shape, dtype.numpy, endpoint=True)
+
+
+def special_pairs(first, second, random=100):
+    """Each special value of one dtype beside each of the other, and then random ones."""
+    a, b = (grid.ravel() for grid in np.meshgrid(special_values(first), special_values(second)))
+    return (
+        np.concatenate([a, random_values(first, random, 1)]),
+        np.concatenate([b, random_values(second, random, 2)]),
+    )
+
+
+def near_ties(dtype):
+    """Halfway between two floats of each precision, and one step off: two roundings fail there."""
+    exponents = [-130, -20, 0, 7, 8, 15, 16, 25, 30, 31, 32, 55, 62, 63, 64]
+    steps = [odd * 2.0**-precision for precision in (8, 11, 24) for odd in (0, 1, 3)]
+    ties = [2.0**exponent * (1 + step) for exponent in exponents for step in steps]
+    ties += [-tie for tie in ties] + [65520.0, 2.0**-25, 2.0**-134]
+    if not dtype.is_float:
+        ties = [int(tie) for tie in ties if dtype.lowest <= tie <= dtype.highest]
+    with np.errstate(over="ignore"):
+        bits = np.array(ties).astype(dtype.numpy).view(dtypes.unsigned(dtype.bits).numpy)
+    return np.concatenate([bits, bits + 1, bits - 1]).view(dtype.numpy)
+
+
+def assert_same_bits(actual, expected, label="", operands=()):
+    """But for the payloads of NaNs."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), label
+    bits = f"u{actual.itemsize}"
+    wrong = actual.view(bits) != expected.view(bits)
+    if actual.dtype.kind not in "biu":
+        with np.errstate(invalid="ignore"):
+            wrong &= ~(np.isnan(actual) & np.isnan(expected))
+    at = "".join(f", at {operand[wrong][:5]}" for operand in operands)
+    assert not wrong.any(), f"{label}: {actual[wrong][:5]} for {expected[wrong][:5]}{at}"
+
+
+def assert_within_ulps(actual, expected, ulps, label=""):
+    """Zeros, infinities and NaNs must match."""
+    ordinary = np.isfinite(expected) & (expected != 0)
+    assert_same_bits(actual[~ordinary], expected[~ordinary], label)
+    ours, theirs = (x[ordinary].view(f"i{x.itemsize}").astype(object) for x in (actual, expected))
+    assert np.abs(ours - theirs).max(initial=0) <= ulps, label
+
+
+def unsigned_zeros(array):
+    """For `max` and `min`, where the sign of a zero is unspecified."""
+    with np.errstate(invalid="ignore"):
+        return np.where(array == 0, np.zeros_like(array), array)
