@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 from loopcast.codegen.errors import ParseError, Position
 
 T = TypeVar("T")
+_MOST_DIGITS = 308  # so that every integer converts to a float
 
 _TOKEN = re.compile(
     r"""(?P<space>\s+|\#.*)
@@ -72,8 +73,10 @@ class Tokens:
         return self._tokens[self._at - 1].text
 
     def integer(self) -> int:
-        if not self.next.text.isdigit() or len(self.next.text) > 400:
+        if not self.next.text.isdigit():
             raise self.unexpected("an integer")
+        if len(self.next.text) > _MOST_DIGITS:
+            raise self.error("the integer is too large")
         return int(self.take("number"))
 
     def string(self) -> str:

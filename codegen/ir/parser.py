@@ -58,7 +58,7 @@ class _Parser:
         self.scope: ChainMap[str, ir.Entity] = ChainMap()
         self.stage = ir.Stage.LOGICAL
         # Ops stand at the last `at` line, or else at their own line of this text.
-        self.stated_position: Position | None = None
+        self.stated: list[Position | None] = []
 
     # Names and small pieces
 
@@ -105,7 +105,13 @@ class _Parser:
         text = self.tokens.next.text
         if text in _NAMED_NUMBERS:
             return _NAMED_NUMBERS[self.tokens.take("name")]
-        return self.tokens.integer() if text.isdigit() else float(self.tokens.take("number"))
+        is_integer = self.tokens.next.kind == "number" and text.isdigit()
+        return self.tokens.integer() if is_integer else float(self.tokens.take("number"))
+
+    def position(self) -> Position:
+        file = self.tokens.string()
+        self.tokens.expect(":")
+        return Position(file, self.tokens.integer(), self.tokens.string())
 
     def declared(self) -> _Declared:
         name = self.tokens.take("name")
@@ -234,8 +240,9 @@ class _Parser:
         bounds: Sequence[Number] = [int(word == "threads"), math.inf]
         if tokens.accept("in"):
             bounds = tokens.enclosed("[]", self.number)
-            if len(bounds) != 2 or not bounds[0] <= bounds[1]:
-                raise tokens.error("bounds are written [low, high]")
+            whole = all(type(bound) is int or abs(bound) == math.inf for bound in bounds)
+            if len(bounds) != 2 or not whole or bounds[0] > bounds[1]:
+                raise tokens.error("bounds are written [low, high], in integers or inf")
         return word, self.define(name, Symbol(name, bounds[0], bounds[1]))
 
     def function(self) -> ir.Function:
@@ -250,9 +257,7 @@ class _Parser:
         tokens, ops = self.tokens, []
         while tokens.next.text not in ("}", "yield", "return"):
             if tokens.accept("at"):
-                file = tokens.string()
-                tokens.expect(":")
-                self.stated_position = Position(file, tokens.integer(), tokens.string())
+                self.stated.append(None if tokens.accept("?") else self.position())
             else:
                 ops.append(self.op())
             tokens.expect("\n")
@@ -273,7 +278,7 @@ class _Parser:
 
     def op(self) -> ir.Op:
         tokens = self.tokens
-        position = self.stated_position or tokens.next.position
+        position = self.stated[-1] if self.stated else tokens.next.position
         declared: list[_Declared] = []
         if tokens.next.text not in KEYWORDS:
             declared = tokens.separated(self.declared)

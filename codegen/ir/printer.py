@@ -42,6 +42,7 @@ class _Printer:
         self.depth = 0
         self.positions = positions
         self.position: Position | None = None
+        self.has_stated = False
 
     def line(self, text: str) -> None:
         self.lines.append("  " * self.depth + text)
@@ -135,11 +136,17 @@ class _Printer:
             self.line(f"yield {self.names(block.yields)}")
         self.depth -= 1
 
-    def op(self, op: ir.Op) -> None:
-        if self.positions and op.position not in (None, self.position):
-            assert op.position is not None
-            file, line, text = self.position = op.position
+    def state(self, position: Position | None) -> None:
+        if position is not None and position != self.position:
+            file, line, text = self.position = position
             self.line(f"at {json.dumps(file)}:{line} {json.dumps(text)}")
+        elif not self.has_stated:
+            self.line("at ?")  # or the parser would place the op at its line of this text
+        self.has_stated = True
+
+    def op(self, op: ir.Op) -> None:
+        if self.positions:
+            self.state(op.position)
         results = f"{self.declare(op.values)} = " if op.values else ""
         head = self.compute(op) if isinstance(op, ir.Compute) else self.statement(op)
         self.line(results + head + (" {" if op.blocks else ""))

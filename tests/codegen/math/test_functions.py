@@ -39,6 +39,7 @@ def assert_accurate(function, target, *operands):
     if operands[0].dtype == np.float64 and not HAS_LONG_DOUBLE:
         pytest.skip("needs a long double that is wider than float64")
     errors = ulp_errors(run(function, target, *operands), precise(function, *operands))
+    print(f"largest error: {errors.max():.2f} ulp")
     assert errors.max() <= 3, [operand[errors.argmax()] for operand in operands]
 
 
