@@ -7,9 +7,11 @@ from __future__ import annotations
 
 
 def _each_lane(head: str, statement: str, result: str = "V") -> str:
+    # A branch for each of 32 lanes, at every access of a tail, takes g++ seconds to optimise.
+    copies = 4 if statement.startswith("if ") else 64
     return f"""{head} {{
   {f"{result} r = {{}};" if result else ""}
-  _Pragma("GCC unroll 64") for (int k = 0; k < lanes<V>; k++) {statement};
+  _Pragma("GCC unroll {copies}") for (int k = 0; k < lanes<V>; k++) {statement};
   {"return r;" if result else ""}
 }}""".replace("\n  \n", "\n")
 

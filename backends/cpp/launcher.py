@@ -20,7 +20,13 @@ class Library:
     """An `Executable`. Its arguments travel in one struct of 8-byte fields."""
 
     def __init__(self, program: ir.Program, path: Path) -> None:
-        self._entry = ctypes.CDLL(str(path))[ENTRY_POINT]
+        library = ctypes.CDLL(str(path))
+        try:
+            self._entry = library[ENTRY_POINT]
+        except AttributeError:
+            # While it is open, the loader would give it in place of a good build at this path.
+            ctypes.CDLL(None).dlclose(ctypes.c_void_p(library._handle))
+            raise
         self._entry.argtypes = (ctypes.c_char_p, ctypes.c_void_p)
         fields = [_field(param) for param in program.all_params]
         self._pack = struct.Struct("=" + "".join(code for code, _ in fields)).pack

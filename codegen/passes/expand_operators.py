@@ -63,8 +63,8 @@ def _same(x: Expr) -> Expr:
 
 
 _BOOL: Rules = {
-    **dict.fromkeys(("add", "max"), lambda a, b: a | b),
-    **dict.fromkeys(("mul", "min"), lambda a, b: a & b),
+    **dict.fromkeys(("add", "max", "greater_of"), lambda a, b: a | b),
+    **dict.fromkeys(("mul", "min", "lesser_of"), lambda a, b: a & b),
     **dict.fromkeys(("abs", "floor", "ceil", "trunc", "rint"), _same),
     "eq": lambda a, b: ~(a ^ b),
     "ne": lambda a, b: a ^ b,

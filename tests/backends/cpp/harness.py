@@ -1,0 +1,161 @@
+"""Builds IR text for each target with each compiler, and runs it beside the interpreter."""
+
+import ctypes
+import functools
+import itertools
+import os
+import platform
+import struct
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import pytest
+from numpy.lib.array_utils import byte_bounds
+
+from loopcast._runtime.cache import DiskCache
+from loopcast.backends.cpp import CppBackend, toolchain
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.parser import parse
+from loopcast.codegen.options import MathMode
+from loopcast.codegen.pipeline import run_passes
+from loopcast.codegen.targets import CPU_TARGETS
+from support.programs import outputs
+from support.tools import require_program, sampled
+from support.values import assert_same_bits
+
+
+class Machine(NamedTuple):
+    target_name: str
+    compiler_name: str
+
+    def __str__(self):
+        return f"{self.target_name}-{self.compiler_name}"
+
+    @property
+    def target(self):
+        return CPU_TARGETS[self.target_name]
+
+    @property
+    def is_foreign(self):
+        return self.target.architecture != platform.machine().replace("arm64", "aarch64")
+
+    @property
+    def compiler(self):
+        if not self.is_foreign:
+            return require_program(self.compiler_name)
+        if self != NEON:
+            pytest.skip(f"needs an {self.target.architecture} processor")
+        return require_program("aarch64-linux-gnu-g++")
+
+    @property
+    def emulator(self):
+        if not self.is_foreign:
+            return []
+        libc = Path(output_of(self.compiler, "-print-file-name=libc.so.6").decode().strip())
+        return [require_program("qemu-aarch64"), "-L", libc.resolve().parents[1]]
+
+
+NEON = Machine("neon", "g++")
+X86 = [Machine(t, c) for c in ("g++", "clang++") for t in ("avx512", "avx2", "baseline")]
+MACHINES = [*X86, NEON]
+EVERY_MACHINE = pytest.mark.parametrize(
+    ["machine"], sampled(zip(MACHINES), lambda m: m in (X86[0], X86[1], NEON))
+)
+MAINLY_AVX2 = pytest.mark.parametrize(["machine"], sampled(zip(MACHINES), lambda m: m == X86[1]))
+# The targets with most code of their own come first.
+_ROTA = [X86[0], X86[1], NEON, X86[2], X86[4], X86[3], X86[5]]
+
+
+def across_machines(name, cases, default=None, each=None):
+    """Each case on `each` machines, or on all. The default cases take turns on one apiece."""
+    first = [case for case in cases if default is None or case in default]
+    ordered = first + [case for case in cases if case not in first]
+    matrix = [
+        (_ROTA[(number + turn) % len(_ROTA)], case)
+        for number, case in enumerate(ordered)
+        for turn in range(each or len(_ROTA))
+    ]
+    chosen = set(zip(itertools.cycle(_ROTA), first))
+    return pytest.mark.parametrize(("machine", name), sampled(matrix, lambda *case: case in chosen))
+
+
+def native():
+    """The fastest target that this processor runs."""
+    return Machine(toolchain.runnable_targets()[0].name, "g++")
+
+
+def output_of(*command, given=b""):
+    done = subprocess.run(command, input=given, capture_output=True, timeout=300)
+    assert done.returncode == 0, f"status {done.returncode}: {done.stderr.decode()[:2000]}"
+    return done.stdout
+
+
+class Built:
+    """A `guarded` program runs in the driver, where an access past a buffer's end is fatal."""
+
+    def __init__(self, program, machine, math=MathMode.EXACT, guarded=False):
+        self.machine, self.guarded = machine, guarded
+        self.backend = CppBackend(math, machine.target)
+        self.logical = parse(program) if isinstance(program, str) else program
+        self.program = run_passes(self.logical, self.backend.passes)
+        self.source = self.backend.source(self.program)
+
+    def library(self, flags=None):
+        flags = toolchain.flags(self.machine.target) if flags is None else flags
+        return _compiled(self.machine.compiler, self.source, *flags, "-shared", "-fPIC")
+
+    def assembly(self):
+        flags = toolchain.flags(self.machine.target)
+        return _compiled(self.machine.compiler, self.source, *flags, "-S").read_text()
+
+    @functools.cached_property
+    def executable(self):
+        machine = self.machine
+        if not machine.is_foreign and machine.target not in toolchain.runnable_targets():
+            self.library()
+            pytest.skip(f"compiles, but needs a processor with {machine.target_name} to run")
+        if machine.is_foreign or self.guarded:
+            return functools.partial(self._drive, self.library())
+        with mock.patch.dict(os.environ, CXX=machine.compiler):
+            return self.backend.build(self.program, self.source, DiskCache())
+
+    def _drive(self, library, arguments):
+        given, spans = b"", []
+        for param, argument in zip(self.program.all_params, arguments, strict=True):
+            if isinstance(param, ir.Buffer):
+                low, high = byte_bounds(argument) if argument.size else [argument.ctypes.data] * 2
+                given += struct.pack("3Q", argument.ctypes.data - low, True, high - low)
+                given += ctypes.string_at(low, high - low)
+                spans.append((low, high - low))
+            else:
+                dtype = param.dtype.numpy if isinstance(param, ir.Value) else np.int64
+                given += struct.pack("8s2Q", np.array(argument, dtype).tobytes(), False, 0)
+        source = Path(__file__).with_name("driver.cpp").read_text()
+        driver = _compiled(self.machine.compiler, source, "-std=c++17")
+        written = output_of(*self.machine.emulator, driver, library, given=given)
+        assert len(written) == sum(size for _, size in spans)
+        for address, size in spans:
+            ctypes.memmove(address, written, size)
+            written = written[size:]
+
+    def run(self, arguments, threads=2):
+        return outputs(self.program, arguments, self.executable, threads)
+
+    def both(self, *arguments):
+        """For each written buffer: what C++ leaves in it, and what the interpreter does."""
+        return list(zip(self.run(arguments), outputs(self.logical, arguments), strict=True))
+
+    def check(self, *arguments):
+        names = [p.name for p in self.logical.params if getattr(p, "role", "in") != "in"]
+        for name, (actual, expected) in zip(names, self.both(*arguments), strict=True):
+            assert_same_bits(actual, expected, name)
+
+
+def _compiled(compiler, source, *flags):
+    def build(path):
+        output_of(compiler, *flags, "-w", "-x", "c++", "-", "-o", path, given=source.encode())
+
+    return DiskCache().file([compiler, source, *flags], ".built", build)

@@ -1,0 +1,136 @@
+"""Compilers that are missing or broken, and what must never reach one."""
+
+import shlex
+
+import numpy as np
+import pytest
+
+from loopcast._runtime.cache import DiskCache
+from loopcast._runtime.runner import Runner
+from loopcast.backends.cpp import CppBackend, toolchain
+from loopcast.codegen.errors import BackendError, InvalidValueError, VerifyError
+from loopcast.codegen.ir.parser import parse
+from loopcast.codegen.pipeline import run_passes
+from loopcast.codegen.targets import CPU_TARGETS
+from support.programs import kernel
+from support.tools import require_program
+
+DEQUANTIZE = kernel(
+    "size n, in x: i32[n], in scale: f32[n], out y: f64[n]",
+    "axis i = n\na = load x[i]\nb = load scale[i]\nc = mul(a, b)\nstore y[i] = c",
+)
+# Sets $output to the argument after -o, and $source to the one before it.
+FIND_PATHS = """[ "$1" = --version ] && exit 0
+for word; do [ "$last" = -o ] && output=$word; [ "$word" = -o ] && source=$last; last=$word; done
+"""
+
+
+@pytest.fixture
+def compiler(tmp_path, monkeypatch):
+    """Makes a shell script the compiler. Gives the file in which its calls are recorded."""
+
+    def install(script):
+        path, log = tmp_path / "my c++", tmp_path / "calls"
+        path.write_text(f'#!/bin/sh\necho "$@" >> {shlex.quote(str(log))}\n{script}\n')
+        path.chmod(0o755)
+        monkeypatch.setenv("CXX", str(path))
+        return log
+
+    return install
+
+
+@pytest.fixture
+def dequantize(tmp_path):
+    def run(without=None, target=None):
+        backend = CppBackend(target=target)
+        passes = [step for step in backend.passes if step.name != without]
+        runner = Runner(backend, run_passes(parse(DEQUANTIZE), passes), DiskCache(tmp_path), 1)
+        runner([3, np.int32([1, 2, 3]), np.float32([0.5, 2, -1]), y := np.zeros(3)])
+        return y.tolist()
+
+    return run
+
+
+def test_without_unification_the_verifier_stops_mixed_dtypes(compiler, dequantize):
+    log = compiler(f'exec {require_program("g++")} "$@"')
+    with pytest.raises(VerifyError, match=r"mixed dtypes: an operand is i32 .* mul"):
+        dequantize(without="unify_dtypes")
+    assert not log.exists()
+    assert dequantize() == [0.5, 4, -3]
+    assert "-shared" in log.read_text()
+
+
+def test_a_second_build_comes_from_the_cache(compiler, dequantize):
+    log = compiler(f'exec {require_program("g++")} "$@"')
+    assert dequantize() == dequantize() == [0.5, 4, -3]
+    assert log.read_text().count("-shared") == 1
+
+
+def test_the_compiler_may_be_given_with_arguments(monkeypatch, dequantize):
+    monkeypatch.setenv("CXX", f"{require_program('g++')} -O1")
+    assert dequantize() == [0.5, 4, -3]
+
+
+def assert_short_error(dequantize, message):
+    with pytest.raises(BackendError, match=message) as caught:
+        dequantize()
+    assert len(str(caught.value).splitlines()) <= 2
+    assert len(str(caught.value)) < 900
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [
+        ("CXX", "no-such-compiler", "CXX=no-such-compiler was not found; install g"),
+        ("CXX", "'unclosed", "is not a command"),
+        ("PATH", "", r"no C\+\+ compiler was found; install g"),
+    ],
+)
+def test_a_missing_compiler(monkeypatch, dequantize, variable, value, message):
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setenv(variable, value)
+    assert_short_error(dequantize, message)
+
+
+BROKEN = {
+    "silent": ("exit 3", "exit status 3"),
+    "killed": ("kill -9 $$", "exit status -9"),
+    "verbose": ("seq -f 'x.cpp:%g: error: no' 5000 >&2; exit 1", "x.cpp:1: error: no\n"),
+    "not_utf8": (r"printf 'error: \377' >&2; exit 1", "failed: error: "),
+    "writes_nothing": ("exit 0", "no library"),
+    "writes_an_empty_file": (FIND_PATHS + ': > "$output"', "no library"),
+    "writes_text": (FIND_PATHS + 'echo text > "$output"', "cannot be loaded"),
+    "writes_another_library": (
+        FIND_PATHS + 'g++ -shared -x c++ /dev/null -o "$output"',
+        "cannot be loaded.*loopcast_call",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", BROKEN)
+def test_a_broken_compiler_leaves_nothing_in_the_cache(compiler, dequantize, fault):
+    script, message = BROKEN[fault]
+    working = f'exec {require_program("g++")} "$@"'
+    compiler(script)
+    assert_short_error(dequantize, message)
+    compiler(working)
+    assert dequantize() == [0.5, 4, -3]
+
+
+def test_a_compiler_that_cannot_be_started(compiler, dequantize):
+    (compiler("").parent / "my c++").write_bytes(b"\0")
+    assert_short_error(dequantize, "cannot be started")
+
+
+def test_code_for_another_processor_is_not_run(dequantize):
+    other = next(t for t in CPU_TARGETS.values() if t not in toolchain.runnable_targets())
+    with pytest.raises(BackendError, match=f"cannot run {other.name} code"):
+        dequantize(target=other)
+
+
+def test_the_target_can_be_chosen_in_the_environment(monkeypatch):
+    monkeypatch.setenv("LOOPCAST_CPU", "neon")
+    assert CppBackend().target.name == "neon"
+    monkeypatch.setenv("LOOPCAST_CPU", "avx3")
+    with pytest.raises(InvalidValueError, match="use one of baseline, avx2, avx512, neon"):
+        CppBackend()
