@@ -14,9 +14,23 @@ from loopcast.codegen.ir.names import Names
 from loopcast.codegen.ir.nodes import Value
 
 _INFIX = {
-    "add": "+", "sub": "-", "mul": "*", "div": "/", "quot": "/", "rem": "%",
-    "and": "&", "or": "|", "xor": "^", "shift_left": "<<", "shift_right": ">>",
-    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "div": "/",
+    "quot": "/",
+    "rem": "%",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "shift_left": "<<",
+    "shift_right": ">>",
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
 }
 _FUNCTIONS = {"abs": "fabs"} | {
     name: name
@@ -157,12 +171,18 @@ class Expressions:
         return Code(text, False)
 
     def _unsplatted(self, left: Value, right: Value) -> tuple[Code, Code]:
-        """An infix operator takes one scalar of the element's type as it is."""
-        if isinstance(splat := self.inlined.get(right), ir.Broadcast):
-            return self.value(left), self.value(splat.operand)
-        if isinstance(splat := self.inlined.get(left), ir.Broadcast):
-            return self.value(splat.operand), self.value(right)
-        return self.value(left), self.value(right)
+        """An infix operator takes one scalar as it is, if that is a variable or a literal."""
+        if scalar := self._plain_scalar(right):
+            return self.value(left), self.value(scalar)
+        return self.value(self._plain_scalar(left) or left), self.value(right)
+
+    def _plain_scalar(self, vector: Value) -> Value | None:
+        splat = self.inlined.get(vector)
+        if not isinstance(splat, ir.Broadcast):
+            return None
+        return (
+            splat.operand if isinstance(self.inlined.get(splat.operand), ir.Const | None) else None
+        )
 
     def convert(self, operand: Value, result: Value) -> Code:
         source, to = vector_of(operand), vector_of(result)

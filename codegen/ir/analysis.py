@@ -73,8 +73,10 @@ def lane_bytes(kernel: ir.Kernel, axis: ir.Axis) -> int:
     for op in kernel.body.walk():
         if axis in op.uses:
             sizes += [value.dtype.size for value in op.values if axis in value.axes]
-            if isinstance(op, ir.Store):
-                sizes.append(op.buffer.dtype.size)
+            if isinstance(op, ir.Load | ir.Store):
+                # Elements that are fetched one by one gain nothing from more lanes.
+                stride = stride_along(op, axis)
+                sizes += [op.buffer.dtype.size, 8 if stride is None else 1 if stride == 1 else 4]
             elif isinstance(op, ir.Cast) and (op.operand.dtype.is_half or op.result.dtype.is_half):
                 sizes.append(4)
     return max(sizes)

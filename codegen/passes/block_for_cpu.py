@@ -84,9 +84,11 @@ def _cost_with_lanes(survey: Survey, lanes: Axis, target: CpuTarget) -> float:
 
 def _width(survey: Survey, lanes: Axis, target: CpuTarget) -> int:
     """Several registers side by side hide latency, until their temporaries no longer fit."""
-    body = sum(cost(work.op) for work in survey.work if lanes in work.axes)
-    registers = 4 if body <= 64 else 2 if body <= 256 else 1
     count = _lane_count(survey, lanes, target)
+    body = sum(cost(work.op) for work in survey.work if lanes in work.axes)
+    if not _crossed(survey, lanes):
+        body += sum(4 * count for _, stride in survey.strides(lanes) if stride != 1)
+    registers = 4 if body <= 64 else 2 if body <= 256 else 1
     return count * power_of_two_below(min(registers, lanes.extent.bounds[1] / count))
 
 

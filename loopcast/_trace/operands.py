@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,6 +24,8 @@ from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import Shape, dense_layout
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir.nodes import row_major_strides
+
+T = TypeVar("T")
 
 
 def is_traced(value: object) -> bool:
@@ -100,22 +103,29 @@ def filling(value: Any, shape: Shape, dtype: DType) -> g.Node:
     return array.read(shape)
 
 
-def python_int_outside(node: g.Node, dtype: DType) -> int | None:
-    """The value of a Python int that an integer dtype cannot hold."""
+def observed(node: g.Node, question: Callable[[Any], T]) -> T | None:
+    """The answer to a question about a number that the host knows, and otherwise None."""
+    trace = context.current()
+    if isinstance(node, g.Constant):
+        return question(node.value)
+    if isinstance(node, g.Parameter):
+        return trace.guards.observe(lambda b: question(trace.parameters[node](b)))
+    if isinstance(node, g.Indices) and not node.shape:
+        return trace.guards.observe(lambda b: question(node.index.evaluate(b.__getitem__)))
+    return None
+
+
+def python_int_outside(node: g.Node, dtype: DType) -> int:
+    """1 for a Python int above an integer dtype's range, -1 for one below it, and otherwise 0."""
     if node.dtype is not dtypes.WEAK_INT or not dtype.is_integer:
-        return None
-    assert isinstance(node, g.Constant | g.Indices)
-    guards = context.guards()
-    number = node.index if isinstance(node, g.Indices) else Index.of(int(node.value))
-    # Asked both ways, so that the side on which it lies is guarded too.
-    sides = guards.at_least(number, int(dtype.lowest)), guards.at_least(int(dtype.highest), number)
-    return None if all(sides) else guards.hint(number)
+        return 0
+    return observed(node, lambda n: int(n > dtype.highest) - int(n < dtype.lowest)) or 0
 
 
 def check_fits(node: g.Node, dtype: DType) -> None:
-    if (number := python_int_outside(node, dtype)) is not None:
-        cause = f"Python integer {number} out of bounds for {dtype.numpy}; use a wider dtype"
-        raise IntegerOverflowError(cause)
+    if python_int_outside(node, dtype):
+        cause = f"Python integer {observed(node, int)} out of bounds for {dtype.numpy}"
+        raise IntegerOverflowError(f"{cause}; use a wider dtype")
 
 
 def as_dtype(dtype: Any) -> DType:

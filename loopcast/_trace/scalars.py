@@ -38,9 +38,10 @@ class Scalar:
 
     def node(self) -> Node:
         trace = context.current(self._trace)
-        if self._node is None and isinstance(self.example, int):
-            self._node = trace.graph.constant(self.pin())  # too large to be a size
-        elif self._node is None:
+        is_int = isinstance(self.example, int)
+        if is_int and trace.guards.observe(lambda b: abs(self.evaluate(b)) > I64.highest):
+            return trace.graph.constant(self.pin())
+        if self._node is None:
             self._node = trace.graph.parameter(self.name or "scalar", dtype_of(self.example))
             trace.parameters[self._node] = self.evaluate
         return self._node

@@ -251,7 +251,7 @@ class Substitution:
         elif isinstance(value, _ModuleUse) or any(parts[k] is not old[k] for k in old):
             new = rebuilt(value, parts)
         if _has_identity(value):
-            self._copies[id(value)] = value, new, parts
+            self._copies[id(value)] = value, new, (children(new) or branch)[1]
         return new
 
     def settle(self) -> None:

@@ -16,7 +16,7 @@ from loopcast.codegen.ir.rewriter import Rewriter
 
 # A float sum starts afresh after this many terms in each lane, and after this many such runs,
 # which keeps it about as accurate as a pairwise sum.
-_RUN_LENGTHS = (128 * 256, 128)
+_RUN_LENGTHS = (64 * 128, 64)
 _MOST_SEGMENTS = 9
 
 State = list[Value]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loopcast.codegen.index import Index, minimum
+from loopcast.codegen.index import Index, Symbol, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import stride_along, written_buffers
 from loopcast.codegen.ir.builder import Builder, new_range
@@ -68,7 +68,7 @@ class _Stager(Rewriter):
             for step in range(count):
                 # Past the last row, that row is read again.
                 at = row + step if rows % count == 0 else minimum(row + step, rows - 1)
-                place = {self.axis(lanes): at, self.axis(along): column + lane}
+                place: dict[Symbol, Index] = {self.axis(lanes): at, self.axis(along): column + lane}
                 loaded.append(b.load(self.buffer(op.buffer), [source.substitute(place)], mask))
             for step, value in enumerate(transposed(b, loaded, lane)):
                 b.store(tile, [(column + step) * lanes.width + row + lane], value)

@@ -16,10 +16,11 @@ from loopcast._trace.operands import (
     broadcast_nodes,
     check_fits,
     filling,
+    observed,
     python_int_outside,
 )
 from loopcast.codegen import dtypes, promotion
-from loopcast.codegen.dtypes import BF16, BOOL, F32, F64, I8, DType, Number
+from loopcast.codegen.dtypes import BF16, BOOL, F32, I8, DType, Number
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.nodes import Node
@@ -35,7 +36,7 @@ def apply(operator: str, *operands: Node | Number) -> Node:
         family = OPERATORS[operator].family
         if family is Family.COMPARISON and (outside := python_int_outside(node, dtype)):
             # It lies on the same side of every element, and of 0.
-            sides = (np.sign(outside), 0) if number == 0 else (0, np.sign(outside))
+            sides = (outside, 0) if number == 0 else (0, outside)
             answer = graph.constant(bool(OPERATORS[operator].meaning(*sides)))
             return graph.copy(graph.spread(answer, result.shape), BOOL, result.layout)
         if family is not Family.SELECT:  # np.where wraps
@@ -69,13 +70,7 @@ def _refusing_bools(name: str, x: Node) -> Node:
 
 def _power(base: Node, exponent: Node) -> Node:
     result = apply("pow", base, exponent)
-    if isinstance(exponent, g.Indices) and not exponent.shape and result.dtype.is_integer:
-        number: Number | None = 0 if context.guards().at_least(exponent.index, 0) else -1
-    elif isinstance(exponent, g.Parameter):
-        ask = context.current().parameters[exponent]
-        number = context.guards().observe(lambda b: n if (n := ask(b)) in (2, 0.5, -1) else None)
-    else:
-        number = exponent.value if isinstance(exponent, g.Constant) else None
+    number = observed(exponent, lambda n: n if n in (2, 0.5, -1) else -2 if n < 0 else None)
     if result.dtype.is_integer and number is not None and number < 0:
         raise InvalidValueError("integers to negative integer powers are not allowed; use a float")
     if not result.dtype.is_float or number not in (2, 0.5, -1):
@@ -125,14 +120,12 @@ def _widened(x: Node) -> Node:
 
 
 def _scaled(numerator: float, denominator: float, x: Node) -> Node:
-    [x] = _taken_by("sqrt", x)
     wide = _widened(x)
     factor = wide.dtype.round(wide.dtype.round(numerator) / wide.dtype.round(denominator))
     return context.graph().cast(apply("mul", wide, factor), x.dtype)
 
 
 def _logaddexp(a: Node, b: Node) -> Node:
-    a, b = _taken_by("hypot", a, b)
     dtype, a, b = a.dtype, _widened(a), _widened(b)
     # Equal infinities have no difference.
     gap = apply("select", apply("eq", a, b), 0, apply("abs", apply("sub", a, b)))
@@ -140,19 +133,34 @@ def _logaddexp(a: Node, b: Node) -> Node:
     return context.graph().cast(apply("add", apply("max", a, b), excess), dtype)
 
 
-def _float_power(base: Node, exponent: Node) -> Node:
-    return apply("pow", *(context.graph().cast(x, F64) for x in (base, exponent)))
-
-
 # The ufuncs that are one operator each.
 OPERATOR_OF = {
-    "add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg",
-    "floor_divide": "floordiv", "remainder": "mod", "absolute": "abs",
-    "maximum": "max", "minimum": "min", "left_shift": "shl", "right_shift": "shr",
-    "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "invert": "not",
-    "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le",
-    "greater": "gt", "greater_equal": "ge",
-    "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2",
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "negative": "neg",
+    "floor_divide": "floordiv",
+    "remainder": "mod",
+    "absolute": "abs",
+    "maximum": "max",
+    "minimum": "min",
+    "left_shift": "shl",
+    "right_shift": "shr",
+    "bitwise_and": "and",
+    "bitwise_or": "or",
+    "bitwise_xor": "xor",
+    "invert": "not",
+    "equal": "eq",
+    "not_equal": "ne",
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
+    "arcsin": "asin",
+    "arccos": "acos",
+    "arctan": "atan",
+    "arctan2": "atan2",
     **{name: name for name in ("fmod", "floor", "ceil", "trunc", "rint", "copysign", "sqrt")},
     **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p")},
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot")},
@@ -161,12 +169,12 @@ OPERATOR_OF = {
 UFUNCS: dict[str, Callable[..., Node]] = {
     **{name: functools.partial(apply, operator) for name, operator in OPERATOR_OF.items()},
     "power": _power,
-    "float_power": _float_power,
+    "float_power": functools.partial(apply, "pow"),
     "square": _square,
     "reciprocal": _reciprocal,
     "sign": _sign,
     "positive": functools.partial(_refusing_bools, "positive"),
-    "fabs": lambda x: apply("abs", *_taken_by("sqrt", x)),
+    "fabs": functools.partial(apply, "abs"),
     "fmax": functools.partial(_ignoring_nan, "max"),
     "fmin": functools.partial(_ignoring_nan, "min"),
     "logaddexp": _logaddexp,
@@ -182,11 +190,26 @@ UFUNCS: dict[str, Callable[..., Node]] = {
     **dict.fromkeys(("rad2deg", "degrees"), functools.partial(_scaled, 180, math.pi)),
 }
 
-# SciPy's. Their operands arrive in the dtype that SciPy computes in.
+# SciPy's.
 SPECIAL_UFUNCS: dict[str, Callable[..., Node]] = {
     "erf": functools.partial(apply, "erf"),
     "expit": lambda x: apply("div", 1, apply("add", 1, apply("exp", apply("neg", x)))),
 }
+
+
+# These follow no operator's promotion. Their operands arrive in the dtypes of the ufunc's own loop.
+TYPED_BY_LOOP = frozenset(
+    {
+        "float_power",
+        "fabs",
+        "logaddexp",
+        "deg2rad",
+        "radians",
+        "rad2deg",
+        "degrees",
+        *SPECIAL_UFUNCS,
+    }
+)
 
 
 def deliver(node: Node, out: Any, casting: Any = "same_kind", where: Any = True) -> TracedArray:
@@ -245,7 +268,7 @@ def clip(
     for operator, bound in zip(given, nodes, strict=True):
         # A Python int beyond the dtype's range on its own side bounds nothing.
         outside = python_int_outside(bound, x.dtype)
-        if outside is None or (outside > 0) == (operator == "max"):
+        if not outside or (outside > 0) == (operator == "max"):
             bounds[operator] = bound
     if len(bounds) == 2:
         dtype = promotion.common_dtype([n.dtype for n in (x, *bounds.values())], graph.policy)

@@ -248,7 +248,11 @@ def fill(a: TracedArray, value: Any) -> None:
 @implements(np.take, method="take")
 def take(a: Any, indices: Any, axis: Any = None) -> TracedArray:
     array = as_array(a).ravel() if axis is None else as_array(a)
-    before = [slice(None)] * as_dimension(0 if axis is None else axis, array.ndim)
+    d = as_dimension(0 if axis is None else axis, array.ndim)
+    if ZERO in array.extents[:d]:  # NumPy never looks at the indices
+        shape = (*array.extents[:d], *as_array(indices).extents, *array.extents[d + 1 :])
+        return TracedArray.holding(context.graph().empty(array.element, shape))
+    before = [slice(None)] * d
     return TracedArray.holding(getitem(array, (*before, indices)).read())
 
 

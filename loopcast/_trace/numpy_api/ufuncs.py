@@ -9,7 +9,7 @@ import numpy as np
 from loopcast._trace import context, scalars
 from loopcast._trace.array import TracedArray, unsupported
 from loopcast._trace.numpy_api import products, reductions
-from loopcast._trace.numpy_api.elementwise import SPECIAL_UFUNCS, UFUNCS, deliver
+from loopcast._trace.numpy_api.elementwise import SPECIAL_UFUNCS, TYPED_BY_LOOP, UFUNCS, deliver
 from loopcast._trace.operands import as_array, as_dtype, broadcast_nodes, check_fits
 from loopcast.codegen.errors import InvalidTypeError, UnsupportedError
 from loopcast.codegen.graph.nodes import Node
@@ -60,7 +60,7 @@ def _call(
         option = next(iter(others), "where")
         raise UnsupportedError(f"{name} cannot be compiled with {option}=; leave it out")
     nodes = broadcast_nodes(*inputs)
-    if dtype is not None or name in SPECIAL_UFUNCS:
+    if dtype is not None or name in TYPED_BY_LOOP:
         nodes = _in_loop_dtypes(ufunc, nodes, dtype, casting)
     return deliver((UFUNCS | SPECIAL_UFUNCS)[name](*nodes), out, casting, where)
 

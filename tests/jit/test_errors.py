@@ -1,0 +1,129 @@
+"""Bad input gets a LoopcastError that is also NumPy's exception, and names the user's line."""
+
+import numpy as np
+import pytest
+
+import loopcast as lc
+
+X, INDICES = np.ones((3, 4), np.float32), np.array([0, 3])
+STATE = {"last": None}
+
+
+def assign(target, key, value):
+    target[key] = value
+
+
+@pytest.mark.parametrize(
+    ("function", "builtin", "words"),
+    [
+        (lambda x: x + x.T, ValueError, "(3, 4) (4, 3)"),
+        (lambda x: x.reshape(5, -1), ValueError, "size 12"),
+        (lambda x: x @ x, ValueError, "inner sizes"),
+        (lambda x: np.concatenate([x, x.T]), ValueError, "must match"),
+        (lambda x: x[:0].max(), ValueError, "zero-size"),
+        (lambda x: x.sum(2), np.exceptions.AxisError, "axis 2"),
+        (lambda x: x[3], IndexError, "index 3 is out of bounds for axis 0 with size 3"),
+        (lambda x: x[INDICES], IndexError, "index 3 is out of bounds for axis 0 with size 3"),
+        (lambda x: x[:, INDICES - 5], IndexError, "index -5 is out of bounds for axis 1"),
+        (lambda x: x[0, 0, 0], IndexError, "too many indices"),
+        (lambda x: x[x], IndexError, "integer"),
+        (lambda x: x[x > 0], TypeError, "np.where"),
+        (lambda x: x if x.sum() > 0 else -x, TypeError, "np.where"),
+        (lambda x: float(x[0, 0]), TypeError, "values"),
+        (lambda x: np.sort(x), TypeError, "np.sort"),
+        (lambda x: np.linalg.inv(x), TypeError, "np.linalg.inv"),
+        (lambda x: np.nextafter(x, 1), TypeError, "np.nextafter"),
+        (lambda x: x.argsort(), TypeError, "argsort"),
+        (lambda x: x.mean(where=True), TypeError, "where"),
+        (lambda x: x.astype(complex), TypeError, "complex128"),
+        (lambda x: x * 1j, TypeError, "complex"),
+        (lambda x: x + "text", TypeError, "U4"),
+        (lambda x: x & 1, TypeError, "float32"),
+        (lambda x: np.add(x, 1, out=x.astype(int)), TypeError, "same_kind"),
+        (lambda x: x.astype(np.int8) + 300, OverflowError, "300"),
+        (lambda x: x.astype(int) ** -1, ValueError, "negative"),
+        (lambda x: x + np.random.rand(4), TypeError, "random"),
+    ],
+)
+def test_the_line_and_the_cause_are_named(function, builtin, words):
+    with pytest.raises(builtin) as caught:
+        lc.jit(function)(X)
+    assert isinstance(caught.value, lc.LoopcastError)
+    head, line = str(caught.value).splitlines()
+    assert head.startswith(f"{__file__}:{function.__code__.co_firstlineno}: ") and words in head
+    assert line.strip().startswith("(lambda x:")
+
+
+@pytest.mark.parametrize(
+    ("argument", "words"),
+    [
+        (np.ones(3, complex), "complex128"),
+        (np.array(["a"]), "U1"),
+        (np.array([None]), "object"),
+        (np.ma.array([1.0]), "MaskedArray"),
+        (type("Tensor", (), {"__dlpack__": None, "__module__": "torch"})(), "torch.Tensor"),
+    ],
+)
+def test_unsupported_arguments(argument, words):
+    with pytest.raises(TypeError, match=words) as caught:
+        lc.jit(lambda x: x + 1)(argument)
+    assert caught.value.position.file == __file__
+
+
+@pytest.mark.parametrize("backend", ["cpp", "reference", "triton-interpret"])
+def test_nothing_is_written_by_or_after_a_bad_gather(backend):
+    def function(x, indices):
+        x[0] = 5
+        x[1] = x[indices].sum(0)
+        x[2] = 5
+
+    x = X.copy()
+    with pytest.raises(IndexError):
+        lc.jit(function, backend=backend)(x, np.array([1, 2**40]))
+    assert x[:, 0].tolist() == [5, 1, 1]
+
+
+def test_a_refused_call_has_written_nothing():
+    def function(x, y):
+        x += 1
+        y += x
+
+    x, read_only = X.copy(), np.broadcast_to(X, X.shape)
+    for y in (read_only, X.T.copy(), X.astype(int)):
+        with pytest.raises(lc.LoopcastError):
+            lc.jit(function)(x, y)
+    assert (x == 1).all()
+
+
+def test_keeping_an_array_outside_is_refused_and_undone():
+    kept = X
+
+    def rebind(x):
+        nonlocal kept
+        kept = kept + x
+
+    for function in (rebind, lambda x: assign(STATE, "last", x + 1)):
+        with pytest.raises(lc.LoopcastError, match="only while compiling"):
+            lc.jit(function)(X)
+    assert kept is X and STATE["last"] is None
+
+
+def test_strict_promotion_names_the_cast():
+    compiled = lc.jit(lambda a, b: a * b + 1, promotion="strict")
+    np.testing.assert_array_equal(compiled(X, X), X + 1)
+    with pytest.raises(TypeError, match="int32 to float64"):
+        compiled(X.astype(np.int32), X)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"backend": "cuda"}, {"promotion": "c"}, {"math": None}, {"threads": 0}, {"threads": 1.5}],
+)
+def test_bad_options(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        lc.jit(**options)
+
+
+def test_the_users_own_exceptions_pass_through():
+    with pytest.raises(ZeroDivisionError):
+        lc.jit(lambda x: x + 1 / (len(x) - 3))(X)
