@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from loopcast.codegen.errors import OutOfRangeError
+from loopcast.codegen.errors import InvalidValueError, LoopcastError, OutOfRangeError
 from loopcast.codegen.ir.nodes import CheckIndex, Program
 from loopcast.codegen.pipeline import Pass
 
@@ -33,7 +33,9 @@ class Backend(Protocol):
     def build(self, program: Program, source: str, cache: BuildCache) -> Executable: ...
 
 
-def index_error(check: CheckIndex, index: int, size: int) -> OutOfRangeError:
+def index_error(check: CheckIndex, index: int, size: int) -> LoopcastError:
     """What an executable raises when a `CheckIndex` fails."""
+    if check.dimension is None:
+        return InvalidValueError("the lengths of the arrays in this line differ", check.position)
     cause = f"index {index} is out of bounds for axis {check.dimension} with size {size}"
     return OutOfRangeError(cause, check.position)

@@ -57,6 +57,10 @@ class UnsupportedError(LoopcastError, TypeError, NotImplementedError):
     """Valid Python that loopcast cannot compile."""
 
 
+class RaceError(LoopcastError, ValueError):
+    """Iterations of a parallel loop touch one element, and one of them writes it."""
+
+
 class ParseError(LoopcastError, ValueError):
     """IR text or a signature is malformed."""
 

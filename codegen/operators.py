@@ -88,6 +88,17 @@ def _erf(x: Array) -> Any:
     return np.asarray(np.frompyfunc(math.erf, 1, 1)(x.astype(np.float64)), np.float64)
 
 
+def _dot(left: DType, right: DType) -> Callable[[Array, Array, Array], Any]:
+    """`c` plus the products of the narrow numbers that each lane of `a` and `b` holds."""
+
+    def meaning(a: Array, b: Array, c: Array) -> Any:
+        x, y = (np.array(v)[..., None].view(t.numpy) for v, t in ((a, left), (b, right)))
+        wide = np.float64 if left.is_float else np.int64
+        return c + (x.astype(wide) * y.astype(wide)).sum(-1)
+
+    return meaning
+
+
 _TABLE = [
     Operator("add", 2, Family.COMMON, np.add),
     Operator("sub", 2, Family.NUMERIC, np.subtract),
@@ -148,6 +159,10 @@ _TABLE = [
     Operator("greater_of", 2, Family.COMMON, lambda a, b: np.where(a > b, a, b)),
     Operator("lesser_of", 2, Family.COMMON, lambda a, b: np.where(a < b, a, b)),
     Operator("fma", 3, Family.FLOAT, _fma),
+    # On 32-bit lanes. The last may flush subnormals, so passes keep tiny numbers from it.
+    Operator("dot_i16", 3, Family.SHIFT, _dot(dtypes.I16, dtypes.I16)),
+    Operator("dot_u8_i8", 3, Family.SHIFT, _dot(dtypes.U8, dtypes.I8)),
+    Operator("dot_bf16", 3, Family.FLOAT, _dot(dtypes.BF16, dtypes.BF16)),
 ]
 OPERATORS = {operator.name: operator for operator in _TABLE}
 

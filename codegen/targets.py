@@ -19,14 +19,19 @@ class CpuTarget:
     has_half_conversion: bool
     # Conversions between floats and 64-bit or unsigned integers.
     has_wide_conversion: bool
+    # The operators that sum products of narrow numbers within each lane.
+    dots: tuple[str, ...] = ()
 
 
+_DOTS = ("dot_i16", "dot_u8_i8", "dot_bf16")
 CPU_TARGETS = {
     target.name: target
     for target in (
-        CpuTarget("baseline", "x86_64", 16, 16, False, False, False, False),
-        CpuTarget("avx2", "x86_64", 32, 16, True, True, True, False),
-        CpuTarget("avx512", "x86_64", 64, 32, True, True, True, True),
+        CpuTarget("baseline", "x86_64", 16, 16, False, False, False, False, _DOTS[:1]),
+        CpuTarget("avx2", "x86_64", 32, 16, True, True, True, False, _DOTS[:1]),
+        CpuTarget("avx512", "x86_64", 64, 32, True, True, True, True, _DOTS[:1]),
+        CpuTarget("avx512_vnni", "x86_64", 64, 32, True, True, True, True, _DOTS[:2]),
+        CpuTarget("avx512_bf16", "x86_64", 64, 32, True, True, True, True, _DOTS),
         CpuTarget("neon", "aarch64", 16, 32, True, True, True, True),
     )
 }

@@ -32,19 +32,11 @@ _INFIX = {
     "gt": ">",
     "ge": ">=",
 }
-_FUNCTIONS = {"abs": "fabs"} | {
-    name: name
-    for name in (
-        "sqrt",
-        "fma",
-        "copysign",
-        "greater_of",
-        "lesser_of",
-        "floor",
-        "ceil",
-        "trunc",
-        "rint",
-    )
+_FUNCTIONS = {
+    "abs": "fabs",
+    **{name: name for name in ("sqrt", "fma", "copysign", "greater_of", "lesser_of")},
+    **{name: name for name in ("floor", "ceil", "trunc", "rint")},
+    **{name: name for name in ("dot_i16", "dot_u8_i8", "dot_bf16")},
 }
 
 
@@ -211,6 +203,9 @@ class Expressions:
     def load(self, op: ir.Load) -> Code:
         if vector := vector_of(op.result):
             return self.vector_access(op, vector)
+        if op.result.dtype is not op.buffer.dtype:
+            function = f"{self.prelude.helper('load')}<{self.type(op.result)}>"
+            return self.call(function, f"&{self.element(op)}")
         element = f"bool({self.element(op)})" if op.result.dtype is BOOL else self.element(op)
         if op.mask is None:
             return Code(element)
@@ -218,17 +213,19 @@ class Expressions:
         return Code(f"{self.value(op.mask).tight} ? {element} : {zero}", False)
 
     def vector_access(self, op: ir.Load | ir.Store, vector: Vector) -> Code:
-        [index], [axis] = op.indices, ir.axes_of(*op.indices, op.mask)
+        [index], [axis] = op.indices, op.axes if isinstance(op, ir.Store) else op.result.axes
         stores, stride = isinstance(op, ir.Store), stride_along(op, axis)
-        name = "store" if stores else "load"
+        adds = isinstance(op, ir.Store) and op.combine == "add"
+        name = "add" if adds else "store" if stores else "load"
         arguments: list[Value | str] = []
         if stride is None:
             [offsets] = (s for s in index.symbols if isinstance(s, Value) and s.axes)
-            name, base = "scatter" if stores else "gather", index - offsets
+            name = "add_scattered" if adds else "scatter" if stores else "gather"
+            base = index - offsets
             arguments.append(offsets)
         else:
             base = index.substitute({axis: ZERO})
-            if stride != 1:
+            if stride != 1 or adds:
                 name += "_strided"
                 arguments.append(self.index(stride))
         if isinstance(op, ir.Store):

@@ -76,6 +76,25 @@ template <class To, class From> inline To narrow_to_half(From a) {
     "sqrt": _lanewise("sqrt"),
     "fma": _lanewise("fma", 3),
     **{name: _lanewise(name) for name in ("floor", "ceil", "trunc", "rint")},
+    "dot_i16": """\
+template <class V> inline V dot_i16(V a, V b, V c) {
+  return c + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
+}""",
+    "dot_u8_i8": """\
+template <class V> inline V dot_u8_i8(V a, V b, V c) {
+  for (int k = 0; k < 32; k += 8) c += (a >> k & 255) * (b << (24 - k) >> 24);
+  return c;
+}""",
+    "dot_bf16": """\
+template <class V> inline V dot_bf16(V a, V b, V c) {
+  typedef int I __attribute__((vector_size(sizeof(V))));
+  return c + V(I(a) << 16) * V(I(b) << 16) + V(I(a) & -65536) * V(I(b) & -65536);
+}""",
+    "atomic_add": """\
+template <class T> inline void atomic_add(T* p, T a) {
+#pragma omp atomic
+  *p += a;
+}""",
     "load": f"""\
 {_LOAD}> inline V load(const T* p) {{
   V r;
@@ -94,20 +113,23 @@ template <class To, class From> inline To narrow_to_half(From a) {
 }
 
 
-def _scattered(load: str, store: str, template: str, param: str, offset: str) -> dict[str, str]:
-    found = {}
+def _scattered(names: str, template: str, param: str, offset: str) -> dict[str, str]:
+    found, (load, store, add) = {}, names.split()
     for suffix, typed, mask, test in (
         ("", "", "", ""),
         ("_if", ", class M", ", M mask", "if (mask[k]) "),
     ):
         head = f"{_LOAD}{template}{typed}> inline V {load}{suffix}(const T* p, {param}{mask})"
         found[load + suffix] = _each_lane(head, f"{test}r[k] = p[{offset}]")
-        head = f"{_STORE}{template}{typed}> inline void {store}{suffix}(T* p, {param}, V a{mask})"
-        found[store + suffix] = _each_lane(head, f"{test}p[{offset}] = a[k]", result="")
+        for name, write in ((store, "p[{}] = a[k]"), (add, "atomic_add(&p[{}], a[k])")):
+            head = (
+                f"{_STORE}{template}{typed}> inline void {name}{suffix}(T* p, {param}, V a{mask})"
+            )
+            found[name + suffix] = _each_lane(head, test + write.format(offset), result="")
     return found
 
 
-PORTABLE |= _scattered("load_strided", "store_strided", "", "i64 stride", "k * stride")
-PORTABLE |= _scattered("gather", "scatter", ", class I", "I offsets", "offsets[k]")
+PORTABLE |= _scattered("load_strided store_strided add_strided", "", "i64 stride", "k * stride")
+PORTABLE |= _scattered("gather scatter add_scattered", ", class I", "I offsets", "offsets[k]")
 
 NAMES = frozenset({*PORTABLE, "lanes", "bitcast", "widen_half", "narrow_to_half"})

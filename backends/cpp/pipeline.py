@@ -5,6 +5,7 @@ from __future__ import annotations
 from loopcast.codegen.options import MathMode
 from loopcast.codegen.passes.assign_masks import assign_masks
 from loopcast.codegen.passes.block_for_cpu import block_for_cpu
+from loopcast.codegen.passes.bound_temporaries import bound_temporaries
 from loopcast.codegen.passes.broadcast_operands import broadcast_operands
 from loopcast.codegen.passes.compute_lane_indices import compute_lane_indices
 from loopcast.codegen.passes.expand_contractions import expand_contractions
@@ -17,12 +18,17 @@ from loopcast.codegen.passes.locate_extrema import locate_extrema
 from loopcast.codegen.passes.mask_divergence import mask_divergence
 from loopcast.codegen.passes.mask_tails import mask_tails
 from loopcast.codegen.passes.merge_axes import merge_axes
+from loopcast.codegen.passes.multiply_tiles import multiply_tiles
 from loopcast.codegen.passes.plan_memory import plan_memory
+from loopcast.codegen.passes.privatise_atomics import privatise_atomics
 from loopcast.codegen.passes.remove_dead_code import remove_dead_code
 from loopcast.codegen.passes.shuffle_reductions import shuffle_reductions
 from loopcast.codegen.passes.simplify import simplify
 from loopcast.codegen.passes.split_lanes import split_lanes
 from loopcast.codegen.passes.split_reductions import split_reductions
+from loopcast.codegen.passes.spread_loops import spread_loops
+from loopcast.codegen.passes.tighten_contractions import tighten_contractions
+from loopcast.codegen.passes.total_across_grid import total_across_grid
 from loopcast.codegen.passes.unify_dtypes import unify_dtypes
 from loopcast.codegen.passes.widen_halves import widen_halves
 from loopcast.codegen.pipeline import Pass, step
@@ -33,14 +39,20 @@ def cpu_passes(target: CpuTarget, math: MathMode) -> list[Pass]:
     contracts = math is MathMode.FAST and target.has_fma
     return [
         step(unify_dtypes),
-        step(expand_contractions),
+        step(tighten_contractions),
         step(widen_halves, math),
         step(simplify),
         # Loops
+        step(spread_loops, with_atomics=False),
+        step(total_across_grid),
+        step(privatise_atomics),
         step(flatten_addresses),
+        step(multiply_tiles, target),
+        step(expand_contractions),
         step(merge_axes),
         step(split_reductions, enough_outputs=16),
         step(block_for_cpu, target),
+        step(bound_temporaries),
         step(hoist_scratch),
         step(plan_memory),
         # Vectors

@@ -31,6 +31,8 @@ class Prelude:
     def arithmetic(self, name: str, vector: Vector | None) -> str:
         if vector and name in ("fabs", "copysign"):
             self._specialised[self._sign_operation(name, vector)] = None
+        elif vector and self._x86 and name.startswith("dot_"):
+            self._builtin[self._x86.dot(name, vector)] = None
         elif vector and self._x86:
             self._builtin[self._x86.arithmetic(name, vector)] = None
         return self.helper(name)
@@ -67,6 +69,8 @@ class Prelude:
         return f"{name}<{self.types.vector(result)}>"
 
     def access(self, name: str, vector: Vector, stores: bool) -> str:
+        if name.startswith("add_"):
+            self.helper("atomic_add")
         if self._x86 and name in ("load_if", "store_if"):
             self._builtin[self._x86.masked_access(vector.stored, stores)] = None
         return self.helper(name) if stores else self.returning(name, vector)

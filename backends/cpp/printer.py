@@ -177,11 +177,8 @@ class _Function(Expressions):
         match op:
             case ir.Compute() | ir.Reduce():
                 self.line(f"{self.parameter(op.values[0])} = {self.compute(op)};")
-            case ir.Store() if vector := vector_of(op.value):
-                self.line(f"{self.vector_access(op, vector)};")
-            case ir.Store():
-                guard = "" if op.mask is None else f"if ({self.value(op.mask)}) "
-                self.line(f"{guard}{self.element(op)} = {self.value(op.value)};")
+            case ir.Store() if op.combine in (None, "any", "add"):
+                self.store(op)
             case ir.For() | ir.While():
                 self.loop(op)
             case ir.If():
@@ -203,6 +200,20 @@ class _Function(Expressions):
                     self.line(f"return {self.unit.checks.index(op) + 1};")
             case _:
                 raise NotImplementedError(f"{type(op).__name__} has no C++ form")
+
+    def store(self, op: ir.Store) -> None:
+        guard = ""
+        if vector := vector_of(op.value):
+            text = self.vector_access(op, vector).text
+            if op.combine and op.mask is not None and (mask := vector_of(op.mask)):
+                guard = self.call(self.prelude.any(mask), op.mask).text
+        else:
+            guard = "" if op.mask is None else self.value(op.mask).text
+            text = f"{self.element(op)} = {self.value(op.value)}"
+            if op.combine == "add":
+                function = self.prelude.helper("atomic_add")
+                text = self.call(function, f"&{self.element(op)}", op.value).text
+        self.line(f"if ({guard}) {text};" if guard else f"{text};")
 
     def for_head(self, span: ir.Range) -> str:
         i = self.names(span.variable)

@@ -15,15 +15,21 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 from loopcast.codegen.errors import BackendError, InvalidValueError
 from loopcast.codegen.targets import CPU_TARGETS, CpuTarget
 
+_AVX512_FLAGS = ["-march=x86-64-v4", "-mprefer-vector-width=512"]
 _TARGET_FLAGS = {
     "baseline": [],
     "avx2": ["-mavx2", "-mfma", "-mf16c"],
-    "avx512": ["-march=x86-64-v4", "-mprefer-vector-width=512"],
+    "avx512": _AVX512_FLAGS,
+    "avx512_vnni": [*_AVX512_FLAGS, "-mavx512vnni"],
+    "avx512_bf16": [*_AVX512_FLAGS, "-mavx512vnni", "-mavx512bf16"],
     "neon": [],
 }
 # As NumPy names them. It asks the operating system too, which has to save the wider registers.
+_AVX512 = ("AVX512F", "AVX512CD", "AVX512VL", "AVX512BW", "AVX512DQ")
 _FEATURES = {
-    "avx512": ("AVX512F", "AVX512CD", "AVX512VL", "AVX512BW", "AVX512DQ"),
+    "avx512_bf16": (*_AVX512, "AVX512VNNI", "AVX512BF16"),
+    "avx512_vnni": (*_AVX512, "AVX512VNNI"),
+    "avx512": _AVX512,
     "avx2": ("AVX2", "FMA3", "F16C"),
     "baseline": ("SSE2",),
     "neon": ("ASIMD",),

@@ -8,14 +8,17 @@ from __future__ import annotations
 
 from loopcast.backends.cpp.types import Types, Vector
 from loopcast.codegen import dtypes
-from loopcast.codegen.dtypes import F16, F32, F64, I8, I32, I64, U32, U64, DType
+from loopcast.codegen.dtypes import F16, F32, F64, I8, I16, I32, I64, U32, U64, DType
 from loopcast.codegen.targets import CpuTarget
 
+_AVX512 = ("__AVX512VL__", "__AVX512BW__", "__AVX512DQ__", "__FMA__", "__F16C__")
 # The macros that g++ defines when it has a target's builtins.
 FEATURE_MACROS = {
     "baseline": ("__SSE2__",),
     "avx2": ("__AVX2__", "__FMA__", "__F16C__"),
-    "avx512": ("__AVX512VL__", "__AVX512BW__", "__AVX512DQ__", "__FMA__", "__F16C__"),
+    "avx512": _AVX512,
+    "avx512_vnni": (*_AVX512, "__AVX512VNNI__"),
+    "avx512_bf16": (*_AVX512, "__AVX512VNNI__", "__AVX512BF16__"),
 }
 
 _LETTER = {8: "b", 16: "w", 32: "d", 64: "q"}
@@ -46,7 +49,7 @@ _CONVERSIONS = {
 
 class X86:
     def __init__(self, target: CpuTarget, types: Types) -> None:
-        self.types, self.widest = types, target.vector_bytes
+        self.types, self.widest, self.dots = types, target.vector_bytes, target.dots
 
     # Builtins take whole registers, of `char` and `long long` where we have i8 and i64.
 
@@ -106,6 +109,22 @@ class X86:
         typed = self.types.vector(vector)
         params = ", ".join(f"{typed} {operand}" for operand in operands)
         return _define(f"inline {typed} {name}({params})", self._unpadded(call, vector))
+
+    def dot(self, name: str, vector: Vector) -> str | None:
+        if name not in self.dots or vector.size != self.widest:
+            return None
+        typed, shorts = self.types.vector(vector), self._register(Vector(I16, 2 * vector.lanes))
+        if name == "dot_bf16":
+            # Its builtin takes other types in each version of g++.
+            head = f"inline {typed} {name}({typed} a, {typed} b, {typed} c)"
+            return _define(head, "c", 'asm("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));')
+        if "dot_u8_i8" in self.dots:
+            call = f"__builtin_ia32_vpdp{'wssd' if name == 'dot_i16' else 'busd'}_v16si(c, a, b)"
+        elif vector.size == 64:
+            call = "c + " + self._unmasked("pmaddwd512", f"{shorts}(a), {shorts}(b)", vector)
+        else:
+            call = f"c + __builtin_ia32_pmaddwd{8 * vector.size}({shorts}(a), {shorts}(b))"
+        return _define(f"inline {typed} {name}({typed} a, {typed} b, {typed} c)", call)
 
     def any(self, mask: Vector) -> str | None:
         if mask.size > self.widest:

@@ -10,6 +10,7 @@ import numpy as np
 
 from loopcast.backends.protocol import index_error
 from loopcast.backends.reference.memory import Memory, uninitialised
+from loopcast.backends.reference.races import RaceWatch
 from loopcast.codegen import operators
 from loopcast.codegen.dtypes import BOOL, I64, DType
 from loopcast.codegen.errors import LoopcastError
@@ -63,6 +64,14 @@ class _Machine:
         self.lengths: dict[Axis, int] = {}
         # The lanes that have taken the path to the current op.
         self.active = _EVERYWHERE
+        self.stage, self.point = program.stage, 0
+        self.races: RaceWatch | None = None
+
+    def watched(self, op: ir.Load | ir.Store, indices: Sequence[Array], active: Array) -> Memory:
+        memory = self.memory[op.buffer]
+        if self.races is not None:
+            self.races.note(op, self.point, memory, memory.locate(indices, active), active)
+        return memory
 
     def get(self, value: Value, axes: Sequence[Axis], dtype: DType | None = None) -> Array:
         """A value along `axes`. Before unification it may need converting to `dtype`."""
@@ -160,7 +169,13 @@ class _Machine:
             case ir.Call():
                 return self.call(self.functions[op.function], op.operands, axes)
             case ir.Load():
-                return self.memory[op.buffer].read(*self.accessed(op, axes))
+                indices, active = self.accessed(op, axes)
+                memory = self.watched(op, indices, active)
+                if dtype is op.buffer.dtype:
+                    return memory.read(indices, active)
+                steps = range(dtype.size // op.buffer.dtype.size)
+                parts = [memory.read([indices[0] + step], active) for step in steps]
+                return np.stack(parts, -1).view(dtype.numpy)[..., 0]
         raise NotImplementedError(type(op))
 
     def call(self, function: ir.Function, operands: Sequence[Value], axes: Sequence[Axis]) -> Array:
@@ -181,9 +196,9 @@ class _Machine:
             case ir.Reduce():
                 return self.reduce(op)
             case ir.Store():
-                axes = in_order(ir.axes_of(*op.indices, op.value, op.mask))
-                values = self.get(op.value, axes, op.buffer.dtype)
-                self.memory[op.buffer].write(*self.accessed(op, axes), values)
+                axes = in_order(op.axes)
+                values, where = self.get(op.value, axes, op.buffer.dtype), self.accessed(op, axes)
+                self.watched(op, *where).write(*where, values, op.combine)
             case ir.Alloc(buffer):
                 fresh = uninitialised(self.scalar(buffer.count), buffer.dtype.numpy)
                 shape = [self.scalar(size) for size in buffer.shape or ()]
@@ -201,8 +216,12 @@ class _Machine:
             case ir.Kernel():
                 self.run(op.body)
             case ir.Par():
-                for point in itertools.product(*map(self.points, op.ranges)):
-                    self.run_at(op.ranges, point, op.body, ())
+                # Later stages share scratch between the points that one worker runs.
+                self.races = RaceWatch(op) if self.stage <= ir.Stage.UNIFIED else None
+                for at in itertools.product(*map(self.points, op.ranges)):
+                    self.point += 1
+                    self.run_at(op.ranges, at, op.body, ())
+                self.races = None
                 self.leave(op.ranges)
             case ir.For():
                 return self.for_loop(op)

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from loopcast.codegen.errors import OutOfRangeError
 from loopcast.codegen.ir.nodes import Buffer
-from loopcast.codegen.operators import Array
+from loopcast.codegen.operators import OPERATORS, Array
 
 
 class Memory:
@@ -19,15 +19,22 @@ class Memory:
 
     def read(self, indices: Sequence[Array], active: Array) -> Array:
         result = np.zeros(active.shape, self.array.dtype)
-        result[active] = self.array[self._locate(indices, active)]
+        result[active] = self.array[self.locate(indices, active)]
         return result
 
-    def write(self, indices: Sequence[Array], active: Array, values: Array) -> None:
-        chosen = np.broadcast_to(values, active.shape)[active]
-        if chosen.size:
-            self.array[self._locate(indices, active)] = chosen if indices else chosen[-1]
+    def write(
+        self, indices: Sequence[Array], active: Array, values: Array, combine: str | None = None
+    ) -> None:
+        chosen, places = np.broadcast_to(values, active.shape)[active], self.locate(indices, active)
+        if combine not in (None, "any"):
+            array, places = (
+                (self.array, places) if places else (self.array[None], (0 * active[active],))
+            )
+            OPERATORS[str(combine)].meaning.at(array, places, chosen)  # type: ignore[attr-defined]
+        elif chosen.size:
+            self.array[places] = chosen if indices else chosen[-1]
 
-    def _locate(self, indices: Sequence[Array], active: Array) -> tuple[Array, ...]:
+    def locate(self, indices: Sequence[Array], active: Array) -> tuple[Array, ...]:
         places = tuple(np.broadcast_to(i, active.shape)[active] + self.origin for i in indices)
         for place, size in zip(places, self.array.shape, strict=True):
             if (outside := place[(place < 0) | (place >= size)]).size:

@@ -245,10 +245,13 @@ class _KernelWriter(FunctionWriter):
             case ir.Reduce(results=(result,), operands=(operand,), axes=(axis,)):
                 code = self.across(spelling.REDUCTIONS[op.reducer], operand, axis)
                 self.line(f"{name(result)} = {code.text}")
-            case ir.Store():
-                axes = axes_of(*op.indices, op.value, op.mask)
-                value = self.operand(op.value, axes).text
-                self.call("tl.store", [self.pointer(op, axes), value, *self.mask(op, axes)])
+            case ir.Store(combine=None | "any" | "add"):
+                value = self.operand(op.value, op.axes).text
+                arguments = [self.pointer(op, op.axes), value, *self.mask(op, op.axes)]
+                if op.combine == "add":
+                    self.call("tl.atomic_add", [*arguments, 'sem="relaxed"'])
+                else:
+                    self.call("tl.store", arguments)
             case ir.DefineAxis(axis):
                 if axis in self.indexed:
                     widen = "" if self.lane_dtype is I32 else ".to(tl.int64)"
@@ -265,12 +268,8 @@ class _KernelWriter(FunctionWriter):
                 # The variable takes the widest dtype of the limits.
                 start, stop = self.index(span.start), self.typed_index(span.stop, I64)
                 self.for_loop(op, start.text, stop.text, self.index(span.stride).text)
-            case ir.While() if not op.condition.axes:
-                self.loop(op, f"while {name(op.condition)}:")
-            case ir.If() if not op.condition.axes:
-                self.suite(f"if {self.value(op.condition)}:", op.then, op.results)
-                if op.otherwise.ops or op.results:
-                    self.suite("else:", op.otherwise, op.results)
+            case ir.While() | ir.If() if not op.condition.axes:
+                self.conditional(op)
             case _:
                 raise unprintable(op)
 

@@ -6,6 +6,7 @@ from loopcast.codegen.dtypes import BF16, F16, F32, F64, I8, I32
 from loopcast.codegen.ir.nodes import Contract
 from loopcast.codegen.options import MathMode
 from loopcast.codegen.passes.block_for_gpu import block_for_gpu
+from loopcast.codegen.passes.bound_temporaries import bound_temporaries
 from loopcast.codegen.passes.broadcast_operands import broadcast_operands
 from loopcast.codegen.passes.expand_contractions import expand_contractions
 from loopcast.codegen.passes.expand_operators import expand_operators
@@ -23,6 +24,9 @@ from loopcast.codegen.passes.plan_memory import plan_memory
 from loopcast.codegen.passes.remove_dead_code import remove_dead_code
 from loopcast.codegen.passes.simplify import simplify
 from loopcast.codegen.passes.split_reductions import split_reductions
+from loopcast.codegen.passes.spread_loops import spread_loops
+from loopcast.codegen.passes.tighten_contractions import tighten_contractions
+from loopcast.codegen.passes.total_across_grid import total_across_grid
 from loopcast.codegen.passes.unify_dtypes import unify_dtypes
 from loopcast.codegen.passes.widen_halves import widen_halves
 from loopcast.codegen.pipeline import Pass, step
@@ -33,15 +37,19 @@ _DOT_DTYPES = {(F16, F32), (BF16, F32), (F32, F32), (F64, F64), (I8, I32)}
 def gpu_passes(math: MathMode) -> list[Pass]:
     return [
         step(unify_dtypes),
+        step(tighten_contractions),
         step(widen_halves, math),
         step(simplify),
         # Blocks
+        step(spread_loops, with_atomics=True),
+        step(total_across_grid),
         step(flatten_addresses),
         step(merge_axes),
         step(split_reductions, enough_outputs=128),
         step(block_for_gpu),
         step(expand_contractions, _is_dot),
         step(insert_barriers),
+        step(bound_temporaries),
         step(hoist_scratch),
         step(plan_memory),
         # Masks

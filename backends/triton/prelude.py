@@ -38,12 +38,14 @@ def read_element(tensor, offset):
     check_index="""\
 def check_index(index, size, axis, check):
     if not -size <= index < size:
+        if axis is None:
+            raise ValueError(f"the lengths of two arrays differ (check {check})")
         cause = f"index {index} is out of bounds for axis {axis} with size {size}"
         raise IndexError(f"{cause} (check {check})")""",
 )
 
 _GLOBALS = {"triton", "tl", "libdevice", "OPTIONS", *HELPERS}
-_BUILTINS = {"range", "min", "max", "float", "getattr", "IndexError"}
+_BUILTINS = {"range", "min", "max", "float", "getattr", "IndexError", "ValueError"}
 # Triton binds a kernel's arguments in a function that it writes with the kernel's parameter names,
 # and passes launch options to it by keyword.
 _LAUNCH_WORDS = {

@@ -127,5 +127,7 @@ class _LauncherWriter(FunctionWriter):
                 self.line(f"{name(op.result)} = {text}")
             case ir.For(range=span):
                 self.for_loop(op, index(span.start), index(span.stop), index(span.stride))
+            case ir.While() | ir.If():
+                self.conditional(op)
             case _:
                 raise unprintable(op)

@@ -109,6 +109,14 @@ class FunctionWriter:
         self.suite(header, op.body, params)
         self.assign(op.results, list(map(self.name, params)))
 
+    def conditional(self, op: ir.While | ir.If) -> None:
+        if isinstance(op, ir.While):
+            self.loop(op, f"while {self.name(op.condition)}:")
+            return
+        self.suite(f"if {self.value(op.condition)}:", op.then, op.results)
+        if op.otherwise.ops or op.results:
+            self.suite("else:", op.otherwise, op.results)
+
     def for_loop(self, op: ir.For, start: str, stop: str, step: str) -> None:
         limits = f"{start}, {stop}" + ("" if step == "1" else f", {step}")
         self.loop(op, f"for {self.name(op.range.variable)} in range({limits}):")

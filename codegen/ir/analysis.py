@@ -21,6 +21,11 @@ def accesses(op: ir.Op) -> list[ir.Load | ir.Store]:
     return [inner for inner in nested(op) if isinstance(inner, ir.Load | ir.Store)]
 
 
+def ordered_accesses(op: ir.Op) -> list[ir.Load | ir.Store]:
+    """Those whose order can matter."""
+    return [a for a in accesses(op) if not (isinstance(a, ir.Store) and a.combine == "any")]
+
+
 def written_buffers(op: ir.Op) -> set[ir.Buffer]:
     return {inner.buffer for inner in nested(op) if isinstance(inner, ir.Store)}
 
@@ -41,11 +46,13 @@ def address(op: ir.Load | ir.Store) -> Index:
 
 
 def stride_along(op: ir.Load | ir.Store, axis: ir.Axis) -> Index | None:
-    """The distance in elements between neighbouring lanes, or None where it varies."""
+    """The distance between neighbouring lanes, where 1 is side by side. None where it varies."""
     offset = address(op)
     if any(isinstance(s, ir.Value) and axis in s.axes for s in offset.symbols):
         return None
-    return offset.stride(axis)
+    stride = offset.stride(axis)
+    taken = op.result.dtype.size // op.buffer.dtype.size if isinstance(op, ir.Load) else 1
+    return stride if stride is None else stride // taken
 
 
 def captures(kernel: ir.Kernel) -> list[ir.Entity]:

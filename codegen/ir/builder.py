@@ -74,9 +74,9 @@ class Builder:
 
     # Values
 
-    def axis(self, name: str, extent: IndexLike | None) -> Axis:
+    def axis(self, name: str, extent: IndexLike | None, is_fixed: bool = False) -> Axis:
         axis = Axis(name, None if extent is None else Index.of(extent))
-        self.emit(ir.DefineAxis(axis, position=self.position))
+        self.emit(ir.DefineAxis(axis, is_fixed, position=self.position))
         return axis
 
     def const(self, value: Number, dtype: DType) -> Value:
@@ -186,22 +186,34 @@ class Builder:
         self.emit(ir.Alloc(buffer, position=self.position))
         return buffer
 
-    def load(self, buffer: Buffer, indices: Sequence[Index], mask: Value | None = None) -> Value:
+    def load(
+        self,
+        buffer: Buffer,
+        indices: Sequence[Index],
+        mask: Value | None = None,
+        dtype: DType | None = None,
+    ) -> Value:
+        dtype = dtype or buffer.dtype
         if mask is not None and (known := self.constant_of(mask)) is not None:
-            return self.load(buffer, indices) if known else self.const(0, buffer.dtype)
+            return self.load(buffer, indices, None, dtype) if known else self.const(0, dtype)
         version = () if buffer.role is ir.Role.IN else (self._epoch, self._stores[buffer])
         axes = axes_of(*indices, mask)
-        return self._compute(ir.Load, buffer.dtype, axes, buffer, tuple(indices), mask, tag=version)
+        return self._compute(ir.Load, dtype, axes, buffer, tuple(indices), mask, tag=version)
 
     def store(
-        self, buffer: Buffer, indices: Sequence[Index], value: Value, mask: Value | None = None
+        self,
+        buffer: Buffer,
+        indices: Sequence[Index],
+        value: Value,
+        mask: Value | None = None,
+        combine: str | None = None,
     ) -> None:
         if mask is not None and (known := self.constant_of(mask)) is not None:
             if known:
-                self.store(buffer, indices, value)
+                self.store(buffer, indices, self.broadcast(value, mask.axes), None, combine)
             return
         self._stores[buffer] += 1
-        self.emit(ir.Store(buffer, tuple(indices), value, mask, position=self.position))
+        self.emit(ir.Store(buffer, tuple(indices), value, mask, combine, position=self.position))
 
     # Control. A body is a function that builds it and returns what it yields.
 
@@ -227,6 +239,12 @@ class Builder:
         params, results = _copies(like or initial, named=True), _copies(like or initial)
         block = self.block(body, params)
         return self.emit(ir.For(results, span, tuple(initial), block, position=self.position))
+
+    def repeat(
+        self, span: Range, body: Callable[..., Sequence[Value] | None], *initial: Value
+    ) -> tuple[Value, ...]:
+        """A `For` whose body is given the loop's variable, and then the carried values."""
+        return self.loop(span, initial, lambda *now: body(Index.of(span.variable), *now))
 
     def while_loop(
         self, initial: Sequence[Value], body: Body, like: Sequence[Value] | None = None

@@ -11,7 +11,7 @@ import dataclasses
 import enum
 import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -210,6 +210,13 @@ def _entities(items: Iterable[Any]) -> Iterator[Entity]:
             yield from _entities(item)
 
 
+def with_blocks(op: Op, change: Callable[[Block], Block]) -> Op:
+    """The op, with each of its blocks changed."""
+    fields = {f.name: getattr(op, f.name) for f in dataclasses.fields(op)} if op.blocks else {}
+    changed: dict[str, Any] = {n: change(v) for n, v in fields.items() if isinstance(v, Block)}
+    return dataclasses.replace(op, **changed) if changed else op
+
+
 def in_order(axes: Iterable[Axis]) -> tuple[Axis, ...]:
     """Axes in the order of their definition: a set's own order changes from run to run."""
     return tuple(sorted(axes, key=lambda axis: axis.key))
@@ -225,8 +232,11 @@ def axes_of(*items: Value | Index | None) -> Axes:
 
 @dataclass(frozen=True, eq=False)
 class DefineAxis(Op):
+    """A fixed axis already spans vector registers, so blocking leaves it as it is."""
+
     output = "axis"
     axis: Axis
+    is_fixed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -339,7 +349,10 @@ class Reduce(Op):
 
 @dataclass(frozen=True, eq=False)
 class Load(Compute):
-    """A lane whose mask is false is not read, and gives zero."""
+    """A lane whose mask is false is not read, and gives zero.
+
+    From a flat temporary, a wider integer can be loaded: it is several elements, the first lowest.
+    """
 
     buffer: Buffer
     indices: tuple[Index, ...]
@@ -348,10 +361,20 @@ class Load(Compute):
 
 @dataclass(frozen=True, eq=False)
 class Store(Op):
+    """With `combine`, lanes and the points of a `Par` may meet at one address.
+
+    A reducer's name joins each value to what is there, atomically. "any" keeps one of them.
+    """
+
     buffer: Buffer
     indices: tuple[Index, ...]
     value: Value
     mask: Value | None = None
+    combine: str | None = None
+
+    @property
+    def axes(self) -> Axes:
+        return axes_of(*self.indices, self.value, self.mask)
 
 
 @dataclass(frozen=True, eq=False)
@@ -479,11 +502,14 @@ class Kernel(Op):
 
 @dataclass(frozen=True, eq=False)
 class CheckIndex(Op):
-    """Stops the program with an IndexError unless `-size <= index < size`."""
+    """Stops the program with an IndexError unless `-size <= index < size`.
+
+    With no dimension it stands for a check of shapes, and the error is a ValueError.
+    """
 
     index: Index
     size: Index
-    dimension: int
+    dimension: int | None
 
 
 @dataclass(frozen=True, eq=False)

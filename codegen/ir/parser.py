@@ -309,11 +309,12 @@ class _Parser:
     def statement(self) -> ir.Op:
         tokens = self.tokens
         if tokens.accept("axis"):
-            return ir.DefineAxis(self.axis_definition())
+            return ir.DefineAxis(self.axis_definition(), tokens.accept("fixed"))
         if tokens.accept("store"):
             buffer, indices = self.lookup(Buffer), self.indices()
+            combine = tokens.take("name") if tokens.next.kind == "name" else None
             tokens.expect("=")
-            return ir.Store(buffer, indices, self.value(), self.mask())
+            return ir.Store(buffer, indices, self.value(), self.mask(), combine)
         if tokens.next.text == "temp":
             buffer = self.buffer()
             if not tokens.accept("="):
@@ -328,8 +329,7 @@ class _Parser:
             checked = self.index()
             tokens.expect("in")
             size = self.index()
-            tokens.expect("axis")
-            return ir.CheckIndex(checked, size, tokens.integer())
+            return ir.CheckIndex(checked, size, tokens.integer() if tokens.accept("axis") else None)
         raise tokens.unexpected("a statement")
 
     def region(self, declared: Sequence[_Declared]) -> ir.Op:

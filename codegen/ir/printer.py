@@ -197,13 +197,14 @@ class _Printer:
         name = self.name
         match op:
             case ir.DefineAxis(axis):
-                return (
-                    f"axis {name(axis)} = {'?' if axis.count is None else self.index(axis.count)}"
-                )
+                extent = "?" if axis.count is None else self.index(axis.count)
+                return f"axis {name(axis)} = {extent}{' fixed' * op.is_fixed}"
             case ir.Reduce():
                 return f"reduce {op.reducer}({self.names(op.operands)}) over {self.names(op.axes)}"
             case ir.Store():
-                return f"store {self.access(op)} = {name(op.value)}{self.masked(op)}"
+                return (
+                    f"store {self.access(op)} {op.combine or ''}= {name(op.value)}{self.masked(op)}"
+                )
             case ir.Alloc():
                 return self.buffer(op.buffer)
             case ir.Place():
@@ -224,5 +225,6 @@ class _Printer:
                 threaded = "" if op.threaded is None else f" threaded {self.index(op.threaded)}"
                 return f"kernel {identifier(op.name) or 'kernel'}{threaded}"
             case ir.CheckIndex():
-                return f"check {self.index(op.index)} in {self.index(op.size)} axis {op.dimension}"
+                dimension = "" if op.dimension is None else f" axis {op.dimension}"
+                return f"check {self.index(op.index)} in {self.index(op.size)}{dimension}"
         raise NotImplementedError(type(op))

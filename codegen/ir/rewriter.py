@@ -151,8 +151,7 @@ class Rewriter:
                 wanted = [result.dtype for result in op.results]
                 return b.reduce(op.reducer, self.each(op.operands), self.surviving(op.axes), wanted)
             case ir.Store():
-                indices = self.indices(op.indices)
-                b.store(self.buffer(op.buffer), indices, self[op.value], self[op.mask])
+                return self.access(op)
             case ir.For() | ir.While():
                 return self.copy_loop(op, self.each(op.initial))
             case ir.If():
@@ -164,6 +163,30 @@ class Rewriter:
                 b.kernel(op.name, lambda: self.inline(op.body), threaded)
             case _:
                 self._copy_declaration(op)
+        return None
+
+    def load(
+        self, op: ir.Load, indices: Sequence[Index] | None = None, mask: Value | None = None
+    ) -> Value:
+        """Copy a load, with other indices or another mask."""
+        at = self.indices(op.indices) if indices is None else indices
+        return self.builder.load(self.buffer(op.buffer), at, mask or self[op.mask], op.result.dtype)
+
+    def access(
+        self,
+        op: ir.Load | ir.Store,
+        indices: Sequence[Index] | None = None,
+        mask: Value | None = None,
+        value: Value | None = None,
+    ) -> Value | None:
+        """Copy a load or a store, with the parts that are given replaced."""
+        if isinstance(op, ir.Load):
+            return self.load(op, indices, mask)
+        at = self.indices(op.indices) if indices is None else indices
+        value = value or self[op.value]
+        if op.combine:  # every lane counts, even where the new operands no longer differ
+            value = self.builder.broadcast(value, self.axis_set(op.axes))
+        self.builder.store(self.buffer(op.buffer), at, value, mask or self[op.mask], op.combine)
         return None
 
     def copy_loop(self, op: ir.For | ir.While, initial: Sequence[Value]) -> Sequence[Value]:
@@ -210,14 +233,15 @@ class Rewriter:
             case ir.Call():
                 return b.call(op.function, self.each(op.operands), dtype)
             case ir.Load():
-                return b.load(self.buffer(op.buffer), self.indices(op.indices), self[op.mask])
+                return self.load(op)
         raise NotImplementedError(type(op))
 
     def _copy_declaration(self, op: ir.Op) -> None:
         b = self.builder
         match op:
             case ir.DefineAxis(axis):
-                new = b.axis(axis.name, None if axis.count is None else self.index(axis.count))
+                extent = None if axis.count is None else self.index(axis.count)
+                new = b.axis(axis.name, extent, op.is_fixed)
                 self.bind_axis(axis, new, Index.of(new))
             case ir.Alloc(buffer):
                 shape, strides = self.indices(buffer.shape or ()), self.indices(buffer.strides)
@@ -243,9 +267,7 @@ def map_kernels(
     def host(block: ir.Block) -> ir.Block:
         ops: list[ir.Op] = []
         for op in block.ops:
-            if isinstance(op, ir.For):
-                op = dataclasses.replace(op, body=host(op.body))
-            new = change(op) if isinstance(op, ir.Kernel) else op
+            new = change(op) if isinstance(op, ir.Kernel) else ir.with_blocks(op, host)
             ops += [new] if isinstance(new, ir.Op) else new
         return dataclasses.replace(block, ops=tuple(ops))
 

@@ -13,8 +13,8 @@ from loopcast.codegen.ir.nodes import Stage, Value, axes_of
 from loopcast.codegen.ir.printer import print_op
 from loopcast.codegen.operators import OPERATORS, Family
 
-_HOST_OPS = (ir.Kernel, ir.Alloc, ir.Place, ir.CheckIndex, ir.For, ir.Load, ir.Const)
 _HOST_ONLY_OPS = (ir.Kernel, ir.Place, ir.CheckIndex)
+_HOST_OPS = (*_HOST_ONLY_OPS, ir.Alloc, ir.For, ir.While, ir.If, ir.Load, ir.Const)
 
 
 def verify(program: ir.Program, stage: Stage | None = None) -> None:
@@ -103,10 +103,16 @@ class _Verifier:
         if op.mask is not None:
             self.takes(op.mask, BOOL, "the mask")
         if isinstance(op, ir.Load):
-            self.gives(op.result, axes_of(*op.indices, op.mask), op.buffer.dtype)
+            dtype, is_flat = op.result.dtype, op.buffer.role is ir.Role.TEMP and rank == 1
+            takes_several = is_flat and dtype.is_integer and dtype.bits > op.buffer.dtype.bits
+            wanted = dtype if takes_several and op.mask is None else op.buffer.dtype
+            self.gives(op.result, axes_of(*op.indices, op.mask), wanted)
             return
         self.require(op.buffer.role is not ir.Role.IN, f"{op.buffer.name} is read-only")
         self.takes(op.value, op.buffer.dtype, "the stored value")
+        if op.combine is not None:
+            self.require(op.combine in (*reducers.SIMPLE, "any"), f"cannot combine by {op.combine}")
+            return
         # Lanes of an axis that has only one do not collide.
         colliding = (axes_of(op.value, op.mask) | self.divergent) - axes_of(*op.indices)
         self.require(all(axis.high == 0 for axis in colliding), "lanes store to one address")

@@ -87,12 +87,10 @@ class _Assigner(Rewriter):
                     op.reducer, self.alike(op.operands), self.surviving(op.axes), [BOOL]
                 )
             case ir.Load():
-                mask = self.mask(op.mask, op.buffer.dtype)
-                return b.load(self.buffer(op.buffer), self.indices(op.indices), mask)
+                return self.load(op, mask=self.mask(op.mask, op.buffer.dtype))
             case ir.Store():
                 value, mask = self.converted(op.value, BOOL), self.mask(op.mask, op.buffer.dtype)
-                b.store(self.buffer(op.buffer), self.indices(op.indices), value, mask)
-                return None
+                return self.access(op, mask=mask, value=value)
         return super().rewrite(op)
 
     def apply(self, op: ir.Apply) -> Value:

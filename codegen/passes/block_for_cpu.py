@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from loopcast.codegen.index import Index, Symbol, estimate, product
+from loopcast.codegen.index import Symbol, estimate, product
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import combined_axes, cost, lane_bytes, stride_along
 from loopcast.codegen.ir.nodes import Axis
@@ -16,10 +16,10 @@ from loopcast.codegen.passes.blocking.survey import Survey, power_of_two_below
 from loopcast.codegen.passes.blocking.transpose import stage_transposes
 from loopcast.codegen.targets import CpuTarget
 
-_OPEN_TILE_WIDTH = 64
+_OPEN_TILE_WIDTH = 256
 # Work is counted as `cost` times elements. Below the first figure, waking threads costs more
 # than it saves. The second is about what one point of the parallel grid gets.
-_THREADED_WORK = 400_000
+THREADED_WORK = 400_000
 _TASK_WORK = 100_000
 # The tile of a transposed access: (along its contiguous axis, along the lanes).
 _CROSSED_TILE = (16, 256)
@@ -33,26 +33,31 @@ def block_for_cpu(program: ir.Program, target: CpuTarget) -> ir.Program:
     each kernel says how large it must be to use threads.
     """
     blocked = map_kernels(program, lambda kernel: _block(kernel, target))
-    return dataclasses.replace(blocked, stage=ir.Stage.BLOCKED, threads=Symbol("threads", 1))
+    threads = program.threads or Symbol("threads", 1)
+    return dataclasses.replace(blocked, stage=ir.Stage.BLOCKED, threads=threads)
 
 
 def _block(kernel: ir.Kernel, target: CpuTarget) -> ir.Kernel:
     kernel = name_axes(kernel, lambda _: _OPEN_TILE_WIDTH)
     survey = Survey(kernel)
-    threaded = _threaded(survey)
-    if survey.axes:
-        lanes = min(reversed(survey.axes), key=lambda axis: _cost_with_lanes(survey, axis, target))
-        width = _width(survey, lanes, target)
-        grid = _grid(survey, lanes, width)
-        serial = [axis for axis in survey.axes if axis not in survey.parallel]
-        loops = [a for a in survey.parallel if a is not lanes and grid[a.name] > 1]
-        loops += [lanes] * (lanes in survey.parallel) + survey.nesting(serial)
-        layout = [axis.name for axis in loops if axis is not lanes] + [lanes.name]
-        kernel = distribute(kernel, grid)
-        if crossed := _crossed(survey, lanes):
-            kernel = stage_transposes(kernel, crossed.name, lanes.name, target.vector_bytes)
-        for axis in loops:
-            kernel = roll(kernel, axis.name, width if axis is lanes else 1, layout, lanes.name)
+    threaded = survey.cost_beyond(THREADED_WORK) if kernel.threaded is None else kernel.threaded
+    # Each axis that becomes loops, outermost first, with the axis in the vectors of those loops.
+    loops: list[tuple[Axis, Axis]] = []
+    for axes in survey.connected_axes():
+        lanes = min(reversed(axes), key=lambda axis: _cost_with_lanes(survey, axis, target))
+        order = survey.nesting(axis for axis in axes if axis not in survey.parallel)
+        if len(order) < len(axes):
+            grid = _grid(survey, lanes, _width(survey, lanes, target))
+            tiled = [a for a in survey.parallel if a is not lanes and grid[a.name] > 1]
+            order = tiled + [lanes] * (lanes in survey.parallel) + order
+            kernel = distribute(kernel, grid)
+            if crossed := _crossed(survey, lanes):
+                kernel = stage_transposes(kernel, crossed.name, lanes.name, target.vector_bytes)
+        loops += [(axis, lanes) for axis in order]
+    layout = [axis.name for axis, lanes in sorted(loops, key=lambda loop: loop[0] is loop[1])]
+    for axis, lanes in loops:
+        width = _width(survey, lanes, target) if axis is lanes else 1
+        kernel = roll(kernel, axis.name, width, layout, lanes.name)
     return dataclasses.replace(kernel, threaded=threaded if kernel.par else None)
 
 
@@ -117,11 +122,3 @@ def _crossed(survey: Survey, lanes: Axis) -> Axis | None:
 def _in_grid(survey: Survey, tile: Axis) -> bool:
     par = survey.kernel.par
     return par is not None and survey.tiles[tile] in par.ranges
-
-
-def _threaded(survey: Survey) -> Index | None:
-    if not survey.work:
-        return None
-    largest = max(survey.work, key=survey.points)
-    elements = product(map(survey.extent, largest.axes)) * largest.repeats
-    return elements - math.ceil(_THREADED_WORK * survey.points(largest) / survey.total_cost)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.nodes import Value, axes_of
+from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 
 
@@ -67,11 +67,8 @@ class _Broadcaster(Rewriter):
                 operands = [self.along(v, op.result.axes) for v in op.operands]
                 return b.call(op.function, operands, op.result.dtype)
             case ir.Load() | ir.Store() if self.elementwise:
-                axes = axes_of(*op.indices, op.mask)
-                buffer, indices = self.buffer(op.buffer), self.indices(op.indices)
+                axes = op.axes if isinstance(op, ir.Store) else op.result.axes
                 mask = None if op.mask is None else self.along(op.mask, axes)
-                if isinstance(op, ir.Load):
-                    return b.load(buffer, indices, mask)
-                b.store(buffer, indices, self.along(op.value, axes), mask)
-                return None
+                value = self.along(op.value, axes) if isinstance(op, ir.Store) else None
+                return self.access(op, mask=mask, value=value)
         return super().rewrite(op)

@@ -42,11 +42,7 @@ class _Computer(Rewriter):
                 stride_along(op, a) is None for a in axes_of(*op.indices)
             ):
                 base, varying = _separate(self.index(op.indices[0]))
-                buffer, at = self.buffer(op.buffer), [base + b.cast(self.vector(varying), I64)]
-                if isinstance(op, ir.Load):
-                    return b.load(buffer, at, self[op.mask])
-                b.store(buffer, at, self[op.value], self[op.mask])
-                return None
+                return self.access(op, [base + b.cast(self.vector(varying), I64)])
         return super().rewrite(op)
 
     def nonnegative(self, index: Index) -> Value:

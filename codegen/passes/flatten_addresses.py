@@ -32,11 +32,8 @@ class _Flattener(Rewriter):
                 self.buffers[buffer] = b.alloc(
                     buffer.name, buffer.dtype, [self.index(buffer.count)]
                 )
-            case ir.Load():
-                return b.load(self.buffer(op.buffer), [self.index(address(op))], self[op.mask])
-            case ir.Store():
-                offset = self.index(address(op))
-                b.store(self.buffer(op.buffer), [offset], self[op.value], self[op.mask])
+            case ir.Load() | ir.Store():
+                return self.access(op, [self.index(address(op))])
             case _:
                 return super().rewrite(op)
         return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, product
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
@@ -13,7 +12,7 @@ CACHE_LINE = 64
 def hoist_scratch(program: ir.Program) -> ir.Program:
     """Allocate each kernel's scratch on the host, with a slice for every worker.
 
-    Needs: flat addresses. Guarantees: no kernel allocates. The workers are the program's threads
+    Needs: flat addresses, and bounded temporaries. Guarantees: no kernel allocates. The workers are the program's threads
     if it has them, and otherwise the points of the grid. No two slices share a cache line.
 
         par i { temp row: f32[16]          temp row: f32[16 * threads]
@@ -40,9 +39,6 @@ class _Hoister(Rewriter):
         self.starts: dict[ir.Buffer, Index] = {}
         for op in allocs:
             old = op.buffer
-            if not old.count.symbols <= kernel.uses:
-                cause = f"the size of {old.name} depends on a loop, which scratch memory cannot"
-                raise UnsupportedError(cause, op.position)
             line = CACHE_LINE // old.dtype.size
             padded = old.count.ceil_div(line) * line
             self.buffers[old] = ir.Buffer.dense(old.name, old.dtype, [padded * workers])
@@ -56,10 +52,7 @@ class _Hoister(Rewriter):
                 body = ir.Block((ir.Worker(self.worker, position=op.position), *op.body.ops))
                 b.par([self.range(span) for span in op.ranges], lambda: self.inline(body))
             case ir.Load() | ir.Store() if op.buffer in self.starts:
-                at = [self.starts[op.buffer] + self.index(op.indices[0])]
-                if isinstance(op, ir.Load):
-                    return b.load(self.buffer(op.buffer), at, self[op.mask])
-                b.store(self.buffer(op.buffer), at, self[op.value], self[op.mask])
+                return self.access(op, [self.starts[op.buffer] + self.index(op.indices[0])])
             case ir.Alloc():
                 pass
             case _:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import accesses
+from loopcast.codegen.ir.analysis import ordered_accesses
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 
 
@@ -30,7 +30,7 @@ class _Fencer(Rewriter):
         self.after: set[ir.Op] = set()
         for scope in (kernel, *kernel.body.walk()):
             if isinstance(scope, ir.Kernel | ir.For | ir.While):
-                self.survey(accesses(scope), repeats=scope is not kernel)
+                self.survey(ordered_accesses(scope), repeats=scope is not kernel)
 
     def survey(self, ops: list[ir.Load | ir.Store], repeats: bool) -> None:
         for store in (op for op in ops if isinstance(op, ir.Store)):

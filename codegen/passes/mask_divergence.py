@@ -48,16 +48,12 @@ class _Masker(Rewriter):
         b = self.builder
         match op:
             case ir.Load() | ir.Store() if self.active is not None:
-                buffer, indices = self.buffer(op.buffer), self.indices(op.indices)
                 mask = b.both(self.active, self[op.mask])
-                if isinstance(op, ir.Store):
-                    b.store(buffer, indices, self[op.value], mask)
-                    return None
-                # A load that is the same in several lanes happens if any of them is active.
                 assert mask is not None
-                return b.load(
-                    buffer, indices, self.any(mask, mask.axes - self.axis_set(op.result.axes))
-                )
+                if isinstance(op, ir.Load):
+                    # One that is the same in several lanes happens if any of them is active.
+                    mask = self.any(mask, mask.axes - self.axis_set(op.result.axes))
+                return self.access(op, mask=mask)
             case ir.If() if _diverges(op):
                 taken = self[op.condition]
                 first = self.under(taken, op.then)

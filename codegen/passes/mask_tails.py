@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
-from loopcast.codegen.ir.nodes import Axis, Value, axes_of, in_order
+from loopcast.codegen.ir.nodes import Axis, Value, in_order
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 
 
@@ -65,12 +65,9 @@ class _Masker(Rewriter):
         match op:
             case ir.Load():
                 self.masked_loads[op.result] = op.result.axes.intersection(self.room)
-                mask = self.existing(op.result.axes, self[op.mask])
-                return b.load(self.buffer(op.buffer), self.indices(op.indices), mask)
+                return self.load(op, mask=self.existing(op.result.axes, self[op.mask]))
             case ir.Store():
-                mask = self.existing(axes_of(*op.indices), self[op.mask])
-                b.store(self.buffer(op.buffer), self.indices(op.indices), self[op.value], mask)
-                return None
+                return self.access(op, mask=self.existing(op.axes, self[op.mask]))
             case ir.Reduce():
                 pairs = zip(
                     op.operands, reducers.identity_values(b, op.reducer, op.results), strict=True

@@ -64,7 +64,7 @@ class _Placer:
                 op = ir.Place(
                     op.buffer, self.workspace, self.offsets[op.buffer], position=op.position
                 )
-            elif isinstance(op, ir.For):
-                op = dataclasses.replace(op, body=self(op.body))
+            elif not isinstance(op, ir.Kernel):
+                op = ir.with_blocks(op, self)
             ops.append(op)
         return dataclasses.replace(host, ops=tuple(ops))

@@ -36,11 +36,7 @@ def _prune(block: ir.Block, live: set[ir.Entity]) -> ir.Block:
     live.update(block.yields)
     kept = []
     for op in reversed(block.ops):
-        if isinstance(op, ir.If):
-            then, otherwise = _prune(op.then, set()), _prune(op.otherwise, set())
-            op = dataclasses.replace(op, then=then, otherwise=otherwise)
-        elif isinstance(op, ir.For | ir.While | ir.Par | ir.Kernel):
-            op = dataclasses.replace(op, body=_prune(op.body, set()))
+        op = ir.with_blocks(op, lambda inner: _prune(inner, set()))
         if not live.isdisjoint(op.defines) or has_effects(op):
             live.update(op.uses)
             kept.append(op)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import overload
 
@@ -30,14 +31,10 @@ def split_lanes(program: ir.Program, target: CpuTarget) -> ir.Program:
 class _Splitter(Rewriter):
     def __init__(self, kernel: ir.Kernel, target: CpuTarget) -> None:
         super().__init__()
-        ops = list(kernel.body.walk())
-        # What is shuffled was built in registers to begin with.
-        ready = {op.axis for op in ops if isinstance(op, ir.Shuffle)}
-        self.wide = axes = {op.axis for op in ops if isinstance(op, ir.DefineAxis)} - ready
-        widest = max((lane_bytes(kernel, axis) for axis in axes), default=1)
-        self.lanes = min([target.vector_bytes // widest, *(axis.width for axis in axes)])
-        # How many pieces the current op has, and which is being built.
-        self.count = max((axis.width // self.lanes for axis in axes), default=1)
+        axes = [op.axis for op in kernel.body.walk() if isinstance(op, ir.DefineAxis)]
+        self.lanes = {a: min(target.vector_bytes // lane_bytes(kernel, a), a.width) for a in axes}
+        # How many pieces each axis has at the current op, and which is being built.
+        self.counts = {axis: axis.width // self.lanes[axis] for axis in axes}
         self.piece = 0
         self.pieces: dict[tuple[Value, int], Value] = {}
 
@@ -46,19 +43,19 @@ class _Splitter(Rewriter):
     @overload
     def __getitem__(self, value: Value | None) -> Value | None: ...
     def __getitem__(self, value: Value | None) -> Value | None:
-        if value is not None and value.axes & self.wide:
+        if value is not None and value.axes:
             return self.pieces[value, self.piece]
         return super().__getitem__(value)
 
     def slots(self, values: Iterable[Value]) -> list[tuple[Value, int]]:
-        counts = ((v, self.count if v.axes & self.wide else 1) for v in values)
+        counts = ((v, math.prod(self.counts[axis] for axis in v.axes)) for v in values)
         return [(value, piece) for value, count in counts for piece in range(count)]
 
     def flat(self, values: Sequence[Value], like: Sequence[Value]) -> list[Value]:
         """The pieces of values that go into slots of the types `like`."""
         pairs = zip(values, like, strict=True)
         return [
-            self.pieces[value, piece] if value.axes & self.wide else self[value]
+            self.pieces[value, piece] if value.axes else self[value]
             for value, slot in pairs
             for _, piece in self.slots([slot])
         ]
@@ -69,18 +66,18 @@ class _Splitter(Rewriter):
             self.pieces[old, piece] = value
 
     def visit(self, op: ir.Op) -> None:
-        axis = next((axis for axis in self.wide if axis in op.uses), None)
+        axis = next((entity for entity in op.uses if isinstance(entity, Axis)), None)
         self.builder.position = op.position
         if isinstance(op, ir.For | ir.While | ir.If):
             self.region(op)
         elif axis is None or op.blocks:
             super().visit(op)
         elif isinstance(op, ir.Reduce | ir.Extract):
-            self.bind(op.values, self.across_pieces(op, self.axis(axis)))
+            self.bind(op.values, self.across_pieces(op, axis))
         else:
-            for piece in range(self.count):
+            for piece in range(self.counts[axis]):
                 self.piece = piece
-                self.symbols[axis] = Index.of(self.axis(axis)) + self.piece * self.lanes
+                self.symbols[axis] = Index.of(self.axis(axis)) + piece * self.lanes[axis]
                 result = self.rewrite(op)
                 if isinstance(op, ir.Compute):
                     assert isinstance(result, Value)
@@ -88,25 +85,25 @@ class _Splitter(Rewriter):
 
     def rewrite(self, op: ir.Op) -> Results:
         b = self.builder
-        if isinstance(op, ir.DefineAxis) and op.axis in self.wide:
-            self.axes[op.axis] = b.axis(op.axis.name, self.lanes)
+        if isinstance(op, ir.DefineAxis):
+            self.axes[op.axis] = b.axis(op.axis.name, self.lanes[op.axis])
             return None
         result = super().rewrite(op)
         if isinstance(op, ir.Scan) and self.piece:
             assert isinstance(result, Value)
             before = self.pieces[op.result, self.piece - 1]
             return b.apply(
-                op.reducer, b.extract(before, self.axis(op.axis), self.lanes - 1), result
+                op.reducer, b.extract(before, self.axis(op.axis), self.lanes[op.axis] - 1), result
             )
         return result
 
     def across_pieces(self, op: ir.Reduce | ir.Extract, axis: Axis) -> Sequence[Value]:
-        b = self.builder
+        b, lanes, count = self.builder, self.lanes[axis], self.counts[axis]
         if isinstance(op, ir.Extract):
-            self.piece = min(op.lane // self.lanes, self.count - 1)
-            return [b.extract(self[op.operand], axis, op.lane % self.lanes)]
+            self.piece = min(op.lane // lanes, count - 1)
+            return [b.extract(self[op.operand], self.axis(axis), op.lane % lanes)]
         parts = []
-        for piece in range(self.count):
+        for piece in range(count):
             self.piece = piece
             parts.append(self.each(op.operands))
         while len(parts) > 1:
@@ -114,7 +111,7 @@ class _Splitter(Rewriter):
                 reducers.combine(b, op.reducer, *p)
                 for p in zip(parts[::2], parts[1::2], strict=True)
             ]
-        return b.reduce(op.reducer, parts[0], [axis])
+        return b.reduce(op.reducer, parts[0], [self.axis(axis)])
 
     def run_block(self, block: ir.Block, like: Sequence[Value], *arguments: Value) -> list[Value]:
         self.bind_pieces(self.slots(block.params), arguments)
@@ -160,12 +157,13 @@ class _Splitter(Rewriter):
             state = list(self.loop(op, state, new_range(name, start, middle, axis.width)))
         if middle != stop:
             # The tail goes on with the first piece of each carried value.
-            firsts = [n for n, (_, piece) in enumerate(self.slots(op.results)) if piece == 0]
-            count, self.count = self.count, 1
+            slots = enumerate(self.slots(op.results))
+            firsts = [n for n, (value, piece) in slots if piece == 0 or axis not in value.axes]
+            count, self.counts[axis] = self.counts[axis], 1
             tail = new_range(name, middle, stop, axis=self.axis(axis))
             for n, value in zip(
                 firsts, self.loop(op, [state[n] for n in firsts], tail), strict=True
             ):
                 state[n] = value
-            self.count = count
+            self.counts[axis] = count
         return state

@@ -16,6 +16,7 @@ from loopcast.codegen.passes.remove_dead_code import without_dead_code
 # A chunk has about this many elements, and takes at least this many steps along the axis.
 _CHUNK_ELEMENTS = 32768
 _FEWEST_STEPS = 64
+_TYPICAL_COST = 64
 
 
 def split_reductions(program: ir.Program, enough_outputs: int) -> ir.Program:
@@ -34,18 +35,21 @@ def split_reductions(program: ir.Program, enough_outputs: int) -> ir.Program:
 def _split(kernel: ir.Kernel, enough_outputs: int) -> list[ir.Op]:
     ops = kernel.body.ops
     reduced = {axis for op in ops if isinstance(op, ir.Reduce) for axis in op.axes}
-    if not reduced or any(op.blocks for op in ops):
+    if not reduced or kernel.par:
         return [kernel]
     survey = Survey(kernel)
     axis = max(survey.nesting(reduced), key=lambda a: survey.size([a]))
     reductions = [op for op in ops if isinstance(op, ir.Reduce) and axis in op.axes]
     across = max(survey.size(work.axes - {axis}) for work in survey.work if axis in work.axes)
+    # Loops inside make an element count for more.
+    across = max(across, survey.total_cost // (_TYPICAL_COST * survey.size([axis])))
     chunk = power_of_two_above(max(_CHUNK_ELEMENTS / across, _FEWEST_STEPS))
     down_columns = survey.outermost_first(survey.axes)[-1] in survey.parallel
     worthwhile = down_columns or survey.size(survey.parallel) < enough_outputs
     later = _dependents(ops, reductions)
     possible = not any(axis in op.uses for op in later) and all(
-        op in reductions or axis not in combined_axes(op) for op in ops
+        op in reductions or (axis not in combined_axes(op) and (axis in op.uses or not op.blocks))
+        for op in ops
     )
     if not (possible and worthwhile and axis.extent.bounds[1] >= 4 * chunk):
         return [kernel]

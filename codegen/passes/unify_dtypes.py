@@ -103,11 +103,10 @@ class _Unifier(Rewriter):
                 initial = self.taken_as(op.initial, op.result.dtype)
                 return b.contract(left, right, self.axis(op.axis), initial)
             case ir.Load():
-                return b.load(self.buffer(op.buffer), self.indices(op.indices), self.mask(op.mask))
+                return self.load(op, mask=self.mask(op.mask))
             case ir.Store():
                 value = self.taken_as(op.value, op.buffer.dtype)
-                b.store(self.buffer(op.buffer), self.indices(op.indices), value, self.mask(op.mask))
-                return None
+                return self.access(op, mask=self.mask(op.mask), value=value)
             case ir.For() | ir.While():
                 return self.copy_loop(op, self.passed(op.initial, op.results))
             case ir.If():

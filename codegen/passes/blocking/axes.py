@@ -27,7 +27,7 @@ class _Namer(Rewriter):
         if not isinstance(op, ir.DefineAxis):
             return super().rewrite(op)
         extent = self.open_width(op.axis) if op.axis.count is None else self.index(op.axis.count)
-        new = self.builder.axis(self.names(op.axis), extent)
+        new = self.builder.axis(self.names(op.axis), extent, op.is_fixed)
         self.bind_axis(op.axis, new, Index.of(new))
         return None
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import (
-    accesses,
     address,
     combined_axes,
     cost,
     has_effects,
+    ordered_accesses,
     stride_along,
     written_buffers,
 )
@@ -100,7 +100,7 @@ def _earliest_times(
     for op in block.ops:
         at = max((ready.get(entity, 0) for entity in op.uses), default=0)
         places: dict[ir.Buffer, set[Index]] = defaultdict(set)
-        for access in accesses(op):
+        for access in ordered_accesses(op):
             if access.buffer.role is not ir.Role.IN:
                 places[access.buffer].add(address(access))
         written = written_buffers(op)

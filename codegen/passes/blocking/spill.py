@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from loopcast.codegen.index import Index, product, total
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import accesses, address, combined_axes, nested, written_buffers
+from loopcast.codegen.ir.analysis import address, combined_axes, nested, ordered_accesses
 from loopcast.codegen.ir.nodes import Axis, Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 
@@ -45,9 +45,12 @@ def runs_lane_by_lane(op: ir.Op, axis: Axis) -> bool:
     if not op.values or not all(axis in value.axes for value in op.values):
         return False
     # No lane may see what another wrote in an earlier iteration.
-    for buffer in written_buffers(op) & op.uses:
-        first, *others = {address(access) for access in accesses(op) if access.buffer is buffer}
-        if others or axis not in first.symbols:
+    touched = ordered_accesses(op)
+    for store in (access for access in touched if isinstance(access, ir.Store)):
+        first, *others = {address(a) for a in touched if a.buffer is store.buffer}
+        if axis not in store.uses or (
+            store.buffer in op.uses and (others or axis not in first.symbols)
+        ):
             return False
     return True
 

@@ -24,7 +24,7 @@ class Survey:
     def __init__(self, kernel: ir.Kernel) -> None:
         self.kernel = kernel
         ops = list(kernel.body.walk())
-        self.axes = [op.axis for op in ops if isinstance(op, ir.DefineAxis)]
+        self.axes = [op.axis for op in ops if isinstance(op, ir.DefineAxis) and not op.is_fixed]
         self.tiles = {span.axis: span for op in ops for span in op.loop_ranges if span.axis}
         self.work: list[Work] = []
         self._collect(kernel.body, ONE)
@@ -34,7 +34,7 @@ class Survey:
         self.parallel = self.outermost_first(
             op.axis
             for op in kernel.body.ops
-            if isinstance(op, ir.DefineAxis) and op.axis not in self.tiles
+            if isinstance(op, ir.DefineAxis) and op.axis in self.axes and op.axis not in self.tiles
             if all(_spans(other, op.axis) for other in spanning)
         )
 
@@ -67,6 +67,22 @@ class Survey:
     @property
     def total_cost(self) -> int:
         return sum(self.points(work) * cost(work.op) for work in self.work)
+
+    def cost_beyond(self, limit: int) -> Index | None:
+        """Nonnegative for the sizes at which the kernel costs at least this much."""
+        if not self.work:
+            return None
+        largest = max(self.work, key=lambda work: self.points(work) * cost(work.op))
+        elements = product(map(self.extent, largest.axes)) * largest.repeats
+        return elements - math.ceil(limit * self.points(largest) / self.total_cost)
+
+    def connected_axes(self) -> list[list[Axis]]:
+        """The axes in groups, such that no op works along axes of two groups."""
+        groups = [{axis} for axis in self.axes]
+        for work in self.work:
+            if joined := set().union(*(group for group in groups if group & work.axes)):
+                groups = [*(group for group in groups if not group & joined), joined]
+        return sorted((list(ir.in_order(group)) for group in groups), key=lambda g: g[0].key)
 
     def strides(self, axis: Axis) -> list[tuple[Work, float]]:
         """Each access that moves along the axis, and how far. A gather counts as far."""
@@ -120,7 +136,7 @@ def _must_span(op: ir.Op) -> bool:
 
 def _spans(op: ir.Op, axis: Axis) -> bool:
     if isinstance(op, ir.Store):
-        return axis in ir.axes_of(*op.indices)
+        return op.combine == "any" or axis in (op.axes if op.combine else ir.axes_of(*op.indices))
     return axis not in combined_axes(op) and all(axis in value.axes for value in op.values)
 
 

@@ -58,7 +58,7 @@ class _Stager(Rewriter):
         b, dtype = self.builder, op.result.dtype
         count = min(self.vector_bytes // dtype.size, _MOST_ROWS)
         tile = b.alloc(f"{op.buffer.name}_tile", dtype, [Index.of(along.width * lanes.width)])
-        lane, source = b.axis("lane", count), self.index(op.indices[0])
+        lane, source = b.axis("lane", count, is_fixed=True), self.index(op.indices[0])
         columns, rows = map(self.length, self.spans)
         full = columns // count * count
 

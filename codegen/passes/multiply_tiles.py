@@ -1,0 +1,166 @@
+"""Matrix products on a CPU."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+
+from loopcast.codegen.index import ZERO, Index, minimum
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import combined_axes, stride_along, written_buffers
+from loopcast.codegen.ir.nodes import Axis, Value
+from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
+from loopcast.codegen.passes.block_for_cpu import THREADED_WORK
+from loopcast.codegen.passes.blocking.survey import Survey
+from loopcast.codegen.passes.multiplying.microkernel import Product
+from loopcast.codegen.passes.multiplying.packing import (
+    Extent,
+    Matrix,
+    Operand,
+    pack_scalars,
+    pack_vectors,
+)
+from loopcast.codegen.passes.multiplying.plan import Plan, plan_contractions, tile_width
+from loopcast.codegen.passes.remove_dead_code import without_dead_code
+from loopcast.codegen.targets import CpuTarget
+
+# For an open tile that no product has.
+_OTHER_TILE_WIDTH = 64
+
+
+def multiply_tiles(program: ir.Program, target: CpuTarget) -> ir.Program:
+    """Pack the operands of each product of matrices, and multiply them in registers.
+
+    Needs: a unified program with flat addresses. Guarantees: no contraction of two matrices is
+    left. An operand is packed where it is defined, so once for all the loops that follow, and
+    whatever computes it runs as part of the packing.
+
+        c = contract(a, cast(b), acc) over k    ->    store panel[64 * k + n] = cast(b)
+                                                      for column, row, k { fma ... }
+                                                      c = add(acc, load product[64 * m + n])
+    """
+
+    def multiply(kernel: ir.Kernel) -> ir.Kernel:
+        if not any(isinstance(op, ir.Contract) for op in kernel.body.walk()):
+            return kernel
+        survey = Survey(kernel)
+        if not (plans := plan_contractions(survey, target)):
+            return kernel
+        multiplied = without_dead_code(_Multiplier(survey, plans, target).run_on(kernel))
+        # Judged now, while the work is still plain to see. A lane does a product and a sum at once.
+        return dataclasses.replace(multiplied, threaded=survey.cost_beyond(2 * THREADED_WORK))
+
+    return map_kernels(program, multiply)
+
+
+class _Multiplier(Rewriter):
+    def __init__(self, survey: Survey, plans: dict[ir.Contract, Plan], target: CpuTarget) -> None:
+        super().__init__()
+        self.survey, self.plans, self.target = survey, plans, target
+        ops = list(survey.kernel.body.walk())
+        self.producers = {op.result: op for op in ops if isinstance(op, ir.Compute)}
+        self.written = written_buffers(survey.kernel)
+        self.extents: dict[Axis, Extent] = {}
+        # For each operand, the plans that take it and whether they take it as vectors.
+        self.takers: dict[Value, list[tuple[Plan, bool]]] = defaultdict(list)
+        for plan in plans.values():
+            self.takers[plan.scalars].append((plan, False))
+            self.takers[plan.vectors].append((plan, True))
+        self.packed: dict[tuple[Plan, bool], Matrix] = {}
+
+    def range(self, span: ir.Range) -> ir.Range:
+        new = super().range(span)
+        if span.axis is not None:
+            width = new.stride
+            length = minimum(width, new.stop - new.variable) if new.may_have_tail else width
+            self.extents[span.axis] = Extent(length, width)
+        return new
+
+    def visit(self, op: ir.Op) -> None:
+        super().visit(op)
+        for value in op.values:
+            for plan, as_vectors in self.takers.get(value, ()):
+                # A tile loop further in may yet shorten its axes.
+                if all(a in self.extents for a in value.axes):
+                    self.packed[plan, as_vectors] = self.pack(plan, as_vectors)
+
+    def rewrite(self, op: ir.Op) -> Results:
+        b = self.builder
+        if isinstance(op, ir.DefineAxis):
+            old = op.axis
+            width = tile_width(old, list(self.plans.values()), self.survey) or _OTHER_TILE_WIDTH
+            new = b.axis(old.name, width if old.count is None else self.index(old.count))
+            self.bind_axis(old, new, Index.of(new))
+            if old not in self.survey.tiles:
+                self.extents[old] = Extent(new.extent, new.extent)
+            return None
+        if not isinstance(op, ir.Contract) or (plan := self.plans.get(op)) is None:
+            return super().rewrite(op)
+        scalars, vectors = (self.packed.get((plan, v)) or self.pack(plan, v) for v in (False, True))
+        b.position = op.position
+        extents = (self.extents[axis] for axis in (plan.rows, plan.lanes, plan.depth))
+        result = Product(b, plan, scalars, vectors, self.target.has_fma).build(*extents)
+        product = b.load(result.buffer, result.at(self.axis(plan.lanes), self.axis(plan.rows)))
+        initial = self[op.initial]
+        return product if b.constant_of(initial) == 0 else b.apply("add", initial, product)
+
+    def pack(self, plan: Plan, as_vectors: bool) -> Matrix:
+        value, kept = (plan.vectors, plan.lanes) if as_vectors else (plan.scalars, plan.rows)
+        recipe = self.recipe(value)
+        if not as_vectors and (direct := self.in_place(plan, recipe)):
+            return direct
+        loads = [op for op in recipe if isinstance(op, ir.Load) and op.result.axes == value.axes]
+        if loads:
+            in_depth = stride_along(loads[0], kept) != 1
+        else:  # it is computed here, along the kernel's vectors
+            in_depth = all(other.lanes is not kept for other in self.plans.values())
+
+        def build() -> tuple[Value, Axis, Axis]:
+            if recipe:
+                return self.recomputed(value, recipe, kept, plan.depth)
+            return self[value], self.axis(kept), self.axis(plan.depth)
+
+        name = value.name or (loads[0].buffer.name if loads else "operand")
+        operand = Operand(name, self.extents[kept], self.extents[plan.depth], in_depth, build)
+        if as_vectors:
+            return pack_vectors(self.builder, plan, operand, self.target.vector_bytes)
+        return pack_scalars(self.builder, plan, operand)
+
+    def recipe(self, value: Value) -> list[ir.Compute]:
+        """The ops that make it from memory that does not change, or none if it has other sources."""
+        found: dict[Value, ir.Compute] = {}
+        pending = [value]
+        while pending:
+            if (wanted := pending.pop()) in found:
+                continue
+            op = self.producers.get(wanted)
+            if op is None or combined_axes(op) or not self.written.isdisjoint(op.uses):
+                return []
+            found[wanted] = op
+            pending += [v for v in op.uses if isinstance(v, Value) and v.axes]
+        return sorted(found.values(), key=lambda op: op.result.key)
+
+    def in_place(self, plan: Plan, recipe: list[ir.Compute]) -> Matrix | None:
+        """Scalars are read one by one, so those that need no converting need no packing."""
+        match recipe:
+            case [ir.Load(mask=None) as load] if (
+                plan.dot is None and load.result.dtype is plan.element
+            ):
+                along, down = stride_along(load, plan.rows), stride_along(load, plan.depth)
+                if along is not None and down is not None and 1 in (along, down):
+                    start = load.indices[0].substitute({plan.rows: ZERO, plan.depth: ZERO})
+                    return Matrix(self.buffer(load.buffer), *self.indices((start, along, down)))
+        return None
+
+    def recomputed(
+        self, value: Value, recipe: list[ir.Compute], kept: Axis, depth: Axis
+    ) -> tuple[Value, Axis, Axis]:
+        """On axes of its own, so that blocking can give the packing its own loops and lanes."""
+        copier = Rewriter()
+        copier.builder, copier.buffers = self.builder, self.buffers
+        copier.values, copier.symbols = dict(self.values), dict(self.symbols)
+        for old in (kept, depth):
+            new = self.builder.axis(old.name, self.extents[old].length)
+            copier.bind_axis(old, new, Index.of(new))
+        copier.inline(ir.Block(tuple(recipe)))
+        return copier[value], copier.axis(kept), copier.axis(depth)

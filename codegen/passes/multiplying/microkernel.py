@@ -1,0 +1,100 @@
+"""The product of two packed matrices, one block of registers at a time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from loopcast.codegen.dtypes import F32, I32
+from loopcast.codegen.index import ONE, ZERO, Index, minimum
+from loopcast.codegen.ir.builder import Builder, new_range
+from loopcast.codegen.ir.expr import Expr
+from loopcast.codegen.ir.nodes import Value
+from loopcast.codegen.passes.multiplying.packing import Extent, Matrix, panel_stride
+from loopcast.codegen.passes.multiplying.plan import Plan
+
+# Takes a scalar that has been broadcast, a vector and the sum so far.
+Step = Callable[[Expr, Expr, Expr], Expr]
+
+
+class Product:
+    def __init__(
+        self, b: Builder, plan: Plan, scalars: Matrix, vectors: Matrix, has_fma: bool
+    ) -> None:
+        self.b, self.plan, self.scalars, self.vectors = b, plan, scalars, vectors
+        self.has_fma = has_fma
+
+    def build(self, rows: Extent, lanes: Extent, depth: Extent) -> Matrix:
+        """The result's `kept` axis is the lanes, and its `depth` is the rows."""
+        b, plan, stride = self.b, self.plan, panel_stride(self.plan, lanes)
+        size = stride * (rows.room + plan.block_rows - 1)
+        self.result = Matrix(b.alloc("product", plan.accumulator, [size]), ZERO, ONE, stride)
+        self.rows, self.words = rows.length, depth.length.ceil_div(plan.group)
+        self.lane = b.axis("lane", plan.block_lanes, is_fixed=True)
+
+        def multiply(step: Step) -> None:
+            columns = new_range("column", 0, lanes.length, plan.block_lanes)
+            b.repeat(columns, functools.partial(self.panel, step))
+
+        if plan.dot == "dot_bf16":
+            is_safe = b.both(self.scalars.is_safe, self.vectors.is_safe)
+            assert is_safe is not None
+            b.branch(is_safe, lambda: multiply(self.dot), lambda: multiply(self.widened_pairs))
+        else:
+            multiply(self.dot if plan.dot else self.multiply_add)
+        return self.result
+
+    def multiply_add(self, x: Expr, y: Expr, total: Expr) -> Expr:
+        return x.apply("fma", y, total) if self.has_fma and x.dtype.is_float else x * y + total
+
+    def dot(self, x: Expr, y: Expr, total: Expr) -> Expr:
+        return x.bitcast(total.dtype).apply(str(self.plan.dot), y.bitcast(total.dtype), total)
+
+    def widened_pairs(self, x: Expr, y: Expr, total: Expr) -> Expr:
+        total = self.multiply_add((x << 16).bitcast(F32), (y << 16).bitcast(F32), total)
+        return self.multiply_add((x & -65536).bitcast(F32), (y & -65536).bitcast(F32), total)
+
+    def vector(self, column: Index, word: Index) -> Expr:
+        at = self.vectors.at(column + self.lane, word)
+        return Expr(self.b, self.b.load(self.vectors.buffer, at))
+
+    def spread(self, scalar: Value) -> Expr:
+        return Expr(self.b, self.b.broadcast(scalar, frozenset([self.lane])))
+
+    def panel(self, step: Step, column: Index) -> None:
+        b, plan = self.b, self.plan
+        start = self.spread(b.const(0, plan.accumulator))
+        if plan.dot == "dot_u8_i8":
+            offsets = self.spread(b.const(0x80808080, I32))
+
+            def offset(word: Index, total: Value) -> list[Value]:
+                return [step(offsets, self.vector(column, word), Expr(b, total)).value]
+
+            start = -Expr(b, b.repeat(new_range("k", 0, self.words), offset, start.value)[0])
+        # A known remainder gets a block of its own. An unknown one repeats the last row.
+        rest = (self.rows % plan.block_rows).constant or 0
+        strips = new_range("row", 0, self.rows - rest, plan.block_rows)
+        b.repeat(strips, lambda row: self.block(step, start, column, row, plan.block_rows))
+        if rest:
+            self.block(step, start, column, self.rows - rest, rest)
+
+    def block(self, step: Step, start: Expr, column: Index, first: Index, count: int) -> None:
+        b, plan, scalars = self.b, self.plan, self.scalars
+        rows = [first + k for k in range(count)]
+        is_ragged = (self.rows % plan.block_rows).constant is None
+        read = [
+            Index.of(b.index(minimum(row, self.rows - 1))) if is_ragged else row for row in rows
+        ]
+
+        def advance(word: Index, *totals: Value) -> list[Value]:
+            vector, following = self.vector(column, word), []
+            for row, total in zip(read, totals, strict=True):
+                scalar = b.load(scalars.buffer, scalars.at(row, word * plan.group), dtype=plan.word)
+                following.append(step(self.spread(scalar), vector, Expr(b, total)).value)
+            return following
+
+        sums = [Value(plan.accumulator, start.value.axes, f"sum{k}") for k in range(count)]
+        span = new_range("k", 0, self.words)
+        body = functools.partial(advance, Index.of(span.variable))
+        for row, total in zip(rows, b.loop(span, [start.value] * count, body, sums), strict=True):
+            b.store(self.result.buffer, self.result.at(column + self.lane, row), total)

@@ -1,0 +1,136 @@
+"""Lays operands in scratch memory, in the order in which the micro-kernel reads them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from loopcast.codegen import dtypes
+from loopcast.codegen.dtypes import I32, U16, DType
+from loopcast.codegen.index import ONE, ZERO, Index
+from loopcast.codegen.ir.builder import Builder, new_range
+from loopcast.codegen.ir.expr import Expr
+from loopcast.codegen.ir.nodes import Axis, Buffer, Value
+from loopcast.codegen.passes.blocking.transpose import transposed
+from loopcast.codegen.passes.multiplying.plan import Plan
+
+# Products of bfloat16 numbers no smaller than this, and their sums, are never subnormal.
+_SMALLEST_SAFE_BF16 = (127 - 55) << 7
+
+
+class Extent(NamedTuple):
+    length: Index
+    # No less than the length, and where possible a constant.
+    room: Index
+
+
+class Operand(NamedTuple):
+    """A matrix with one axis that is kept and one that is summed over."""
+
+    name: str
+    kept: Extent
+    depth: Extent
+    is_contiguous_in_depth: bool
+    # Gives its value, and the two axes that the value has.
+    build: Callable[[], tuple[Value, Axis, Axis]]
+
+
+class Matrix(NamedTuple):
+    """In memory. Strides count elements."""
+
+    buffer: Buffer
+    start: Index
+    kept_stride: Index
+    depth_stride: Index
+    # Whether `dot_bf16` loses nothing of it.
+    is_safe: Value | None = None
+
+    def at(self, kept: Index | Axis, depth: Index | Axis) -> list[Index]:
+        return [self.start + self.kept_stride * kept + self.depth_stride * depth]
+
+
+def _rounded(size: Index, unit: int) -> Index:
+    return size.ceil_div(unit) * unit
+
+
+def panel_stride(plan: Plan, lanes: Extent) -> Index:
+    """Where a row has several blocks, a gap keeps one block's rows out of the same cache sets."""
+    whole = _rounded(lanes.room, plan.block_lanes)
+    return whole if whole == plan.block_lanes else _rounded(whole, 16) + 16
+
+
+def pack_scalars(b: Builder, plan: Plan, operand: Operand) -> Matrix:
+    if operand.is_contiguous_in_depth or plan.dot:
+        return _by_rows(b, plan, operand, 1, is_unsigned=plan.dot == "dot_u8_i8")
+    return _by_depth(b, plan, operand, _rounded(operand.kept.room, 16))
+
+
+def pack_vectors(b: Builder, plan: Plan, operand: Operand, vector_bytes: int) -> Matrix:
+    """In words, contiguous along the lanes. A word holds `plan.group` steps of the depth."""
+    stride, group = panel_stride(plan, operand.kept), plan.group
+    if not operand.is_contiguous_in_depth and group == 1:
+        return _by_depth(b, plan, operand, stride)
+    count = vector_bytes // plan.word.size
+    words = operand.depth.length.ceil_div(group)
+    size = stride * _rounded(operand.depth.room.ceil_div(group), count)
+    panel = Matrix(b.alloc(f"{operand.name}_panel", plan.word, [size]), ZERO, ONE, stride)
+    turns = operand.is_contiguous_in_depth
+    source = _by_rows(b, plan, operand, count) if turns else _by_depth(b, plan, operand, stride)
+    lane = b.axis("lane", count, is_fixed=True)
+
+    def turn(column: Index, word: Index) -> None:
+        places = (source.at(column + k, (word + lane) * group) for k in range(count))
+        square = [b.load(source.buffer, place, dtype=plan.word) for place in places]
+        for k, row in enumerate(transposed(b, square, lane)):
+            b.store(panel.buffer, panel.at(column + lane, word + k), row)
+
+    def interleave(column: Index, word: Index) -> None:
+        bits, joined = plan.element.bits, Expr(b, b.const(0, I32))
+        for k in range(group):
+            part = Expr(b, b.load(source.buffer, source.at(column + lane, word * group + k)))
+            joined |= part.bitcast(dtypes.unsigned(bits)).cast(I32) << k * bits
+        b.store(panel.buffer, panel.at(column + lane, word), joined.value)
+
+    def band(column: Index) -> None:
+        steps = new_range("word", 0, words, count if turns else 1)
+        b.repeat(steps, functools.partial(turn if turns else interleave, column))
+
+    b.repeat(new_range("column", 0, operand.kept.length, count), band)
+    return panel._replace(is_safe=source.is_safe)
+
+
+def _by_rows(
+    b: Builder, plan: Plan, operand: Operand, row_unit: int, is_unsigned: bool = False
+) -> Matrix:
+    line = 64 // plan.element.size
+    stride = _rounded(operand.depth.room, line) + line
+    size = stride * _rounded(operand.kept.room, row_unit)
+    buffer = b.alloc(f"{operand.name}_rows", plan.element, [size])
+    return _filled(b, plan, operand, Matrix(buffer, ZERO, stride, ONE), is_unsigned)
+
+
+def _by_depth(b: Builder, plan: Plan, operand: Operand, stride: Index) -> Matrix:
+    size = stride * (operand.depth.room + plan.group - 1)
+    buffer = b.alloc(f"{operand.name}_columns", plan.element, [size])
+    return _filled(b, plan, operand, Matrix(buffer, ZERO, ONE, stride), False)
+
+
+def _filled(b: Builder, plan: Plan, operand: Operand, to: Matrix, is_unsigned: bool) -> Matrix:
+    value, kept, depth = operand.build()
+    element = Expr(b, value).cast(plan.element)
+    # Flipping the sign bit adds 128, which the micro-kernel takes off again.
+    b.store(to.buffer, to.at(kept, depth), (element ^ -128 if is_unsigned else element).value)
+    if operand.depth.length % plan.group != 0:
+        _pad(b, plan.element, to, operand, plan.group - 1)
+    if plan.dot != "dot_bf16":
+        return to
+    # Zero wraps round to the largest number.
+    [least] = b.reduce("min", [((element.bitcast(U16) & 0x7FFF) - 1).value], [kept, depth])
+    return to._replace(is_safe=(Expr(b, least) >= _SMALLEST_SAFE_BF16 - 1).value)
+
+
+def _pad(b: Builder, dtype: DType, to: Matrix, operand: Operand, count: int) -> None:
+    """Zeros fill the last word."""
+    kept, extra = b.axis("row", operand.kept.length), b.axis("pad", count)
+    b.store(to.buffer, to.at(kept, operand.depth.length + extra), b.const(0, dtype))

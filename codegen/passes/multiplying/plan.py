@@ -1,0 +1,114 @@
+"""Which way round a contraction is computed, with which instruction, and in what tiles."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from loopcast.codegen.dtypes import BF16, I8, I16, I32, U8, DType
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import combined_axes
+from loopcast.codegen.ir.nodes import Axis, Value
+from loopcast.codegen.passes.blocking.survey import Survey, power_of_two_above
+from loopcast.codegen.targets import CpuTarget
+
+# A tile's size in bytes along the vectors and along the sum. Its rows are many, because all of
+# them share one packing of the other operand. An axis that is also summed over gets fewer.
+_PANEL_BYTES, _DEPTH_BYTES = 256, 2048
+_ROWS, _ROWS_AND_DEPTH = 264, 132
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`result[rows, lanes] += scalars[rows, depth] * vectors[depth, lanes]`, held in registers."""
+
+    scalars: Value
+    vectors: Value
+    rows: Axis
+    depth: Axis
+    lanes: Axis
+    accumulator: DType
+    # The dtype that operands are packed in. Narrow ones go several to a lane, through `dot`.
+    element: DType
+    dot: str | None
+    # The block of the result that registers hold.
+    block_rows: int
+    block_lanes: int
+
+    @property
+    def group(self) -> int:
+        return self.accumulator.size // self.element.size
+
+    @property
+    def word(self) -> DType:
+        return self.element if self.dot is None else I32
+
+
+def plan_contractions(survey: Survey, target: CpuTarget) -> dict[ir.Contract, Plan]:
+    """For those that are a matrix times a matrix."""
+    ops = [work.op for work in survey.work]
+    products = [op for op in ops if isinstance(op, ir.Contract) and _is_of_matrices(op)]
+    combined = {axis for op in ops for axis in combined_axes(op)}
+    stored = {
+        axis
+        for axis in survey.axes
+        if any(isinstance(work.op, ir.Store) and step == 1 for work, step in survey.strides(axis))
+    }
+
+    def merit(axis: Axis) -> tuple[int, bool, bool]:
+        # With one axis in all the vectors, a result is the next product's operand as it lies.
+        shared = sum(axis in op.result.axes for op in products)
+        return shared, axis not in combined, axis in stored
+
+    return {
+        op: _plan(op, max(reversed(ir.in_order(op.result.axes)), key=merit), survey, target)
+        for op in products
+    }
+
+
+def _is_of_matrices(op: ir.Contract) -> bool:
+    left, right = op.left.axes, op.right.axes
+    are_matrices = len(left) == len(right) == len(op.result.axes) == 2
+    return are_matrices and left & right == {op.axis} and op.result.dtype.bits >= 32
+
+
+def _plan(op: ir.Contract, lanes: Axis, survey: Survey, target: CpuTarget) -> Plan:
+    scalars, vectors = (op.right, op.left) if lanes in op.left.axes else (op.left, op.right)
+    [rows], accumulator = op.result.axes - {lanes}, op.result.dtype
+    choices = {
+        I8: [(I8, "dot_u8_i8"), (I16, "dot_i16")],
+        U8: [(I16, "dot_i16")],
+        I16: [(I16, "dot_i16")],
+        BF16: [(BF16, "dot_bf16")],
+    }
+    narrow = (c for c in choices.get(op.operand_dtype, []) if c[1] in target.dots)
+    element, dot = next(narrow if accumulator.bits == 32 else iter(()), (accumulator, None))
+    # Besides the block, registers hold one row of vectors, a scalar, and at times a product.
+    per_register = target.vector_bytes // accumulator.size
+    needed = survey.extent(lanes).bounds[1] / per_register
+    across = power_of_two_above(min(target.registers // 8, needed))
+    spare = across + 1 + (dot == "dot_i16" or not target.has_fma)
+    down = min((target.registers - spare) // across, 12)
+    fields = (scalars, vectors, rows, op.axis, lanes, accumulator, element, dot)
+    return Plan(*fields, down, across * per_register)
+
+
+def tile_width(axis: Axis, plans: list[Plan], survey: Survey) -> int | None:
+    """None for an axis that no product has."""
+    length = survey.extent(axis).constant
+    summing, down = [p for p in plans if p.depth is axis], [p for p in plans if p.rows is axis]
+    if across := [plan for plan in plans if plan.lanes is axis]:
+        return _PANEL_BYTES // across[0].accumulator.size
+    if down:
+        unit = math.lcm(down[0].block_rows, 2)
+        return _even_share(length, _ROWS_AND_DEPTH if summing else _ROWS, unit)
+    return _even_share(length, _DEPTH_BYTES // summing[0].element.size, 64) if summing else None
+
+
+def _even_share(length: int | None, most: int, unit: int) -> int:
+    """A width near `most` that leaves no sliver of a tile at the end."""
+    if not length:
+        return most // unit * unit
+    if length <= most:
+        return max(length, 2)
+    return math.ceil(length / math.ceil(length / most) / unit) * unit
