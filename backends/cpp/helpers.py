@@ -63,7 +63,14 @@ inline f32 widen_half(f16 a) { return __builtin_bit_cast(half, a); }
 inline f16 narrow_to_half(f32 a) { half h = a; return __builtin_bit_cast(f16, h); }
 template <class To, class From> inline To widen_half(From a) {
   typedef half halves __attribute__((vector_size(sizeof(From))));
-  return __builtin_convertvector(halves(a), To);
+  To r = __builtin_convertvector(halves(a), To);
+  // Seeing where r came from, clang would compute in float16, one lane at a time.
+#if defined(__clang__) && defined(__AVX512VL__)
+  if constexpr (sizeof r >= 16) asm("" : "+v"(r));
+#elif defined(__clang__) && defined(__F16C__)
+  if constexpr (sizeof r == 16 || sizeof r == 32) asm("" : "+x"(r));
+#endif
+  return r;
 }
 template <class To, class From> inline To narrow_to_half(From a) {
   typedef half halves __attribute__((vector_size(sizeof(To))));

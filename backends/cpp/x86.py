@@ -46,7 +46,7 @@ _CONVERSIONS = {
 
 class X86:
     def __init__(self, target: CpuTarget, types: Types) -> None:
-        self.types, self.widest = types, target.vector_bytes
+        self.types, self.widest, self.has_fma = types, target.vector_bytes, target.has_fma
 
     # Builtins take whole registers, of `char` and `long long` where we have i8 and i64.
 
@@ -87,6 +87,8 @@ class X86:
 
     def arithmetic(self, name: str, vector: Vector) -> str | None:
         if not vector.dtype.is_float or vector.size > self.widest:
+            return None
+        if name == "fma" and not self.has_fma:
             return None
         kind = "ps" if vector.dtype is F32 else "pd"
         suffix = kind + {32: "256", 64: "512"}.get(vector.size, "")

@@ -41,7 +41,9 @@ def test_the_source_shows_the_users_names_and_lines():
 )
 def test_the_source_works_without_the_targets_flags(machine, name):
     built = Built(sample(name), machine)
-    library = Library(built.program, built.library(["-std=c++17", "-fopenmp"]))
+    # Without F16C, clang 14 converts float16 by calling functions that libgcc does not have.
+    halves = ["-mf16c"] * (name == "matmul" and machine in (X86[3], X86[4]))
+    library = Library(built.program, built.library(["-std=c++17", "-fopenmp", *halves]))
     sizes = {"softmax": (5, 37)}.get(name, (3, 19, 21))
     check_sample(name, sizes, lambda arguments: outputs(built.program, arguments, library))
 
