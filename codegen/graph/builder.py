@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from loopcast.codegen import dtypes, promotion
@@ -13,7 +14,7 @@ from loopcast.codegen.graph.layout import Layout, Shape, dense_layout, following
 from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import ZERO, Index, Symbol, maximum, product, total
 from loopcast.codegen.ir.folding import holds
-from loopcast.codegen.ir.nodes import Value
+from loopcast.codegen.ir.nodes import Block, Buffer, Store, Value
 from loopcast.codegen.ir.reducers import POSITIONAL
 from loopcast.codegen.promotion import Policy
 
@@ -32,6 +33,12 @@ class GraphBuilder:
         node.position = self._locate()
         self.nodes.append(node)
         return node
+
+    @contextlib.contextmanager
+    def located(self, position: Position | None) -> Iterator[None]:
+        outer, self._locate = self._locate, lambda: position
+        yield
+        self._locate = outer
 
     # Sources
 
@@ -56,6 +63,32 @@ class GraphBuilder:
     def arange(self, start: Index, step: Index, count: Index) -> Node:
         axes = new_axes((count,))
         return self._add(g.Indices(I64, (count,), (1,), axes, start + step * point(axes)[0]))
+
+    def memory(self, buffer: Buffer, layout: Layout) -> Node:
+        """An array that the program around this graph has."""
+        assert buffer.shape is not None
+        fields = (buffer.dtype, buffer.shape, layout, buffer.strides, buffer)
+        return self._add(g.Input(*fields, name=buffer.name))
+
+    # The host
+
+    def fetch(self, scalar: Node) -> Value:
+        value = Value(scalar.dtype, name=scalar.name)
+        self._add(g.Fetch(BOOL, (), (), scalar, value))
+        return value
+
+    def check(self, index: Index, size: Index, dimension: int | None) -> None:
+        self._add(g.Check(BOOL, (), (), index, size, dimension))
+
+    def call(self, body: Block, arguments: dict[Buffer, Node]) -> dict[Buffer, Node]:
+        """Gives what each argument that the body writes has become."""
+        call = self._add(g.Call(BOOL, (), (), body, tuple(arguments.items())))
+        written = {op.buffer for op in body.walk() if isinstance(op, Store)}
+        return {
+            buffer: self._add(g.Written(old.dtype, old.shape, old.layout, old, call, name=old.name))
+            for buffer, old in arguments.items()
+            if buffer in written
+        }
 
     # Elementwise
 
@@ -98,8 +131,8 @@ class GraphBuilder:
     def checked_index(self, index: Node, size: Index, dimension: int) -> Node:
         """An array of indices, made ready for a gather: negative ones count from the end."""
         index, everywhere = self.cast(index, I64), range(len(index.shape))
-        extremes = self.reduce("min", index, everywhere), self.reduce("max", index, everywhere)
-        self._add(g.Check(BOOL, (), (), extremes, size, dimension))
+        for extreme in [self.reduce(reducer, index, everywhere) for reducer in ("min", "max")]:
+            self.check(Index.of(self.fetch(extreme)), size, dimension)
         wrapped = self.apply("add", index, self.size(size))
         return self.apply("select", self.apply("lt", index, self.constant(0)), wrapped, index)
 
@@ -139,6 +172,18 @@ class GraphBuilder:
         layout = following(shape, [tuple(operand.layout[d] for d in kept)])
         dtype = I64 if reducer in POSITIONAL else dtype or operand.dtype
         return self._add(g.Reduce(dtype, shape, layout, operand, reducer, tuple(dimensions)))
+
+    def matmul(self, left: Node, right: Node) -> Node:
+        """Of operands with one dtype and the same leading dimensions. Narrow dtypes widen."""
+        shape, dtype = (*left.shape[:-1], right.shape[-1]), promotion.contraction_dtype(left.dtype)
+        return self._add(g.MatMul(dtype, shape, dense_layout(shape), left, right))
+
+    def sum_of_products(self, product: g.MatMul) -> Node:
+        rank = len(product.shape) + 1
+        shape, batch = (*product.left.shape, product.shape[-1]), list(range(rank - 3))
+        left = self.spread(self.cast(product.left, product.dtype), shape, range(rank - 1))
+        right = self.spread(self.cast(product.right, product.dtype), shape, [*batch, rank - 2, rank - 1])
+        return self.reduce("add", self.apply("mul", left, right), [rank - 2])
 
     def _terms(self, operand: Node, dtype: DType) -> tuple[Node, DType]:
         """The terms of a sum or product that gives `dtype`, and the dtype that accumulates them."""

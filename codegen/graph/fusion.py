@@ -45,7 +45,7 @@ class Group:
 
     def accesses(self, root: Root) -> list[tuple[g.Node, Coordinates]]:
         reads = [(self._homes[use.node], use.at) for use in root.reads]
-        return [*reads, (self._homes[root.node], root.written)]
+        return [*reads, *((self._homes[node], root.written) for node in root.results)]
 
     def align(self, root: Root) -> AxisMap:
         """Give the root the group's axes: first where they meet in memory, then by extent."""
@@ -68,7 +68,12 @@ class Group:
         return found
 
     def may_take(self, root: Root, axes: AxisMap) -> bool:
-        own_home = self._homes[root.node]
+        own_home, first = self._homes[root.node], next(iter(self.members))
+        if isinstance(first.node, g.Call):
+            # Only what can be done to one element as the call stores it.
+            is_pointwise = root.domain.node is root.node and set(axes.values()) == set(self.axes)
+            if first.store is None or not is_pointwise:
+                return False
         for home, at in self.accesses(root):
             is_written = home in self.written or home is own_home
             if is_written and self.touched.get(home, {}).keys() - {renamed(at, axes)}:
@@ -76,6 +81,7 @@ class Group:
         return len(self.members) < _MOST_MEMBERS
 
     def gains_from(self, root: Root, axes: AxisMap) -> bool:
+        """Threads share out the axes that every member keeps, and each loops over the rest."""
         own = set(axes.values())
         kept = {axes[axis] for axis in root.axes if axis not in root.combined}
         # Reductions along rows and down columns would each want to be the inner loop.
@@ -108,7 +114,7 @@ class Group:
             self._late.add(root.node)
         self.members[root] = axes
         self.axes += [axes[axis] for axis in root.axes if axes[axis] not in self.axes]
-        self.written.add(self._homes[root.node])
+        self.written.update(self._homes[node] for node in root.results)
         for home, at in self.accesses(root):
             self.touched[home][renamed(at, axes)] = None
 
@@ -123,33 +129,37 @@ def renamed(at: Coordinates, axes: AxisMap) -> Coordinates:
 
 
 def fuse(roots: Sequence[Root], homes: dict[g.Node, g.Node]) -> list[Group]:
-    """Groups in an order in which they can run. A `Check` is a group, and nothing passes it."""
+    """Groups in an order in which they can run."""
     groups: list[Group] = []
     # For each piece of memory, the numbers of the groups that wrote it and that touched it.
     writer: dict[g.Node, int] = {}
     users: dict[g.Node, set[int]] = defaultdict(set)
     first_open = 0
     for root in roots:
-        read = {homes[use.node] for use in root.reads}
-        own = homes[root.node]
-        latest = max([*(writer.get(home, -1) for home in read), *users[own]], default=-1)
+        read, own = {homes[use.node] for use in root.reads}, {homes[node] for node in root.results}
+        before = [*(writer.get(home, -1) for home in read), *(n for home in own for n in users[home])]
+        latest = max(before, default=-1)
         # It may join the last group that it depends on, or a later one that reads what it reads.
         siblings = sorted({n for home in read for n in users[home] if n > latest})
-        candidates = [n for n in (latest, *siblings[-_MOST_TRIED:]) if n >= first_open]
-        for number in () if isinstance(root.node, g.Check) else candidates:
-            group = groups[number]
-            axes = group.align(root)
-            is_related = number == latest or set(axes.values()) == set(group.axes)
-            if is_related and group.may_take(root, axes) and group.gains_from(root, axes):
-                break
-        else:
-            number, group = len(groups), Group(homes)
-            groups.append(group)
-            axes = group.align(root)
-        group.add(root, axes)
-        writer[own] = number
-        for home in (*read, own):
+        open_groups = (n for n in (latest, *siblings[-_MOST_TRIED:]) if n >= first_open)
+        joined = (n for n in open_groups if _joins(root, groups[n], n == latest))
+        if (number := next(joined, len(groups))) == len(groups):
+            groups.append(group := Group(homes))
+            group.add(root, group.align(root))
+        writer.update(dict.fromkeys(own, number))
+        for home in read | own:
             users[home].add(number)
-        if isinstance(root.node, g.Check):
+        if isinstance(root.node, g.HostStep) or (isinstance(root.node, g.Call) and not root.store):
             first_open = len(groups)
     return groups
+
+
+def _joins(root: Root, group: Group, depends: bool) -> bool:
+    """Add the root to the group, if it may and should be."""
+    if isinstance(root.node, g.HostStep | g.Call):
+        return False
+    axes = group.align(root)
+    is_related = depends or set(axes.values()) == set(group.axes)
+    if joins := is_related and group.may_take(root, axes) and group.gains_from(root, axes):
+        group.add(root, axes)
+    return joins

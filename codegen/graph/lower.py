@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-
-from loopcast.codegen.dtypes import I64
 from loopcast.codegen.graph import nodes as g
+from loopcast.codegen.graph.elements import Elements
 from loopcast.codegen.graph.fusion import Group, fuse
 from loopcast.codegen.graph.roots import Root, choose_roots, extent
-from loopcast.codegen.graph.uses import Lookup, Use, Uses
-from loopcast.codegen.index import Index, Symbol, total
+from loopcast.codegen.graph.uses import Use, Uses
+from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.builder import Builder, narrowest_index_dtype
+from loopcast.codegen.ir.builder import Builder
 from loopcast.codegen.ir.nodes import Buffer, Role, Value
-from loopcast.codegen.ir.reducers import POSITIONAL
-from loopcast.codegen.promotion import Signature
+from loopcast.codegen.ir.rewriter import Results, Rewriter
 
 
 def lower(graph: g.Graph) -> ir.Program:
@@ -28,21 +25,26 @@ class _Lowering:
         self.groups = fuse(roots, self.homes)
         self.in_memory = {use.node for root in roots for use in root.reads}
         self.stored = self._stored(roots)
-        updated = {self.homes[root.node] for root in roots}
+        updated = {self.homes[node] for root in roots for node in root.results}
         self.buffers: dict[g.Node, Buffer] = {
-            node: _buffer(node, node.name, Role.INOUT if node in updated else Role.IN)
+            node: node.buffer or _buffer(node, node.name, Role.INOUT if node in updated else Role.IN)
             for node in graph.inputs
         }
         for node in graph.outputs:
             self.buffers[self.homes[node]] = _buffer(self.homes[node], node.name or "out", Role.OUT)
 
     def _stored(self, roots: list[Root]) -> set[g.Node]:
-        """The roots whose values are needed beyond their own kernel."""
-        group_of = {root.node: group for group in self.groups for root in group.members}
+        """The nodes that have to be in memory: all but those that only their own kernel needs."""
+        group_of = {n: group for group in self.groups for r in group.members for n in r.results}
         stored = set(self.graph.outputs)
         for root in roots:
-            node, group = root.node, group_of[root.node]
-            stored.update(u.node for u in root.reads if group_of.get(u.node) is not group)
+            node, group = root.node, group_of[root.results[0]]
+            read = (use.node for use in root.reads if group_of.get(use.node) is not group)
+            if isinstance(node, g.Call):
+                filled = dict(node.arguments)[root.store.buffer] if root.store else None
+                stored.update(argument for argument in read if argument is not filled)
+                continue
+            stored.update(read)
             if isinstance(node, g.Update):
                 # What it leaves as it was lies in memory, so it has to join that there.
                 stored.add(node)
@@ -61,136 +63,100 @@ class _Lowering:
     def host(self) -> None:
         b = self.builder
         for number, group in enumerate(self.groups, 1):
-            nodes = [root.node for root in group.members]
-            b.position = nodes[-1].position
-            written = (self.homes[node] for node in nodes if node in self.stored)
-            for home in (*written, *(home for home in group.touched if isinstance(home, g.Empty))):
+            first, *_ = roots = list(group.members)
+            b.position = roots[-1].node.position
+            touched = (n for root in roots for n in (*root.results, *(u.node for u in root.reads)))
+            for home in (self.homes[node] for node in touched if node in self.stored):
                 if home not in self.buffers:
                     self.buffers[home] = _buffer(home, home.name or "temporary", Role.TEMP)
                     b.emit(ir.Alloc(self.buffers[home], position=b.position))
-            if isinstance(check := nodes[0], g.Check):
-                for extreme in check.extremes:
-                    index = Index.of(b.load(self.buffers[extreme], []))
-                    b.emit(ir.CheckIndex(index, check.size, check.dimension, position=b.position))
-            else:
-                name = self.graph.name + f"_{number}" * (len(self.groups) > 1)
-                b.kernel(name, _Kernel(self, group).build)
+            match node := first.node:
+                case g.Fetch():
+                    buffer = self.buffers[self.homes[node.operand]]
+                    b.emit(ir.Load(node.value, buffer, (), position=b.position))
+                case g.Check():
+                    b.emit(ir.CheckIndex(node.index, node.size, node.dimension, position=b.position))
+                case g.Call():
+                    _Inliner(_Members(self, group), node, first).inline(node.body)
+                case _:
+                    name = self.graph.name + f"_{number}" * (len(self.groups) > 1)
+                    b.kernel(name, _Members(self, group).build_kernel)
 
 
 def _buffer(node: g.Node, name: str, role: Role) -> Buffer:
     return Buffer(name, node.dtype, node.shape, node.strides, role)
 
 
-class _Kernel:
+class _Members(Elements):
+    """Builds the roots of one group."""
+
     def __init__(self, lowering: _Lowering, group: Group) -> None:
-        self.lowering, self.group, self.builder = lowering, group, lowering.builder
+        super().__init__(lowering.builder, lowering.uses)
+        self.lowering, self.group = lowering, group
         # The members so far. Fusion has made sure that each is read where it was computed.
         self.members: dict[g.Node, Value] = {}
-        # For the current root.
-        self.axes: dict[Symbol, ir.Axis] = {}
-        self.values: dict[Use, Value] = {}
+        self.mask: Value | None = None
 
-    def build(self) -> None:
-        b, lowering = self.builder, self.lowering
-        shared = {axis: b.axis(axis.name, extent(axis)) for axis in self.group.axes}
+    def buffer(self, node: g.Node) -> Buffer:
+        return self.lowering.buffers[self.lowering.homes[node]]
+
+    def is_given(self, node: g.Node) -> bool:
+        return node in self.lowering.in_memory
+
+    def given(self, use: Use) -> Value:
+        return self.members.get(use.node) or self.load(self.buffer(use.node), use, self.mask)
+
+    def build_kernel(self) -> None:
+        axes = {axis: self.builder.axis(axis.name, extent(axis)) for axis in self.group.axes}
+        self.build({shared: Index.of(axis) for shared, axis in axes.items()})
+
+    def build(self, place: dict[Symbol, Index]) -> None:
+        """Compute the members at one value of each of the group's axes, and store what is needed."""
         for root, axes in self.group.members.items():
-            self.axes, self.values = {own: shared[axis] for own, axis in axes.items()}, {}
-            node = root.node
-            self.members[node] = value = self.named(node, self.root(root))
-            if node in lowering.stored:
-                b.position = node.position
+            self.symbols, self.values = {own: place[axis] for own, axis in axes.items()}, {}
+            [node] = root.results
+            if node not in self.members:
+                self.members[node] = self.named(node, self.root(root))
+            if node in self.lowering.stored:
+                self.builder.position = node.position
                 at = [self.index(coordinate) for coordinate in root.written]
-                b.store(lowering.buffers[lowering.homes[node]], at, value)
+                self.builder.store(self.buffer(node), at, self.members[node])
 
     def root(self, root: Root) -> Value:
-        b, node = self.builder, root.node
+        node = root.node
         if root.domain.node is node:
-            return self.compute(
-                root.domain, [self.value(use, node) for use in self.operands(root.domain)]
-            )
-        operand = self.value(root.domain, node)
-        b.position = node.position
-        along = [self.axes[axis] for axis in root.axes if axis in root.combined]
-        if isinstance(node, g.Reduce) and node.reducer in POSITIONAL:
-            strides = ir.row_major_strides(tuple(axis.extent for axis in along))
-            place = total(stride * axis for axis, stride in zip(along, strides, strict=True))
-            places = b.index(place, narrowest_index_dtype(place))
-            return b.cast(b.reduce(node.reducer, [operand, places], along)[1], I64)
-        if isinstance(node, g.Reduce):
-            return b.reduce(node.reducer, [operand], along, [node.dtype])[0]
-        if isinstance(node, g.Scan) and along:
-            return b.scan(node.reducer, operand, along[0], node.dtype)
-        return b.cast(operand, node.dtype)
+            return self.compute(root.domain)
+        operand = self.value(root.domain, node.position)
+        if not isinstance(node, g.Reduce | g.Scan):
+            return operand
+        along = (ir.axes_of(self.symbols[axis]) for axis in root.axes if axis in root.combined)
+        return self.combine(node, operand, [axis for [axis] in along])
 
-    def operands(self, use: Use) -> list[Use]:
-        return self.lowering.uses.operands(use)
 
-    def value(self, wanted: Use, user: g.Node) -> Value:
-        # A stack and not recursion, since a chain of operations may be thousands long.
-        pending = [(wanted, user)]
-        while pending:
-            use, user = pending[-1]
-            if use in self.values:
-                pending.pop()
-            elif use.node in self.lowering.in_memory:
-                # A load belongs to the line that needs it.
-                self.builder.position = user.position
-                self.values[use] = self.members.get(use.node) or self.load(use)
-            elif missing := [o for o in self.operands(use) if o not in self.values]:
-                pending += [(operand, use.node) for operand in reversed(missing)]
-            else:
-                self.values[use] = self.compute(use, [self.values[o] for o in self.operands(use)])
-        return self.values[wanted]
+class _Inliner(Rewriter):
+    """Copies a call's body. Its loads compute their elements, and its store runs the group."""
 
-    def index(self, index: Index) -> Index:
-        mapping = {
-            symbol: Index.of(self.axes.get(symbol, symbol))
-            if not isinstance(symbol, Lookup)
-            else self.looked_up(symbol)
-            for symbol in index.symbols
-        }
-        return index.substitute(mapping)
+    def __init__(self, members: _Members, call: g.Call, root: Root) -> None:
+        super().__init__()
+        self.builder, self.members, self.root = members.builder, members, root
+        self.computed: dict[Buffer, g.Node] = {}
+        for buffer, node in call.arguments:
+            if not members.is_given(node):
+                self.computed[buffer] = node
+            elif root.store is None or buffer is not root.store.buffer:
+                self.buffers[buffer] = members.buffer(node)
 
-    def looked_up(self, symbol: Lookup) -> Index:
-        value = self.values[symbol.use]
-        known = self.builder.constant_of(value)
-        return Index.of(value if known is None else int(known))
-
-    def load(self, use: Use) -> Value:
-        b, lowering = self.builder, self.lowering
-        conditions = [b.nonnegative(self.index(guard)) for guard in use.guards]
-        mask = functools.reduce(b.both, conditions, None)
-        buffer = lowering.buffers[lowering.homes[use.node]]
-        return b.load(buffer, [self.index(coordinate) for coordinate in use.at], mask)
-
-    def compute(self, use: Use, operands: list[Value]) -> Value:
-        b, node = self.builder, use.node
-        b.position = node.position
-        match node:
-            case g.Constant():
-                return b.const(node.value, node.dtype)
-            case g.Parameter():
-                return node.value
-            case g.Indices():
-                index = node.index.substitute(dict(zip(node.axes, use.at, strict=True)))
-                result = b.index(self.index(index), node.dtype)
-            case g.Elementwise():
-                signature = Signature(node.signature, node.dtype)
-                result = b.apply(node.operator, *operands, signature=signature)
-            case g.Cast():
-                result = b.cast(operands[0], node.dtype)
-            case g.View():
-                result = operands[-1]
-            case g.Concatenate():
-                result = operands[-1]
-                for part, value in list(zip(self.operands(use), operands, strict=True))[-2::-1]:
-                    before_end = b.nonnegative(self.index(part.guards[-1]))
-                    result = b.apply("select", before_end, value, result)
-            case _:
-                raise NotImplementedError(type(node))
-        return self.named(node, result)
-
-    def named(self, node: g.Node, value: Value) -> Value:
-        if not isinstance(node, g.Update) and self.builder.constant_of(value) is None:
-            value.name = value.name or node.name
-        return value
+    def rewrite(self, op: ir.Op) -> Results:
+        members, root = self.members, self.root
+        if isinstance(op, ir.Load) and op.buffer in self.computed:
+            members.values, members.mask = {}, self[op.mask]
+            use = Use(self.computed[op.buffer], self.indices(op.indices))
+            return members.value(use, op.position)
+        if op is not root.store:
+            return super().rewrite(op)
+        assert isinstance(op, ir.Store)
+        axes, at = members.group.members[root], zip(root.written, op.indices, strict=True)
+        members.members[root.results[0]] = self.builder.cast(self[op.value], op.buffer.dtype)
+        members.mask = None
+        members.build({axes[s]: self.index(index) for own, index in at for s in own.symbols})
+        return None

@@ -1,6 +1,6 @@
 """The tensor graph: whole arrays, in program order. docs/graph.md explains it.
 
-An `Update` changes its base in place, so no later node may name that base.
+An `InPlace` node changes its base, so no later node may name that base.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from loopcast.codegen.dtypes import DType, Number
 from loopcast.codegen.errors import Position
 from loopcast.codegen.graph.layout import Layout, Shape, dense_strides, memory_order
 from loopcast.codegen.index import Index, Symbol
-from loopcast.codegen.ir.nodes import Value
+from loopcast.codegen.ir.nodes import Block, Buffer, Value
 
 
 @dataclass(eq=False, repr=False)
@@ -35,6 +35,8 @@ class Node:
 @dataclass(eq=False, repr=False)
 class Input(Node):
     given_strides: Shape
+    # Set in a graph that is part of a larger program, which already has the memory.
+    buffer: Buffer | None = None
 
     @property
     def strides(self) -> Shape:
@@ -135,10 +137,28 @@ class Scan(Unary):
 
 
 @dataclass(eq=False, repr=False)
-class Update(Node):
-    """`base`, once the element of `value` at `axes` has been written at `coordinates`."""
+class MatMul(Node):
+    """`[..., m, k]` times `[..., k, n]`, accumulated in the node's dtype. See `patterns`."""
+
+    left: Node
+    right: Node
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return (self.left, self.right)
+
+
+@dataclass(eq=False, repr=False)
+class InPlace(Node):
+    """What `base` has become."""
 
     base: Node
+
+
+@dataclass(eq=False, repr=False)
+class Update(InPlace):
+    """The element of `value` at `axes` is written at `coordinates`."""
+
     value: Node
     axes: tuple[Symbol, ...]
     coordinates: tuple[Index, ...]
@@ -149,16 +169,52 @@ class Update(Node):
 
 
 @dataclass(eq=False, repr=False)
-class Check(Node):
-    """Stops the program unless two int64 scalars are both indices into a dimension of `size`."""
+class Call(Node):
+    """Runs host ops of the loop IR, in which each of these buffers stands for a node."""
 
-    extremes: tuple[Node, Node]
-    size: Index
-    dimension: int
+    body: Block
+    arguments: tuple[tuple[Buffer, Node], ...]
 
     @property
     def operands(self) -> tuple[Node, ...]:
-        return self.extremes
+        return tuple(node for _, node in self.arguments)
+
+
+@dataclass(eq=False, repr=False)
+class Written(InPlace):
+    """An argument that a call has written. These follow their call at once."""
+
+    call: Call
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return (self.call,)
+
+
+@dataclass(eq=False, repr=False)
+class HostStep(Node):
+    """It happens between kernels, and nothing moves across it."""
+
+
+@dataclass(eq=False, repr=False)
+class Fetch(HostStep):
+    """Brings a scalar to the host as `value`, which later indices may name."""
+
+    operand: Node
+    value: Value
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return (self.operand,)
+
+
+@dataclass(eq=False, repr=False)
+class Check(HostStep):
+    """The IR's `CheckIndex`."""
+
+    index: Index
+    size: Index
+    dimension: int | None
 
 
 @dataclass(frozen=True)
@@ -183,5 +239,5 @@ class Graph:
         """For each node, the first of the chain of updates whose memory it shares."""
         homes: dict[Node, Node] = {}
         for node in self.nodes:
-            homes[node] = homes[node.base] if isinstance(node, Update) else node
+            homes[node] = homes[node.base] if isinstance(node, InPlace) else node
         return homes

@@ -9,7 +9,7 @@ from loopcast.codegen.errors import Position
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir.names import Names, comment, identifier
-from loopcast.codegen.ir.nodes import row_major_strides
+from loopcast.codegen.ir.nodes import Kernel, row_major_strides
 from loopcast.codegen.ir.printer import number_text
 
 
@@ -24,7 +24,7 @@ def print_graph(graph: g.Graph) -> str:
         if node.position not in (None, position):
             assert node.position is not None
             lines.append(f"  # {_source_line(position := node.position)}")
-        result = "" if isinstance(node, g.Check) else f"{printer.declaration(node)} = "
+        result = "" if isinstance(node, g.HostStep | g.Call) else f"{printer.declaration(node)} = "
         lines.append(f"  {result}{printer.operation(node)}")
     results = [*map(printer.name, graph.outputs), *map(printer.index, graph.returned_sizes)]
     return "\n".join([*lines, *[f"  return {', '.join(results)}"] * bool(results), "}", ""])
@@ -81,5 +81,15 @@ class _Printer:
             case g.Scan():
                 return f"scan {node.reducer}({operands}) axis {node.dimension}"
             case g.Check():
-                return f"check {operands} in {self.index(node.size)} axis {node.dimension}"
+                dimension = "" if node.dimension is None else f" axis {node.dimension}"
+                return f"check {self.index(node.index)} in {self.index(node.size)}{dimension}"
+            case g.Fetch():
+                return f"{self.names(node.value)} = fetch({operands})"
+            case g.Call():
+                kernels = dict.fromkeys(op.name for op in node.body.walk() if isinstance(op, Kernel))
+                return f"call {' '.join(map(identifier, kernels))}({operands})"
+            case g.Written():
+                return f"written({self.name(node.base)})"
+            case g.Cast() if node.dtype is node.operand.dtype:
+                return f"copy({operands})"
         return f"{type(node).__name__.lower()}({operands})"

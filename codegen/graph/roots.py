@@ -11,9 +11,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from loopcast.codegen.graph import nodes as g
+from loopcast.codegen.graph.calls import can_inline, sole_store
 from loopcast.codegen.graph.layout import memory_order, new_axes, point
 from loopcast.codegen.graph.uses import Lookup, Use, Uses
 from loopcast.codegen.index import Index, Symbol, estimate
+from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import OPERATORS
 
 # In instructions per element: what storing a value and loading it again is worth.
@@ -35,6 +37,13 @@ class Root:
     combined: frozenset[Symbol] = frozenset()
     # The elements of inputs and other roots that it reads.
     reads: list[Use] = field(default_factory=list)
+    # The nodes that it gives: its own, unless it is a call.
+    results: list[g.Node] = field(default_factory=list)
+    # For a call that others may join: see `calls.sole_store`.
+    store: ir.Store | None = None
+
+    def __post_init__(self) -> None:
+        self.results = self.results or [self.node]
 
     @property
     def axes(self) -> list[Symbol]:
@@ -63,18 +72,25 @@ def choose_roots(graph: g.Graph, uses: Uses) -> list[Root]:
     needed = set(graph.outputs)
     # For each node, the roots that want an element of it. Dicts keep the order the same each run.
     wanted: dict[g.Node, dict[tuple[Root, Use], None]] = defaultdict(dict)
+    written: dict[g.Node, list[g.Node]] = defaultdict(list)
     roots = []
     for node in reversed(graph.nodes):
         askers = list(wanted.pop(node, ()))
-        changes_input = isinstance(node, g.Update) and isinstance(homes[node], g.Input)
-        if not (askers or node in needed or changes_input or isinstance(node, g.Check)):
+        if isinstance(node, g.Written):
+            written[node.call].append(node)
+        if not (askers or node in needed or _has_effect(node, homes[node])):
             continue
         if node in forced or _is_worth_storing(node, askers, expense[node]):
             for asker, use in askers:
                 asker.reads.append(use)
-            if isinstance(node, g.Update):
-                needed.add(node.base)
-            if isinstance(node, g.Input | g.Empty) or 0 in node.shape:
+            if isinstance(node, g.InPlace):
+                needed.add(node.call if isinstance(node, g.Written) else node.base)
+            if isinstance(node, g.Input | g.Empty | g.Written) or 0 in node.shape:
+                continue
+            if isinstance(node, g.Call):
+                roots.append(root := _call_root(node, written[node]))
+                for argument in node.operands:
+                    wanted[argument][root, Use(argument, point(new_axes(argument.shape)))] = None
                 continue
             roots.append(root := _root(node))
             if root.domain.node is not node:
@@ -85,6 +101,20 @@ def choose_roots(graph: g.Graph, uses: Uses) -> list[Root]:
             for operand in uses.operands(use):
                 wanted[operand.node][asker, operand] = None
     return roots[::-1]
+
+
+def _has_effect(node: g.Node, home: g.Node) -> bool:
+    if isinstance(node, g.Call):
+        return any(isinstance(op, ir.CheckIndex) for op in node.body.walk())
+    return isinstance(node, g.HostStep) or (node is not home and isinstance(home, g.Input))
+
+
+def _call_root(call: g.Call, results: list[g.Node]) -> Root:
+    """Where the call stores each element of a new array once, other roots may take it from there."""
+    store = sole_store(call)
+    domain = results[0] if store else call
+    at = point(new_axes(domain.shape))
+    return Root(call, Use(domain, at), at, results=results, store=store)
 
 
 def _root(node: g.Node) -> Root:
@@ -102,22 +132,31 @@ def _root(node: g.Node) -> Root:
 
 
 def _forced_roots(graph: g.Graph, uses: Uses) -> set[g.Node]:
-    """What cannot be computed element by element, or would come too late if it were."""
+    """What cannot be computed element by element, or would come too late if it were.
+
+    A node that is not a root reads memory when its user runs, not at its own place in the graph.
+    That is right as long as none of that memory has been overwritten by then.
+    """
     forced, never = set(graph.outputs), len(graph.nodes)
+    times = {node: time for time, node in enumerate(graph.nodes)}
     last_use: dict[g.Node, int] = {}
     overwritten: dict[g.Node, int] = {}
     for time, node in enumerate(graph.nodes):
         last_use.update(dict.fromkeys(node.operands, time))
-        if isinstance(node, g.Input | g.Empty | g.Reduce | g.Scan | g.Update | g.Check):
+        if isinstance(node, g.Input | g.Empty | g.Reduce | g.Scan | g.InPlace | g.Call):
             forced.add(node)
-        if isinstance(node, g.Update):
+        if isinstance(node, g.HostStep) or (isinstance(node, g.Call) and not can_inline(node)):
+            forced.update((node, *node.operands))
+        if isinstance(node, g.InPlace):
             forced.add(node.base)
-            overwritten[node.base] = time
+            overwritten[node.base] = times[node.call if isinstance(node, g.Written) else node]
     # When an update destroys something that the node is read or computed from.
     expires: dict[g.Node, int] = {}
     for time, node in enumerate(graph.nodes):
         if isinstance(node, g.Update) and _reads_elsewhere(node, time, expires, forced, uses):
             forced.add(node.value)
+        if isinstance(node, g.Call):
+            forced.update(argument for argument in node.operands if expires[argument] == time)
         expires[node] = min((expires[operand] for operand in node.operands), default=never)
         if last_use.get(node, time) > expires[node]:
             forced.add(node)
@@ -157,8 +196,12 @@ def _expenses(graph: g.Graph, forced: set[g.Node]) -> dict[g.Node, int]:
 
 
 def _is_worth_storing(node: g.Node, askers: list[tuple[Root, Use]], expense: int) -> bool:
+    # A call may read an element any number of times.
+    is_argument = any(isinstance(root.node, g.Call) for root, _ in askers)
     if isinstance(node, g.View) or node.dtype.weak:
-        return False
+        return is_argument and isinstance(node, g.View) and bool(node.lookups)
+    if is_argument and expense > _STORING / 2:
+        return True
     if (len(askers) - 1) * expense > _STORING:
         return True
     for root, use in askers:

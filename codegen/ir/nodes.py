@@ -65,11 +65,12 @@ class Role(enum.StrEnum):
     TEMP = "temp"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Buffer:
     """An array in memory. Buffers that are written overlap no others.
 
     Strides count elements. A buffer with no shape is a bare pointer, indexed by one offset.
+    Only its name, which is a hint, ever changes.
     """
 
     name: str

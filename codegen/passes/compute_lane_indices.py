@@ -35,7 +35,9 @@ class _Computer(Rewriter):
         b = self.builder
         match op:
             case ir.IndexValue() if op.result.axes:
-                return b.cast(self.vector(self.index(op.index)), op.result.dtype)
+                index = self.index(op.index)
+                wraps = op.result.dtype is I32 and not index.compounds
+                return b.cast(self.vector(index, I32 if wraps else None), op.result.dtype)
             case ir.NonNegative() if op.result.axes:
                 return self.nonnegative(self.index(op.index))
             case ir.Load() | ir.Store() if any(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Sequence
 
-from loopcast.codegen.index import maximum
+from loopcast.codegen.index import Index, maximum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import nested, ordered_accesses
 from loopcast.codegen.ir.nodes import Value
@@ -71,21 +71,19 @@ def _can_spread(loop: ir.For | ir.Par) -> bool:
     return all(span.axis is None for span in loop.loop_ranges)
 
 
-def _is_independent(loop: ir.For) -> bool:
-    """Whether each iteration has its own elements of every array that the loop writes."""
-    touched, variable = ordered_accesses(loop), loop.range.variable
-    defined = {entity for op in loop.body.walk() for entity in op.defines}
-    for store in (access for access in touched if isinstance(access, ir.Store)):
-        others = [access for access in touched if access.buffer is store.buffer]
-        owned = (
-            d
-            for d, index in enumerate(store.indices)
-            if (stride := index.stride(variable)) is not None and stride.constant
-            if defined.isdisjoint(index.symbols)
-        )
-        if store.combine or not any(
-            all(a.indices[d] == store.indices[d] for a in others) for d in owned
-        ):
+def is_independent(loop: ir.For) -> bool:
+    """Whether each trip has its own elements of every array that the loop writes."""
+    span, shared = loop.range, [op for op in ordered_accesses(loop) if op.buffer in loop.uses]
+    defined = {entity for op in loop.body.walk() for entity in (*op.defines, *(r.variable for r in op.loop_ranges))}
+
+    def is_own(index: Index) -> bool:
+        stride = index.stride(span.variable)
+        follows = span.axis is None or index.stride(span.axis) == stride
+        return bool(stride and stride.constant) and follows and defined.isdisjoint(index.symbols)
+
+    for store in (access for access in shared if isinstance(access, ir.Store)):
+        places = zip(*(op.indices for op in shared if op.buffer is store.buffer), strict=True)
+        if store.combine or not any(len(set(used)) == 1 and is_own(used[0]) for used in places):
             return False
     return True
 
@@ -128,7 +126,7 @@ class _InnerLoops(_Spreader):
             and op.range.axis is None
             and op.range.trips.bounds[1] >= _SHORTEST
             and _can_spread(op)
-            and _is_independent(op)
+            and is_independent(op)
         ):
             self.spread([op.range], op.body)
             return None

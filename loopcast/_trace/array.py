@@ -5,18 +5,18 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from loopcast._trace import context, frames, scalars
+from loopcast._trace import context, scalars
+from loopcast._trace.scope import Memory
 from loopcast._trace.window import Window
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import Shape
 from loopcast.codegen.graph.nodes import Node
-from loopcast.codegen.index import product
+from loopcast.codegen.index import Index, product
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -52,14 +52,18 @@ def _checked(implementation: Callable[..., Any], name: str) -> Callable[..., Any
     return call
 
 
-@dataclass(eq=False)
-class Storage:
+class Storage(Memory):
     """The memory that views share. Each write gives it a new node."""
 
-    trace: context.Trace
-    node: Node
-    # The node that it began as, if it is an argument's.
-    input: Node | None = None
+    def __init__(self, trace: context.Trace, node: Node, input: Node | None = None) -> None:
+        super().__init__(node)
+        # `input` is the node that it began as, if it is an argument's.
+        self.trace, self.input = trace, input
+        (trace.scope.outermost if input else trace.scope).hold(self, node)
+
+    @property
+    def node(self) -> Node:
+        return self.trace.scope.contents(self)
 
 
 class _NoSuchAttributeError(UnsupportedError, AttributeError):
@@ -83,7 +87,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         if node in trace.owned:
             node = trace.graph.copy(node, node.dtype)
         trace.owned.add(node)
-        node.name = node.name or frames.assigned_name()
+        node.name = node.name or trace.assigned_name()
         window = Window.whole(node.shape, node.strides)
         return TracedArray(Storage(trace, node), window, True, may_be_scalar and not node.shape)
 
@@ -95,33 +99,37 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def read(self, shape: Shape | None = None) -> Node:
         """Its present contents, broadcast to `shape`."""
         trace, node = context.current(self.storage.trace), self.storage.node
-        window = self.window if shape is None else self.window.broadcast(shape, trace.guards)
+        window = self.window if shape is None else self.window.broadcast(shape, trace.scope)
         if window.is_empty:
             return trace.graph.spread(trace.graph.constant(0, node.dtype), window.shape)
         if window.covers(node.shape):
             return node
         return trace.graph.view(node, window.axes, window.coordinates, window.layout(trace.guards))
 
+    def check_writeable(self) -> None:
+        if not self.is_writeable:
+            raise InvalidValueError("assignment destination is read-only; write to a copy")
+        if self.storage.why_frozen:
+            raise UnsupportedError(self.storage.why_frozen)
+
     def write(self, value: Node) -> None:
         """`value` has this array's shape."""
         trace, storage, window = context.current(self.storage.trace), self.storage, self.window
-        old = storage.node
-        if not self.is_writeable:
-            raise InvalidValueError("assignment destination is read-only; write to a copy")
-        if window.is_empty:
-            return
-        if storage.input is None and window.covers(old.shape):
-            storage.node = trace.graph.copy(value, old.dtype, old.layout)
-            storage.node.name = old.name
-        else:
-            storage.node = trace.graph.update(old, window.axes, window.coordinates, value)
-        trace.owned.add(storage.node)
+        self.check_writeable()
+        if not window.is_empty:
+            trace.scope.write(storage, window, value)
+            trace.owned.add(storage.node)
 
     # As loopcast sees it
 
+    def as_index(self, role: str) -> Index:
+        if self.ndim or not self.element.is_integer:
+            raise InvalidTypeError(f"{role} must be an integer, not an array of {self.dtype}")
+        return context.scope().index_of(self.read())
+
     @property
     def element(self) -> DType:
-        return self.storage.node.dtype
+        return self.storage.dtype
 
     @property
     def extents(self) -> Shape:

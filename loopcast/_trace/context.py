@@ -9,7 +9,8 @@ from typing import Any
 
 from loopcast._trace import frames
 from loopcast._trace.guards import Bindings, Guards
-from loopcast.codegen.errors import UnsupportedError
+from loopcast._trace.scope import Scope
+from loopcast.codegen.errors import Position, UnsupportedError
 from loopcast.codegen.graph.builder import GraphBuilder
 from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.operators import Array
@@ -20,13 +21,34 @@ _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 class Trace:
     def __init__(self, policy: Policy, guards: Guards) -> None:
-        self.graph, self.guards = GraphBuilder(policy, frames.current_position), guards
+        self.policy, self.guards = policy, guards
+        # The line being interpreted, for a function that is read from its source.
+        self.position: Position | None = None
+        self.scope = Scope(GraphBuilder(policy, self.locate), guards)
         # What each call passes for an input: the leaf with this number, or a constant.
         self.sources: dict[Node, int | Array] = {}
         # How each call computes a scalar parameter.
         self.parameters: dict[Node, Callable[[Bindings], Any]] = {}
         # The nodes that have been the contents of an array.
         self.owned: set[Node] = set()
+
+    @property
+    def graph(self) -> GraphBuilder:
+        return self.scope.graph
+
+    def locate(self) -> Position:
+        return self.position or frames.current_position()
+
+    def assigned_name(self) -> str:
+        return "" if self.position else frames.assigned_name()
+
+    @contextlib.contextmanager
+    def within(self, scope: Scope) -> Iterator[None]:
+        outer, self.scope = self.scope, scope
+        try:
+            yield
+        finally:
+            self.scope = outer
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -54,6 +76,10 @@ def current(expected: Trace | None = None) -> Trace:
 
 def graph() -> GraphBuilder:
     return current().graph
+
+
+def scope() -> Scope:
+    return current().scope
 
 
 def guards() -> Guards:

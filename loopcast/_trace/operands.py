@@ -59,7 +59,8 @@ def _constant_array(value: Any) -> TracedArray:
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
     trace, dtype = context.current(), dtypes.from_numpy(array.dtype)
     shape = tuple(map(Index.of, array.shape))
-    node = trace.graph.input("table", dtype, shape, row_major_strides(shape), dense_layout(shape))
+    graph = trace.scope.outermost.graph
+    node = graph.input("table", dtype, shape, row_major_strides(shape), dense_layout(shape))
     trace.sources[node] = array
     trace.owned.add(node)
     return TracedArray(Storage(trace, node, node), Window.whole(shape, node.strides), False)
@@ -83,7 +84,7 @@ def broadcast_nodes(*values: Any) -> list[g.Node]:
     """The operands of an elementwise operation: each has the common shape, or is a scalar."""
     arrays = [None if scalars.is_number(value) else as_array(value) for value in values]
     shapes = [() if array is None else array.extents for array in arrays]
-    shape = broadcast_shapes(shapes, context.guards())
+    shape = broadcast_shapes(shapes, context.scope())
     return [
         number_node(value) if array is None else array.read(shape if array.extents else ())
         for value, array in zip(values, arrays, strict=True)
@@ -110,7 +111,7 @@ def observed(node: g.Node, question: Callable[[Any], T]) -> T | None:
         return question(node.value)
     if isinstance(node, g.Parameter):
         return trace.guards.observe(lambda b: question(trace.parameters[node](b)))
-    if isinstance(node, g.Indices) and not node.shape:
+    if isinstance(node, g.Indices) and not node.shape and trace.guards.is_known(node.index):
         return trace.guards.observe(lambda b: question(node.index.evaluate(b.__getitem__)))
     return None
 
@@ -148,7 +149,7 @@ def as_indices(sizes: Any, role: str) -> Shape:
 
 def as_shape(shape: Any) -> Shape:
     guards, sizes = context.guards(), as_indices(shape, "a size")
-    if not all(guards.at_least(size, 0) for size in sizes):
+    if any(guards.is_known(size) and not guards.at_least(size, 0) for size in sizes):
         raise InvalidValueError("negative dimensions are not allowed")
     return tuple(map(guards.dimension, sizes))
 

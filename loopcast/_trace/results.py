@@ -14,6 +14,7 @@ from loopcast._trace import trees
 from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.context import Trace
 from loopcast._trace.guards import Bindings
+from loopcast._trace.run_time import RunTimeNumber
 from loopcast._trace.scalars import Scalar, Size
 from loopcast._trace.window import Window
 from loopcast.codegen.errors import UnsupportedError
@@ -60,6 +61,11 @@ class Results:
                 self._survey(child)
 
     def _filler(self, value: Any) -> Filler:
+        if isinstance(value, RunTimeNumber):
+            number_array = value.as_array()
+            self._survey(number_array)
+            stored = self._array(number_array)
+            return lambda outcome: stored(outcome).item()
         if isinstance(value, TracedArray):
             array = self._array(value)
             return (lambda outcome: array(outcome)[()]) if value.is_scalar else array
@@ -80,6 +86,12 @@ class Results:
         storage, graph = array.storage, self._trace.graph
         if (leaf := self._leaf_of.get(id(array))) is not None:
             return lambda outcome: outcome.given[leaf]
+        guards, window = self._trace.guards, array.window
+        if not guards.is_known(*window.shape):
+            raise UnsupportedError("the shape of a result depends on array values; return all of it")
+        if not guards.is_known(window.offset):  # only the running program knows where it lies
+            array = TracedArray.holding(array.read())
+            storage, self._sharers[array.storage] = array.storage, {id(array): array}
         source = self._trace.sources.get(storage.input) if storage.input else None
         if isinstance(source, int):
             return _view(array, lambda outcome: outcome.leaves[source])

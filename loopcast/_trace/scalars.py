@@ -42,7 +42,8 @@ class Scalar:
         if is_int and trace.guards.observe(lambda b: abs(self.evaluate(b)) > I64.highest):
             return trace.graph.constant(self.pin())
         if self._node is None:
-            self._node = trace.graph.parameter(self.name or "scalar", dtype_of(self.example))
+            graph = trace.scope.outermost.graph
+            self._node = graph.parameter(self.name or "scalar", dtype_of(self.example))
             trace.parameters[self._node] = self.evaluate
         return self._node
 
@@ -95,7 +96,12 @@ class Size(Scalar):
         return context.current(self._trace).graph.size(self.index)
 
 
-def size(index: Index) -> Size | int:
+def size(index: Index) -> Any:
+    """The Python int that an index is."""
+    if not context.guards().is_known(index):
+        from loopcast._trace.run_time import RunTimeNumber  # which is built on this module
+
+        return RunTimeNumber(index)
     return Size(index) if index.constant is None else index.constant
 
 
@@ -114,6 +120,9 @@ def dtype_of(number: Any) -> DType:
 def as_index(value: Any, role: str) -> Index:
     if isinstance(value, Size):
         return value.index
+    if hasattr(type(value), "as_index"):
+        index: Index = value.as_index(role)
+        return index
     if not hasattr(type(value.example if isinstance(value, Scalar) else value), "__index__"):
         raise InvalidTypeError(f"{role} must be an integer, not {value!r}")
     return Index.of(operator.index(value))
@@ -121,6 +130,9 @@ def as_index(value: Any, role: str) -> Index:
 
 def computed(function: Callable[..., Any], *operands: Any) -> Any:
     """`function(*operands)`, where some operands are stand-ins."""
+    for operand in operands:
+        if hasattr(type(operand), "compute"):  # a number that only the running program has
+            return operand.compute(function, operands)
     last: list[Any] = [None, None]
 
     def evaluate(bindings: Bindings) -> Any:

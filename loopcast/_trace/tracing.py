@@ -24,6 +24,7 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
 from loopcast.codegen.graph.layout import new_axes, point
 from loopcast.codegen.graph.nodes import Graph
+from loopcast.codegen.graph.patterns import apply_patterns
 from loopcast.codegen.index import Index, Symbol, total
 from loopcast.codegen.operators import Array
 from loopcast.codegen.promotion import Policy
@@ -76,10 +77,11 @@ def trace_call(
                 _run(call, trees.Substitution(inputs.next, opaque)), trace, inputs.arrays
             )
             written = inputs.written()
+            replaced = apply_patterns(trace.graph, results.outputs)
     except LoopcastError as error:
         error.position = error.position or frames.position_of(error)
         raise
-    nodes, outputs = tuple(trace.graph.nodes), tuple(results.outputs)
+    nodes, outputs = tuple(trace.graph.nodes), tuple(replaced.get(n, n) for n in results.outputs)
     graph = Graph(name_of(call.function), sizes_in(patterns), nodes, outputs, tuple(results.sizes))
     parameters = [trace.parameters[node] for node in graph.parameters]
     sources = [trace.sources[node] for node in graph.inputs]

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from loopcast._trace.guards import Guards
 from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.graph.layout import Layout, Shape, new_axes, point
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol, product, total
 from loopcast.codegen.ir.nodes import row_major_strides
+
+if TYPE_CHECKING:
+    from loopcast._trace.scope import Scope
 
 
 @dataclass(frozen=True)
@@ -57,13 +61,14 @@ class Window:
         moved = dict(zip(dimensions, point(axes), strict=True))
         return self.through(axes, [moved.get(d, ZERO) for d in range(len(self.axes))])
 
-    def broadcast(self, shape: Shape, guards: Guards) -> Window:
+    def broadcast(self, shape: Shape, scope: Scope) -> Window:
+        guards = scope.guards
         if shape == self.shape:
             return self
         axes, extra = new_axes(shape), len(shape) - len(self.axes)
         place: list[Index] = []
         for own, axis in zip(self.shape, axes[max(extra, 0) :], strict=False):
-            if own != 1 and guards.equal(own, axis.count or ZERO):
+            if own != 1 and scope.agree(own, axis.count or ZERO):
                 place += point([axis])
             elif guards.equal(own, 1):
                 place.append(ZERO)
@@ -110,12 +115,13 @@ class Window:
         return None if runs else tuple(reversed(strides))
 
 
-def broadcast_shapes(shapes: Sequence[Shape], guards: Guards) -> Shape:
+def broadcast_shapes(shapes: Sequence[Shape], scope: Scope) -> Shape:
+    guards = scope.guards
     result: list[Index] = []
     for back in range(max(map(len, shapes)), 0, -1):
         size = ONE
         for other in (shape[-back] for shape in shapes if len(shape) >= back):
-            if size != 1 and (other == 1 or guards.equal(size, other) or guards.equal(other, 1)):
+            if size != 1 and (other == 1 or scope.agree(size, other) or guards.equal(other, 1)):
                 continue
             if not guards.equal(size, 1):
                 listed = " ".join(map(guards.shape_text, shapes))

@@ -42,7 +42,8 @@ def _items(entry: Any) -> list[Item]:
     if entry is None or isinstance(entry, slice):
         return [entry]
     example = entry.example if isinstance(entry, Scalar) else entry
-    if isinstance(example, int | np.integer) and not isinstance(example, bool):
+    is_integer = isinstance(example, int | np.integer) and not isinstance(example, bool)
+    if is_integer or (isinstance(entry, TracedArray) and entry.is_scalar and entry.element.is_integer):
         return [scalars.as_index(entry, "an index")]
     if isinstance(entry, list | tuple | range | np.ndarray) and not is_traced(entry):
         entry = np.asarray(entry, np.intp if np.size(entry) == 0 else None)
@@ -71,27 +72,14 @@ def _slice(item: slice, size: Index) -> tuple[Index, int, Index]:
         if bound is None:
             return default
         index = scalars.as_index(bound, "a slice bound")
-        if guards.at_least(index, 0):
-            return index if guards.at_least(highest, index) else highest
-        return index + size if guards.at_least(index + size, lowest) else lowest
+        index = guards.from_end(index, size)
+        return guards.least(guards.greatest(index, lowest), highest)
 
     first, last = (lowest, highest) if step > 0 else (highest, lowest)
     start, stop = clamped(item.start, first), clamped(item.stop, last)
     distance = stop - start if step > 0 else start - stop
-    if not guards.at_least(distance, 1):
-        return ZERO, 1, ZERO
-    return start, step, distance.ceil_div(abs(step))
-
-
-def _position(index: Index, size: Index, dimension: int) -> Index:
-    guards = context.guards()
-    position = index if guards.at_least(index, 0) else index + size
-    if not (guards.at_least(position, 0) and guards.at_least(size - 1, position)):
-        raise OutOfRangeError(
-            f"index {guards.hint(index)} is out of bounds for axis {dimension} "
-            f"with size {guards.hint(size)}"
-        )
-    return position
+    distance = guards.dimension(distance)
+    return (ZERO, 1, ZERO) if distance == 0 else (start, step, distance.ceil_div(abs(step)))
 
 
 def _select(a: TracedArray, key: Any) -> _Selection:
@@ -122,7 +110,7 @@ def _select(a: TracedArray, key: Any) -> _Selection:
             continue
         size = a.extents[len(walks)]
         if isinstance(item, Index):
-            walks.append((_position(item, size, len(walks)), 0, None))
+            walks.append((context.scope().position(item, size, len(walks)), 0, None))
             continue
         if isinstance(item, TracedArray):
             arrays[len(shape)], item = (item, len(walks)), slice(None)
@@ -136,6 +124,16 @@ def _select(a: TracedArray, key: Any) -> _Selection:
     is_element = not ellipses and len(fancy) == len(items)
     leading = fancy[0][1] if are_adjacent else 0
     return _Selection(a.window.through(axes, place), arrays, leading, is_element)
+
+
+def selected(a: TracedArray, key: Any) -> g.Node:
+    """The elements that a subscript names, as a view of the array's present contents."""
+    selection = _select(a, key)
+    if selection.arrays:
+        return _gather(a, selection)
+    window = selection.window
+    layout = window.layout(context.guards())
+    return context.graph().view(a.storage.node, window.axes, window.coordinates, layout)
 
 
 @implements(method="__getitem__")
@@ -152,10 +150,10 @@ def getitem(a: TracedArray, key: Any) -> TracedArray:
 
 
 def _gather(a: TracedArray, selection: _Selection) -> g.Node:
-    graph, guards = context.graph(), context.guards()
+    graph, scope = context.graph(), context.scope()
     window, arrays, leading, _ = selection
     try:
-        common = broadcast_shapes([array.extents for array, _ in arrays.values()], guards)
+        common = broadcast_shapes([array.extents for array, _ in arrays.values()], scope)
     except InvalidValueError as error:
         raise OutOfRangeError(f"shape mismatch between index arrays: {error.cause}") from None
     others = [d for d in range(len(window.axes)) if d not in arrays]
@@ -173,7 +171,7 @@ def _gather(a: TracedArray, selection: _Selection) -> g.Node:
         if size == 0:
             raise OutOfRangeError(f"every index is out of bounds for axis {dimension} with size 0")
         checked = graph.checked_index(array.read(), size, dimension)
-        spread = Window.whole(checked.shape, checked.strides).broadcast(common, guards)
+        spread = Window.whole(checked.shape, checked.strides).broadcast(common, scope)
         symbol = Symbol("index", 0, size.bounds[1] - 1)
         lookups.append((symbol, graph.view(checked, axes, spread.at(picked), dense_layout(shape))))
         place[d] = Index.of(symbol)
@@ -190,7 +188,7 @@ def _known_index(
     node = array.storage.node
     if not isinstance(node, g.Indices):
         return None
-    place = array.window.broadcast(shape, context.guards()).at(at)
+    place = array.window.broadcast(shape, context.scope()).at(at)
     return node.index.substitute(dict(zip(node.axes, place, strict=True)))
 
 

@@ -1,4 +1,4 @@
-"""Matrix products, as sums of products."""
+"""Matrix products. One with a vector is a plain sum of products."""
 
 from __future__ import annotations
 
@@ -10,15 +10,17 @@ from loopcast._trace import context
 from loopcast._trace.array import TracedArray, implements
 from loopcast._trace.numpy_api.elementwise import deliver, without_bfloat16
 from loopcast._trace.operands import as_array, broadcast_nodes
+from loopcast._trace.window import broadcast_shapes
 from loopcast.codegen import promotion
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.graph.layout import dense_layout
+from loopcast.codegen.graph.nodes import Node
 
 
 def _check_inner(a: TracedArray, b: TracedArray) -> None:
     guards = context.guards()
-    if not (a.ndim and b.ndim and guards.equal(a.extents[-1], b.extents[-min(b.ndim, 2)])):
+    if not (a.ndim and b.ndim and context.scope().agree(a.extents[-1], b.extents[-min(b.ndim, 2)])):
         shapes = " and ".join(guards.shape_text(x.extents) for x in (a, b))
         raise InvalidValueError(f"shapes {shapes} cannot be multiplied: their inner sizes differ")
 
@@ -35,10 +37,21 @@ def _common(a: TracedArray, b: TracedArray) -> DType:
     return promotion.common_dtype([a.element, b.element], context.graph().policy)
 
 
+def of_matrices(a: TracedArray, b: TracedArray, dtype: DType) -> Node:
+    """The product of two stacks of matrices, taken in `dtype` and summed in a wider one."""
+    _check_inner(a, b)
+    graph, scope = context.graph(), context.scope()
+    batch = broadcast_shapes([a.extents[:-2], b.extents[:-2]], scope)
+    left, right = a.read((*batch, *a.extents[-2:])), b.read((*batch, a.extents[-1], b.extents[-1]))
+    return graph.matmul(graph.cast(left, dtype), graph.cast(right, dtype))
+
+
 def matmul(left: Any, right: Any, out: Any = None) -> TracedArray:
     a, b = as_array(left), as_array(right)
     _check_inner(a, b)
     dtype = without_bfloat16(_common(a, b))
+    if min(a.ndim, b.ndim) > 1 and not dtype.is_bool:
+        return deliver(context.graph().cast(of_matrices(a, b, dtype), dtype), out)
     if b.ndim == 1:
         return _contracted(a, b, 1, dtype, out)
     return _contracted(a[..., None], b if a.ndim == 1 else b[..., None, :, :], 2, dtype, out)
@@ -52,6 +65,8 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
     _check_inner(a, b)
     if b.ndim == 1:
         return _contracted(a, b, 1, _common(a, b), out)
+    if a.ndim > 1 and b.ndim == 2 and not (dtype := _common(a, b)).is_bool:
+        return deliver(context.graph().cast(of_matrices(a, b, dtype), dtype), out)
     rows = a[(..., *[None] * (b.ndim - 2), slice(None), None)]
     return _contracted(rows, b, 2, _common(a, b), out)
 

@@ -149,13 +149,13 @@ def flip(m: TracedArray, axis: Any = None) -> Any:
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any) -> TracedArray:
     a = as_array(array)
-    return TracedArray(a.storage, a.window.broadcast(as_shape(shape), context.guards()), False)
+    return TracedArray(a.storage, a.window.broadcast(as_shape(shape), context.scope()), False)
 
 
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Any) -> tuple[TracedArray, ...]:
     arrays = list(map(as_array, args))
-    shape = broadcast_shapes([a.extents for a in arrays], context.guards())
+    shape = broadcast_shapes([a.extents for a in arrays], context.scope())
     return tuple(broadcast_to(a, list(map(scalars.size, shape))) for a in arrays)
 
 
@@ -166,7 +166,7 @@ def reshape(a: TracedArray, shape: Any, order: Any = "C") -> TracedArray:
         return transpose(reshape(transpose(a), list(map(scalars.size, sizes[::-1]))))
     if order != "C":
         raise UnsupportedError(f"order={order!r} is not supported here; use 'C' or 'F'")
-    count, unknown = product(a.extents), [not guards.at_least(size, 0) for size in sizes]
+    count, unknown = product(a.extents), [guards.is_known(n) and not guards.at_least(n, 0) for n in sizes]
     known = product(size for size, is_unknown in zip(sizes, unknown, strict=True) if not is_unknown)
     rest = count // known if any(unknown) and guards.at_least(known, 1) else None
     new = tuple(
@@ -208,7 +208,7 @@ def concatenate(
     nodes = []
     for part in parts:
         shape = (*first[:d], *part.extents[d : d + 1], *first[d + 1 :])
-        if part.ndim != len(first) or not all(map(guards.equal, part.extents, shape)):
+        if part.ndim != len(first) or not all(map(context.scope().agree, part.extents, shape)):
             shapes = " and ".join(map(guards.shape_text, (first, part.extents)))
             raise InvalidValueError(f"shapes {shapes} must match except along axis {d}")
         nodes.append(part.read(shape))

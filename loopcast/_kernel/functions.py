@@ -1,0 +1,120 @@
+"""Python's built-in functions, where their arguments are known only to the running program."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loopcast._kernel.control import Truth
+from loopcast._kernel.loops import Steps
+from loopcast._trace import context, run_time, scalars
+from loopcast._trace.array import TracedArray
+from loopcast._trace.operands import as_array, as_dtype
+from loopcast._trace.run_time import RunTimeNumber, converted, is_run_time
+from loopcast._trace.scalars import Scalar
+from loopcast.codegen.dtypes import BOOL, F64
+from loopcast.codegen.errors import InvalidValueError, UnsupportedError
+from loopcast.codegen.index import ZERO, maximum
+
+
+class Indexed(NamedTuple):
+    """What a `for` runs over: a range, and the item for each of its numbers."""
+
+    steps: Steps
+    item: Callable[[Any], Any]
+
+
+def truth(value: Any) -> Truth:
+    if isinstance(value, RunTimeNumber):
+        return value if type(value.example) is bool else value != 0
+    if not isinstance(value, TracedArray):
+        return bool(value)
+    if value.ndim and value.size != 1:
+        raise InvalidValueError("the truth of an array is ambiguous; use .any(), .all() or np.where")
+    return RunTimeNumber(converted(value, BOOL))
+
+
+def negation(value: Truth) -> Truth:
+    if isinstance(value, bool):
+        return not value
+    result: RunTimeNumber = value ^ True  # type: ignore[operator]
+    result.facts = value.facts[::-1]  # type: ignore[assignment]
+    return result
+
+
+def range_steps(*limits: Any) -> Steps:
+    if not 1 <= len(limits) <= 3:
+        raise InvalidValueError(f"range takes 1 to 3 arguments, not {len(limits)}")
+    guards, indices = context.guards(), [scalars.as_index(x, "a range's limit") for x in limits]
+    start, stop = indices[:2] if len(indices) > 1 else (ZERO, indices[0])
+    if len(indices) < 3:
+        return Steps(start, stop)
+    if guards.is_known(step := indices[2]):
+        if guards.equal(step, 0):
+            raise InvalidValueError("the step of a range must not be zero")
+        if step.constant is not None or not guards.at_least(step, 1):
+            return Steps(start, stop, guards.pin(step))
+    elif not guards.proves(step - 1):
+        raise UnsupportedError("the sign of this range's step is not known; use a while loop")
+    return Steps(start, stop, maximum(step, 1))
+
+
+def indexed(iterable: Any) -> Indexed | None:
+    """None for a sequence of Python's, over which a loop is unrolled."""
+    if isinstance(iterable, range):
+        iterable = range_steps(iterable.start, iterable.stop, iterable.step)
+    if isinstance(iterable, Steps):
+        return Indexed(iterable, lambda number: number)
+    if isinstance(iterable, TracedArray | np.ndarray) and iterable.ndim:
+        array = as_array(iterable)
+        return Indexed(Steps(ZERO, array.extents[0]), array.__getitem__)
+    return iterable if isinstance(iterable, Indexed) else None
+
+
+def _counted(sequence: Indexed) -> Callable[[Any], Any]:
+    start, _, step, _ = sequence.steps
+    return lambda n: sequence.item(scalars.size(start + scalars.as_index(n, "a trip") * step))
+
+
+def over_sequences(function: Any, args: Sequence[Any]) -> Indexed | None:
+    """`enumerate`, `zip` and `reversed`, of ranges and arrays."""
+    sequences = list(map(indexed, args[:1] if function is enumerate else args))
+    if not (known := [s for s in sequences if s is not None]) or len(known) < len(sequences):
+        return None
+    items, first = list(map(_counted, known)), args[1] if function is enumerate and args[1:] else 0
+    count = functools.reduce(context.guards().least, (s.steps.trips for s in known))
+    if function is reversed:
+        return Indexed(Steps(ZERO, count), lambda n: items[0](scalars.size(count - 1) - n))
+    if function is enumerate:
+        return Indexed(Steps(ZERO, count), lambda n: (first + n, items[0](n)))
+    return Indexed(Steps(ZERO, count), lambda n: tuple(item(n) for item in items))
+
+
+def on_run_time_values(function: Any, args: Sequence[Any]) -> Any:
+    """The result of a built-in that would otherwise need values, or `NotImplemented`."""
+    function = getattr(function, "__wrapped__", function)
+    if function in (min, max) and len(args) == 1 and isinstance(args[0], TracedArray):
+        return args[0].max(0) if function is max else args[0].min(0)
+    if function is sum and args and isinstance(args[0], TracedArray):
+        return sum(args[1:], args[0].sum(0, args[0].dtype if args[0].dtype != bool else None))
+    values = args[0] if function in (min, max) and len(args) == 1 else args
+    if not isinstance(values, list | tuple) or not any(is_run_time(x) or isinstance(x, Scalar) for x in values):
+        return NotImplemented
+    if isinstance(function, type) and issubclass(function, np.generic) and len(args) == 1:
+        [x] = args
+        return x.astype(function) if isinstance(x, TracedArray) else converted(x, as_dtype(function))
+    if not any(map(is_run_time, values)):
+        return scalars.computed(function, *args) if function is float else NotImplemented
+    if function in (min, max):
+        return functools.reduce(functools.partial(run_time.extremum, function is max), values)
+    if function is bool:
+        return truth(*args)
+    if function is float:
+        return RunTimeNumber(converted(args[0], F64))
+    if function in (int, round) or getattr(function, "__self__", None) is math:
+        return run_time.math_function(function, args)
+    return NotImplemented

@@ -1,0 +1,270 @@
+"""Loops over ranges and grids, and the kernels that hold them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from loopcast._kernel.control import Body, Control, SwappedError, Truth
+from loopcast._kernel.host_scope import emit_on_host
+from loopcast._kernel.kernel_scope import KernelScope, NeedsHostError
+from loopcast._kernel.slots import Hidden, Kinds, Slot, Slots, Variable, join, slot_for
+from loopcast._trace import context, scalars
+from loopcast._trace.array import TracedArray
+from loopcast._trace.operands import filling
+from loopcast._trace.run_time import RunTimeNumber
+from loopcast.codegen import dtypes
+from loopcast.codegen.errors import UnsupportedError
+from loopcast.codegen.index import ZERO, Index, Symbol, minimum
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.builder import new_range
+from loopcast.codegen.ir.extremes import Extremes
+from loopcast.codegen.ir.races import find_race, race_error
+from loopcast.codegen.passes.promote_temporaries import promote_temporaries
+from loopcast.codegen.passes.widen_grid import widen_grid
+
+# The longest cycle in which variables may pass their arrays round without copying them.
+_LONGEST_ROTATION = 3
+
+
+class Steps(NamedTuple):
+    """A `range`, or with `is_tiled` the slices that cover one."""
+
+    start: Index
+    stop: Index
+    step: int | Index = 1
+    is_tiled: bool = False
+
+    @property
+    def trips(self) -> Index:
+        if isinstance(self.step, int) and self.step < 0:
+            return (self.start - self.stop).ceil_div(-self.step)
+        return (self.stop - self.start).ceil_div(self.step)
+
+
+class Loop(NamedTuple):
+    """What the source says of a loop. Its body takes the loop's item."""
+
+    name: str
+    body: Callable[[Any], None]
+    assigned: Collection[Variable]
+    live: Collection[Variable]
+
+
+def _span(name: str, steps: Steps) -> ir.Range:
+    trace = context.current()
+    if steps.is_tiled:
+        assert isinstance(trace.scope, KernelScope)
+        span = new_range(f"{name}0", steps.start, steps.stop, axis=trace.scope.builder.axis(name, None))
+    elif Index.of(steps.step).bounds[0] > 0:
+        span = new_range(name, steps.start, steps.stop, steps.step)
+    else:
+        span = new_range(f"{name}_trip", 0, steps.trips)
+    trace.guards.loops[span.variable] = span
+    return span
+
+
+def _item(span: ir.Range, steps: Steps) -> Any:
+    at, scope = Index.of(span.variable), context.scope()
+    if span.axis is not None:
+        assert isinstance(scope, KernelScope)
+        return slice(scalars.size(at), scalars.size(at + scope.tile_length(span)))
+    is_counted = Index.of(steps.step).bounds[0] <= 0
+    return scalars.size(steps.start + at * steps.step if is_counted else at)
+
+
+def is_empty(steps: Steps) -> bool:
+    guards = context.guards()
+    return guards.is_known(steps.trips) and not guards.at_least(steps.trips, 1)
+
+
+# Serial loops
+
+
+def for_loop(control: Control, steps: Steps, loop: Loop) -> None:
+    """One with no `break`."""
+    guards = context.guards()
+    # A body that swaps arrays is repeated until each is back where it began.
+    for period in range(1, _LONGEST_ROTATION + 1) if guards.is_known(steps.trips) else ():
+        try:
+            _rotating(control, steps, loop, period)
+            return
+        except SwappedError:
+            if steps.is_tiled:
+                break
+    _plain_for(control, steps, loop, may_swap=False)
+
+
+def _rotating(control: Control, steps: Steps, loop: Loop, period: int) -> None:
+    if period == 1:
+        _plain_for(control, steps, loop, may_swap=True)
+        return
+
+    def trips(first: Index, count: int) -> None:
+        for extra in range(count):
+            loop.body(scalars.size(steps.start + (first + extra) * steps.step))
+
+    rounds = steps.trips // period
+    whole = loop._replace(body=lambda turn: trips(scalars.as_index(turn, "a trip") * period, period))
+    _plain_for(control, Steps(ZERO, rounds), whole, may_swap=True)
+    trips(rounds * period, context.guards().pin(steps.trips % period))
+
+
+def _plain_for(control: Control, steps: Steps, loop: Loop, may_swap: bool) -> None:
+    trace = context.current()
+    scope, position = trace.scope, trace.position
+
+    def version(carry: Callable[[Body], None], assumed: list[Index] | None) -> ir.For:
+        span = _span(loop.name, steps)
+
+        def body() -> None:
+            if not isinstance(scope, KernelScope):
+                carry(lambda: loop.body(_item(span, steps)))
+                return
+            outer = scope.defer
+            scope.defer = None if assumed is None else functools.partial(_defer, span, assumed)
+            carry(lambda: loop.body(_item(span, steps)))
+            scope.defer = outer
+
+        return ir.For((), span, (), control.block(body), position=position)
+
+    def build(carry: Callable[[Body], None]) -> ir.Op:
+        limits = steps.start.symbols | steps.stop.symbols
+        reads_limits = any(isinstance(symbol, ir.Value) for symbol in limits)
+        if steps.is_tiled or not (reads_limits and isinstance(scope, KernelScope)):
+            return version(carry, None)
+        # With limits from memory, affine indices are tested once. If that fails, or they are
+        # negative, a copy of the loop checks each.
+        assumed: list[Index] = []
+        quick = version(carry, assumed)
+        if not assumed:
+            return quick
+        b = scope.builder
+        holds = b.nonnegative(functools.reduce(minimum, dict.fromkeys(assumed)))
+        arms = ir.Block((quick,)), ir.Block((version(carry, None),))
+        return ir.If((), holds, *arms, position=position)
+
+    control.repeat(build, loop.assigned, loop.live, may_swap)
+
+
+def _defer(span: ir.Range, assumed: list[Index], index: Index, size: Index) -> bool:
+    variable = span.variable
+    extremes = Extremes({variable: span}, lambda symbol: symbol.key < variable.key)
+    if variable not in index.symbols or any(s.key > variable.key for s in (index - size).symbols):
+        return False
+    margins = [margin for gap in (index, size - 1 - index) if (margin := extremes.lowest(gap)) is not None]
+    if len(margins) == 2:
+        assumed += margins
+    return len(margins) == 2
+
+
+def breakable_loop(control: Control, steps: Steps, loop: Loop, going: Callable[[], Truth]) -> None:
+    """A `for` that may end early is a `while` with a counter."""
+    if steps.is_tiled:
+        raise UnsupportedError("a loop over tiles cannot end early; put its body under an if")
+    guards, outer = context.guards(), control.variables.get(Hidden.COUNTER)
+    control.variables[Hidden.COUNTER] = 0
+
+    def body() -> None:
+        done = scalars.as_index(control.variables[Hidden.COUNTER], "a trip")
+        if isinstance(symbol := done.atom, Symbol):
+            guards.loops[symbol] = ir.Range(symbol, ZERO, steps.trips, Index.of(1))
+        loop.body(scalars.size(steps.start + done * steps.step))
+        control.variables[Hidden.COUNTER] = scalars.size(done + 1)
+
+    def test() -> Truth:
+        more: Truth = control.variables[Hidden.COUNTER] < scalars.size(steps.trips)
+        return more & going()  # type: ignore[no-any-return,operator]
+
+    control.while_loop(test, body, {*loop.assigned, Hidden.COUNTER}, loop.live)
+    del control.variables[Hidden.COUNTER]
+    if outer is not None:
+        control.variables[Hidden.COUNTER] = outer
+
+
+# Kernels
+
+
+def in_kernel(name: str, is_parallel: bool, body: Body) -> None:
+    trace = context.current()
+    scope, position = KernelScope(trace, is_parallel), trace.locate()
+    with trace.within(scope):
+        block = scope.block(body)
+    kernel = widen_grid(promote_temporaries(ir.Kernel(name, block, position=position)))
+    if (par := kernel.par) is not None:
+        race = trace.guards.observe(lambda sizes: find_race(par, sizes))
+        if race is not None:
+            raise race_error(*race)
+    emit_on_host(scope.faults.around(kernel))
+
+
+def serial_statement(control: Control, statement: Body, live: Collection[Variable]) -> None:
+    """A loop outside kernels becomes one kernel, unless there is parallel work inside it."""
+    trace = context.current()
+    host, before, position, live = trace.scope, dict(control.variables), trace.position, {*live, *Hidden}
+    if isinstance(host, KernelScope):
+        statement()
+        return
+    exported: list[Slots] = []
+
+    def body() -> None:
+        statement()
+        kinds = control.joined({}, live, before)
+        with trace.within(host):
+            exported.append(Slots(kinds, control.sharers(live)))
+        exported[0].put(control.variables)
+
+    try:
+        in_kernel(control.name, False, body)
+    except NeedsHostError:
+        control.variables, trace.position = before, position
+        statement()
+    else:
+        control.variables = exported[0].get()
+
+
+def parallel_loop(
+    control: Control,
+    grid: Sequence[Steps],
+    names: Sequence[str],
+    body: Callable[[tuple[Any, ...]], None],
+    totals: Mapping[str, str],
+) -> None:
+    """`totals` are the variables that the iterations add to, each with its reducer."""
+    trace = context.current()
+    host, before, position = trace.scope, dict(control.variables), trace.position
+    results: dict[Variable, Any] = {}
+
+    def iteration(spans: Sequence[ir.Range]) -> None:
+        scope = trace.scope
+        assert isinstance(scope, KernelScope)
+        starts: Kinds = {name: slot_for(name, before[name]) for name in totals}
+        for name, reducer in totals.items():
+            if reducer in ("add", "mul"):
+                control.variables[name] = _typed(int(reducer == "mul"), starts[name])
+        body(tuple(map(_item, spans, grid)))
+        trace.position = position
+        for name, reducer in totals.items():
+            kind = join(name, starts[name], slot_for(name, part := control.variables[name]))
+            assert isinstance(kind, Slot)
+            dtype = dtypes.strong(kind.dtype)
+            with trace.within(host):
+                total = TracedArray.holding(host.graph.copy(filling(before[name], (), dtype), dtype))
+                host.name(total.storage, name)
+            target = scope.graph.view(total.storage.node, (), (), ())
+            scope.store(target, scope.graph.cast(filling(part, (), dtype), dtype), reducer)
+            results[name] = RunTimeNumber(total) if kind.is_python else total
+
+    def kernel() -> None:
+        spans = [_span(name, steps) for name, steps in zip(names, grid, strict=True)]
+        control.emit(ir.Par(tuple(spans), control.block(lambda: iteration(spans)), position=position))
+
+    in_kernel(control.name, True, kernel)
+    control.variables = before | results
+
+
+def _typed(number: int, kind: Any) -> Any:
+    if kind.is_python:
+        return {dtypes.BOOL: bool, dtypes.WEAK_INT: int, dtypes.WEAK_FLOAT: float}[kind.dtype](number)
+    return kind.dtype.numpy.type(number)

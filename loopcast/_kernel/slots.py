@@ -1,0 +1,210 @@
+"""Variables whose value depends on how the program ran: each gets memory, of one type."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loopcast._trace import context, scalars
+from loopcast._trace.array import TracedArray
+from loopcast._trace.operands import as_array, filling
+from loopcast._trace.run_time import RunTimeNumber, python_dtype
+from loopcast._trace.scope import Memory
+from loopcast.codegen import dtypes, promotion
+from loopcast.codegen.dtypes import BOOL, WEAK_FLOAT, WEAK_INT, DType
+from loopcast.codegen.errors import UnsupportedError
+from loopcast.codegen.graph.layout import Shape
+from loopcast.codegen.promotion import Policy
+
+
+class Hidden(enum.Enum):
+    """Variables that the source does not name."""
+
+    # Whether the rest of the loop's body is skipped, the loop ends, and the function ends.
+    SKIPS = "skips"
+    STOPS = "stops"
+    RETURNS = "returns"
+    RESULT = "result"
+    COUNTER = "counter"
+    CHOICE = "choice"
+
+
+Variable = str | Hidden
+Variables = dict[Variable, Any]
+
+
+class Same(NamedTuple):
+    """On every path the variable has this value, which was made outside. It needs no slot."""
+
+    value: Any
+
+
+class Slot(NamedTuple):
+    dtype: DType
+    # None for a scalar.
+    shape: Shape | None
+    is_python: bool = False
+
+
+class Items(NamedTuple):
+    kinds: tuple[Kind, ...]
+
+
+Kind = Same | Slot | Items
+Kinds = dict[Variable, Kind]
+
+
+def label(variable: Variable) -> str:
+    return variable if isinstance(variable, str) else variable.value
+
+
+def is_scalar(value: Any) -> bool:
+    return scalars.is_number(value) or (isinstance(value, TracedArray) and value.is_scalar)
+
+
+def slot_for(variable: Variable, value: Any) -> Kind:
+    if isinstance(value, tuple):
+        return Items(tuple(slot_for(variable, item) for item in value))
+    if dtype := python_dtype(value):
+        return Slot(dtype, None, True)
+    if scalars.is_number(value):
+        return Slot(dtypes.from_numpy(value.dtype), None)
+    if isinstance(value, TracedArray | np.ndarray):
+        array = as_array(value)
+        return Slot(array.element, None if array.is_scalar else array.extents)
+    raise UnsupportedError(
+        f"{label(variable)} would be a {type(value).__name__} on only some paths; "
+        "across a loop or a branch that runs in the program, only numbers and arrays can change"
+    )
+
+
+def kind_of(variable: Variable, value: Any, outer: Iterable[Any]) -> Kind:
+    """`outer` are the values that were there before the loop or branch."""
+    is_plain = isinstance(value, int | float | np.generic | str | scalars.Size | None)
+    if is_plain or any(value is other for other in outer):
+        return Same(value)
+    if isinstance(value, tuple):
+        return Items(tuple(kind_of(variable, item, outer) for item in value))
+    return slot_for(variable, value)
+
+
+def join(variable: Variable, a: Kind | None, b: Kind) -> Kind:
+    if a is None or (isinstance(a, Same) and isinstance(b, Same) and _is_same(a.value, b.value)):
+        return b
+    a, b = (_opened(variable, kind) for kind in (a, b))
+    if isinstance(a, Items) and isinstance(b, Items) and len(a.kinds) == len(b.kinds):
+        return Items(tuple(join(variable, *pair) for pair in zip(a.kinds, b.kinds, strict=True)))
+    if isinstance(a, Items) or isinstance(b, Items):
+        raise UnsupportedError(f"{label(variable)} is a tuple of different lengths on different paths")
+    if a.is_python and b.is_python:
+        widest = next(t for t in (WEAK_FLOAT, WEAK_INT, BOOL) if t in (a.dtype, b.dtype))
+        return Slot(widest, None, True)
+    # A sum of arrays may start from a plain 0.
+    if None not in (a.shape, b.shape) and a.shape != b.shape:
+        shapes = " and ".join(context.guards().shape_text(s or ()) for s in (a.shape, b.shape))
+        raise UnsupportedError(
+            f"{label(variable)} has shapes {shapes} on different paths; "
+            "give it one shape before the loop or branch, or use two variables"
+        )
+    dtype = promotion.common_dtype([a.dtype, b.dtype], Policy.NUMPY)
+    return Slot(dtype, b.shape if a.shape is None else a.shape)
+
+
+def _opened(variable: Variable, kind: Kind) -> Slot | Items:
+    if not isinstance(kind, Same):
+        return kind
+    if isinstance(kind.value, tuple):
+        return Items(tuple(map(Same, kind.value)))
+    opened = slot_for(variable, kind.value)
+    assert isinstance(opened, Slot)
+    return opened
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    if isinstance(a, scalars.Size) and isinstance(b, scalars.Size):
+        return a.index == b.index
+    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b))
+
+
+def storage_of(kinds: Mapping[Variable, Kind]) -> dict[Variable, object]:
+    """Equal for two sets of kinds that need the same memory."""
+
+    def needed(kind: Kind) -> object:
+        if isinstance(kind, Items):
+            return tuple(map(needed, kind.kinds))
+        return kind if isinstance(kind, Slot) else None
+
+    return {variable: need for variable, kind in kinds.items() if (need := needed(kind))}
+
+
+def arrays_in(value: Any) -> list[TracedArray]:
+    if isinstance(value, tuple | list):
+        return [array for item in value for array in arrays_in(item)]
+    return [value] if isinstance(value, TracedArray) and not value.is_scalar else []
+
+
+class Slots:
+    """`sharers` counts the variables that show a piece of memory."""
+
+    def __init__(self, kinds: Kinds, sharers: Callable[[Memory], int]) -> None:
+        self.kinds, self._sharers = kinds, sharers
+        self._arrays: dict[tuple[Variable | int, ...], TracedArray] = {}
+        for variable, kind in kinds.items():
+            self._allocate((variable,), kind, label(variable))
+
+    def _allocate(self, path: tuple[Variable | int, ...], kind: Kind, name: str) -> None:
+        if isinstance(kind, Items):
+            for number, item in enumerate(kind.kinds):
+                self._allocate((*path, number), item, name)
+        elif isinstance(kind, Slot):
+            node = context.graph().empty(dtypes.strong(kind.dtype), kind.shape or ())
+            node.name = name
+            self._arrays[path] = TracedArray.holding(node, False)
+
+    def put(self, variables: Mapping[Variable, Any]) -> None:
+        """All at once, since one variable may hold another's slot."""
+        pending = []
+        for (variable, *places), slot in self._arrays.items():
+            if variable not in variables:
+                continue
+            value = variables[variable]  # type: ignore[index]
+            for place in places:
+                value = value[place]
+            if value is not slot:
+                self._check_unshared(value, slot)
+                pending.append((slot, value))
+        slots = {slot.storage for slot, _ in pending}
+        for slot, value in [
+            (slot, v.copy() if any(a.storage in slots for a in arrays_in(v)) else v) for slot, v in pending
+        ]:
+            frozen, slot.storage.why_frozen = slot.storage.why_frozen, ""
+            slot.write(filling(value, slot.extents, slot.element))
+            slot.storage.why_frozen = frozen
+
+    def _check_unshared(self, value: Any, slot: TracedArray) -> None:
+        """A slot holds a copy, which is as good as the array only while neither is written."""
+        for array in arrays_in(value):
+            storage = array.storage
+            if storage.input or self._sharers(storage) > 1 or storage.why_frozen:
+                storage.why_frozen = slot.storage.why_frozen = (
+                    f"{slot.storage.name} is chosen between arrays as the program runs, so neither "
+                    "it nor they can be written to; assign a .copy() to it, or index one larger array"
+                )
+
+    def get(self, kinds: Kinds | None = None) -> Variables:
+        """`kinds` need the same memory as this one's, and may differ in the rest."""
+        return {name: self._value((name,), kind) for name, kind in (kinds or self.kinds).items()}
+
+    def _value(self, path: tuple[Variable | int, ...], kind: Kind) -> Any:
+        if isinstance(kind, Same):
+            return kind.value
+        if isinstance(kind, Items):
+            return tuple(self._value((*path, n), item) for n, item in enumerate(kind.kinds))
+        slot = self._arrays[path]
+        if kind.shape is not None:
+            return slot
+        scalar = slot[()]
+        return RunTimeNumber(scalar) if kind.is_python else scalar

@@ -1,0 +1,112 @@
+"""A function's syntax tree, and which variables matter where in it."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import linecache
+from collections.abc import Iterable, Sequence
+from types import CodeType
+
+from loopcast.codegen.errors import Position
+
+Names = frozenset[str]
+JUMPS = (ast.Break, ast.Continue, ast.Return)
+
+
+class Source:
+    def __init__(self, tree: ast.FunctionDef, file: str, lines: Sequence[str]) -> None:
+        self.tree, self.file, self._lines = tree, file, lines
+        # The variables whose values may yet be read: after each statement, where a `break` or
+        # `continue` in it would lead, and where each loop decides whether to go round again.
+        self.live_after: dict[ast.stmt, Names] = {}
+        self.live_at_jump: dict[ast.stmt, Names] = {}
+        self.live_at_head: dict[ast.stmt, Names] = {}
+        # An inner function may read its variables at any time.
+        inner = (n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.Lambda))
+        self._block(tree.body, read_in(n for n in inner if n is not tree), frozenset())
+        self.locals = assigned_in(tree.body)
+
+    def position(self, node: ast.stmt | ast.expr) -> Position:
+        return Position(self.file, node.lineno, self._lines[node.lineno - 1].strip())
+
+    def inner(self, tree: ast.FunctionDef) -> Source:
+        return Source(tree, self.file, self._lines)
+
+    def _block(self, body: Sequence[ast.stmt], live: Names, at_jump: Names) -> Names:
+        """What is live before the block. A jump keeps all alive, since flags stand in for it."""
+        for statement in reversed(body):
+            self.live_at_jump[statement] = at_jump
+            self.live_after[statement] = live | (at_jump if contains([statement], JUMPS) else set())
+            live = self._statement(statement, self.live_after[statement], at_jump)
+        return live
+
+    def _statement(self, node: ast.stmt, after: Names, at_jump: Names) -> Names:
+        if isinstance(node, ast.If):
+            arms = (self._block(body, after, at_jump) for body in (node.body, node.orelse))
+            return read_in([node.test]).union(*arms)
+        if isinstance(node, ast.For | ast.While):
+            is_for = isinstance(node, ast.For)
+            head = self._block(node.orelse, after, at_jump) | after
+            first = read_in([node.iter if isinstance(node, ast.For) else node.test])
+            head |= frozenset() if is_for else first
+            bound = assigned_in([node.target]) if isinstance(node, ast.For) else frozenset()
+            while (wider := head | (self._block(node.body, head, head) - bound)) != head:
+                head = wider
+            self.live_at_head[node] = head
+            return head | first
+        killed = assigned_in([node]) if isinstance(node, ast.Assign) else frozenset()
+        updated = assigned_in([node]) if isinstance(node, ast.AugAssign) else frozenset()
+        return (after - killed) | read_in([node]) | updated
+
+
+def _names(nodes: Iterable[ast.AST], use: type[ast.expr_context]) -> Names:
+    found = (n for node in nodes for n in ast.walk(node) if isinstance(n, ast.Name))
+    return frozenset(name.id for name in found if isinstance(name.ctx, use))
+
+
+def read_in(nodes: Iterable[ast.AST]) -> Names:
+    return _names(nodes, ast.Load)
+
+
+def assigned_in(nodes: Iterable[ast.AST]) -> Names:
+    return _names(nodes, ast.Store)
+
+
+def contains(nodes: Iterable[ast.AST], kinds: tuple[type[ast.stmt], ...]) -> bool:
+    """Whether one of these jumps may leave the nodes."""
+    for node in nodes:
+        is_loop = isinstance(node, ast.For | ast.While)
+        escaping = tuple(kind for kind in kinds if kind is ast.Return or not is_loop)
+        if isinstance(node, kinds) or (
+            not isinstance(node, ast.FunctionDef) and contains(ast.iter_child_nodes(node), escaping)
+        ):
+            return True
+    return False
+
+
+def source_of(code: CodeType) -> Source | None:
+    """None for a lambda, and for a function whose file is gone or has changed since."""
+    return _source_of(code, code.co_filename)
+
+
+@functools.lru_cache(1024)
+def _source_of(code: CodeType, file: str) -> Source | None:
+    if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        return None
+    linecache.checkcache(file)
+    lines = linecache.getlines(file)
+    for node in _functions("".join(lines)):
+        first = min(part.lineno for part in (node, *node.decorator_list))
+        if (node.name, first) == (code.co_name, code.co_firstlineno):
+            return Source(node, file, lines)
+    return None
+
+
+@functools.lru_cache(16)
+def _functions(text: str) -> list[ast.FunctionDef]:
+    try:
+        return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)]
+    except SyntaxError:
+        return []
