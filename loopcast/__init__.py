@@ -1,6 +1,24 @@
 """A kernel compiler: NumPy code to SIMD + OpenMP C++ and Triton, through one typed loop IR."""
 
 from loopcast._jit import jit
+from loopcast._kernel.language import atomic_add, dot, parallel, tiles, zeros
+from loopcast._kernel.random import random, random_bits
+from loopcast._kernel_decorator import kernel
 from loopcast.codegen.errors import LoopcastError
 
-__all__ = ["LoopcastError", "jit"]
+# Last, because the library is written with the names above.
+from loopcast import kernels  # isort: skip
+
+__all__ = [
+    "LoopcastError",
+    "atomic_add",
+    "dot",
+    "jit",
+    "kernel",
+    "kernels",
+    "parallel",
+    "random",
+    "random_bits",
+    "tiles",
+    "zeros",
+]

@@ -101,7 +101,8 @@ def _find(nodes: list[g.Node], outputs: set[g.Node]) -> tuple[dict[g.Node, Patte
 
 def _between(first: g.Node, last: g.Node, users: dict[g.Node, list[g.Node]]) -> set[g.Node] | None:
     """The nodes on the way from one to the other. None if any is also used for something else."""
-    inside, pending = set(), [first]
+    inside: set[g.Node] = set()
+    pending = [first]
     while pending:
         if (node := pending.pop()) is last or node in inside:
             continue

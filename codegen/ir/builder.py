@@ -228,9 +228,11 @@ class Builder:
         outer, position = self._scopes, self.position
         self._scopes = [_Scope()] if isolated else [*outer, _Scope()]
         self._epoch += 1
-        yield self._scopes[-1]
-        self._epoch += 1
-        self._scopes, self.position = outer, position
+        try:
+            yield self._scopes[-1]
+        finally:
+            self._epoch += 1
+            self._scopes, self.position = outer, position
 
     def loop(
         self, span: Range, initial: Sequence[Value], body: Body, like: Sequence[Value] | None = None

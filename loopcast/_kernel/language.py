@@ -38,7 +38,7 @@ class Points:
     """What `parallel` and `tiles` give."""
 
     def __init__(self, sizes: tuple[Any, ...], is_tiled: bool) -> None:
-        is_shape = len(sizes) == 1 and isinstance(sizes[0], tuple | list)
+        is_shape = len(sizes) == 1 and type(sizes[0]) in (tuple, list)
         limits = [_limits(size) for size in (sizes[0] if is_shape else sizes)]
         self._grid = Grid(limits, is_tiled, len(sizes) == 1 and not is_shape)
 

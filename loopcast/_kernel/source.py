@@ -24,8 +24,9 @@ class Source:
         self.live_at_jump: dict[ast.stmt, Names] = {}
         self.live_at_head: dict[ast.stmt, Names] = {}
         # An inner function may read its variables at any time.
-        inner = (n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.Lambda))
-        self._block(tree.body, read_in(n for n in inner if n is not tree), frozenset())
+        nodes = (node for statement in tree.body for node in ast.walk(statement))
+        inner = (node for node in nodes if isinstance(node, ast.FunctionDef | ast.Lambda))
+        self._block(tree.body, frozenset().union(*map(_free_in, inner)), frozenset())
         self.locals = assigned_in(tree.body)
 
     def position(self, node: ast.stmt | ast.expr) -> Position:
@@ -56,6 +57,8 @@ class Source:
                 head = wider
             self.live_at_head[node] = head
             return head | first
+        if isinstance(node, ast.FunctionDef):
+            return after | _free_in(node)
         killed = assigned_in([node]) if isinstance(node, ast.Assign) else frozenset()
         updated = assigned_in([node]) if isinstance(node, ast.AugAssign) else frozenset()
         return (after - killed) | read_in([node]) | updated
@@ -72,6 +75,11 @@ def read_in(nodes: Iterable[ast.AST]) -> Names:
 
 def assigned_in(nodes: Iterable[ast.AST]) -> Names:
     return _names(nodes, ast.Store)
+
+
+def _free_in(function: ast.FunctionDef | ast.Lambda) -> Names:
+    parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    return read_in([function]) - assigned_in([function]) - parameters
 
 
 def contains(nodes: Iterable[ast.AST], kinds: tuple[type[ast.stmt], ...]) -> bool:

@@ -1,0 +1,31 @@
+"""What the kernels share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from loopcast.codegen import dtypes, promotion
+from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
+
+# An ndarray when a kernel runs uncompiled, and a stand-in while it is compiled.
+Array = Any
+
+
+def summing_dtype(*arrays: Array) -> np.dtype[Any]:
+    """The dtype in which `lc.dot` sums: float32 for 16-bit floats, and int32 for int8."""
+    common = dtypes.from_numpy(np.result_type(*(array.dtype for array in arrays)))
+    return promotion.contraction_dtype(common).numpy
+
+
+def working_dtype(x: Array) -> np.dtype[Any]:
+    if not dtypes.from_numpy(x.dtype).is_float:
+        raise InvalidTypeError(f"this kernel takes floats, not {x.dtype}; convert them with astype")
+    return summing_dtype(x)
+
+
+def require(holds: Any, rule: str, *arrays: Array) -> None:
+    if not holds:
+        shapes = " and ".join(str(tuple(map(int, array.shape))) for array in arrays)
+        raise InvalidValueError(f"{rule}, but the shapes are {shapes}")

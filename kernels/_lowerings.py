@@ -1,0 +1,108 @@
+"""Registers kernels as the lowerings of the graph patterns that they compute."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from loopcast._trace import context, scalars
+from loopcast._trace.array import TracedArray
+from loopcast.codegen import dtypes, promotion
+from loopcast.codegen.graph import nodes as g
+from loopcast.codegen.graph.attention import Attention, match_attention
+from loopcast.codegen.graph.layout import dense_layout
+from loopcast.codegen.graph.patterns import PATTERNS, Match
+from loopcast.codegen.graph.uses import Use
+from loopcast.codegen.index import Symbol
+from loopcast.codegen.promotion import Policy
+from loopcast.kernels._attention import attend
+from loopcast.kernels._matmul import is_worth_tiling, tiled_product
+
+# With fewer queries, the scores are small and a tile of them would be mostly empty.
+_FEWEST_QUERIES = 16
+
+
+@contextlib.contextmanager
+def _as_library(node: g.Node) -> Iterator[None]:
+    """The kernels are written for NumPy's promotion, whichever the user chose."""
+    trace = context.current()
+    policy, position = trace.policy, trace.position
+    trace.policy = trace.graph.policy = Policy.NUMPY
+    trace.position = node.position
+    yield
+    trace.policy = trace.graph.policy = policy
+    trace.position = position
+
+
+def _product(node: g.Node) -> Match | None:
+    if not isinstance(node, g.MatMul):
+        return None
+    rows, columns, depth = map(scalars.size, (*node.shape[-2:], node.left.shape[-1]))
+    if not _is_known(node.left, node.right) or not is_worth_tiling(rows, columns, depth):
+        return None
+
+    def replace() -> g.Node:
+        with _as_library(node):
+            product: g.Node = tiled_product(*map(TracedArray.holding, node.operands)).read()
+        return product
+
+    return Match((), node, replace)
+
+
+def _is_known(*nodes: g.Node) -> bool:
+    """Whether their shapes are known before the call, and not empty."""
+    return all(context.guards().is_known(*node.shape) and 0 not in node.shape for node in nodes)
+
+
+def _attention(node: g.Node) -> Match | None:
+    found = match_attention(node)
+    if found is None or not _is_known(node, found.scores, found.scores.left):
+        return None
+    if not context.guards().at_least(node.shape[-2], _FEWEST_QUERIES):
+        return None
+    others = [use for step in found.adjustments for use in step.operands if use is not None]
+    operands = [use.node for use in (found.q, found.k, found.v, *others)]
+
+    def replace() -> g.Node:
+        with _as_library(node):
+            return _attend(found, node)
+
+    return Match(operands, found.scores, replace)
+
+
+def _attend(found: Attention, result: g.Node) -> g.Node:
+    def array(use: Use, *axes: Symbol) -> TracedArray:
+        axes = (*found.batch, *axes)
+        layout = dense_layout(tuple(axis.count for axis in axes if axis.count is not None))
+        return TracedArray.holding(context.graph().view(use.node, axes, use.at, layout))
+
+    def operand(use: Use | None) -> Any:
+        is_number = isinstance(use, Use) and isinstance(use.node, g.Constant | g.Parameter)
+        return use and (use.node if is_number else array(_strong(use), found.query, found.key))
+
+    steps = [(step.node, list(map(operand, step.operands))) for step in found.adjustments]
+
+    def adjust(scores: TracedArray, batch: Sequence[Any], m: slice, n: slice) -> TracedArray:
+        graph = context.graph()
+        for node, operands in steps:
+            taken = []
+            for other, dtype in zip(operands, node.signature, strict=True):
+                tile = other[(*batch, m, n)].read() if isinstance(other, TracedArray) else other
+                value = scores.read() if other is None else graph.cast(tile, dtype)
+                taken.append(graph.cast(value, promotion.accumulator_dtype(dtype)))
+            scores = TracedArray.holding(graph.apply(node.operator, *taken))
+        return scores
+
+    q, k = array(found.q, found.query, found.depth), array(found.k, found.key, found.depth)
+    out = TracedArray.holding(context.graph().empty(result.dtype, result.shape))
+    attend(q, k, array(found.v, found.key, found.feature), out, None, adjust, False)
+    return out.read()
+
+
+def _strong(use: Use) -> Use:
+    node = use.node
+    return use._replace(node=context.graph().copy(node, dtypes.strong(node.dtype)))
+
+
+PATTERNS.extend([_attention, _product])
