@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -22,7 +23,7 @@ from loopcast._trace import context, frames, overlap, trees
 from loopcast._trace.guards import Bindings
 from loopcast._trace.operands import check_array_type
 from loopcast._trace.patterns import History, kind_of
-from loopcast._trace.tracing import Call, Traced, addressable, name_of, needs_copy, trace_call
+from loopcast._trace.tracing import Call, Traced, addressable, name_of, trace_call
 from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
 from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.pipeline import run_passes
@@ -32,6 +33,12 @@ R = TypeVar("R")
 
 # Beyond these, the oldest are forgotten. The disk cache still has their builds.
 _MOST_PLANS, _MOST_FAMILIES, _MOST_TRACES = 1024, 256, 64
+# Each provisional trace learns something, and a function has only so much to teach.
+_MOST_ATTEMPTS = 16
+
+
+class _ProvisionalTraceError(Exception):
+    """The call has to be flattened and traced again."""
 
 
 class _Family:
@@ -50,11 +57,19 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         self._options = options
         self._plans: dict[Hashable, Plan] = {}
         self._families: dict[Hashable, _Family] = defaultdict(_Family)
-        self._opaque: dict[int, object] = {}
+        self._notes: dict[int, object] = {}
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:
         return f"<loopcast.jit of {name_of(self.__wrapped__)}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # As a decorator it has taken the function's name, so the function cannot be found by it.
+        name: str = getattr(self, "__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (type(self), (self.__wrapped__, self._options))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -63,7 +78,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         if context.is_tracing():
             return self.__wrapped__(*args, **kwargs)  # type: ignore[no-any-return]
         try:
-            return self._call(Call(self.__wrapped__, args, kwargs))  # type: ignore[no-any-return]
+            return _settled(self._call, Call(self.__wrapped__, args, kwargs))  # type: ignore[no-any-return]
         except LoopcastError as error:
             error.position = error.position or frames.current_position()
             raise
@@ -71,41 +86,40 @@ class Jitted(trees.Wrapper, Generic[P, R]):
     def lower(self, *args: Any, backend: str | None = None, **kwargs: Any) -> Lowered:
         """Generate the source for a first call with these arguments. Nothing is built or run."""
         name = one_of("backend", backend or self._options.backend, BACKEND_NAMES)
-        call = Call(self.__wrapped__, args, kwargs)
-
-        def trace(leaves: Sequence[Any], clusters: overlap.Clusters) -> Traced:
-            patterns = History().generalise(leaves)
-            return trace_call(
-                call, leaves, patterns, self._options.promotion, self._opaque, clusters
-            )
-
-        leaves = _checked(self._flatten(call).leaves)
-        traced = trace(leaves, ())
-        if clusters := overlap.find_clusters(leaves, traced.written):
-            traced = trace([*leaves, *overlap.shared_leaves(leaves, clusters)], clusters)
+        with self._lock:
+            traced = _settled(self._first_trace, Call(self.__wrapped__, args, kwargs))
         return Lowered(traced.graph, make_backend(name, self._options.math))
 
-    def _flatten(self, call: Call) -> trees.Flattened:
-        parts = (
-            call.function,
-            *call.args,
-            *call.kwargs.values(),
-            *call.kwargs,
-            len(call.kwargs) * "=",
-        )
-        return trees.Flattened(parts, self._opaque)
+    def _first_trace(self, call: Call) -> Traced:
+        leaves = _checked(trees.Flattened(call.tree, self._notes).leaves)
+        traced = self._trace(call, leaves, History(), ())
+        if clusters := overlap.find_clusters(leaves, traced.written):
+            leaves += overlap.shared_leaves(leaves, clusters)
+            traced = self._trace(call, leaves, History(), clusters)
+        return traced
+
+    def _trace(
+        self, call: Call, leaves: Sequence[Any], history: History, clusters: overlap.Clusters
+    ) -> Traced:
+        patterns, promotion = history.generalise(leaves), self._options.promotion
+        traced = trace_call(call, leaves, patterns, promotion, self._notes, clusters)
+        if traced.is_provisional:
+            raise _ProvisionalTraceError
+        return traced
 
     def _call(self, call: Call) -> Any:
-        flat = self._flatten(call)
+        flat = trees.Flattened(call.tree, self._notes)
         leaves = given = flat.leaves
-        if any(
-            isinstance(x, np.ndarray) and (type(x) is not np.ndarray or needs_copy(x))
-            for x in given
-        ):
+        structure = flat.key, *call.kwargs
+        # A plan is found by dtypes and strides, so one that is found has had those checked.
+        plan = self._plans.get((structure, (), *map(_exactly, given)))
+        if plan is None:
             leaves = _checked(given)
-        plan = self._plan(call, flat.key, leaves, ())
+            plan = self._plan(call, structure, leaves, ())
         if not (written := plan.traced.written):
             return plan.run(leaves, given)
+        for number in written:
+            overlap.check_distinct(given[number])
         copied = [number for number in written if leaves[number] is not given[number]]
         if clusters := overlap.find_clusters(given, written):
             if any(leaves[n] is not given[n] for cluster in clusters for n in cluster):
@@ -113,7 +127,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
                     "arguments that overlap must be aligned and in native byte order"
                 )
             leaves = [*leaves, *overlap.shared_leaves(leaves, clusters)]
-            plan = self._plan(call, self._flatten(call).key, leaves, clusters)
+            plan = self._plan(call, structure, leaves, clusters)
         try:
             return plan.run(leaves, given)
         finally:
@@ -140,8 +154,10 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         for traced, runner in family.runners.items():
             if (bindings := traced.bind(leaves)) is not None:
                 return Plan(traced, bindings, runner)
-        patterns = family.history.generalise(leaves)
-        traced = trace_call(call, leaves, patterns, self._options.promotion, self._opaque, clusters)
+        # Another thread's trace may have added to the notes since this call was flattened.
+        if (trees.Flattened(call.tree, self._notes).key, *call.kwargs) != structure:
+            raise _ProvisionalTraceError
+        traced = self._trace(call, leaves, family.history, clusters)
         runner = family.runners[traced] = functools.cache(lambda: self._build(traced))
         _trim(family.runners, _MOST_TRACES)
         return Plan(traced, traced.guards.example, runner)
@@ -153,9 +169,22 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         return Runner(backend, program, DiskCache(), threads or default_threads())
 
 
+def _settled(attempt: Callable[[Call], R], call: Call) -> R:
+    for _ in range(_MOST_ATTEMPTS):
+        try:
+            return attempt(call)
+        except _ProvisionalTraceError:
+            continue
+    raise UnsupportedError(
+        "the state that the function uses is different each time that it is traced; "
+        "pass in the values that it needs"
+    )
+
+
 def _exactly(leaf: Any) -> object:
     if isinstance(leaf, np.ndarray):
-        return leaf.dtype, leaf.shape, leaf.strides, leaf.flags.writeable
+        flags = leaf.flags
+        return type(leaf), leaf.dtype, leaf.shape, leaf.strides, flags.writeable, flags.aligned
     return type(leaf), repr(leaf)
 
 

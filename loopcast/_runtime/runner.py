@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._runtime.threads import claim_threads
 from loopcast.backends.protocol import Backend, BuildCache
 from loopcast.codegen.index import Symbol
 from loopcast.codegen.ir.nodes import Program
@@ -31,7 +32,7 @@ class Runner:
         """Takes one argument for each of the program's own parameters."""
         program, arguments = self._program, list(arguments)
         if program.threads is not None:
-            arguments.append(self._threads)
+            arguments.append(claim_threads(self._threads))
         if program.workspace is None:
             return self._executable(arguments)
 

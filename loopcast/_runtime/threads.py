@@ -12,6 +12,28 @@ from loopcast.codegen.errors import InvalidValueError
 MOST_THREADS = 1024
 
 
+class _Pool:
+    """GNU OpenMP's threads do not survive a fork, and a child that asks for them waits for ever."""
+
+    is_started = is_lost = False
+
+
+def _after_fork() -> None:
+    _Pool.is_lost = _Pool.is_started
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def claim_threads(wanted: int) -> int:
+    """How many the kernel that is about to run can have."""
+    if _Pool.is_lost:
+        return 1
+    _Pool.is_started |= wanted > 1
+    return wanted
+
+
 def default_threads() -> int:
     if text := os.environ.get("LOOPCAST_NUM_THREADS", "").strip():
         return checked_threads(int(text) if text.isdecimal() else text, "LOOPCAST_NUM_THREADS")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from loopcast._trace import context, frames, scalars
+from loopcast._trace import bytecode, context, frames, refusals, scalars
 from loopcast._trace.window import Window
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
@@ -49,7 +50,7 @@ def _checked(implementation: Callable[..., Any], name: str) -> Callable[..., Any
             ) from None
         return implementation(*args, **kwargs)
 
-    return call
+    return refusals.remembering(call)
 
 
 @dataclass(eq=False)
@@ -129,6 +130,14 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     # As the user's code sees it
 
+    def real_type(self) -> type:
+        return self.dtype.type if self.is_scalar else np.ndarray
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # For `case float():`. NumPy and loopcast have to see the stand-in.
+        return self.real_type() if bytecode.is_asking_for_class(sys._getframe(1)) else type(self)
+
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.element.numpy
@@ -147,6 +156,14 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype} array of shape {self.extents}>"
+
+    def __format__(self, style: str) -> str:
+        return self._needs_value() if style else repr(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in TracedArray.__slots__:
+            raise unsupported(f"assignment to ndarray.{name}")
+        object.__setattr__(self, name, value)
 
     def __len__(self) -> int:
         if not self.extents:
@@ -184,7 +201,9 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         if name in ("item", "tolist"):
             return self._needs_value
         if hasattr(np.ndarray, name):
-            raise _NoSuchAttributeError(f"ndarray.{name} is not supported; {_OUTSIDE}")
+            error = _NoSuchAttributeError(f"ndarray.{name} is not supported; {_OUTSIDE}")
+            # NumPy probes for its protocols.
+            raise error if name.startswith("__") else refusals.remember(error)
         raise _NoSuchAttributeError(f"an array has no attribute {name!r}")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -197,16 +216,18 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         return FUNCTIONS[function](*args, **kwargs)
 
     def __bool__(self) -> NoReturn:
-        raise UnsupportedError(
+        error = UnsupportedError(
             "a branch on array values cannot be compiled, because they are not known yet; "
             "use np.where, or & | ~ in place of and, or, not"
         )
+        raise refusals.remember(error)
 
     def _needs_value(self, *_: object, **__: object) -> NoReturn:
-        raise UnsupportedError(
+        error = UnsupportedError(
             "this needs the values of an array, which are not known while compiling; "
             "keep it as an array (astype converts it), or do this outside the compiled function"
         )
+        raise refusals.remember(error)
 
     __int__ = __float__ = __complex__ = __index__ = __contains__ = __array__ = _needs_value
 
@@ -215,4 +236,4 @@ _OUTSIDE = "call it outside the compiled function, or write it with supported op
 
 
 def unsupported(name: str) -> UnsupportedError:
-    return UnsupportedError(f"{name} is not supported; {_OUTSIDE}")
+    return refusals.remember(UnsupportedError(f"{name} is not supported; {_OUTSIDE}"))

@@ -27,6 +27,8 @@ class Trace:
         self.parameters: dict[Node, Callable[[Bindings], Any]] = {}
         # The nodes that have been the contents of an array.
         self.owned: set[Node] = set()
+        # The first thing that could not be compiled, in case the user's code catches the error.
+        self.refusal: UnsupportedError | None = None
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:

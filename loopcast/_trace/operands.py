@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from loopcast._trace import context, scalars
+from loopcast._trace import context, refusals, scalars
 from loopcast._trace.array import FUNCTIONS, Storage, TracedArray
 from loopcast._trace.scalars import Scalar
 from loopcast._trace.window import Window, broadcast_shapes
@@ -49,6 +49,8 @@ def as_array(value: Any) -> TracedArray:
 
 
 def _constant_array(value: Any) -> TracedArray:
+    if isinstance(value, refusals.Refused):
+        value._refuse()
     check_array_type(value)
     try:
         array = np.array(value, order="C")
@@ -93,6 +95,8 @@ def broadcast_nodes(*values: Any) -> list[g.Node]:
 def filling(value: Any, shape: Shape, dtype: DType) -> g.Node:
     """What assigning `value` to an array of this shape and dtype would put there."""
     graph = context.graph()
+    if dtype.is_integer:
+        _check_storable(value, dtype)
     if scalars.is_number(value):
         check_fits(node := number_node(value), dtype)
         return graph.spread(graph.cast(node, dtype), shape)
@@ -101,6 +105,30 @@ def filling(value: Any, shape: Shape, dtype: DType) -> g.Node:
     if extra > 0 and all(context.guards().equal(size, 1) for size in array.extents[:extra]):
         array = array.viewed(array.window.rearranged(range(extra, array.ndim)))
     return array.read(shape)
+
+
+def _check_storable(value: Any, dtype: DType) -> None:
+    """NumPy casts arrays as best it can, but refuses a NaN or a huge number given on its own."""
+
+    def failure(number: Any) -> type[Exception] | None:
+        try:
+            with np.errstate(all="ignore"):
+                np.empty(1, dtype.numpy)[0] = number
+        except (OverflowError, ValueError) as error:
+            return type(error)
+        return None
+
+    if isinstance(value, list | tuple):
+        for item in value:
+            _check_storable(item, dtype)
+    elif scalars.is_number(value):
+        if isinstance(value, Scalar):
+            failed = context.guards().observe(lambda b: failure(value.evaluate(b)))
+        else:
+            failed = failure(value)
+        if failed is not None:
+            kind = InvalidValueError if failed is ValueError else IntegerOverflowError
+            raise kind(f"{value!r} is out of bounds for {dtype.numpy}; use a dtype that holds it")
 
 
 def observed(node: g.Node, question: Callable[[Any], T]) -> T | None:

@@ -26,6 +26,24 @@ def _overlap(a: Array, b: Array) -> bool:
         return True
 
 
+def check_distinct(array: Array) -> None:
+    """What a write does to elements that share memory depends on the order of NumPy's loops."""
+    if array.flags.forc:
+        return
+    steps = sorted((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1)
+    span, is_nested = array.itemsize, True
+    for stride, count in steps:
+        is_nested &= stride >= span
+        span += stride * (count - 1)
+    if is_nested:
+        return
+    if array.nbytes <= span:
+        offsets = sum(np.ix_(*(np.arange(count) * stride for stride, count in steps)))
+        if np.diff(np.sort(offsets, axis=None)).min() >= array.itemsize:
+            return
+    raise UnsupportedError("an array that is written overlaps itself; pass a copy")
+
+
 def find_clusters(leaves: Sequence[Any], written: Collection[int]) -> Clusters:
     clusters: list[set[int]] = []
     for target in written:

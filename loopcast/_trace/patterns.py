@@ -23,7 +23,8 @@ class ArrayPattern(NamedTuple):
     strides: Shape
 
 
-# A Python int is an index. Any other number is a symbol, or else the text of its one value.
+# A Python int is an index, as is a NumPy integer that varies. Any other number is a symbol, or else
+# the text of its one value.
 Pattern = ArrayPattern | Index | Symbol | str
 
 
@@ -61,9 +62,17 @@ class History:
                 patterns.append(ArrayPattern(shape, _strides(leaf, shape, [s for _, s in seen])))
             elif type(leaf) is int and abs(leaf) <= I64.highest:
                 patterns.append(Index.of(leaf) if len(set(seen)) == 1 else integer("k", seen))
+            elif _is_numpy_index(leaf) and len(set(seen)) > 1:
+                patterns.append(integer("k", list(map(int, seen))))
             else:
                 patterns.append(repr(leaf) if len(set(map(repr, seen))) == 1 else Symbol("scalar"))
         return patterns
+
+
+def _is_numpy_index(leaf: Any) -> bool:
+    return (
+        isinstance(leaf, np.integer) and leaf.dtype.kind in "iu" and abs(int(leaf)) <= I64.highest
+    )
 
 
 def integer(name: str, examples: Sequence[int], low: int | None = None) -> Index:
@@ -116,7 +125,7 @@ def match(patterns: Sequence[Pattern], leaves: Sequence[Any]) -> Bindings | None
         if isinstance(pattern, Symbol):
             bindings[pattern] = number
         elif isinstance(pattern, Index) and isinstance(symbol := pattern.atom, Symbol):
-            number = bindings.setdefault(symbol, symbol.high if number is None else number)
+            number = bindings.setdefault(symbol, symbol.high if number is None else int(number))
             if not symbol.low <= number <= symbol.high:
                 return None
     for pattern, number in slots:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from loopcast._trace import trees
+from loopcast._trace import refusals
 from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.context import Trace
 from loopcast._trace.guards import Bindings
 from loopcast._trace.scalars import Scalar, Size
+from loopcast._trace.trees import effects, kinds
 from loopcast._trace.window import Window
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.graph.nodes import Node
@@ -35,6 +36,7 @@ class Outcome:
 
 
 Filler = Callable[[Outcome], Any]
+_DEEPEST = 100
 
 
 class Results:
@@ -47,17 +49,37 @@ class Results:
         self.sizes: list[Index] = []
         self._sharers: dict[Storage, dict[int, TracedArray]] = {}
         self._output_of: dict[Storage, int] = {}
-        self._survey(returned)
+        # The types of the objects in it.
+        self.types: set[type] = set()
+        self._survey(returned, ())
         self.fill = self._filler(returned)
 
-    def _survey(self, value: Any) -> None:
+    def _survey(self, value: Any, around: tuple[int, ...]) -> None:
+        name = type(value).__name__
         if isinstance(value, TracedArray):
             self._sharers.setdefault(value.storage, {})[id(value)] = value
-        elif isinstance(value, FunctionType) or hasattr(value, "__next__"):
-            raise UnsupportedError(f"a {type(value).__name__} cannot be returned; return arrays")
-        elif not isinstance(value, Scalar) and (branch := trees.children(value)):
-            for child in branch[1].values():
-                self._survey(child)
+        elif isinstance(value, refusals.Refused):
+            value._refuse()
+        elif id(value) in around or len(around) > _DEEPEST:
+            raise UnsupportedError(
+                f"a {name} that holds itself, or is nested over {_DEEPEST} deep, "
+                "cannot be returned; return arrays"
+            )
+        elif (kind := _kind_of(value)) is not None:
+            self.types.add(type(value))
+            parts = kind.read(value)
+            if any(map(effects.is_stand_in, effects.reachable(list(parts)))):
+                raise UnsupportedError(f"the keys of a {name} that is returned must be constants")
+            for child in parts.values():
+                self._survey(child, (*around, id(value)))
+        elif not isinstance(value, Scalar) and (
+            isinstance(value, FunctionType)
+            or hasattr(value, "__next__")
+            or any(map(effects.is_stand_in, effects.reachable(value)))
+        ):
+            raise UnsupportedError(
+                f"a {name} cannot be returned; return arrays in tuples, lists, dicts or objects"
+            )
 
     def _filler(self, value: Any) -> Filler:
         if isinstance(value, TracedArray):
@@ -71,10 +93,14 @@ class Results:
             return lambda outcome: value.evaluate(outcome.bindings)
         if isinstance(value, np.ndarray):
             return lambda _: value.copy("K")
-        if (branch := trees.children(value)) is None:
+        if (kind := _kind_of(value)) is None:
             return lambda _: value
-        parts = {key: self._filler(child) for key, child in branch[1].items()}
-        return lambda outcome: trees.rebuilt(value, {k: fill(outcome) for k, fill in parts.items()})
+        parts = {slot: self._filler(child) for slot, child in kind.read(value).items()}
+        if kind is kinds.OBJECT and not parts:
+            return lambda _: value  # a sentinel
+        return lambda outcome: _rebuilt(
+            kind, value, {s: fill(outcome) for s, fill in parts.items()}
+        )
 
     def _array(self, array: TracedArray) -> Filler:
         storage, graph = array.storage, self._trace.graph
@@ -96,6 +122,19 @@ class Results:
         if is_alone or array.window.covers(storage.node.shape):
             return lambda outcome: outcome.outputs[number]
         return _view(array, lambda outcome: outcome.outputs[number])
+
+
+def _kind_of(value: Any) -> kinds.Kind | None:
+    kind = kinds.kind_of(value)
+    return None if kind in (kinds.FUNCTION, kinds.CLASS, kinds.MODULE) else kind
+
+
+def _rebuilt(kind: kinds.Kind, value: Any, parts: kinds.Parts) -> Any:
+    if isinstance(kind, kinds.Fixed):
+        return kind.build(value, parts)
+    clone = kind.copy(value)
+    kind.store(clone, parts)
+    return clone
 
 
 def _view(array: TracedArray, base: Filler) -> Filler:

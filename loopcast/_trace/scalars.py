@@ -7,12 +7,13 @@ it, and the trace then serves only the calls that have the same one.
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from loopcast._trace import context
+from loopcast._trace import bytecode, context
 from loopcast._trace.guards import Bindings
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import I64, DType
@@ -27,7 +28,8 @@ class Scalar:
     """A Python number or a NumPy scalar."""
 
     def __init__(self, evaluate: Callable[[Bindings], Any], name: str = "") -> None:
-        self._trace, self._node = context.current(), None  # type: context.Trace, Node | None
+        self._trace = context.current()
+        self._node: Node | None = None
         self.evaluate, self.name = evaluate, name
         self.example = evaluate(self._trace.guards.example)
 
@@ -46,6 +48,17 @@ class Scalar:
             trace.parameters[self._node] = self.evaluate
         return self._node
 
+    def real_type(self) -> type:
+        return type(self.example)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # For `case float():`. NumPy and loopcast have to see the stand-in.
+        return self.real_type() if bytecode.is_asking_for_class(sys._getframe(1)) else type(self)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self.pin(), dtype)
+
     def __bool__(self) -> bool:
         return bool(operator.ne(self, 0))
 
@@ -60,6 +73,11 @@ class Scalar:
 
     def __hash__(self) -> int:
         return hash(self.pin())
+
+    def __deepcopy__(self, memo: object = None) -> Scalar:
+        return self
+
+    __copy__ = __deepcopy__
 
     def __repr__(self) -> str:
         return repr(self.pin())
@@ -95,6 +113,14 @@ class Size(Scalar):
         return context.current(self._trace).graph.size(self.index)
 
 
+class NumpyInteger(Scalar):
+    """An argument such as an np.int64. It computes as one, but can be a subscript as it is."""
+
+    def __init__(self, index: Index, kind: type, name: str) -> None:
+        super().__init__(lambda bindings: kind(index.evaluate(bindings.__getitem__)), name)
+        self.index = index
+
+
 def size(index: Index) -> Size | int:
     return Size(index) if index.constant is None else index.constant
 
@@ -112,7 +138,7 @@ def dtype_of(number: Any) -> DType:
 
 
 def as_index(value: Any, role: str) -> Index:
-    if isinstance(value, Size):
+    if isinstance(value, Size | NumpyInteger):
         return value.index
     if not hasattr(type(value.example if isinstance(value, Scalar) else value), "__index__"):
         raise InvalidTypeError(f"{role} must be an integer, not {value!r}")

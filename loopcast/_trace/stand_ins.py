@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
+import sys
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from loopcast._trace import scalars
+from loopcast._trace import bytecode, number_calls, refusals, scalars
 from loopcast._trace.array import FUNCTIONS, TracedArray
 from loopcast._trace.numpy_api.creation import UNDISPATCHED
 from loopcast._trace.scalars import Scalar
-from loopcast.codegen.errors import UnsupportedError
 
 RANDOM_NUMBERS = (
     "random numbers would be drawn once, while compiling, and then repeated; "
@@ -29,15 +30,22 @@ class ModuleView:
         vars(self).update(replaced, __wrapped__=module)
 
     def __getattr__(self, name: str) -> Any:
-        return stand_in(getattr(self.__wrapped__, name))
+        value = getattr(self.__wrapped__, name)
+        new = stand_in(value)
+        # Only where it is called, so that `dtype=np.float32` and `f is np.sum` see the real one.
+        is_numpys = self.__wrapped__.__name__ in _NUMERIC_MODULES and _takes_numbers(value)
+        if new is value and is_numpys and bytecode.is_loading_callee(sys._getframe(1)):
+            return functools.partial(number_calls.call, value)
+        return new
 
 
-class _NoRandom:
-    def __getattr__(self, name: str) -> Any:
-        raise UnsupportedError(RANDOM_NUMBERS)
+_NUMERIC_MODULES = ("numpy", "numpy.linalg", "ml_dtypes")
 
-    def __call__(self, *args: object, **kwargs: object) -> Any:
-        raise UnsupportedError(RANDOM_NUMBERS)
+
+def _takes_numbers(value: Any) -> bool:
+    if isinstance(value, type):
+        return issubclass(value, np.number | np.bool_) or value.__name__ == "bfloat16"
+    return callable(value)
 
 
 def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -56,20 +64,62 @@ def stand_in(value: Any) -> Any:
     """Most values stand for themselves."""
     if isinstance(value, ModuleType):
         if value.__name__ in ("numpy.random", "random"):
-            return _NoRandom()
-        return ModuleView(value, {}) if value in (np, math) else value
+            return refusals.Refused(RANDOM_NUMBERS)
+        is_viewed = value is math or value.__name__ in _NUMERIC_MODULES
+        return ModuleView(value, {}) if is_viewed else value
     owner = getattr(value, "__self__", value) if type(value) is type(len) else value
     if type(owner).__module__.startswith(("numpy.random", "random", "_random")):
-        return _NoRandom()
+        return refusals.Refused(RANDOM_NUMBERS)
+    if value is np.isscalar:
+        return _isscalar
     if owner is math:
         return _on_numbers(value)
     return FUNCTIONS[value] if any(value is function for function in UNDISPATCHED) else value
 
 
+def _type_of(value: Any) -> type:
+    """The type that the uncompiled code would see."""
+    if isinstance(value, TracedArray | Scalar):
+        return value.real_type()
+    if isinstance(value, refusals.Refused):
+        value._refuse()
+    return ModuleType if isinstance(value, ModuleView) else type(value)
+
+
+class _TypeMeta(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        found = _type_of(args[0]) if len(args) == 1 else type(*args, **kwargs)
+        return cls if found is type else found
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, type)
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return issubclass(other, type)
+
+
+class _Type(type, metaclass=_TypeMeta):
+    """Stands for `type`, as a function and as a class."""
+
+
 def _isinstance(value: Any, kinds: Any) -> bool:
-    if isinstance(value, TracedArray):
-        return issubclass(value.dtype.type if value.is_scalar else np.ndarray, kinds)
-    return isinstance(value.example if isinstance(value, Scalar) else value, kinds)
+    return issubclass(_type_of(value), kinds) if _is_stand_in(value) else isinstance(value, kinds)
+
+
+def _is_stand_in(value: object) -> bool:
+    return isinstance(value, TracedArray | Scalar | refusals.Refused)
+
+
+def _isscalar(element: Any) -> bool:
+    return _type_of(element) is not np.ndarray if _is_stand_in(element) else np.isscalar(element)
+
+
+def _hasattr(value: Any, name: str) -> bool:
+    return name in dir(_type_of(value)) if _is_stand_in(value) else hasattr(value, name)
+
+
+def _import(*args: Any, **kwargs: Any) -> Any:
+    return stand_in(builtins.__import__(*args, **kwargs))
 
 
 def _len(value: Any) -> Any:
@@ -77,4 +127,11 @@ def _len(value: Any) -> Any:
     return value.shape[0] if isinstance(value, TracedArray) and value.ndim else len(value)
 
 
-BUILTINS = {**vars(builtins), "isinstance": _isinstance, "len": _len}
+BUILTINS = {
+    **vars(builtins),
+    "isinstance": _isinstance,
+    "len": _len,
+    "type": _Type,
+    "hasattr": _hasattr,
+    "__import__": _import,
+}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
@@ -10,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopcast._trace import frames, trees
+from loopcast._trace import frames, small_arrays, trees
 from loopcast._trace import numpy_api as numpy_api
 from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.context import Trace
@@ -18,7 +20,7 @@ from loopcast._trace.guards import Bindings, Guards
 from loopcast._trace.overlap import Clusters
 from loopcast._trace.patterns import ArrayPattern, Pattern, match, sizes_in
 from loopcast._trace.results import Filler, Results
-from loopcast._trace.scalars import Scalar, size
+from loopcast._trace.scalars import NumpyInteger, Scalar, size
 from loopcast._trace.window import Window
 from loopcast.codegen import dtypes
 from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
@@ -34,6 +36,10 @@ class Call(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
+    @property
+    def tree(self) -> tuple[Any, ...]:
+        return self.function, *self.args, *self.kwargs.values()
+
 
 @dataclass(frozen=True, eq=False)
 class Traced:
@@ -46,6 +52,8 @@ class Traced:
     # The numbers of the leaves that the function writes to.
     written: tuple[int, ...]
     fill_result: Filler
+    # Right for this call alone. It added to the notes, so the next trace will know better.
+    is_provisional: bool
 
     def bind(self, leaves: Sequence[Any]) -> Bindings | None:
         """The value of each symbol, if this trace is right for the leaves."""
@@ -62,19 +70,50 @@ def trace_call(
     leaves: Sequence[Any],
     patterns: Sequence[Pattern],
     policy: Policy,
-    opaque: dict[int, object],
+    notes: dict[int, object],
     clusters: Clusters = (),
 ) -> Traced:
-    """`leaves` are the call's own, and then those of `overlap.shared_leaves`."""
+    """`leaves` are the call's own, and then those of `overlap.shared_leaves`.
+
+    `notes` must be those that the leaves were found with. Tracing may add to them.
+    """
+
+    def attempted(attempt: small_arrays.Attempt) -> Traced:
+        with small_arrays.attempting(attempt):
+            return _trace(call, leaves, patterns, policy, notes, clusters)
+
+    first = small_arrays.Attempt(small_arrays.Mode.TRACED_IF_SYMBOLIC)
+    before = {identity: copy.copy(note) for identity, note in notes.items()}
+    try:
+        return attempted(first)
+    except UnsupportedError:
+        for mode in first.alternatives:
+            notes.clear()
+            notes.update({identity: copy.copy(note) for identity, note in before.items()})
+            # If no way works, the first refusal is the one to report.
+            with contextlib.suppress(UnsupportedError):
+                return attempted(small_arrays.Attempt(mode))
+        raise
+
+
+def _trace(
+    call: Call,
+    leaves: Sequence[Any],
+    patterns: Sequence[Pattern],
+    policy: Policy,
+    notes: dict[int, object],
+    clusters: Clusters,
+) -> Traced:
     example = match(patterns, leaves)
     assert example is not None
     trace = Trace(policy, Guards(example))
     try:
         with trace.running():
             inputs = _Inputs(trace, leaves, patterns, clusters)
-            results = Results(
-                _run(call, trees.Substitution(inputs.next, opaque)), trace, inputs.arrays
-            )
+            substitution = trees.Substitution(call.tree, _names(call), inputs.next, notes)
+            returned = substitution.run(lambda: _run(call, substitution.tree, trace))
+            results = Results(returned, trace, inputs.arrays)
+            substitution.reveal(results.types)
             written = inputs.written()
     except LoopcastError as error:
         error.position = error.position or frames.position_of(error)
@@ -83,23 +122,38 @@ def trace_call(
     graph = Graph(name_of(call.function), sizes_in(patterns), nodes, outputs, tuple(results.sizes))
     parameters = [trace.parameters[node] for node in graph.parameters]
     sources = [trace.sources[node] for node in graph.inputs]
-    return Traced(graph, patterns, trace.guards, parameters, sources, written, results.fill)
+    substitution.commit()
+    return Traced(
+        graph,
+        patterns,
+        trace.guards,
+        parameters,
+        sources,
+        written,
+        results.fill,
+        substitution.has_learnt,
+    )
 
 
-def _run(call: Call, substitution: trees.Substitution) -> Any:
-    names = itertools.chain(_parameter_names(call), itertools.repeat("arg"))
-    function = substitution.copy(call.function, "captured")
-    args = [substitution.copy(arg, name) for arg, name in zip(call.args, names, strict=False)]
-    kwargs = {name: substitution.copy(value, name) for name, value in call.kwargs.items()}
+def _run(call: Call, tree: tuple[Any, ...], trace: Trace) -> Any:
+    function, *values = tree
+    count = len(call.args)
     try:
-        return function(*args, **kwargs)
-    except ValueError as error:
-        # NumPy hides why a stand-in could not be stored in one of its own arrays.
-        if isinstance(error.__cause__, UnsupportedError):
-            raise error.__cause__.with_traceback(error.__traceback__) from None
-        raise
-    finally:
-        substitution.settle()
+        result = function(*values[:count], **dict(zip(call.kwargs, values[count:], strict=True)))
+    except Exception as error:
+        # Whatever followed a refusal came of it, be it NumPy's own error or a handler's.
+        if trace.refusal is None or trace.refusal is error:
+            raise
+        raise trace.refusal from None
+    if trace.refusal is not None:
+        raise trace.refusal
+    return result
+
+
+def _names(call: Call) -> list[str]:
+    """One for each value of its tree."""
+    names = itertools.chain(_parameter_names(call), itertools.repeat("arg"))
+    return ["captured", *itertools.islice(names, len(call.args)), *call.kwargs]
 
 
 def _parameter_names(call: Call) -> list[str]:
@@ -110,7 +164,12 @@ def _parameter_names(call: Call) -> list[str]:
     try:
         signature.bind(*call.args, **call.kwargs)
     except TypeError as error:
-        raise InvalidTypeError(f"{name_of(call.function)}{signature}: {error}") from None
+        bare = [
+            p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else ...)
+            for p in signature.parameters.values()
+        ]
+        text = str(inspect.Signature(bare)).replace("=Ellipsis", "=...")
+        raise InvalidTypeError(f"{name_of(call.function)}{text}: {error}") from None
     return [p.name for p in signature.parameters.values() if p.kind <= p.VAR_POSITIONAL]
 
 
@@ -141,6 +200,8 @@ class _Inputs:
         if isinstance(pattern, Index):
             if isinstance(pattern.atom, Symbol) and pattern.atom.name == "k":
                 pattern.atom.name = name
+            if isinstance(leaf, np.integer):
+                return NumpyInteger(pattern, type(leaf), name)
             return size(pattern)
         return Scalar(lambda b: b[pattern], name) if isinstance(pattern, Symbol) else leaf
 

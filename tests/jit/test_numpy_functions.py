@@ -71,6 +71,20 @@ EXPRESSIONS = """
     np.full(3, 2.5), np.arange(2, 20, 3), np.arange(0, 1, 0.25)
     x + [1, 2, 3, 4], x * np.float64(2)
     v * np.array([[1], [2]], "i1"), i.astype("u1") < 300, i == -(2**70)
+    np.array([1.0, 2, 3])[i % 3], np.linspace(0, 1, 5)[i % 5], np.take([1.0, 2, 3], i % 3)
+    np.float32(i.sum()), np.int8(i)
+    x.mean(where=x > 0), x.mean(1, where=v > -9), i.mean(where=i > 0)
+    np.maximum.reduce(x, dtype="f8"), np.size(x, -1), np.split(v, 2.0), np.eye(4, k=1) * v
+    np.diff(x), np.diff(x, 2, 0), np.diff(i > 0), np.diff(v, prepend=0, append=v), np.diff(v, 9)
+    np.roll(x, 5), np.roll(x, -1, 0), np.roll(c, (1, 2), (0, 2)), np.roll(x, (1, 2), 1)
+    np.tile(v, 2), np.tile(x, (2, 1, 3)), np.tile(x, 2), np.tile(v, 0)
+    np.append(x, 1), np.append(x, x, 1), np.column_stack([v, v]), np.column_stack([x, x[:, 0]])
+    np.nan_to_num(x / (x > 0) * (x > -1)), np.nan_to_num(np.log(x), nan=2, neginf=-1)
+    np.nan_to_num(i)
+    np.isclose(x, x + 1e-6), np.isclose(i, 1), np.isclose(np.log(x), np.log(x), equal_nan=True)
+    np.tril(x), np.triu(c, 1), np.tril(v, -1), np.triu(x > 0)
+    np.linalg.norm(x), np.linalg.norm(i), np.linalg.norm(x, 1, 0), np.linalg.norm(v, 3)
+    np.linalg.norm(x, np.inf, 1, True), np.linalg.norm(v, 0), np.linalg.norm(c, axis=(0, 2))
 """
 
 

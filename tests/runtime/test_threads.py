@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -33,3 +35,23 @@ def test_a_containers_quota(tmp_path, files, cores):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert cpu_quota(tmp_path) == cores
+
+
+FORKING = """
+import multiprocessing
+import numpy as np
+import loopcast as lc
+
+compiled = lc.jit(lambda x: np.exp(x).sum(), threads=2)
+
+def work():
+    return compiled(np.linspace(0, 1, 1 << 20))
+
+want = work()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.apply_async(work).get(30) == want
+"""
+
+
+def test_a_forked_child_gets_the_same_bits():
+    subprocess.run([sys.executable, "-c", FORKING], check=True, timeout=120)

@@ -1,6 +1,7 @@
 """NumPy's functions, on traced arrays. Importing a module here registers what it implements."""
 
 from loopcast._trace.numpy_api import (
+    composites,
     creation,
     elementwise,
     indexing,
@@ -10,4 +11,13 @@ from loopcast._trace.numpy_api import (
     ufuncs,
 )
 
-__all__ = ["creation", "elementwise", "indexing", "products", "reductions", "shapes", "ufuncs"]
+__all__ = [
+    "composites",
+    "creation",
+    "elementwise",
+    "indexing",
+    "products",
+    "reductions",
+    "shapes",
+    "ufuncs",
+]

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._trace import context, scalars
+from loopcast._trace import context, number_calls, scalars, small_arrays
 from loopcast._trace.array import TracedArray, implements
 from loopcast._trace.numpy_api.shapes import astype, layout_for
-from loopcast._trace.operands import as_array, as_dtype, as_shape, filling, is_traced
+from loopcast._trace.operands import as_array, as_dtype, as_shape, filling
 from loopcast._trace.scalars import Scalar, Size
 from loopcast.codegen.dtypes import I64
 from loopcast.codegen.errors import InvalidValueError
@@ -23,6 +23,8 @@ from loopcast.codegen.graph.nodes import Node
 
 def _made(shape: Shape, value: Any, dtype: Any, layout: Layout | None) -> TracedArray:
     graph, element, layout = context.graph(), as_dtype(dtype), layout or dense_layout(shape)
+    if scalars.is_number(value) and not isinstance(getattr(value, "example", value), int):
+        value = as_array(value)  # unlike an assignment, this casts whatever it is given
     node: Node = (
         graph.empty(element, shape, layout)
         if value is None
@@ -80,12 +82,37 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
     return TracedArray.holding(graph.cast(node, I64 if dtype is None else as_dtype(dtype)))
 
 
+def _is_traced(contents: Any) -> bool:
+    found = list(number_calls.elements(contents))
+    if any(isinstance(x, TracedArray) for x in found):
+        return True
+    return any(isinstance(x, Scalar) for x in found) and small_arrays.should_trace(is_symbolic=True)
+
+
+@implements(np.eye)
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> Any:
+    given = N, N if M is None else M, k
+    if not _is_traced(given):
+        as_shape(given[:2])
+        rows, columns, diagonal = number_calls.resolved(given)
+        return number_calls.made_from_numbers(np.eye(rows, columns, diagonal, dtype, order))
+    rows, columns = map(scalars.size, as_shape(given[:2]))
+    diagonal = scalars.size(scalars.as_index(k, "a diagonal"))
+    return astype(arange(rows)[:, None] + diagonal == arange(columns), np.dtype(dtype), order)
+
+
+implements(np.identity)(lambda n, dtype=None: eye(n, dtype=dtype))
+
+
 @implements(np.array)
 def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = None, ndmin: int = 0
 ) -> Any:
-    if not is_traced(object):
-        return np.array(object, dtype, copy=copy, order=order or "K", ndmin=ndmin)
+    if not _is_traced(object):
+        real = np.array(
+            number_calls.resolved(object), dtype, copy=copy, order=order or "K", ndmin=ndmin
+        )
+        return real if isinstance(object, np.ndarray) else number_calls.made_from_numbers(real)
     a = as_array(object)
     a = a[...] if a.is_scalar else a
     a = astype(a, a.dtype if dtype is None else dtype, order or "K", copy=copy)
@@ -103,6 +130,6 @@ implements(np.ascontiguousarray)(
 implements(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
 
 UNDISPATCHED = (
-    *(np.empty, np.zeros, np.ones, np.full, np.arange),
+    *(np.empty, np.zeros, np.ones, np.full, np.arange, np.eye, np.identity),
     *(np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray),
 )

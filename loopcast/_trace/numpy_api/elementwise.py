@@ -70,20 +70,20 @@ def _refusing_bools(name: str, x: Node) -> Node:
 
 def _power(base: Node, exponent: Node) -> Node:
     result = apply("pow", base, exponent)
-    number = observed(exponent, lambda n: n if n in (2, 0.5, -1) else -2 if n < 0 else None)
-    if result.dtype.is_integer and number is not None and number < 0:
+    if result.dtype.is_integer and observed(exponent, lambda n: n < 0):
         raise InvalidValueError("integers to negative integer powers are not allowed; use a float")
-    if not result.dtype.is_float or number not in (2, 0.5, -1):
+    if not result.dtype.is_float:
         return result
-    # NumPy's own short cuts, which are correctly rounded.
-    x = context.graph().cast(base, result.dtype)
-    return (
-        apply("sqrt", x)
-        if number == 0.5
-        else apply("mul", x, x)
-        if number == 2
-        else apply("div", 1, x)
-    )
+    short_cut = observed(exponent, _POWER_SHORT_CUTS.get)
+    return result if short_cut is None else short_cut(context.graph().cast(base, result.dtype))
+
+
+# NumPy's own, by exponent. They are correctly rounded.
+_POWER_SHORT_CUTS: dict[float, Callable[[Node], Node]] = {
+    2: lambda x: apply("mul", x, x),
+    0.5: lambda x: apply("sqrt", x),
+    -1: lambda x: apply("div", 1, x),
+}
 
 
 def _square(x: Node) -> Node:

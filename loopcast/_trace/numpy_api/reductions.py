@@ -19,6 +19,7 @@ from loopcast._trace.operands import (
     number_node,
     optional_dtype,
 )
+from loopcast.codegen import promotion
 from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.errors import InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import dense_layout, memory_order
@@ -190,10 +191,28 @@ implements(np.std, method="std")(_spread(root=True))
 
 @implements(np.mean, method="mean")
 def mean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
 ) -> TracedArray:
     wanted = _floating(dtype, "a mean")
-    return _reduced(a, axis, out, keepdims, lambda x, along: context.graph().mean(x, along, wanted))
+
+    def build(x: Node, dimensions: Sequence[int]) -> Node:
+        graph = context.graph()
+        if where is True:
+            return graph.mean(x, dimensions, wanted)
+        result = wanted or promotion.reduction_dtype("mean", x.dtype, graph.policy)
+        working = promotion.accumulator_dtype(result)
+        terms = _only_where(graph.cast(x, working), where, "add")
+        total = graph.accumulate("add", terms, dimensions, working)
+        count = graph.accumulate("add", filling(where, x.shape, BOOL), dimensions, None)
+        return graph.cast(apply("div", total, graph.cast(count, working)), result)
+
+    return _reduced(a, axis, out, keepdims, build)
 
 
 @implements(np.count_nonzero)

@@ -32,7 +32,11 @@ PROPERTIES["itemsize"] = lambda a: a.element.size
 PROPERTIES["nbytes"] = lambda a: a.size * a.element.size
 implements(np.shape)(lambda a: as_array(a).shape)
 implements(np.ndim)(lambda a: as_array(a).ndim)
-implements(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axis])
+
+
+@implements(np.size)
+def size(a: TracedArray, axis: Any = None) -> Any:
+    return scalars.size(product(a.extents[d] for d in as_dimensions(axis, a.ndim)))
 
 
 @implements(np.result_type)
@@ -70,6 +74,8 @@ def astype(
     copy: Any = True,
 ) -> TracedArray:
     wanted = as_dtype(dtype)
+    if casting not in ("no", "equiv", "safe", "same_kind", "unsafe"):
+        raise InvalidValueError(f"casting={casting!r} is not supported; use 'safe' or 'unsafe'")
     if not np.can_cast(a.dtype, wanted.numpy, casting):
         raise InvalidTypeError(f"cannot cast {a.dtype} to {wanted.numpy} by the rule {casting!r}")
     if not copy and wanted is a.element and is_laid_out(a, order):
@@ -198,6 +204,8 @@ def concatenate(
     arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> TracedArray:
     guards, parts = context.guards(), list(map(as_array, arrays))
+    if not parts:
+        raise InvalidValueError("need at least one array to concatenate")
     if axis is None:
         parts, axis = list(map(ravel, parts)), 0
     if not all(part.ndim for part in parts):
@@ -246,6 +254,8 @@ def split(ary: TracedArray, indices_or_sections: Any, axis: Any = 0) -> list[Any
     if scalars.is_number(cuts):
         if cuts < 1 or ary.shape[d] % cuts:
             raise InvalidValueError("array split does not result in an equal division")
-        cuts = [ary.shape[d] // cuts * part for part in range(1, cuts)]
+        count = int(cuts)
+        each, extra = divmod(ary.shape[d], count)
+        cuts = [each * part + min(part, extra) for part in range(1, count)]
     pieces = itertools.pairwise([None, *cuts, None])
     return [ary[(*[slice(None)] * d, slice(*piece))] for piece in pieces]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._trace import context, scalars
+from loopcast._trace import context, refusals, scalars
 from loopcast._trace.array import TracedArray, unsupported
 from loopcast._trace.numpy_api import products, reductions
 from loopcast._trace.numpy_api.elementwise import SPECIAL_UFUNCS, TYPED_BY_LOOP, UFUNCS, deliver
@@ -25,6 +25,7 @@ _REDUCTIONS = {
 _SCANS = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
 
 
+@refusals.remembering
 def _handle(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     name, is_numpys = ufunc.__name__, getattr(np, ufunc.__name__, None) is ufunc
     outs = options.pop("out", (None,) * ufunc.nout)
@@ -38,9 +39,12 @@ def _handle(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict
     if ufunc is np.matmul and not options:
         return products.matmul(inputs[0], inputs[1], outs[0])
     if is_numpys and method == "reduce" and name in _REDUCTIONS:
-        if options.get("dtype") is None:
-            options.pop("dtype", None)
-        return _REDUCTIONS[name](inputs[0], **{"axis": 0, "out": outs[0], **options})
+        operand = inputs[0]
+        if name not in ("add", "multiply") and (dtype := options.pop("dtype", None)) is not None:
+            if name.startswith("logical") and not as_dtype(dtype).is_bool:
+                raise InvalidTypeError(f"{name}.reduce gives bool; convert the result with astype")
+            operand = as_array(operand).astype(dtype)
+        return _REDUCTIONS[name](operand, **{"axis": 0, "out": outs[0], **options})
     if is_numpys and method == "accumulate" and name in _SCANS:
         return reductions.scan(_SCANS[name], inputs[0], **{"axis": 0, "out": outs[0], **options})
     raise unsupported("np." * is_numpys + name + ("" if method == "__call__" else f".{method}"))

@@ -1,0 +1,75 @@
+"""Calls of NumPy's functions on numbers, which NumPy would not hand over to a stand-in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from loopcast._trace import context, scalars, small_arrays
+from loopcast._trace.array import FUNCTIONS, TracedArray
+from loopcast._trace.operands import as_array
+from loopcast._trace.scalars import Scalar
+from loopcast.codegen.dtypes import ARRAY_DTYPES
+
+_DTYPES = frozenset(dtype.numpy for dtype in ARRAY_DTYPES)
+
+
+def elements(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from elements(item)
+    else:
+        yield value
+
+
+def resolved(value: Any, number_of: Callable[[Scalar], Any] = Scalar.pin) -> Any:
+    """A number or a nested sequence, with a real number for each stand-in."""
+    if isinstance(value, list | tuple) and any(isinstance(x, Scalar) for x in elements(value)):
+        kind = type(value)
+        return getattr(kind, "_make", kind)(resolved(item, number_of) for item in value)
+    return number_of(value) if isinstance(value, Scalar) else value
+
+
+def made_from_numbers(result: Any) -> Any:
+    """A new real array, or else a stand-in with its contents: see `small_arrays`."""
+    is_traceable = type(result) is np.ndarray and result.dtype in _DTYPES
+    if is_traceable and small_arrays.should_trace(is_symbolic=False):
+        return as_array(result).copy("C" if result.flags.c_contiguous else "F")
+    return result
+
+
+def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    given = list(elements([args, *kwargs.values()]))
+    if any(isinstance(x, TracedArray) for x in given):
+        return _on_arrays(function, args, kwargs)
+    symbolic = [x for x in given if isinstance(x, Scalar)]
+
+    def evaluate(*numbers: Any) -> Any:
+        remaining = iter(numbers)
+        plain, values = resolved([args, list(kwargs.values())], lambda _: next(remaining))
+        return function(*plain, **dict(zip(kwargs, values, strict=True)))
+
+    has_arrays = any(isinstance(x, np.ndarray) for x in given)
+    if has_arrays and isinstance(function, np.ufunc):
+        return function(*args, **kwargs)
+    # Only a call that sees nothing which can change may be repeated later.
+    is_pure = all(x is None or scalars.is_number(x) or isinstance(x, _OPTIONS) for x in given)
+    if symbolic and is_pure and scalars.is_number(evaluate(*(x.example for x in symbolic))):
+        return scalars.computed(evaluate, *symbolic)
+    result = evaluate(*(x.pin() for x in symbolic))
+    return made_from_numbers(result) if is_pure and context.is_tracing() else result
+
+
+_OPTIONS = (str, type, np.dtype, range)
+
+
+def _on_arrays(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if isinstance(function, type) and len(args) == 1 and not kwargs:
+        cast = as_array(args[0]).astype(function)
+        return cast if cast.ndim else cast[()]
+    if isinstance(function, np.ufunc):
+        # NumPy looks for stand-ins neither inside a list nor among the indices of `take`.
+        args = tuple(as_array(x) if isinstance(x, list | tuple) else x for x in args)
+    return (FUNCTIONS[np.take] if function is np.take else function)(*args, **kwargs)
