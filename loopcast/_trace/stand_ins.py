@@ -134,4 +134,5 @@ BUILTINS = {
     "type": _Type,
     "hasattr": _hasattr,
     "__import__": _import,
+    "globals": refusals.Refused("globals() hides what the function reads; name the variable"),
 }

@@ -42,6 +42,7 @@ def assign(target, key, value):
         (lambda x: x.astype(int).fill(np.nan), ValueError, "nan"),
         (lambda x: x.astype(int).fill(1e20), OverflowError, "1e+20"),
         (lambda x: np.linalg.norm(x, 2), TypeError, "matrix"),
+        (lambda x: x * globals()["X"], TypeError, "globals()"),
         (lambda x: x.astype(complex), TypeError, "complex128"),
         (lambda x: x * 1j, TypeError, "complex"),
         (lambda x: x + "text", TypeError, "U4"),

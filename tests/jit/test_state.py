@@ -145,6 +145,15 @@ def test_function_attributes_and_decorated_functions_are_followed():
         jit(functools.singledispatch(scaled))(X)
 
 
+def test_attributes_of_a_compiled_function_are_followed():
+    @jit
+    def scaled(x):
+        return x * scaled.gain
+
+    for scaled.gain in (1.0, 2.0, 3.0):
+        np.testing.assert_array_equal(scaled(X), X * scaled.gain)
+
+
 def test_attributes_that_are_not_named_in_the_code_are_followed():
     @dataclasses.dataclass
     class Pair:

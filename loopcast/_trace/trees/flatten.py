@@ -177,6 +177,8 @@ class Flattened:
             self._open_record(branch, parts)
             return kind, own
         self._follow(branch, parts)
+        if kind is kinds.WRAPPER and type(value.__wrapped__) is FunctionType:
+            self._open_record(branch, {n: x for n, x in vars(value).items() if n[0] != "_"})
         if kind is kinds.DICT or kind is kinds.SET:
             branch.object_keys = keys = [key for key in parts if _is_hashed_by_identity(key)]
             self._pending += [(branch, Key(position), key) for position, key in enumerate(keys)]

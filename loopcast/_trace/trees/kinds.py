@@ -204,7 +204,7 @@ def _holds(cell: CellType, value: object) -> bool:
 
 
 def _redecorate(outer: Any, parts: Parts) -> FunctionType:
-    inner = parts["function"]
+    inner = parts[Role.CONTENTS]
     cells = (CellType(inner) if _holds(c, outer.__wrapped__) else c for c in outer.__closure__)
     clone = copy_function(outer, outer.__globals__, tuple(cells))
     vars(clone)["__wrapped__"] = inner
@@ -223,7 +223,16 @@ def _same_type(value: Any, *parts: Any) -> Any:
 
 
 def _read_wrapped(value: Any) -> Parts:
-    return {"function": value.__wrapped__}
+    return {Role.CONTENTS: value.__wrapped__}
+
+
+def _inline(wrapper: Wrapper, parts: Parts) -> Any:
+    inlined = wrapper.inlined(parts[Role.CONTENTS])
+    # The attributes that the user has set on a decorated function are the wrapper's.
+    for name, value in parts.items():
+        if name is not Role.CONTENTS:
+            setattr(inlined, name, value)
+    return inlined
 
 
 def _view_kind(method: str) -> Fixed:
@@ -251,7 +260,7 @@ SCOPE = Mutable(dict, lambda s: {**s, "__builtins__": BUILTINS}, _store_items, i
 CELL = Mutable(_read_cell, lambda c: CellType(*_read_cell(c).values()), _store_cell, is_named=True)
 # Its copy needs those of its scope and cells: see `copy_function`.
 FUNCTION = Mutable(lambda f: dict(vars(f)), lambda f: f, _store_function, is_named=True)
-WRAPPER = Fixed(_read_wrapped, lambda wrapper, parts: wrapper.inlined(parts["function"]))
+WRAPPER = Fixed(_read_wrapped, _inline)
 # A library's closure around one of the user's functions, as `@np.errstate(...)` makes.
 DECORATED = Fixed(_read_wrapped, _redecorate)
 # Its parts are what it returns, which only the notes can list.
