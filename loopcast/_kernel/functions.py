@@ -104,9 +104,6 @@ def on_run_time_values(function: Any, args: Sequence[Any]) -> Any:
     values = args[0] if function in (min, max) and len(args) == 1 else args
     if not isinstance(values, list | tuple) or not any(is_run_time(x) or isinstance(x, Scalar) for x in values):
         return NotImplemented
-    if isinstance(function, type) and issubclass(function, np.generic) and len(args) == 1:
-        [x] = args
-        return x.astype(function) if isinstance(x, TracedArray) else converted(x, as_dtype(function))
     if not any(map(is_run_time, values)):
         return scalars.computed(function, *args) if function is float else NotImplemented
     if function in (min, max):

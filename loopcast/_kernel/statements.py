@@ -20,9 +20,10 @@ from loopcast._kernel.loops import Loop, Steps
 from loopcast._kernel.slots import Hidden, Variable, Variables, is_scalar
 from loopcast._kernel.source import Source, assigned_in, contains, source_of
 from loopcast._kernel.totals import reducer_of
-from loopcast._trace import context, scalars, trees
+from loopcast._trace import context, number_calls, scalars, trees
 from loopcast._trace.array import TracedArray
 from loopcast._trace.run_time import RunTimeNumber
+from loopcast._trace.stand_ins import is_numpys
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, LoopcastError, RaceError, UnsupportedError
 
 # A loop that is written with no more trips than this is unrolled, so that its index is a constant.
@@ -124,6 +125,8 @@ class _Statements(Expressions):
         return self.control.variables.get(Hidden.RESULT)
 
     def call_python(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if is_numpys(function):
+            return number_calls.call(function, *map(python_range, args), **kwargs)
         if isinstance(function, trees.Wrapper):
             function = function.__wrapped__
         if isinstance(function, MethodType) and self.is_interpreted(function.__func__):

@@ -49,6 +49,8 @@ _TO_INT: dict[object, np.ufunc] = {
 class RunTimeNumber(Scalar):
     """It is an index, or else the contents of a scalar array of bool, int64 or float64."""
 
+    is_known = False
+
     def __init__(self, value: Index | TracedArray) -> None:
         self._trace, self.name, self.value = context.current(), "", value
         self.example = 0 if isinstance(value, Index) else value.dtype.type(0).item()

@@ -46,7 +46,7 @@ def loaded(target: str) -> Iterator[Target]:
         _run(source, file, module)
         found = _find(module, name, file)
         jitted = found if isinstance(found, Jitted) else jit(found)
-        yield Target(jitted.__wrapped__, jitted._options)
+        yield Target(jitted._entry, jitted._options)
 
 
 @contextlib.contextmanager
