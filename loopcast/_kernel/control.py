@@ -54,6 +54,17 @@ class Control:
         self.depth: int = caller.depth + 1 if caller else 0
         # The slots that each branch needed when it was last met.
         self._guesses: dict[object, Kinds] = caller._guesses if caller else {}
+        # For each loop body or branch around the current line, the lists that were made in it.
+        self._made: list[list[object]] = caller._made if caller else []
+
+    def made(self, container: T) -> T:
+        for made in self._made[-1:]:
+            made.append(container)
+        return container
+
+    def may_change(self, container: object) -> bool:
+        """A change is made once, while compiling. That will do if it is made anew each time."""
+        return not self._made or any(container is made for made in self._made[-1])
 
     def sharers(self, live: Collection[Variable]) -> Callable[[Memory], int]:
         def count(memory: Memory) -> int:
@@ -69,10 +80,14 @@ class Control:
 
     def block(self, body: Callable[[], Sequence[Value] | None], *params: Value) -> ir.Block:
         scope = self.trace.scope
-        if isinstance(scope, KernelScope):
-            return scope.block(body, *params)
-        block = host_block(self.name, body)
-        return ir.Block(block.ops, params, block.yields)
+        self._made.append([])
+        try:
+            if isinstance(scope, KernelScope):
+                return scope.block(body, *params)
+            block = host_block(self.name, body)
+            return ir.Block(block.ops, params, block.yields)
+        finally:
+            self._made.pop()
 
     def emit(self, op: ir.Op) -> None:
         if isinstance(scope := self.trace.scope, KernelScope):

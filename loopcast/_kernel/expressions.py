@@ -81,7 +81,7 @@ class Expressions:
             case ast.Tuple(items):
                 return tuple(self.items(items))
             case ast.List(items):
-                return self.items(items)
+                return self.control.made(self.items(items))
             case ast.BinOp(left, op, right):
                 return self.operate(op, evaluate(left), evaluate(right))
             case ast.UnaryOp(ast.Not(), operand):
@@ -104,7 +104,7 @@ class Expressions:
         names = {**self.outer, **{k: v for k, v in self.control.variables.items() if isinstance(k, str)}}
         names = {name: stand_in(names[name]) for name in read_in([node]) if name in names}
         code = compile(ast.Expression(node), self.source.file, "eval")
-        return eval(code, {**names, "__builtins__": BUILTINS})
+        return self.control.made(eval(code, {**names, "__builtins__": BUILTINS}))
 
     def items(self, nodes: Sequence[ast.expr]) -> list[Any]:
         found: list[Any] = []
@@ -168,7 +168,7 @@ class Expressions:
                 return sequence
         owner = getattr(function, "__self__", None)
         changes = isinstance(owner, list | dict | set) and function.__name__ in _MUTATORS
-        if self.is_at_run_time and (changes or function is print):
+        if (changes and not self.control.may_change(owner)) or (function is print and self.is_at_run_time):
             raise UnsupportedError(
                 f"{function.__name__} would run once, while compiling, and not each time that the "
                 "program gets here; write to an array instead"

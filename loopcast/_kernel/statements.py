@@ -231,7 +231,7 @@ class _Statements(Expressions):
             self.assign(target.value if isinstance(target, ast.Starred) else target, value)
 
     def writable(self, owner: Any) -> Any:
-        if self.is_at_run_time and not isinstance(owner, TracedArray):
+        if not (isinstance(owner, TracedArray) or self.control.may_change(owner)):
             kind = "constant array" if isinstance(owner, np.ndarray) else type(owner).__name__
             raise UnsupportedError(f"a {kind} cannot change inside a loop or branch; use np.zeros")
         return owner

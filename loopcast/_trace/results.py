@@ -85,7 +85,7 @@ class Results:
     def _filler(self, value: Any) -> Filler:
         if isinstance(value, RunTimeNumber):
             number_array = value.as_array()
-            self._survey(number_array)
+            self._sharers[number_array.storage] = {id(number_array): number_array}
             stored = self._array(number_array)
             return lambda outcome: stored(outcome).item()
         if isinstance(value, TracedArray):
