@@ -44,6 +44,8 @@ class Operator:
     meaning: Callable[..., Any]
     # In vector instructions. Fusion and scheduling weigh recomputing against storing by it.
     cost: int = 1
+    # Set for an instruction that takes lanes of just one dtype.
+    only: DType | None = None
 
 
 def _truncating_divide(a: Array, b: Array) -> Any:
@@ -159,10 +161,10 @@ _TABLE = [
     Operator("greater_of", 2, Family.COMMON, lambda a, b: np.where(a > b, a, b)),
     Operator("lesser_of", 2, Family.COMMON, lambda a, b: np.where(a < b, a, b)),
     Operator("fma", 3, Family.FLOAT, _fma),
-    # On 32-bit lanes. The last may flush subnormals, so passes keep tiny numbers from it.
-    Operator("dot_i16", 3, Family.SHIFT, _dot(dtypes.I16, dtypes.I16)),
-    Operator("dot_u8_i8", 3, Family.SHIFT, _dot(dtypes.U8, dtypes.I8)),
-    Operator("dot_bf16", 3, Family.FLOAT, _dot(dtypes.BF16, dtypes.BF16)),
+    # The last may flush subnormals, so passes keep tiny numbers from it.
+    Operator("dot_i16", 3, Family.SHIFT, _dot(dtypes.I16, dtypes.I16), only=dtypes.I32),
+    Operator("dot_u8_i8", 3, Family.SHIFT, _dot(dtypes.U8, dtypes.I8), only=dtypes.I32),
+    Operator("dot_bf16", 3, Family.FLOAT, _dot(dtypes.BF16, dtypes.BF16), only=dtypes.F32),
 ]
 OPERATORS = {operator.name: operator for operator in _TABLE}
 

@@ -98,7 +98,13 @@ def attention_backward(
     """The gradients of `q`, `k` and `v`, from that of `out`. `out` and `lse` are `attention`'s."""
     check_shapes(q, k, v)
     shape = (*q.shape[:-1], v.shape[-1])
-    require(grad.shape == out.shape == shape and lse.shape == shape[:-1], "grad, out and lse must be the forward pass's", grad, out, lse)
+    require(
+        grad.shape == out.shape == shape and lse.shape == shape[:-1],
+        "grad, out and lse must be the forward pass's",
+        grad,
+        out,
+        lse,
+    )
     queries, keys, dtype = q.shape[-2], k.shape[-2], working_dtype(q)
     factor = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
     masks = None if mask is None else np.broadcast_to(mask, (*q.shape[:-1], keys))

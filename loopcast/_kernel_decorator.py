@@ -9,8 +9,8 @@ from types import FunctionType
 from typing import Any, ParamSpec, TypeVar, overload
 
 from loopcast._jit import Jitted
+from loopcast._kernel.interpreter import interpret
 from loopcast._kernel.source import source_of
-from loopcast._kernel.statements import interpret
 from loopcast._options import Options
 from loopcast._trace import trees
 from loopcast.codegen.errors import InvalidTypeError

@@ -43,7 +43,7 @@ def print_cpp(program: ir.Program, target: CpuTarget, flags: Sequence[str]) -> s
         f"// {comment(program.name)}, compiled by loopcast for {target.name}.",
         f"// Build with: {' '.join(flags)}",
         "",
-        'extern "C" int omp_get_thread_num();',
+        'extern "C" int omp_get_thread_num() __attribute__((const));',
         "",
         "namespace {",
         "",

@@ -13,8 +13,15 @@ from loopcast.codegen.index import Index, Symbol
 # What may stand between the scores and the softmax, and which operands may be the scores. Every
 # other operand is of any kind (a number, a size, an array of any shape) that is not made from them.
 _ADJUSTMENTS = {
-    "mul": (0, 1), "add": (0, 1), "max": (0, 1), "min": (0, 1), "select": (1, 2),
-    "div": (0,), "sub": (0,), "neg": (0,), "tanh": (0,),
+    "mul": (0, 1),
+    "add": (0, 1),
+    "max": (0, 1),
+    "min": (0, 1),
+    "select": (1, 2),
+    "div": (0,),
+    "sub": (0,),
+    "neg": (0,),
+    "tanh": (0,),
 }
 _MOST_ADJUSTMENTS = 8
 
@@ -77,7 +84,9 @@ class _Matcher:
 
     def is_reduction(self, use: Use, reducer: str, term: Use, along: Symbol) -> bool:
         node = use.node
-        if not (isinstance(node, g.Reduce) and node.reducer == reducer and len(node.dimensions) == 1):
+        if not (
+            isinstance(node, g.Reduce) and node.reducer == reducer and len(node.dimensions) == 1
+        ):
             return False
         [d] = node.dimensions
         element = Use(node.operand, (*use.at[:d], Index.of(along), *use.at[d:]))

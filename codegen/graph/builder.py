@@ -182,7 +182,9 @@ class GraphBuilder:
         rank = len(product.shape) + 1
         shape, batch = (*product.left.shape, product.shape[-1]), list(range(rank - 3))
         left = self.spread(self.cast(product.left, product.dtype), shape, range(rank - 1))
-        right = self.spread(self.cast(product.right, product.dtype), shape, [*batch, rank - 2, rank - 1])
+        right = self.spread(
+            self.cast(product.right, product.dtype), shape, [*batch, rank - 2, rank - 1]
+        )
         return self.reduce("add", self.apply("mul", left, right), [rank - 2])
 
     def _terms(self, operand: Node, dtype: DType) -> tuple[Node, DType]:

@@ -1,4 +1,4 @@
-"""What can be fused into a `Call`: whatever computes its arguments, and whatever uses its result."""
+"""What can be fused into a `Call`: what computes its arguments, and what uses its result."""
 
 from __future__ import annotations
 
@@ -22,11 +22,15 @@ def sole_store(call: g.Call) -> ir.Store | None:
         return None
     arguments = dict(call.arguments)
     touched = [op for op in accesses(kernel) if op.buffer in arguments]
-    [store, *others] = [op for op in touched if isinstance(op, ir.Store)] or [None]
-    if not isinstance(store, ir.Store) or others or store not in par.body.ops:
+    stores = [op for op in touched if isinstance(op, ir.Store)]
+    if len(stores) != 1 or (store := stores[0]) not in par.body.ops:
         return None
     is_alone = sum(op.buffer is store.buffer for op in touched) == 1
-    if not (is_alone and isinstance(arguments[store.buffer], g.Empty)) or store.mask or store.combine:
+    if (
+        not (is_alone and isinstance(arguments[store.buffer], g.Empty))
+        or store.mask
+        or store.combine
+    ):
         return None
     # Every index runs over its whole dimension, and every range of the grid is one of them.
     runs = {
@@ -36,11 +40,11 @@ def sole_store(call: g.Call) -> ir.Store | None:
     }
     if len(runs) < len(par.ranges):
         return None
-    tiles, plain = {span.axis for span in par.ranges}, set()
+    taken = {span.axis for span in par.ranges}
     for index, size in zip(store.indices, store.buffer.shape or (), strict=True):
         axis = index.atom
-        if isinstance(axis, ir.Axis) and axis not in tiles | plain and axis.count == size:
-            plain.add(axis)
+        if isinstance(axis, ir.Axis) and axis not in taken and axis.count == size:
+            taken.add(axis)
         elif not (index == 0 and size == 1) and runs.pop(index, None) != size:
             return None
     return None if runs else store

@@ -137,7 +137,10 @@ def fuse(roots: Sequence[Root], homes: dict[g.Node, g.Node]) -> list[Group]:
     first_open = 0
     for root in roots:
         read, own = {homes[use.node] for use in root.reads}, {homes[node] for node in root.results}
-        before = [*(writer.get(home, -1) for home in read), *(n for home in own for n in users[home])]
+        before = [
+            *(writer.get(home, -1) for home in read),
+            *(n for home in own for n in users[home]),
+        ]
         latest = max(before, default=-1)
         # It may join the last group that it depends on, or a later one that reads what it reads.
         siblings = sorted({n for home in read for n in users[home] if n > latest})

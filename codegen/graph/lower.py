@@ -27,7 +27,8 @@ class _Lowering:
         self.stored = self._stored(roots)
         updated = {self.homes[node] for root in roots for node in root.results}
         self.buffers: dict[g.Node, Buffer] = {
-            node: node.buffer or _buffer(node, node.name, Role.INOUT if node in updated else Role.IN)
+            node: node.buffer
+            or _buffer(node, node.name, Role.INOUT if node in updated else Role.IN)
             for node in graph.inputs
         }
         for node in graph.outputs:
@@ -39,12 +40,7 @@ class _Lowering:
         stored = set(self.graph.outputs)
         for root in roots:
             node, group = root.node, group_of[root.results[0]]
-            read = (use.node for use in root.reads if group_of.get(use.node) is not group)
-            if isinstance(node, g.Call):
-                filled = dict(node.arguments)[root.store.buffer] if root.store else None
-                stored.update(argument for argument in read if argument is not filled)
-                continue
-            stored.update(read)
+            stored.update(u.node for u in root.reads if group_of.get(u.node) is not group)
             if isinstance(node, g.Update):
                 # What it leaves as it was lies in memory, so it has to join that there.
                 stored.add(node)
@@ -75,7 +71,9 @@ class _Lowering:
                     buffer = self.buffers[self.homes[node.operand]]
                     b.emit(ir.Load(node.value, buffer, (), position=b.position))
                 case g.Check():
-                    b.emit(ir.CheckIndex(node.index, node.size, node.dimension, position=b.position))
+                    b.emit(
+                        ir.CheckIndex(node.index, node.size, node.dimension, position=b.position)
+                    )
                 case g.Call():
                     _Inliner(_Members(self, group), node, first).inline(node.body)
                 case _:
@@ -111,7 +109,7 @@ class _Members(Elements):
         self.build({shared: Index.of(axis) for shared, axis in axes.items()})
 
     def build(self, place: dict[Symbol, Index]) -> None:
-        """Compute the members at one value of each of the group's axes, and store what is needed."""
+        """Compute the members at one place along the group's axes, and store what is needed."""
         for root, axes in self.group.members.items():
             self.symbols, self.values = {own: place[axis] for own, axis in axes.items()}, {}
             [node] = root.results
@@ -141,10 +139,10 @@ class _Inliner(Rewriter):
         self.builder, self.members, self.root = members.builder, members, root
         self.computed: dict[Buffer, g.Node] = {}
         for buffer, node in call.arguments:
-            if not members.is_given(node):
-                self.computed[buffer] = node
-            elif root.store is None or buffer is not root.store.buffer:
+            if members.is_given(node):
                 self.buffers[buffer] = members.buffer(node)
+            else:
+                self.computed[buffer] = node
 
     def rewrite(self, op: ir.Op) -> Results:
         members, root = self.members, self.root

@@ -88,7 +88,11 @@ def _find(nodes: list[g.Node], outputs: set[g.Node]) -> tuple[dict[g.Node, Patte
                 continue
             inside = _between(match.first, node, users)
             is_late = any(overwritten.get(x, len(nodes)) < times[node] for x in match.operands)
-            if inside is not None and inside.isdisjoint((*outputs, *match.operands)) and not is_late:
+            if (
+                inside is not None
+                and inside.isdisjoint((*outputs, *match.operands))
+                and not is_late
+            ):
                 found[node] = pattern
                 dropped |= inside
                 break

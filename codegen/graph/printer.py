@@ -86,7 +86,9 @@ class _Printer:
             case g.Fetch():
                 return f"{self.names(node.value)} = fetch({operands})"
             case g.Call():
-                kernels = dict.fromkeys(op.name for op in node.body.walk() if isinstance(op, Kernel))
+                kernels = dict.fromkeys(
+                    op.name for op in node.body.walk() if isinstance(op, Kernel)
+                )
                 return f"call {' '.join(map(identifier, kernels))}({operands})"
             case g.Written():
                 return f"written({self.name(node.base)})"

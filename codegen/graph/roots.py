@@ -89,8 +89,9 @@ def choose_roots(graph: g.Graph, uses: Uses) -> list[Root]:
                 continue
             if isinstance(node, g.Call):
                 roots.append(root := _call_root(node, written[node]))
-                for argument in node.operands:
-                    wanted[argument][root, Use(argument, point(new_axes(argument.shape)))] = None
+                for buffer, given in node.arguments:
+                    if root.store is None or buffer is not root.store.buffer:
+                        wanted[given][root, Use(given, point(new_axes(given.shape)))] = None
                 continue
             roots.append(root := _root(node))
             if root.domain.node is not node:
@@ -110,7 +111,7 @@ def _has_effect(node: g.Node, home: g.Node) -> bool:
 
 
 def _call_root(call: g.Call, results: list[g.Node]) -> Root:
-    """Where the call stores each element of a new array once, other roots may take it from there."""
+    """Where a call stores each element of a new array once, other roots may take it there."""
     store = sole_store(call)
     domain = results[0] if store else call
     at = point(new_axes(domain.shape))

@@ -75,7 +75,10 @@ def cost(op: ir.Op) -> int:
 
 
 def lane_bytes(kernel: ir.Kernel, axis: ir.Axis) -> int:
-    """The size of the widest element that has the axis. 16-bit floats convert through float32."""
+    """The size of the widest element that has the axis.
+
+    16-bit floats convert through float32, and bytes are divided in 16 bits.
+    """
     sizes = [1]
     for op in kernel.body.walk():
         if axis in op.uses:
@@ -86,6 +89,8 @@ def lane_bytes(kernel: ir.Kernel, axis: ir.Axis) -> int:
                 sizes += [op.buffer.dtype.size, 8 if stride is None else 1 if stride == 1 else 4]
             elif isinstance(op, ir.Cast) and (op.operand.dtype.is_half or op.result.dtype.is_half):
                 sizes.append(4)
+            elif isinstance(op, ir.Apply) and op.operator in ("floordiv", "mod", "fmod"):
+                sizes.append(2)
     return max(sizes)
 
 

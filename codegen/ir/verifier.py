@@ -181,6 +181,7 @@ class _Verifier:
             self.takes(operand, dtype, "an operand")
             self.takes(operand, BOOL if is_mask else working, "an operand")
         self.gives(op.result, axes_of(*op.operands))
+        self.require(operator.only in (None, working), f"{op.operator} takes {operator.only}")
         if operator.family is Family.COMPARISON:
             self.require(op.result.dtype.is_bool, "a comparison gives a bool")
         else:

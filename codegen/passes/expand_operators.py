@@ -84,8 +84,16 @@ def _safe_divisor(b: Expr) -> Expr:
     return select(b.eq(0) | b.eq(-1) if b.dtype.is_signed else b.eq(0), 1, b)
 
 
+def _divided(operator: str, a: Expr, b: Expr) -> Expr:
+    """Bytes are divided as 16-bit numbers, for which vectors have the multiplications."""
+    if a.dtype.bits > 8:
+        return a.apply(operator, _safe_divisor(b))
+    wide = dtypes.signed(16) if a.dtype.is_signed else dtypes.unsigned(16)
+    return a.convert(wide).apply(operator, _safe_divisor(b).convert(wide)).convert(a.dtype)
+
+
 def _remainder(a: Expr, b: Expr) -> Expr:
-    return a.apply("rem", _safe_divisor(b))
+    return _divided("rem", a, b)
 
 
 def _rounded_up(remainder: Expr, b: Expr) -> Expr:
@@ -107,7 +115,7 @@ def _exponent_of_two(b: Expr) -> int | None:
 def _floor_divide(a: Expr, b: Expr) -> Expr:
     if (bits := _exponent_of_two(b)) is not None:
         return a >> bits
-    quotient = a.apply("quot", _safe_divisor(b))
+    quotient = _divided("quot", a, b)
     if a.dtype.is_signed:
         quotient = select(_rounded_up(a - quotient * _safe_divisor(b), b), quotient - 1, quotient)
         quotient = select(b.eq(-1), -a, quotient)

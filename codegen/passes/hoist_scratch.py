@@ -12,8 +12,9 @@ CACHE_LINE = 64
 def hoist_scratch(program: ir.Program) -> ir.Program:
     """Allocate each kernel's scratch on the host, with a slice for every worker.
 
-    Needs: flat addresses, and bounded temporaries. Guarantees: no kernel allocates. The workers are the program's threads
-    if it has them, and otherwise the points of the grid. No two slices share a cache line.
+    Needs: flat addresses, and bounded temporaries. Guarantees: no kernel allocates. The workers
+    are the program's threads if it has them, and otherwise the points of the grid. No two slices
+    share a cache line.
 
         par i { temp row: f32[16]          temp row: f32[16 * threads]
                 store row[j] = e }   ->    par i { worker w; store row[16 * w + j] = e }

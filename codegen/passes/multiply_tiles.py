@@ -61,6 +61,8 @@ class _Multiplier(Rewriter):
         self.producers = {op.result: op for op in ops if isinstance(op, ir.Compute)}
         self.written = written_buffers(survey.kernel)
         self.extents: dict[Axis, Extent] = {}
+        # The tiles that cover their whole range, and so need no loop.
+        self.whole: set[Axis] = set()
         # For each operand, the plans that take it and whether they take it as vectors.
         self.takers: dict[Value, list[tuple[Plan, bool]]] = defaultdict(list)
         for plan in plans.values():
@@ -89,11 +91,17 @@ class _Multiplier(Rewriter):
         if isinstance(op, ir.DefineAxis):
             old = op.axis
             width = tile_width(old, list(self.plans.values()), self.survey) or _OTHER_TILE_WIDTH
+            span = self.survey.tiles.get(old)
+            if span and old.count is None and (span.stop - span.start).constant == width:
+                self.whole.add(old)
             new = b.axis(old.name, width if old.count is None else self.index(old.count))
             self.bind_axis(old, new, Index.of(new))
-            if old not in self.survey.tiles:
+            if span is None or old in self.whole:
                 self.extents[old] = Extent(new.extent, new.extent)
             return None
+        if isinstance(op, ir.For) and op.range.axis in self.whole:
+            self.symbols[op.range.variable] = self.index(op.range.start)
+            return self.enter(op.body, self.each(op.initial))
         if not isinstance(op, ir.Contract) or (plan := self.plans.get(op)) is None:
             return super().rewrite(op)
         scalars, vectors = (self.packed.get((plan, v)) or self.pack(plan, v) for v in (False, True))
@@ -127,7 +135,7 @@ class _Multiplier(Rewriter):
         return pack_scalars(self.builder, plan, operand)
 
     def recipe(self, value: Value) -> list[ir.Compute]:
-        """The ops that make it from memory that does not change, or none if it has other sources."""
+        """The ops that make it from memory that stays as it is, or none if it has other sources."""
         found: dict[Value, ir.Compute] = {}
         pending = [value]
         while pending:
@@ -149,7 +157,8 @@ class _Multiplier(Rewriter):
                 along, down = stride_along(load, plan.rows), stride_along(load, plan.depth)
                 if along is not None and down is not None and 1 in (along, down):
                     start = load.indices[0].substitute({plan.rows: ZERO, plan.depth: ZERO})
-                    return Matrix(self.buffer(load.buffer), *self.indices((start, along, down)))
+                    start, along, down = self.indices((start, along, down))
+                    return Matrix(self.buffer(load.buffer), start, along, down)
         return None
 
     def recomputed(

@@ -22,6 +22,12 @@ def simplify(program: ir.Program) -> ir.Program:
 
 
 class _Simplifier(Rewriter):
+    def range(self, span: ir.Range) -> ir.Range:
+        new = super().range(span)
+        if new.step is not None and new.trips == 1:
+            self.symbols[span.variable] = new.start
+        return new
+
     def rewrite(self, op: ir.Op) -> Results:
         b = self.builder
         match op:

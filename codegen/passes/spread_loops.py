@@ -74,7 +74,11 @@ def _can_spread(loop: ir.For | ir.Par) -> bool:
 def is_independent(loop: ir.For) -> bool:
     """Whether each trip has its own elements of every array that the loop writes."""
     span, shared = loop.range, [op for op in ordered_accesses(loop) if op.buffer in loop.uses]
-    defined = {entity for op in loop.body.walk() for entity in (*op.defines, *(r.variable for r in op.loop_ranges))}
+    defined = {
+        entity
+        for op in loop.body.walk()
+        for entity in (*op.defines, *(r.variable for r in op.loop_ranges))
+    }
 
     def is_own(index: Index) -> bool:
         stride = index.stride(span.variable)

@@ -63,9 +63,9 @@ class _Tightener(Rewriter):
                     and self.users[term] == 1
                     and other is not term
                     and other.axes <= term.axes
+                    and self.builder.constant_of(self[source.initial]) == 0
                 ):
-                    if self.builder.constant_of(self[source.initial]) == 0:
-                        return self.contract(source, self[other])
+                    return self.contract(source, self[other])
         outer, self.local = self.local, {} if op.blocks else self.local
         results = super().rewrite(op)
         self.local = outer

@@ -21,7 +21,7 @@ def total_across_grid(program: ir.Program) -> ir.Program:
     Needs: a unified program. Guarantees: no `par` combines every point's value into one element.
     Chunks depend on sizes alone, so the bits do not depend on the number of threads.
 
-        par i { store s[] add= x }    ->    par c { part = for i in chunk c ...; store parts[c] = part }
+        par i { store s[] add= x }    ->    par c { store parts[c] = the total of chunk c }
                                             store s[] = add(load s[], reduce add(load parts[c]))
     """
     return map_kernels(program, _split)

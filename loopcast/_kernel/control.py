@@ -97,7 +97,9 @@ class Control:
 
     def value_of(self, truth: Truth) -> Value:
         graph = self.trace.graph
-        return graph.fetch(graph.copy(graph.constant(truth) if isinstance(truth, bool) else truth.node(), BOOL))
+        return graph.fetch(
+            graph.copy(graph.constant(truth) if isinstance(truth, bool) else truth.node(), BOOL)
+        )
 
     @contextlib.contextmanager
     def knowing(self, facts: Sequence[Index]) -> Iterator[None]:
@@ -115,7 +117,9 @@ class Control:
         found = dict(kinds)
         for name, value in self.variables.items():
             if name in live:
-                found[name] = join(name, kinds.get(name), kind_of(name, value, list(before.values())))
+                found[name] = join(
+                    name, kinds.get(name), kind_of(name, value, list(before.values()))
+                )
         return found
 
     def settle(self, kinds: Kinds, attempt: Callable[[Kinds], tuple[Kinds, T]]) -> T:
@@ -154,7 +158,10 @@ class Control:
                 found.update(self.joined(found, live, before))
                 self.put(slots, live, before)
 
-            arms = [lambda: arm(then, truth.facts[True]), lambda: arm(otherwise, truth.facts[False])]
+            arms = [
+                lambda: arm(then, truth.facts[True]),
+                lambda: arm(otherwise, truth.facts[False]),
+            ]
             blocks = list(map(self.block, arms))
             self._guesses[key] = {n: k for n, k in found.items() if getattr(k, "shape", ()) is None}
             return found, (slots, found, blocks)
@@ -163,7 +170,9 @@ class Control:
         self.emit(ir.If((), condition, *blocks, position=position))
         self.variables = slots.get(kinds)
 
-    def choose(self, key: object, truth: Truth, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    def choose(
+        self, key: object, truth: Truth, then: Callable[[], Any], otherwise: Callable[[], Any]
+    ) -> Any:
         def arm(evaluate: Callable[[], Any]) -> Body:
             def body() -> None:
                 value = evaluate()
@@ -185,7 +194,9 @@ class Control:
     ) -> None:
         """`build` makes the loop. It is given what carries the variables round a body."""
         before, position, live = dict(self.variables), self.trace.position, {*live, *Hidden}
-        changing = {name for name, value in before.items() if name in assigned and _has_numbers(value)}
+        changing = {
+            name for name, value in before.items() if name in assigned and _has_numbers(value)
+        }
         guess: Kinds = {
             name: slot_for(name, value) if name in changing else Same(value)
             for name, value in before.items()
@@ -255,5 +266,9 @@ def _has_numbers(value: Any) -> bool:
 
 
 def _are_swapped(before: Variables, after: Variables) -> bool:
-    arrays = {id(value): name for name, value in before.items() if any(a is value for a in arrays_in(value))}
+    arrays = {
+        id(value): name
+        for name, value in before.items()
+        if any(a is value for a in arrays_in(value))
+    }
     return any(arrays.get(id(after.get(name)), name) != name for name in arrays.values())

@@ -18,11 +18,28 @@ from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.index import Index
 
 OPERATOR_NAMES: dict[type[ast.AST], str] = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},
-    **{ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitXor: "xor"},
-    **{ast.BitAnd: "and", ast.BitOr: "or", ast.LShift: "lshift", ast.RShift: "rshift"},
-    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Eq: "eq", ast.NotEq: "ne"},
-    **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.Mod: "mod",
+    ast.FloorDiv: "floordiv",
+    ast.Pow: "pow",
+    ast.MatMult: "matmul",
+    ast.BitXor: "xor",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.USub: "neg",
+    ast.UAdd: "pos",
+    ast.Invert: "invert",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
 }
 _OTHER_COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Is: operator.is_,
@@ -62,7 +79,9 @@ class Expressions:
             for table in (self.outer, BUILTINS):
                 if name in table:
                     return stand_in(table[name])
-        raise UnsupportedError(f"{name} has no value here; assign it on every path before this line")
+        raise UnsupportedError(
+            f"{name} has no value here; assign it on every path before this line"
+        )
 
     def evaluate(self, node: ast.expr) -> Any:
         evaluate = self.evaluate
@@ -101,7 +120,10 @@ class Expressions:
                 what = ":=" if isinstance(node, ast.NamedExpr) else type(node).__name__.lower()
                 raise UnsupportedError(f"{what} is not supported in a kernel; use an assignment")
         # Comprehensions, lambdas and the like are Python's to run.
-        names = {**self.outer, **{k: v for k, v in self.control.variables.items() if isinstance(k, str)}}
+        names = {
+            **self.outer,
+            **{k: v for k, v in self.control.variables.items() if isinstance(k, str)},
+        }
         names = {name: stand_in(names[name]) for name in read_in([node]) if name in names}
         code = compile(ast.Expression(node), self.source.file, "eval")
         return self.control.made(eval(code, {**names, "__builtins__": BUILTINS}))
@@ -116,12 +138,16 @@ class Expressions:
         return found
 
     def operate(self, op: ast.AST, *operands: Any) -> Any:
-        function = _OTHER_COMPARISONS.get(type(op)) or getattr(operator, f"__{OPERATOR_NAMES[type(op)]}__")
+        function = _OTHER_COMPARISONS.get(type(op)) or getattr(
+            operator, f"__{OPERATOR_NAMES[type(op)]}__"
+        )
         return function(*operands)
 
     def test(self, node: ast.expr) -> Truth:
         if isinstance(node, ast.BoolOp):
-            return functions.truth(self.short_circuit(isinstance(node.op, ast.And), node.values, self.test))
+            return functions.truth(
+                self.short_circuit(isinstance(node.op, ast.And), node.values, self.test)
+            )
         return functions.truth(self.evaluate(node))
 
     def short_circuit(
@@ -130,7 +156,9 @@ class Expressions:
         first = evaluate(nodes[0])
         if len(nodes) == 1:
             return first
-        return self.and_or(nodes[1], is_and, first, lambda: self.short_circuit(is_and, nodes[1:], evaluate))
+        return self.and_or(
+            nodes[1], is_and, first, lambda: self.short_circuit(is_and, nodes[1:], evaluate)
+        )
 
     def and_or(self, key: object, is_and: bool, first: Any, rest: Callable[[], Any]) -> Any:
         decides, others = functions.truth(first), []
@@ -153,10 +181,13 @@ class Expressions:
         result = self.operate(ops[0], left, right)
         if len(ops) == 1:
             return result
-        return self.and_or(rights[1], True, result, lambda: self.compare(right, ops[1:], rights[1:]))
+        return self.and_or(
+            rights[1], True, result, lambda: self.compare(right, ops[1:], rights[1:])
+        )
 
     def call(self, node: ast.Call) -> Any:
-        function, args, kwargs = self.evaluate(node.func), self.items(node.args), {}
+        function, args = self.evaluate(node.func), self.items(node.args)
+        kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             kwargs.update(value if keyword.arg is None else {keyword.arg: value})
@@ -168,11 +199,16 @@ class Expressions:
                 return sequence
         owner = getattr(function, "__self__", None)
         changes = isinstance(owner, list | dict | set) and function.__name__ in _MUTATORS
-        if (changes and not self.control.may_change(owner)) or (function is print and self.is_at_run_time):
+        if (changes and not self.control.may_change(owner)) or (
+            function is print and self.is_at_run_time
+        ):
             raise UnsupportedError(
                 f"{function.__name__} would run once, while compiling, and not each time that the "
                 "program gets here; write to an array instead"
             )
-        if not kwargs and (result := functions.on_run_time_values(function, args)) is not NotImplemented:
+        if (
+            not kwargs
+            and (result := functions.on_run_time_values(function, args)) is not NotImplemented
+        ):
             return result
         return self.call_python(function, args, kwargs)

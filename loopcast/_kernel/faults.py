@@ -1,26 +1,25 @@
 """Checks that fail inside a kernel.
 
-A kernel cannot stop. It skips the access, writes down what went wrong, and the host raises after it.
+A kernel cannot stop. It skips the access and writes down what went wrong; the host raises after it.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from loopcast.codegen.dtypes import BOOL, I64
 from loopcast.codegen.errors import Position
-from loopcast.codegen.index import ZERO, Index, maximum, minimum
+from loopcast.codegen.index import Index, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import Builder
 from loopcast.codegen.ir.nodes import Buffer, Value
 from loopcast.codegen.ir.rewriter import Rewriter
 
-# For each check: whether it failed, and the index and the size with which it did.
-_FIELDS = 3
-
 
 class _Site(NamedTuple):
+    size: Index
     dimension: int | None
     position: Position | None
 
@@ -28,22 +27,26 @@ class _Site(NamedTuple):
 class Faults:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
-        self._record = Buffer.pointer("faults", I64, ir.Role.TEMP)
+        # For each check: whether it failed, and the index and the size with which it did.
+        self._failed = Buffer.pointer("failed", BOOL, ir.Role.TEMP)
+        self._culprits = Buffer.pointer("culprits", I64, ir.Role.TEMP)
         self._sites: list[_Site] = []
         # A flag for each `while` around the current line. Such a loop ends once a check fails.
         self.watchers: list[Buffer] = []
 
     def record(self, failed: Value, index: Index, size: Index, dimension: int | None) -> None:
-        b, start = self._builder, _FIELDS * len(self._sites)
-        self._sites.append(_Site(dimension, b.position))
+        b, number = self._builder, Index.of(len(self._sites))
+        self._sites.append(_Site(size, dimension, b.position))
 
         def write() -> None:
-            for number, field in enumerate((Index.of(1), index, size), start):
-                b.store(self._record, [Index.of(number)], b.index(field), combine="any")
+            b.store(self._failed, [number], b.const(True, BOOL), combine="any")
+            b.store(self._culprits, [2 * number], b.index(index), combine="any")
+            if size.constant is None:
+                b.store(self._culprits, [2 * number + 1], b.index(size), combine="any")
+            for flag in self.watchers:
+                b.store(flag, [], b.const(True, BOOL))
 
         b.branch(failed, write, lambda: None)
-        for flag in self.watchers:
-            b.store(flag, [], b.apply("or", b.load(flag, []), failed))
 
     def watch(self) -> Buffer:
         flag = self._builder.alloc("has_failed", BOOL, [])
@@ -53,24 +56,35 @@ class Faults:
     def around(self, kernel: ir.Kernel) -> Sequence[ir.Op]:
         """The kernel, with the host ops that clear the record before it and read it after."""
         stores = (op for op in kernel.body.walk() if isinstance(op, ir.Store))
-        used = {(op.indices[0].constant or 0) // _FIELDS for op in stores if op.buffer is self._record}
+        used = sorted({op.indices[0].constant or 0 for op in stores if op.buffer is self._failed})
         if not used:
             return [kernel]
-        rewriter, count = Rewriter(), Index.of(_FIELDS * len(self._sites))
-        b = rewriter.builder
+        r, count = Rewriter(), Index.of(len(self._sites))
+        b = r.builder
+
+        def clear() -> None:
+            b.store(r.buffer(self._failed), [Index.of(b.axis("i", count))], b.const(False, BOOL))
+
+        def report(number: int) -> None:
+            def culprit(field: int) -> Index:
+                return Index.of(b.load(r.buffer(self._culprits), [Index.of(2 * number + field)]))
+
+            size, dimension, position = self._sites[number]
+            index = culprit(0)
+            if not size.symbols <= kernel.uses:
+                # The two may be different threads', so the size is cut to make sure.
+                size = minimum(culprit(1), maximum(index, -index - 1))
+            b.emit(ir.CheckIndex(index, size, dimension, position=position))
 
         def host() -> None:
             b.position = kernel.position
-            record = rewriter.buffers[self._record] = b.alloc("faults", I64, [count])
-            zero = lambda: b.store(record, [Index.of(b.axis("i", count))], b.const(0, I64))  # noqa: E731
-            b.kernel("clear_faults", zero)
-            rewriter.visit(kernel)
-            for number in sorted(used):
-                dimension, b.position = self._sites[number]
-                places = (Index.of(_FIELDS * number + field) for field in range(_FIELDS))
-                failed, index, size = (Index.of(b.load(record, [place])) for place in places)
-                # The index and the size may be two threads', so the size is cut to make sure.
-                size = minimum(size, maximum(index, -index - 1)) + 1 - failed
-                b.emit(ir.CheckIndex(index, maximum(size, ZERO), dimension, position=b.position))
+            r.buffers[self._failed] = b.alloc("failed", BOOL, [count])
+            r.buffers[self._culprits] = b.alloc("culprits", I64, [2 * count])
+            b.kernel("clear_faults", clear)
+            r.visit(kernel)
+            for number in used:
+                b.position = self._sites[number].position
+                failed = b.load(r.buffer(self._failed), [Index.of(number)])
+                b.branch(failed, functools.partial(report, number), lambda: None)
 
         return b.block(host).ops

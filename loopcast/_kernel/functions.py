@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from loopcast._kernel.control import Truth
 from loopcast._kernel.loops import Steps
 from loopcast._trace import context, run_time, scalars
 from loopcast._trace.array import TracedArray
-from loopcast._trace.operands import as_array, as_dtype
+from loopcast._trace.operands import as_array
 from loopcast._trace.run_time import RunTimeNumber, converted, is_run_time
 from loopcast._trace.scalars import Scalar
 from loopcast.codegen.dtypes import BOOL, F64
@@ -30,11 +31,13 @@ class Indexed(NamedTuple):
 
 def truth(value: Any) -> Truth:
     if isinstance(value, RunTimeNumber):
-        return value if type(value.example) is bool else value != 0
+        return value if type(value.example) is bool else truth(operator.ne(value, 0))
     if not isinstance(value, TracedArray):
         return bool(value)
     if value.ndim and value.size != 1:
-        raise InvalidValueError("the truth of an array is ambiguous; use .any(), .all() or np.where")
+        raise InvalidValueError(
+            "the truth of an array is ambiguous; use .any(), .all() or np.where"
+        )
     return RunTimeNumber(converted(value, BOOL))
 
 
@@ -42,7 +45,7 @@ def negation(value: Truth) -> Truth:
     if isinstance(value, bool):
         return not value
     result: RunTimeNumber = value ^ True  # type: ignore[operator]
-    result.facts = value.facts[::-1]  # type: ignore[assignment]
+    result.facts = value.facts[::-1]
     return result
 
 
@@ -102,7 +105,9 @@ def on_run_time_values(function: Any, args: Sequence[Any]) -> Any:
     if function is sum and args and isinstance(args[0], TracedArray):
         return sum(args[1:], args[0].sum(0, args[0].dtype if args[0].dtype != bool else None))
     values = args[0] if function in (min, max) and len(args) == 1 else args
-    if not isinstance(values, list | tuple) or not any(is_run_time(x) or isinstance(x, Scalar) for x in values):
+    if not isinstance(values, list | tuple) or not any(
+        is_run_time(x) or isinstance(x, Scalar) for x in values
+    ):
         return NotImplemented
     if not any(map(is_run_time, values)):
         return scalars.computed(function, *args) if function is float else NotImplemented

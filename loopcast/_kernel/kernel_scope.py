@@ -46,10 +46,12 @@ class _Builder(GraphBuilder):
 
     def check(self, index: Index, size: Index, dimension: int | None) -> None:
         scope = self._scope
-        scope.mask = scope.builder.both(scope.mask, scope.test(index, size, dimension))
+        scope.mask = scope.builder.both(scope.mask, scope.test(index, size, dimension)[1])
 
 
 class KernelScope(Scope):
+    has_values = True
+
     def __init__(self, trace: Trace, is_parallel: bool) -> None:
         super().__init__(_Builder(trace, self), trace.guards, trace.scope)
         self.trace, self.is_parallel = trace, is_parallel
@@ -96,7 +98,9 @@ class KernelScope(Scope):
             return ZERO
         pool, used = self._axes.get(length, ()), ir.axes_of(*taken)
         if (axis := next((a for a in pool if a not in used), None)) is None:
-            axis = self.builder.axis(axis_name(len(self._axes) + len(pool) + 1), self._bounded(length))
+            axis = self.builder.axis(
+                axis_name(len(self._axes) + len(pool) + 1), self._bounded(length)
+            )
             self._axes[length] = (*pool, axis)
         return Index.of(axis)
 
@@ -133,7 +137,9 @@ class KernelScope(Scope):
         self.mask = None
 
     def write(self, memory: Memory, window: Window, value: Node) -> None:
-        self.store(self.graph.view(self.contents(memory), window.axes, window.coordinates, ()), value)
+        self.store(
+            self.graph.view(self.contents(memory), window.axes, window.coordinates, ()), value
+        )
 
     def store(self, target: Node, value: Node, combine: str | None = None) -> None:
         """`target` is a view of memory."""
@@ -170,32 +176,35 @@ class KernelScope(Scope):
         known = self.builder.constant_of(value)
         return Index.of(value if known is None else int(known))
 
-    def test(self, index: Index, size: Index, dimension: int | None) -> Value:
-        """Whether `-size <= index < size`. If not, the program will stop after this kernel."""
-        return self._test(index, size, dimension)[1]
+    def test(self, index: Index, size: Index, dimension: int | None) -> tuple[Value, Value]:
+        """Where an index points, or else 0, and whether it is in range.
 
-    def _test(self, index: Index, size: Index, dimension: int | None) -> tuple[Expr, Value]:
+        If it is not, the program will stop after this kernel.
+        """
         b = self.builder
         b.position = self.trace.locate()
         given, limit = Expr(b, b.index(index)), Expr(b, b.index(size))
-        place = given if self.guards.proves(index) else select(given < 0, given + limit, given)
-        inside = place.bitcast(U64) < limit.bitcast(U64)
-        self.faults.record((~inside).value, index, size, dimension)
-        return place, inside.value
+
+        def is_inside(place: Expr) -> Expr:
+            return place.bitcast(U64) < limit.bitcast(U64)
+
+        def from_end() -> list[Value]:
+            inside = (given < 0) & is_inside(given + limit)
+            self.faults.record((~inside).value, index, size, dimension)
+            return [select(inside, given + limit, 0).value, inside.value]
+
+        usual = [given.value, b.const(True, BOOL)]
+        place, inside = b.branch(is_inside(given).value, lambda: usual, from_end)
+        return place, inside
 
     def checked(self, index: Index, size: Index, dimension: int | None) -> Index:
         if self.defer is not None and self.defer(index, size):
             return index
         if (index, size) not in self._positions:
-            place, inside = self._test(index, size, dimension)
-            # Not folded, so that it stays a symbol by which stores find their mask.
-            safe = Value(I64)
-            operands = (inside, place.value, self.builder.const(0, I64))
-            position = self.builder.position
-            self.builder.emit(ir.Apply(safe, "select", operands, (BOOL, I64, I64), position=position))
-            safe.low = 0
-            self._passed[safe] = inside, not self.guards.proves(size - 1)
-            self._positions[index, size] = Index.of(safe)
+            place, inside = self.test(index, size, dimension)
+            place.low = 0
+            self._passed[place] = inside, not self.guards.proves(size - 1)
+            self._positions[index, size] = Index.of(place)
         return self._positions[index, size]
 
     def require_equal(self, a: Index, b: Index) -> None:
@@ -238,7 +247,9 @@ class _Evaluator(Elements):
                 return self.combine(node, operand, along)
             case g.MatMul():
                 return self.product(node, at)
-        raise UnsupportedError("inside a loop at most 8 arrays can be joined; assign them to slices")
+        raise UnsupportedError(
+            "inside a loop at most 8 arrays can be joined; assign them to slices"
+        )
 
     def product(self, node: g.MatMul, at: tuple[Index, ...]) -> Value:
         b, scope, (*batch, row, column) = self.builder, self.scope, at

@@ -56,7 +56,9 @@ def _span(name: str, steps: Steps) -> ir.Range:
     trace = context.current()
     if steps.is_tiled:
         assert isinstance(trace.scope, KernelScope)
-        span = new_range(f"{name}0", steps.start, steps.stop, axis=trace.scope.builder.axis(name, None))
+        span = new_range(
+            f"{name}0", steps.start, steps.stop, axis=trace.scope.builder.axis(name, None)
+        )
     elif Index.of(steps.step).bounds[0] > 0:
         span = new_range(name, steps.start, steps.stop, steps.step)
     else:
@@ -106,7 +108,9 @@ def _rotating(control: Control, steps: Steps, loop: Loop, period: int) -> None:
             loop.body(scalars.size(steps.start + (first + extra) * steps.step))
 
     rounds = steps.trips // period
-    whole = loop._replace(body=lambda turn: trips(scalars.as_index(turn, "a trip") * period, period))
+    whole = loop._replace(
+        body=lambda turn: trips(scalars.as_index(turn, "a trip") * period, period)
+    )
     _plain_for(control, Steps(ZERO, rounds), whole, may_swap=True)
     trips(rounds * period, context.guards().pin(steps.trips % period))
 
@@ -153,7 +157,9 @@ def _defer(span: ir.Range, assumed: list[Index], index: Index, size: Index) -> b
     extremes = Extremes({variable: span}, lambda symbol: symbol.key < variable.key)
     if variable not in index.symbols or any(s.key > variable.key for s in (index - size).symbols):
         return False
-    margins = [margin for gap in (index, size - 1 - index) if (margin := extremes.lowest(gap)) is not None]
+    margins = [
+        margin for gap in (index, size - 1 - index) if (margin := extremes.lowest(gap)) is not None
+    ]
     if len(margins) == 2:
         assumed += margins
     return len(margins) == 2
@@ -175,7 +181,7 @@ def breakable_loop(control: Control, steps: Steps, loop: Loop, going: Callable[[
 
     def test() -> Truth:
         more: Truth = control.variables[Hidden.COUNTER] < scalars.size(steps.trips)
-        return more & going()  # type: ignore[no-any-return,operator]
+        return more & going()  # type: ignore[operator]
 
     control.while_loop(test, body, {*loop.assigned, Hidden.COUNTER}, loop.live)
     del control.variables[Hidden.COUNTER]
@@ -202,7 +208,12 @@ def in_kernel(name: str, is_parallel: bool, body: Body) -> None:
 def serial_statement(control: Control, statement: Body, live: Collection[Variable]) -> None:
     """A loop outside kernels becomes one kernel, unless there is parallel work inside it."""
     trace = context.current()
-    host, before, position, live = trace.scope, dict(control.variables), trace.position, {*live, *Hidden}
+    host, before, position, live = (
+        trace.scope,
+        dict(control.variables),
+        trace.position,
+        {*live, *Hidden},
+    )
     if isinstance(host, KernelScope):
         statement()
         return
@@ -234,7 +245,7 @@ def parallel_loop(
     """`totals` are the variables that the iterations add to, each with its reducer."""
     trace = context.current()
     host, before, position = trace.scope, dict(control.variables), trace.position
-    results: dict[Variable, Any] = {}
+    results: dict[Variable, tuple[TracedArray, bool]] = {}
 
     def iteration(spans: Sequence[ir.Range]) -> None:
         scope = trace.scope
@@ -250,21 +261,30 @@ def parallel_loop(
             assert isinstance(kind, Slot)
             dtype = dtypes.strong(kind.dtype)
             with trace.within(host):
-                total = TracedArray.holding(host.graph.copy(filling(before[name], (), dtype), dtype))
+                total = TracedArray.holding(
+                    host.graph.copy(filling(before[name], (), dtype), dtype)
+                )
                 host.name(total.storage, name)
             target = scope.graph.view(total.storage.node, (), (), ())
             scope.store(target, scope.graph.cast(filling(part, (), dtype), dtype), reducer)
-            results[name] = RunTimeNumber(total) if kind.is_python else total
+            results[name] = total, kind.is_python
 
     def kernel() -> None:
         spans = [_span(name, steps) for name, steps in zip(names, grid, strict=True)]
-        control.emit(ir.Par(tuple(spans), control.block(lambda: iteration(spans)), position=position))
+        control.emit(
+            ir.Par(tuple(spans), control.block(lambda: iteration(spans)), position=position)
+        )
 
     in_kernel(control.name, True, kernel)
-    control.variables = before | results
+    control.variables = before | {
+        name: RunTimeNumber(total) if is_python else total
+        for name, (total, is_python) in results.items()
+    }
 
 
 def _typed(number: int, kind: Any) -> Any:
     if kind.is_python:
-        return {dtypes.BOOL: bool, dtypes.WEAK_INT: int, dtypes.WEAK_FLOAT: float}[kind.dtype](number)
+        return {dtypes.BOOL: bool, dtypes.WEAK_INT: int, dtypes.WEAK_FLOAT: float}[kind.dtype](
+            number
+        )
     return kind.dtype.numpy.type(number)

@@ -19,7 +19,9 @@ _KEY_PARITY = 0x1BD11BDA
 def _words(number: Any) -> tuple[Any, Any]:
     array: Any = as_array(number) if is_traced(number) else np.asarray(number)
     if array.dtype.kind not in "iu":
-        raise InvalidTypeError(f"a seed or a counter is an integer of up to 64 bits, not {array.dtype}")
+        raise InvalidTypeError(
+            f"a seed or a counter is an integer of up to 64 bits, not {array.dtype}"
+        )
     wide = array.astype(np.uint64)
     return wide.astype(np.uint32), np.right_shift(wide, 32).astype(np.uint32)
 

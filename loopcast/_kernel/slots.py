@@ -98,7 +98,9 @@ def join(variable: Variable, a: Kind | None, b: Kind) -> Kind:
     if isinstance(a, Items) and isinstance(b, Items) and len(a.kinds) == len(b.kinds):
         return Items(tuple(join(variable, *pair) for pair in zip(a.kinds, b.kinds, strict=True)))
     if isinstance(a, Items) or isinstance(b, Items):
-        raise UnsupportedError(f"{label(variable)} is a tuple of different lengths on different paths")
+        raise UnsupportedError(
+            f"{label(variable)} is a tuple of different lengths on different paths"
+        )
     if a.is_python and b.is_python:
         widest = next(t for t in (WEAK_FLOAT, WEAK_INT, BOOL) if t in (a.dtype, b.dtype))
         return Slot(widest, None, True)
@@ -126,7 +128,9 @@ def _opened(variable: Variable, kind: Kind) -> Slot | Items:
 def _is_same(a: Any, b: Any) -> bool:
     if isinstance(a, scalars.Size) and isinstance(b, scalars.Size):
         return a.index == b.index
-    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b))
+    return a is b or (
+        type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b)
+    )
 
 
 def storage_of(kinds: Mapping[Variable, Kind]) -> dict[Variable, object]:
@@ -176,10 +180,12 @@ class Slots:
             if value is not slot:
                 self._check_unshared(value, slot)
                 pending.append((slot, value))
-        slots = {slot.storage for slot, _ in pending}
-        for slot, value in [
-            (slot, v.copy() if any(a.storage in slots for a in arrays_in(v)) else v) for slot, v in pending
-        ]:
+        changing = {slot.storage for slot, _ in pending}
+        copied = [
+            (slot, value.copy() if any(a.storage in changing for a in arrays_in(value)) else value)
+            for slot, value in pending
+        ]
+        for slot, value in copied:
             frozen, slot.storage.why_frozen = slot.storage.why_frozen, ""
             slot.write(filling(value, slot.extents, slot.element))
             slot.storage.why_frozen = frozen
@@ -190,8 +196,8 @@ class Slots:
             storage = array.storage
             if storage.input or self._sharers(storage) > 1 or storage.why_frozen:
                 storage.why_frozen = slot.storage.why_frozen = (
-                    f"{slot.storage.name} is chosen between arrays as the program runs, so neither "
-                    "it nor they can be written to; assign a .copy() to it, or index one larger array"
+                    f"{slot.storage.name} is chosen between arrays as the program runs, so "
+                    "neither it nor they can be written to; give it a .copy(), or index one array"
                 )
 
     def get(self, kinds: Kinds | None = None) -> Variables:

@@ -106,7 +106,7 @@ def _source_of(code: CodeType, file: str) -> Source | None:
     linecache.checkcache(file)
     lines = linecache.getlines(file)
     for node in _functions("".join(lines)):
-        first = min(part.lineno for part in (node, *node.decorator_list))
+        first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
         if (node.name, first) == (code.co_name, code.co_firstlineno):
             return Source(node, file, lines)
     return None

@@ -25,7 +25,9 @@ def reducer_of(name: str, loop: ast.For, evaluate: Callable[[ast.expr], Any]) ->
             case ast.Assign([ast.Name(id=target) as own], value) if target == name:
                 if found := _update(name, value, evaluate):
                     reducers[own] = reducers[found[0]] = found[1]
-    mentions = [n for s in loop.body for n in ast.walk(s) if isinstance(n, ast.Name) and n.id == name]
+    mentions = [
+        n for s in loop.body for n in ast.walk(s) if isinstance(n, ast.Name) and n.id == name
+    ]
     first = reducers.get(mentions[0]) if mentions else None
     stray = (mention for mention in mentions if first is None or reducers.get(mention) != first)
     return next(stray, first or ast.Name(name, lineno=loop.lineno))

@@ -54,7 +54,9 @@ class Guards:
         if index.is_nonnegative():
             return True
         lows = (self.extremes.lowest(index - fact) for fact in (ZERO, *self.facts))
-        return any(low is not None and self.hint(low) >= 0 and self.at_least(low, 0) for low in lows)
+        return any(
+            low is not None and self.hint(low) >= 0 and self.at_least(low, 0) for low in lows
+        )
 
     def least(self, a: Index, b: Index) -> Index:
         if self.is_known(a - b):

@@ -114,7 +114,9 @@ class Results:
             return lambda outcome: outcome.given[leaf]
         guards, window = self._trace.guards, array.window
         if not guards.is_known(*window.shape):
-            raise UnsupportedError("the shape of a result depends on array values; return all of it")
+            raise UnsupportedError(
+                "the shape of a result depends on array values; return all of it"
+            )
         if not guards.is_known(window.offset):  # only the running program knows where it lies
             array = TracedArray.holding(array.read())
             storage, self._sharers[array.storage] = array.storage, {id(array): array}

@@ -23,25 +23,53 @@ from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import Index, maximum, minimum
 
 _UFUNC_OF: dict[object, np.ufunc] = {
-    operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply,
-    operator.truediv: np.divide, operator.floordiv: np.floor_divide, operator.mod: np.mod,
-    operator.and_: np.bitwise_and, operator.or_: np.bitwise_or, operator.xor: np.bitwise_xor,
-    operator.lshift: np.left_shift, operator.rshift: np.right_shift, operator.pow: np.power,
-    operator.neg: np.negative, operator.pos: np.positive, operator.invert: np.invert,
-    operator.eq: np.equal, operator.ne: np.not_equal, operator.lt: np.less, operator.abs: np.abs,
-    operator.le: np.less_equal, operator.gt: np.greater, operator.ge: np.greater_equal,
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.truediv: np.divide,
+    operator.floordiv: np.floor_divide,
+    operator.mod: np.mod,
+    operator.and_: np.bitwise_and,
+    operator.or_: np.bitwise_or,
+    operator.xor: np.bitwise_xor,
+    operator.lshift: np.left_shift,
+    operator.rshift: np.right_shift,
+    operator.pow: np.power,
+    operator.neg: np.negative,
+    operator.pos: np.positive,
+    operator.invert: np.invert,
+    operator.eq: np.equal,
+    operator.ne: np.not_equal,
+    operator.lt: np.less,
+    operator.abs: np.abs,
+    operator.le: np.less_equal,
+    operator.gt: np.greater,
+    operator.ge: np.greater_equal,
 }
+# A longer index is computed as an ordinary value, or else repeated squaring would never end.
+_MOST_ATOMS = 16
 _KEEP_BOOLS = (operator.and_, operator.or_, operator.xor)
 _SAME_NAME = "sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot fabs fmod"
 _MATH: dict[object, Callable[..., Any]] = {
     **{getattr(math, name): getattr(np, name) for name in _SAME_NAME.split()},
-    math.asin: np.arcsin, math.acos: np.arccos, math.atan: np.arctan, math.atan2: np.arctan2,
-    math.pow: np.power, math.copysign: np.copysign, math.isnan: np.isnan, math.isinf: np.isinf,
-    math.isfinite: np.isfinite, math.degrees: np.degrees, math.radians: np.radians,
+    math.asin: np.arcsin,
+    math.acos: np.arccos,
+    math.atan: np.arctan,
+    math.atan2: np.arctan2,
+    math.pow: np.power,
+    math.copysign: np.copysign,
+    math.isnan: np.isnan,
+    math.isinf: np.isinf,
+    math.isfinite: np.isfinite,
+    math.degrees: np.degrees,
+    math.radians: np.radians,
     math.erf: lambda x: TracedArray.holding(context.graph().apply("erf", x.read())),
 }
 _TO_INT: dict[object, np.ufunc] = {
-    math.floor: np.floor, math.ceil: np.ceil, math.trunc: np.trunc, int: np.trunc,
+    math.floor: np.floor,
+    math.ceil: np.ceil,
+    math.trunc: np.trunc,
+    int: np.trunc,
     round: np.rint,
 }
 
@@ -52,7 +80,10 @@ class RunTimeNumber(Scalar):
     is_known = False
 
     def __init__(self, value: Index | TracedArray) -> None:
-        self._trace, self.name, self.value = context.current(), "", value
+        self._trace, self.name = context.current(), ""
+        if isinstance(value, TracedArray) and value.element is I64 and context.scope().has_values:
+            value = value.as_index("a number")
+        self.value = value
         self.example = 0 if isinstance(value, Index) else value.dtype.type(0).item()
         # For a comparison: what is nonnegative where it is false, and where it is true.
         self.facts: tuple[list[Index], list[Index]] = ([], [])
@@ -78,7 +109,9 @@ class RunTimeNumber(Scalar):
 
     def as_index(self, role: str) -> Index:
         if type(self.example) is not int:
-            raise InvalidTypeError(f"{role} must be an integer, not a {type(self.example).__name__}")
+            raise InvalidTypeError(
+                f"{role} must be an integer, not a {type(self.example).__name__}"
+            )
         return self.value if isinstance(self.value, Index) else self.value.as_index(role)
 
     @staticmethod
@@ -90,7 +123,9 @@ class RunTimeNumber(Scalar):
         if function in _MATH or function in _TO_INT:
             return math_function(function, operands)
         if getattr(function, "__self__", None) is math:
-            raise UnsupportedError(f"math.{function.__name__} is not supported; use other functions")
+            raise UnsupportedError(
+                f"math.{function.__name__} is not supported; use other functions"
+            )
         return function(*(x.as_array() if isinstance(x, RunTimeNumber) else x for x in operands))
 
 
@@ -109,10 +144,14 @@ def converted(value: Any, dtype: DType) -> TracedArray:
     graph = context.graph()
     if isinstance(value, TracedArray):
         if value.ndim and value.size != 1:
-            raise InvalidTypeError("this takes one number, not an array; use NumPy's function for it")
+            raise InvalidTypeError(
+                "this takes one number, not an array; use NumPy's function for it"
+            )
         node = value.reshape(()).read() if value.ndim else value.read()
     else:
-        node = value.node() if isinstance(value, Scalar) else graph.constant(np.asarray(value).item())
+        node = (
+            value.node() if isinstance(value, Scalar) else graph.constant(np.asarray(value).item())
+        )
     return TracedArray.holding(graph.copy(node, dtype))
 
 
@@ -141,7 +180,10 @@ def _operate(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     if function is operator.pow and type(operands[1]) is int and operands[1] < 0:
         operands = [operands[0], float(operands[1])]
     if function not in _KEEP_BOOLS:  # Python computes with a bool as an int
-        operands = [converted(x, I64) if kind is BOOL else x for x, kind in zip(operands, kinds, strict=True)]
+        operands = [
+            converted(x, I64) if kind is BOOL else x
+            for x, kind in zip(operands, kinds, strict=True)
+        ]
     result = RunTimeNumber(RunTimeNumber.compute(ufunc, operands))
     result.facts = facts
     return result
@@ -154,8 +196,14 @@ def _on_indices(function: object, a: Index, b: Index | None = None) -> Index | N
     if divides or function in (operator.add, operator.sub, operator.mul):
         result: Index = function(a, b)  # type: ignore[operator]
         # A hash wraps, which the index algebra does not.
-        return result if all(abs(c) < 2**31 for c in result.terms.values()) else None
+        is_small = all(abs(c) < 2**31 for c in result.terms.values())
+        return result if is_small and _atom_count(result) <= _MOST_ATOMS else None
     return None
+
+
+def _atom_count(index: Index) -> int:
+    inner = sum(_atom_count(term.left) + _atom_count(term.right) for term in index.compounds)
+    return inner + sum(map(len, index.terms))
 
 
 def _facts(function: object, a: Index, b: Index) -> tuple[list[Index], list[Index]]:
@@ -163,8 +211,10 @@ def _facts(function: object, a: Index, b: Index) -> tuple[list[Index], list[Inde
         apart = [gap - 1 for gap in (a - b, b - a) if context.guards().proves(gap)]
         return (apart, [a - b, b - a]) if function is operator.eq else ([a - b, b - a], apart)
     gaps: dict[object, Index] = {
-        operator.ge: a - b, operator.gt: a - b - 1,
-        operator.le: b - a, operator.lt: b - a - 1,
+        operator.ge: a - b,
+        operator.gt: a - b - 1,
+        operator.le: b - a,
+        operator.lt: b - a - 1,
     }
     return ([-gaps[function] - 1], [gaps[function]]) if function in gaps else ([], [])
 
@@ -177,11 +227,14 @@ def math_function(function: Any, operands: Sequence[Any]) -> Any:
             raise UnsupportedError("round with digits is not supported; use np.round")
         if python_dtype(x) is WEAK_INT:
             return x
-        is_float = x.element.is_float if isinstance(x, TracedArray) else python_dtype(x) is WEAK_FLOAT
-        return RunTimeNumber(converted(_TO_INT[function](converted(x, F64)) if is_float else x, I64))
+        is_float = (
+            x.element.is_float if isinstance(x, TracedArray) else python_dtype(x) is WEAK_FLOAT
+        )
+        rounds = is_float and _TO_INT[function] is not np.trunc  # which the cast does anyway
+        return RunTimeNumber(converted(_TO_INT[function](converted(x, F64)) if rounds else x, I64))
     if function not in _MATH:
         raise UnsupportedError(f"math.{function.__name__} is not supported; use other functions")
-    floats = [converted(x, F64) for x in operands]
+    floats: list[Any] = [converted(x, F64) for x in operands]
     if function is math.log and len(floats) == 2:
         return RunTimeNumber(np.log(floats[0]) / np.log(floats[1]))
     return RunTimeNumber(_MATH[function](*floats))
@@ -190,7 +243,9 @@ def math_function(function: Any, operands: Sequence[Any]) -> Any:
 def extremum(is_max: bool, a: Any, b: Any) -> Any:
     """Python's `max` or `min`: the first, unless the second lies beyond it."""
     if (i := known_index(a)) is not None and (j := known_index(b)) is not None:
-        return scalars.size(maximum(i, j) if is_max else minimum(i, j))
+        index = maximum(i, j) if is_max else minimum(i, j)
+        if _atom_count(index) <= _MOST_ATOMS:
+            return scalars.size(index)
     beyond = b > a if is_max else b < a
     if isinstance(beyond, bool | np.bool_):
         return b if beyond else a

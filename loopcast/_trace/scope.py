@@ -31,6 +31,9 @@ class Memory:
 
 
 class Scope:
+    # Whether a scalar is at hand as a value, where a graph would have to fetch it.
+    has_values = False
+
     def __init__(self, graph: GraphBuilder, guards: Guards, parent: Scope | None = None) -> None:
         self.graph, self.guards, self.parent = graph, guards, parent
         self.outermost: Scope = parent.outermost if parent else self

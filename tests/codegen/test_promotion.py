@@ -33,7 +33,7 @@ from support.tools import require_module
 
 # Passes make these, on operands that are already alike. No front end resolves them.
 INSTRUCTIONS = {"quot", "rem", "shift_left", "shift_right", "greater_of", "lesser_of", "fma"}
-PUBLIC = [name for name in OPERATORS if name not in INSTRUCTIONS]
+PUBLIC = [name for name in OPERATORS if name not in INSTRUCTIONS and not OPERATORS[name].only]
 KINDS = (*ARRAY_DTYPES, INT, FLOAT)
 NUMBERS = {BOOL: True, INT: 1, FLOAT: 1.0}
 REFUSED = "refused"

@@ -124,7 +124,11 @@ def gravity(position, mass):
     for i in lc.parallel(len(mass)):
         fx = fy = fz = 0.0
         for j in range(len(mass)):
-            dx, dy, dz = position[j, 0] - position[i, 0], position[j, 1] - position[i, 1], position[j, 2] - position[i, 2]
+            dx, dy, dz = (
+                position[j, 0] - position[i, 0],
+                position[j, 1] - position[i, 1],
+                position[j, 2] - position[i, 2],
+            )
             squared = dx * dx + dy * dy + dz * dz + 0.01
             pull = mass[j] / (squared * math.sqrt(squared))
             fx, fy, fz = fx + pull * dx, fy + pull * dy, fz + pull * dz

@@ -55,7 +55,7 @@ class Product:
         return self.multiply_add((x & -65536).bitcast(F32), (y & -65536).bitcast(F32), total)
 
     def vector(self, column: Index, word: Index) -> Expr:
-        at = self.vectors.at(column + self.lane, word)
+        at = self.vectors.row(column, self.lane, word)
         return Expr(self.b, self.b.load(self.vectors.buffer, at))
 
     def spread(self, scalar: Value) -> Expr:

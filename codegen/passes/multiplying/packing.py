@@ -45,6 +45,13 @@ class Matrix(NamedTuple):
     depth_stride: Index
     # Whether `dot_bf16` loses nothing of it.
     is_safe: Value | None = None
+    # If it is in blocks of columns: how wide each is, and how far apart they lie.
+    blocks: tuple[int, Index] | None = None
+
+    def row(self, column: Index, lane: Axis, depth: Index) -> list[Index]:
+        """A vector of the kept axis, which lies within one block."""
+        width, apart = self.blocks or (1, ONE)
+        return self.at(column // width * apart + column % width + lane, depth)
 
     def at(self, kept: Index | Axis, depth: Index | Axis) -> list[Index]:
         return [self.start + self.kept_stride * kept + self.depth_stride * depth]
@@ -73,8 +80,12 @@ def pack_vectors(b: Builder, plan: Plan, operand: Operand, vector_bytes: int) ->
         return _by_depth(b, plan, operand, stride)
     count = vector_bytes // plan.word.size
     words = operand.depth.length.ceil_div(group)
-    size = stride * _rounded(operand.depth.room.ceil_div(group), count)
-    panel = Matrix(b.alloc(f"{operand.name}_panel", plan.word, [size]), ZERO, ONE, stride)
+    width = plan.block_lanes
+    block = _rounded(operand.depth.room.ceil_div(group), count) * width
+    buffer = b.alloc(
+        f"{operand.name}_panel", plan.word, [block * operand.kept.room.ceil_div(width)]
+    )
+    panel = Matrix(buffer, ZERO, ONE, Index.of(width), blocks=(width, block))
     turns = operand.is_contiguous_in_depth
     source = _by_rows(b, plan, operand, count) if turns else _by_depth(b, plan, operand, stride)
     lane = b.axis("lane", count, is_fixed=True)
@@ -83,14 +94,14 @@ def pack_vectors(b: Builder, plan: Plan, operand: Operand, vector_bytes: int) ->
         places = (source.at(column + k, (word + lane) * group) for k in range(count))
         square = [b.load(source.buffer, place, dtype=plan.word) for place in places]
         for k, row in enumerate(transposed(b, square, lane)):
-            b.store(panel.buffer, panel.at(column + lane, word + k), row)
+            b.store(panel.buffer, panel.row(column, lane, word + k), row)
 
     def interleave(column: Index, word: Index) -> None:
         bits, joined = plan.element.bits, Expr(b, b.const(0, I32))
         for k in range(group):
             part = Expr(b, b.load(source.buffer, source.at(column + lane, word * group + k)))
             joined |= part.bitcast(dtypes.unsigned(bits)).cast(I32) << k * bits
-        b.store(panel.buffer, panel.at(column + lane, word), joined.value)
+        b.store(panel.buffer, panel.row(column, lane, word), joined.value)
 
     def band(column: Index) -> None:
         steps = new_range("word", 0, words, count if turns else 1)

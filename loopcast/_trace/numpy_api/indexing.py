@@ -43,7 +43,9 @@ def _items(entry: Any) -> list[Item]:
         return [entry]
     example = entry.example if isinstance(entry, Scalar) else entry
     is_integer = isinstance(example, int | np.integer) and not isinstance(example, bool)
-    if is_integer or (isinstance(entry, TracedArray) and entry.is_scalar and entry.element.is_integer):
+    if is_integer or (
+        isinstance(entry, TracedArray) and entry.is_scalar and entry.element.is_integer
+    ):
         return [scalars.as_index(entry, "an index")]
     if isinstance(entry, list | tuple | range | np.ndarray) and not is_traced(entry):
         entry = np.asarray(entry, np.intp if np.size(entry) == 0 else None)

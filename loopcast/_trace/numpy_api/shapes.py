@@ -172,7 +172,10 @@ def reshape(a: TracedArray, shape: Any, order: Any = "C") -> TracedArray:
         return transpose(reshape(transpose(a), list(map(scalars.size, sizes[::-1]))))
     if order != "C":
         raise UnsupportedError(f"order={order!r} is not supported here; use 'C' or 'F'")
-    count, unknown = product(a.extents), [guards.is_known(n) and not guards.at_least(n, 0) for n in sizes]
+    count, unknown = (
+        product(a.extents),
+        [guards.is_known(n) and not guards.at_least(n, 0) for n in sizes],
+    )
     known = product(size for size, is_unknown in zip(sizes, unknown, strict=True) if not is_unknown)
     rest = count // known if any(unknown) and guards.at_least(known, 1) else None
     new = tuple(

@@ -94,7 +94,7 @@ def all_operators(dtype):
             return ("p", "a", "b")
         return ("a", "safe") if operator.name in PARTIAL else ("a", "b", "c")[: operator.arity]
 
-    return [(o.name, operands(o)) for o in OPERATORS.values() if takes(o, dtype)]
+    return [(o.name, operands(o)) for o in OPERATORS.values() if takes(o, dtype) and not o.only]
 
 
 @across_machines("dtype", ARRAY_DTYPES, default=(BOOL, I8, I64, U64, BF16, F32, F64))

@@ -86,7 +86,7 @@ def all_operators(dtype):
         return ("a", "safe") if operator.name in PARTIAL else ("a", "b", "c")[: operator.arity]
 
     return elementwise(
-        dtype, [(o.name, operands(o)) for o in OPERATORS.values() if takes(o, dtype)]
+        dtype, [(o.name, operands(o)) for o in OPERATORS.values() if takes(o, dtype) and not o.only]
     )
 
 

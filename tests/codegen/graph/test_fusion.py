@@ -96,7 +96,7 @@ def test_the_graphs_text():
     text = lc.jit(function).lower(np.empty((2, 3), "f2"), np.empty(4, "i8")).stage("graph")
     lines = [line.strip() for line in text.splitlines()]
     assert lines[:4] == ["graph function(", "x: f16[2, 3],", "labels: i64[4],", ") {"]
-    assert "check t1, t2 in 3 axis 1" in lines
+    assert sum(bool(re.fullmatch(r"check t\d in 3 axis 1", line)) for line in lines) == 2
     assert any(
         re.fullmatch(r"picked: f16\[2, 4\] = gather \(i, j\) -> x\[i, t\d\[i, j\]\]", s)
         for s in lines

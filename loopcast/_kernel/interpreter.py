@@ -1,0 +1,149 @@
+"""Runs a kernel, and the functions that it calls."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple
+
+from loopcast._kernel import language
+from loopcast._kernel.control import Control
+from loopcast._kernel.expressions import python_range
+from loopcast._kernel.iteration import Iteration
+from loopcast._kernel.slots import Hidden, Variables
+from loopcast._kernel.source import Source, contains, source_of
+from loopcast._trace import context, number_calls, trees
+from loopcast._trace.stand_ins import is_numpys
+from loopcast.codegen.errors import (
+    InvalidTypeError,
+    LoopcastError,
+    UnsupportedError,
+)
+
+_DEEPEST_CALL = 24
+_LIBRARY = "loopcast.kernels"
+
+
+class _Inner(NamedTuple):
+    """A function that is defined inside a kernel."""
+
+    source: Source
+    signature: inspect.Signature
+    around: _Function
+
+
+class _Enclosing(Mapping[str, Any]):
+    """The variables of the function around another, as they are whenever they are read."""
+
+    def __init__(self, control: Control) -> None:
+        self._control = control
+
+    def __getitem__(self, name: str) -> Any:
+        return self._control.variables[name]
+
+    def __iter__(self) -> Any:
+        return (name for name in self._control.variables if isinstance(name, str))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def interpret(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], caller: Control | None = None
+) -> Any:
+    outer: Mapping[str, Any]
+    if isinstance(function, _Inner):
+        source, signature, around = function
+        outer = ChainMap(_Enclosing(around.control), around.outer)  # type: ignore[arg-type]
+    elif isinstance(function, FunctionType) and (found := source_of(function.__code__)):
+        source, signature = found, inspect.signature(function, follow_wrapped=False)
+        outer = ChainMap(_closure(function), function.__globals__)
+    else:
+        raise UnsupportedError(
+            f"the source of {getattr(function, '__name__', function)} is not available; "
+            "a kernel is a function written with def, in a file or a notebook cell"
+        )
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise InvalidTypeError(f"{source.tree.name}: {error}") from None
+    bound.apply_defaults()
+    trace = context.current()
+    variables: Variables = dict.fromkeys((Hidden.SKIPS, Hidden.STOPS, Hidden.RETURNS), False)
+    control = Control(source.tree.name, {**variables, **bound.arguments}, caller)  # type: ignore[dict-item]
+    if control.depth > _DEEPEST_CALL:
+        raise UnsupportedError(f"{source.tree.name} calls itself too deeply; write it as a loop")
+    position = trace.position
+    try:
+        return _Function(source, control, outer).run()
+    except LoopcastError as error:
+        # A mistake in the call of a library kernel lies in the caller's line.
+        if not str(outer.get("__name__")).startswith(_LIBRARY):
+            error.position = error.position or trace.position
+        raise
+    except Exception as error:
+        if trace.position and not hasattr(error, "__notes__"):
+            error.add_note("at {}:{}: {}".format(*trace.position))
+        raise
+    finally:
+        trace.position = position
+
+
+def _closure(function: FunctionType) -> dict[str, Any]:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell.cell_contents for name, cell in cells if cell != type(cell)()}
+
+
+class _Function(Iteration):
+    def run(self) -> Any:
+        body = self.source.tree.body
+        self.block(body)
+        variables = self.control.variables
+        may_fall_off = variables[Hidden.RETURNS] is not True and not _always_returns(body)
+        if may_fall_off and variables.get(Hidden.RESULT) is not None:
+            raise UnsupportedError(
+                "the function returns a value on only some paths; end it with one"
+            )
+        return variables.get(Hidden.RESULT)
+
+    def call_python(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if is_numpys(function):
+            return number_calls.call(function, *map(python_range, args), **kwargs)
+        if isinstance(function, trees.Wrapper):
+            function = function.__wrapped__
+        if isinstance(function, MethodType) and self.is_interpreted(function.__func__):
+            function, args = function.__func__, [function.__self__, *args]
+        if self.is_interpreted(function):
+            return interpret(function, args, kwargs, self.control)
+        takes_ranges = function in (language.parallel, language.tiles)
+        return function(*(args if takes_ranges else map(python_range, args)), **kwargs)
+
+    def is_interpreted(self, function: Any) -> bool:
+        if not isinstance(function, FunctionType):
+            return isinstance(function, _Inner)
+        module = str(function.__globals__.get("__name__"))
+        is_foreign = trees.is_library(module) and not module.startswith(_LIBRARY)
+        return not is_foreign and source_of(function.__code__) is not None
+
+    def define(self, node: ast.FunctionDef) -> _Inner:
+        if node.decorator_list:
+            raise UnsupportedError(
+                "a function inside a kernel cannot have decorators; leave them out"
+            )
+        stub = ast.copy_location(ast.Lambda(node.args, ast.Constant(None)), node)
+        signature = inspect.signature(self.evaluate(ast.fix_missing_locations(stub)))
+        return _Inner(self.source.inner(node), signature, self)
+
+
+def _always_returns(body: Sequence[ast.stmt]) -> bool:
+    match body[-1:]:
+        case [ast.If(_, then, otherwise)]:
+            return _always_returns(then) and _always_returns(otherwise)
+        case [ast.While(ast.Constant(True), inner)]:
+            return not contains(inner, (ast.Break,))
+        case [ast.For(orelse=otherwise) | ast.While(orelse=otherwise) as loop]:
+            return _always_returns(otherwise) and not contains(loop.body, (ast.Break,))
+    return any(isinstance(statement, ast.Return | ast.Raise) for statement in body)

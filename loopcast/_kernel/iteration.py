@@ -1,0 +1,180 @@
+"""Runs the `for` and `while` statements of a kernel."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from typing import Any
+
+from loopcast._kernel import functions, language, loops
+from loopcast._kernel.control import Truth
+from loopcast._kernel.kernel_scope import KernelScope, NeedsHostError
+from loopcast._kernel.loops import Loop, Steps
+from loopcast._kernel.slots import Hidden, Variable, is_scalar
+from loopcast._kernel.source import assigned_in, contains
+from loopcast._kernel.statements import Statements
+from loopcast._kernel.totals import reducer_of
+from loopcast._trace import scalars
+from loopcast._trace.array import TracedArray
+from loopcast.codegen.errors import (
+    RaceError,
+    UnsupportedError,
+)
+
+# A loop that is written with no more trips than this is unrolled, so that its index is a constant.
+_MOST_UNROLLED = 4
+
+
+class Iteration(Statements):
+    def loop(self, node: ast.For | ast.While) -> None:
+        control, live = self.control, self.source.live_at_head[node]
+        assigned: set[Variable] = set(assigned_in([node]))
+        stops = contains(node.body, (ast.Break, ast.Return))
+        assigned |= {Hidden.STOPS, Hidden.RETURNS, Hidden.RESULT} if stops else set()
+        if isinstance(node, ast.While):
+
+            def test() -> Truth:
+                stopped = control.variables[Hidden.STOPS]
+                return functions.truth(
+                    control.choose(node, stopped, lambda: False, lambda: self.test(node.test))
+                )
+
+            def body() -> None:
+                self.iteration(node)
+
+            loops.serial_statement(
+                control, lambda: control.while_loop(test, body, assigned, live), live
+            )
+        else:
+            self.for_loop(
+                node,
+                Loop(
+                    _names(node.target, 1)[0],
+                    lambda item: self.iteration(node, item),
+                    assigned,
+                    live,
+                ),
+                stops,
+            )
+        stopped, returned = control.variables[Hidden.STOPS], control.variables[Hidden.RETURNS]
+        if not contains(node.body, (ast.Return,)):
+            returned = control.variables[Hidden.RETURNS] = False
+        control.variables.update({Hidden.SKIPS: returned, Hidden.STOPS: returned})
+        if node.orelse:
+            after = self.source.live_after[node]
+            control.branch(
+                node.orelse[0], stopped, lambda: None, lambda: self.resume(node.orelse), after
+            )
+
+    def iteration(self, node: ast.For | ast.While, item: Any = None) -> None:
+        self.trace.position = self.source.position(node)
+        if isinstance(node, ast.For):
+            self.assign(node.target, item)
+        self.resume(node.body)
+        self.control.variables[Hidden.SKIPS] = False
+
+    def for_loop(self, node: ast.For, loop: Loop, stops: bool) -> None:
+        control, iterable = self.control, self.evaluate(node.iter)
+        if isinstance(iterable, language.Points):
+            self.grid_loop(node, language.grid_of(iterable), loop, stops)
+            return
+        if (sequence := functions.indexed(iterable)) is None:
+            self.unrolled(node, list(iterable), loop)
+            return
+        steps, item = sequence
+        trips = steps.trips.constant
+        if loops.is_empty(steps) or (trips is not None and trips <= _MOST_UNROLLED):
+            numbers = (scalars.size(steps.start + n * steps.step) for n in range(trips or 0))
+            self.unrolled(node, list(numbers), loop._replace(body=lambda n: loop.body(item(n))))
+            return
+        each = loop._replace(body=lambda number: loop.body(item(number)))
+
+        def going() -> Truth:
+            return functions.negation(control.variables[Hidden.STOPS])
+
+        def statement() -> None:
+            if stops:
+                loops.breakable_loop(control, steps, each, going)
+            else:
+                loops.for_loop(control, steps, each)
+
+        loops.serial_statement(control, statement, loop.live)
+
+    def unrolled(self, node: ast.For, items: Sequence[Any], loop: Loop) -> None:
+        for item in items:
+            stopped = self.control.variables[Hidden.STOPS]
+            self.control.branch(node, stopped, lambda: None, lambda: loop.body(item), loop.live)  # noqa: B023
+
+    def grid_loop(self, node: ast.For, grid: language.Grid, loop: Loop, stops: bool) -> None:
+        control, scope, dimensions = self.control, self.trace.scope, grid.steps()
+        if stops:
+            raise UnsupportedError(
+                "a loop over lc.parallel or lc.tiles cannot end early; use continue"
+            )
+        if any(map(loops.is_empty, dimensions)):
+            return
+        # A dimension of one point is no loop.
+        names = _names(node.target, len(dimensions))
+        looped = [d for d, steps in enumerate(dimensions) if steps.is_tiled or steps.trips != 1]
+
+        def body(items: Sequence[Any]) -> None:
+            given = dict(zip(looped, items, strict=True))
+            point = tuple(
+                given[d] if d in given else scalars.size(s.start) for d, s in enumerate(dimensions)
+            )
+            loop.body(point[0] if grid.is_bare else point)
+
+        def nest(items: tuple[Any, ...]) -> None:
+            if len(items) == len(looped):
+                body(items)
+                return
+            d = looped[len(items)]
+            inner = loop._replace(name=names[d], body=lambda item: nest((*items, item)))
+            loops.for_loop(control, dimensions[d], inner)
+
+        if not looped or (isinstance(scope, KernelScope) and scope.is_parallel):
+            nest(())
+        elif isinstance(scope, KernelScope):
+            raise NeedsHostError
+        else:
+            steps: list[Steps] = [dimensions[d] for d in looped]
+            loops.parallel_loop(control, steps, [names[d] for d in looped], body, self.totals(node))
+
+    def totals(self, node: ast.For) -> dict[str, str]:
+        """The variables that carry from one iteration to another, which only a total may do."""
+        found, variables = {}, self.control.variables
+        plainly = assigned_in(n for n in ast.walk(node) if isinstance(n, ast.Assign | ast.For))
+        for name in sorted(assigned_in([node]) & self.source.live_at_head[node]):
+            value = variables.get(name)
+            if isinstance(value, TracedArray) and not value.is_scalar and name not in plainly:
+                continue  # it is updated in place
+            reducer = reducer_of(name, node, self.evaluate)
+            if isinstance(reducer, str) and is_scalar(value):
+                found[name] = reducer
+            elif name in variables or name in self.source.live_after[node]:
+                writer = next(
+                    n
+                    for n in ast.walk(node)
+                    if isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Store)
+                )
+                other = (
+                    "after the loop"
+                    if isinstance(reducer, str) or reducer is writer
+                    else f"in line {reducer.lineno}"
+                )
+                raise RaceError(
+                    f"iterations of the parallel loop in line {node.lineno} race: each assigns "
+                    f"{name} here, and it is used {other}; only a total such as {name} += x or "
+                    f"{name} = max({name}, x) may do that, so use range or store to an array",
+                    self.source.position(writer),
+                )
+        return found
+
+
+def _names(target: ast.expr, count: int) -> list[str]:
+    parts = (
+        target.elts
+        if isinstance(target, ast.Tuple) and len(target.elts) == count
+        else [target] * count
+    )
+    return [part.id if isinstance(part, ast.Name) else "i" for part in parts]
