@@ -9,8 +9,8 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import loopcast as lc
 from benchmarks.compare import add_workload_options
+from benchmarks.contenders import compiled
 from benchmarks.report import table
 from benchmarks.workloads import WORKLOADS, Data, Workload
 from loopcast.backends.cpp import toolchain
@@ -42,7 +42,7 @@ def count_arithmetic(assembly: str) -> Counts:
 
 def assembly_of(workload: Workload, data: Data) -> str:
     """What the compiler and the flags that loopcast itself uses make of the generated C++."""
-    source = lc.jit(workload.function).lower(*workload.make_args(data), backend="cpp").source
+    source: str = compiled(workload).lower(*workload.make_args(data), backend="cpp").source
     command = [*toolchain.find_compiler(), *toolchain.flags(toolchain.default_target())]
     command += ["-w", "-Wno-psabi", "-fPIC", "-S", "-x", "c++", "-", "-o", "-"]
     done = subprocess.run(command, input=source, stdout=subprocess.PIPE, text=True, check=True)

@@ -16,7 +16,7 @@ class Reference:
     """NumPy's answer, and the answer from float64 arguments."""
 
     def __init__(self, workload: Workload, args: Sequence[Array]) -> None:
-        self._is_exact = workload.is_exact
+        self._is_exact, self._is_product = workload.is_exact, workload.group == "products"
         self._expected = np.asarray(workload.function(*map(np.copy, args)))
         wide = (a.copy() if a.dtype.kind in "iu" else a.astype(np.float64) for a in args)
         self._precise = np.asarray(workload.function(*wide), np.float64)
@@ -40,6 +40,9 @@ class Reference:
         # An element that is small through cancellation has the error of a typical one.
         magnitude = np.abs(precise) + np.abs(precise).mean()
         bound = room * float(np.spacing(np.ones((), self._expected.dtype))) * magnitude
+        if self._is_product:
+            # NumPy's own long sums err by more than that, and in another direction.
+            bound = np.maximum(bound, np.abs(expected - precise).max())
         wide = result.astype(np.float64)
         low, high = np.minimum(precise, expected), np.maximum(precise, expected)
         return (low - bound <= wide) & (wide <= high + bound)

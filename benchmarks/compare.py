@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from benchmarks.contenders import CONTENDERS, OURS, PACKAGES
 from benchmarks.harness import measure
 from benchmarks.report import describe_machine, report
-from benchmarks.workloads import WORKLOADS, Data
+from benchmarks.workloads import GROUPS, WORKLOADS, Data
 
 # Parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_MAX = -1, -4
@@ -38,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     peers = [name for name in CONTENDERS if name != OURS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.compare", description=__doc__)
     add_workload_options(parser)
+    parser.add_argument("--group", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--peers", nargs="+", choices=peers, default=peers)
     parser.add_argument("--rounds", type=int, default=5, help="default: %(default)s")
     parser.add_argument(
@@ -50,13 +51,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     if missing := [package for package in needed if importlib.util.find_spec(package) is None]:
         parser.error(f"{', '.join(missing)} not installed; run `make bench`, or choose --peers")
 
+    chosen = [WORKLOADS[name] for name in options.only if WORKLOADS[name].group in options.group]
     contenders = {name: CONTENDERS[name] for name in (OURS, *options.peers)}
     outcomes = []
-    for name in options.only:
-        print(f"{name}...", file=sys.stderr)
+    for workload in chosen:
+        print(f"{workload.name}...", file=sys.stderr)
         data = Data(options.small)
-        outcomes.append(measure(WORKLOADS[name], contenders, data, options.rounds, options.turn))
-    print(describe_machine(contenders), report(outcomes, options.peers), sep="\n\n")
+        outcomes.append(measure(workload, contenders, data, options.rounds, options.turn))
+    print(describe_machine(contenders))
+    for group in GROUPS:
+        if part := [outcome for outcome in outcomes if outcome.workload.group == group]:
+            ran = {name for outcome in part for name in (*outcome.seconds, *outcome.faults)}
+            print(f"\n### {group}\n\n{report(part, [p for p in options.peers if p in ran])}")
     return int(any(OURS in outcome.faults for outcome in outcomes))
 
 

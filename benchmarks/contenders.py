@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from ml_dtypes import bfloat16
 
 import loopcast as lc
+from benchmarks import loop_kernels
 from benchmarks.workloads import Array, Workload
 
 
@@ -23,15 +24,25 @@ class Entry(NamedTuple):
 Contender = Callable[[Workload, Sequence[Array]], Entry | None]
 
 
+def compiled(workload: Workload) -> Any:
+    if workload.group == "loops":
+        return lc.kernel(getattr(loop_kernels, workload.name))
+    return lc.jit(workload.function)
+
+
 def _loopcast(workload: Workload, args: Sequence[Array]) -> Entry:
-    return Entry(functools.partial(lc.jit(workload.function), *map(np.copy, args)))
+    return Entry(functools.partial(compiled(workload), *map(np.copy, args)))
 
 
-def _numpy(workload: Workload, args: Sequence[Array]) -> Entry:
+def _numpy(workload: Workload, args: Sequence[Array]) -> Entry | None:
+    if workload.group == "loops":
+        return None
     return Entry(functools.partial(workload.function, *map(np.copy, args)))
 
 
-def _torch(workload: Workload, args: Sequence[Array], *, is_compiled: bool) -> Entry:
+def _torch(workload: Workload, args: Sequence[Array], *, is_compiled: bool) -> Entry | None:
+    if workload.group == "loops":
+        return None
     import torch
 
     from benchmarks import torch_versions
@@ -54,7 +65,7 @@ def _torch(workload: Workload, args: Sequence[Array], *, is_compiled: bool) -> E
 
 
 def _jax(workload: Workload, args: Sequence[Array]) -> Entry | None:
-    if workload.is_in_place:
+    if workload.is_in_place or workload.group == "loops":
         return None
     import jax
 

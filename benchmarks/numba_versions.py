@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import FunctionType
 
 import numba
 import numpy as np
 from numba import prange
 
-from benchmarks.workloads import Array, Function
+from benchmarks import loop_kernels
+from benchmarks.workloads import BINS, Array, Function
 
 # A bare Python number would make the arithmetic float64.
 f32 = np.float32
@@ -211,3 +213,27 @@ def trapezoids(y: Array, step: Array) -> Array:
             total += (y[i, j + 1] + y[i, j]) * step[j + 1] * f32(0.5)
             out[i, j] = total
     return out
+
+
+def _same_loops(function: Function) -> Function:
+    scope = {**function.__globals__, "parallel": prange}
+    compiled: Function = numba.njit(parallel=True)(FunctionType(function.__code__, scope))
+    return compiled
+
+
+mandelbrot = _same_loops(loop_kernels.mandelbrot)
+sparse_product = _same_loops(loop_kernels.sparse_product)
+heat = _same_loops(loop_kernels.heat)
+n_body = _same_loops(loop_kernels.n_body)
+edit_distance = _same_loops(loop_kernels.edit_distance)
+
+
+@_same_loops
+def histogram(x: Array) -> Array:
+    """Numba has no atomic addition on a CPU, so each part of the data gets counts of its own."""
+    parts = 64
+    counts = np.zeros((parts, BINS), np.int64)
+    for part in prange(parts):
+        for i in range(len(x) * part // parts, len(x) * (part + 1) // parts):
+            counts[part, int(x[i] * BINS)] += 1
+    return counts.sum(0)

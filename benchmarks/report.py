@@ -12,6 +12,7 @@ from pathlib import Path
 
 from benchmarks.contenders import OURS, PACKAGES
 from benchmarks.harness import Outcome
+from loopcast.backends.cpp import toolchain
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> str:
@@ -33,7 +34,8 @@ def describe_machine(contenders: Iterable[str]) -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     packages = dict.fromkeys(PACKAGES[name] for name in contenders)
     versions = ", ".join(f"{package} {version(package)}" for package in packages)
-    return f"{cpu}, {cores} cores. Python {platform.python_version()}, {versions}."
+    processor = f"{cpu}, {cores} cores, target {toolchain.default_target().name}"
+    return f"{processor}. Python {platform.python_version()}, {versions}."
 
 
 def report(outcomes: Sequence[Outcome], peers: Sequence[str]) -> str:

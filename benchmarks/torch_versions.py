@@ -89,3 +89,31 @@ def cheapest_offer(cost: Tensor, price: Tensor) -> Tensor:
 
 def trapezoids(y: Tensor, step: Tensor) -> Tensor:
     return ((y[:, 1:] + y[:, :-1]) * step[1:] * 0.5).cumsum(dim=1)
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    return a @ b
+
+
+def linear_relu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return functional.linear(x, weight, bias).relu()
+
+
+def linear_bfloat16(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return functional.linear(x, weight, bias)
+
+
+def integer_scores(x: Tensor, weight: Tensor) -> Tensor:
+    return torch._int_mm(x, weight.T)
+
+
+def residual(a: Tensor, x: Tensor) -> Tensor:
+    return a @ x - 1
+
+
+def compose_poses(a: Tensor, b: Tensor) -> Tensor:
+    return a @ b
+
+
+def self_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return functional.scaled_dot_product_attention(q, k, v)

@@ -42,8 +42,10 @@ class Workload:
     # Whether loopcast promises NumPy's very bits: there is no sum and no math function.
     is_exact: bool
     is_in_place: bool
+    group: str
 
 
+GROUPS = ("fused", "products", "loops")
 WORKLOADS: dict[str, Workload] = {}
 
 
@@ -53,10 +55,11 @@ def workload(
     *,
     exact: bool = False,
     in_place: bool = False,
+    group: str = "fused",
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         name = function.__name__
-        WORKLOADS[name] = Workload(name, kind, function, make_args, exact, in_place)
+        WORKLOADS[name] = Workload(name, kind, function, make_args, exact, in_place, group)
         return function
 
     return register
@@ -186,3 +189,135 @@ def cheapest_offer(cost: Array, price: Array, xp: Any = np) -> Array:
 @workload("scan", lambda d: (d.uniform(), d.uniform(d.columns)))
 def trapezoids(y: Array, step: Array, xp: Any = np) -> Array:
     return xp.cumsum((y[:, 1:] + y[:, :-1]) * step[1:] * 0.5, axis=1)
+
+
+# Matrix products
+
+
+def _matrices(d: Data) -> Sequence[Array]:
+    return d.normal(d.rows // 2, d.columns // 2), d.normal(d.columns // 2, d.rows // 2 + 40)
+
+
+@workload("float32", _matrices, group="products")
+def product(a: Array, b: Array, xp: Any = np) -> Array:
+    return a @ b
+
+
+def _layer(d: Data, dtype: Any = np.float32) -> Sequence[Array]:
+    inputs, outputs = d.columns // 4, d.rows
+    weight = d.normal(outputs, inputs) / np.float32(inputs**0.5)
+    return [x.astype(dtype) for x in (d.normal(d.rows // 8, inputs), weight, d.normal(outputs))]
+
+
+@workload("float32, fused", _layer, group="products")
+def linear_relu(x: Array, weight: Array, bias: Array, xp: Any = np) -> Array:
+    return xp.maximum(x @ weight.T + bias, 0)
+
+
+@workload("bfloat16", lambda d: _layer(d, bfloat16), group="products")
+def linear_bfloat16(x: Array, weight: Array, bias: Array, xp: Any = np) -> Array:
+    wide = x.astype(xp.float32) @ weight.astype(xp.float32).T + bias.astype(xp.float32)
+    return wide.astype(x.dtype)
+
+
+def _bytes(d: Data) -> Sequence[Array]:
+    inputs = d.columns // 2
+    return [d.integers(-128, 128, rows, inputs, dtype=np.int8) for rows in (d.rows // 8, d.rows)]
+
+
+@workload("int8", _bytes, exact=True, group="products")
+def integer_scores(x: Array, weight: Array, xp: Any = np) -> Array:
+    return x.astype(xp.int32) @ weight.astype(xp.int32).T
+
+
+@workload("matrix-vector", lambda d: (d.normal(), d.normal(d.columns)), group="products")
+def residual(a: Array, x: Array, xp: Any = np) -> Array:
+    return a @ x - 1
+
+
+@workload("small matrices", lambda d: [d.normal(d.rows * 32, 4, 4) for _ in "ab"], group="products")
+def compose_poses(a: Array, b: Array, xp: Any = np) -> Array:
+    return a @ b
+
+
+@workload("attention", lambda d: [d.normal(1, 8, d.rows // 2, 48) for _ in "qkv"], group="products")
+def self_attention(q: Array, k: Array, v: Array, xp: Any = np) -> Array:
+    scores = q @ xp.swapaxes(k, -1, -2) * q.shape[-1] ** -0.5
+    weights = xp.exp(scores - scores.max(-1, keepdims=True))
+    return weights @ v / weights.sum(-1, keepdims=True)
+
+
+# Loops. These are only the answers: loopcast and Numba run `loop_kernels`.
+
+MOST_ITERATIONS, TIME_STEPS, BINS, SOFTENING = 100, 20, 256, 0.01
+
+
+def _plane(d: Data) -> Sequence[Array]:
+    return np.linspace(-2, 1, d.columns // 4), np.linspace(-1, 1, d.rows // 4)
+
+
+@workload("while", _plane, exact=True, group="loops")
+def mandelbrot(real: Array, imaginary: Array) -> Array:
+    x, y = np.zeros((2, len(imaginary), len(real)))
+    counts = np.zeros(x.shape, np.int32)
+    for _ in range(MOST_ITERATIONS):
+        live = x * x + y * y <= 4
+        x, y = np.where(live, [x * x - y * y + real, 2 * x * y + imaginary[:, None]], [x, y])
+        counts += live
+    return counts
+
+
+def _sparse(d: Data) -> Sequence[Array]:
+    rows = d.rows * 64
+    starts = np.cumsum([0, *d.integers(5, 35, rows, dtype=np.int64)])
+    columns = d.integers(0, rows, starts[-1], dtype=np.int32)
+    return starts, columns, d.normal(starts[-1], dtype=float), d.normal(rows, dtype=float)
+
+
+@workload("gather", _sparse, group="loops")
+def sparse_product(starts: Array, columns: Array, values: Array, x: Array) -> Array:
+    return np.add.reduceat(values * x[columns], starts[:-1])
+
+
+@workload(
+    "time steps",
+    lambda d: [d.normal(d.rows // 3, d.columns // 4, dtype=float)],
+    exact=True,
+    group="loops",
+)
+def heat(start: Array) -> Array:
+    u = start.copy()
+    for _ in range(TIME_STEPS):
+        u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+    return u
+
+
+def _bodies(d: Data) -> Sequence[Array]:
+    return d.normal(d.columns, 3, dtype=float), d.uniform(d.columns, dtype=float)
+
+
+@workload("all pairs", _bodies, group="loops")
+def n_body(position: Array, mass: Array) -> Array:
+    apart = position - position[:, None]
+    squared = (apart * apart).sum(-1) + SOFTENING
+    return (apart * (mass / (squared * np.sqrt(squared)))[..., None]).sum(1)
+
+
+@workload(
+    "atomic", lambda d: [d.uniform(d.rows * d.columns, dtype=float)], exact=True, group="loops"
+)
+def histogram(x: Array) -> Array:
+    return np.bincount((x * BINS).astype(int), minlength=BINS)
+
+
+def _strands(d: Data) -> Sequence[Array]:
+    return [d.integers(0, 4, length, dtype=np.uint8) for length in d.shape]
+
+
+@workload("serial", _strands, exact=True, group="loops")
+def edit_distance(a: Array, b: Array) -> Array:
+    row = steps = np.arange(len(b) + 1)
+    for i, letter in enumerate(a, 1):
+        row = np.concatenate([[i], np.minimum(row[1:] + 1, row[:-1] + (b != letter))])
+        row = np.minimum.accumulate(row - steps) + steps
+    return row[-1]

@@ -15,7 +15,7 @@ _spec = importlib.util.spec_from_file_location(
 )
 sys.modules["benchmarks"] = importlib.util.module_from_spec(_spec)
 
-from benchmarks import assembly, compare  # noqa: E402
+from benchmarks import assembly, attention_memory, compare  # noqa: E402
 from benchmarks.checking import Reference  # noqa: E402
 from benchmarks.contenders import CONTENDERS, Entry  # noqa: E402
 from benchmarks.harness import Outcome, measure  # noqa: E402
@@ -44,7 +44,9 @@ def test_each_workload_is_right(name, contender):
         require_module("torch")
     outcome = measured(name, {contender: CONTENDERS[contender]})
     assert outcome.faults == {}
-    assert list(outcome.seconds) == [contender]
+    assert list(outcome.seconds) == [contender] * (
+        contender == "loopcast" or WORKLOADS[name].group != "loops"
+    )
 
 
 @pytest.mark.parametrize(
@@ -142,3 +144,8 @@ def test_the_assembly_report(capsys):
     _, name, packed, scalar, *_ = capsys.readouterr().out.splitlines()[-1].split("|")
     assert name.strip() == "smooth_blend"
     assert int(packed) > int(scalar)
+
+
+def test_the_memory_report(capsys):
+    assert attention_memory.main(["--positions", "300"]) == 0
+    assert capsys.readouterr().out.startswith("300 positions: ")

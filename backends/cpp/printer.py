@@ -43,7 +43,7 @@ def print_cpp(program: ir.Program, target: CpuTarget, flags: Sequence[str]) -> s
         f"// {comment(program.name)}, compiled by loopcast for {target.name}.",
         f"// Build with: {' '.join(flags)}",
         "",
-        'extern "C" int omp_get_thread_num() __attribute__((const));',
+        'extern "C" int omp_get_thread_num();',
         "",
         "namespace {",
         "",
@@ -162,8 +162,8 @@ class _Function(Expressions):
     def ops(self, block: ir.Block) -> None:
         for op in block.ops:
             is_inlined = isinstance(op, ir.Compute) and op.result in self.inlined
-            if not (is_inlined or isinstance(op, ir.DefineAxis)):
-                if not isinstance(op, ir.For | ir.Par | ir.Worker | ir.Place):
+            if not (is_inlined or isinstance(op, ir.DefineAxis | ir.Worker)):
+                if not isinstance(op, ir.For | ir.Par | ir.Place):
                     self.source_line(op.position)
                 self.statement(op)
 
@@ -185,8 +185,6 @@ class _Function(Expressions):
                 self.branch(op)
             case ir.Par():
                 self.par(op)
-            case ir.Worker():
-                self.line(f"{self.parameter(op.symbol)} = omp_get_thread_num();")
             case ir.Place(buffer):
                 start = f"&{self.names(op.workspace)}[{self.index(op.offset)}]"
                 cast = f"reinterpret_cast<{self.types.element(buffer.dtype)}*>({start})"
@@ -255,20 +253,23 @@ class _Function(Expressions):
     def branch(self, op: ir.If) -> None:
         for result in op.results:
             self.line(f"{self.parameter(result)};")
-        for head, block in (
-            (f"if ({self.value(op.condition)})", op.then),
-            ("} else", op.otherwise),
-        ):
-            if block is op.otherwise:
-                if not (block.ops or block.yields):
-                    return
-                self.lines.pop()
-            with self.scope(head):
-                self.ops(block)
-                self.assign(op.results, block.yields)
+        has_else = bool(op.otherwise.ops or op.results)
+        self.line(f"if ({self.value(op.condition)}) {{")
+        self.arm(op.then, op.results, "} else {" if has_else else "}")
+        if has_else:
+            self.arm(op.otherwise, op.results, "}")
+
+    def arm(self, block: ir.Block, results: Sequence[Value], end: str) -> None:
+        outer, self.names = self.names, self.names.branch()
+        with self.indented(end):
+            self.ops(block)
+            self.assign(results, block.yields)
+        self.names = outer
 
     def par(self, op: ir.Par) -> None:
         collapse = f" collapse({len(op.ranges)})" * (len(op.ranges) > 1)
+        for worker in (inner for inner in op.body.ops if isinstance(inner, ir.Worker)):
+            self.line(f"{self.parameter(worker.symbol)} = omp_get_thread_num();")
         self.line(f"#pragma omp for{collapse} schedule(static) nowait")
         with contextlib.ExitStack() as loops:
             for span in op.ranges:

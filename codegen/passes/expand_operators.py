@@ -48,7 +48,16 @@ def _cast(x: Expr, dtype: DType) -> Expr:
         return select(x, x.const(1, F32 if dtype.is_half else dtype), 0).convert(dtype)
     if not (x.dtype.is_float and dtype.is_integer):
         return x.convert(dtype)
-    # Saturate, and give 0 for NaN. The highest integer may lie between two floats.
+    if x.value.axes or not dtype.is_signed:
+        return _saturated(x, dtype)
+    # For one number, a branch that nearly always goes one way is cheaper.
+    fits = abs(x) < float(dtype.highest)
+    arms = (lambda: [x.convert(dtype).value], lambda: [_saturated(x, dtype).value])
+    return Expr(x.builder, x.builder.branch(fits.value, *arms)[0])
+
+
+def _saturated(x: Expr, dtype: DType) -> Expr:
+    """NaN gives 0. The highest integer may lie between two floats."""
     beyond = float(dtype.highest + 1)
     highest = min(float(dtype.highest), float(np.nextafter(x.dtype.numpy.type(beyond), 0)))
     known = (

@@ -15,6 +15,8 @@ from loopcast.codegen.targets import CpuTarget
 # A tile's size in bytes along the vectors and along the sum. Its rows are many, because all of
 # them share one packing of the other operand. An axis that is also summed over gets fewer.
 _PANEL_BYTES, _DEPTH_BYTES = 256, 2048
+# A register sums this many terms in a row. More would round worse than BLAS does.
+_WIDE_DEPTH = 256
 _ROWS, _ROWS_AND_DEPTH = 264, 132
 
 
@@ -105,7 +107,10 @@ def tile_width(axis: Axis, plans: list[Plan], survey: Survey) -> int | None:
     if down:
         unit = math.lcm(down[0].block_rows, 2)
         return _even_share(length, _ROWS_AND_DEPTH if summing else _ROWS, unit)
-    return _even_share(length, _DEPTH_BYTES // summing[0].element.size, 64) if summing else None
+    if not summing:
+        return None
+    size = summing[0].element.size
+    return _even_share(length, _DEPTH_BYTES // size if size < 4 else _WIDE_DEPTH, 64)
 
 
 def _even_share(length: int | None, most: int, unit: int) -> int:

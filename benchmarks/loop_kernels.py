@@ -1,0 +1,77 @@
+"""Explicit loops. Numba compiles this very text, with `prange` for `parallel`."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from benchmarks.workloads import BINS, MOST_ITERATIONS, SOFTENING, TIME_STEPS, Array
+from loopcast import atomic_add, parallel
+
+
+def mandelbrot(real: Array, imaginary: Array) -> Array:
+    out = np.empty((len(imaginary), len(real)), np.int32)
+    for i in parallel(len(imaginary)):
+        for j in parallel(len(real)):
+            x = y = 0.0
+            count = 0
+            while count < MOST_ITERATIONS and x * x + y * y <= 4:
+                x, y = x * x - y * y + real[j], 2 * x * y + imaginary[i]
+                count += 1
+            out[i, j] = count
+    return out
+
+
+def sparse_product(starts: Array, columns: Array, values: Array, x: Array) -> Array:
+    y = np.empty(len(starts) - 1)
+    for row in parallel(len(y)):
+        total = 0.0
+        for k in range(starts[row], starts[row + 1]):
+            total += values[k] * x[columns[k]]
+        y[row] = total
+    return y
+
+
+def heat(start: Array) -> Array:
+    old, new = start.copy(), start.copy()
+    for _ in range(TIME_STEPS):
+        for i in parallel(len(old) - 2):
+            for j in range(old.shape[1] - 2):
+                around = old[i, j + 1] + old[i + 2, j + 1] + old[i + 1, j] + old[i + 1, j + 2]
+                new[i + 1, j + 1] = 0.25 * around
+        old, new = new, old
+    return old
+
+
+def n_body(position: Array, mass: Array) -> Array:
+    pull = np.empty_like(position)
+    for i in parallel(len(mass)):
+        ax = ay = az = 0.0
+        for j in range(len(mass)):
+            dx = position[j, 0] - position[i, 0]
+            dy = position[j, 1] - position[i, 1]
+            dz = position[j, 2] - position[i, 2]
+            squared = dx * dx + dy * dy + dz * dz + SOFTENING
+            strength = mass[j] / (squared * math.sqrt(squared))
+            ax, ay, az = ax + strength * dx, ay + strength * dy, az + strength * dz
+        pull[i, 0], pull[i, 1], pull[i, 2] = ax, ay, az
+    return pull
+
+
+def histogram(x: Array) -> Array:
+    counts = np.zeros(BINS, np.int64)
+    for i in parallel(len(x)):
+        atomic_add(counts, int(x[i] * BINS), 1)
+    return counts
+
+
+def edit_distance(a: Array, b: Array) -> Array:
+    previous, current = np.arange(len(b) + 1), np.empty(len(b) + 1, np.int64)
+    for i in range(len(a)):
+        current[0] = i + 1
+        for j in range(len(b)):
+            changed = previous[j] + (a[i] != b[j])
+            current[j + 1] = min(previous[j + 1] + 1, current[j] + 1, changed)
+        previous, current = current, previous
+    return previous[-1]
