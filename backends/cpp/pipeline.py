@@ -24,6 +24,7 @@ from loopcast.codegen.passes.privatise_atomics import privatise_atomics
 from loopcast.codegen.passes.remove_dead_code import remove_dead_code
 from loopcast.codegen.passes.shuffle_reductions import shuffle_reductions
 from loopcast.codegen.passes.simplify import simplify
+from loopcast.codegen.passes.split_axes import split_axes
 from loopcast.codegen.passes.split_lanes import split_lanes
 from loopcast.codegen.passes.split_reductions import split_reductions
 from loopcast.codegen.passes.spread_loops import spread_loops
@@ -49,6 +50,7 @@ def cpu_passes(target: CpuTarget, math: MathMode) -> list[Pass]:
         step(flatten_addresses),
         step(multiply_tiles, target),
         step(expand_contractions),
+        step(split_axes),
         step(merge_axes),
         step(split_reductions, enough_outputs=16),
         step(block_for_cpu, target),

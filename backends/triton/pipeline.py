@@ -23,6 +23,7 @@ from loopcast.codegen.passes.plain_reductions import plain_reductions
 from loopcast.codegen.passes.plan_memory import plan_memory
 from loopcast.codegen.passes.remove_dead_code import remove_dead_code
 from loopcast.codegen.passes.simplify import simplify
+from loopcast.codegen.passes.split_axes import split_axes
 from loopcast.codegen.passes.split_reductions import split_reductions
 from loopcast.codegen.passes.spread_loops import spread_loops
 from loopcast.codegen.passes.tighten_contractions import tighten_contractions
@@ -44,6 +45,7 @@ def gpu_passes(math: MathMode) -> list[Pass]:
         step(spread_loops, with_atomics=True),
         step(total_across_grid),
         step(flatten_addresses),
+        step(split_axes),
         step(merge_axes),
         step(split_reductions, enough_outputs=128),
         step(block_for_gpu),

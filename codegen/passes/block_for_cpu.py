@@ -23,6 +23,7 @@ THREADED_WORK = 400_000
 _TASK_WORK = 100_000
 # The tile of a transposed access: (along its contiguous axis, along the lanes).
 _CROSSED_TILE = (16, 256)
+_SHORT = 4
 
 
 def block_for_cpu(program: ir.Program, target: CpuTarget) -> ir.Program:
@@ -48,8 +49,8 @@ def _block(kernel: ir.Kernel, target: CpuTarget) -> ir.Kernel:
         order = survey.nesting(axis for axis in axes if axis not in survey.parallel)
         if len(order) < len(axes):
             grid = _grid(survey, lanes, _width(survey, lanes, target))
-            tiled = [a for a in survey.parallel if a is not lanes and grid[a.name] > 1]
-            order = tiled + [lanes] * (lanes in survey.parallel) + order
+            tiled = [a for a in survey.parallel if a is not lanes and grid.get(a.name, 1) > 1]
+            order = tiled + [lanes] * (lanes in survey.parallel) + _short(survey, lanes) + order
             kernel = distribute(kernel, grid)
             if crossed := _crossed(survey, lanes):
                 kernel = stage_transposes(kernel, crossed.name, lanes.name, target.vector_bytes)
@@ -69,22 +70,37 @@ def _cost_with_lanes(survey: Survey, lanes: Axis, target: CpuTarget) -> float:
     """Roughly how many instructions the kernel takes with this axis in its vectors."""
     count, extent = _lane_count(survey, lanes, target), max(estimate(lanes.extent), 1)
     share = math.ceil(extent / count) / extent
-    result = 0.0
+    result, grid = 0.0, set(survey.parallel) - {lanes, *_short(survey, lanes)}
     for work in survey.work:
         op = work.op
         # The grid is outermost, so nothing is hoisted out of it.
-        points = survey.points(work) * survey.size(set(survey.parallel) - work.axes - {lanes})
+        points = survey.points(work) * survey.size(grid - work.axes)
         if lanes not in work.axes:
             result += points * cost(op)
             continue
         each: float = cost(op)
         if isinstance(op, ir.Load | ir.Store):
-            scattered = (2 if isinstance(op, ir.Store) else 1.5) * count
-            each = (1 if extent >= count else 4) if stride_along(op, lanes) == 1 else scattered
+            each = _access_cost(op, lanes, count, extent)
         elif isinstance(op, ir.Reduce) and lanes in combined_axes(op):
             result += 12 * len(op.results) * points / extent
         result += points * share * each
     return result
+
+
+def _access_cost(op: ir.Load | ir.Store, lanes: Axis, count: int, extent: int) -> float:
+    stride = stride_along(op, lanes)
+    if stride == 1:
+        return 1 if extent >= count else 4
+    # Near elements share a cache line, and far ones do not even share a page.
+    distance = 64 if stride is None else abs(estimate(stride))
+    each = 1 if distance <= _SHORT else 1.5 if distance < 1024 else 3
+    return (each + 0.5 * isinstance(op, ir.Store)) * count
+
+
+def _short(survey: Survey, lanes: Axis) -> list[Axis]:
+    """Parallel axes, such as an image's channels, that are best walked inside the lanes' loop."""
+    inside = survey.parallel[survey.parallel.index(lanes) + 1 :] if lanes in survey.parallel else []
+    return [axis for axis in inside if axis.extent.bounds[1] <= _SHORT]
 
 
 def _width(survey: Survey, lanes: Axis, target: CpuTarget) -> int:
@@ -99,15 +115,17 @@ def _width(survey: Survey, lanes: Axis, target: CpuTarget) -> int:
 
 def _grid(survey: Survey, lanes: Axis, width: int) -> dict[str, int]:
     """The tile that one point of the grid takes of each parallel axis, outermost first."""
-    grid = {axis.name: 1 for axis in survey.parallel if axis is not lanes}
+    outer = [axis for axis in survey.parallel if axis not in (lanes, *_short(survey, lanes))]
+    grid = {axis.name: 1 for axis in outer}
     if lanes not in survey.parallel:
         return grid
     if crossed := _crossed(survey, lanes):
         along, across = _CROSSED_TILE
         return {**grid, crossed.name: along, lanes.name: max(across, width)}
     points = survey.size([*survey.parallel, *(a for a in survey.tiles if _in_grid(survey, a))])
+    points //= survey.size(_short(survey, lanes))
     chunk = max(power_of_two_below(_TASK_WORK * points / max(survey.total_cost, 1)), width)
-    rows = product(axis.extent for axis in survey.parallel if axis is not lanes).bounds[0]
+    rows = product(axis.extent for axis in outer).bounds[0]
     if not grid or (lanes.extent.bounds[1] > chunk and rows < 256):
         grid[lanes.name] = chunk
     return grid

@@ -16,6 +16,8 @@ from loopcast.codegen.passes.remove_dead_code import without_dead_code
 # A chunk has about this many elements, and takes at least this many steps along the axis.
 _CHUNK_ELEMENTS = 32768
 _FEWEST_STEPS = 64
+# A band of long rows is read side by side, and a prefetcher follows only so many.
+_FEWEST_ROWS = 16
 _TYPICAL_COST = 64
 
 
@@ -43,8 +45,9 @@ def _split(kernel: ir.Kernel, enough_outputs: int) -> list[ir.Op]:
     across = max(survey.size(work.axes - {axis}) for work in survey.work if axis in work.axes)
     # Loops inside make an element count for more.
     across = max(across, survey.total_cost // (_TYPICAL_COST * survey.size([axis])))
-    chunk = power_of_two_above(max(_CHUNK_ELEMENTS / across, _FEWEST_STEPS))
     down_columns = survey.outermost_first(survey.axes)[-1] in survey.parallel
+    fewest = _FEWEST_ROWS if down_columns else _FEWEST_STEPS
+    chunk = power_of_two_above(max(_CHUNK_ELEMENTS / across, fewest))
     worthwhile = down_columns or survey.size(survey.parallel) < enough_outputs
     later = _dependents(ops, reductions)
     possible = not any(axis in op.uses for op in later) and all(
