@@ -54,7 +54,8 @@ class Loop(NamedTuple):
 
 def _span(name: str, steps: Steps) -> ir.Range:
     trace = context.current()
-    if steps.is_tiled:
+    # An array's dimension of 1 is always indexed by 0, so its tile cannot be an axis.
+    if steps.is_tiled and steps.trips != 1:
         assert isinstance(trace.scope, KernelScope)
         span = new_range(
             f"{name}0", steps.start, steps.stop, axis=trace.scope.builder.axis(name, None)
@@ -72,6 +73,8 @@ def _item(span: ir.Range, steps: Steps) -> Any:
     if span.axis is not None:
         assert isinstance(scope, KernelScope)
         return slice(scalars.size(at), scalars.size(at + scope.tile_length(span)))
+    if steps.is_tiled:
+        return slice(scalars.size(steps.start), scalars.size(steps.stop))
     is_counted = Index.of(steps.step).bounds[0] <= 0
     return scalars.size(steps.start + at * steps.step if is_counted else at)
 

@@ -70,7 +70,7 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
     if stop is None:
         start, stop = 0, start
     graph, guards = context.graph(), context.guards()
-    if not all(isinstance(x, int | Size) for x in (start, stop, step)):
+    if not all(map(_is_whole, (start, stop, step))):
         # How a float range rounds, and where it ends, is NumPy's to say.
         plain = (x.pin() if isinstance(x, Scalar) else x for x in (start, stop, step))
         return as_array(np.arange(*plain, dtype=dtype)).copy()  # type: ignore[no-any-return]
@@ -80,6 +80,11 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
     count = guards.dimension((last - first if jump > 0 else first - last).ceil_div(abs(jump)))
     node = graph.arange(first, stride, count)
     return TracedArray.holding(graph.cast(node, I64 if dtype is None else as_dtype(dtype)))
+
+
+def _is_whole(number: Any) -> bool:
+    is_run_time = isinstance(number, Scalar) and not number.is_known
+    return isinstance(number.example if is_run_time else number, int | Size)
 
 
 def _is_traced(contents: Any) -> bool:
