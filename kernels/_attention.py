@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import loopcast as lc
+from loopcast.codegen.errors import InvalidTypeError
 from loopcast.kernels._common import Array, require, working_dtype
 
 Batch = tuple[int, ...]
@@ -34,7 +35,7 @@ def attention(
     A boolean mask is true where a key takes part. With `causal`, query `i` sees keys 0 to `i`.
     `scale` is `1 / sqrt(depth)` by default. With `return_lse`, each row's log-sum-exp comes too.
     """
-    check_shapes(q, k, v)
+    check_arguments(q, k, v, mask)
     factor = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
     masks = None if mask is None else np.broadcast_to(mask, (*q.shape[:-1], k.shape[-2]))
 
@@ -47,7 +48,6 @@ def attention(
     return (out, lse) if return_lse else out
 
 
-@lc.kernel
 def attend(
     q: Array,
     k: Array,
@@ -77,7 +77,7 @@ def attend(
                 total = total * decay + weights.sum(1)
                 acc = acc * decay[:, None] + lc.dot(narrowed(weights, v), v[*shared, n, :])
                 top = new_top
-            out[*batch, m, :] = acc / total[:, None]
+            out[*batch, m, :] = acc / total[:, None] if keys > 0 else 0
             if lse is not None:
                 lse[*batch, m] = top + np.log(total)
 
@@ -96,7 +96,7 @@ def attention_backward(
     scale: float | None = None,
 ) -> tuple[Array, Array, Array]:
     """The gradients of `q`, `k` and `v`, from that of `out`. `out` and `lse` are `attention`'s."""
-    check_shapes(q, k, v)
+    check_arguments(q, k, v, mask)
     shape = (*q.shape[:-1], v.shape[-1])
     require(
         grad.shape == out.shape == shape and lse.shape == shape[:-1],
@@ -128,7 +128,7 @@ def attention_backward(
             grad_q[*batch, m, :] = acc * factor
 
     grad_k, grad_v = np.empty(k.shape, k.dtype), np.empty(v.shape, v.dtype)
-    group = q.shape[-3] // k.shape[-3] if q.ndim > 2 else 1
+    group = group_size(q, k)
     for shared in lc.parallel(k.shape[:-2]):
         for n in lc.tiles(keys):
             acc_k = lc.zeros((n, k.shape[-1]), dtype)
@@ -155,8 +155,13 @@ def masked(scores: Array, masks: Array, causal: bool, batch: Batch, m: slice, n:
     return scores
 
 
+def group_size(q: Array, k: Array) -> Any:
+    """How many of `q`'s heads share one of `k`'s."""
+    return q.shape[-3] // k.shape[-3] if q.ndim > 2 and k.shape[-3] > 0 else 1
+
+
 def shared_head(batch: Batch, q: Array, k: Array) -> Batch:
-    return (*batch[:-1], batch[-1] // (q.shape[-3] // k.shape[-3])) if batch else ()
+    return (*batch[:-1], batch[-1] // group_size(q, k)) if batch else ()
 
 
 def narrowed(x: Array, like: Array) -> Array:
@@ -164,9 +169,18 @@ def narrowed(x: Array, like: Array) -> Array:
     return x.astype(like.dtype) if like.dtype.itemsize == 2 else x
 
 
-def check_shapes(q: Array, k: Array, v: Array) -> None:
+def check_arguments(q: Array, k: Array, v: Array, mask: Array) -> None:
+    working_dtype(q)
+    if not q.dtype == k.dtype == v.dtype:
+        given = f"{q.dtype}, {k.dtype} and {v.dtype}"
+        raise InvalidTypeError(f"q, k and v need one dtype, not {given}; convert them with astype")
+    # Ones and zeros would be added to the scores, and mask nothing.
+    if mask is not None and mask.dtype.kind in "iu":
+        raise InvalidTypeError(f"a mask holds bools or floats, not {mask.dtype}; use astype(bool)")
     require(q.ndim == k.ndim == v.ndim > 1, "q, k and v need the same rank, of at least 2", q, k, v)
     require(q.shape[-1] == k.shape[-1], "q and k need the same depth", q, k)
     require(k.shape[:-1] == v.shape[:-1], "k and v need the same heads and keys", k, v)
-    is_grouped = q.ndim == 2 or (k.shape[-3] > 0 and q.shape[-3] % k.shape[-3] == 0)
-    require(q.shape[:-3] == k.shape[:-3] and is_grouped, "k's heads must divide q's", q, k)
+    require(q.shape[-1] > 0, "q and k need a depth of at least 1", q, k)
+    require(q.shape[:-3] == k.shape[:-3], "q and k need the same batch dimensions", q, k)
+    is_grouped = q.ndim == 2 or group_size(q, k) * k.shape[-3] == q.shape[-3]
+    require(is_grouped, "k's heads must divide q's", q, k)

@@ -29,3 +29,10 @@ def require(holds: Any, rule: str, *arrays: Array) -> None:
     if not holds:
         shapes = " and ".join(str(tuple(map(int, array.shape))) for array in arrays)
         raise InvalidValueError(f"{rule}, but the shapes are {shapes}")
+
+
+def require_vectors(length: int, rule: str, x: Array, *vectors: Array) -> None:
+    """Each is None, or has that length."""
+    for vector in vectors:
+        if vector is not None:
+            require(vector.shape == (length,), rule, x, vector)

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from loopcast._kernel_decorator import kernel
 from loopcast._trace import context, scalars
 from loopcast._trace.array import TracedArray
 from loopcast.codegen import dtypes, promotion
@@ -21,6 +22,7 @@ from loopcast.kernels._matmul import is_worth_tiling, tiled_product
 
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
 _FEWEST_QUERIES = 16
+_attend_kernel = kernel(attend)
 
 
 @contextlib.contextmanager
@@ -88,15 +90,21 @@ def _attend(found: Attention, result: g.Node) -> g.Node:
         for node, operands in steps:
             taken = []
             for other, dtype in zip(operands, node.signature, strict=True):
-                tile = other[(*batch, m, n)].read() if isinstance(other, TracedArray) else other
-                value = scores.read() if other is None else graph.cast(tile, dtype)
+                if other is None:
+                    value = scores.read()
+                else:
+                    tile = other if isinstance(other, g.Node) else other[(*batch, m, n)].read()
+                    value = graph.cast(tile, dtype)
                 taken.append(graph.cast(value, promotion.accumulator_dtype(dtype)))
             scores = TracedArray.holding(graph.apply(node.operator, *taken))
         return scores
 
     q, k = array(found.q, found.query, found.depth), array(found.k, found.key, found.depth)
-    out = TracedArray.holding(context.graph().empty(result.dtype, result.shape))
-    attend(q, k, array(found.v, found.key, found.feature), out, None, adjust, False)
+    # The softmax is taken in the dtype of `out`, so that has to hold the scores too.
+    is_wide = any(node.dtype is dtypes.F64 for node in (found.scores, *(n for n, _ in steps)))
+    dtype = dtypes.F64 if is_wide else result.dtype
+    out = TracedArray.holding(context.graph().empty(dtype, result.shape))
+    _attend_kernel(q, k, array(found.v, found.key, found.feature), out, None, adjust, False)
     return out.read()
 
 

@@ -14,9 +14,8 @@ _THINNEST, _SMALLEST = 4, 16
 @lc.kernel
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` for stacks of matrices. Floats keep their dtype, and int8 gives int32."""
-    require(
-        a.ndim > 1 and b.ndim > 1 and a.shape[-1] == b.shape[-2], "inner sizes must match", a, b
-    )
+    require(a.ndim > 1 and b.ndim > 1, "a and b need at least two dimensions", a, b)
+    require(a.shape[-1] == b.shape[-2], "inner sizes must match", a, b)
     wide = summing_dtype(a, b)
     product = lc.dot(a, b)  # which comes back to `tiled_product`, if that is the best way
     return product.astype(np.result_type(a.dtype, b.dtype)) if wide.kind == "f" else product

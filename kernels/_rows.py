@@ -5,38 +5,51 @@ from __future__ import annotations
 import numpy as np
 
 import loopcast as lc
-from loopcast.codegen.errors import InvalidValueError
-from loopcast.kernels._common import Array, require, working_dtype
+from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
+from loopcast.kernels._common import Array, require, require_vectors, working_dtype
 
 
 @lc.kernel
 def softmax(x: Array) -> Array:
-    out = np.empty(x.shape, x.dtype)
+    out = empty_rows(x)
     for row in lc.parallel(x.shape[:-1]):
         scores = x[row].astype(working_dtype(x))
-        weights = np.exp(scores - scores.max())
+        weights = np.exp(scores - scores.max(initial=-np.inf))
         out[row] = weights * (1 / weights.sum())
     return out
 
 
 @lc.kernel
 def layer_norm(x: Array, weight: Array = None, bias: Array = None, eps: float = 1e-5) -> Array:
-    out = np.empty(x.shape, x.dtype)
+    out = empty_rows(x, weight, bias)
     for row in lc.parallel(x.shape[:-1]):
         values = x[row].astype(working_dtype(x))
-        centred = values - values.mean()
-        normal = centred * (1 / np.sqrt((centred * centred).mean() + eps))
+        centred = values - mean(values)
+        normal = centred * (1 / np.sqrt(mean(centred * centred) + eps))
         out[row] = affine(normal, weight, bias)
     return out
 
 
 @lc.kernel
 def rms_norm(x: Array, weight: Array = None, eps: float = 1e-6) -> Array:
-    out = np.empty(x.shape, x.dtype)
+    out = empty_rows(x, weight)
     for row in lc.parallel(x.shape[:-1]):
         values = x[row].astype(working_dtype(x))
-        out[row] = affine(values * (1 / np.sqrt((values * values).mean() + eps)), weight, None)
+        out[row] = affine(values * (1 / np.sqrt(mean(values * values) + eps)), weight, None)
     return out
+
+
+def empty_rows(x: Array, *vectors: Array) -> Array:
+    """Room for the result, once the arguments have been checked."""
+    working_dtype(x)
+    require(x.ndim > 0, "x needs at least one dimension", x)
+    require_vectors(x.shape[-1], "weight and bias need a number for each column", x, *vectors)
+    return np.empty(x.shape, x.dtype)
+
+
+def mean(row: Array) -> Array:
+    """Unlike NumPy's, it does not warn of an empty row."""
+    return row.sum() / row.size
 
 
 def affine(x: Array, weight: Array, bias: Array) -> Array:
@@ -47,6 +60,9 @@ def affine(x: Array, weight: Array, bias: Array) -> Array:
 @lc.kernel
 def cross_entropy(logits: Array, labels: Array, reduction: str = "mean") -> Array:
     """`-log(softmax(logits))` at each row's label, and then their "mean", their "sum" or "none"."""
+    if labels.dtype.kind not in "iu":
+        raise InvalidTypeError(f"the labels must be integers, not {labels.dtype}")
+    require(logits.ndim > 0 and logits.shape[-1] > 0, "logits need at least one class", logits)
     require(labels.shape == logits.shape[:-1], "each row of logits needs one label", logits, labels)
     if reduction not in ("mean", "sum", "none"):
         raise InvalidValueError(f"unknown reduction {reduction!r}; use mean, sum or none")
