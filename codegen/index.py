@@ -259,7 +259,11 @@ class Index:
         return expanded if len(expanded.compounds) < len(self.compounds) else self
 
     def _map_atoms(self, replace: Callable[[Atom], Index]) -> Index:
-        return total(product(map(replace, m)) * c for m, c in self.terms.items())
+        terms: dict[Monomial, int] = {}
+        for monomial, coefficient in self.terms.items():
+            for new, factor in product(map(replace, monomial)).terms.items():
+                terms[new] = terms.get(new, 0) + factor * coefficient
+        return Index(terms)
 
     def evaluate(self, value_of: Callable[[Symbol], Any]) -> Any:
         """The value, given that of each symbol: an integer, or an array of them."""
