@@ -66,10 +66,12 @@ class _Machine:
         self.active = _EVERYWHERE
         self.stage, self.point = program.stage, 0
         self.races: RaceWatch | None = None
+        self.workers: set[Symbol] = set()
 
     def watched(self, op: ir.Load | ir.Store, indices: Sequence[Array], active: Array) -> Memory:
         memory = self.memory[op.buffer]
-        if self.races is not None:
+        # Points that share a worker's memory run one after another.
+        if self.races is not None and self.workers.isdisjoint(op.uses):
             self.races.note(op, self.point, memory, memory.locate(indices, active), active)
         return memory
 
@@ -209,6 +211,7 @@ class _Machine:
                 self.memory[buffer] = Memory(buffer, piece.view(buffer.dtype.numpy))
             case ir.Worker():
                 self.integers[op.symbol] = 0
+                self.workers.add(op.symbol)
             case ir.CheckIndex():
                 index, size = self.scalar(op.index), self.scalar(op.size)
                 if not -size <= index < size:
