@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 
 from loopcast.codegen.ir import nodes as ir
@@ -20,6 +21,8 @@ _POINTWISE_BLOCK = 1024
 _KEPT_TILE = 64
 _SUMMED_TILE = 32
 _SMALLEST_DOT = 16
+# Operands pass through shared memory, where Triton keeps several copies of those in a loop.
+_LOOPED_OPERAND_BYTES, _HELD_OPERAND_BYTES = 16 << 10, 32 << 10
 
 
 def block_for_gpu(program: ir.Program) -> ir.Program:
@@ -32,9 +35,7 @@ def block_for_gpu(program: ir.Program) -> ir.Program:
 
 
 def _block(kernel: ir.Kernel) -> ir.Kernel:
-    contractions = [op for op in kernel.body.walk() if isinstance(op, ir.Contract)]
-    kept = {axis for op in contractions for axis in op.result.axes}
-    kernel = name_axes(kernel, lambda axis: _KEPT_TILE if axis in kept else _SUMMED_TILE)
+    kernel = name_axes(kernel, functools.partial(_tile_width, kernel))
     survey = Survey(kernel)
     widths = _widths(survey)
     outermost = {op.axis for op in kernel.body.ops if isinstance(op, ir.DefineAxis)}
@@ -55,6 +56,27 @@ def _block(kernel: ir.Kernel) -> ir.Kernel:
     return kernel
 
 
+def _tile_width(kernel: ir.Kernel, tile: Axis) -> int:
+    """A tile of long rows, such as those of a wide attention head, has fewer of them."""
+    contractions = [op for op in kernel.body.walk() if isinstance(op, ir.Contract)]
+    row_bytes = [
+        _contracted_width(axis) * op.operand_dtype.size
+        for op in contractions
+        for operand in (op.left, op.right)
+        for axis in operand.axes
+        if tile in operand.axes and axis.count is not None
+    ]
+    is_held = kernel.par is not None and any(span.axis is tile for span in kernel.par.ranges)
+    rows = (_HELD_OPERAND_BYTES if is_held else _LOOPED_OPERAND_BYTES) // max(row_bytes, default=1)
+    is_kept = any(tile in op.result.axes for op in contractions)
+    return max(min(rows, _KEPT_TILE if is_kept else _SUMMED_TILE), _SMALLEST_DOT)
+
+
+def _contracted_width(axis: Axis) -> int:
+    high = axis.extent.bounds[1]
+    return max(power_of_two_above(high) if high <= 256 else _KEPT_TILE, _SMALLEST_DOT)
+
+
 def _widths(survey: Survey) -> dict[Axis, int]:
     """Hand out the block from the contiguous axis outwards, so that accesses coalesce."""
     widths: dict[Axis, int] = {}
@@ -62,9 +84,7 @@ def _widths(survey: Survey) -> dict[Axis, int]:
         if isinstance(op := work.op, ir.Contract):
             # A batch axis, which both operands have, is left to the rule below.
             for axis in (op.left.axes ^ op.right.axes) | {op.axis}:
-                high = axis.extent.bounds[1]
-                whole = power_of_two_above(high) if high <= 256 else _KEPT_TILE
-                widths[axis] = max(whole, _SMALLEST_DOT)
+                widths[axis] = _contracted_width(axis)
     combines = any(combined_axes(work.op) for work in survey.work)
     budget = _REDUCTION_BLOCK if combines else _POINTWISE_BLOCK
     for axis in reversed(survey.outermost_first(survey.axes)):

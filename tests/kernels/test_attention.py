@@ -172,7 +172,7 @@ def test_bad_types_and_leftovers_of_another_call():
         lc.kernels.attention_backward(x, x, x, x, x, x)
 
 
-GPU_CASES = [("f16", 64), ("bf16", 128), ("f32", 128), ("f64", 24), ("f16", 256), ("f16", 320)]
+GPU_CASES = [("f16", 64), ("bf16", 128), ("f32", 256), ("f64", 128), ("f16", 256), ("f16", 320)]
 
 
 @pytest.mark.parametrize(("dtype", "depth"), sampled(GPU_CASES, lambda *case: case == GPU_CASES[0]))
