@@ -58,8 +58,13 @@ def affine(x: Array, weight: Array, bias: Array) -> Array:
 
 
 @lc.kernel
-def cross_entropy(logits: Array, labels: Array, reduction: str = "mean") -> Array:
-    """`-log(softmax(logits))` at each row's label, and then their "mean", their "sum" or "none"."""
+def cross_entropy(
+    logits: Array, labels: Array, reduction: str = "mean", ignore_index: int = -100
+) -> Array:
+    """`-log(softmax(logits))` at each row's label, and then their "mean", their "sum" or "none".
+
+    A row whose label is `ignore_index` has a loss of 0, and does not count towards the mean.
+    """
     if labels.dtype.kind not in "iu":
         raise InvalidTypeError(f"the labels must be integers, not {labels.dtype}")
     require(logits.ndim > 0 and logits.shape[-1] > 0, "logits need at least one class", logits)
@@ -68,7 +73,12 @@ def cross_entropy(logits: Array, labels: Array, reduction: str = "mean") -> Arra
         raise InvalidValueError(f"unknown reduction {reduction!r}; use mean, sum or none")
     losses = np.empty(labels.shape, working_dtype(logits))
     for row in lc.parallel(labels.shape):
-        scores = logits[row].astype(losses.dtype)
-        top = scores.max()
-        losses[row] = np.log(np.exp(scores - top).sum()) + (top - logits[*row, labels[row]])
-    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+        if labels[row] == ignore_index:
+            losses[row] = 0
+        else:
+            scores = logits[row].astype(losses.dtype)
+            top = scores.max()
+            losses[row] = np.log(np.exp(scores - top).sum()) + (top - logits[*row, labels[row]])
+    if reduction == "mean":
+        return losses.sum() / (labels != ignore_index).sum().astype(losses.dtype)
+    return losses.sum() if reduction == "sum" else losses

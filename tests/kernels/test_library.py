@@ -1,5 +1,8 @@
 """The library's kernels, other than attention, against float64 NumPy and PyTorch."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -72,12 +75,21 @@ def test_norms(backend, dtype):
 )
 def test_cross_entropy(backend, dtype, reduction):
     kernel = on(backend, "cross_entropy")
-    for x in arrays(dtype, *(ROWS if reduction != "mean" else ROWS[:3] + ROWS[4:])):
+    for x in arrays(dtype, *ROWS):
         labels = np.asarray(np.random.default_rng(0).integers(0, x.shape[-1], x.shape[:-1]))
+        labels.reshape(-1)[1:2] = -100
         rows = x.reshape(-1, x.shape[-1])
         exact = by_torch("cross_entropy", rows, labels.ravel(), reduction=reduction)
         exact = exact.reshape(labels.shape) if reduction == "none" else exact
         check(kernel, exact, "f64" if dtype == "f64" else "f32", x, labels, reduction)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.uint64])
+def test_labels_of_any_integer_dtype(dtype):
+    [x], labels, kernel = arrays("f32", (3, 5)), np.array([4, 0, 2]), lc.kernels.cross_entropy
+    check(kernel, by_torch("cross_entropy", x, labels), "f32", x, labels.astype(dtype))
+    exact = by_torch("cross_entropy", x, labels, ignore_index=2)
+    check(kernel, exact, "f32", x, labels.astype(dtype), ignore_index=2)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -170,3 +182,11 @@ def test_it_compiles_for_a_gpu(name, dtype):
     }.get(name, layer)
     source = for_sm_90(getattr(lc.kernels, name), *args)
     assert ("tl.dot" in source) == (name == "matmul" or args is layer)
+
+
+def test_the_manual():
+    manual = (Path(__file__).parents[2] / "docs" / "kernels.md").read_text()
+    assert [name for name in lc.kernels.__all__ if f"`{name}(" not in manual] == []
+    [code] = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    exec(code, names := {})
+    assert (names["out"].shape, names["lse"].shape) == ((8, 100, 64), (8, 100))

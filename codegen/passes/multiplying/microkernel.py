@@ -73,8 +73,9 @@ class Product:
             start = -Expr(b, b.repeat(new_range("k", 0, self.words), offset, start.value)[0])
         # A known remainder gets a block of its own. An unknown one repeats the last row.
         rest = (self.rows % plan.block_rows).constant or 0
-        strips = new_range("row", 0, self.rows - rest, plan.block_rows)
-        b.repeat(strips, lambda row: self.block(step, start, column, row, plan.block_rows))
+        if self.rows != rest:
+            strips = new_range("row", 0, self.rows - rest, plan.block_rows)
+            b.repeat(strips, lambda row: self.block(step, start, column, row, plan.block_rows))
         if rest:
             self.block(step, start, column, self.rows - rest, rest)
 

@@ -145,3 +145,35 @@ def test_the_example_in_the_manual_runs():
     x, scale = np.arange(6, dtype=np.int8).reshape(2, 3), np.float32([1, 0.5, 2])
     [y] = outputs(example, [2, 3, x, scale, np.zeros(2, np.float32)])
     np.testing.assert_array_equal(y, (x * scale).sum(1))
+
+
+_KERNEL_FORMS = [
+    "store y[0] add= a",
+    "store y[0] max= a if positive",
+    "store y[0] any= a",
+    "axis lane = 4 fixed",
+    "wide: i32 = load bytes[4]",
+    "total: i32{i} = dot_i16(a, a, a)",
+    "total: i32{i} = dot_u8_i8(a, a, a)",
+    "total: f32{i} = dot_bf16(bits, bits, bits)",
+]
+_HOST_FORMS = [
+    "check n in 4",
+    "check n in 4 axis 1",
+    "if flag {\ncheck n in 4\n} else {\ncheck n in 5\n}",
+    "last: bool = while carry(going = flag) {\nagain: bool = load flags[1]\nyield again\n}",
+]
+
+
+@pytest.mark.parametrize("form", _KERNEL_FORMS + _HOST_FORMS)
+def test_the_rarer_forms_print_as_they_are_written(form):
+    parameters = "size n, in x: i32[n], in flags: bool[2], inout y: i32[n]"
+    if form in _HOST_FORMS:
+        source = program(parameters, f"flag = load flags[0]\n{form}")
+    else:
+        start = "axis i = n\ntemp bytes: i8[8]\na = load x[i]\npositive = gt(a, a)"
+        source = kernel(parameters, f"{start}\nbits: f32{{i}} = bitcast(a)\n{form}")
+    verify(parsed := parse(source))
+    text = print_program(parsed, positions=False)
+    assert f"\n{form}\n" in re.sub(r"\n +", "\n", text)
+    assert print_program(parse(text), positions=False) == text
