@@ -36,6 +36,6 @@ class Backend(Protocol):
 def index_error(check: CheckIndex, index: int, size: int) -> LoopcastError:
     """What an executable raises when a `CheckIndex` fails."""
     if check.dimension is None:
-        return InvalidValueError("the lengths of the arrays in this line differ", check.position)
+        return InvalidValueError(check.cause or "a check failed", check.position)
     cause = f"index {index} is out of bounds for axis {check.dimension} with size {size}"
     return OutOfRangeError(cause, check.position)

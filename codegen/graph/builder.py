@@ -77,8 +77,8 @@ class GraphBuilder:
         self._add(g.Fetch(BOOL, (), (), scalar, value))
         return value
 
-    def check(self, index: Index, size: Index, dimension: int | None) -> None:
-        self._add(g.Check(BOOL, (), (), index, size, dimension))
+    def check(self, index: Index, size: Index, dimension: int | None, cause: str = "") -> None:
+        self._add(g.Check(BOOL, (), (), index, size, dimension, cause))
 
     def call(self, body: Block, arguments: dict[Buffer, Node]) -> dict[Buffer, Node]:
         """Gives what each argument that the body writes has become."""

@@ -71,9 +71,8 @@ class _Lowering:
                     buffer = self.buffers[self.homes[node.operand]]
                     b.emit(ir.Load(node.value, buffer, (), position=b.position))
                 case g.Check():
-                    b.emit(
-                        ir.CheckIndex(node.index, node.size, node.dimension, position=b.position)
-                    )
+                    check = node.index, node.size, node.dimension, node.cause
+                    b.emit(ir.CheckIndex(*check, position=b.position))
                 case g.Call():
                     _Inliner(_Members(self, group), node, first).inline(node.body)
                 case _:

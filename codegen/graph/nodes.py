@@ -215,6 +215,7 @@ class Check(HostStep):
     index: Index
     size: Index
     dimension: int | None
+    cause: str = ""
 
 
 @dataclass(frozen=True)

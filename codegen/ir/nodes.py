@@ -505,12 +505,13 @@ class Kernel(Op):
 class CheckIndex(Op):
     """Stops the program with an IndexError unless `-size <= index < size`.
 
-    With no dimension it stands for a check of shapes, and the error is a ValueError.
+    With no dimension it stands for some other check, and the error is a ValueError for `cause`.
     """
 
     index: Index
     size: Index
     dimension: int | None
+    cause: str = ""
 
 
 @dataclass(frozen=True, eq=False)

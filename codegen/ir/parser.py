@@ -329,7 +329,9 @@ class _Parser:
             checked = self.index()
             tokens.expect("in")
             size = self.index()
-            return ir.CheckIndex(checked, size, tokens.integer() if tokens.accept("axis") else None)
+            dimension = tokens.integer() if tokens.accept("axis") else None
+            cause = tokens.string() if tokens.accept("else") else ""
+            return ir.CheckIndex(checked, size, dimension, cause)
         raise tokens.unexpected("a statement")
 
     def region(self, declared: Sequence[_Declared]) -> ir.Op:

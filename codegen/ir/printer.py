@@ -226,5 +226,6 @@ class _Printer:
                 return f"kernel {identifier(op.name) or 'kernel'}{threaded}"
             case ir.CheckIndex():
                 dimension = "" if op.dimension is None else f" axis {op.dimension}"
-                return f"check {self.index(op.index)} in {self.index(op.size)}{dimension}"
+                cause = f" else {json.dumps(op.cause)}" if op.cause else ""
+                return f"check {self.index(op.index)} in {self.index(op.size)}{dimension}{cause}"
         raise NotImplementedError(type(op))
