@@ -236,6 +236,6 @@ def jit(
     def decorate(function: Callable[P, R]) -> Jitted[P, R]:
         if not callable(function):
             raise InvalidTypeError(f"jit takes a function, not {function!r}; options go by keyword")
-        return Jitted(function.__wrapped__ if isinstance(function, Jitted) else function, options)
+        return Jitted(function.__wrapped__ if type(function) is Jitted else function, options)
 
     return decorate if fn is None else decorate(fn)
