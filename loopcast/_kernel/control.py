@@ -209,8 +209,10 @@ class Control:
             slots.put(before)
 
             def carry(body: Body) -> None:
-                # What is first assigned inside is not there yet.
-                self.variables = {n: v for n, v in slots.get().items() if n in before}
+                # A name that is first assigned inside keeps its value from trip to trip too.
+                self.variables = {
+                    n: v for n, v in slots.get().items() if n in before or isinstance(n, str)
+                }
                 body()
                 self.trace.position = position
                 if may_swap and _are_swapped(before, self.variables):
@@ -236,7 +238,6 @@ class Control:
         if (first := test()) is False:
             return
         scope, position, initial = self.trace.scope, self.trace.position, self.value_of(first)
-        flag = scope.faults.watch() if isinstance(scope, KernelScope) else None
 
         def build(carry: Callable[[Body], None]) -> ir.Op:
             again: list[Value] = []
@@ -247,13 +248,10 @@ class Control:
                 again.append(self.value_of(test()))
 
             def watched() -> list[Value]:
-                if not isinstance(scope, KernelScope) or flag is None:
-                    carry(step)
-                    return again
-                outer, scope.faults.watchers = scope.faults.watchers, [*scope.faults.watchers, flag]
                 carry(step)
-                scope.faults.watchers, b = outer, scope.builder
-                return [b.apply("and", again[0], b.apply("not", b.load(flag, [])))]
+                if not isinstance(scope, KernelScope):
+                    return again
+                return [scope.builder.apply("and", again[0], scope.faults.is_sound())]
 
             block = self.block(watched, Value(BOOL, name="again"))
             return ir.While((Value(BOOL),), (initial,), block, position=position)

@@ -7,12 +7,12 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from loopcast._kernel import functions
+from loopcast._kernel import effects, functions, rewrites
 from loopcast._kernel.control import Control, Truth
 from loopcast._kernel.loops import Steps
 from loopcast._kernel.source import Source, read_in
 from loopcast._trace import scalars
-from loopcast._trace.run_time import RunTimeNumber
+from loopcast._trace.run_time import RunTimeNumber, is_run_time
 from loopcast._trace.stand_ins import BUILTINS, stand_in
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.index import Index
@@ -41,13 +41,10 @@ OPERATOR_NAMES: dict[type[ast.AST], str] = {
     ast.Gt: "gt",
     ast.GtE: "ge",
 }
-_OTHER_COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
+_IDENTITY: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Is: operator.is_,
     ast.IsNot: operator.is_not,
-    ast.In: lambda a, b: a in b,
-    ast.NotIn: lambda a, b: a not in b,
 }
-_MUTATORS = {"append", "extend", "insert", "pop", "remove", "clear", "add", "update", "setdefault"}
 
 
 def python_range(steps: Any) -> Any:
@@ -65,6 +62,9 @@ class Expressions:
         self.trace = control.trace
 
     def call_python(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def define(self, node: ast.FunctionDef) -> Callable[..., Any]:
         raise NotImplementedError
 
     @property
@@ -91,9 +91,9 @@ class Expressions:
             case ast.Name(name):
                 return self.lookup(name)
             case ast.Attribute(owner, name):
-                return stand_in(getattr(evaluate(owner), name))
+                return functions.attribute(evaluate(owner), name)
             case ast.Subscript(owner, key):
-                return python_range(evaluate(owner))[evaluate(key)]
+                return self.subscript(node, python_range(evaluate(owner)), evaluate(key))
             case ast.Slice():
                 parts = (node.lower, node.upper, node.step)
                 return slice(*(None if part is None else evaluate(part) for part in parts))
@@ -116,10 +116,15 @@ class Expressions:
                 return self.control.choose(node, self.test(test), *arms)
             case ast.Call():
                 return self.call(node)
+            case ast.Lambda():
+                return self.define(rewrites.of_lambda(node))
             case ast.NamedExpr() | ast.Yield() | ast.YieldFrom() | ast.Await():
                 what = ":=" if isinstance(node, ast.NamedExpr) else type(node).__name__.lower()
                 raise UnsupportedError(f"{what} is not supported in a kernel; use an assignment")
-        # Comprehensions, lambdas and the like are Python's to run.
+        return self.in_python(node)
+
+    def in_python(self, node: ast.expr) -> Any:
+        """For comprehensions, f-strings and the like."""
         names = {
             **self.outer,
             **{k: v for k, v in self.control.variables.items() if isinstance(k, str)},
@@ -127,6 +132,21 @@ class Expressions:
         names = {name: stand_in(names[name]) for name in read_in([node]) if name in names}
         code = compile(ast.Expression(node), self.source.file, "eval")
         return self.control.made(eval(code, {**names, "__builtins__": BUILTINS}))
+
+    def subscript(self, node: ast.expr, owner: Any, key: Any) -> Any:
+        if not (isinstance(owner, tuple | list) and is_run_time(key)):
+            return owner[key]
+        count = Index.of(len(owner))
+        place = scalars.size(self.trace.scope.position(scalars.as_index(key, "an index"), count, 0))
+
+        def among(low: int, high: int) -> Any:
+            if high - low <= 1:
+                return owner[low]
+            middle = (low + high) // 2
+            halves = (lambda: among(low, middle), lambda: among(middle, high))
+            return self.control.choose((node, middle), functions.truth(place < middle), *halves)
+
+        return among(0, len(owner))
 
     def items(self, nodes: Sequence[ast.expr]) -> list[Any]:
         found: list[Any] = []
@@ -138,10 +158,19 @@ class Expressions:
         return found
 
     def operate(self, op: ast.AST, *operands: Any) -> Any:
-        function = _OTHER_COMPARISONS.get(type(op)) or getattr(
-            operator, f"__{OPERATOR_NAMES[type(op)]}__"
-        )
-        return function(*operands)
+        if isinstance(op, ast.In | ast.NotIn):
+            found = functions.is_among(*operands)
+            return found if isinstance(op, ast.In) else functions.negation(found)
+        if type(op) in _IDENTITY:
+            return _IDENTITY[type(op)](*operands)
+        function = getattr(operator, f"__{OPERATOR_NAMES[type(op)]}__")
+        try:
+            return function(*operands)
+        except ZeroDivisionError:
+            if not self.is_at_run_time:
+                raise
+            # The program may never get here, so the division is left to it.
+            return function(functions.at_run_time(operands[0]), operands[1])
 
     def test(self, node: ast.expr) -> Truth:
         if isinstance(node, ast.BoolOp):
@@ -177,7 +206,8 @@ class Expressions:
         return result
 
     def compare(self, left: Any, ops: Sequence[ast.cmpop], rights: Sequence[ast.expr]) -> Any:
-        right = python_range(self.evaluate(rights[0]))
+        right = self.evaluate(rights[0])
+        right = right if isinstance(ops[0], ast.In | ast.NotIn) else python_range(right)
         result = self.operate(ops[0], left, right)
         if len(ops) == 1:
             return result
@@ -186,7 +216,10 @@ class Expressions:
         )
 
     def call(self, node: ast.Call) -> Any:
-        function, args = self.evaluate(node.func), self.items(node.args)
+        function = self.evaluate(node.func)
+        if self.is_at_run_time and (loop := rewrites.of_generator(function, node)):
+            return self.define(loop)()
+        args = self.items(node.args)
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
@@ -197,15 +230,8 @@ class Expressions:
             extra = [kwargs["start"]] if "start" in kwargs else []
             if sequence := functions.over_sequences(function, [*args, *extra]):
                 return sequence
-        owner = getattr(function, "__self__", None)
-        changes = isinstance(owner, list | dict | set) and function.__name__ in _MUTATORS
-        if (changes and not self.control.may_change(owner)) or (
-            function is print and self.is_at_run_time
-        ):
-            raise UnsupportedError(
-                f"{function.__name__} would run once, while compiling, and not each time that the "
-                "program gets here; write to an array instead"
-            )
+        if function is print and self.is_at_run_time:
+            raise UnsupportedError(f"print {effects.ONLY_ONCE}")
         if (
             not kwargs
             and (result := functions.on_run_time_values(function, args)) is not NotImplemented

@@ -21,6 +21,7 @@ from loopcast.codegen.ir.rewriter import Rewriter
 class _Site(NamedTuple):
     size: Index
     dimension: int | None
+    cause: str
     position: Position | None
 
 
@@ -31,27 +32,31 @@ class Faults:
         self._failed = Buffer.pointer("failed", BOOL, ir.Role.TEMP)
         self._culprits = Buffer.pointer("culprits", I64, ir.Role.TEMP)
         self._sites: list[_Site] = []
-        # A flag for each `while` around the current line. Such a loop ends once a check fails.
-        self.watchers: list[Buffer] = []
+        # Whether the current point of the grid has failed a check. Its values then mean nothing,
+        # so its `while` loops must not wait for them.
+        self._has_failed = Buffer("has_failed", BOOL, (), (), ir.Role.TEMP)
 
-    def record(self, failed: Value, index: Index, size: Index, dimension: int | None) -> None:
+    def begin_point(self) -> None:
+        self._builder.emit(ir.Alloc(self._has_failed))
+        self._builder.store(self._has_failed, [], self._builder.const(False, BOOL))
+
+    def is_sound(self) -> Value:
+        return self._builder.apply("not", self._builder.load(self._has_failed, []))
+
+    def record(
+        self, failed: Value, index: Index, size: Index, dimension: int | None, cause: str = ""
+    ) -> None:
         b, number = self._builder, Index.of(len(self._sites))
-        self._sites.append(_Site(size, dimension, b.position))
+        self._sites.append(_Site(size, dimension, cause, b.position))
 
         def write() -> None:
             b.store(self._failed, [number], b.const(True, BOOL), combine="any")
             b.store(self._culprits, [2 * number], b.index(index), combine="any")
             if size.constant is None:
                 b.store(self._culprits, [2 * number + 1], b.index(size), combine="any")
-            for flag in self.watchers:
-                b.store(flag, [], b.const(True, BOOL))
+            b.store(self._has_failed, [], b.const(True, BOOL))
 
         b.branch(failed, write, lambda: None)
-
-    def watch(self) -> Buffer:
-        flag = self._builder.alloc("has_failed", BOOL, [])
-        self._builder.store(flag, [], self._builder.const(False, BOOL))
-        return flag
 
     def around(self, kernel: ir.Kernel) -> Sequence[ir.Op]:
         """The kernel, with the host ops that clear the record before it and read it after."""
@@ -69,12 +74,12 @@ class Faults:
             def culprit(field: int) -> Index:
                 return Index.of(b.load(r.buffer(self._culprits), [Index.of(2 * number + field)]))
 
-            size, dimension, position = self._sites[number]
+            size, dimension, cause, position = self._sites[number]
             index = culprit(0)
             if not size.symbols <= kernel.uses:
                 # The two may be different threads', so the size is cut to make sure.
                 size = minimum(culprit(1), maximum(index, -index - 1))
-            b.emit(ir.CheckIndex(index, size, dimension, position=position))
+            b.emit(ir.CheckIndex(index, size, dimension, cause, position=position))
 
         def host() -> None:
             b.position = kernel.position

@@ -17,9 +17,12 @@ from loopcast._trace.array import TracedArray
 from loopcast._trace.operands import as_array
 from loopcast._trace.run_time import RunTimeNumber, converted, is_run_time
 from loopcast._trace.scalars import Scalar
-from loopcast.codegen.dtypes import BOOL, F64
+from loopcast._trace.stand_ins import stand_in
+from loopcast.codegen.dtypes import BOOL, F64, I64, WEAK_FLOAT
 from loopcast.codegen.errors import InvalidValueError, UnsupportedError
-from loopcast.codegen.index import ZERO, maximum
+from loopcast.codegen.index import ZERO, Index, maximum
+
+_ZERO_STEP = "the step of a range must not be zero"
 
 
 class Indexed(NamedTuple):
@@ -49,6 +52,36 @@ def negation(value: Truth) -> Truth:
     return result
 
 
+def at_run_time(number: Any) -> RunTimeNumber:
+    dtype = run_time.python_dtype(number)
+    return RunTimeNumber(converted(number, F64 if dtype is WEAK_FLOAT else I64))
+
+
+def attribute(owner: Any, name: str) -> Any:
+    if name == "item" and isinstance(owner, TracedArray):
+        dtype = owner.element
+        wide = BOOL if dtype.is_bool else F64 if dtype.is_float else I64
+        return lambda: RunTimeNumber(converted(owner, wide))
+    return stand_in(getattr(owner, name))
+
+
+def is_among(value: Any, collection: Any) -> Truth:
+    if isinstance(collection, Steps):
+        start, stop, step = (scalars.size(Index.of(x)) for x in collection[:3])
+        rising, falling = (start <= value) & (value < stop), (stop < value) & (value <= start)
+        is_inside = (step > 0) & rising | (step < 0) & falling
+        return truth(is_inside & ((value - start) % step == 0))
+    if isinstance(collection, TracedArray) or (
+        isinstance(collection, np.ndarray) and is_run_time(value)
+    ):
+        return truth((as_array(collection) == value).any())
+    if isinstance(collection, tuple | list | set | frozenset) and any(
+        map(is_run_time, [value, *collection])
+    ):
+        return functools.reduce(operator.or_, (truth(value == x) for x in collection), False)
+    return value in collection
+
+
 def range_steps(*limits: Any) -> Steps:
     if not 1 <= len(limits) <= 3:
         raise InvalidValueError(f"range takes 1 to 3 arguments, not {len(limits)}")
@@ -58,11 +91,12 @@ def range_steps(*limits: Any) -> Steps:
         return Steps(start, stop)
     if guards.is_known(step := indices[2]):
         if guards.equal(step, 0):
-            raise InvalidValueError("the step of a range must not be zero")
+            raise InvalidValueError(_ZERO_STEP)
         if step.constant is not None or not guards.at_least(step, 1):
             return Steps(start, stop, guards.pin(step))
     elif not guards.proves(step - 1):
-        raise UnsupportedError("the sign of this range's step is not known; use a while loop")
+        context.scope().require(maximum(step, -step) - 1, _ZERO_STEP)
+        return Steps(start, stop, step)
     return Steps(start, stop, maximum(step, 1))
 
 
@@ -102,6 +136,11 @@ def on_run_time_values(function: Any, args: Sequence[Any]) -> Any:
     function = getattr(function, "__wrapped__", function)
     if function in (min, max) and len(args) == 1 and isinstance(args[0], TracedArray):
         return args[0].max(0) if function is max else args[0].min(0)
+    if function in (any, all) and args and isinstance(args[0], TracedArray):
+        return truth(args[0].any(0) if function is any else args[0].all(0))
+    if function in (any, all) and args and isinstance(args[0], tuple | list):
+        either = operator.or_ if function is any else operator.and_
+        return functools.reduce(either, map(truth, args[0]), function is all)
     if function is sum and args and isinstance(args[0], TracedArray):
         return sum(args[1:], args[0].sum(0, args[0].dtype if args[0].dtype != bool else None))
     values = args[0] if function in (min, max) and len(args) == 1 else args
@@ -113,10 +152,14 @@ def on_run_time_values(function: Any, args: Sequence[Any]) -> Any:
         return scalars.computed(function, *args) if function is float else NotImplemented
     if function in (min, max):
         return functools.reduce(functools.partial(run_time.extremum, function is max), values)
+    if function is complex:
+        raise UnsupportedError("complex numbers are not supported; keep the two parts apart")
     if function is bool:
         return truth(*args)
     if function is float:
         return RunTimeNumber(converted(args[0], F64))
+    if function in (math.gcd, math.isqrt):
+        return NotImplemented  # see `prelude`
     if function in (int, round) or getattr(function, "__self__", None) is math:
         return run_time.math_function(function, args)
     return NotImplemented

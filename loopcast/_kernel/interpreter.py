@@ -5,11 +5,13 @@ from __future__ import annotations
 import ast
 import inspect
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
-from loopcast._kernel import language
+from loopcast._kernel import effects, language, prelude
 from loopcast._kernel.control import Control
 from loopcast._kernel.expressions import python_range
 from loopcast._kernel.iteration import Iteration
@@ -27,12 +29,16 @@ _DEEPEST_CALL = 24
 _LIBRARY = "loopcast.kernels"
 
 
-class _Inner(NamedTuple):
+@dataclass(frozen=True)
+class _Inner:
     """A function that is defined inside a kernel."""
 
     source: Source
     signature: inspect.Signature
     around: _Function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return interpret(self, args, kwargs, self.around.control)
 
 
 class _Enclosing(Mapping[str, Any]):
@@ -56,7 +62,7 @@ def interpret(
 ) -> Any:
     outer: Mapping[str, Any]
     if isinstance(function, _Inner):
-        source, signature, around = function
+        source, signature, around = function.source, function.signature, function.around
         outer = ChainMap(_Enclosing(around.control), around.outer)  # type: ignore[arg-type]
     elif isinstance(function, FunctionType) and (found := source_of(function.__code__)):
         source, signature = found, inspect.signature(function, follow_wrapped=False)
@@ -111,7 +117,10 @@ class _Function(Iteration):
 
     def call_python(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if is_numpys(function):
-            return number_calls.call(function, *map(python_range, args), **kwargs)
+            with self.watching(function, [*args, *kwargs.values()]):
+                return number_calls.call(function, *map(python_range, args), **kwargs)
+        if (written := prelude.written_out(function, args)) and not kwargs:
+            return interpret(written, args, kwargs, self.control)
         if isinstance(function, trees.Wrapper):
             function = function.__wrapped__
         if isinstance(function, MethodType) and self.is_interpreted(function.__func__):
@@ -119,7 +128,13 @@ class _Function(Iteration):
         if self.is_interpreted(function):
             return interpret(function, args, kwargs, self.control)
         takes_ranges = function in (language.parallel, language.tiles)
-        return function(*(args if takes_ranges else map(python_range, args)), **kwargs)
+        with self.watching(function, [*args, *kwargs.values()]):
+            result = function(*(args if takes_ranges else map(python_range, args)), **kwargs)
+        return self.control.made(result) if isinstance(result, Iterator) else result
+
+    def watching(self, function: Any, args: Sequence[Any]) -> AbstractContextManager[None]:
+        given = [getattr(function, "__self__", None), *args]
+        return effects.forbidding_changes(x for x in given if not self.control.may_change(x))
 
     def is_interpreted(self, function: Any) -> bool:
         if not isinstance(function, FunctionType):
@@ -134,7 +149,7 @@ class _Function(Iteration):
                 "a function inside a kernel cannot have decorators; leave them out"
             )
         stub = ast.copy_location(ast.Lambda(node.args, ast.Constant(None)), node)
-        signature = inspect.signature(self.evaluate(ast.fix_missing_locations(stub)))
+        signature = inspect.signature(self.in_python(ast.fix_missing_locations(stub)))
         return _Inner(self.source.inner(node), signature, self)
 
 

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Sequence
 from typing import Any
 
-from loopcast._kernel import functions, language, loops
+from loopcast._kernel import effects, functions, language, loops
 from loopcast._kernel.control import Truth
 from loopcast._kernel.kernel_scope import KernelScope, NeedsHostError
 from loopcast._kernel.loops import Loop, Steps
@@ -79,7 +79,10 @@ class Iteration(Statements):
             self.grid_loop(node, language.grid_of(iterable), loop, stops)
             return
         if (sequence := functions.indexed(iterable)) is None:
-            self.unrolled(node, list(iterable), loop)
+            shared = [] if control.may_change(iterable) else [iterable]
+            with effects.forbidding_changes(shared):
+                items = list(iterable)
+            self.unrolled(node, items, loop)
             return
         steps, item = sequence
         trips = steps.trips.constant
@@ -120,7 +123,8 @@ class Iteration(Statements):
         def body(items: Sequence[Any]) -> None:
             given = dict(zip(looped, items, strict=True))
             point = tuple(
-                given[d] if d in given else scalars.size(s.start) for d, s in enumerate(dimensions)
+                grid.item(d, given[d] if d in given else scalars.size(steps.start))
+                for d, steps in enumerate(dimensions)
             )
             loop.body(point[0] if grid.is_bare else point)
 
@@ -143,13 +147,17 @@ class Iteration(Statements):
     def totals(self, node: ast.For) -> dict[str, str]:
         """The variables that carry from one iteration to another, which only a total may do."""
         found, variables = {}, self.control.variables
-        plainly = assigned_in(n for n in ast.walk(node) if isinstance(n, ast.Assign | ast.For))
+        updated = {n.target for n in ast.walk(node) if isinstance(n, ast.AugAssign)}
+        plainly = assigned_in(
+            n for n in ast.walk(node) if isinstance(n, ast.Name) and n not in updated
+        )
+        captured = self.source.captured_by([node])
         for name in sorted(assigned_in([node]) & self.source.live_at_head[node]):
             value = variables.get(name)
             if isinstance(value, TracedArray) and not value.is_scalar and name not in plainly:
                 continue  # it is updated in place
             reducer = reducer_of(name, node, self.evaluate)
-            if isinstance(reducer, str) and is_scalar(value):
+            if isinstance(reducer, str) and is_scalar(value) and name not in captured:
                 found[name] = reducer
             elif name in variables or name in self.source.live_after[node]:
                 writer = next(
@@ -158,7 +166,9 @@ class Iteration(Statements):
                     if isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Store)
                 )
                 other = (
-                    "after the loop"
+                    "by an inner function"
+                    if name in captured
+                    else "after the loop"
                     if isinstance(reducer, str) or reducer is writer
                     else f"in line {reducer.lineno}"
                 )

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from loopcast._kernel.faults import Faults
 from loopcast._trace.context import Trace
-from loopcast._trace.scope import Memory, Scope
+from loopcast._trace.scope import LENGTHS_DIFFER, Memory, Scope
 from loopcast._trace.window import Window
 from loopcast.codegen.dtypes import BOOL, I64, U64
 from loopcast.codegen.errors import UnsupportedError
@@ -44,7 +44,7 @@ class _Builder(GraphBuilder):
     def fetch(self, scalar: Node) -> Value:
         return self._scope.value_of(scalar)
 
-    def check(self, index: Index, size: Index, dimension: int | None) -> None:
+    def check(self, index: Index, size: Index, dimension: int | None, cause: str = "") -> None:
         scope = self._scope
         scope.mask = scope.builder.both(scope.mask, scope.test(index, size, dimension)[1])
 
@@ -197,7 +197,7 @@ class KernelScope(Scope):
         place, inside = b.branch(is_inside(given).value, lambda: usual, from_end)
         return place, inside
 
-    def checked(self, index: Index, size: Index, dimension: int | None) -> Index:
+    def checked(self, index: Index, size: Index, dimension: int) -> Index:
         if self.defer is not None and self.defer(index, size):
             return index
         if (index, size) not in self._positions:
@@ -211,8 +211,12 @@ class KernelScope(Scope):
         builder = self.builder
         builder.position = self.trace.locate()
         same = builder.apply("eq", builder.index(a), builder.index(b))
-        self.faults.record(builder.apply("not", same), ZERO, ZERO, None)
+        self.faults.record(builder.apply("not", same), ZERO, ZERO, None, LENGTHS_DIFFER)
         self.mask = builder.both(self.mask, same)
+
+    def check_margin(self, margin: Index, cause: str) -> None:
+        self.builder.position = self.trace.locate()
+        self.faults.record(self.builder.nonnegative(-margin - 1), ZERO, ZERO, None, cause)
 
 
 class _Evaluator(Elements):

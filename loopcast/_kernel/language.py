@@ -16,7 +16,7 @@ from loopcast._trace.numpy_api import creation, indexing, products
 from loopcast._trace.operands import as_array, filling, is_traced
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
-from loopcast.codegen.index import ZERO
+from loopcast.codegen.index import ZERO, Index
 from loopcast.codegen.promotion import Policy
 
 _UNCOMPILED_TILE = 64
@@ -25,13 +25,23 @@ _UNCOMPILED_TILE = 64
 class Grid(NamedTuple):
     """The limits of each dimension. It yields tuples, or bare items if it was given one size."""
 
-    limits: Sequence[tuple[Any, Any]]
+    limits: Sequence[tuple[Any, Any, Any]]
     is_tiled: bool
     is_bare: bool
 
     def steps(self) -> list[Steps]:
-        limits = ([scalars.as_index(x, "a loop's limit") for x in pair] for pair in self.limits)
-        return [Steps(start, stop, 1, self.is_tiled) for start, stop in limits]
+        """Each has a step of 1: a dimension with another step counts its trips."""
+        found = []
+        for *ends, step in self.limits:
+            start, stop = (scalars.as_index(end, "a loop's limit") for end in ends)
+            steps = Steps(start, stop, step, self.is_tiled)
+            found.append(steps if step == 1 else Steps(ZERO, steps.trips))
+        return found
+
+    def item(self, dimension: int, number: Any) -> Any:
+        """What the loop yields for a number of `steps`."""
+        start, _, step = self.limits[dimension]
+        return number if step == 1 else start + number * scalars.size(Index.of(step))
 
 
 class Points:
@@ -40,6 +50,8 @@ class Points:
     def __init__(self, sizes: tuple[Any, ...], is_tiled: bool) -> None:
         is_shape = len(sizes) == 1 and type(sizes[0]) in (tuple, list)
         limits = [_limits(size) for size in (sizes[0] if is_shape else sizes)]
+        if is_tiled and any(step != 1 for *_, step in limits):
+            raise InvalidValueError("a range of tiles has a step of 1; slice the array instead")
         self._grid = Grid(limits, is_tiled, len(sizes) == 1 and not is_shape)
 
     def __iter__(self) -> Iterator[Any]:
@@ -48,8 +60,8 @@ class Points:
         dimensions = (
             [slice(at, min(at + width, stop)) for at in range(start, stop, width)]
             if is_tiled
-            else range(start, stop)
-            for start, stop in limits
+            else range(start, stop, step)
+            for start, stop, step in limits
         )
         return (point[0] if is_bare else point for point in itertools.product(*dimensions))
 
@@ -58,21 +70,19 @@ def grid_of(points: Points) -> Grid:
     return points._grid
 
 
-def _limits(size: Any) -> tuple[Any, Any]:
+def _limits(size: Any) -> tuple[Any, Any, Any]:
     if isinstance(size, Steps):
         size = slice(scalars.size(size.start), scalars.size(size.stop), size.step)
     if not isinstance(size, range | slice):
-        return 0, size
-    if size.step not in (None, 1):
-        raise InvalidValueError("a parallel range has a step of 1; multiply its index instead")
-    return size.start if size.start is not None else 0, size.stop
+        return 0, size, 1
+    return 0 if size.start is None else size.start, size.stop, 1 if size.step is None else size.step
 
 
 def parallel(*sizes: Any) -> Points:
     """Like `range`, for iterations that may run in any order, or all at once.
 
     `parallel(n)` yields `i`. `parallel(n, m)` and `parallel(shape)` yield tuples. In place of a
-    size, `range(start, stop)` gives both limits.
+    size, a `range` gives both limits and the step.
     """
     return Points(sizes, is_tiled=False)
 

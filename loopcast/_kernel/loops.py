@@ -16,7 +16,7 @@ from loopcast._trace.operands import filling
 from loopcast._trace.run_time import RunTimeNumber
 from loopcast.codegen import dtypes
 from loopcast.codegen.errors import UnsupportedError
-from loopcast.codegen.index import ZERO, Index, Symbol, minimum
+from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.extremes import Extremes
@@ -40,6 +40,9 @@ class Steps(NamedTuple):
     def trips(self) -> Index:
         if isinstance(self.step, int) and self.step < 0:
             return (self.start - self.stop).ceil_div(-self.step)
+        if isinstance(self.step, Index) and self.step.bounds[0] <= 0:
+            sign, stride = maximum(minimum(self.step, 1), -1), maximum(self.step, -self.step)
+            return ((self.stop - self.start) * sign).ceil_div(maximum(stride, 1))
         return (self.stop - self.start).ceil_div(self.step)
 
 
@@ -195,11 +198,17 @@ def breakable_loop(control: Control, steps: Steps, loop: Loop, going: Callable[[
 # Kernels
 
 
-def in_kernel(name: str, is_parallel: bool, body: Body) -> None:
+def in_kernel(name: str, is_parallel: bool, body: Body, has_grid: bool = False) -> None:
     trace = context.current()
     scope, position = KernelScope(trace, is_parallel), trace.locate()
+
+    def begun() -> None:
+        if not has_grid:
+            scope.faults.begin_point()
+        body()
+
     with trace.within(scope):
-        block = scope.block(body)
+        block = scope.block(begun)
     kernel = widen_grid(promote_temporaries(ir.Kernel(name, block, position=position)))
     if (par := kernel.par) is not None:
         race = trace.guards.observe(lambda sizes: find_race(par, sizes))
@@ -253,6 +262,7 @@ def parallel_loop(
     def iteration(spans: Sequence[ir.Range]) -> None:
         scope = trace.scope
         assert isinstance(scope, KernelScope)
+        scope.faults.begin_point()
         starts: Kinds = {name: slot_for(name, before[name]) for name in totals}
         for name, reducer in totals.items():
             if reducer in ("add", "mul"):
@@ -278,7 +288,7 @@ def parallel_loop(
             ir.Par(tuple(spans), control.block(lambda: iteration(spans)), position=position)
         )
 
-    in_kernel(control.name, True, kernel)
+    in_kernel(control.name, True, kernel, has_grid=True)
     control.variables = before | {
         name: RunTimeNumber(total) if is_python else total
         for name, (total, is_python) in results.items()

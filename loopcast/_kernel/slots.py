@@ -11,7 +11,7 @@ import numpy as np
 from loopcast._trace import context, scalars
 from loopcast._trace.array import TracedArray
 from loopcast._trace.operands import as_array, filling
-from loopcast._trace.run_time import RunTimeNumber, python_dtype
+from loopcast._trace.run_time import RunTimeNumber, python_dtype, room_in
 from loopcast._trace.scope import Memory
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.dtypes import BOOL, WEAK_FLOAT, WEAK_INT, DType
@@ -47,10 +47,14 @@ class Slot(NamedTuple):
     # None for a scalar.
     shape: Shape | None
     is_python: bool = False
+    # For a Python int: the constants that it may be, which any dtype that it takes must hold.
+    constants: frozenset[int] = frozenset()
 
 
 class Items(NamedTuple):
     kinds: tuple[Kind, ...]
+    # `tuple`, or a named one's `_make`.
+    make: Callable[[Iterable[Any]], Any]
 
 
 Kind = Same | Slot | Items
@@ -67,18 +71,23 @@ def is_scalar(value: Any) -> bool:
 
 def slot_for(variable: Variable, value: Any) -> Kind:
     if isinstance(value, tuple):
-        return Items(tuple(slot_for(variable, item) for item in value))
+        return _items(value, lambda item: slot_for(variable, item))
     if dtype := python_dtype(value):
-        return Slot(dtype, None, True)
+        return Slot(dtype, None, True, frozenset([value] if type(value) is int else []))
     if scalars.is_number(value):
         return Slot(dtypes.from_numpy(value.dtype), None)
     if isinstance(value, TracedArray | np.ndarray):
         array = as_array(value)
         return Slot(array.element, None if array.is_scalar else array.extents)
     raise UnsupportedError(
-        f"{label(variable)} would be a {type(value).__name__} on only some paths; "
-        "across a loop or a branch that runs in the program, only numbers and arrays can change"
+        f"{label(variable)} would be {'None' if value is None else f'a {type(value).__name__}'} "
+        "on only some paths; across a loop or a branch that runs in the program, only numbers, "
+        "arrays and tuples of them can change"
     )
+
+
+def _items(value: tuple[Any, ...], kind: Callable[[Any], Kind]) -> Items:
+    return Items(tuple(map(kind, value)), getattr(type(value), "_make", tuple))
 
 
 def kind_of(variable: Variable, value: Any, outer: Iterable[Any]) -> Kind:
@@ -87,7 +96,7 @@ def kind_of(variable: Variable, value: Any, outer: Iterable[Any]) -> Kind:
     if is_plain or any(value is other for other in outer):
         return Same(value)
     if isinstance(value, tuple):
-        return Items(tuple(kind_of(variable, item, outer) for item in value))
+        return _items(value, lambda item: kind_of(variable, item, outer))
     return slot_for(variable, value)
 
 
@@ -96,14 +105,15 @@ def join(variable: Variable, a: Kind | None, b: Kind) -> Kind:
         return b
     a, b = (_opened(variable, kind) for kind in (a, b))
     if isinstance(a, Items) and isinstance(b, Items) and len(a.kinds) == len(b.kinds):
-        return Items(tuple(join(variable, *pair) for pair in zip(a.kinds, b.kinds, strict=True)))
+        pairs = zip(a.kinds, b.kinds, strict=True)
+        return Items(tuple(join(variable, *pair) for pair in pairs), b.make)
     if isinstance(a, Items) or isinstance(b, Items):
         raise UnsupportedError(
             f"{label(variable)} is a tuple of different lengths on different paths"
         )
     if a.is_python and b.is_python:
         widest = next(t for t in (WEAK_FLOAT, WEAK_INT, BOOL) if t in (a.dtype, b.dtype))
-        return Slot(widest, None, True)
+        return Slot(widest, None, True, a.constants | b.constants)
     # A sum of arrays may start from a plain 0.
     if None not in (a.shape, b.shape) and a.shape != b.shape:
         shapes = " and ".join(context.guards().shape_text(s or ()) for s in (a.shape, b.shape))
@@ -112,6 +122,10 @@ def join(variable: Variable, a: Kind | None, b: Kind) -> Kind:
             "give it one shape before the loop or branch, or use two variables"
         )
     dtype = promotion.common_dtype([a.dtype, b.dtype], Policy.NUMPY)
+    # As when the search for the least of some bytes starts from 1000.
+    constants = a.constants | b.constants
+    if dtype.is_integer and not all(dtype.lowest <= c <= dtype.highest for c in constants):
+        dtype = dtypes.I64
     return Slot(dtype, b.shape if a.shape is None else a.shape)
 
 
@@ -119,7 +133,7 @@ def _opened(variable: Variable, kind: Kind) -> Slot | Items:
     if not isinstance(kind, Same):
         return kind
     if isinstance(kind.value, tuple):
-        return Items(tuple(map(Same, kind.value)))
+        return _items(kind.value, Same)
     opened = slot_for(variable, kind.value)
     assert isinstance(opened, Slot)
     return opened
@@ -139,7 +153,7 @@ def storage_of(kinds: Mapping[Variable, Kind]) -> dict[Variable, object]:
     def needed(kind: Kind) -> object:
         if isinstance(kind, Items):
             return tuple(map(needed, kind.kinds))
-        return kind if isinstance(kind, Slot) else None
+        return kind._replace(constants=frozenset()) if isinstance(kind, Slot) else None
 
     return {variable: need for variable, kind in kinds.items() if (need := needed(kind))}
 
@@ -148,6 +162,18 @@ def arrays_in(value: Any) -> list[TracedArray]:
     if isinstance(value, tuple | list):
         return [array for item in value for array in arrays_in(item)]
     return [value] if isinstance(value, TracedArray) and not value.is_scalar else []
+
+
+def _check_fits(value: Any, slot: TracedArray) -> None:
+    """A Python int is converted where another path has a NumPy integer."""
+    dtype = slot.element
+    is_narrower = dtype.is_integer and dtype is not dtypes.I64
+    if is_narrower and isinstance(value, RunTimeNumber) and python_dtype(value) is WEAK_INT:
+        context.scope().require(
+            room_in(dtype, value.as_index("a number")),
+            f"{slot.storage.name} is a {dtype.numpy} on another path, which cannot hold its value "
+            "on this one; convert both with int()",
+        )
 
 
 class Slots:
@@ -179,6 +205,7 @@ class Slots:
                 value = value[place]
             if value is not slot:
                 self._check_unshared(value, slot)
+                _check_fits(value, slot)
                 pending.append((slot, value))
         changing = {slot.storage for slot, _ in pending}
         copied = [
@@ -208,7 +235,7 @@ class Slots:
         if isinstance(kind, Same):
             return kind.value
         if isinstance(kind, Items):
-            return tuple(self._value((*path, n), item) for n, item in enumerate(kind.kinds))
+            return kind.make(self._value((*path, n), item) for n, item in enumerate(kind.kinds))
         slot = self._arrays[path]
         if kind.shape is not None:
             return slot

@@ -23,11 +23,32 @@ class Source:
         self.live_after: dict[ast.stmt, Names] = {}
         self.live_at_jump: dict[ast.stmt, Names] = {}
         self.live_at_head: dict[ast.stmt, Names] = {}
-        # An inner function may read its variables at any time.
-        nodes = (node for statement in tree.body for node in ast.walk(statement))
-        inner = (node for node in nodes if isinstance(node, ast.FunctionDef | ast.Lambda))
-        self._block(tree.body, frozenset().union(*map(_free_in, inner)), frozenset())
+        # What each inner function reads, by its name.
+        self._captured: dict[str, Names] = {}
+        for node in (node for statement in tree.body for node in ast.walk(statement)):
+            match node:
+                case ast.FunctionDef(name):
+                    self._capture([name], node)
+                case ast.Assign(targets, value):
+                    for inner in ast.walk(value):
+                        if isinstance(inner, ast.Lambda):
+                            self._capture(assigned_in(targets), inner)
+        self._block(tree.body, frozenset(), frozenset())
         self.locals = assigned_in(tree.body)
+
+    def _capture(self, names: Iterable[str], inner: ast.FunctionDef | ast.Lambda) -> None:
+        for name in names:
+            self._captured[name] = self._captured.get(name, frozenset()) | _free_in(inner)
+
+    def captured_by(self, nodes: Iterable[ast.AST]) -> Names:
+        """What the inner functions that these nodes name may read."""
+        named, found = read_in(nodes), Names()
+        while (more := found.union(*(self._captured.get(n, ()) for n in named | found))) != found:
+            found = more
+        return found
+
+    def _reads(self, node: ast.AST) -> Names:
+        return read_in([node]) | self.captured_by([node])
 
     def position(self, node: ast.stmt | ast.expr) -> Position:
         return Position(self.file, node.lineno, self._lines[node.lineno - 1].strip())
@@ -46,11 +67,11 @@ class Source:
     def _statement(self, node: ast.stmt, after: Names, at_jump: Names) -> Names:
         if isinstance(node, ast.If):
             arms = (self._block(body, after, at_jump) for body in (node.body, node.orelse))
-            return read_in([node.test]).union(*arms)
+            return self._reads(node.test).union(*arms)
         if isinstance(node, ast.For | ast.While):
             is_for = isinstance(node, ast.For)
             head = self._block(node.orelse, after, at_jump) | after
-            first = read_in([node.iter if isinstance(node, ast.For) else node.test])
+            first = self._reads(node.iter if isinstance(node, ast.For) else node.test)
             head |= frozenset() if is_for else first
             bound = assigned_in([node.target]) if isinstance(node, ast.For) else frozenset()
             while (wider := head | (self._block(node.body, head, head) - bound)) != head:
@@ -58,10 +79,10 @@ class Source:
             self.live_at_head[node] = head
             return head | first
         if isinstance(node, ast.FunctionDef):
-            return after | _free_in(node)
+            return (after - {node.name}) | self._reads(node.args)
         killed = assigned_in([node]) if isinstance(node, ast.Assign) else frozenset()
         updated = assigned_in([node]) if isinstance(node, ast.AugAssign) else frozenset()
-        return (after - killed) | read_in([node]) | updated
+        return (after - killed) | self._reads(node) | updated
 
 
 def _names(nodes: Iterable[ast.AST], use: type[ast.expr_context]) -> Names:

@@ -39,9 +39,6 @@ class Statements(Expressions):
     def loop(self, node: ast.For | ast.While) -> None:
         raise NotImplementedError
 
-    def define(self, node: ast.FunctionDef) -> object:
-        raise NotImplementedError
-
     def block(self, body: Sequence[ast.stmt]) -> None:
         for number, statement in enumerate(body, 1):
             self.trace.position = self.source.position(statement)

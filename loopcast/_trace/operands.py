@@ -177,8 +177,12 @@ def as_indices(sizes: Any, role: str) -> Shape:
 
 def as_shape(shape: Any) -> Shape:
     guards, sizes = context.guards(), as_indices(shape, "a size")
-    if any(guards.is_known(size) and not guards.at_least(size, 0) for size in sizes):
-        raise InvalidValueError("negative dimensions are not allowed")
+    cause = "negative dimensions are not allowed"
+    for size in sizes:
+        if not guards.is_known(size):
+            context.scope().require(size, cause)
+        elif not guards.at_least(size, 0):
+            raise InvalidValueError(cause)
     return tuple(map(guards.dimension, sizes))
 
 

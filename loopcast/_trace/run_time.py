@@ -20,7 +20,7 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BOOL, F64, I64, WEAK_FLOAT, WEAK_INT, DType
 from loopcast.codegen.errors import InvalidTypeError, UnsupportedError
 from loopcast.codegen.graph.nodes import Node
-from loopcast.codegen.index import Index, maximum, minimum
+from loopcast.codegen.index import ZERO, Index, maximum, minimum
 
 _UFUNC_OF: dict[object, np.ufunc] = {
     operator.add: np.add,
@@ -179,6 +179,9 @@ def _operate(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
                 return not answer
     if function is operator.pow and type(operands[1]) is int and operands[1] < 0:
         operands = [operands[0], float(operands[1])]
+    elif function is operator.pow and WEAK_FLOAT not in kinds and kinds[1] is WEAK_INT:
+        cause = "an int to a negative power would be a float; write the base as a float"
+        context.scope().require(scalars.as_index(operands[1], "an exponent"), cause)
     if function not in _KEEP_BOOLS:  # Python computes with a bool as an int
         operands = [
             converted(x, I64) if kind is BOOL else x
@@ -240,6 +243,23 @@ def math_function(function: Any, operands: Sequence[Any]) -> Any:
     return RunTimeNumber(_MATH[function](*floats))
 
 
+def _outgrows(number: Any, other: Any) -> bool:
+    """Whether a Python int may not fit the dtype of a narrow NumPy integer."""
+    if python_dtype(number) is not WEAK_INT or python_dtype(other):
+        return False
+    dtype, index = dtypes.from_numpy(other.dtype), known_index(number)
+    if not dtype.is_integer or dtype.bits == 64:
+        return False
+    return index is None or not context.guards().proves(room_in(dtype, index))
+
+
+def room_in(dtype: DType, index: Index) -> Index:
+    """Nonnegative where an integer dtype holds the index."""
+    if dtype.bits == 64:
+        return index if dtype.lowest == 0 else ZERO
+    return minimum(index - int(dtype.lowest), int(dtype.highest) - index)
+
+
 def extremum(is_max: bool, a: Any, b: Any) -> Any:
     """Python's `max` or `min`: the first, unless the second lies beyond it."""
     if (i := known_index(a)) is not None and (j := known_index(b)) is not None:
@@ -250,5 +270,7 @@ def extremum(is_max: bool, a: Any, b: Any) -> Any:
     if isinstance(beyond, bool | np.bool_):
         return b if beyond else a
     chosen = converted(beyond, BOOL)
+    if _outgrows(a, b) or _outgrows(b, a):
+        a, b = converted(a, I64), converted(b, I64)
     result = np.where(chosen, b, a)[()]
     return RunTimeNumber(result) if python_dtype(a) and python_dtype(b) else result

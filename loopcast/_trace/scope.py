@@ -14,6 +14,8 @@ from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import ONE, Index, maximum
 from loopcast.codegen.ir.nodes import Buffer, Role
 
+LENGTHS_DIFFER = "the lengths of the arrays in this line differ"
+
 
 class Memory:
     """What stays the same about an array's storage, whatever is written to it."""
@@ -87,7 +89,7 @@ class Scope:
             raise OutOfRangeError(f"{cause} with size {guards.hint(size)}")
         return self.checked(index, size, dimension)
 
-    def checked(self, index: Index, size: Index, dimension: int | None) -> Index:
+    def checked(self, index: Index, size: Index, dimension: int) -> Index:
         self.graph.check(index, size, dimension)
         return self.guards.from_end(index, size)
 
@@ -101,4 +103,12 @@ class Scope:
         return True
 
     def require_equal(self, a: Index, b: Index) -> None:
-        self.checked(maximum(a - b, b - a), ONE, None)
+        self.graph.check(maximum(a - b, b - a), ONE, None, LENGTHS_DIFFER)
+
+    def require(self, margin: Index, cause: str) -> None:
+        """The program stops with a ValueError where `margin` is negative."""
+        if not self.guards.proves(margin):
+            self.check_margin(margin, cause)
+
+    def check_margin(self, margin: Index, cause: str) -> None:
+        self.graph.check(maximum(-margin, 0), ONE, None, cause)

@@ -19,7 +19,7 @@ from loopcast._trace.scalars import Scalar
 
 RANDOM_NUMBERS = (
     "random numbers would be drawn once, while compiling, and then repeated; "
-    "draw them outside the compiled function and pass them in"
+    "draw them outside the compiled function and pass them in, or use lc.random"
 )
 
 

@@ -20,7 +20,7 @@ from loopcast._trace.operands import (
     python_int_outside,
 )
 from loopcast.codegen import dtypes, promotion
-from loopcast.codegen.dtypes import BF16, BOOL, F32, I8, DType, Number
+from loopcast.codegen.dtypes import BF16, BOOL, F32, I8, I64, U64, DType, Number
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.nodes import Node
@@ -39,9 +39,18 @@ def apply(operator: str, *operands: Node | Number) -> Node:
             sides = (outside, 0) if number == 0 else (0, outside)
             answer = graph.constant(bool(OPERATORS[operator].meaning(*sides)))
             return graph.copy(graph.spread(answer, result.shape), BOOL, result.layout)
+        if family is Family.COMPARISON and _may_not_fit(node, dtype):
+            wide = (x if x.dtype is U64 else graph.cast(x, I64) for x in nodes)
+            return graph.apply(operator, *wide)
         if family is not Family.SELECT:  # np.where wraps
             check_fits(node, dtype)
     return result
+
+
+def _may_not_fit(node: Node, dtype: DType) -> bool:
+    """Whether it is a Python int that only the running program has, and may be cut short."""
+    is_narrowed = node.dtype is dtypes.WEAK_INT and dtype.is_integer and dtype is not I64
+    return is_narrowed and observed(node, lambda _: True) is None
 
 
 def _taken_by(operator: str, *operands: Node) -> list[Node]:

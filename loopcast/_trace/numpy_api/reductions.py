@@ -66,10 +66,12 @@ def _starting_from(initial: Any, reducer: str, result: Node) -> Node:
 
 
 def _check_not_empty(x: Node, dimensions: Sequence[int], name: str) -> None:
-    if any(x.shape[d] == 0 for d in dimensions):
-        raise InvalidValueError(
-            f"zero-size array to reduction operation {name}, which has no identity"
-        )
+    cause = f"zero-size array to reduction operation {name}, which has no identity"
+    for length in (x.shape[d] for d in dimensions):
+        if length == 0:
+            raise InvalidValueError(cause)
+        if not context.guards().is_known(length):
+            context.scope().require(length - 1, cause)
 
 
 def _accumulation(reducer: str) -> Callable[..., TracedArray]:
