@@ -259,6 +259,34 @@ class Rewriter:
                 raise NotImplementedError(type(op))
 
 
+class PassingRewriter(Rewriter):
+    """For a pass that has to fit each initial and yielded value to the slot that it goes into."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.slots: dict[ir.Block, Sequence[Value]] = {}
+
+    def fitted(self, value: Value, slot: Value) -> Value:
+        """Takes two old values, and gives a new one."""
+        raise NotImplementedError
+
+    def passed(self, values: Sequence[Value], slots: Sequence[Value]) -> list[Value]:
+        return [self.fitted(value, slot) for value, slot in zip(values, slots, strict=True)]
+
+    def visit(self, op: ir.Op) -> None:
+        self.slots.update(dict.fromkeys(op.blocks, op.values))
+        super().visit(op)
+
+    def inline(self, block: ir.Block) -> Sequence[Value]:
+        super().inline(block)
+        return self.passed(block.yields, self.slots.get(block, block.yields))
+
+    def rewrite(self, op: ir.Op) -> Results:
+        if isinstance(op, ir.For | ir.While):
+            return self.copy_loop(op, self.passed(op.initial, op.results))
+        return super().rewrite(op)
+
+
 def map_kernels(
     program: ir.Program, change: Callable[[ir.Kernel], ir.Op | Sequence[ir.Op]]
 ) -> ir.Program:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from loopcast.codegen.dtypes import BOOL, MASKS, DType
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.nodes import Value
-from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.rewriter import PassingRewriter, Results
 from loopcast.codegen.operators import OPERATORS, Family
 from loopcast.codegen.promotion import Signature
 from loopcast.codegen.targets import CpuTarget
@@ -30,11 +30,10 @@ def _is_bool_vector(value: Value) -> bool:
     return value.dtype.is_bool and bool(value.axes)
 
 
-class _Assigner(Rewriter):
+class _Assigner(PassingRewriter):
     def __init__(self, target: CpuTarget) -> None:
         super().__init__()
         self.target = target
-        self.slots: dict[ir.Block, Sequence[Value]] = {}
 
     def dtype(self, value: Value) -> DType:
         if not _is_bool_vector(value):
@@ -61,19 +60,12 @@ class _Assigner(Rewriter):
         bits = max((v.dtype.bits for v in computed), default=self.dtype(values[0]).bits)
         return [self.converted(value, MASKS[bits]) for value in values]
 
-    def passed(self, values: Sequence[Value], slots: Sequence[Value]) -> list[Value]:
-        return [self.converted(v, self.dtype(slot)) for v, slot in zip(values, slots, strict=True)]
-
-    def inline(self, block: ir.Block) -> Sequence[Value]:
-        super().inline(block)
-        return self.passed(block.yields, self.slots.get(block, block.yields))
+    def fitted(self, value: Value, slot: Value) -> Value:
+        return self.converted(value, self.dtype(slot))
 
     def rewrite(self, op: ir.Op) -> Results:
         b = self.builder
-        self.slots.update(dict.fromkeys(op.blocks, op.values))
         match op:
-            case ir.For() | ir.While():
-                return self.copy_loop(op, self.passed(op.initial, op.results))
             case ir.Apply() if op.result.axes:
                 return self.apply(op)
             case ir.Shuffle() if _is_bool_vector(op.result):

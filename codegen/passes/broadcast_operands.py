@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.nodes import Value
-from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.rewriter import PassingRewriter, Results
 
 
 def broadcast_operands(program: ir.Program, elementwise: bool) -> ir.Program:
@@ -20,33 +18,25 @@ def broadcast_operands(program: ir.Program, elementwise: bool) -> ir.Program:
     return _Broadcaster(elementwise).run(program)
 
 
-class _Broadcaster(Rewriter):
+class _Broadcaster(PassingRewriter):
     def __init__(self, elementwise: bool) -> None:
         super().__init__()
         self.elementwise = elementwise
-        self.slots: dict[ir.Block, Sequence[Value]] = {}
 
     def along(self, value: Value, axes: ir.Axes) -> Value:
         return self.builder.broadcast(self[value], self.axis_set(axes))
 
-    def passed(self, values: Sequence[Value], slots: Sequence[Value]) -> list[Value]:
-        return [self.along(value, slot.axes) for value, slot in zip(values, slots, strict=True)]
+    def fitted(self, value: Value, slot: Value) -> Value:
+        return self.along(value, slot.axes)
 
     def function(self, function: ir.Function) -> ir.Function:
         axes = frozenset([function.axis] if function.axis else [])
         self.slots[function.body] = [Value(function.body.yields[0].dtype, axes)]
         return super().function(function)
 
-    def inline(self, block: ir.Block) -> Sequence[Value]:
-        super().inline(block)
-        return self.passed(block.yields, self.slots.get(block, block.yields))
-
     def rewrite(self, op: ir.Op) -> Results:
         b = self.builder
-        self.slots.update(dict.fromkeys(op.blocks, op.values))
         match op:
-            case ir.For() | ir.While():
-                return self.copy_loop(op, self.passed(op.initial, op.results))
             case ir.Reduce():
                 operands = [self.along(v, frozenset(op.axes)) for v in op.operands]
                 return b.reduce(op.reducer, operands, self.surviving(op.axes))

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BOOL, F64, I64, U64, DType, Number
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.expr import Expr, select
 from loopcast.codegen.ir.nodes import Value
-from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.rewriter import PassingRewriter, Results
 
 
 def unify_dtypes(program: ir.Program) -> ir.Program:
@@ -29,13 +27,11 @@ def unify_dtypes(program: ir.Program) -> ir.Program:
     return _Unifier().run(program, ir.Stage.UNIFIED)
 
 
-class _Unifier(Rewriter):
+class _Unifier(PassingRewriter):
     def __init__(self) -> None:
         super().__init__()
         # A weak constant is made afresh in each dtype that takes it: it may not fit in int64.
         self.weak_constants: dict[Value, Number] = {}
-        # The results that each enclosing block's yields go into.
-        self.slots: dict[ir.Block, Sequence[Value]] = {}
 
     def parameter(self, param: ir.Entity) -> ir.Entity:
         if isinstance(param, Value):
@@ -64,16 +60,11 @@ class _Unifier(Rewriter):
         self.symbols.update((value, Index.of(self.taken_as(value, I64))) for value in used)
         return index.substitute(self.symbols)
 
-    def inline(self, block: ir.Block) -> Sequence[Value]:
-        yields = super().inline(block)
-        return self.passed(block.yields, self.slots[block]) if block in self.slots else yields
-
-    def passed(self, values: Sequence[Value], slots: Sequence[Value]) -> list[Value]:
-        return [self.taken_as(value, slot.dtype) for value, slot in zip(values, slots, strict=True)]
+    def fitted(self, value: Value, slot: Value) -> Value:
+        return self.taken_as(value, slot.dtype)
 
     def rewrite(self, op: ir.Op) -> Results:
         b = self.builder
-        self.slots.update(dict.fromkeys(op.blocks, op.values))
         match op:
             case ir.Const() if op.result.dtype.weak:
                 self.weak_constants[op.result] = op.value
@@ -107,8 +98,6 @@ class _Unifier(Rewriter):
             case ir.Store():
                 value = self.taken_as(op.value, op.buffer.dtype)
                 return self.access(op, mask=self.mask(op.mask), value=value)
-            case ir.For() | ir.While():
-                return self.copy_loop(op, self.passed(op.initial, op.results))
             case ir.If():
                 return self.copy_branch(op, self.taken_as(op.condition, BOOL))
         return super().rewrite(op)
