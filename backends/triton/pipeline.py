@@ -53,6 +53,8 @@ def gpu_passes(math: MathMode) -> list[Pass]:
         step(insert_barriers),
         step(bound_temporaries),
         step(hoist_scratch),
+        # Each point of a grid has scratch, and a loop around the launch may resize the grid.
+        Pass("bound_scratch", bound_temporaries),
         step(plan_memory),
         # Masks
         step(locate_extrema),
