@@ -6,6 +6,7 @@ A body is interpreted with a guess at its variables' types, and again until the 
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -43,6 +44,10 @@ _MOST_ATTEMPTS = 12
 
 class SwappedError(Exception):
     """A loop's body has made variables exchange their arrays."""
+
+    def __init__(self, after: Variables) -> None:
+        super().__init__()
+        self.after = after
 
 
 class Control:
@@ -216,8 +221,8 @@ class Control:
                 body()
                 self.trace.position = position
                 if may_swap and _are_swapped(before, self.variables):
-                    self.variables = dict(before)
-                    raise SwappedError
+                    after, self.variables = self.variables, dict(before)
+                    raise SwappedError(after)
                 found.update(self.joined(kinds, live, before))
                 self.put(slots, live, before)
 
@@ -237,6 +242,56 @@ class Control:
     ) -> None:
         if (first := test()) is False:
             return
+        try:
+            self._while(first, test, body, assigned, live, may_swap=True)
+        except SwappedError as error:
+            if swapped := _exchanges(self.variables, error.after):
+                self._swapping_while(first, test, body, assigned, live, swapped)
+            else:
+                self._while(first, test, body, assigned, live)
+
+    def _swapping_while(
+        self,
+        first: Truth,
+        test: Callable[[], Truth],
+        body: Body,
+        assigned: Collection[Variable],
+        live: Collection[Variable],
+        swapped: Variables,
+    ) -> None:
+        """Two trips at a time, after which each array is back where it began."""
+        unswapped = {name: self.variables[name] for name in swapped}
+
+        def second() -> None:
+            body()
+            self.variables[Hidden.IS_ODD] = False
+
+        def stop() -> None:
+            self.variables.update({**unswapped, Hidden.IS_ODD: True})
+
+        def pair() -> None:
+            del self.variables[Hidden.IS_ODD]
+            body()
+            self.branch(second, test(), second, stop, live)
+
+        def again() -> Truth:
+            going: Truth = self.choose(again, self.variables[Hidden.IS_ODD], lambda: False, test)
+            return going
+
+        self.variables[Hidden.IS_ODD] = False
+        self._while(first, again, pair, {*assigned, Hidden.IS_ODD}, live)
+        is_odd = self.variables.pop(Hidden.IS_ODD)
+        self.branch(stop, is_odd, lambda: self.variables.update(swapped), lambda: None, live)
+
+    def _while(
+        self,
+        first: Truth,
+        test: Callable[[], Truth],
+        body: Body,
+        assigned: Collection[Variable],
+        live: Collection[Variable],
+        may_swap: bool = False,
+    ) -> None:
         scope, position, initial = self.trace.scope, self.trace.position, self.value_of(first)
 
         def build(carry: Callable[[Body], None]) -> ir.Op:
@@ -256,11 +311,21 @@ class Control:
             block = self.block(watched, Value(BOOL, name="again"))
             return ir.While((Value(BOOL),), (initial,), block, position=position)
 
-        self.repeat(build, assigned, live)
+        self.repeat(build, assigned, live, may_swap)
 
 
 def _has_numbers(value: Any) -> bool:
     return all(map(_has_numbers, value)) if isinstance(value, tuple) else is_scalar(value)
+
+
+def _exchanges(before: Variables, after: Variables) -> Variables:
+    """The new values of the pairs of variables that have exchanged their arrays."""
+    names = [name for name in before if name in after and arrays_in(before[name])]
+    return {
+        a: after[a]
+        for a, b in itertools.permutations(names, 2)
+        if after[a] is before[b] and after[b] is before[a] and before[a] is not before[b]
+    }
 
 
 def _are_swapped(before: Variables, after: Variables) -> bool:

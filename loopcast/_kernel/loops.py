@@ -92,15 +92,15 @@ def is_empty(steps: Steps) -> bool:
 
 def for_loop(control: Control, steps: Steps, loop: Loop) -> None:
     """One with no `break`."""
-    guards = context.guards()
     # A body that swaps arrays is repeated until each is back where it began.
-    for period in range(1, _LONGEST_ROTATION + 1) if guards.is_known(steps.trips) else ():
+    for period in () if steps.is_tiled else range(1, _LONGEST_ROTATION + 1):
         try:
             _rotating(control, steps, loop, period)
             return
         except SwappedError:
-            if steps.is_tiled:
-                break
+            if not context.guards().is_known(steps.trips):
+                breakable_loop(control, steps, loop, lambda: True)
+                return
     _plain_for(control, steps, loop, may_swap=False)
 
 
@@ -134,8 +134,10 @@ def _plain_for(control: Control, steps: Steps, loop: Loop, may_swap: bool) -> No
                 return
             outer = scope.defer
             scope.defer = None if assumed is None else functools.partial(_defer, span, assumed)
-            carry(lambda: loop.body(_item(span, steps)))
-            scope.defer = outer
+            try:
+                carry(lambda: loop.body(_item(span, steps)))
+            finally:
+                scope.defer = outer
 
         return ir.For((), span, (), control.block(body), position=position)
 

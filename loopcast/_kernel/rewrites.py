@@ -40,7 +40,7 @@ def of_generator(function: Any, call: ast.Call) -> ast.FunctionDef | None:
         for condition in reversed(clause.ifs):
             step = ast.If(condition, [step], [])
         step = ast.For(clause.target, clause.iter, [step], [])
-    body = [
+    body: list[ast.stmt] = [
         ast.Assign([ast.Name(_TOTAL, ast.Store())], ast.Constant(start)),
         step,
         ast.Return(ast.Name(_TOTAL, ast.Load())),

@@ -30,6 +30,8 @@ class Hidden(enum.Enum):
     RESULT = "result"
     COUNTER = "counter"
     CHOICE = "choice"
+    # Whether a loop that swaps arrays has made an odd number of trips.
+    IS_ODD = "is_odd"
 
 
 Variable = str | Hidden
