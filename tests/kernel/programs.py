@@ -5,24 +5,7 @@ import math
 import numpy as np
 
 import loopcast as lc
-
-PROGRAMS = {}
-
-
-def case(arguments, rtol=0):
-    def register(function):
-        PROGRAMS[function.__name__] = function, arguments, rtol
-        return function
-
-    return register
-
-
-def normal(*shape, dtype=np.float64):
-    return np.random.default_rng(sum(shape)).standard_normal(shape).astype(dtype)
-
-
-def integers(high, *shape):
-    return np.random.default_rng(sum(shape) + high).integers(0, high, shape)
+from kernel.cases import case, integers, normal
 
 
 @case(lambda n: (2.5, normal(n, dtype="f4"), normal(n, dtype="f4")))

@@ -1,22 +1,32 @@
 """Each program gives on every back end what it gives as plain Python."""
 
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import loopcast as lc
+from kernel import algorithms, control_flow, programs, python_forms
+from kernel.cases import programs_in
 
-PROGRAMS = runpy.run_path(str(Path(__file__).with_name("programs.py")))["PROGRAMS"]
 # The second size makes them symbolic.
 SIZES = {"cpp": (37, 70, 1, 2), "reference": (19, 23), "triton-interpret": (19, 23)}
+# The back ends on which each module's programs are in the default run.
+USUAL = {programs: SIZES, python_forms: ["reference"], algorithms: [], control_flow: []}
+RUNS = [
+    pytest.param(
+        function,
+        backend,
+        id=f"{function.__name__}-{backend}",
+        marks=[] if backend in usual else [pytest.mark.exhaustive],
+    )
+    for module, usual in USUAL.items()
+    for function in programs_in(module)
+    for backend in SIZES
+]
 
 
-@pytest.mark.parametrize("backend", SIZES)
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_it_agrees_with_the_uncompiled_function(name, backend):
-    function, arguments, rtol = PROGRAMS[name]
+@pytest.mark.parametrize(("function", "backend"), RUNS)
+def test_it_agrees_with_the_uncompiled_function(function, backend):
+    arguments, rtol = function.arguments, function.rtol
     compiled = lc.kernel(function, backend=backend)
     for size in SIZES[backend]:
         ours, theirs = arguments(size), arguments(size)

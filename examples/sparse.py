@@ -1,0 +1,16 @@
+"""A sparse matrix, in compressed rows, times a vector."""
+
+import numpy as np
+
+import loopcast as lc
+
+
+@lc.kernel
+def sparse_product(starts, columns, values, x):
+    y = np.empty(len(starts) - 1, x.dtype)
+    for row in lc.parallel(len(y)):
+        total = 0.0
+        for k in range(starts[row], starts[row + 1]):
+            total += values[k] * x[columns[k]]
+        y[row] = total
+    return y
