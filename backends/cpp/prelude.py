@@ -20,6 +20,7 @@ class Prelude:
         self._portable: set[str] = set()
         self._specialised: dict[str, None] = {}
         self._builtin: dict[str | None, None] = {}
+        self._clang_builtin: dict[str | None, None] = {}
 
     def helper(self, name: str) -> str:
         self._portable.add(name)
@@ -32,7 +33,8 @@ class Prelude:
         if vector and name in ("fabs", "copysign"):
             self._specialised[self._sign_operation(name, vector)] = None
         elif vector and self._x86 and name.startswith("dot_"):
-            self._builtin[self._x86.dot(name, vector)] = None
+            self._builtin[self._x86.dot(name, vector, for_clang=False)] = None
+            self._clang_builtin[self._x86.dot(name, vector, for_clang=True)] = None
         elif vector and self._x86:
             self._builtin[self._x86.arithmetic(name, vector)] = None
         return self.helper(name)
@@ -78,7 +80,8 @@ class Prelude:
     def lines(self) -> list[str]:
         portable = [text for name, text in helpers.PORTABLE.items() if name in self._portable]
         lines = [*self.types.definitions(), "", helpers.COMMON, *portable, *self._specialised]
-        if builtin := [text for text in self._builtin if text]:
-            present = " && ".join(f"defined({m})" for m in FEATURE_MACROS[self.target.name])
-            lines += ["", f"#if {present} && !defined(__clang__)", *builtin, "#endif"]
+        for negation, definitions in (("!", self._builtin), ("", self._clang_builtin)):
+            if builtin := [text for text in definitions if text]:
+                present = " && ".join(f"defined({m})" for m in FEATURE_MACROS[self.target.name])
+                lines += ["", f"#if {present} && {negation}defined(__clang__)", *builtin, "#endif"]
         return lines

@@ -32,6 +32,7 @@ _ARITHMETIC = {
     "lesser_of": ("min", "ab"),
     "fma": ("vfmadd", "abc"),
 }
+_ACCUMULATING_DOTS = {"dot_i16": "vpdpwssd", "dot_u8_i8": "vpdpbusd", "dot_bf16": "vdpbf16ps"}
 # The conversions that change the width of a lane, and whether AVX-512 takes a rounding for each.
 _CONVERSIONS = {
     (I32, F64): ("cvtdq2pd", False),
@@ -113,21 +114,23 @@ class X86:
         params = ", ".join(f"{typed} {operand}" for operand in operands)
         return _define(f"inline {typed} {name}({params})", self._unpadded(call, vector))
 
-    def dot(self, name: str, vector: Vector) -> str | None:
+    def dot(self, name: str, vector: Vector, for_clang: bool) -> str | None:
+        """clang does not find these instructions in the portable forms either."""
         if name not in self.dots or vector.size != self.widest:
             return None
         typed, shorts = self.types.vector(vector), self._register(Vector(I16, 2 * vector.lanes))
-        if name == "dot_bf16":
-            # Its builtin takes other types in each version of g++.
-            head = f"inline {typed} {name}({typed} a, {typed} b, {typed} c)"
-            return _define(head, "c", 'asm("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));')
+        head = f"inline {typed} {name}({typed} a, {typed} b, {typed} c)"
         if "dot_u8_i8" in self.dots:
-            call = f"__builtin_ia32_vpdp{'wssd' if name == 'dot_i16' else 'busd'}_v16si(c, a, b)"
-        elif vector.size == 64:
-            call = "c + " + self._unmasked("pmaddwd512", f"{shorts}(a), {shorts}(b)", vector)
-        else:
-            call = f"c + __builtin_ia32_pmaddwd{8 * vector.size}({shorts}(a), {shorts}(b))"
-        return _define(f"inline {typed} {name}({typed} a, {typed} b, {typed} c)", call)
+            instruction = _ACCUMULATING_DOTS[name]
+            if for_clang or name == "dot_bf16":
+                # These builtins take other types in each version of the compiler.
+                statement = f'asm("{instruction} %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));'
+                return _define(head, "c", statement)
+            return _define(head, f"__builtin_ia32_{instruction}_v16si(c, a, b)")
+        stem, arguments = f"pmaddwd{8 * vector.size}", f"{shorts}(a), {shorts}(b)"
+        if vector.size == 64 and not for_clang:
+            return _define(head, f"c + {self._unmasked(stem, arguments, vector)}")
+        return _define(head, f"c + __builtin_ia32_{stem}({arguments})")
 
     def any(self, mask: Vector) -> str | None:
         if mask.size > self.widest:
