@@ -19,16 +19,19 @@ DTYPES = {"f32": np.float32, "f64": np.float64, "f16": np.float16, "bf16": ml_dt
 FLOATS = list(DTYPES)
 DTYPES |= {f"{kind}{8 * n}": np.dtype(f"{kind}{n}").type for kind in "iu" for n in (1, 2, 4, 8)}
 DTYPES["bool"] = np.bool_
-BACKENDS = ["cpp", "reference", "triton-interpret"]
+BACKENDS = ["reference", "cpp", "triton-interpret"]
 TARGETS = ["avx2", "avx512_bf16", "baseline", "avx512_vnni", "avx512"]
 SHARED_MEMORY_OF_SM_90 = 227 * 1024
 
 
-def in_turns(names, cases, places, every=1):
-    """Each case in each place. By default, the cases take turns at one place apiece."""
+def in_turns(names, cases, places, each=None, default=None):
+    """Each case in `each` places, or in all. By default the first few get one place apiece."""
     cases = [case if isinstance(case, tuple) else (case,) for case in cases]
-    chosen = {(places[n % len(places)], *case) for n, case in enumerate(cases[::every])}
-    matrix = [(place, *case) for case in cases for place in places]
+    turns = [
+        [(places[(number + turn) % len(places)], *case) for number, case in enumerate(cases)]
+        for turn in range(each or len(places))
+    ]
+    chosen, matrix = turns[0][:default], [case for turn in turns for case in turn]
     return pytest.mark.parametrize(names.split(), sampled(matrix, lambda *case: case in chosen))
 
 

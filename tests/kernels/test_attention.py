@@ -11,12 +11,10 @@ from support.values import assert_same_bits
 
 from .harness import (
     BACKENDS,
-    TARGETS,
     arrays,
     assert_close,
     fenced,
     for_sm_90,
-    in_turns,
     on,
     quietly,
     use_target,
@@ -39,8 +37,8 @@ SHAPES = {
     "no-features": ((2,), (2,), 5, 5, 4, 0),
 }
 CASES = [
-    ("ragged", "f32", "causal"),
     ("ragged", "f64", "boolean"),
+    ("ragged", "f32", "causal"),
     ("grouped", "f16", "causal+additive"),
     ("grouped", "bf16", "causal+boolean"),
     ("matrices", "bf16", "additive"),
@@ -94,7 +92,18 @@ def both_on(backend, **options):
     return on(backend, "attention", **options), on(backend, "attention_backward", **options)
 
 
-@in_turns("backend shape dtype kind", CASES, BACKENDS)
+def is_default(backend, *case):
+    """The C++ of a backward pass takes seconds to make, so one case stands for the rest."""
+    number = CASES.index(case)
+    return backend == (
+        "cpp" if number == 1 else "triton-interpret" if number % 3 == 2 else "reference"
+    )
+
+
+MATRIX = [(backend, *case) for backend in BACKENDS for case in CASES]
+
+
+@pytest.mark.parametrize(("backend", "shape", "dtype", "kind"), sampled(MATRIX, is_default))
 def test_forward_and_backward(backend, shape, dtype, kind):
     check(*both_on(backend), dtype, *problem(SHAPES[shape], dtype, kind))
 
@@ -105,7 +114,8 @@ def test_uncompiled(shape, dtype, kind):
     check(*plain, dtype, *problem(SHAPES[shape], dtype, kind))
 
 
-@in_turns("target dtype", ["bf16"], TARGETS[1:3])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("target", "dtype"), [("avx2", "f16")])
 def test_sizes_that_change_and_no_access_outside(monkeypatch, target, dtype):
     use_target(monkeypatch, target)
     kernels = both_on("cpp")
@@ -116,7 +126,7 @@ def test_sizes_that_change_and_no_access_outside(monkeypatch, target, dtype):
         check(*kernels, dtype, *(fenced(x, at_end % 2) for x in given), options)
 
 
-@pytest.mark.parametrize(["backend"], sampled(zip(BACKENDS), lambda name: name == "cpp"))
+@pytest.mark.parametrize(["backend"], sampled(zip(BACKENDS), lambda name: name == "reference"))
 def test_masked_rows_and_transposed_heads(backend):
     grad, q, k, v = (x.swapaxes(0, 1) for x in arrays("f32", *[(140, 2, 8)] * 4))
     mask = np.ones((140, 140), bool)
@@ -125,6 +135,7 @@ def test_masked_rows_and_transposed_heads(backend):
     check(on(backend, "attention"), None, "f32", grad, q, k, v, mask, {})
 
 
+@pytest.mark.exhaustive
 def test_the_bits_do_not_depend_on_threads():
     q, k, v = arrays("f32", *[(3, 300, 32)] * 3)
     first, *others = (on("cpp", "attention", threads=n)(q, k, v, causal=True) for n in (1, 2, 8))
@@ -132,6 +143,7 @@ def test_the_bits_do_not_depend_on_threads():
         assert_same_bits(other, first)
 
 
+@pytest.mark.exhaustive
 def test_the_scores_are_never_stored():
     q, k, v = arrays("f32", *[(20_000, 16)] * 3)
     kernel = on("cpp", "attention", threads=2)

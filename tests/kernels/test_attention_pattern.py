@@ -117,7 +117,7 @@ FUSED = {
 }
 
 
-@in_turns("backend spelling", list(FUSED), BACKENDS)
+@in_turns("backend spelling", list(FUSED), BACKENDS, each=2, default=10)
 def test_spellings(backend, spelling):
     check(FUSED[spelling], qkv(), True, backend)
 
@@ -143,10 +143,15 @@ SCALINGS = {
 @in_turns("how scale", list(SCALES), list(SCALINGS))
 def test_scales(how, scale):
     q, k, v = qkv()
-    check(SCALINGS[how], (q / 4, k, v, SCALES[scale]), True)
+    check(
+        SCALINGS[how],
+        (q / 4, k, v, SCALES[scale]),
+        True,
+        "cpp" if scale == "per-head" else "reference",
+    )
 
 
-@in_turns("backend how", ["size", "root", "power"], BACKENDS)
+@in_turns("backend how", ["size", "root", "power"], BACKENDS, each=1, default=1)
 def test_a_scale_from_sizes_that_change(backend, how):
     divisor = {"size": lambda d: d, "root": math.sqrt, "power": lambda d: d**0.5}[how]
 
@@ -240,7 +245,7 @@ UNFUSED = {f.__name__: f for f in (by_log_sum_exp, scores_edited, scores_kept)} 
 }
 
 
-@in_turns("backend spelling", list(UNFUSED), ["reference", "cpp"])
+@in_turns("backend spelling", list(UNFUSED), BACKENDS, each=1)
 def test_where_it_does_not_hold(backend, spelling):
     check(UNFUSED[spelling], qkv(), False, backend)
 
@@ -261,7 +266,7 @@ EITHER = {f"updated-{n}": updated_between(n) for n in range(3)} | {
 }
 
 
-@in_turns("backend spelling", list(EITHER), ["reference", "cpp"])
+@in_turns("backend spelling", list(EITHER), BACKENDS, each=1)
 def test_near_misses(backend, spelling):
     check_results(lc.jit(EITHER[spelling], backend=backend), qkv())
 

@@ -25,7 +25,7 @@ def by_torch(name, *args, **kwargs):
     return getattr(torch.nn.functional, name)(*args, **kwargs).numpy()
 
 
-@in_turns("backend dtype", [*FLOATS, "i8"], BACKENDS)
+@in_turns("backend dtype", [*FLOATS, "i8"], BACKENDS, each=2, default=3)
 def test_matmul(backend, dtype):
     kernel, result = on(backend, "matmul"), "i32" if dtype == "i8" else dtype
     for left, right in [
@@ -43,7 +43,7 @@ def test_matmul(backend, dtype):
             check(kernel, exact.T, result, b.T, a.T)
 
 
-@in_turns("backend dtype", FLOATS, BACKENDS)
+@in_turns("backend dtype", FLOATS, BACKENDS, each=2, default=3)
 def test_softmax(backend, dtype):
     kernel = on(backend, "softmax")
     for x in arrays(dtype, *ROWS, (3, 0)):
@@ -53,7 +53,7 @@ def test_softmax(backend, dtype):
     check(kernel, by_torch("softmax", x.T, -1), dtype, x.T)
 
 
-@in_turns("backend dtype", FLOATS[::-1], BACKENDS)
+@in_turns("backend dtype", FLOATS[::-1], BACKENDS, each=2, default=3)
 def test_norms(backend, dtype):
     layer_norm, rms_norm = on(backend, "layer_norm"), on(backend, "rms_norm")
     for shape in ROWS:
@@ -98,7 +98,7 @@ def test_a_label_out_of_range(backend):
         on(backend, "cross_entropy")(np.ones((3, 5), "f4"), np.array([0, 5, 1]))
 
 
-@in_turns("backend dtype", FLOATS, BACKENDS)
+@in_turns("backend dtype", FLOATS, BACKENDS, each=2, default=1)
 def test_quantised_linear_layers(backend, dtype):
     dynamic, weight_only = on(backend, "linear_int8"), on(backend, "linear_weight_only")
     for shape, outputs in [

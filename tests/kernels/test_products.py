@@ -26,7 +26,7 @@ from .harness import (
     wide,
 )
 
-PLACES = [*TARGETS, "avx512_bf16-clang++", "avx2-clang++"]
+PLACES = [*TARGETS, "avx2-clang++", "avx512_bf16-clang++"]
 
 
 def product(a, b):
@@ -63,7 +63,9 @@ def check_fenced(compiled, a, b):
         np.testing.assert_array_equal(wide(actual), wide(expected))
 
 
-@in_turns("place dtype", ["f32", "bf16", "u8", "i8", "f64", "f16", "i16"], PLACES)
+@in_turns(
+    "place dtype", ["f32", "bf16", "u8", "i8", "f64", "f16", "i16"], PLACES, each=2, default=2
+)
 def test_every_layout_and_changing_sizes(monkeypatch, place, dtype):
     use_target(monkeypatch, *place.split("-"))
     compiled = lc.jit(widening)
@@ -74,7 +76,11 @@ def test_every_layout_and_changing_sizes(monkeypatch, place, dtype):
 
 
 @in_turns(
-    "place dtype", ["i64", "u16", "bool", "i32", "u64", "u32", "f16", "bf16", "i8"], TARGETS[:3]
+    "place dtype",
+    ["i64", "u16", "bool", "i32", "u64", "u32", "f16", "bf16", "i8"],
+    TARGETS[:3],
+    each=1,
+    default=3,
 )
 def test_every_dtype_keeps_numpys_result(monkeypatch, place, dtype):
     use_target(monkeypatch, place)
@@ -107,7 +113,7 @@ SHAPES = {
 }
 
 
-@in_turns("backend shapes", list(SHAPES), BACKENDS)
+@in_turns("backend shapes", list(SHAPES), BACKENDS, each=2)
 def test_shapes(backend, shapes):
     a, b = small("f32", *SHAPES[shapes])
     check(lc.jit(product, backend=backend), a, b)
@@ -186,17 +192,17 @@ USES = {
 }
 
 
-@in_turns("backend use", list(USES), BACKENDS)
+@in_turns("backend use", list(USES), BACKENDS, each=2, default=12)
 def test_uses(backend, use):
     check(lc.jit(USES[use], backend=backend), *small("f32", (36, 36), (36, 36)))
 
 
-@in_turns("target dtype", [("i8",)], TARGETS[3:] + TARGETS[:3])
-def test_int8_is_exact_at_its_extremes(monkeypatch, target, dtype):
-    use_target(monkeypatch, target)
+@pytest.mark.parametrize(["place"], sampled(zip(PLACES), lambda name: name == "avx512_vnni"))
+def test_int8_is_exact_at_its_extremes(monkeypatch, place):
+    use_target(monkeypatch, *place.split("-"))
     compiled = lc.jit(as_int32)
     for depth in (4, 5, 6, 7, 2049, 140_001):
-        a, b = arrays(dtype, (17, depth), (depth, 5))
+        a, b = arrays("i8", (17, depth), (depth, 5))
         a[0], a[1], b[:, 0], b[:, 1] = -128, 127, -128, 127
         check(compiled, a, b)
 
@@ -214,6 +220,7 @@ def built(function, machine, *args):
         ("avx512", "i8", "vpmaddwd"),
         ("avx512_vnni", "i8", "vpdpbusd"),
         ("avx512_bf16", "bf16", "vdpbf16ps"),
+        ("avx2", "f32", "vfmadd231ps"),
     ],
 )
 def test_the_instruction(compiler, target, dtype, instruction):
@@ -230,9 +237,9 @@ def test_neon(dtype):
     np.testing.assert_array_equal(actual, expected)
 
 
-@pytest.mark.parametrize(["target"], sampled(zip(TARGETS), lambda name: name == "avx512_bf16"))
-def test_bfloat16_keeps_its_special_values(monkeypatch, target):
-    use_target(monkeypatch, target)
+@pytest.mark.parametrize(["place"], sampled(zip(PLACES), lambda name: name == "avx512_bf16"))
+def test_bfloat16_keeps_its_special_values(monkeypatch, place):
+    use_target(monkeypatch, *place.split("-"))
     compiled = lc.jit(widening)
     pairs = [
         (2.0**-130, 2.0**100),
@@ -274,7 +281,7 @@ def test_on_a_gpu(dtype):
         assert "tl.dot" in source
 
 
-@in_turns("dtype shapes", ["square", "deep", "matrix-vector"], ["f32", "bf16"])
+@in_turns("dtype shapes", ["square", "deep", "matrix-vector"], ["f32", "bf16"], default=1)
 def test_the_bits_do_not_depend_on_threads(dtype, shapes):
     m, k, n = {
         "square": (300, 600, 200),

@@ -159,6 +159,7 @@ _KERNEL_FORMS = [
 ]
 _HOST_FORMS = [
     "check n in 4",
+    'check n in 4 else "too long"',
     "check n in 4 axis 1",
     "if flag {\ncheck n in 4\n} else {\ncheck n in 5\n}",
     "last: bool = while carry(going = flag) {\nagain: bool = load flags[1]\nyield again\n}",
