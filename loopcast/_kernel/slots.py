@@ -226,7 +226,8 @@ class Slots:
             if storage.input or self._sharers(storage) > 1 or storage.why_frozen:
                 storage.why_frozen = slot.storage.why_frozen = (
                     f"{slot.storage.name} is chosen between arrays as the program runs, so "
-                    "neither it nor they can be written to; give it a .copy(), or index one array"
+                    "neither it nor they can be written to; give it a .copy(), index one array, or "
+                    "swap buffers ahead of any break"
                 )
 
     def get(self, kinds: Kinds | None = None) -> Variables:

@@ -1,5 +1,7 @@
 """Loops, jumps, views and tiles in their less usual combinations."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 
@@ -231,7 +233,7 @@ def narrow_max(x):
     best = 0
     for i in range(len(x)):
         best = max(best, x[i])
-        x[i] = best * np.int32(2**30)
+        x[i] = np.multiply(best, np.int32(2**30))
     return int(best)
 
 
@@ -299,3 +301,67 @@ def zero_trips(x):
         for j in range(i % 3):  # noqa: B007
             pass
         x[i] = j
+
+
+@case(lambda n: (normal(n), normal(n), np.array([n % 3 + 4])))
+def swap_for_a_stored_count(a, b, steps):
+    for trip in range(steps[0]):
+        for i in range(len(a)):
+            b[i] = a[i - 1] + trip
+        a, b = b, a
+    return a, b
+
+
+@case(
+    lambda n: (
+        np.array(
+            [
+                0,
+                1,
+                2**52 + 1,
+                94906267**2 - 1,
+                94906267**2,
+                3037000499**2 - 1,
+                3037000499**2,
+                2**63 - 1,
+            ]
+        ),
+    )
+)
+def isqrt_edges(x):
+    for i in range(len(x)):
+        x[i] = math.isqrt(x[i])
+
+
+@case(lambda n: (integers(9, n, 4),))
+def closure_in_parallel(x):
+    for i in lc.parallel(len(x)):
+
+        def at(j):
+            return x[i, j % 4]  # noqa: B023
+
+        k = at(1)
+        f = lambda v: v + k  # noqa: B023, E731
+        if k > 3:
+            k = k - 1
+        x[i, 0] = (
+            f(at(2)) + sum(at(j) * j for j in range(i) if j % 2) + all(at(j) > 0 for j in range(6))
+        )
+
+
+@case(lambda n: (integers(9, n).astype("u8"),))
+def compare_u64(x):
+    c = 0
+    for i in range(len(x)):
+        c += int(x[i] > i - 20) + int(i - 5 == x[i])
+    return c
+
+
+@case(lambda n: (integers(9, n),))
+def negative_steps(x):
+    for i in range(len(x)):
+        s = int(x[i]) % 2 * 5 - 3
+        for j in range(i, 7, s):
+            x[i] += j
+    for i in lc.parallel(range(len(x) - 1, -1, -3)):
+        x[i] = -i
