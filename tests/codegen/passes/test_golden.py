@@ -72,7 +72,8 @@ def test_the_meaning_is_kept(path):
 
 def test_every_pass_has_a_golden_text_and_a_line_in_the_manual():
     names = {step.name for steps in PIPELINES.values() for step in steps}
-    # These are `simplify` and `mask_divergence` again.
-    assert names - {"simplify_loops", "mask_expansions"} <= {p.stem.split(".")[0] for p in FILES}
+    # These are `simplify`, `mask_divergence` and `bound_temporaries` again.
+    repeated = {"simplify_loops", "mask_expansions", "bound_scratch"}
+    assert names - repeated <= {p.stem.split(".")[0] for p in FILES}
     manual = (Path(__file__).parents[3] / "docs" / "passes.md").read_text()
     assert [name for name in sorted(names) if f"`{name}`" not in manual] == []
