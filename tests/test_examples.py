@@ -51,8 +51,10 @@ def test_the_examples_use_only_the_public_api():
 
 
 def test_the_readmes_example(tmp_path):
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    (tmp_path / "readme.py").write_text(code)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    (tmp_path / "readme.py").write_text("\n".join(blocks))
     names = runpy.run_path(str(tmp_path / "readme.py"))
     expected = names["dequantize"].__wrapped__(names["acc"], names["scale"], names["bias"])
     np.testing.assert_array_equal(names["out"], expected, strict=True)
+    a = names["acc"].astype(np.float32)
+    np.testing.assert_array_equal(names["matmul"](a, a.T), a @ a.T, strict=True)

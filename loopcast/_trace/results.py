@@ -20,7 +20,8 @@ from loopcast._trace.trees import effects, kinds
 from loopcast._trace.window import Window
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.graph.nodes import Node
-from loopcast.codegen.index import Index
+from loopcast.codegen.index import Index, product
+from loopcast.codegen.ir.nodes import row_major_strides
 from loopcast.codegen.operators import Array
 
 
@@ -115,7 +116,8 @@ class Results:
         guards, window = self._trace.guards, array.window
         if not guards.is_known(*window.shape):
             raise UnsupportedError(
-                "the shape of a result depends on array values; return all of it"
+                "the shape of a result depends on array values; return all of it",
+                storage.node.position,
             )
         if not guards.is_known(window.offset):  # only the running program knows where it lies
             array = TracedArray.holding(array.read())
@@ -123,7 +125,10 @@ class Results:
         source = self._trace.sources.get(storage.input) if storage.input else None
         if isinstance(source, int):
             return _view(array, lambda outcome: outcome.leaves[source])
-        is_alone = len(self._sharers[storage]) == 1
+        # A reshaped array is computed in the shape that it was made in, where it fuses.
+        is_reshaped = source is None and product(window.shape) == product(storage.shape)
+        is_reshaped &= window.strides == row_major_strides(window.shape)
+        is_alone = len(self._sharers[storage]) == 1 and not is_reshaped
         if storage not in self._output_of:
             # Of a temporary that nothing else shows, only the part in view is computed.
             node = array.read() if is_alone else storage.node

@@ -46,6 +46,7 @@ ROWS = (512, 1024)
         (softmax, [(4, 8, 64, 100)], 1, 0),
         (softmax, [(1, 1000)], 1, 0),
         (layer_norm, [ROWS, 1024], 1, 0),
+        (lambda x: softmax(x.reshape(512, 8, -1)).reshape(x.shape), [ROWS], 1, 0),
         (momentum, [ROWS] * 3, 1, 0),
         (lambda x: (x.min(1), x.max(1), x * 2), [ROWS], 1, 0),
         (lambda x: np.concatenate([-x[:, 9:], x[:, :9]], 1) * x, [ROWS], 1, 0),
