@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-all lint bench
+.PHONY: setup demo test test-triton test-all lint bench
 
 setup: .venv/.dev
 
@@ -18,6 +18,16 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest -n 2 -m 'not exhaustive' $(ARGS)
+
+# The oldest Triton that is supported goes in a folder of its own, ahead of the newest on the path.
+.venv/triton-3.6: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $@.part triton==3.6.0
+	mv $@.part $@
+
+TRITON_TESTS := tests/backends/triton -n 2 -m 'not exhaustive or every_kernel'
+test-triton: setup .venv/triton-3.6
+	$(BIN)/pytest $(TRITON_TESTS) $(ARGS)
+	PYTHONPATH=$(CURDIR)/.venv/triton-3.6 $(BIN)/pytest $(TRITON_TESTS) $(ARGS)
 
 test-all: setup
 	$(BIN)/pytest -n 2 $(ARGS)

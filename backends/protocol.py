@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from loopcast.codegen.errors import InvalidValueError, LoopcastError, OutOfRangeError
 from loopcast.codegen.ir.nodes import CheckIndex, Program
@@ -31,6 +31,13 @@ class Backend(Protocol):
         """Print a program that has been through `passes`. Needs no compiler and no device."""
 
     def build(self, program: Program, source: str, cache: BuildCache) -> Executable: ...
+
+
+@runtime_checkable
+class Assembler(Protocol):
+    """A back end that can also show the machine code of its source."""
+
+    def assembly(self, program: Program, source: str) -> str: ...
 
 
 def index_error(check: CheckIndex, index: int, size: int) -> LoopcastError:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import re
-import subprocess
 import sys
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -42,11 +41,8 @@ def count_arithmetic(assembly: str) -> Counts:
 
 def assembly_of(workload: Workload, data: Data) -> str:
     """What the compiler and the flags that loopcast itself uses make of the generated C++."""
-    source: str = compiled(workload).lower(*workload.make_args(data), backend="cpp").source
-    command = [*toolchain.find_compiler(), *toolchain.flags(toolchain.default_target())]
-    command += ["-w", "-Wno-psabi", "-fPIC", "-S", "-x", "c++", "-", "-o", "-"]
-    done = subprocess.run(command, input=source, stdout=subprocess.PIPE, text=True, check=True)
-    return done.stdout
+    text: str = compiled(workload).lower(*workload.make_args(data), backend="cpp").stage("asm")
+    return text
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -24,10 +24,10 @@ class Entry(NamedTuple):
 Contender = Callable[[Workload, Sequence[Array]], Entry | None]
 
 
-def compiled(workload: Workload) -> Any:
+def compiled(workload: Workload, backend: str = "auto") -> Any:
     if workload.group == "loops":
-        return lc.kernel(getattr(loop_kernels, workload.name))
-    return lc.jit(workload.function)
+        return lc.kernel(getattr(loop_kernels, workload.name), backend=backend)
+    return lc.jit(workload.function, backend=backend)
 
 
 def _loopcast(workload: Workload, args: Sequence[Array]) -> Entry:

@@ -3,9 +3,18 @@
 from __future__ import annotations
 
 import enum
+from typing import NamedTuple
 
 
 class MathMode(enum.StrEnum):
     EXACT = "exact"
     # 16-bit intermediates stay float32, and FMA contraction and TF32 are allowed.
     FAST = "fast"
+
+
+class GpuTuning(NamedTuple):
+    """A step away from the heuristics. Blocks and warps are factors, and stages are added."""
+
+    blocks: float = 1
+    warps: float = 1
+    stages: int = 0

@@ -35,3 +35,28 @@ CPU_TARGETS = {
         CpuTarget("neon", "aarch64", 16, 32, True, True, True, True),
     )
 }
+
+
+@dataclass(frozen=True)
+class GpuTarget:
+    name: str
+    platform: Literal["cuda", "hip"]
+    warp_size: int
+    # Streaming multiprocessors or compute units, on the best-known chip of the architecture.
+    processors: int
+    # What one program may use.
+    shared_bytes: int
+
+
+GPU_TARGETS = {
+    target.name: target
+    for target in (
+        GpuTarget("sm_80", "cuda", 32, 108, 163 << 10),
+        GpuTarget("sm_86", "cuda", 32, 82, 99 << 10),
+        GpuTarget("sm_89", "cuda", 32, 128, 99 << 10),
+        GpuTarget("sm_90", "cuda", 32, 132, 227 << 10),
+        GpuTarget("sm_100", "cuda", 32, 148, 227 << 10),
+        GpuTarget("sm_120", "cuda", 32, 170, 99 << 10),
+        GpuTarget("gfx942", "hip", 64, 304, 64 << 10),
+    )
+}

@@ -6,7 +6,9 @@ import loopcast as lc
 
 
 @lc.kernel
-def sparse_product(starts, columns, values, x):
+def sparse_product(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, x: np.ndarray
+) -> np.ndarray:
     y = np.empty(len(starts) - 1, x.dtype)
     for row in lc.parallel(len(y)):
         total = 0.0

@@ -25,6 +25,9 @@ class CppBackend:
         verify(program, Stage.VECTOR)
         return print_cpp(program, self.target, toolchain.flags(self.target))
 
+    def assembly(self, program: Program, source: str) -> str:
+        return toolchain.assembly(toolchain.find_compiler(), self.target, source)
+
     def build(self, program: Program, source: str, cache: BuildCache) -> Executable:
         if self.target not in toolchain.runnable_targets():
             raise BackendError(f"this processor cannot run {self.target.name} code")

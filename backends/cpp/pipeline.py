@@ -26,7 +26,7 @@ from loopcast.codegen.passes.shuffle_reductions import shuffle_reductions
 from loopcast.codegen.passes.simplify import simplify
 from loopcast.codegen.passes.split_axes import split_axes
 from loopcast.codegen.passes.split_lanes import split_lanes
-from loopcast.codegen.passes.split_reductions import split_reductions
+from loopcast.codegen.passes.split_reductions import CPU_CHUNKING, split_reductions
 from loopcast.codegen.passes.spread_loops import spread_loops
 from loopcast.codegen.passes.tighten_contractions import tighten_contractions
 from loopcast.codegen.passes.total_across_grid import total_across_grid
@@ -52,7 +52,7 @@ def cpu_passes(target: CpuTarget, math: MathMode) -> list[Pass]:
         step(expand_contractions),
         step(split_axes),
         step(merge_axes),
-        step(split_reductions, enough_outputs=16),
+        step(split_reductions, CPU_CHUNKING),
         step(block_for_cpu, target),
         step(bound_temporaries),
         step(hoist_scratch),

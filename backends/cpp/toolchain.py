@@ -89,18 +89,30 @@ def build_library(
     command = [*compiler, *flags(target), "-w", "-Wno-psabi", "-shared", "-fPIC"]
     done = _run([*command, str(source), "-o", str(library)])
     if done.returncode or not library.exists() or not library.stat().st_size:
-        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}, no library"]
-        first = next((line for line in lines if "error" in line), lines[0])
         raise BackendError(
-            f"the C++ compiler {shlex.join(compiler)} failed: {first.strip()[-300:]}\n"
+            f"{_failure(compiler, done)}\n"
             f"  The source is in {source}. If the compiler is at fault, {_ADVICE}."
         )
 
 
-def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
+def assembly(compiler: tuple[str, ...], target: CpuTarget, source: str) -> str:
+    command = [*compiler, *flags(target), "-w", "-Wno-psabi", "-fPIC", "-S", "-o", "-"]
+    done = _run([*command, "-x", "c++", "-"], source)
+    if done.returncode:
+        raise BackendError(f"{_failure(compiler, done)}\n  Set CXX to one for {target.name}.")
+    return done.stdout
+
+
+def _failure(compiler: tuple[str, ...], done: subprocess.CompletedProcess[str]) -> str:
+    lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}, no library"]
+    first = next((line for line in lines if "error" in line), lines[0])
+    return f"the C++ compiler {shlex.join(compiler)} failed: {first.strip()[-300:]}"
+
+
+def _run(command: list[str], text: str = "") -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+            command, input=text, capture_output=True, encoding="utf-8", errors="replace"
         )
     except OSError as error:
         cause = f"the C++ compiler {command[0]} cannot be started: {error.strerror}; {_ADVICE}"

@@ -8,26 +8,47 @@ from __future__ import annotations
 import ctypes
 
 from loopcast.backends.protocol import BuildCache, Executable
-from loopcast.backends.triton.compiler import compile_for
+from loopcast.backends.triton.compiler import assembly_of, compile_for
 from loopcast.backends.triton.interpreter import InterpretedProgram
 from loopcast.backends.triton.pipeline import gpu_passes
 from loopcast.backends.triton.printer import print_module
 from loopcast.codegen.errors import BackendError
 from loopcast.codegen.ir.nodes import Program
-from loopcast.codegen.options import MathMode
+from loopcast.codegen.options import GpuTuning, MathMode
+from loopcast.codegen.targets import GPU_TARGETS, GpuTarget
 
 __all__ = ["TritonBackend", "TritonInterpreterBackend", "compile_for"]
+
+_TUNINGS = {
+    "default": GpuTuning(),
+    "smaller": GpuTuning(blocks=0.5),
+    "larger": GpuTuning(blocks=2),
+    "fewer_warps": GpuTuning(warps=0.5),
+    "more_warps": GpuTuning(warps=2),
+    "deeper": GpuTuning(stages=1),
+}
 
 
 class TritonBackend:
     """Prints Triton for an NVIDIA GPU. It does not launch on one: the source's launcher does."""
 
-    def __init__(self, math: MathMode = MathMode.EXACT) -> None:
-        self.math = math
-        self.passes = gpu_passes(math)
+    # The schedules that autotuning chooses among. The first is the heuristics' own.
+    VARIANTS = tuple(_TUNINGS)
+
+    def __init__(
+        self,
+        math: MathMode = MathMode.EXACT,
+        variant: str = "default",
+        target: GpuTarget | None = None,
+    ) -> None:
+        self.math, self.target = math, target or GPU_TARGETS["sm_90"]
+        self.passes = gpu_passes(self.target, math, _TUNINGS[variant])
 
     def source(self, program: Program) -> str:
-        return print_module(program, self.math)
+        return print_module(program, self.math, self.target)
+
+    def assembly(self, program: Program, source: str) -> str:
+        return assembly_of(program, source, self.target)
 
     def build(self, program: Program, source: str, cache: BuildCache) -> Executable:
         problem = "loopcast does not launch on a GPU" if _has_gpu() else "no NVIDIA GPU was found"

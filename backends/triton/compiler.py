@@ -2,40 +2,45 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from loopcast.backends.triton.kernel_printer import scalar_dtype
-from loopcast.backends.triton.layout import warp_count
 from loopcast.backends.triton.loader import TRITON_LOCK, load
 from loopcast.backends.triton.printer import exports
 from loopcast.codegen.dtypes import BF16, BOOL, DType
-from loopcast.codegen.errors import BackendError, InvalidValueError
+from loopcast.codegen.errors import BackendError
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import captures
+from loopcast.codegen.targets import GpuTarget
 
-_WARP_SIZE = 32
-_CAPABILITIES = (80, 86, 89, 90, 100, 120)
+
+def assembly_of(program: ir.Program, source: str, target: GpuTarget) -> str:
+    """PTX or AMDGCN for each kernel, as a launch with aligned arguments gets it."""
+    language, mark = ("ptx", "//") if target.platform == "cuda" else ("amdgcn", ";")
+    return "\n".join(
+        f"{mark} {name} for {target.name}, with pointers and sizes that are multiples of 16\n"
+        + kernel.asm[language]
+        for name, kernel in compile_for(program, source, target, aligned=True).items()
+    )
 
 
 def compile_for(
-    program: ir.Program, source: str, target: str = "sm_90", aligned: bool = False
+    program: ir.Program, source: str, target: GpuTarget, aligned: bool = False
 ) -> dict[str, Any]:
     """Triton's `CompiledKernel` for each kernel, by its name in the source.
 
     With `aligned`, it is the variant that a launch picks when every pointer and every size is a
     multiple of 16, which is the one that can use vector loads.
     """
-    match = re.fullmatch(r"sm_(\d+)", target)
-    if match is None or int(match[1]) not in _CAPABILITIES:
-        known = ", ".join(f"sm_{capability}" for capability in _CAPABILITIES)
-        raise InvalidValueError(f"unknown GPU target {target!r}; use one of {known}")
     module = load(source)
 
     import triton
-    from triton.backends.compiler import GPUTarget
+    from triton.backends.compiler import GPUTarget as TritonTarget
 
-    gpu = GPUTarget("cuda", int(match[1]), _WARP_SIZE)
+    architecture = (
+        int(target.name.removeprefix("sm_")) if target.platform == "cuda" else target.name
+    )
+    gpu = TritonTarget(target.platform, architecture, target.warp_size)
     compiled = {}
     for kernel, name in exports(program).kernels.items():
         function, parameters = module[name], captures(kernel)
@@ -45,13 +50,15 @@ def compile_for(
             for number, parameter in enumerate(parameters)
             if aligned and not isinstance(parameter, ir.Value)
         }
-        options = {**module["OPTIONS"], "num_warps": warp_count(kernel)}
+        assert kernel.launch is not None
+        warps, stages = kernel.launch
+        options = {**module["OPTIONS"], "num_warps": warps, "num_stages": stages}
         try:
             with TRITON_LOCK:
                 unit = triton.compiler.ASTSource(function, signature, {}, hints)
                 compiled[name] = triton.compile(unit, target=gpu, options=options)
         except (triton.TritonError, RuntimeError) as error:
-            cause = f"Triton could not compile {name} for {target}: {error}"
+            cause = f"Triton could not compile {name} for {target.name}: {error}"
             raise BackendError(cause, kernel.position) from error
     return compiled
 

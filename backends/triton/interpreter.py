@@ -14,6 +14,7 @@ from loopcast.backends.reference.memory import Memory
 from loopcast.backends.triton.kernel_printer import scalar_dtype
 from loopcast.backends.triton.loader import TRITON_LOCK, load
 from loopcast.backends.triton.printer import exports, index_checks
+from loopcast.backends.triton.traffic import current_watcher
 from loopcast.codegen import dtypes
 from loopcast.codegen.errors import LoopcastError
 from loopcast.codegen.ir import nodes as ir
@@ -29,7 +30,7 @@ class InterpretedProgram:
         self._launcher = self._module[names.launcher]
         self._checks = index_checks(program)
         self._module.update(
-            {name: _Kernel(kernel, self._module[name]) for kernel, name in names.kernels.items()},
+            {name: _Kernel(k, self._module[name]) for k, name in names.kernels.items()},
             place_in=_place_in,
             read_element=_read_element,
             check_index=self._check_index,
@@ -75,8 +76,10 @@ class _Kernel:
                 spans += [byte_bounds(argument)] if argument.size else []
             else:
                 tensors.append(mends.scalar(argument, scalar_dtype(parameter)))
+        watcher = current_watcher()
+        watcher.launch(spans)
         try:
-            mends.run_grid(functools.partial(self._function, *tensors), count, spans)
+            mends.run_grid(functools.partial(self._function, *tensors), count, watcher)
         except LoopcastError as error:
             error.position = error.position or self._position
             raise

@@ -43,7 +43,8 @@ class _KernelWriter(FunctionWriter):
             for number, operand in enumerate(op.operands)
             if self.form(op).repeats(number) and self.constant(operand) is None
         }
-        self.inlined = inlinable_values(kernel.body) - repeated
+        multiplied = {v for op in ops if isinstance(op, ir.Contract) for v in (op.left, op.right)}
+        self.inlined = inlinable_values(kernel.body) - repeated - multiplied
 
     def function(self, name: str) -> str:
         self.line("@triton.jit")
@@ -243,7 +244,7 @@ class _KernelWriter(FunctionWriter):
             case ir.Compute():
                 self.line(f"{name(op.result)} = {self.expression(op).text}")
             case ir.Reduce(results=(result,), operands=(operand,), axes=(axis,)):
-                code = self.across(spelling.REDUCTIONS[op.reducer], operand, axis)
+                code = self.across(spelling.reductions(result.dtype)[op.reducer], operand, axis)
                 self.line(f"{name(result)} = {code.text}")
             case ir.Store(combine=None | "any" | "add"):
                 value = self.operand(op.value, op.axes).text

@@ -30,7 +30,8 @@ def dimension_order(kernel: ir.Kernel) -> list[Axis]:
 
 def _preferences(kernel: ir.Kernel) -> Iterator[tuple[Axis, Axis]]:
     """Pairs of an outer and an inner axis, the most important first."""
-    for op in kernel.body.walk():
+    # The last product first: those that feed it can as well be made transposed.
+    for op in reversed(list(kernel.body.walk())):
         if isinstance(op, ir.Contract):
             yield from ((row, op.axis) for row in in_order(op.left.axes - {op.axis}))
             yield from ((op.axis, column) for column in in_order(op.right.axes - {op.axis}))
@@ -69,12 +70,3 @@ def _reach(index: Index) -> int:
         return atom.width if isinstance(atom, Axis) else 1
 
     return sum(abs(c) * math.prod(map(of_atom, monomial)) for monomial, c in index.terms.items())
-
-
-def warp_count(kernel: ir.Kernel) -> int:
-    """Four warps, or eight where each thread would otherwise hold too many lanes in registers."""
-    ops = list(kernel.body.walk())
-    lanes = max((math.prod(a.width for a in v.axes) for op in ops for v in op.values), default=1)
-    # Tensor cores take a 64-row tile with four warps.
-    most = 8192 if any(isinstance(op, ir.Contract) for op in ops) else 2048
-    return 4 if lanes <= most else 8

@@ -18,14 +18,20 @@ import triton.language as tl
 from triton.runtime import JITFunction, interpreter
 
 from loopcast.backends.triton.spelling import LIBDEVICE_FUNCTIONS, type_name
+from loopcast.backends.triton.traffic import Watcher
 from loopcast.codegen import operators
 from loopcast.codegen.dtypes import ARRAY_DTYPES, BOOL, I64, DType, Number
-from loopcast.codegen.errors import OutOfRangeError
 from loopcast.codegen.operators import Array
 
 _TYPES = {dtype: getattr(tl, type_name(dtype).removeprefix("tl.")) for dtype in ARRAY_DTYPES}
 _DTYPES = {triton_type.name: dtype for dtype, triton_type in _TYPES.items()}
 _Builder, _builder = interpreter.InterpreterBuilder, interpreter.interpreter_builder
+# Which arguments are the pointers and the mask, and whether it reads (False) or writes (True).
+_ACCESSES: list[tuple[Any, ...]] = [
+    ("create_masked_load", 0, 1, False),
+    ("create_masked_store", 0, 2, True),
+    ("create_atomic_rmw", 1, 3, False, True),
+]
 
 
 @contextlib.contextmanager
@@ -41,20 +47,24 @@ def interpreting(module: dict[str, Any]) -> Iterator[None]:
         yield
 
 
-def run_grid(program: Callable[[], None], count: int, spans: Sequence[tuple[int, int]]) -> None:
-    """Run each program in turn. An access must lie within one of the spans of addresses."""
+def run_grid(program: Callable[[], None], count: int, watcher: Watcher) -> None:
+    """Run each program in turn, and show the watcher every access before it is made."""
 
-    def checked(method: Callable[..., Any], mask_at: int) -> Callable[..., Any]:
+    def watched(name: str, pointer_at: int, mask_at: int, *stores: bool) -> Callable[..., Any]:
+        method = getattr(_builder, name)
+
         def access(*arguments: Any) -> Any:
-            used = arguments[0].data[arguments[mask_at].data]
-            if used.size and not any(a <= used.min() and used.max() < b for a, b in spans):
-                raise OutOfRangeError("a kernel reached outside its arrays")
+            pointers = arguments[pointer_at]
+            used = pointers.data[arguments[mask_at].data]
+            size = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
+            for is_store in stores if used.size else ():
+                watcher.access(used, size, is_store)
             return method(*arguments)
 
         return access
 
-    load, store = checked(_builder.create_masked_load, 1), checked(_builder.create_masked_store, 2)
-    with mock.patch.multiple(_builder, create_masked_load=load, create_masked_store=store):
+    methods: dict[str, Any] = {name: watched(name, *how) for name, *how in _ACCESSES}
+    with mock.patch.multiple(_builder, **methods):
         _builder.set_grid_dim(count, 1, 1)
         for number in range(count):
             _builder.set_grid_idx(number, 0, 0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from loopcast.codegen.dtypes import BF16, F16, F32, F64, I8, I32
 from loopcast.codegen.ir.nodes import Contract
-from loopcast.codegen.options import MathMode
+from loopcast.codegen.options import GpuTuning, MathMode
 from loopcast.codegen.passes.block_for_gpu import block_for_gpu
 from loopcast.codegen.passes.bound_temporaries import bound_temporaries
 from loopcast.codegen.passes.broadcast_operands import broadcast_operands
@@ -12,6 +12,7 @@ from loopcast.codegen.passes.expand_contractions import expand_contractions
 from loopcast.codegen.passes.expand_operators import expand_operators
 from loopcast.codegen.passes.flatten_addresses import flatten_addresses
 from loopcast.codegen.passes.flatten_grid import flatten_grid
+from loopcast.codegen.passes.group_tiles import group_tiles
 from loopcast.codegen.passes.hoist_scratch import hoist_scratch
 from loopcast.codegen.passes.insert_barriers import insert_barriers
 from loopcast.codegen.passes.locate_extrema import locate_extrema
@@ -23,19 +24,22 @@ from loopcast.codegen.passes.plain_reductions import plain_reductions
 from loopcast.codegen.passes.plan_memory import plan_memory
 from loopcast.codegen.passes.remove_dead_code import remove_dead_code
 from loopcast.codegen.passes.simplify import simplify
+from loopcast.codegen.passes.size_launches import size_launches
 from loopcast.codegen.passes.split_axes import split_axes
-from loopcast.codegen.passes.split_reductions import split_reductions
+from loopcast.codegen.passes.split_reductions import GPU_CHUNKING, split_reductions
+from loopcast.codegen.passes.split_scans import split_scans
 from loopcast.codegen.passes.spread_loops import spread_loops
 from loopcast.codegen.passes.tighten_contractions import tighten_contractions
 from loopcast.codegen.passes.total_across_grid import total_across_grid
 from loopcast.codegen.passes.unify_dtypes import unify_dtypes
 from loopcast.codegen.passes.widen_halves import widen_halves
 from loopcast.codegen.pipeline import Pass, step
+from loopcast.codegen.targets import GpuTarget
 
 _DOT_DTYPES = {(F16, F32), (BF16, F32), (F32, F32), (F64, F64), (I8, I32)}
 
 
-def gpu_passes(math: MathMode) -> list[Pass]:
+def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pass]:
     return [
         step(unify_dtypes),
         step(tighten_contractions),
@@ -47,8 +51,9 @@ def gpu_passes(math: MathMode) -> list[Pass]:
         step(flatten_addresses),
         step(split_axes),
         step(merge_axes),
-        step(split_reductions, enough_outputs=128),
-        step(block_for_gpu),
+        step(split_reductions, GPU_CHUNKING),
+        step(split_scans, target.processors // 4),
+        step(block_for_gpu, target, tuning),
         step(expand_contractions, _is_dot),
         step(insert_barriers),
         step(bound_temporaries),
@@ -60,15 +65,17 @@ def gpu_passes(math: MathMode) -> list[Pass]:
         step(locate_extrema),
         step(mask_divergence),
         step(mask_tails),
+        step(group_tiles),
         step(flatten_grid),
         Pass("simplify_loops", simplify),
         # Instructions
         step(plain_reductions),
-        step(expand_operators),
+        step(expand_operators, has_float_extrema=True),
         step(plain_arithmetic, math),
         Pass("mask_expansions", mask_divergence),
         step(broadcast_operands, elementwise=False),
         step(remove_dead_code),
+        step(size_launches, target, tuning),
     ]
 
 

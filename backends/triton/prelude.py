@@ -14,8 +14,8 @@ HELPERS = dict(
         _on_device("combine_mul", "a * b"),
         _on_device("combine_and", "a & b"),
         _on_device("combine_or", "a | b"),
-        _on_device("combine_max", "tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)"),
-        _on_device("combine_min", "tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)"),
+        _on_device("maximum", "tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)"),
+        _on_device("minimum", "tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)"),
         # Triton's own round toward zero. The divisor of an index is positive.
         _on_device("floor_div", "tl.where(a % b < 0, a // b - 1, a // b)"),
         _on_device("floor_mod", "tl.where(a % b < 0, a % b + b, a % b)"),
@@ -51,6 +51,7 @@ _BUILTINS = {"range", "min", "max", "float", "getattr", "IndexError", "ValueErro
 _LAUNCH_WORDS = {
     *("backend", "options", "params", "specialization", "specialize_impl"),
     *("debug", "instrumentation_mode", "fpsan_homomorphic_casts", "sanitize_overflow"),
+    "allow_flush_denorm",
     *("num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion", "enable_reflect_ftz"),
 }
 RESERVED = frozenset({*keyword.kwlist, *_GLOBALS, *_BUILTINS, *_LAUNCH_WORDS})

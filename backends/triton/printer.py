@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import io
-import tokenize
+import ast
 from typing import NamedTuple
 
-from loopcast.backends.triton import layout, spelling
+from loopcast.backends.triton import spelling
 from loopcast.backends.triton.kernel_printer import print_kernel
 from loopcast.backends.triton.prelude import HELPERS, RESERVED
 from loopcast.backends.triton.writer import FunctionWriter, unprintable
@@ -16,6 +15,9 @@ from loopcast.codegen.ir.analysis import address, captures
 from loopcast.codegen.ir.names import Names, identifier
 from loopcast.codegen.ir.verifier import verify
 from loopcast.codegen.options import MathMode
+from loopcast.codegen.targets import GpuTarget
+
+_FLUSH_OPTIONS = {"cuda": "enable_reflect_ftz", "hip": "allow_flush_denorm"}
 
 
 class Exports(NamedTuple):
@@ -37,7 +39,7 @@ def index_checks(program: ir.Program) -> list[ir.CheckIndex]:
     return [op for op in program.body.walk() if isinstance(op, ir.CheckIndex)]
 
 
-def print_module(program: ir.Program, math: MathMode) -> str:
+def print_module(program: ir.Program, math: MathMode, target: GpuTarget) -> str:
     verify(program, max(program.stage, ir.Stage.BLOCKED))
     functions = exports(program)
     taken = RESERVED | {functions.launcher, *functions.kernels.values()}
@@ -47,23 +49,23 @@ def print_module(program: ir.Program, math: MathMode) -> str:
     parts = [print_kernel(k, name, names.branch(), math) for k, name in functions.kernels.items()]
     parts.append(_LauncherWriter(program, functions, names).function())
     used = _identifiers("\n".join(parts))
+    flush = _FLUSH_OPTIONS[target.platform]
     header = [
-        f'"""{functions.launcher}, compiled by loopcast with math="{math}"."""',
+        f'"""{functions.launcher}, compiled by loopcast for {target.name} with math="{math}"."""',
         "",
         "import triton",
         "import triton.language as tl",
         *(["from triton.language.extra import libdevice"] if "libdevice" in used else []),
         "",
-        "# Whether a * b + c may round once, and whether libdevice may flush subnormals to zero.",
-        f'OPTIONS = {{"enable_fp_fusion": {math is MathMode.FAST}, "enable_reflect_ftz": False}}',
+        "# Whether a * b + c may round once, and whether subnormals may be flushed to zero.",
+        f'OPTIONS = {{"enable_fp_fusion": {math is MathMode.FAST}, "{flush}": False}}',
     ]
     helpers = [text for name, text in HELPERS.items() if name in used]
     return "\n\n\n".join(["\n".join(header), *helpers, *parts]) + "\n"
 
 
 def _identifiers(source: str) -> set[str]:
-    tokens = tokenize.generate_tokens(io.StringIO(source).readline)
-    return {token.string for token in tokens if token.type == tokenize.NAME}
+    return {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
 
 
 class _LauncherWriter(FunctionWriter):
@@ -106,9 +108,9 @@ class _LauncherWriter(FunctionWriter):
     def op(self, op: ir.Op) -> None:
         name, index = self.name, self.index
         match op:
-            case ir.Kernel():
+            case ir.Kernel(launch=ir.Launch(warps, stages)):
                 grid = index(op.par.ranges[0].stop if op.par else ONE)
-                options = [f"num_warps={layout.warp_count(op)}", "**OPTIONS"]
+                options = [f"num_warps={warps}", f"num_stages={stages}", "**OPTIONS"]
                 head = f"{self.functions.kernels[op]}[({grid},)]"
                 self.call(head, [*map(name, captures(op)), *options])
             case ir.Place(buffer):

@@ -144,6 +144,8 @@ _FLOAT = {
     },
     **{name: _call(f"tl.{name}") for name in ("abs", "floor", "ceil", "sqrt")},
     "fma": _call("tl.fma", 3),
+    "max": Form("maximum({0}, {1})"),
+    "min": Form("minimum({0}, {1})"),
     "div": _arithmetic("/", Binding.PRODUCT),
     # Triton 3.6 computes -x as 0 - x, which is wrong for 0.0.
     "neg": Form("{0} * -1.0", Binding.PRODUCT, (Binding.PRODUCT,)),
@@ -166,16 +168,23 @@ def operator_forms(dtype: DType, math: MathMode) -> dict[str, Form]:
 
 # Reductions and scans, of an operand along a dimension
 
-REDUCTIONS = {
-    "add": "tl.sum({}, {})",
-    "max": "tl.max({}, {})",
-    "min": "tl.min({}, {})",
-    "mul": "tl.reduce({}, {}, combine_mul)",
-    "and": "tl.reduce({}, {}, combine_and)",
-    "or": "tl.reduce({}, {}, combine_or)",
+_COMBINERS = {
+    "max": "maximum",
+    "min": "minimum",
+    **{r: f"combine_{r}" for r in ("mul", "and", "or")},
 }
+_REDUCTIONS = {
+    "add": "tl.sum({}, {})",
+    **{r: f"tl.reduce({{}}, {{}}, {function})" for r, function in _COMBINERS.items()},
+}
+# These drop NaN.
+_INTEGER_REDUCTIONS = {**_REDUCTIONS, "max": "tl.max({}, {})", "min": "tl.min({}, {})"}
 SCANS = {
+    **{r: f"tl.associative_scan({{}}, {{}}, {function})" for r, function in _COMBINERS.items()},
     "add": "tl.cumsum({}, {})",
     "mul": "tl.cumprod({}, {})",
-    **{r: f"tl.associative_scan({{}}, {{}}, combine_{r})" for r in ("max", "min", "and", "or")},
 }
+
+
+def reductions(dtype: DType) -> dict[str, str]:
+    return _REDUCTIONS if dtype.is_float else _INTEGER_REDUCTIONS

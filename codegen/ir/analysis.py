@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
@@ -39,6 +39,17 @@ def combined_axes(op: ir.Op) -> tuple[ir.Axis, ...]:
     if isinstance(op, ir.Reduce):
         return op.axes
     return (op.axis,) if isinstance(op, ir.Scan | ir.Contract | ir.Shuffle | ir.Extract) else ()
+
+
+def dependents(ops: Iterable[ir.Op], sources: Iterable[ir.Op]) -> set[ir.Op]:
+    """Those of the ops, which are in order, that need a value of one of the sources."""
+    tainted: set[ir.Entity] = {value for op in sources for value in op.values}
+    found = set()
+    for op in ops:
+        if not tainted.isdisjoint(op.uses):
+            found.add(op)
+            tainted.update(op.defines)
+    return found
 
 
 def address(op: ir.Load | ir.Store) -> Index:

@@ -98,6 +98,14 @@ class Builder:
             value.low, value.high = index.bounds
         return value
 
+    def named(self, name: str, index: Index) -> Index:
+        """The same index, computed once under a name."""
+        if index.constant is not None:
+            return index
+        value = self.index(index)
+        value.name = name
+        return Index.of(value)
+
     def nonnegative(self, index: Index) -> Value:
         if index.is_nonnegative():
             return self.const(True, BOOL)
@@ -271,9 +279,11 @@ class Builder:
         else:
             body()
 
-    def kernel(self, name: str, body: Body, threaded: Index | None = None) -> None:
+    def kernel(
+        self, name: str, body: Body, threaded: Index | None = None, launch: ir.Launch | None = None
+    ) -> None:
         block = self.block(body, isolated=True)
-        self.emit(ir.Kernel(name, block, threaded, position=self.position))
+        self.emit(ir.Kernel(name, block, threaded, launch, position=self.position))
 
 
 def new_range(

@@ -481,6 +481,13 @@ class Worker(Op):
 # Host
 
 
+class Launch(NamedTuple):
+    """The warps that run each point of a GPU's grid, and how many trips its loops overlap."""
+
+    warps: int
+    stages: int
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel(Op):
     """One GPU launch or one CPU parallel region. What stands outside kernels is host code.
@@ -491,6 +498,7 @@ class Kernel(Op):
     name: str
     body: Block
     threaded: Index | None = None
+    launch: Launch | None = None
 
     @property
     def blocks(self) -> tuple[Block, ...]:

@@ -342,7 +342,12 @@ class _Parser:
                 return ir.Par(tuple(tokens.separated(self.range, ";")), self.block())
             name = tokens.take("name")
             threaded = self.index() if tokens.accept("threaded") else None
-            return ir.Kernel(name, self.block(), threaded)
+            launch = None
+            if tokens.accept("warps"):
+                warps = tokens.integer()
+                tokens.expect("stages")
+                launch = ir.Launch(warps, tokens.integer())
+            return ir.Kernel(name, self.block(), threaded, launch)
         if word == "if":
             condition, then = self.value(), self.block()
             otherwise = self.block() if tokens.accept("else") else ir.Block(())

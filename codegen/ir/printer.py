@@ -223,7 +223,8 @@ class _Printer:
                 return f"if {name(op.condition)}"
             case ir.Kernel():
                 threaded = "" if op.threaded is None else f" threaded {self.index(op.threaded)}"
-                return f"kernel {identifier(op.name) or 'kernel'}{threaded}"
+                launch = " warps {} stages {}".format(*op.launch) if op.launch else ""
+                return f"kernel {identifier(op.name) or 'kernel'}{threaded}{launch}"
             case ir.CheckIndex():
                 dimension = "" if op.dimension is None else f" axis {op.dimension}"
                 cause = f" else {json.dumps(op.cause)}" if op.cause else ""

@@ -160,7 +160,7 @@ class Rewriter:
                 b.par([self.range(span) for span in op.ranges], lambda: self.inline(op.body))
             case ir.Kernel():
                 threaded = None if op.threaded is None else self.index(op.threaded)
-                b.kernel(op.name, lambda: self.inline(op.body), threaded)
+                b.kernel(op.name, lambda: self.inline(op.body), threaded, op.launch)
             case _:
                 self._copy_declaration(op)
         return None

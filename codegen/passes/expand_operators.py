@@ -15,25 +15,30 @@ from loopcast.codegen.ir.rewriter import Results, Rewriter
 Rules = dict[str, Callable[..., Expr]]
 
 
-def expand_operators(program: ir.Program) -> ir.Program:
+def expand_operators(program: ir.Program, has_float_extrema: bool = False) -> ir.Program:
     """Spell out flooring division, wide shifts, NaN in max, bool arithmetic and saturating casts.
 
     Needs: a unified program with no 16-bit arithmetic. Guarantees: every cast is a `convert`
     between numbers or a `bitcast`; bools meet only `and`, `or`, `xor` and `not`; and nothing is
     left that could trap or be undefined on any target. Integer powers may become per-lane loops.
+    Float `max` and `min` stay on a target that has them, NaN and all.
 
         c = floordiv(a, b)    ->    q = quot(a, safe_b); c = select(rounded_up, q - 1, q)
     """
-    return _Expander().run(program)
+    return _Expander(has_float_extrema).run(program)
 
 
 class _Expander(Rewriter):
+    def __init__(self, has_float_extrema: bool) -> None:
+        super().__init__()
+        self.floats = _FLOAT if has_float_extrema else _FLOAT | _FLOAT_EXTREMA
+
     def rewrite(self, op: ir.Op) -> Results:
         if isinstance(op, ir.Cast) and op.kind == "cast":
             return _cast(Expr(self.builder, self[op.operand]), op.result.dtype).value
         if isinstance(op, ir.Apply):
             dtype = op.signature[-1]
-            rules = _BOOL if dtype.is_bool else _FLOAT if dtype.is_float else _INTEGER
+            rules = _BOOL if dtype.is_bool else self.floats if dtype.is_float else _INTEGER
             if op.operator in rules:
                 return rules[op.operator](*(Expr(self.builder, self[v]) for v in op.operands)).value
         return super().rewrite(op)
@@ -232,9 +237,8 @@ def _float_power(base: Expr, exponent: Expr) -> Expr:
     return base.apply("pow", exponent)
 
 
+_FLOAT_EXTREMA: Rules = {"max": _extremum("greater_of"), "min": _extremum("lesser_of")}
 _FLOAT: Rules = {
-    "max": _extremum("greater_of"),
-    "min": _extremum("lesser_of"),
     "floordiv": _float_floor_divide,
     "mod": _float_modulo,
     "pow": _float_power,

@@ -32,10 +32,7 @@ class _Flattener(Rewriter):
             for number, span in reversed(list(enumerate(op.ranges))):
                 point = rest % trips[number] if number else rest
                 at = self.index(span.start) + point * self.index(span.stride)
-                if at.constant is None:
-                    value = self.builder.index(at)
-                    value.name, at = span.variable.name, Index.of(value)
-                self.symbols[span.variable] = at
+                self.symbols[span.variable] = self.builder.named(span.variable.name, at)
                 rest //= trips[number]
             self.inline(op.body)
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Sequence
 
-from loopcast.codegen.index import Index
+from loopcast.codegen.dtypes import I64
+from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
 from loopcast.codegen.ir.nodes import Axis, Value, in_order
@@ -30,13 +31,18 @@ class _Masker(Rewriter):
         super().__init__()
         # For each old axis that has a tail here: an index that is nonnegative in its lanes.
         self.room: dict[Axis, Index] = {}
+        self.multiples: dict[Symbol, Index] = {}
         self.masked_loads: dict[Value, ir.Axes] = {}
         self.loops: dict[ir.Block, ir.For] = {}
 
     def range(self, span: ir.Range) -> ir.Range:
         new = super().range(span)
-        if span.axis is not None and span.may_have_tail:
+        # A tile that starts or stops at another's edge has no tail if its width divides that one's.
+        length = (new.stop - new.start).substitute(self.multiples)
+        if span.axis is not None and length % new.stride != 0:
             self.room[span.axis] = new.stop - new.variable - self.axis(span.axis) - 1
+        if new.start == 0:
+            self.multiples[new.variable] = new.stride * Symbol("trip", 0)
         return new._replace(axis=None)
 
     def existing(self, axes: Iterable[Axis], also: Value | None = None) -> Value | None:
@@ -68,6 +74,10 @@ class _Masker(Rewriter):
                 return self.load(op, mask=self.existing(op.result.axes, self[op.mask]))
             case ir.Store():
                 return self.access(op, mask=self.existing(op.axes, self[op.mask]))
+            case ir.Reduce(reducer="add", operands=(one,), axes=(axis,)) if (
+                one.dtype is I64 and b.constant_of(self[one]) == 1 and axis not in self.room
+            ):
+                return b.const(axis.width, I64)  # the length of a whole tile
             case ir.Reduce():
                 pairs = zip(
                     op.operands, reducers.identity_values(b, op.reducer, op.results), strict=True

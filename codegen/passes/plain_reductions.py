@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BOOL, I32, DType
 from loopcast.codegen.ir import nodes as ir
@@ -19,8 +17,8 @@ def plain_reductions(program: ir.Program) -> ir.Program:
     """Leave only what Triton's built-in reductions do right.
 
     Needs: a blocked program with no tails, no 16-bit arithmetic, and reductions of one operand.
-    Guarantees: a reduction has one axis, and no NaN reaches a `max` or `min` reduction, which
-    would drop it. Reductions and scans are on at least 32 bits. No lane is extracted.
+    Guarantees: a reduction has one axis. Reductions and scans are on at least 32 bits. No lane is
+    extracted.
     """
     return _Simplifier().run(program)
 
@@ -46,18 +44,11 @@ class _Simplifier(Rewriter):
         return super().rewrite(op)
 
     def reduce(self, reducer: str, x: Expr, axes: list[Axis]) -> Expr:
-        def plain(reducer: str, x: Expr) -> Expr:
-            value = x.cast(_working(x.dtype)).value
-            for axis in axes:
-                [value] = self.builder.reduce(reducer, [value], [axis])
-            return Expr(self.builder, value).cast(x.dtype)
-
-        if x.dtype is BOOL:
-            return plain(_ON_BOOLS[reducer], x)
-        if not (x.dtype.is_float and reducer in ("max", "min")):
-            return plain(reducer, x)
-        extreme = plain(reducer, select(x.is_nan(), 0, x))
-        return select(plain("max", x.is_nan()), math.nan, extreme)
+        reducer = _ON_BOOLS[reducer] if x.dtype is BOOL else reducer
+        value = x.cast(_working(x.dtype)).value
+        for axis in axes:
+            [value] = self.builder.reduce(reducer, [value], [axis])
+        return Expr(self.builder, value).cast(x.dtype)
 
 
 def _working(dtype: DType) -> DType:

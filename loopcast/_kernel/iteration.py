@@ -86,7 +86,7 @@ class Iteration(Statements):
             return
         steps, item = sequence
         trips = steps.trips.constant
-        if loops.is_empty(steps) or (trips is not None and trips <= _MOST_UNROLLED):
+        if loops.is_empty(steps) or (trips is not None and trips <= self.most_unrolled(node)):
             numbers = (scalars.size(steps.start + n * steps.step) for n in range(trips or 0))
             self.unrolled(node, list(numbers), loop._replace(body=lambda n: loop.body(item(n))))
             return
@@ -102,6 +102,12 @@ class Iteration(Statements):
                 loops.for_loop(control, steps, each)
 
         loops.serial_statement(control, statement, loop.live)
+
+    def most_unrolled(self, node: ast.For) -> int:
+        """Copies of a loop nest that works on tiles compile slowly, and compete for registers."""
+        scope = self.trace.scope
+        is_in_tile = isinstance(scope, KernelScope) and scope.is_in_tile
+        return 1 if is_in_tile and contains(node.body, (ast.For,)) else _MOST_UNROLLED
 
     def unrolled(self, node: ast.For, items: Sequence[Any], loop: Loop) -> None:
         for item in items:

@@ -83,6 +83,10 @@ class KernelScope(Scope):
 
     # Axes
 
+    @property
+    def is_in_tile(self) -> bool:
+        return any(axis.count is None for axes in self._axes.values() for axis in axes)
+
     def tile_length(self, span: ir.Range) -> Index:
         """From now on a dimension of this length runs along the tile's axis."""
         assert span.axis is not None

@@ -24,11 +24,46 @@ def test_every_stage_matches_lower(show, tmp_path, backend):
 def test_named_sizes_keep_their_names_in_every_stage(show, backend):
     code = "def f(x):\n    return x / x.sum(axis=1, keepdims=True)\n"
     refusal = show(code, "f32[rows,k]", "--backend", backend, "--stage", "?").error
-    stages = refusal.partition("use one of ")[2].strip().split(", ")
-    assert stages[:2] + stages[-1:] == ["graph", "ir", "source"]
+    *stages, last = refusal.partition("use one of ")[2].strip().split(", ")
+    assert [*stages[:2], stages[-1], last] == ["graph", "ir", "source", "asm"]
     for stage in stages:
         text = show(code, "f32[rows,k]", "--backend", backend, "--stage", stage).text
         assert {"rows", "k"} <= set(re.findall(r"\w+", text))
+
+
+@pytest.mark.parametrize(
+    ("options", "instruction"),
+    [
+        ("--backend triton --target sm_90", "ld.global.v4"),
+        ("--backend triton", ".target sm_90"),
+        ("--target gfx942", "v_mul_f32"),
+        ("--backend cpp", ".globl"),
+    ],
+)
+def test_assembly(show, options, instruction):
+    code = "def f(x):\n    return x * x[0]\n"
+    text = show(code, "f32[n]", "--stage", "asm", *options.split()).text
+    assert instruction in text.replace("v_pk_mul", "v_mul")
+    assert "def " not in text
+
+
+def test_a_cpu_target_sets_the_vector_width(show):
+    code = "def f(x):\n    return x + x\n"
+    assert "f32x4" in show(code, "f32[n]", "--target", "neon").text
+    assert "f32x8" in show(code, "f32[n]", "--target", "avx2").text
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--backend triton --target avx2", "unknown GPU target 'avx2'; use one of sm_80"),
+        ("--backend cpp --target sm_90", "unknown CPU target 'sm_90'; use one of baseline"),
+        ("--backend reference --target sm_90", "has no targets"),
+        ("--backend reference --stage asm", "unknown stage 'asm'"),
+    ],
+)
+def test_a_target_or_stage_that_the_back_end_lacks(show, options, cause):
+    assert cause in show("def f(x):\n    return -x\n", "f32[n]", *options.split()).error
 
 
 @pytest.mark.parametrize(

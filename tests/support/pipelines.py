@@ -3,7 +3,7 @@
 import functools
 
 from loopcast.backends.cpp.pipeline import cpu_passes
-from loopcast.backends.triton.pipeline import gpu_passes
+from loopcast.backends.triton import TritonBackend
 from loopcast.codegen.options import MathMode
 from loopcast.codegen.pipeline import stages
 from loopcast.codegen.targets import CPU_TARGETS
@@ -11,7 +11,7 @@ from support.programs import sample
 
 PIPELINES = {name: cpu_passes(target, MathMode.EXACT) for name, target in CPU_TARGETS.items()}
 PIPELINES["avx2-fast"] = cpu_passes(CPU_TARGETS["avx2"], MathMode.FAST)
-PIPELINES["gpu"] = gpu_passes(MathMode.EXACT)
+PIPELINES["gpu"] = TritonBackend().passes
 
 
 @functools.cache

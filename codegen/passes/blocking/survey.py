@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from loopcast.codegen.index import ONE, Index, estimate, product
@@ -57,6 +57,21 @@ class Survey:
         if span := self.tiles.get(axis):
             return self._known(span.stop - span.start)
         return ONE if axis.count is None else self._known(axis.count)
+
+    def longest(self, axis: Axis) -> float:
+        """The most lanes that a block of the axis can use."""
+        span = self.tiles.get(axis)
+        covered = (span.stop - span.start).bounds[1] if span else math.inf
+        return min(covered, math.inf if axis.count is None else axis.count.bounds[1])
+
+    def most_programs(self, widths: Mapping[Axis, int]) -> float:
+        """How many points the grid can have, with blocks of these widths."""
+        counts = [(self.longest(axis), widths.get(axis, 1)) for axis in self.parallel]
+        for span in self.kernel.par.ranges if self.kernel.par else ():
+            is_open = span.axis is not None and span.step is None
+            length = span.stop - span.start if is_open else span.trips
+            counts.append((length.bounds[1], widths[span.axis] if span.axis and is_open else 1))
+        return math.prod(max(length / width, 1) for length, width in counts)
 
     def size(self, axes: Iterable[Axis]) -> int:
         return math.prod(max(estimate(self.extent(axis)), 1) for axis in axes)

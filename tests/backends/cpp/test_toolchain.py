@@ -132,5 +132,5 @@ def test_the_target_can_be_chosen_in_the_environment(monkeypatch):
     monkeypatch.setenv("LOOPCAST_CPU", "neon")
     assert CppBackend().target.name == "neon"
     monkeypatch.setenv("LOOPCAST_CPU", "avx3")
-    with pytest.raises(InvalidValueError, match="use one of baseline, avx2, avx512, .*neon"):
+    with pytest.raises(InvalidValueError, match=r"use one of baseline, avx2, avx512, .*neon"):
         CppBackend()

@@ -13,9 +13,6 @@ from loopcast.codegen.ir.parser import parse
 from loopcast.codegen.options import MathMode
 from loopcast.codegen.pipeline import run_passes
 
-# What one block may use on sm_90. The compiler does not check it; the driver does, at load time.
-SHARED_MEMORY_LIMIT = 227 * 1024
-
 
 class Lowered:
     def __init__(self, program, math=MathMode.EXACT):
@@ -52,11 +49,12 @@ class Lowered:
             assert_same_bits(actual, expected)
 
     def compile(self, **options):
-        kernels = compile_for(self.program, self.source, "sm_90", **options)
+        kernels = compile_for(self.program, self.source, self.backend.target, **options)
         assert len(kernels) == len(self.program.kernels) > 0
         for kernel in kernels.values():
             assert kernel.asm["cubin"].startswith(b"\x7fELF")
-            assert kernel.metadata.shared <= SHARED_MEMORY_LIMIT
+            # The compiler does not check this; the driver does, at load time.
+            assert kernel.metadata.shared <= self.backend.target.shared_bytes
         return list(kernels.values())
 
     def ptx(self, **options):

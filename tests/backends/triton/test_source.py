@@ -2,23 +2,25 @@
 
 import ast
 import dataclasses
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from loopcast.backends.triton import TritonBackend, compile_for
+from loopcast.backends.triton import TritonBackend
 from loopcast.backends.triton.loader import load
 from loopcast.codegen.errors import (
     BackendError,
-    InvalidValueError,
     Position,
     UnsupportedError,
     VerifyError,
 )
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.parser import parse
+from loopcast.codegen.pipeline import run_passes
+from loopcast.codegen.targets import GPU_TARGETS
 
 from .harness import Lowered, kernel
 
@@ -166,14 +168,10 @@ def test_the_interpreter_variable_is_refused(monkeypatch):
         Lowered(SAXPY).compile()
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_89", "sm_100", "sm_120"])
-def test_other_targets(target):
-    lowered = Lowered(SAXPY)
-    [compiled] = compile_for(lowered.program, lowered.source, target).values()
-    assert f".target {target}" in compiled.asm["ptx"]
-
-
-def test_an_unknown_target_is_refused():
-    lowered = Lowered(SAXPY)
-    with pytest.raises(InvalidValueError, match="use one of sm_80"):
-        compile_for(lowered.program, lowered.source, "sm_9000")
+@pytest.mark.parametrize("name", GPU_TARGETS)
+def test_every_target_has_assembly(name):
+    backend = TritonBackend(target=GPU_TARGETS[name])
+    program = run_passes(parse(SAXPY), backend.passes)
+    text = backend.assembly(program, backend.source(program))
+    assert re.search(rf"\.(target |amdgcn_target .*){name}", text)
+    assert re.search(r"ld\.global\.v4|(global|buffer)_load_dwordx4", text)
