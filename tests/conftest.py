@@ -1,6 +1,15 @@
+import importlib.util
 import os
+import sys
+from pathlib import Path
 
 import pytest
+
+# Putting the repository on sys.path would make codegen/ and backends/ importable a second time.
+_spec = importlib.util.spec_from_file_location(
+    "benchmarks", Path(__file__).parents[1] / "benchmarks/__init__.py"
+)
+sys.modules["benchmarks"] = importlib.util.module_from_spec(_spec)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,26 +1,15 @@
 """The benchmark's own logic, and its workloads at small sizes. No speed is asserted."""
 
-import importlib.util
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 
+from benchmarks import assembly, attention_memory, compare
+from benchmarks.checking import Reference
+from benchmarks.contenders import CONTENDERS, Entry
+from benchmarks.harness import Outcome, measure
+from benchmarks.report import report
+from benchmarks.workloads import WORKLOADS, Data
 from support.tools import require_module
-
-# Putting the repository on sys.path would make codegen/ and backends/ importable a second time.
-_spec = importlib.util.spec_from_file_location(
-    "benchmarks", Path(__file__).parents[1] / "benchmarks/__init__.py"
-)
-sys.modules["benchmarks"] = importlib.util.module_from_spec(_spec)
-
-from benchmarks import assembly, attention_memory, compare  # noqa: E402
-from benchmarks.checking import Reference  # noqa: E402
-from benchmarks.contenders import CONTENDERS, Entry  # noqa: E402
-from benchmarks.harness import Outcome, measure  # noqa: E402
-from benchmarks.report import report  # noqa: E402
-from benchmarks.workloads import WORKLOADS, Data  # noqa: E402
 
 QUICK = ["--small", "--peers", "numpy", "--rounds", "1", "--turn", "0", "--only", "sobel"]
 

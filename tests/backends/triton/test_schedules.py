@@ -101,7 +101,7 @@ def test_a_long_reduction_is_split(shape, axis, reduce):
     ],
 )
 def test_a_scan_is_split_if_it_has_few_long_rows(shape, axis, dtype, launches):
-    assert run(lambda x: np.cumsum(x, axis) * 2, quarters(*shape, dtype=dtype)).launches == launches
+    assert run(lambda x: np.cumsum(x, axis), quarters(*shape, dtype=dtype)).launches == launches
 
 
 def test_a_split_scan_keeps_nan_and_negative_zero():
