@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from loopcast.backends.triton import layout, spelling
 from loopcast.backends.triton.spelling import Binding, Code, Form, tuple_text, type_name
 from loopcast.backends.triton.writer import FunctionWriter, unprintable
-from loopcast.codegen.dtypes import F32, I32, I64, DType
+from loopcast.codegen.dtypes import F32, F64, I32, I64, DType
 from loopcast.codegen.index import Compound, Index, Symbol, spell_in_python
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import captures, inlinable_values
@@ -205,8 +205,10 @@ class _KernelWriter(FunctionWriter):
         left, right = (op.left, op.right) if rows in op.left.axes else (op.right, op.left)
 
         def matrix(value: Value, wanted: Iterable[Axis]) -> str:
-            as_wanted = self.dimensions(value.axes) == list(wanted)
-            return self.value(value) if as_wanted else f"tl.trans({self.value(value)})"
+            text = self.value(value)
+            if value.dtype is F64 and not isinstance(self.definitions.get(value), ir.Load):
+                text = f"as_computed({text})"
+            return text if self.dimensions(value.axes) == list(wanted) else f"tl.trans({text})"
 
         arguments = [matrix(left, (rows, op.axis)), matrix(right, (op.axis, columns))]
         arguments.append(self.value(op.initial))

@@ -129,7 +129,7 @@ def _libdevice_function(name: str, *operands: Any) -> Any:
 
 
 _LIBDEVICE = types.SimpleNamespace(
-    **{name: functools.partial(_libdevice_function, name) for name in LIBDEVICE_FUNCTIONS}
+    **{f: functools.partial(_libdevice_function, name) for name, f in LIBDEVICE_FUNCTIONS.items()}
 )
 
 

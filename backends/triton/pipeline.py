@@ -23,6 +23,7 @@ from loopcast.codegen.passes.plain_arithmetic import plain_arithmetic
 from loopcast.codegen.passes.plain_reductions import plain_reductions
 from loopcast.codegen.passes.plan_memory import plan_memory
 from loopcast.codegen.passes.remove_dead_code import remove_dead_code
+from loopcast.codegen.passes.rescale_sums import rescale_sums
 from loopcast.codegen.passes.simplify import simplify
 from loopcast.codegen.passes.size_launches import size_launches
 from loopcast.codegen.passes.split_axes import split_axes
@@ -51,6 +52,7 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(flatten_addresses),
         step(split_axes),
         step(merge_axes),
+        step(rescale_sums),
         step(split_reductions, GPU_CHUNKING),
         step(split_scans, target.processors // 4),
         step(block_for_gpu, target, tuning),

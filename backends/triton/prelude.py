@@ -25,6 +25,11 @@ HELPERS = dict(
 def copy_of(a):
     """A new value to the compiler, which then sees that a loop changes the variable it goes to."""
     return a''',
+    as_computed='''\
+@triton.jit
+def as_computed(a):
+    """Hides narrower sources from a float64 `tl.dot`: Triton 3.6 fails if it can see one."""
+    return tl.sum(a[:, :, None], 2)''',
     place_in='''\
 def place_in(workspace, start, size, dtype):
     """A temporary that takes `size` bytes of the workspace."""

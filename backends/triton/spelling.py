@@ -116,7 +116,9 @@ def _call(function: str, arity: int = 1) -> Form:
 
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _BITWISE = {"and": "&", "or": "|", "xor": "^", "shift_left": "<<", "shift_right": ">>"}
-LIBDEVICE_FUNCTIONS = MATH_FUNCTIONS | {"fmod", "copysign", "trunc", "rint"}
+# By operator. AMD's has no `rint` in Triton 3.6.
+LIBDEVICE_FUNCTIONS = {name: name for name in (*MATH_FUNCTIONS, "fmod", "copysign", "trunc")}
+LIBDEVICE_FUNCTIONS["rint"] = "nearbyint"
 _BINARY_FUNCTIONS = {"pow", "hypot", "atan2", "fmod", "copysign"}
 
 _COMMON = {
@@ -139,8 +141,8 @@ _INTEGER = {
 _FLOAT = {
     **_COMMON,
     **{
-        name: _call(f"libdevice.{name}", 2 if name in _BINARY_FUNCTIONS else 1)
-        for name in LIBDEVICE_FUNCTIONS
+        name: _call(f"libdevice.{function}", 2 if name in _BINARY_FUNCTIONS else 1)
+        for name, function in LIBDEVICE_FUNCTIONS.items()
     },
     **{name: _call(f"tl.{name}") for name in ("abs", "floor", "ceil", "sqrt")},
     "fma": _call("tl.fma", 3),

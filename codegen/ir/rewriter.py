@@ -54,6 +54,14 @@ class Rewriter:
         assert isinstance(new, ir.Kernel)
         return new
 
+    def fork(self) -> Rewriter:
+        """A plain copier that builds here and sees all so far. What it binds is its own."""
+        copier = Rewriter()
+        copier.builder, copier.buffers = self.builder, self.buffers
+        copier.values, copier.symbols = dict(self.values), dict(self.symbols)
+        copier.axes = dict(self.axes)
+        return copier
+
     def parameter(self, param: ir.Entity) -> ir.Entity:
         return param
 

@@ -165,9 +165,7 @@ class _Multiplier(Rewriter):
         self, value: Value, recipe: list[ir.Compute], kept: Axis, depth: Axis
     ) -> tuple[Value, Axis, Axis]:
         """On axes of its own, so that blocking can give the packing its own loops and lanes."""
-        copier = Rewriter()
-        copier.builder, copier.buffers = self.builder, self.buffers
-        copier.values, copier.symbols = dict(self.values), dict(self.symbols)
+        copier = self.fork()
         for old in (kept, depth):
             new = self.builder.axis(old.name, self.extents[old].length)
             copier.bind_axis(old, new, Index.of(new))

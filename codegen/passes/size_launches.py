@@ -8,7 +8,7 @@ import math
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.rewriter import map_kernels
 from loopcast.codegen.options import GpuTuning
-from loopcast.codegen.passes.blocking.gpu_blocks import lanes_per_access
+from loopcast.codegen.passes.blocking.gpu_blocks import lanes_per_thread
 from loopcast.codegen.passes.blocking.gpu_tiles import contraction_groups
 from loopcast.codegen.passes.blocking.survey import Survey, power_of_two_below
 from loopcast.codegen.targets import GpuTarget
@@ -46,8 +46,9 @@ def _threads(kernel: ir.Kernel) -> int:
         # Tensor cores work in groups of 128 threads.
         return min(max(128, *map(_multiplying_threads, groups)), 256)
     lanes = max((_lanes(value) for op in kernel.body.walk() for value in op.values), default=1)
-    each = max(lanes_per_access(Survey(kernel)), 8 if lanes <= 2048 else 16)
-    return lanes // each
+    each = lanes_per_thread(Survey(kernel))
+    # More than 256 threads leave room for few programs on a processor, so they take more each.
+    return max(min(lanes // each, 256), lanes // (2 * each))
 
 
 def _multiplying_threads(group: list[ir.Contract]) -> int:

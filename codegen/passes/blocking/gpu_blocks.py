@@ -5,20 +5,23 @@ from __future__ import annotations
 import math
 
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import combined_axes, dependents
+from loopcast.codegen.ir.analysis import combined_axes, cost, dependents
 from loopcast.codegen.ir.nodes import Axis
 from loopcast.codegen.options import GpuTuning
 from loopcast.codegen.passes.blocking.survey import Survey, power_of_two_above, power_of_two_below
 from loopcast.codegen.targets import GpuTarget
 
 # What a thread can load or store at once.
-ACCESS_BYTES = 16
-# The elements of one value: in a kernel that only streams, and in one that combines lanes.
-_STREAMING_BLOCK, _COMBINING_BLOCK = 1024, 4096
+_ACCESS_BYTES = 16
+_STREAMING_THREADS, _LANES_PER_THREAD = 128, 8
+# In float32 instructions for each element.
+_HEAVY = 256
+# The elements of one value, in a kernel that combines lanes.
+_COMBINING_BLOCK = 4096
 # Lanes that loop wait for each other, so such a block is what one warp takes.
 _LOOPING_BLOCK = 64
 # A row that is needed again after a reduction stays in registers, up to this size.
-_HELD_BYTES = 64 << 10
+HELD_BYTES = 64 << 10
 # One step of a loop along a row, and the run of a tile that has several rows.
 _ROW_STEP, _TILE_ROW = 1024, 128
 # So many rows share one load of an operand that is the same for all of them.
@@ -29,6 +32,10 @@ def block_widths(
     survey: Survey, given: dict[Axis, int], target: GpuTarget, tuning: GpuTuning
 ) -> dict[Axis, int]:
     """Hand out the block from the contiguous axis outwards, so that accesses coalesce."""
+    fixed = (
+        op for op in survey.kernel.body.walk() if isinstance(op, ir.DefineAxis) and op.is_fixed
+    )
+    given = given | {op.axis: op.axis.width for op in fixed}
     widths = dict(given)
     inner_first = [a for a in reversed(survey.outermost_first(survey.axes)) if a not in given]
     if not inner_first:
@@ -68,9 +75,16 @@ def block_widths(
     return widths
 
 
+def lanes_per_thread(survey: Survey) -> int:
+    """Several accesses in flight hide their latency, unless the arithmetic needs the registers."""
+    applied = (work.op for work in survey.work if isinstance(work.op, ir.Apply) and work.axes)
+    weight = sum(cost(op) * max(op.signature[-1].size, 4) ** 2 // 16 for op in applied)
+    return max(lanes_per_access(survey), _LANES_PER_THREAD if weight < _HEAVY else 1)
+
+
 def lanes_per_access(survey: Survey) -> int:
     """How many neighbours a thread needs for each of the large accesses to be a wide one."""
-    return ACCESS_BYTES // min((op.buffer.dtype.size for op in _large_accesses(survey)), default=4)
+    return _ACCESS_BYTES // min((op.buffer.dtype.size for op in _large_accesses(survey)), default=4)
 
 
 def _large_accesses(survey: Survey) -> list[ir.Load | ir.Store]:
@@ -90,7 +104,7 @@ def _budget(survey: Survey, inner: Axis) -> int:
         return _LOOPING_BLOCK
     if survey.crossed_axis(inner):  # a square whose sides are each a cache line or two
         return _COMBINING_BLOCK
-    return max(_STREAMING_BLOCK, _TILE_ROW * lanes_per_access(survey))
+    return _STREAMING_THREADS * lanes_per_thread(survey)
 
 
 def _first_run(survey: Survey, inner: Axis, budget: int) -> int:
@@ -115,4 +129,4 @@ def _held_axes(survey: Survey, inner_first: list[Axis]) -> list[Axis]:
     row = math.prod(power_of_two_above(survey.longest(axis)) for axis in axes)
     widest = max(max(value.dtype.size for value in op.operands) for op in reductions)
     is_needed_again = any(axes[0] in op.uses for op in dependents(ops, reductions))
-    return axes if row <= (_HELD_BYTES // max(widest, 4) if is_needed_again else _ROW_STEP) else []
+    return axes if row <= (HELD_BYTES // max(widest, 4) if is_needed_again else _ROW_STEP) else []

@@ -21,7 +21,7 @@ _PRODUCT_TILES = {1: (128, 128), 2: (128, 64), 4: (64, 32), 8: (64, 16)}
 # The same, where one product feeds another: the tile of the grid, and that of the loop.
 _CHAINED_TILES = {1: (128, 64), 2: (128, 64), 4: (32, 32), 8: (16, 16)}
 # The elements of all the products that a program can keep in its registers.
-_HELD_RESULTS = {1: 24 << 10, 2: 24 << 10, 4: 8 << 10, 8: 4 << 10}
+_HELD_RESULTS = {1: 24 << 10, 2: 24 << 10, 4: 9 << 9, 8: 4 << 10}
 
 
 def contraction_groups(kernel: ir.Kernel) -> list[list[ir.Contract]]:

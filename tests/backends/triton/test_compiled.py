@@ -2,14 +2,21 @@
 
 import re
 
+import numpy as np
 import pytest
 
-from benchmarks.triton_cases import CASES
+import loopcast as lc
+from benchmarks.triton_cases import CASES, Case
 from benchmarks.workloads import WORKLOADS
-from loopcast import kernels
 from loopcast.backends.triton import TritonBackend
 from loopcast.backends.triton.resources import resources_of
+from loopcast.backends.triton.spelling import LIBDEVICE_FUNCTIONS
+from loopcast.codegen.ir.parser import parse
+from loopcast.codegen.operators import OPERATORS
+from loopcast.codegen.pipeline import run_passes
 from loopcast.codegen.targets import GPU_TARGETS
+
+from .harness import kernel
 
 SAMPLE = {"whiten_image", "group_norm", "matmul_float16", "matmul_int8", "attention_64_float16"}
 # Their rows start at odd addresses, or their loops take one element at a time.
@@ -37,20 +44,41 @@ def multiplies_narrow_numbers(name):
     return bool(is_product) or name == "integer_scores"
 
 
+@pytest.mark.parametrize("target", ["sm_90", "gfx942"])
+@pytest.mark.parametrize("dtype", ["f32", pytest.param("f64", marks=pytest.mark.exhaustive)])
+def test_every_math_function_exists(target, dtype):
+    lines = ["axis i = n", "a = load x[i]"]
+    for number, name in enumerate(sorted(LIBDEVICE_FUNCTIONS)):
+        operands = ", ".join("a" * OPERATORS[name].arity)
+        lines += [f"b{number} = {name}({operands})", f"store y[{number}, i] = b{number}"]
+    text = kernel(f"size n, in x: {dtype}[n], out y: {dtype}[99, n]", "\n".join(lines))
+    backend = TritonBackend(target=GPU_TARGETS[target])
+    program = run_passes(parse(text), backend.passes)
+    assert target in backend.assembly(program, backend.source(program))
+
+
+def test_long_float64_formulas_do_not_spill():
+    def heavy(a, b, c, d):
+        return np.arcsin(np.sin(a - b) ** 2 + np.cos(a) * np.cos(b) * np.sin(c - d) ** 2)
+
+    case = Case(lc.jit(heavy), lambda _: np.empty((4, 1 << 20)), {})
+    assert [resources_of(k).spilled_bytes for k in case.compile(TritonBackend())] == [0]
+
+
 def test_every_library_kernel_has_a_case():
     functions = {case.function for case in CASES.values()}
-    assert [name for name in kernels.__all__ if getattr(kernels, name) not in functions] == []
+    assert [name for name in lc.kernels.__all__ if getattr(lc.kernels, name) not in functions] == []
 
 
 @pytest.mark.parametrize(("name", "target"), list(cases("sm_90")))
 def test_on_hopper(name, target):
     gpu = GPU_TARGETS[target]
     compiled = CASES[name].compile(TritonBackend(target=gpu))
-    for kernel in compiled:
-        resources = resources_of(kernel)
-        assert resources.spilled_bytes == 0, kernel.name
-        assert resources.shared_bytes <= gpu.shared_bytes, kernel.name
-    ptx = "".join(kernel.asm["ptx"] for kernel in compiled)
+    for each in compiled:
+        resources = resources_of(each)
+        assert resources.spilled_bytes == 0, each.name
+        assert resources.shared_bytes <= gpu.shared_bytes, each.name
+    ptx = "".join(each.asm["ptx"] for each in compiled)
     # These rows are a multiple of 8 bytes long, but not of 16.
     if name not in UNALIGNED | {"linear_bfloat16", "integer_scores"}:
         assert re.search(WIDE_LOAD, ptx)
@@ -67,8 +95,8 @@ def test_on_other_targets(name, target):
     gpu = GPU_TARGETS[target]
     compiled = CASES[name].compile(TritonBackend(target=gpu))
     binary, text = ("cubin", "ptx") if gpu.platform == "cuda" else ("hsaco", "amdgcn")
-    for kernel in compiled:
-        assert kernel.asm[binary].startswith(b"\x7fELF")
-        assert kernel.metadata.shared <= gpu.shared_bytes, kernel.name
+    for each in compiled:
+        assert each.asm[binary].startswith(b"\x7fELF")
+        assert each.metadata.shared <= gpu.shared_bytes, each.name
     if multiplies_narrow_numbers(name):
         assert any(re.search(r"mma\.sync|tcgen05\.mma|v_mfma", k.asm[text]) for k in compiled)

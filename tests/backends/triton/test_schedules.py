@@ -81,6 +81,31 @@ def test_a_row_is_read_once_if_registers_can_hold_it(length, readings):
     assert (traffic.launches, traffic.requested) == (1, (readings + 1) * x.nbytes)
 
 
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def log_sum_exp(x):
+    top = x.max(-1)
+    return top + np.log(np.exp(x - top[:, None]).sum(-1))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("function", "accesses"), [(softmax, 3), (log_sum_exp, 1)])
+def test_a_long_row_gives_its_maximum_and_its_sum_in_one_reading(function, accesses, dtype):
+    x = quarters(20, 20001, dtype=dtype)
+    x[0], x[1, :9000], x[2, 9000], x[3, 9000] = -np.inf, -np.inf, np.inf, np.nan
+    x[4] += np.arange(20001) / 64
+    with counting() as traffic:
+        actual = lc.jit(function, backend="triton-interpret")(x)
+    with np.errstate(all="ignore"):
+        expected = function(x)
+    tolerance = np.finfo(dtype)
+    np.testing.assert_allclose(actual, expected, 8 * tolerance.eps, tolerance.tiny, strict=True)
+    assert traffic.requested // x.nbytes == accesses
+
+
 @pytest.mark.parametrize(("shape", "axis"), [((70001,), 0), ((3, 20001), 1), ((1001, 130), 0)])
 @pytest.mark.parametrize("reduce", [np.sum, np.argmax])
 def test_a_long_reduction_is_split(shape, axis, reduce):
@@ -182,16 +207,16 @@ def test_the_table_gives_a_reason_where_one_is_needed(capsys):
 
 def test_the_source_runs_without_loopcast(tmp_path):
     pytest.importorskip("torch")
-    module = source(lambda x: (x * x).sum(), np.empty(50000, np.float32))
+    module = source(lambda x: np.cumsum(x * x), np.empty(70000, np.float32))
     [launcher] = re.findall(r"^def (\w+)\(x, \w+, workspace\)", module, re.MULTILINE)
     [size] = re.findall(r"workspace: uint8 tensor of (\d+)", module)
     use = f"""
 import sys, torch
-total = torch.empty(())
-{launcher}(torch.full((50000,), 2.0), total, torch.empty({size}, dtype=torch.uint8))
-print(total.item(), "loopcast" in sys.modules)
+total = torch.empty(70000)
+{launcher}(torch.full((70000,), 2.0), total, torch.empty({size}, dtype=torch.uint8))
+print(total[-1].item(), "loopcast" in sys.modules)
 """
     (tmp_path / "kernel.py").write_text(module + use)
     command, env = [sys.executable, "kernel.py"], os.environ | {"TRITON_INTERPRET": "1"}
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert done.stdout == "200000.0 False\n", done.stderr
+    assert done.stdout == "280000.0 False\n", done.stderr
