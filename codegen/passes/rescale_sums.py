@@ -25,9 +25,9 @@ def rescale_sums(program: ir.Program) -> ir.Program:
     Needs: a unified program with flat addresses. Guarantees: the same maximum, and the same sum
     but for rounding. A row that is short enough to stay in registers is left alone.
 
-        top = reduce max(x) over j               top, s = for j0, j in tiles(0, n) {
-        s = reduce add(exp(x - top)) over j  ->    new = max(top, reduce max(x))
-                                                   yield new, s * exp(top - new) + sum(exp(x - new)) }
+        top = reduce max(x)               top, s = for j0, j in tiles(0, n) {
+        s = reduce add(exp(x - top))  ->    new = max(top, reduce max(x))
+                                            yield new, s * exp(top - new) + sum(exp(x - new)) }
     """
 
     def rescale(kernel: ir.Kernel) -> ir.Kernel:
@@ -74,7 +74,7 @@ class _Rescaler(Rewriter):
         return None
 
     def recipe(self, value: Value, axis: Axis) -> tuple[ir.Op, ...]:
-        """Empty unless the value is made lane by lane, from contiguous memory that stays as it is."""
+        """Empty unless it is made lane by lane, from contiguous memory that stays as it is."""
         found: dict[Value, ir.Op] = {}
         pending = [value]
         while pending:
