@@ -15,18 +15,17 @@ import numpy as np
 from loopcast._lowered import Lowered
 from loopcast._options import Options, one_of
 from loopcast._runtime.backends import BACKEND_NAMES, make_backend
-from loopcast._runtime.cache import DiskCache
+from loopcast._runtime.building import build
 from loopcast._runtime.plan import Plan
-from loopcast._runtime.runner import Runner
-from loopcast._runtime.threads import default_threads
+from loopcast._runtime.runner import Run
 from loopcast._trace import context, frames, overlap, trees
 from loopcast._trace.guards import Bindings
 from loopcast._trace.operands import check_array_type
-from loopcast._trace.patterns import History, kind_of
+from loopcast._trace.patterns import History, kind_of, outlined
 from loopcast._trace.tracing import Call, Traced, addressable, name_of, trace_call
+from loopcast.backends import arrays
 from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
 from loopcast.codegen.graph.lower import lower
-from loopcast.codegen.pipeline import run_passes
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -46,7 +45,7 @@ class _Family:
 
     def __init__(self) -> None:
         self.history = History()
-        self.runners: dict[Traced, Callable[[], Runner]] = {}
+        self.runners: dict[Traced, Callable[[], Run]] = {}
 
 
 class Jitted(trees.Wrapper, Generic[P, R]):
@@ -87,16 +86,23 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         """Generate the source for a first call with these arguments. Nothing is built or run."""
         name = one_of("backend", backend or self._options.backend, BACKEND_NAMES)
         with self._lock:
-            traced = _settled(self._first_trace, Call(self._entry, args, kwargs))
-        return Lowered(traced.graph, make_backend(name, self._options.math))
+            traced, kind = _settled(self._first_trace, Call(self._entry, args, kwargs))
+        return Lowered(traced.graph, make_backend(name, self._options.math, kind))
 
-    def _first_trace(self, call: Call) -> Traced:
+    def _first_trace(self, call: Call) -> tuple[Traced, arrays.ArrayKind]:
         leaves = _checked(trees.Flattened(call.tree, self._notes).leaves)
-        traced = self._trace(call, leaves, History(), ())
+        kind = self._array_kind(call, leaves)
+        traced = self._trace(call, list(map(outlined, leaves)), History(), ())
         if clusters := overlap.find_clusters(leaves, traced.written):
             leaves += overlap.shared_leaves(leaves, clusters)
-            traced = self._trace(call, leaves, History(), clusters)
-        return traced
+            traced = self._trace(call, list(map(outlined, leaves)), History(), clusters)
+        return traced, kind
+
+    def _array_kind(self, call: Call, leaves: Sequence[Any]) -> arrays.ArrayKind:
+        """NumPy arrays that the function captures do not count: they are copied to the others."""
+        others = [x for x in leaves if arrays.is_array(x) and not isinstance(x, np.ndarray)]
+        passed = trees.Flattened(call.tree[1:], self._notes).leaves if others else []
+        return arrays.common_kind([*others, *filter(arrays.is_array, passed)])
 
     def _trace(
         self, call: Call, leaves: Sequence[Any], history: History, clusters: overlap.Clusters
@@ -148,25 +154,31 @@ class Jitted(trees.Wrapper, Generic[P, R]):
     def _new_plan(
         self, call: Call, structure: Hashable, leaves: Sequence[Any], clusters: overlap.Clusters
     ) -> Plan:
-        family = self._families[structure, clusters, *map(kind_of, leaves)]
+        kind, leaves = self._array_kind(call, leaves), list(map(outlined, leaves))
+        family = self._families[structure, clusters, kind, *map(kind_of, leaves)]
         _trim(self._families, _MOST_FAMILIES)
         bindings: Bindings | None
         for traced, runner in family.runners.items():
             if (bindings := traced.bind(leaves)) is not None:
-                return Plan(traced, bindings, runner)
+                return Plan(traced, bindings, runner, kind)
         # Another thread's trace may have added to the notes since this call was flattened.
         if (trees.Flattened(call.tree, self._notes).key, *call.kwargs) != structure:
             raise _ProvisionalTraceError
         traced = self._trace(call, leaves, family.history, clusters)
-        runner = family.runners[traced] = functools.cache(lambda: self._build(traced))
+        if kind is not arrays.NUMPY and any(
+            isinstance(leaves[number], np.ndarray) for number in traced.written
+        ):
+            raise UnsupportedError(
+                f"the function writes to a NumPy array, but it is called on {kind}; "
+                "make that array one of those too"
+            )
+        runner = family.runners[traced] = functools.cache(lambda: self._build(traced, kind))
         _trim(family.runners, _MOST_TRACES)
-        return Plan(traced, traced.guards.example, runner)
+        return Plan(traced, traced.guards.example, runner, kind)
 
-    def _build(self, traced: Traced) -> Runner:
+    def _build(self, traced: Traced, kind: arrays.ArrayKind) -> Run:
         options = self._options
-        backend, threads = make_backend(options.backend, options.math), options.threads
-        program = run_passes(lower(traced.graph), backend.passes)
-        return Runner(backend, program, DiskCache(), threads or default_threads())
+        return build(lower(traced.graph), options.backend, options.math, options.threads, kind)
 
 
 def _settled(attempt: Callable[[Call], R], call: Call) -> R:
@@ -185,6 +197,11 @@ def _exactly(leaf: Any) -> object:
     if isinstance(leaf, np.ndarray):
         flags = leaf.flags
         return type(leaf), leaf.dtype, leaf.shape, leaf.strides, flags.writeable, flags.aligned
+    if arrays.is_array_type(type(leaf)):
+        kind = arrays.kind_of(leaf)
+        kind.check(leaf)
+        layout = kind.describe(leaf)
+        return kind, layout.dtype, layout.shape, layout.strides
     return type(leaf), repr(leaf)
 
 
@@ -226,7 +243,8 @@ def jit(
 ) -> Jitted[P, R] | Callable[[Callable[P, R]], Jitted[P, R]]:
     """Compile a NumPy function when it is called. Use it as `@jit`, `@jit(...)` or `jit(fn, ...)`.
 
-    backend: "auto" or "cpp" (OpenMP and SIMD), "triton", "triton-interpret" or "reference".
+    backend: "auto" (Triton for GPU arrays, else C++), "cpp", "triton", "triton-interpret" or
+        "reference".
     promotion: the rules for mixed dtypes: "numpy", "torch", or "strict" (no implicit cast).
     math: "exact" (NumPy's bits) or "fast" (FMA, and float32 for 16-bit intermediates).
     threads: a count, or None for LOOPCAST_NUM_THREADS, OMP_NUM_THREADS or the cores available.

@@ -5,14 +5,12 @@ Triton is imported only to build or compile: the passes and the source do not ne
 
 from __future__ import annotations
 
-import ctypes
-
 from loopcast.backends.protocol import BuildCache, Executable
 from loopcast.backends.triton.compiler import assembly_of, compile_for
 from loopcast.backends.triton.interpreter import InterpretedProgram
+from loopcast.backends.triton.launcher import GpuProgram
 from loopcast.backends.triton.pipeline import gpu_passes
 from loopcast.backends.triton.printer import print_module
-from loopcast.codegen.errors import BackendError
 from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.options import GpuTuning, MathMode
 from loopcast.codegen.targets import GPU_TARGETS, GpuTarget
@@ -30,7 +28,7 @@ _TUNINGS = {
 
 
 class TritonBackend:
-    """Prints Triton for an NVIDIA GPU. It does not launch on one: the source's launcher does."""
+    """Prints Triton, and launches it on the GPU that its arguments are on."""
 
     # The schedules that autotuning chooses among. The first is the heuristics' own.
     VARIANTS = tuple(_TUNINGS)
@@ -51,12 +49,7 @@ class TritonBackend:
         return assembly_of(program, source, self.target)
 
     def build(self, program: Program, source: str, cache: BuildCache) -> Executable:
-        problem = "loopcast does not launch on a GPU" if _has_gpu() else "no NVIDIA GPU was found"
-        raise BackendError(
-            f'backend="triton" cannot run here: {problem}. Use backend="triton-interpret" to run '
-            'the same source on host arrays, or lower(..., backend="triton").source to get it '
-            "as a module for CUDA tensors"
-        )
+        return GpuProgram(program, source)
 
 
 class TritonInterpreterBackend(TritonBackend):
@@ -64,12 +57,3 @@ class TritonInterpreterBackend(TritonBackend):
 
     def build(self, program: Program, source: str, cache: BuildCache) -> Executable:
         return InterpretedProgram(program, source)
-
-
-def _has_gpu() -> bool:
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    # The driver refuses to start when it sees no device.
-    return bool(driver.cuInit(0) == 0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 
+from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind
 from loopcast.backends.protocol import Backend
 from loopcast.codegen.options import MathMode
 
@@ -17,8 +18,9 @@ _CLASSES = {
 BACKEND_NAMES = ("auto", *_CLASSES)
 
 
-def make_backend(name: str, math: MathMode) -> Backend:
-    # Arrays are NumPy's, which live on the host.
-    package, _, kind = _CLASSES["cpp" if name == "auto" else name].partition(".")
+def make_backend(name: str, math: MathMode, arrays: ArrayKind = NUMPY) -> Backend:
+    if name == "auto":
+        name = "triton" if isinstance(arrays, GpuKind) else "cpp"
+    package, _, kind = _CLASSES[name].partition(".")
     backend: Backend = getattr(importlib.import_module(f"loopcast.backends.{package}"), kind)(math)
     return backend

@@ -12,15 +12,13 @@ import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import platformdirs
-
 from loopcast.codegen.errors import BackendError
 
 
 class DiskCache:
     def __init__(self, folder: Path | None = None) -> None:
         chosen = folder or os.environ.get("LOOPCAST_CACHE_DIR")
-        self.folder = Path(chosen or platformdirs.user_cache_dir("loopcast")).absolute()
+        self.folder = Path(chosen or _users_folder()).absolute()
 
     def file(self, key: Sequence[str], suffix: str, make: Callable[[Path], None]) -> Path:
         name = hashlib.sha256(repr(tuple(key)).encode()).hexdigest()[:32] + suffix
@@ -38,6 +36,12 @@ class DiskCache:
             )
             raise BackendError(cause) from None
         return path
+
+
+def _users_folder() -> str:
+    import platformdirs  # only here, so that `make gpu` runs where it cannot be installed
+
+    return platformdirs.user_cache_dir("loopcast")
 
 
 def _writable(folder: Path) -> Path:

@@ -2,45 +2,59 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from loopcast._runtime.runner import Runner
+from loopcast._runtime.runner import Run
+from loopcast._runtime.uploads import fresh_copy, uploaded
 from loopcast._trace.guards import Bindings
 from loopcast._trace.results import Outcome
 from loopcast._trace.tracing import Traced
+from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind
+from loopcast.codegen.dtypes import ARRAY_DTYPES
 from loopcast.codegen.graph.layout import memory_order
 from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.operators import Array
+
+_PORTABLE_DTYPES = frozenset(dtype.numpy for dtype in ARRAY_DTYPES)
 
 
 class Plan:
     """`runner` builds the trace's program when it is first called."""
 
-    def __init__(self, traced: Traced, bindings: Bindings, runner: Callable[[], Runner]) -> None:
-        self.traced, self._bindings, self._runner = traced, bindings, runner
+    def __init__(
+        self, traced: Traced, bindings: Bindings, runner: Callable[[], Run], kind: ArrayKind
+    ) -> None:
+        self.traced, self._bindings, self._runner, self._kind = traced, bindings, runner, kind
         graph, homes = traced.graph, traced.graph.homes()
         self._numbers = [bindings[size] for size in graph.sizes]
         self._numbers += [evaluate(bindings) for evaluate in traced.parameters]
-        self._allocators = [_allocator(homes[node], bindings) for node in graph.outputs]
+        self._allocators = [_allocator(homes[node], bindings, kind) for node in graph.outputs]
 
     def run(self, leaves: Sequence[Any], given: Sequence[Any]) -> Any:
         """`given` are the leaves as the caller has them, which the result may be or show."""
-        traced = self.traced
+        traced, kind, runner = self.traced, self._kind, self._runner()
         inputs = [leaves[source] if type(source) is int else source for source in traced.sources]
+        if kind is not NUMPY:
+            if isinstance(kind, GpuKind):
+                inputs = [uploaded(x, kind) if isinstance(x, np.ndarray) else x for x in inputs]
+            for number in traced.written:
+                kind.note_write(leaves[number])
         outputs = [allocate() for allocate in self._allocators]
-        sizes = self._runner()([*self._numbers, *inputs, *outputs])
-        return traced.fill_result(Outcome(leaves, given, self._bindings, outputs, sizes))
+        sizes = runner([*self._numbers, *inputs, *outputs])
+        outcome = Outcome(leaves, given, self._bindings, outputs, sizes, self._copy_constant)
+        return traced.fill_result(outcome)
+
+    def _copy_constant(self, array: Array) -> Any:
+        if self._kind is NUMPY or array.dtype not in _PORTABLE_DTYPES:
+            return NUMPY.copy(array)
+        return fresh_copy(array, self._kind)
 
 
-def _allocator(node: Node, bindings: Bindings) -> Callable[[], Array]:
+def _allocator(node: Node, bindings: Bindings, kind: ArrayKind) -> Callable[[], Any]:
     order = memory_order([node.layout])
     shape = [node.shape[d].evaluate(bindings.__getitem__) for d in order]
-    dense = functools.partial(np.empty, shape, node.dtype.numpy)
-    if order == sorted(order):
-        return dense
-    back = np.argsort(order).tolist()
-    return lambda: dense().transpose(back)
+    back = None if order == sorted(order) else np.argsort(order).tolist()
+    return kind.allocator(shape, node.dtype.numpy, back)

@@ -12,6 +12,7 @@ from loopcast._trace import context, refusals, scalars
 from loopcast._trace.array import FUNCTIONS, Storage, TracedArray
 from loopcast._trace.scalars import Scalar
 from loopcast._trace.window import Window, broadcast_shapes
+from loopcast.backends.arrays import is_array, kind_of
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import (
@@ -69,9 +70,8 @@ def _constant_array(value: Any) -> TracedArray:
 
 
 def check_array_type(value: object) -> None:
-    """A subclass may give operators another meaning, as np.matrix and masked arrays do."""
-    if isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap):
-        raise InvalidTypeError(f"a {type(value).__name__} is not supported; pass a plain ndarray")
+    if is_array(value):
+        kind_of(value).check(value)
 
 
 def number_node(number: Any) -> g.Node:

@@ -6,12 +6,14 @@ equal in every call share a symbol.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from loopcast._trace.guards import Bindings
+from loopcast.backends.arrays import Layout, describe, is_array
 from loopcast.codegen.dtypes import I32, I64
 from loopcast.codegen.graph.layout import Shape
 from loopcast.codegen.index import ONE, Index, Symbol
@@ -28,14 +30,24 @@ class ArrayPattern(NamedTuple):
 Pattern = ArrayPattern | Index | Symbol | str
 
 
+def outlined(leaf: Any) -> Any:
+    """A leaf as patterns take it: another library's array gives way to its layout."""
+    return describe(leaf) if is_array(leaf) and not isinstance(leaf, np.ndarray) else leaf
+
+
+def is_writeable(array: Array | Layout) -> bool:
+    """Only NumPy has read-only arrays."""
+    return isinstance(array, Layout) or array.flags.writeable
+
+
 def kind_of(leaf: Any) -> object:
     """What no pattern can leave open."""
-    if isinstance(leaf, np.ndarray):
-        return leaf.dtype, leaf.ndim, leaf.flags.writeable
+    if isinstance(leaf, np.ndarray | Layout):
+        return type(leaf) is Layout, leaf.dtype, leaf.ndim, is_writeable(leaf)
     return leaf if type(leaf) is int and abs(leaf) > I64.highest else type(leaf)
 
 
-def element_strides(array: Array) -> list[int | None]:
+def element_strides(array: Array | Layout) -> list[int | None]:
     """None where a stride is never used."""
     pairs = zip(array.shape, array.strides, strict=True)
     return [stride // array.itemsize if n > 1 and array.size else None for n, stride in pairs]
@@ -50,13 +62,13 @@ class History:
     def generalise(self, leaves: Sequence[Any]) -> list[Pattern]:
         """Patterns that fit this call, and as many of the earlier ones as they easily can."""
         self._calls.append([
-            (leaf.shape, element_strides(leaf)) if isinstance(leaf, np.ndarray) else leaf
+            (leaf.shape, element_strides(leaf)) if isinstance(leaf, np.ndarray | Layout) else leaf
             for leaf in leaves
         ])  # fmt: skip
         sizes: dict[tuple[int, ...], Index] = {}
         patterns: list[Pattern] = []
         for leaf, seen in zip(leaves, zip(*self._calls, strict=True), strict=True):
-            if isinstance(leaf, np.ndarray):
+            if isinstance(leaf, np.ndarray | Layout):
                 histories = zip(*(shape for shape, _ in seen), strict=True)
                 shape = tuple(_size(history, sizes) for history in histories)
                 patterns.append(ArrayPattern(shape, _strides(leaf, shape, [s for _, s in seen])))
@@ -89,10 +101,10 @@ def _size(history: tuple[int, ...], sizes: dict[tuple[int, ...], Index]) -> Inde
     return sizes[history]
 
 
-def _strides(array: Array, shape: Shape, history: list[list[int | None]]) -> Shape:
+def _strides(array: Array | Layout, shape: Shape, history: list[list[int | None]]) -> Shape:
     """Each is a product of inner sizes, if that is what it is now."""
     now, inward = history[-1], list(range(array.ndim))
-    if not array.flags.c_contiguous:
+    if not _is_row_major(array.shape, now):
         inward.sort(key=lambda d: -abs(array.strides[d]))
     strides, dense, dense_now = [ONE] * array.ndim, ONE, 1
     for d in reversed(inward):
@@ -106,6 +118,10 @@ def _strides(array: Array, shape: Shape, history: list[list[int | None]]) -> Sha
         if stride:
             dense, dense_now = strides[d] * shape[d], stride * array.shape[d]
     return tuple(strides)
+
+
+def _is_row_major(shape: tuple[int, ...], strides: list[int | None]) -> bool:
+    return all(s is None or s == math.prod(shape[d + 1 :]) for d, s in enumerate(strides))
 
 
 def _slots(patterns: Sequence[Pattern], leaves: Sequence[Any]) -> Iterator[tuple[Any, Any]]:

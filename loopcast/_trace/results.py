@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from loopcast._trace import refusals
 from loopcast._trace.array import Storage, TracedArray
@@ -18,6 +18,7 @@ from loopcast._trace.run_time import RunTimeNumber
 from loopcast._trace.scalars import Scalar, Size
 from loopcast._trace.trees import effects, kinds
 from loopcast._trace.window import Window
+from loopcast.backends import arrays
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import Index, product
@@ -33,8 +34,10 @@ class Outcome:
     # The same as the caller has them, before any was copied to be aligned.
     given: Sequence[Any]
     bindings: Bindings
-    outputs: Sequence[Array]
+    outputs: Sequence[Any]
     sizes: Sequence[int]
+    # Copies a constant, as an array of the call's kind.
+    copy_constant: Callable[[Array], Any]
 
 
 Filler = Callable[[Outcome], Any]
@@ -99,7 +102,7 @@ class Results:
         if isinstance(value, Scalar):
             return lambda outcome: value.evaluate(outcome.bindings)
         if isinstance(value, np.ndarray):
-            return lambda _: value.copy("K")
+            return lambda outcome: outcome.copy_constant(value)
         if (kind := _kind_of(value)) is None:
             return lambda _: value
         parts = {slot: self._filler(child) for slot, child in kind.read(value).items()}
@@ -162,13 +165,15 @@ def _view(array: TracedArray, base: Filler) -> Filler:
 
     def fill(outcome: Outcome) -> Any:
         whole, value_of = base(outcome), outcome.bindings.__getitem__
-        shape = [size.evaluate(value_of) for size in window.shape]
+        layout, shape = arrays.describe(whole), [size.evaluate(value_of) for size in window.shape]
         if 0 in shape:
-            return np.empty(shape, whole.dtype)
+            return layout.kind.allocator(shape, layout.dtype)()
         first = [int(c.evaluate(lambda s: outcome.bindings.get(s, 0))) for c in window.coordinates]
-        strides = [stride.evaluate(value_of) * whole.itemsize for stride in window.strides]
-        # As bytes, since `as_strided` does not keep a bfloat16.
-        start = whole[(*first, ...)].view(f"u{whole.itemsize}")
-        return as_strided(start, shape, strides, writeable=is_writeable).view(whole.dtype)
+        offset = sum(map(operator.mul, first, layout.strides)) // layout.itemsize
+        strides = [stride.evaluate(value_of) for stride in window.strides]
+        view = layout.kind.view(whole, offset, shape, strides)
+        if not is_writeable and isinstance(view, np.ndarray):
+            view.flags.writeable = False
+        return view
 
     return fill

@@ -18,7 +18,7 @@ from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.context import Trace
 from loopcast._trace.guards import Bindings, Guards
 from loopcast._trace.overlap import Clusters
-from loopcast._trace.patterns import ArrayPattern, Pattern, match, sizes_in
+from loopcast._trace.patterns import ArrayPattern, Pattern, is_writeable, match, sizes_in
 from loopcast._trace.results import Filler, Results
 from loopcast._trace.scalars import NumpyInteger, Scalar, size
 from loopcast._trace.window import Window
@@ -225,7 +225,7 @@ class _Inputs:
             trace.sources[node] = number
             trace.owned.add(node)
             storage = Storage(trace, node, node)
-        self.arrays[number] = TracedArray(storage, window, leaf.flags.writeable)
+        self.arrays[number] = TracedArray(storage, window, is_writeable(leaf))
         return self.arrays[number]
 
     def written(self) -> tuple[int, ...]:

@@ -45,7 +45,9 @@ def builds(monkeypatch):
     """The traces that have been compiled."""
     built, build = [], _jit.Jitted._build
     monkeypatch.setattr(
-        _jit.Jitted, "_build", lambda f, traced: built.append(traced) or build(f, traced)
+        _jit.Jitted,
+        "_build",
+        lambda f, traced, kind: built.append(traced) or build(f, traced, kind),
     )
     return built
 

@@ -22,6 +22,7 @@ from loopcast._trace.trees import kinds
 from loopcast._trace.trees.flatten import Branch, Flattened, is_countable
 from loopcast._trace.trees.kinds import MISSING, Mutable, Parts
 from loopcast._trace.trees.notes import Note
+from loopcast.backends.arrays import is_array
 from loopcast.codegen.errors import UnsupportedError
 
 _ADVICE = (
@@ -132,7 +133,7 @@ def is_stand_in(value: object) -> bool:
 
 
 def _holds_data(value: Any) -> bool:
-    return any(is_stand_in(x) or isinstance(x, np.ndarray) for x in reachable(value))
+    return any(is_stand_in(x) or is_array(x) for x in reachable(value))
 
 
 def _stores_array(what: str) -> UnsupportedError:

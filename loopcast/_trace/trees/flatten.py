@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import dataclasses
+import functools
 import importlib.util
 import marshal
 import operator
@@ -19,12 +20,12 @@ from loopcast._trace import bytecode
 from loopcast._trace.trees import kinds
 from loopcast._trace.trees.kinds import Kind, Parts, Role
 from loopcast._trace.trees.notes import Note, Notes
+from loopcast.backends.arrays import is_array, is_array_type
 from loopcast.codegen.errors import InvalidTypeError
 
 # A longer container of plain numbers and strings is one constant, compared as a whole.
 _MOST_SEPARATE = 256
 _ATOMS = frozenset({int, float, str, bool, bytes, type(None)})
-_LEAVES = (np.ndarray, float, np.number)
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__", "__cuda_array_interface__")
 _REFLECTORS = frozenset(
     map(id, (getattr, hasattr, vars, dataclasses.asdict, dataclasses.astuple, operator.attrgetter))
@@ -73,16 +74,22 @@ class Branch:
 
 
 def is_leaf(value: object) -> bool:
-    kind = type(value)
+    kind: type = type(value)
+    return _is_leaf_type(kind)
+
+
+@functools.lru_cache(4096)
+def _is_leaf_type(kind: type) -> bool:
     return (
         kind is int
-        or issubclass(kind, _LEAVES)
+        or issubclass(kind, float | np.number)
+        or is_array_type(kind)
         or (issubclass(kind, np.generic) and kind.__name__ == "bfloat16")
     )
 
 
 def is_countable(value: object) -> bool:
-    return is_leaf(value) and not isinstance(value, np.ndarray)
+    return is_leaf(value) and not is_array(value)
 
 
 class Flattened:
@@ -301,7 +308,8 @@ def _constant_key(value: Any) -> object:
         return kind, value
     if not isinstance(value, np.generic) and any(hasattr(kind, p) for p in _ARRAY_PROTOCOLS):
         raise InvalidTypeError(
-            f"a {kind.__module__}.{kind.__name__} is not a NumPy array; convert it with np.asarray"
+            f"a {kind.__module__}.{kind.__name__} is not an array of NumPy, PyTorch or CuPy; "
+            "convert it, as with np.asarray"
         )
     if kind in (bytearray, memoryview, array.array):
         return kind, memoryview(value).format, memoryview(value).shape, bytes(value)

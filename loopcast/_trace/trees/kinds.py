@@ -27,7 +27,7 @@ Parts = dict[Any, Any]
 MISSING = object()
 # Their functions and objects are taken as they are.
 _LIBRARIES = frozenset(
-    {*sys.stdlib_module_names, "numpy", "ml_dtypes", "scipy", "torch", "jax", "loopcast"}
+    {*sys.stdlib_module_names, "numpy", "ml_dtypes", "scipy", "torch", "cupy", "jax", "loopcast"}
 ) - {"__main__"}
 _RECORDS = (
     *(types.SimpleNamespace, argparse.Namespace),

@@ -1,0 +1,86 @@
+"""The kinds of array that a call can take. docs/gpu.md says what users see of them.
+
+No library is imported here: whoever holds one of its arrays has done that already.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from loopcast.backends.arrays import cupy_kind, torch_kind
+from loopcast.backends.arrays.kind import ArrayKind, GpuKind, Layout
+from loopcast.backends.arrays.numpy_kind import NUMPY
+from loopcast.codegen.errors import InvalidTypeError
+
+__all__ = [
+    "NUMPY",
+    "ArrayKind",
+    "GpuKind",
+    "Layout",
+    "common_kind",
+    "describe",
+    "is_array",
+    "is_array_type",
+    "kind_of",
+    "relocated",
+]
+
+# By the module and the name of an array class: what finds the kind of one of its instances.
+_FINDERS: dict[tuple[str, str], Callable[[Any], ArrayKind]] = {
+    ("numpy", "ndarray"): lambda _: NUMPY,
+    ("torch", "Tensor"): torch_kind.kind_of,
+    ("cupy", "ndarray"): cupy_kind.kind_of,
+}
+
+
+@functools.lru_cache(4096)
+def _finder(array_type: type) -> Callable[[Any], ArrayKind] | None:
+    for (module, name), finder in _FINDERS.items():
+        if issubclass(array_type, getattr(sys.modules.get(module), name, ())):
+            return finder
+    return None
+
+
+def is_array_type(candidate: type) -> bool:
+    return _finder(candidate) is not None
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) or is_array_type(type(value))
+
+
+def kind_of(array: object) -> ArrayKind:
+    array_type: type = type(array)
+    if (finder := _finder(array_type)) is None:
+        raise InvalidTypeError(f"a {array_type.__name__} is not an array")
+    return finder(array)
+
+
+def describe(array: object) -> Layout:
+    return kind_of(array).describe(array)
+
+
+def common_kind(arrays: Iterable[object]) -> ArrayKind:
+    """The one kind that they all have."""
+    first, *others = dict.fromkeys(map(kind_of, arrays)) or [NUMPY]
+    if others:
+        raise InvalidTypeError(
+            f"one call cannot take both {first} and {others[0]}; "
+            "move them to one device, as arrays of one library"
+        )
+    return first
+
+
+def relocated(array: Any, move: Callable[[Any], Any]) -> Any:
+    """An array that starts at the same element of `move(memory)`, so that the same strides apply.
+
+    `memory` is a vector of all from the array's lowest address to its highest.
+    """
+    layout = describe(array)
+    low, high = ((bound - layout.address) // layout.itemsize for bound in layout.bounds)
+    return move(layout.kind.view(array, low, [high - low], [1]))[-low:]

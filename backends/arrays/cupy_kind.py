@@ -1,0 +1,97 @@
+"""CuPy's arrays."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from loopcast.backends.arrays.kind import ArrayKind, GpuKind, Layout
+from loopcast.codegen import dtypes
+from loopcast.codegen.errors import UnsupportedError
+from loopcast.codegen.operators import Array
+
+
+def kind_of(array: Any) -> ArrayKind:
+    return _kind_on(array.device.id)
+
+
+class _CupyKind(GpuKind):
+    """CuPy works on the thread's current device, so each operation makes that the arrays' own."""
+
+    def __init__(self, index: int) -> None:
+        self._cupy: Any = sys.modules["cupy"]
+        self._index = index
+
+    def __str__(self) -> str:
+        return f"CuPy arrays on device {self._index}"
+
+    def check(self, array: Any) -> None:
+        if math.gcd(array.data.ptr, *array.strides) % dtypes.from_numpy(array.dtype).size:
+            raise UnsupportedError("a GPU cannot address an unaligned array; pass a copy")
+
+    def describe(self, array: Any) -> Layout:
+        return Layout(self, array.dtype, array.shape, array.strides, array.data.ptr)
+
+    def address(self, array: Any) -> int:
+        return int(array.data.ptr)
+
+    def allocator(
+        self, shape: Sequence[int], dtype: np.dtype[Any], axes: Sequence[int] | None = None
+    ) -> Callable[[], Any]:
+        def allocate() -> Any:
+            with self.on_device():
+                dense = self._cupy.empty(tuple(shape), dtype)
+            return dense if axes is None else dense.transpose(tuple(axes))
+
+        return allocate
+
+    def view(self, array: Any, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Any:
+        size = array.dtype.itemsize
+        start, steps = array.data + offset * size, tuple(stride * size for stride in strides)
+        return self._cupy.ndarray(tuple(shape), array.dtype, memptr=start, strides=steps)
+
+    def copy(self, array: Any) -> Any:
+        with self.on_device():
+            return array.copy()
+
+    def from_numpy(self, vector: Array) -> Any:
+        with self.on_device():
+            array = self._cupy.array(vector)
+            self._cupy.cuda.get_current_stream().synchronize()
+        return array
+
+    def to_numpy(self, array: Any) -> Array:
+        with self.on_device():
+            return array.get()  # type: ignore[no-any-return]
+
+    @property
+    def device_name(self) -> str:
+        return str(self._cupy.cuda.runtime.getDeviceProperties(self._index)["name"].decode())
+
+    def on_device(self) -> AbstractContextManager[object]:
+        return self._cupy.cuda.Device(self._index)  # type: ignore[no-any-return]
+
+    def stream(self) -> int:
+        return int(self._cupy.cuda.get_current_stream(self._index).ptr)
+
+    def synchronise(self) -> None:
+        self._cupy.cuda.Device(self._index).synchronize()
+
+    def seconds(self, enqueue: Callable[[], object]) -> float:
+        cuda = self._cupy.cuda
+        with self.on_device():
+            start, end = cuda.Event(), cuda.Event()
+            start.record()
+            enqueue()
+            end.record()
+            end.synchronize()
+            return float(cuda.get_elapsed_time(start, end)) / 1e3
+
+
+_kind_on = functools.cache(_CupyKind)

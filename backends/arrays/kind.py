@@ -1,0 +1,115 @@
+"""What loopcast needs of an array library."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loopcast.codegen.operators import Array
+
+
+class Layout(NamedTuple):
+    """Where an array's elements lie. The names are NumPy's, and so strides count bytes."""
+
+    kind: ArrayKind
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    address: int
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The address of its lowest byte, and of the one after its highest."""
+        low = high = self.address
+        for count, stride in zip(self.shape, self.strides, strict=True):
+            if count == 0:
+                return self.address, self.address
+            if stride < 0:
+                low += (count - 1) * stride
+            else:
+                high += (count - 1) * stride
+        return low, high + self.itemsize
+
+
+class ArrayKind(ABC):
+    """The arrays of one library on one device. There is one object for each."""
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """What a message calls them, in the plural."""
+
+    @abstractmethod
+    def check(self, array: Any) -> None:
+        """Refuse an argument whose meaning is more than the elements in its memory."""
+
+    @abstractmethod
+    def describe(self, array: Any) -> Layout: ...
+
+    @abstractmethod
+    def address(self, array: Any) -> int:
+        """Of its first element."""
+
+    @abstractmethod
+    def allocator(
+        self, shape: Sequence[int], dtype: np.dtype[Any], axes: Sequence[int] | None = None
+    ) -> Callable[[], Any]:
+        """What makes an uninitialised dense array of this shape, and transposes it by `axes`."""
+
+    @abstractmethod
+    def view(self, array: Any, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Any:
+        """Another array in the same memory. The offset and the strides count elements."""
+
+    @abstractmethod
+    def copy(self, array: Any) -> Any: ...
+
+    @abstractmethod
+    def from_numpy(self, vector: Array) -> Any:
+        """A copy, which is complete on return."""
+
+    @abstractmethod
+    def to_numpy(self, array: Any) -> Array:
+        """A view of host memory, or else a copy that waits for the current stream."""
+
+    def note_write(self, array: Any) -> None:  # noqa: B027
+        """Tell a library that keeps count that an array has been updated in place."""
+
+
+class GpuKind(ArrayKind):
+    """Its operations are queued on the library's current stream for the device."""
+
+    @property
+    @abstractmethod
+    def device_name(self) -> str: ...
+
+    @abstractmethod
+    def on_device(self) -> AbstractContextManager[object]:
+        """Within this, its device is the thread's current one."""
+
+    @abstractmethod
+    def stream(self) -> int:
+        """The driver's handle for the current stream."""
+
+    @abstractmethod
+    def synchronise(self) -> None:
+        """Wait for every stream of the device."""
+
+    @abstractmethod
+    def seconds(self, enqueue: Callable[[], object]) -> float:
+        """How long the device takes over what `enqueue` puts on the current stream."""

@@ -1,0 +1,69 @@
+"""NumPy's arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from loopcast.backends.arrays.kind import ArrayKind, Layout
+from loopcast.codegen.errors import InvalidTypeError
+from loopcast.codegen.operators import Array
+
+
+class _NumpyKind(ArrayKind):
+    def __str__(self) -> str:
+        return "NumPy arrays on the host"
+
+    def check(self, array: Array) -> None:
+        # A subclass may give operators another meaning, as np.matrix and masked arrays do.
+        if type(array) not in (np.ndarray, np.memmap):
+            name = type(array).__name__
+            raise InvalidTypeError(f"a {name} is not supported; pass a plain ndarray")
+
+    def describe(self, array: Array) -> Layout:
+        return Layout(self, array.dtype, array.shape, array.strides, array.ctypes.data)
+
+    def address(self, array: Array) -> int:
+        return array.ctypes.data
+
+    def allocator(
+        self, shape: Sequence[int], dtype: np.dtype[Any], axes: Sequence[int] | None = None
+    ) -> Callable[[], Array]:
+        dense = functools.partial(np.empty, shape, dtype)
+        return dense if axes is None else lambda: dense().transpose(axes)
+
+    def view(
+        self, array: Array, offset: int, shape: Sequence[int], strides: Sequence[int]
+    ) -> Array:
+        size = array.itemsize
+        start, steps = array.ctypes.data + offset * size, [stride * size for stride in strides]
+        return array_at(Layout(self, array.dtype, tuple(shape), tuple(steps), start), array)
+
+    def copy(self, array: Array) -> Array:
+        return array.copy("K")
+
+    def from_numpy(self, vector: Array) -> Array:
+        return vector.copy()
+
+    def to_numpy(self, array: Array) -> Array:
+        return array
+
+
+NUMPY = _NumpyKind()
+
+
+def array_at(layout: Layout, owner: object = None) -> Array:
+    """An ndarray at these addresses, which keeps `owner` alive."""
+    interface = {
+        "version": 3,
+        "data": (layout.address, False),
+        "shape": layout.shape,
+        "strides": layout.strides,
+        "typestr": f"=u{layout.itemsize}",  # the protocol has no name for bfloat16
+    }
+    memory = SimpleNamespace(__array_interface__=interface, owner=owner)
+    return np.asarray(memory).view(layout.dtype)

@@ -1,0 +1,126 @@
+"""PyTorch's tensors, on the CPU and on CUDA or ROCm devices."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from loopcast.backends.arrays.kind import ArrayKind, GpuKind, Layout
+from loopcast.codegen.dtypes import ARRAY_DTYPES
+from loopcast.codegen.errors import InvalidTypeError, UnsupportedError
+from loopcast.codegen.operators import Array
+
+
+def kind_of(tensor: Any) -> ArrayKind:
+    return _kind_on(tensor.device)
+
+
+@functools.cache
+def _kind_on(device: Any) -> ArrayKind:
+    if device.type not in ("cpu", "cuda"):  # ROCm's devices are "cuda" too
+        raise UnsupportedError(f"a tensor on {device} is not supported; move it to cuda or cpu")
+    return _TorchKind(device) if device.type == "cpu" else _TorchGpuKind(device)
+
+
+class _TorchKind(ArrayKind):
+    def __init__(self, device: Any) -> None:
+        self._torch: Any = sys.modules["torch"]
+        self._device = device
+        self._torch_dtypes = {t.numpy: getattr(self._torch, t.numpy.name) for t in ARRAY_DTYPES}
+        self._numpy_dtypes = {theirs: ours for ours, theirs in self._torch_dtypes.items()}
+
+    def __str__(self) -> str:
+        return f"torch tensors on {self._device}"
+
+    def check(self, array: Any) -> None:
+        torch = self._torch
+        if array.requires_grad and torch.is_grad_enabled():
+            raise UnsupportedError(
+                "a tensor requires grad, and this call would record none; use torch.compile "
+                'with backend="loopcast" to train, or else torch.no_grad() or detach()'
+            )
+        if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            name = type(array).__name__
+            raise InvalidTypeError(f"a {name} is not supported; pass a plain tensor")
+        if array.layout is not torch.strided or array.is_nested:
+            raise InvalidTypeError("a sparse or nested tensor is not supported; pass a dense one")
+        if array.dtype not in self._numpy_dtypes:
+            known = ", ".join(dtype.name for dtype in self._torch_dtypes)
+            raise InvalidTypeError(f"{array.dtype} is not supported; convert it to one of {known}")
+        if array.is_neg():
+            raise InvalidTypeError("a lazily negated tensor is not supported; use resolve_neg()")
+
+    def describe(self, array: Any) -> Layout:
+        dtype = self._numpy_dtypes[array.dtype]
+        strides = tuple([stride * dtype.itemsize for stride in array.stride()])
+        return Layout(self, dtype, tuple(array.shape), strides, array.data_ptr())
+
+    def address(self, array: Any) -> int:
+        return array.data_ptr()  # type: ignore[no-any-return]
+
+    def allocator(
+        self, shape: Sequence[int], dtype: np.dtype[Any], axes: Sequence[int] | None = None
+    ) -> Callable[[], Any]:
+        torch, options = self._torch, {"dtype": self._torch_dtypes[dtype], "device": self._device}
+        if axes is None:
+            return lambda: torch.empty(shape, **options)
+        return lambda: torch.empty(shape, **options).permute(axes)
+
+    def view(self, array: Any, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Any:
+        """A tensor cannot have a negative stride, so with one of those this is a copy."""
+        reaches = [(max(n, 1) - 1) * stride for n, stride in zip(shape, strides, strict=True)]
+        backwards = [d for d, reach in enumerate(reaches) if reach < 0]
+        start = array.storage_offset() + offset + sum(reaches[d] for d in backwards)
+        end = start + sum(map(abs, reaches)) + all(shape)
+        if start < 0 or end * array.element_size() > array.untyped_storage().nbytes():
+            raise UnsupportedError("tensors that overlap must share one storage; pass a copy")
+        forwards = array.as_strided(shape, list(map(abs, strides)), start)
+        return self._bits(forwards).flip(backwards).view(array.dtype) if backwards else forwards
+
+    def _bits(self, array: Any) -> Any:
+        """NumPy cannot take bfloat16, and most operators cannot take the unsigned types."""
+        return array.detach().view(getattr(self._torch, f"int{8 * array.element_size()}"))
+
+    def copy(self, array: Any) -> Any:
+        return array.clone()
+
+    def from_numpy(self, vector: Array) -> Any:
+        bits = self._torch.from_numpy(vector.view(f"i{vector.itemsize}").copy())
+        return bits.to(self._device).view(self._torch_dtypes[vector.dtype])
+
+    def to_numpy(self, array: Any) -> Array:
+        bits: Array = self._bits(array).cpu().numpy()
+        return bits.view(self._numpy_dtypes[array.dtype])
+
+    def note_write(self, array: Any) -> None:
+        # So that autograd refuses to go back through a tensor that it had saved.
+        self._torch.autograd.graph.increment_version(array)
+
+
+class _TorchGpuKind(_TorchKind, GpuKind):
+    @property
+    def device_name(self) -> str:
+        return str(self._torch.cuda.get_device_name(self._device))
+
+    def on_device(self) -> AbstractContextManager[object]:
+        return self._torch.cuda.device(self._device.index)  # type: ignore[no-any-return]
+
+    def stream(self) -> int:
+        return int(self._torch.cuda.current_stream(self._device.index).cuda_stream)
+
+    def synchronise(self) -> None:
+        self._torch.cuda.synchronize(self._device.index)
+
+    def seconds(self, enqueue: Callable[[], object]) -> float:
+        with self.on_device():
+            start, end = (self._torch.cuda.Event(enable_timing=True) for _ in range(2))
+            start.record()
+            enqueue()
+            end.record()
+            end.synchronize()
+            return float(start.elapsed_time(end)) / 1e3

@@ -1,0 +1,39 @@
+"""From a logical program to what runs it on one kind of array."""
+
+from __future__ import annotations
+
+import os
+
+from loopcast._runtime.backends import make_backend
+from loopcast._runtime.cache import DiskCache
+from loopcast._runtime.runner import Run, Runner
+from loopcast._runtime.threads import default_threads
+from loopcast.backends.arrays import ArrayKind, GpuKind
+from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
+from loopcast.codegen.ir.nodes import Program
+from loopcast.codegen.options import MathMode
+from loopcast.codegen.pipeline import run_passes
+
+
+def build(program: Program, name: str, math: MathMode, threads: int | None, kind: ArrayKind) -> Run:
+    """`name` is that of a back end."""
+    if isinstance(kind, GpuKind):
+        if name not in ("auto", "triton"):
+            raise InvalidTypeError(
+                f'backend="{name}" runs on the host, so it cannot take {kind}; '
+                'use backend="auto", or copy them to the host'
+            )
+        if _is_tuning_requested():
+            from loopcast._runtime.tuning import TunedRunner
+
+            return TunedRunner(math, program, DiskCache(), kind)
+    backend = make_backend(name, math, kind)
+    program = run_passes(program, backend.passes)
+    return Runner(backend, program, DiskCache(), threads or default_threads(), kind)
+
+
+def _is_tuning_requested() -> bool:
+    setting = os.environ.get("LOOPCAST_AUTOTUNE", "").strip()
+    if setting not in ("", "0", "1"):
+        raise InvalidValueError(f"LOOPCAST_AUTOTUNE is {setting!r}; set it to 1 or 0")
+    return setting == "1"
