@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-triton test-all lint bench
+.PHONY: setup demo test test-triton test-all lint bench gpu
 
 setup: .venv/.dev
 
@@ -41,3 +41,7 @@ lint: setup
 
 bench: setup .venv/.bench
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+# Installs nothing, since a machine with a GPU may have no network.
+gpu:
+	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m benchmarks.gpu $(ARGS)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -16,9 +15,12 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.operators import Array
 
+_kinds: dict[int, ArrayKind] = {}
+
 
 def kind_of(array: Any) -> ArrayKind:
-    return _kind_on(array.device.id)
+    index = array.device.id
+    return _kinds.get(index) or _kinds.setdefault(index, _CupyKind(index))
 
 
 class _CupyKind(GpuKind):
@@ -92,6 +94,3 @@ class _CupyKind(GpuKind):
             end.record()
             end.synchronize()
             return float(cuda.get_elapsed_time(start, end)) / 1e3
-
-
-_kind_on = functools.cache(_CupyKind)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -15,13 +14,15 @@ from loopcast.codegen.dtypes import ARRAY_DTYPES
 from loopcast.codegen.errors import InvalidTypeError, UnsupportedError
 from loopcast.codegen.operators import Array
 
+_kinds: dict[object, ArrayKind] = {}
+
 
 def kind_of(tensor: Any) -> ArrayKind:
-    return _kind_on(tensor.device)
+    device = tensor.device
+    return _kinds.get(device) or _kinds.setdefault(device, _new_kind(device))
 
 
-@functools.cache
-def _kind_on(device: Any) -> ArrayKind:
+def _new_kind(device: Any) -> ArrayKind:
     if device.type not in ("cpu", "cuda"):  # ROCm's devices are "cuda" too
         raise UnsupportedError(f"a tensor on {device} is not supported; move it to cuda or cpu")
     return _TorchKind(device) if device.type == "cpu" else _TorchGpuKind(device)

@@ -73,13 +73,12 @@ class GpuProgram:
 
     def __init__(self, program: ir.Program, source: str) -> None:
         module, names = load(source), exports(program)
-        accepted = _accepted_options()
         self._launcher, self._checks = module[names.launcher], index_checks(program)
         self._params = program.all_params
         self._buffers = [n for n, p in enumerate(self._params) if isinstance(p, ir.Buffer)]
         module.update(
             {name: _Kernel(kernel, module[name]) for kernel, name in names.kernels.items()},
-            OPTIONS={name: value for name, value in module["OPTIONS"].items() if name in accepted},
+            OPTIONS=_accepted(module["OPTIONS"]),
             place_in=_place_in,
             read_element=_read_element,
             check_index=self._check_index,
@@ -108,8 +107,8 @@ class GpuProgram:
             raise index_error(self._checks[check], index, size)
 
 
-def _accepted_options() -> set[str]:
-    """The launch options that Triton has for this machine's make of GPU."""
+def _accepted(options: dict[str, object]) -> dict[str, object]:
+    """Those of the launch options that Triton has for this machine's make of GPU."""
     import triton
 
     try:
@@ -119,7 +118,8 @@ def _accepted_options() -> set[str]:
             f"Triton found no GPU that it can use ({error}). It needs one with its driver, a C "
             f"compiler, and a GPU build of PyTorch if it has any; without them, {_WITHOUT_A_GPU}"
         ) from error
-    return set(vars(triton.compiler.make_backend(target).parse_options({})))
+    known = vars(triton.compiler.make_backend(target).parse_options(dict(options)))
+    return {name: value for name, value in options.items() if name in known}
 
 
 def _plain(param: ir.Entity, argument: Any, kind: arrays.ArrayKind) -> Any:
@@ -160,7 +160,7 @@ class _Kernel:
     """
 
     def __init__(self, kernel: ir.Kernel, function: Any) -> None:
-        self._kernel, self._function = kernel, function
+        self._name, self._function = kernel.name, function
         dtypes = [None if isinstance(p, ir.Buffer) else scalar_dtype(p) for p in captures(kernel)]
         self._hinted = [n for n, dtype in enumerate(dtypes) if dtype is None or dtype.is_integer]
         self._signed_bytes = [n for n, dtype in enumerate(dtypes) if dtype is I8]
@@ -174,9 +174,8 @@ class _Kernel:
             return
         if count > _LARGEST_GRID:
             raise TooLargeError(
-                f"this needs a grid of {count} programs, and a GPU takes at most {_LARGEST_GRID}; "
-                "split the call",
-                self._kernel.position,
+                f"{self._name} needs a grid of {count} programs, and a GPU takes at most "
+                f"{_LARGEST_GRID}; split the call"
             )
         queue = _queue.get()
         numbers = [a.address if type(a) is _Pointer else a for a in arguments]
@@ -190,7 +189,6 @@ class _Kernel:
     def _compile(self, arguments: Sequence[Any], options: dict[str, object]) -> Any:
         import triton
 
-        name, position = self._kernel.name, self._kernel.position
         examples = [_Tensor(a) if type(a) is _Pointer else a for a in arguments]
         try:
             with TRITON_LOCK:
@@ -199,10 +197,10 @@ class _Kernel:
                 compiled[1, 1, 1]
         except triton.OutOfResources as error:
             raise TooLargeError(
-                f"{name} is too large for this GPU: it needs {error.required} of {error.name}, and "
-                f"the limit is {error.limit}; use smaller tiles, or try LOOPCAST_AUTOTUNE=1",
-                position,
+                f"{self._name} is too large for this GPU: it needs {error.required} of "
+                f"{error.name}, and the limit is {error.limit}; "
+                "use smaller tiles, or try LOOPCAST_AUTOTUNE=1"
             ) from error
         except (triton.TritonError, RuntimeError) as error:
-            raise BackendError(f"Triton could not build {name}: {error}", position) from error
+            raise BackendError(f"Triton could not build {self._name}: {error}") from error
         return compiled
