@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from loopcast.backends import arrays
 from loopcast.backends.protocol import index_error
+from loopcast.backends.triton.device import WITHOUT_A_GPU, accepted
 from loopcast.backends.triton.kernel_printer import scalar_dtype
 from loopcast.backends.triton.loader import TRITON_LOCK, load
 from loopcast.backends.triton.printer import exports, index_checks
@@ -23,10 +24,6 @@ _LARGEST_GRID = 2**31 - 1
 _ALIGNMENT = 16
 _MOST_HELD_BACK = 256
 _DTYPES = {dtype.numpy.name: dtype for dtype in ARRAY_DTYPES}
-_WITHOUT_A_GPU = (
-    'use backend="triton-interpret" to run the same source on host arrays, '
-    'or lower(..., backend="triton").source to read it'
-)
 
 
 class TooLargeError(BackendError):
@@ -78,7 +75,7 @@ class GpuProgram:
         self._buffers = [n for n, p in enumerate(self._params) if isinstance(p, ir.Buffer)]
         module.update(
             {name: _Kernel(kernel, module[name]) for kernel, name in names.kernels.items()},
-            OPTIONS=_accepted(module["OPTIONS"]),
+            OPTIONS=accepted(module["OPTIONS"]),
             place_in=_place_in,
             read_element=_read_element,
             check_index=self._check_index,
@@ -89,7 +86,7 @@ class GpuProgram:
         if not isinstance(kind, arrays.GpuKind):
             raise InvalidTypeError(
                 'backend="triton" takes torch tensors or CuPy arrays on a GPU, not host arrays; '
-                f"move them there, or {_WITHOUT_A_GPU}"
+                f"move them there, or {WITHOUT_A_GPU}"
             )
         plain = [_plain(p, given, kind) for p, given in zip(self._params, arguments, strict=True)]
         with kind.on_device():
@@ -105,21 +102,6 @@ class GpuProgram:
         if not -size <= index < size:
             _queue.get().flush()  # as in NumPy, what came before the bad index has happened
             raise index_error(self._checks[check], index, size)
-
-
-def _accepted(options: dict[str, object]) -> dict[str, object]:
-    """Those of the launch options that Triton has for this machine's make of GPU."""
-    import triton
-
-    try:
-        target = triton.runtime.driver.active.get_current_target()
-    except RuntimeError as error:
-        raise BackendError(
-            f"Triton found no GPU that it can use ({error}). It needs one with its driver, a C "
-            f"compiler, and a GPU build of PyTorch if it has any; without them, {_WITHOUT_A_GPU}"
-        ) from error
-    known = vars(triton.compiler.make_backend(target).parse_options(dict(options)))
-    return {name: value for name, value in options.items() if name in known}
 
 
 def _plain(param: ir.Entity, argument: Any, kind: arrays.ArrayKind) -> Any:

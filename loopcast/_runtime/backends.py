@@ -16,11 +16,14 @@ _CLASSES = {
     "reference": "reference.ReferenceBackend",
 }
 BACKEND_NAMES = ("auto", *_CLASSES)
+GPU_BACKEND_NAMES = ("auto", "triton")
 
 
 def make_backend(name: str, math: MathMode, arrays: ArrayKind = NUMPY) -> Backend:
-    if name == "auto":
-        name = "triton" if isinstance(arrays, GpuKind) else "cpp"
-    package, _, kind = _CLASSES[name].partition(".")
+    if isinstance(arrays, GpuKind) and name in GPU_BACKEND_NAMES:
+        from loopcast.backends.triton import TritonBackend, device
+
+        return TritonBackend(math, target=device.target_of(arrays))
+    package, _, kind = _CLASSES["cpp" if name == "auto" else name].partition(".")
     backend: Backend = getattr(importlib.import_module(f"loopcast.backends.{package}"), kind)(math)
     return backend

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from loopcast._runtime.backends import make_backend
+from loopcast._runtime.backends import GPU_BACKEND_NAMES, make_backend
 from loopcast._runtime.cache import DiskCache
 from loopcast._runtime.runner import Run, Runner
 from loopcast._runtime.threads import default_threads
@@ -18,7 +18,7 @@ from loopcast.codegen.pipeline import run_passes
 def build(program: Program, name: str, math: MathMode, threads: int | None, kind: ArrayKind) -> Run:
     """`name` is that of a back end."""
     if isinstance(kind, GpuKind):
-        if name not in ("auto", "triton"):
+        if name not in GPU_BACKEND_NAMES:
             raise InvalidTypeError(
                 f'backend="{name}" runs on the host, so it cannot take {kind}; '
                 'use backend="auto", or copy them to the host'

@@ -16,6 +16,7 @@ from loopcast._runtime.runner import Runner
 from loopcast.backends.arrays import GpuKind, relocated
 from loopcast.backends.protocol import BuildCache
 from loopcast.backends.triton import TritonBackend
+from loopcast.backends.triton.device import target_of
 from loopcast.backends.triton.launcher import TooLargeError
 from loopcast.codegen.errors import InvalidValueError, OutOfRangeError
 from loopcast.codegen.ir import nodes as ir
@@ -55,7 +56,7 @@ class TunedRunner:
         return self._winners[size](arguments)
 
     def _build(self, variant: str) -> Runner:
-        backend = TritonBackend(self._math, variant)
+        backend = TritonBackend(self._math, variant, target_of(self._kind))
         program = run_passes(self._program, backend.passes)
         return Runner(backend, program, self._cache, threads=1, kind=self._kind)
 

@@ -15,6 +15,7 @@ import numpy as np
 from triton.backends.compiler import GPUTarget
 
 from loopcast.backends.triton import mends
+from loopcast.backends.triton.traffic import Watcher
 from loopcast.codegen import dtypes
 
 H100, MI300 = GPUTarget("cuda", 90, 32), GPUTarget("hip", "gfx942", 64)
@@ -86,7 +87,10 @@ class Driver:
     def __init__(self, machine):
         self.machine = machine
         self.utils = SimpleNamespace(
-            get_device_properties=lambda device: {"max_shared_mem": machine.shared_memory},
+            get_device_properties=lambda device: {
+                "max_shared_mem": machine.shared_memory,
+                "multiprocessor_count": 132,
+            },
             # With no module, Triton has nothing to unload after this driver has gone.
             load_binary=lambda name, binary, shared, device: (None, device, 32, 0, 1024),
         )
@@ -117,10 +121,11 @@ class Driver:
         machine.clock += machine.duration_of(machine.launches[-1])
 
         body, module = unit.fn.fn, unit.fn.fn.__globals__
-        spans = [span for pointer in pointers for span in machine.blocks_at(pointer)]
+        watcher = Watcher()
+        watcher.launch([span for pointer in pointers for span in machine.blocks_at(pointer)])
         with mock.patch.dict(module), mends.interpreting(module), np.errstate(all="ignore"):
             values = [_unpacked(kind, argument) for kind, argument in pairs]
-            mends.run_grid(functools.partial(body, *values), x, spans)
+            mends.run_grid(functools.partial(body, *values), x, watcher)
 
 
 def _unpacked(kind, argument):

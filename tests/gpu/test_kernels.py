@@ -5,11 +5,9 @@ import pytest
 from ml_dtypes import bfloat16, finfo
 
 import loopcast as lc
-from support.benchmarks import import_benchmark
+from benchmarks import checking, contenders, workloads
 
 from .places import on, run, uncompiled
-
-workloads, checking, contenders = map(import_benchmark, ("workloads", "checking", "contenders"))
 
 
 def normal(dtype, *shapes):

@@ -108,6 +108,7 @@ def test_each_make_of_gpu_gets_the_options_that_it_has(machine, torch):
     nvidia, amd = (launch.metadata for launch in machine.launches)
     assert (nvidia.enable_fp_fusion, nvidia.enable_reflect_ftz) == (False, False)
     assert (amd.enable_fp_fusion, amd.target.backend) == (False, "hip")
+    assert "for gfx942" in lc.jit(increment).lower(x).source
     np.testing.assert_array_equal(torch.get(x), X + 2)
 
 
@@ -119,6 +120,9 @@ def test_lowering_picks_triton_and_launches_nothing(machine, library):
 
 
 def test_an_executable_takes_tensors_as_they_are(machine, torch):
+    from .stand_in_driver import MI300
+
+    machine.target = MI300  # which lacks one of the options in source for the default target
     backend, x = TritonBackend(), torch.put(X).requires_grad_()
     program = run_passes(parse(lc.jit(lambda x: x + x).lower(X).stage("ir")), backend.passes)
     executable = backend.build(program, backend.source(program), cache=None)

@@ -4,20 +4,23 @@ import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
-from support.benchmarks import ROOT, import_benchmark
+from benchmarks import gpu as command
 from support.tools import require_program
 
-command = import_benchmark("gpu")
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
 def race(machine, monkeypatch):
     """Inductor cannot compile for the stand-in, so eager PyTorch takes its lane."""
     monkeypatch.setattr("torch.compile", lambda function, **_: function)
-    return import_benchmark("gpu_race")
+    from benchmarks import gpu_race
+
+    return gpu_race
 
 
 def rows(text):

@@ -22,8 +22,8 @@ class Schedules(TritonBackend):
 
     VARIANTS = tuple(WARPS)
 
-    def __init__(self, math, variant):
-        super().__init__(math)
+    def __init__(self, math, variant, target):
+        super().__init__(math, target=target)
         self.warps = WARPS[variant]
 
     def source(self, program):
