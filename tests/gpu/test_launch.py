@@ -225,9 +225,9 @@ def test_a_kernel_that_is_too_large_is_refused_before_any_launch(machine, torch)
         x += 1
         return a @ a
 
-    machine.shared_memory = 1024
+    machine.shared_memory = 0
     a = torch.put(np.ones((64, 64), np.float16))
-    refusal(machine, BackendError, r"shared memory.* limit is 1024", function, torch.put(X), a)
+    refusal(machine, BackendError, r"shared memory.* limit is 0", function, torch.put(X), a)
 
 
 def test_a_long_loop_launches_as_it_goes(machine, torch, monkeypatch):
