@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FunctionType
@@ -161,17 +160,16 @@ def _rebuilt(kind: kinds.Kind, value: Any, parts: kinds.Parts) -> Any:
 
 def _view(array: TracedArray, base: Filler) -> Filler:
     window: Window = array.window
-    is_writeable = array.is_writeable
+    dtype, is_writeable = array.dtype, array.is_writeable
 
     def fill(outcome: Outcome) -> Any:
         whole, value_of = base(outcome), outcome.bindings.__getitem__
-        layout, shape = arrays.describe(whole), [size.evaluate(value_of) for size in window.shape]
+        kind, shape = arrays.kind_of(whole), [size.evaluate(value_of) for size in window.shape]
         if 0 in shape:
-            return layout.kind.allocator(shape, layout.dtype)()
+            return kind.allocator(shape, dtype)()
         first = [int(c.evaluate(lambda s: outcome.bindings.get(s, 0))) for c in window.coordinates]
-        offset = sum(map(operator.mul, first, layout.strides)) // layout.itemsize
         strides = [stride.evaluate(value_of) for stride in window.strides]
-        view = layout.kind.view(whole, offset, shape, strides)
+        view = kind.view(whole[(*first, ...)], 0, shape, strides)
         if not is_writeable and isinstance(view, np.ndarray):
             view.flags.writeable = False
         return view
