@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 
+from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind
 from loopcast.backends.protocol import Backend
 from loopcast.codegen.options import MathMode
 
@@ -15,10 +16,14 @@ _CLASSES = {
     "reference": "reference.ReferenceBackend",
 }
 BACKEND_NAMES = ("auto", *_CLASSES)
+GPU_BACKEND_NAMES = ("auto", "triton")
 
 
-def make_backend(name: str, math: MathMode) -> Backend:
-    # Arrays are NumPy's, which live on the host.
+def make_backend(name: str, math: MathMode, arrays: ArrayKind = NUMPY) -> Backend:
+    if isinstance(arrays, GpuKind) and name in GPU_BACKEND_NAMES:
+        from loopcast.backends.triton import TritonBackend, device
+
+        return TritonBackend(math, target=device.target_of(arrays))
     package, _, kind = _CLASSES["cpp" if name == "auto" else name].partition(".")
     backend: Backend = getattr(importlib.import_module(f"loopcast.backends.{package}"), kind)(math)
     return backend
