@@ -24,7 +24,7 @@ test: setup
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $@.part triton==3.6.0
 	mv $@.part $@
 
-TRITON_TESTS := tests/backends/triton -n 2 -m 'not exhaustive or every_kernel'
+TRITON_TESTS := tests/backends/triton tests/gpu -n 2 -m 'not exhaustive or every_kernel'
 test-triton: setup .venv/triton-3.6
 	$(BIN)/pytest $(TRITON_TESTS) $(ARGS)
 	PYTHONPATH=$(CURDIR)/.venv/triton-3.6 $(BIN)/pytest $(TRITON_TESTS) $(ARGS)

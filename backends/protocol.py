@@ -11,7 +11,8 @@ from loopcast.codegen.ir.nodes import CheckIndex, Program
 from loopcast.codegen.pipeline import Pass
 
 # Takes one argument for each of `Program.all_params`: an int for a size, a Python number for a
-# scalar, and a NumPy array for a buffer. Returns the values of `Program.results`.
+# scalar, and an array for a buffer: NumPy's, or on a GPU one of any kind in `arrays`. Returns the
+# values of `Program.results`.
 Executable = Callable[[Sequence[Any]], tuple[int, ...]]
 
 

@@ -19,6 +19,7 @@ from loopcast.codegen.passes.locate_extrema import locate_extrema
 from loopcast.codegen.passes.mask_divergence import mask_divergence
 from loopcast.codegen.passes.mask_tails import mask_tails
 from loopcast.codegen.passes.merge_axes import merge_axes
+from loopcast.codegen.passes.overlay_pieces import overlay_pieces
 from loopcast.codegen.passes.plain_arithmetic import plain_arithmetic
 from loopcast.codegen.passes.plain_reductions import plain_reductions
 from loopcast.codegen.passes.plan_memory import plan_memory
@@ -51,6 +52,7 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(total_across_grid),
         step(flatten_addresses),
         step(split_axes),
+        step(overlay_pieces),
         step(merge_axes),
         step(rescale_sums),
         step(split_reductions, GPU_CHUNKING),

@@ -7,7 +7,7 @@ import dataclasses
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.rewriter import map_kernels
 from loopcast.codegen.options import GpuTuning
-from loopcast.codegen.passes.blocking.axes import distribute, name_axes
+from loopcast.codegen.passes.blocking.axes import distribute, hoist_axes, name_axes
 from loopcast.codegen.passes.blocking.gpu_blocks import block_widths
 from loopcast.codegen.passes.blocking.gpu_tiles import contraction_widths
 from loopcast.codegen.passes.blocking.roll import roll
@@ -33,18 +33,18 @@ def _block(kernel: ir.Kernel, target: GpuTarget, tuning: GpuTuning) -> ir.Kernel
     renamed = dict(zip(before.axes, survey.axes, strict=True))
     widths = block_widths(survey, {renamed[a]: w for a, w in chosen.items()}, target, tuning)
 
-    outermost = {op.axis for op in kernel.body.ops if isinstance(op, ir.DefineAxis)}
     grid = {axis.name: widths[axis] for axis in survey.parallel}
     looped = []
     for axis in survey.nesting(set(survey.axes).difference(survey.parallel)):
         low, high = axis.extent.bounds
         if low == high == widths[axis] > 1:
             continue
-        if 0 < low <= high <= widths[axis] > 1 and axis in outermost and axis not in survey.tiles:
+        is_same_throughout = axis not in survey.tiles and axis.extent.symbols <= kernel.uses
+        if 0 < low <= high <= widths[axis] > 1 and is_same_throughout:
             grid[axis.name] = widths[axis]
         else:
             looped.append(axis)
-    kernel = distribute(kernel, grid)
+    kernel = distribute(hoist_axes(kernel, grid), grid)
     layout = [axis.name for axis in survey.outermost_first(survey.axes)]
     for axis in looped:
         kernel = roll(kernel, axis.name, widths[axis], layout)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
@@ -30,6 +30,18 @@ class _Namer(Rewriter):
         new = self.builder.axis(self.names(op.axis), extent, op.is_fixed)
         self.bind_axis(op.axis, new, Index.of(new))
         return None
+
+
+def hoist_axes(kernel: ir.Kernel, names: Container[str]) -> ir.Kernel:
+    """Define these axes at the kernel's top. Their extents must be known there."""
+    nested = (op for outer in kernel.body.ops for block in outer.blocks for op in block.walk())
+    moved = [op for op in nested if isinstance(op, ir.DefineAxis) and op.axis.name in names]
+
+    def without(block: ir.Block) -> ir.Block:
+        ops = (ir.with_blocks(op, without) for op in block.ops if op not in moved)
+        return dataclasses.replace(block, ops=tuple(ops))
+
+    return dataclasses.replace(kernel, body=ir.Block((*moved, *without(kernel.body).ops)))
 
 
 def distribute(kernel: ir.Kernel, widths: Mapping[str, int]) -> ir.Kernel:

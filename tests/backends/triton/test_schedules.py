@@ -81,6 +81,18 @@ def test_a_row_is_read_once_if_registers_can_hold_it(length, readings):
     assert (traffic.launches, traffic.requested) == (1, (readings + 1) * x.nbytes)
 
 
+@pytest.mark.parametrize("signs", [(1, -1), (1, -1, 2)])
+def test_the_pieces_of_a_concatenation_share_their_loads(signs):
+    x = quarters(30, 70)
+    traffic = run(lambda x: np.concatenate([x * sign for sign in signs], 1), x)
+    assert traffic.requested == (1 + len(signs)) * x.nbytes
+
+
+def test_a_head_whose_depth_is_no_power_of_two_stays_in_registers():
+    q = np.empty((4, 512, 80), np.float16)
+    assert "workspace" not in lc.kernels.attention.lower(q, q, q, backend="triton").source
+
+
 def softmax(x):
     weights = np.exp(x - x.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True)
