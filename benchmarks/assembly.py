@@ -13,6 +13,7 @@ from benchmarks.contenders import compiled
 from benchmarks.report import table
 from benchmarks.workloads import WORKLOADS, Data, Workload
 from loopcast.backends.cpp import toolchain
+from loopcast.backends.cpu import processor
 
 # The letter before the element type says packed or scalar: vaddps, vaddss.
 _X86 = re.compile(
@@ -55,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         share = f"{packed / (packed + scalar):.0%}" if packed + scalar else "-"
         rows.append([name, str(packed), str(scalar), share])
     compiler = toolchain.find_compiler()[0]
-    print(f"Floating-point arithmetic from {compiler} for {toolchain.default_target().name}.\n")
+    print(f"Floating-point arithmetic from {compiler} for {processor.default_target().name}.\n")
     print(table(["workload", "packed", "scalar", "share packed"], rows, text_columns=1))
     return 0
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.contenders import OURS, PACKAGES
 from benchmarks.harness import Outcome
-from loopcast.backends.cpp import toolchain
+from loopcast.backends.cpu import processor
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> str:
@@ -34,8 +34,8 @@ def describe_machine(contenders: Iterable[str]) -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     packages = dict.fromkeys(PACKAGES[name] for name in contenders)
     versions = ", ".join(f"{package} {version(package)}" for package in packages)
-    processor = f"{cpu}, {cores} cores, target {toolchain.default_target().name}"
-    return f"{processor}. Python {platform.python_version()}, {versions}."
+    hardware = f"{cpu}, {cores} cores, target {processor.default_target().name}"
+    return f"{hardware}. Python {platform.python_version()}, {versions}."
 
 
 def report(outcomes: Sequence[Outcome], peers: Sequence[str]) -> str:

@@ -243,8 +243,8 @@ def jit(
 ) -> Jitted[P, R] | Callable[[Callable[P, R]], Jitted[P, R]]:
     """Compile a NumPy function when it is called. Use it as `@jit`, `@jit(...)` or `jit(fn, ...)`.
 
-    backend: "auto" (Triton for GPU arrays, else C++), "cpp", "triton", "triton-interpret" or
-        "reference".
+    backend: "auto" (Triton for GPU arrays, else C++, or LLVM if there is no compiler), "cpp",
+        "llvm", "triton", "triton-interpret" or "reference".
     promotion: the rules for mixed dtypes: "numpy", "torch", or "strict" (no implicit cast).
     math: "exact" (NumPy's bits) or "fast" (FMA, and float32 for 16-bit intermediates).
     threads: a count, or None for LOOPCAST_NUM_THREADS, OMP_NUM_THREADS or the cores available.

@@ -5,9 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from loopcast.backends.cpp import toolchain
-from loopcast.backends.cpp.launcher import Library
-from loopcast.backends.cpp.pipeline import cpu_passes
+from loopcast.backends.cpp.library import load
 from loopcast.backends.cpp.printer import print_cpp
+from loopcast.backends.cpu import processor
+from loopcast.backends.cpu.pipeline import cpu_passes
 from loopcast.backends.protocol import BuildCache, Executable
 from loopcast.codegen.errors import BackendError
 from loopcast.codegen.ir.nodes import Program, Stage
@@ -18,7 +19,7 @@ from loopcast.codegen.targets import CpuTarget
 
 class CppBackend:
     def __init__(self, math: MathMode = MathMode.EXACT, target: CpuTarget | None = None) -> None:
-        self.target = target or toolchain.default_target()
+        self.target = target or processor.default_target()
         self.passes = cpu_passes(self.target, math)
 
     def source(self, program: Program) -> str:
@@ -29,8 +30,7 @@ class CppBackend:
         return toolchain.assembly(toolchain.find_compiler(), self.target, source)
 
     def build(self, program: Program, source: str, cache: BuildCache) -> Executable:
-        if self.target not in toolchain.runnable_targets():
-            raise BackendError(f"this processor cannot run {self.target.name} code")
+        processor.require_runnable(self.target)
         compiler = toolchain.find_compiler()
 
         def write(path: Path) -> None:
@@ -44,7 +44,7 @@ class CppBackend:
         # The source names the target and the flags.
         path = cache.file([source, toolchain.identity(compiler)], ".so", build)
         try:
-            return Library(program, path)
+            return load(program, path)
         except (OSError, AttributeError) as error:
             path.unlink(missing_ok=True)
             cause = f"what the C++ compiler {compiler[0]} built cannot be loaded: {error}"

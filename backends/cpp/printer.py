@@ -10,14 +10,13 @@ from loopcast.backends.cpp import helpers
 from loopcast.backends.cpp.expressions import Expressions, vector_of
 from loopcast.backends.cpp.prelude import Prelude
 from loopcast.backends.cpp.types import TYPE_NAME
+from loopcast.backends.cpu.entry import ENTRY_POINT
 from loopcast.codegen.errors import Position
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import captures, written_buffers
 from loopcast.codegen.ir.names import Names, comment
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.targets import CpuTarget
-
-ENTRY_POINT = "loopcast_call"
 
 _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
@@ -57,16 +56,11 @@ def print_cpp(program: ir.Program, target: CpuTarget, flags: Sequence[str]) -> s
     return "\n".join(lines) + "\n"
 
 
-def checks_of(program: ir.Program) -> list[ir.CheckIndex]:
-    """The entry point returns 0, or else one more than the place of the check that failed."""
-    return [op for op in program.body.walk() if isinstance(op, ir.CheckIndex)]
-
-
 class _Unit:
     """The functions of the file, and the names that they share."""
 
     def __init__(self, program: ir.Program, target: CpuTarget) -> None:
-        self.program, self.prelude, self.checks = program, Prelude(target), checks_of(program)
+        self.program, self.prelude, self.checks = program, Prelude(target), program.checks
         taken = _RESERVED | {function.name for function in program.functions}
         self.names = Names(lambda name: name in taken or bool(TYPE_NAME.fullmatch(name)))
         self.host_name = self.names.fresh(program.name or "program")

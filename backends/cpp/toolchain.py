@@ -1,19 +1,16 @@
-"""The C++ compiler and the processor of this machine."""
+"""The C++ compiler of this machine."""
 
 from __future__ import annotations
 
 import functools
 import os
-import platform
 import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
-from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
-
-from loopcast.codegen.errors import BackendError, InvalidValueError
-from loopcast.codegen.targets import CPU_TARGETS, CpuTarget
+from loopcast.codegen.errors import BackendError
+from loopcast.codegen.targets import CpuTarget
 
 _AVX512_FLAGS = ["-march=x86-64-v4", "-mprefer-vector-width=512"]
 _TARGET_FLAGS = {
@@ -24,17 +21,11 @@ _TARGET_FLAGS = {
     "avx512_bf16": [*_AVX512_FLAGS, "-mavx512vnni", "-mavx512bf16"],
     "neon": [],
 }
-# As NumPy names them. It asks the operating system too, which has to save the wider registers.
-_AVX512 = ("AVX512F", "AVX512CD", "AVX512VL", "AVX512BW", "AVX512DQ")
-_FEATURES = {
-    "avx512_bf16": (*_AVX512, "AVX512VNNI", "AVX512BF16"),
-    "avx512_vnni": (*_AVX512, "AVX512VNNI"),
-    "avx512": _AVX512,
-    "avx2": ("AVX2", "FMA3", "F16C"),
-    "baseline": ("SSE2",),
-    "neon": ("ASIMD",),
-}
-_ADVICE = "install g++ 12 or newer, or clang with OpenMP, and name it in CXX if it is not on PATH"
+_COMPILERS = ("g++", "clang++", "c++")
+_ADVICE = (
+    "install g++ 12 or newer, or clang with OpenMP, and name it in CXX if it is not on PATH, "
+    'or use backend="llvm"'
+)
 
 
 def flags(target: CpuTarget) -> list[str]:
@@ -43,22 +34,9 @@ def flags(target: CpuTarget) -> list[str]:
     return ["-std=c++17", "-O2", "-fopenmp", *exact, *_TARGET_FLAGS[target.name]]
 
 
-def runnable_targets() -> list[CpuTarget]:
-    """The targets whose code this processor runs, the fastest first."""
-    present = _multiarray_umath.__cpu_features__
-    return [CPU_TARGETS[n] for n, needed in _FEATURES.items() if all(map(present.get, needed))]
-
-
-def default_target() -> CpuTarget:
-    if name := os.environ.get("LOOPCAST_CPU"):
-        if name not in CPU_TARGETS:
-            raise InvalidValueError(
-                f"LOOPCAST_CPU is {name!r}; use one of {', '.join(CPU_TARGETS)}"
-            )
-        return CPU_TARGETS[name]
-    if not (targets := runnable_targets()):
-        raise BackendError(f"there is no C++ target for this processor ({platform.machine()})")
-    return targets[0]
+def has_compiler() -> bool:
+    """One that CXX names counts even if it is missing, so that the user hears of the mistake."""
+    return bool(os.environ.get("CXX", "").strip()) or any(map(shutil.which, _COMPILERS))
 
 
 def find_compiler() -> tuple[str, ...]:
@@ -71,7 +49,7 @@ def find_compiler() -> tuple[str, ...]:
         if path := shutil.which(command[0]):
             return (path, *command[1:])
         raise BackendError(f"the C++ compiler CXX={chosen} was not found; {_ADVICE}")
-    for name in ("g++", "clang++", "c++"):
+    for name in _COMPILERS:
         if path := shutil.which(name):
             return (path,)
     raise BackendError(f"no C++ compiler was found; {_ADVICE}")

@@ -13,7 +13,7 @@ from loopcast.backends.protocol import index_error
 from loopcast.backends.reference.memory import Memory
 from loopcast.backends.triton.kernel_printer import scalar_dtype
 from loopcast.backends.triton.loader import TRITON_LOCK, load
-from loopcast.backends.triton.printer import exports, index_checks
+from loopcast.backends.triton.printer import exports
 from loopcast.backends.triton.traffic import current_watcher
 from loopcast.codegen import dtypes
 from loopcast.codegen.errors import LoopcastError
@@ -28,7 +28,7 @@ class InterpretedProgram:
     def __init__(self, program: ir.Program, source: str) -> None:
         self._module, names = load(source), exports(program)
         self._launcher = self._module[names.launcher]
-        self._checks = index_checks(program)
+        self._checks = program.checks
         self._module.update(
             {name: _Kernel(k, self._module[name]) for k, name in names.kernels.items()},
             place_in=_place_in,

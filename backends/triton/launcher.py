@@ -12,7 +12,7 @@ from loopcast.backends.protocol import index_error
 from loopcast.backends.triton.device import WITHOUT_A_GPU, accepted
 from loopcast.backends.triton.kernel_printer import scalar_dtype
 from loopcast.backends.triton.loader import TRITON_LOCK, load
-from loopcast.backends.triton.printer import exports, index_checks
+from loopcast.backends.triton.printer import exports
 from loopcast.codegen.dtypes import ARRAY_DTYPES, I8, I64, DType
 from loopcast.codegen.errors import BackendError, InvalidTypeError
 from loopcast.codegen.ir import nodes as ir
@@ -70,7 +70,7 @@ class GpuProgram:
 
     def __init__(self, program: ir.Program, source: str) -> None:
         module, names = load(source), exports(program)
-        self._launcher, self._checks = module[names.launcher], index_checks(program)
+        self._launcher, self._checks = module[names.launcher], program.checks
         self._params = program.all_params
         self._buffers = [n for n, p in enumerate(self._params) if isinstance(p, ir.Buffer)]
         module.update(

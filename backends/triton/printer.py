@@ -34,11 +34,6 @@ def exports(program: ir.Program) -> Exports:
     return Exports(launcher, {k: names.fresh(f"{k.name[:32]}_kernel") for k in program.kernels})
 
 
-def index_checks(program: ir.Program) -> list[ir.CheckIndex]:
-    """The checks, in the order in which the launcher numbers them."""
-    return [op for op in program.body.walk() if isinstance(op, ir.CheckIndex)]
-
-
 def print_module(program: ir.Program, math: MathMode, target: GpuTarget) -> str:
     verify(program, max(program.stage, ir.Stage.BLOCKED))
     functions = exports(program)
@@ -74,7 +69,7 @@ class _LauncherWriter(FunctionWriter):
     def __init__(self, program: ir.Program, functions: Exports, names: Names) -> None:
         super().__init__(names)
         self.program, self.functions = program, functions
-        self.checks = index_checks(program)
+        self.checks = program.checks
 
     def function(self) -> str:
         program = self.program

@@ -563,3 +563,7 @@ class Program:
     @property
     def kernels(self) -> list[Kernel]:
         return [op for op in self.body.walk() if isinstance(op, Kernel)]
+
+    @property
+    def checks(self) -> list[CheckIndex]:
+        return [op for op in self.body.walk() if isinstance(op, CheckIndex)]

@@ -11,6 +11,7 @@ from loopcast.codegen.options import MathMode
 # Each is imported on first use.
 _CLASSES = {
     "cpp": "cpp.CppBackend",
+    "llvm": "llvm.LlvmBackend",
     "triton": "triton.TritonBackend",
     "triton-interpret": "triton.TritonInterpreterBackend",
     "reference": "reference.ReferenceBackend",
@@ -19,11 +20,18 @@ BACKEND_NAMES = ("auto", *_CLASSES)
 GPU_BACKEND_NAMES = ("auto", "triton")
 
 
+def host_backend() -> str:
+    """What "auto" means for arrays on the host."""
+    from loopcast.backends.cpp import toolchain
+
+    return "cpp" if toolchain.has_compiler() else "llvm"
+
+
 def make_backend(name: str, math: MathMode, arrays: ArrayKind = NUMPY) -> Backend:
     if isinstance(arrays, GpuKind) and name in GPU_BACKEND_NAMES:
         from loopcast.backends.triton import TritonBackend, device
 
         return TritonBackend(math, target=device.target_of(arrays))
-    package, _, kind = _CLASSES["cpp" if name == "auto" else name].partition(".")
+    package, _, kind = _CLASSES[host_backend() if name == "auto" else name].partition(".")
     backend: Backend = getattr(importlib.import_module(f"loopcast.backends.{package}"), kind)(math)
     return backend

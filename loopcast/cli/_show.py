@@ -10,6 +10,7 @@ from loopcast._lowered import Lowered
 from loopcast._options import one_of
 from loopcast._runtime.backends import BACKEND_NAMES, make_backend
 from loopcast.backends.cpp import CppBackend
+from loopcast.backends.llvm import LlvmBackend
 from loopcast.backends.protocol import Backend
 from loopcast.backends.triton import TritonBackend
 from loopcast.cli._loading import loaded
@@ -78,15 +79,16 @@ def show(
         backend = "triton" if target in GPU_TARGETS else "cpp"
     text = Lowered(graph, _backend_for(backend, target, options.math)).stage(stage)
     # Triton is Python, and the graph and the IR read like it.
-    language = "cpp" if (stage, backend) == ("source", "cpp") else "python"
+    language = backend if stage == "source" and backend in ("cpp", "llvm") else "python"
     print_text(text, "gas" if stage == "asm" else language)
 
 
 def _backend_for(name: str, target: str | None, math: MathMode) -> Backend:
     if target is None:
         return make_backend(name, math)
-    if name == "cpp":
-        return CppBackend(math, CPU_TARGETS[one_of("CPU target", target, CPU_TARGETS)])
+    if name in ("cpp", "llvm"):
+        cpu = CPU_TARGETS[one_of("CPU target", target, CPU_TARGETS)]
+        return CppBackend(math, cpu) if name == "cpp" else LlvmBackend(math, cpu)
     if name.startswith("triton"):
         return TritonBackend(math, target=GPU_TARGETS[one_of("GPU target", target, GPU_TARGETS)])
     raise InvalidValueError(f"the {name} back end has no targets; leave out --target")

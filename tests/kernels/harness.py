@@ -10,7 +10,7 @@ import pytest
 from numpy.lib.array_utils import byte_bounds
 
 import loopcast as lc
-from loopcast.backends.cpp import toolchain
+from loopcast.backends.cpu import processor
 from loopcast.backends.triton import compile_for
 from loopcast.codegen.ir.parser import parse
 from support.tools import require_program, sampled
@@ -36,7 +36,7 @@ def in_turns(names, cases, places, each=None, default=None):
 
 
 def use_target(monkeypatch, name, compiler="g++"):
-    if name not in [target.name for target in toolchain.runnable_targets()]:
+    if name not in [target.name for target in processor.runnable_targets()]:
         pytest.skip(f"needs a processor with {name}")
     monkeypatch.setenv("LOOPCAST_CPU", name)
     monkeypatch.setenv("CXX", require_program(compiler))

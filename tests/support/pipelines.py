@@ -2,7 +2,7 @@
 
 import functools
 
-from loopcast.backends.cpp.pipeline import cpu_passes
+from loopcast.backends.cpu.pipeline import cpu_passes
 from loopcast.backends.triton import TritonBackend
 from loopcast.codegen.options import MathMode
 from loopcast.codegen.pipeline import stages

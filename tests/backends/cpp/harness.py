@@ -17,6 +17,8 @@ from numpy.lib.array_utils import byte_bounds
 
 from loopcast._runtime.cache import DiskCache
 from loopcast.backends.cpp import CppBackend, toolchain
+from loopcast.backends.cpu import processor
+from loopcast.backends.llvm import LlvmBackend, engine, pool
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.parser import parse
 from loopcast.codegen.options import MathMode
@@ -43,10 +45,15 @@ class Machine(NamedTuple):
         return self.target.architecture != platform.machine().replace("arm64", "aarch64")
 
     @property
+    def is_llvm(self):
+        return self.compiler_name == "llvm"
+
+    @property
     def compiler(self):
+        """For LLVM, it only links and builds the driver."""
         if not self.is_foreign:
-            return require_program(self.compiler_name)
-        if self != NEON:
+            return require_program("g++" if self.is_llvm else self.compiler_name)
+        if self.target_name != "neon":
             pytest.skip(f"needs an {self.target.architecture} processor")
         return require_program("aarch64-linux-gnu-g++")
 
@@ -60,13 +67,14 @@ class Machine(NamedTuple):
 
 NEON = Machine("neon", "g++")
 X86 = [Machine(t, c) for c in ("g++", "clang++") for t in ("avx512", "avx2", "baseline")]
-MACHINES = [*X86, NEON]
+LLVM = [Machine(t, "llvm") for t in ("avx512", "avx2", "baseline", "neon")]
+MACHINES = [*X86, NEON, *LLVM]
 EVERY_MACHINE = pytest.mark.parametrize(
-    ["machine"], sampled(zip(MACHINES), lambda m: m in (X86[0], X86[1], NEON))
+    ["machine"], sampled(zip(MACHINES), lambda m: m in (X86[0], X86[1], NEON, LLVM[1]))
 )
 MAINLY_AVX2 = pytest.mark.parametrize(["machine"], sampled(zip(MACHINES), lambda m: m == X86[1]))
 # The targets with most code of their own come first.
-_ROTA = [X86[0], X86[1], NEON, X86[2], X86[4], X86[3], X86[5]]
+_ROTA = [X86[0], X86[1], LLVM[0], NEON, LLVM[1], X86[2], X86[4], X86[3], X86[5], *LLVM[2:]]
 
 
 def across_machines(name, cases, default=None, each=None):
@@ -84,7 +92,7 @@ def across_machines(name, cases, default=None, each=None):
 
 def native():
     """The fastest target that this processor runs."""
-    return Machine(toolchain.runnable_targets()[0].name, "g++")
+    return Machine(processor.runnable_targets()[0].name, "g++")
 
 
 def output_of(*command, given=b""):
@@ -98,23 +106,27 @@ class Built:
 
     def __init__(self, program, machine, math=MathMode.EXACT, guarded=False):
         self.machine, self.guarded = machine, guarded
-        self.backend = CppBackend(math, machine.target)
+        self.backend = (LlvmBackend if machine.is_llvm else CppBackend)(math, machine.target)
         self.logical = parse(program) if isinstance(program, str) else program
         self.program = run_passes(self.logical, self.backend.passes)
         self.source = self.backend.source(self.program)
 
     def library(self, flags=None):
+        if self.machine.is_llvm:
+            return _linked(self.machine, self.source)
         flags = toolchain.flags(self.machine.target) if flags is None else flags
         return _compiled(self.machine.compiler, self.source, *flags, "-shared", "-fPIC")
 
     def assembly(self):
+        if self.machine.is_llvm:
+            return self.backend.assembly(self.program, self.source)
         flags = toolchain.flags(self.machine.target)
         return _compiled(self.machine.compiler, self.source, *flags, "-S").read_text()
 
     @functools.cached_property
     def executable(self):
         machine = self.machine
-        if not machine.is_foreign and machine.target not in toolchain.runnable_targets():
+        if not machine.is_foreign and machine.target not in processor.runnable_targets():
             self.library()
             pytest.skip(f"compiles, but needs a processor with {machine.target_name} to run")
         if machine.is_foreign or self.guarded:
@@ -152,6 +164,20 @@ class Built:
         names = [p.name for p in self.logical.params if getattr(p, "role", "in") != "in"]
         for name, (actual, expected) in zip(names, self.both(*arguments), strict=True):
             assert_same_bits(actual, expected, name)
+
+
+def _linked(machine, source):
+    def objects():
+        for text in (source, pool.source(machine.target)):
+            code = engine.object_code(text, machine.target)
+            yield DiskCache().file(
+                [repr(code)], ".o", lambda path, code=code: path.write_bytes(code)
+            )
+
+    def link(path):
+        output_of(machine.compiler, "-shared", "-pthread", *objects(), "-o", path)
+
+    return DiskCache().file([str(machine), source], ".built", link)
 
 
 def _compiled(compiler, source, *flags):

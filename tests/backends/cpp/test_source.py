@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 
-from loopcast.backends.cpp.launcher import Library
+from loopcast.backends.cpp.library import load
 from loopcast.codegen.dtypes import F32
 from loopcast.codegen.ir.parser import parse
 from loopcast.codegen.options import MathMode
@@ -43,7 +43,7 @@ def test_the_source_works_without_the_targets_flags(machine, name):
     built = Built(sample(name), machine)
     # Without F16C, clang 14 converts float16 by calling functions that libgcc does not have.
     halves = ["-mf16c"] * (name == "matmul" and machine in (X86[3], X86[4]))
-    library = Library(built.program, built.library(["-std=c++17", "-fopenmp", *halves]))
+    library = load(built.program, built.library(["-std=c++17", "-fopenmp", *halves]))
     sizes = {"softmax": (5, 37)}.get(name, (3, 19, 21))
     check_sample(name, sizes, lambda arguments: outputs(built.program, arguments, library))
 

@@ -7,7 +7,8 @@ import pytest
 
 from loopcast._runtime.cache import DiskCache
 from loopcast._runtime.runner import Runner
-from loopcast.backends.cpp import CppBackend, toolchain
+from loopcast.backends.cpp import CppBackend
+from loopcast.backends.cpu import processor
 from loopcast.codegen.errors import BackendError, InvalidValueError, VerifyError
 from loopcast.codegen.ir.parser import parse
 from loopcast.codegen.pipeline import run_passes
@@ -123,7 +124,7 @@ def test_a_compiler_that_cannot_be_started(compiler, dequantize):
 
 
 def test_code_for_another_processor_is_not_run(dequantize):
-    other = next(t for t in CPU_TARGETS.values() if t not in toolchain.runnable_targets())
+    other = next(t for t in CPU_TARGETS.values() if t not in processor.runnable_targets())
     with pytest.raises(BackendError, match=f"cannot run {other.name} code"):
         dequantize(target=other)
 

@@ -1,37 +1,33 @@
-"""Calls a built library."""
+"""Calls a program's native entry point."""
 
 from __future__ import annotations
 
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from loopcast.backends.cpp.printer import ENTRY_POINT, checks_of
 from loopcast.backends.protocol import index_error
 from loopcast.codegen.dtypes import F64, I64
 from loopcast.codegen.ir import nodes as ir
 
+# It takes the arguments, in one struct of 8-byte fields, and room for the results. It returns 0,
+# or else one more than the place in `Program.checks` of the check that failed.
+ENTRY_POINT = "loopcast_call"
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
 
-class Library:
-    """An `Executable`. Its arguments travel in one struct of 8-byte fields."""
 
-    def __init__(self, program: ir.Program, path: Path) -> None:
-        library = ctypes.CDLL(str(path))
-        try:
-            self._entry = library[ENTRY_POINT]
-        except AttributeError:
-            # While it is open, the loader would give it in place of a good build at this path.
-            ctypes.CDLL(None).dlclose(ctypes.c_void_p(library._handle))
-            raise
-        self._entry.argtypes = (ctypes.c_char_p, ctypes.c_void_p)
+class Entry:
+    """An `Executable`. `owner` keeps the code at `address` in memory."""
+
+    def __init__(self, program: ir.Program, address: int, owner: object) -> None:
+        self._entry, self._owner = _SIGNATURE(address), owner
         fields = [_field(param) for param in program.all_params]
         self._pack = struct.Struct("=" + "".join(code for code, _ in fields)).pack
         self._encoders = [encode for _, encode in fields]
-        self._checks, self._count = checks_of(program), len(program.results)
+        self._checks, self._count = program.checks, len(program.results)
         # A failed check leaves its index and the size there.
         self._results = ctypes.c_int64 * max(self._count, 2)
 

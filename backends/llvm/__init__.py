@@ -1,0 +1,40 @@
+"""The LLVM back end: the C++ back end's vector program, built in this process.
+
+llvmlite is imported only to build: the passes and the source do not need it.
+"""
+
+from __future__ import annotations
+
+from loopcast.backends.cpu import processor
+from loopcast.backends.cpu.entry import ENTRY_POINT, Entry
+from loopcast.backends.cpu.pipeline import cpu_passes
+from loopcast.backends.llvm.printer import print_llvm
+from loopcast.backends.protocol import BuildCache, Executable
+from loopcast.codegen.ir.nodes import Program, Stage
+from loopcast.codegen.ir.verifier import verify
+from loopcast.codegen.options import MathMode
+from loopcast.codegen.targets import CpuTarget
+
+
+class LlvmBackend:
+    def __init__(self, math: MathMode = MathMode.EXACT, target: CpuTarget | None = None) -> None:
+        self.target = target or processor.default_target()
+        self.passes = cpu_passes(self.target, math)
+
+    def source(self, program: Program) -> str:
+        verify(program, Stage.VECTOR)
+        return print_llvm(program, self.target)
+
+    def assembly(self, program: Program, source: str) -> str:
+        from loopcast.backends.llvm import engine
+
+        return engine.assembly(source, self.target)
+
+    def build(self, program: Program, source: str, cache: BuildCache) -> Executable:
+        from loopcast.backends.llvm import engine
+
+        processor.require_runnable(self.target)
+        if any(kernel.threaded is not None for kernel in program.kernels):
+            engine.link_pool(cache)
+        loaded = engine.load(source, self.target, cache)
+        return Entry(program, loaded.get_function_address(ENTRY_POINT), loaded)

@@ -1,0 +1,116 @@
+"""Prints loads and stores as LLVM instructions."""
+
+from __future__ import annotations
+
+from loopcast.backends.llvm.expressions import Expressions
+from loopcast.backends.llvm.types import Operand, Type, integer, lane_numbers, stored, type_of
+from loopcast.codegen.dtypes import BOOL
+from loopcast.codegen.index import ZERO, Index, Symbol
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import stride_along
+from loopcast.codegen.ir.nodes import Axis, Value
+
+
+class Memory(Expressions):
+    def load(self, op: ir.Load) -> Operand:
+        kind, mask, alignment = type_of(op.result), self._mask(op), op.buffer.dtype.size
+        axis = next(iter(op.result.axes), None)
+        if axis is None:
+            return self._load_scalar(op)
+        is_contiguous = stride_along(op, axis) == 1
+        if mask is not None:
+            at = self._first(op, axis) if is_contiguous else self._pointers(op, axis)
+            name = f"{'load' if is_contiguous else 'gather'}.{kind.suffix}.{at.type.suffix}"
+            aligned, zeros = integer(alignment, Type("i32")), Operand(kind, "zeroinitializer")
+            return self.external(kind, f"llvm.masked.{name}", at, aligned, mask, zeros)
+        if is_contiguous:
+            return self.emit(kind, f"load {kind}, {self._first(op, axis)}, align {alignment}")
+        # Lane by lane, which on most processors is no slower than their gather instructions.
+        vector = Operand(kind, "poison")
+        for number, at in enumerate(self._each_pointer(op, axis)):
+            element = self.emit(Type(kind.element), f"load {kind.element}, {at}, align {alignment}")
+            vector = self.emit(kind, f"insertelement {vector}, {element}, i64 {number}")
+        return vector
+
+    def _load_scalar(self, op: ir.Load) -> Operand:
+        kind = Type(stored(op.result.dtype))
+
+        def read() -> list[Operand]:
+            at = self._address(op, op.indices[0])
+            return [self.emit(kind, f"load {kind}, {at}, align {op.buffer.dtype.size}")]
+
+        mask = self._mask(op)
+        zero = [Operand(kind, "zeroinitializer")]
+        [element] = read() if mask is None else self.branch(mask, read, lambda: zero)
+        if op.result.dtype is BOOL:
+            return self.compare("icmp ne", element, integer(0, kind))
+        return element
+
+    def store(self, op: ir.Store) -> None:
+        value, mask, axis = self.operands[op.value], self._mask(op), next(iter(op.axes), None)
+        value = self.cast("zext", value, value.type.of(stored(op.buffer.dtype)))
+        if axis is None:
+            self.when(mask, lambda: self._write(op, self._address(op, op.indices[0]), value))
+            return
+        is_contiguous = stride_along(op, axis) == 1 and op.combine != "add"
+        if mask is None and is_contiguous:
+            self._write(op, self._first(op, axis), value)
+        elif mask is None:
+            for number, at in enumerate(self._each_pointer(op, axis)):
+                self._write(op, at, self.lane(value, integer(number)))
+        elif op.combine == "add":
+            self.when(self.any(mask), lambda: self._add_where(op, axis, value, mask))
+        else:
+            at = self._first(op, axis) if is_contiguous else self._pointers(op, axis)
+            name = f"{'store' if is_contiguous else 'scatter'}.{value.type.suffix}.{at.type.suffix}"
+            aligned = integer(op.buffer.dtype.size, Type("i32"))
+            self.external(None, f"llvm.masked.{name}", value, at, aligned, mask)
+
+    def _add_where(self, op: ir.Store, axis: Axis, value: Operand, mask: Operand) -> None:
+        pointers = self._pointers(op, axis)
+
+        def add(k: Operand) -> None:
+            at, term = self.lane(pointers, k), self.lane(value, k)
+            self.when(self.lane(mask, k), lambda: self._write(op, at, term))
+
+        self.count(integer(0), integer(axis.width), add)
+
+    def _write(self, op: ir.Store, at: Operand, value: Operand) -> None:
+        dtype = op.buffer.dtype
+        if op.combine == "add":
+            self.line(f"atomicrmw {'fadd' if dtype.is_float else 'add'} {at}, {value} monotonic")
+        else:
+            self.line(f"store {value}, {at}, align {dtype.size}")
+
+    def _mask(self, op: ir.Load | ir.Store) -> Operand | None:
+        return None if op.mask is None else self.operands[op.mask]
+
+    # Addresses. A vector's is `base + stride * axis`, or `base + offsets`.
+
+    def _address(self, op: ir.Load | ir.Store, index: Index) -> Operand:
+        return self.offset(stored(op.buffer.dtype), self.operands[op.buffer], self.index(index))
+
+    def _first(self, op: ir.Load | ir.Store, axis: Axis) -> Operand:
+        lanes: list[Symbol] = [axis, *_offsets(op)]
+        return self._address(op, op.indices[0].substitute(dict.fromkeys(lanes, ZERO)))
+
+    def _pointers(self, op: ir.Load | ir.Store, axis: Axis) -> Operand:
+        if (stride := stride_along(op, axis)) is None:
+            steps = self.operands[_offsets(op)[0]]
+        else:
+            lanes = lane_numbers("i64", range(axis.width))
+            steps = self.binary("mul", lanes, self.splat(self.index(stride), axis.width))
+        return self.offset(stored(op.buffer.dtype), self._first(op, axis), steps)
+
+    def _each_pointer(self, op: ir.Load | ir.Store, axis: Axis) -> list[Operand]:
+        start, lanes = self._first(op, axis), list(map(integer, range(axis.width)))
+        if (stride := stride_along(op, axis)) is None:
+            steps = [self.lane(self.operands[_offsets(op)[0]], lane) for lane in lanes]
+        else:
+            apart = self.index(stride)
+            steps = [self.binary("mul", apart, lane) for lane in lanes]
+        return [self.offset(stored(op.buffer.dtype), start, step) for step in steps]
+
+
+def _offsets(op: ir.Load | ir.Store) -> list[Value]:
+    return [symbol for symbol in op.indices[0].symbols if isinstance(symbol, Value) and symbol.axes]

@@ -1,0 +1,239 @@
+"""Prints a vector program as one LLVM module. docs/llvm.md describes the result."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+
+from loopcast.backends.cpu.entry import ENTRY_POINT
+from loopcast.backends.llvm import pool
+from loopcast.backends.llvm.memory import Memory
+from loopcast.backends.llvm.types import INDEX, POINTER, Operand, Type, integer, type_of
+from loopcast.backends.llvm.writer import State
+from loopcast.codegen.errors import Position
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import captures
+from loopcast.codegen.ir.names import comment, identifier
+from loopcast.codegen.ir.nodes import Value
+from loopcast.codegen.targets import CpuTarget
+
+
+def print_llvm(program: ir.Program, target: CpuTarget) -> str:
+    module = _Module(program, target)
+    functions = [module.routine(function) for function in program.functions]
+    functions += [text for kernel in program.kernels for text in module.kernel(kernel)]
+    functions.append(module.host())
+    heading = f"; {comment(program.name)}, compiled by loopcast for {target.name}."
+    return "\n\n".join([heading, *functions, "\n".join(module.declarations.values())]) + "\n"
+
+
+class _Module:
+    def __init__(self, program: ir.Program, target: CpuTarget) -> None:
+        self.program, self.target = program, target
+        self.declarations: dict[str, str] = {}
+        self.check_numbers = {check: number for number, check in enumerate(program.checks, 1)}
+        # With a dot, so that no function of the C library has the name.
+        self.kernel_names = {
+            kernel: f"{identifier(kernel.name)}.kernel{number}"
+            for number, kernel in enumerate(program.kernels, 1)
+        }
+
+    def routine(self, function: ir.Function) -> str:
+        f = _Function(self)
+        params = list(map(f.parameter, function.body.params))
+        [result] = f.block(function.body)
+        f.line(f"ret {result}")
+        return f.function(
+            f"internal {result.type} @{function.name}", params, "alwaysinline nounwind"
+        )
+
+    def kernel(self, kernel: ir.Kernel) -> list[str]:
+        """The kernel, and if it is threaded, the task that the pool calls it through."""
+        f, name = _Function(self), self.kernel_names[kernel]
+        params = [*map(f.parameter, captures(kernel)), f.worker, f.workers]
+        f.block(kernel.body)
+        f.line("ret void")
+        listed = [f"ptr noalias {p.text}" if p.type == POINTER else p for p in params]
+        texts = [f.function(f"internal void @{name}", listed, "noinline nounwind")]
+        if kernel.threaded is not None:
+            task = _Function(self)
+            frame = task.fresh(POINTER, "frame")
+            task.call(
+                None, name, [*task.unpack(frame, captures(kernel)), task.worker, task.workers]
+            )
+            task.line("ret void")
+            params = [frame, task.worker, task.workers]
+            texts.append(task.function(f"internal void @{name}.task", params, "nounwind"))
+        return texts
+
+    def host(self) -> str:
+        f = _Function(self)
+        arguments = f.fresh(POINTER, "arguments")
+        f.unpack(arguments, self.program.all_params)
+        f.block(self.program.body)
+        f.pack(f.results, list(map(f.index, self.program.results)))
+        f.line("ret i32 0")
+        return f.function(f"i32 @{ENTRY_POINT}", [arguments, f.results], "nounwind")
+
+
+def _type(entity: ir.Entity) -> Type:
+    if isinstance(entity, ir.Buffer):
+        return POINTER
+    return type_of(entity) if isinstance(entity, Value) else INDEX
+
+
+class _Function(Memory):
+    """The statements of one function."""
+
+    def __init__(self, module: _Module) -> None:
+        super().__init__(module.declarations, module.target)
+        self.module = module
+        self.position: Position | None = None
+        self.worker, self.workers = self.fresh(INDEX, "worker"), self.fresh(INDEX, "workers")
+        self.results = self.fresh(POINTER, "results")
+
+    def parameter(self, entity: ir.Entity) -> Operand:
+        self.operands[entity] = self.fresh(_type(entity), entity.name)
+        return self.operands[entity]
+
+    def pack(self, frame: Operand, operands: State) -> None:
+        """Into a struct of 8-byte fields."""
+        for number, operand in enumerate(operands):
+            self.line(f"store {operand}, {self.offset('i64', frame, integer(number))}")
+
+    def unpack(self, frame: Operand, entities: Sequence[ir.Entity]) -> State:
+        for number, entity in enumerate(entities):
+            kind, at = _type(entity), self.offset("i64", frame, integer(number))
+            self.operands[entity] = self.emit(kind, f"load {kind}, {at}", entity.name)
+        return [self.operands[entity] for entity in entities]
+
+    def bind(self, entities: Sequence[ir.Entity], operands: State) -> None:
+        self.operands.update(zip(entities, operands, strict=True))
+
+    def block(self, block: ir.Block) -> State:
+        for op in block.ops:
+            if op.position not in (None, self.position) and not isinstance(op, ir.DefineAxis):
+                assert op.position is not None
+                file, line, text = self.position = op.position
+                self.line(f"; {comment(f'{os.path.basename(file)}:{line}: {text}').rstrip(':')}")
+            self.statement(op)
+        return [self.operands[value] for value in block.yields]
+
+    def statement(self, op: ir.Op) -> None:
+        match op:
+            case ir.Compute() | ir.Reduce():
+                [value], mark = op.values, len(self._lines)
+                made = self.load(op) if isinstance(op, ir.Load) else self.compute(op)
+                is_new = len(self._lines) > mark
+                self.operands[value] = self.rename(made, value.name) if is_new else made
+            case ir.Store() if op.combine in (None, "any", "add"):
+                self.store(op)
+            case ir.For():
+                self.for_loop(op)
+            case ir.While():
+                self.while_loop(op)
+            case ir.If():
+                then, otherwise = (functools.partial(self.block, block) for block in op.blocks)
+                self.bind(op.results, self.branch(self.operands[op.condition], then, otherwise))
+            case ir.Par():
+                self.par(op)
+            case ir.Worker():
+                self.operands[op.symbol] = self.worker
+            case ir.Place():
+                start = self.offset("i8", self.operands[op.workspace], self.index(op.offset))
+                self.operands[op.buffer] = self.rename(start, op.buffer.name)
+            case ir.Kernel():
+                self.launch(op)
+            case ir.CheckIndex():
+                self.check(op)
+            case ir.DefineAxis():
+                pass
+            case _:
+                raise NotImplementedError(f"{type(op).__name__} has no LLVM form")
+
+    def for_loop(self, op: ir.For) -> None:
+        span, carried = op.range, (op.range.variable, *op.body.params)
+        start, stop, step = map(self.index, (span.start, span.stop, span.stride))
+
+        def advance(state: State) -> State:
+            self.bind(carried, state)
+            following = self.block(op.body)
+            return [self.binary("add nsw", state[0], step), *following]
+
+        initial = [start, *(self.operands[value] for value in op.initial)]
+        hints = [entity.name for entity in carried]
+        final = self.loop(
+            initial, hints, lambda now: self.compare("icmp slt", now[0], stop), advance
+        )
+        self.bind(op.results, final[1:])
+
+    def while_loop(self, op: ir.While) -> None:
+        def advance(state: State) -> State:
+            self.bind(op.body.params, state)
+            return self.block(op.body)
+
+        initial = [self.operands[value] for value in op.initial]
+        hints = [value.name for value in op.body.params]
+        self.bind(op.results, self.loop(initial, hints, lambda state: state[0], advance))
+
+    def par(self, op: ir.Par) -> None:
+        """Each worker takes one run of the points, as in OpenMP's static schedule."""
+        binary, zero, one = self.binary, integer(0), integer(1)
+        trips = [self.intrinsic("smax", self.index(span.trips), zero) for span in op.ranges]
+        count = functools.reduce(functools.partial(binary, "mul"), trips)
+        share, extra = binary("udiv", count, self.workers), binary("urem", count, self.workers)
+        first, stop = (
+            binary("add", binary("mul", share, worker), self.intrinsic("smin", worker, extra))
+            for worker in (self.worker, binary("add", self.worker, one))
+        )
+        # The point's number, and then its place along each range.
+        initial, rest = [first], first
+        for length in reversed(trips[1:]):
+            divisor = self.intrinsic("smax", length, one)
+            initial.insert(1, binary("urem", rest, divisor))
+            rest = binary("udiv", rest, divisor)
+        initial.insert(1, rest)
+
+        def advance(state: State) -> State:
+            for span, place in zip(op.ranges, state[1:], strict=True):
+                at = binary(
+                    "add", self.index(span.start), binary("mul", place, self.index(span.stride))
+                )
+                self.operands[span.variable] = self.rename(at, span.variable.name)
+            self.block(op.body)
+            following: list[Operand] = []
+            carry = one
+            for place, length in zip(reversed(state[2:]), reversed(trips[1:]), strict=True):
+                wraps = self.compare("icmp eq", moved := binary("add", place, carry), length)
+                following.insert(0, self.select(wraps, zero, moved))
+                carry = self.cast("zext", wraps, INDEX)
+            return [
+                binary("add nsw", state[0], one),
+                binary("add nsw", state[1], carry),
+                *following,
+            ]
+
+        hints = ["point", *(f"{span.variable.name}_trip" for span in op.ranges)]
+        self.loop(initial, hints, lambda state: self.compare("icmp slt", state[0], stop), advance)
+
+    def launch(self, kernel: ir.Kernel) -> None:
+        name, threads = self.module.kernel_names[kernel], self.module.program.threads
+        arguments = [self.operands[entity] for entity in captures(kernel)]
+        if kernel.threaded is None:
+            self.call(None, name, [*arguments, integer(0), integer(1)])
+            return
+        assert threads is not None
+        self.pack(frame := self.allocate(len(arguments)), arguments)
+        count = self.select(self.nonnegative(kernel.threaded), self.operands[threads], integer(1))
+        self.external(None, pool.RUN, Operand(POINTER, f"@{name}.task"), frame, count)
+
+    def check(self, op: ir.CheckIndex) -> None:
+        index, size = self.index(op.index), self.index(op.size)
+        is_below = self.compare("icmp slt", index, self.index(-op.size))
+
+        def fail() -> None:
+            self.pack(self.results, [index, size])
+            self.leave(self.module.check_numbers[op])
+
+        self.when(self.binary("or", is_below, self.compare("icmp sge", index, size)), fail)
