@@ -65,7 +65,8 @@ def build_library(
     compiler: tuple[str, ...], target: CpuTarget, source: Path, library: Path
 ) -> None:
     command = [*compiler, *flags(target), "-w", "-Wno-psabi", "-shared", "-fPIC"]
-    done = _run([*command, str(source), "-o", str(library)])
+    # Its temporary files go where there is known to be room.
+    done = _run([*command, str(source), "-o", str(library)], TMPDIR=str(library.parent))
     if done.returncode or not library.exists() or not library.stat().st_size:
         raise BackendError(
             f"{_failure(compiler, done)}\n"
@@ -87,10 +88,15 @@ def _failure(compiler: tuple[str, ...], done: subprocess.CompletedProcess[str]) 
     return f"the C++ compiler {shlex.join(compiler)} failed: {first.strip()[-300:]}"
 
 
-def _run(command: list[str], text: str = "") -> subprocess.CompletedProcess[str]:
+def _run(command: list[str], text: str = "", **variables: str) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
-            command, input=text, capture_output=True, encoding="utf-8", errors="replace"
+            command,
+            input=text,
+            env=os.environ | variables,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
         )
     except OSError as error:
         cause = f"the C++ compiler {command[0]} cannot be started: {error.strerror}; {_ADVICE}"

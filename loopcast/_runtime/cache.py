@@ -1,69 +1,97 @@
-"""Built files on disk, named by a hash of all that went into them. Safe to delete at any time."""
+"""Built files on disk, named by a hash of all that went into them. Safe to delete at any time.
+
+Beside each file lies its checksum, without which it is not used.
+"""
 
 from __future__ import annotations
 
-import atexit
-import functools
+import contextlib
 import hashlib
 import os
+import re
 import shutil
 import tempfile
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from loopcast._runtime import folders
 from loopcast.codegen.errors import BackendError
+
+MOST_BYTES = 1 << 30
+_CHECKSUM, _SCRATCH = ".sum", "building-"
+# Nothing else in the folder is ever removed: it may be one that the user keeps other things in.
+_OURS = re.compile(rf"[0-9a-f]{{32}}\.[.\w]+|{_SCRATCH}\w{{8}}")
+# A scratch folder of this age was left by a process that was killed.
+_ABANDONED_SECONDS = 24 * 3600
 
 
 class DiskCache:
     def __init__(self, folder: Path | None = None) -> None:
         chosen = folder or os.environ.get("LOOPCAST_CACHE_DIR")
-        self.folder = Path(chosen or _users_folder()).absolute()
+        self.folder = Path(chosen or folders.default_folder()).absolute()
 
     def file(self, key: Sequence[str], suffix: str, make: Callable[[Path], None]) -> Path:
         name = hashlib.sha256(repr(tuple(key)).encode()).hexdigest()[:32] + suffix
-        if os.path.isfile(self.folder / name):
-            return self.folder / name
-        path = _writable(self.folder) / name
-        try:
-            # Renamed into place, so that no other process sees half a file.
-            with tempfile.TemporaryDirectory(prefix="building-", dir=path.parent) as scratch:
-                make(Path(scratch, name))
-                os.replace(Path(scratch, name), path)
-        except OSError as error:
-            cause = (
-                f"cannot write {path}: {error.strerror}; set LOOPCAST_CACHE_DIR to another folder"
-            )
-            raise BackendError(cause) from None
-        return path
+        folder = self.folder
+        if not (problem := folders.why_unsafe(folder)) and _is_sound(folder / name):
+            return folder / name
+        if problem := problem or folders.why_unwritable(folder):
+            cause = f"loopcast cannot keep builds in {folder} ({problem}); set LOOPCAST_CACHE_DIR"
+            warnings.warn(cause, RuntimeWarning, stacklevel=1)
+            folder = folders.temporary_folder()
+            if _is_sound(folder / name):
+                return folder / name
+        _add(folder / name, make)
+        if name.startswith("0"):  # one build in sixteen, since it looks at every file
+            trim(folder, MOST_BYTES)
+        return folder / name
 
 
-def _users_folder() -> str:
-    import platformdirs  # only here, so that `make gpu` runs where it cannot be installed
-
-    return platformdirs.user_cache_dir("loopcast")
+def _checksum(path: Path) -> bytes:
+    return hashlib.sha256(path.name.encode() + path.read_bytes()).digest()
 
 
-def _writable(folder: Path) -> Path:
+def _is_sound(path: Path) -> bool:
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        if _checksum(path) != path.with_name(path.name + _CHECKSUM).read_bytes():
+            return False
+        if not folders.is_private(path.stat()):
+            return False
+    except OSError:
+        return False
+    with contextlib.suppress(OSError):  # a read-only cache still serves
+        os.utime(path)
+    return True
+
+
+def _add(path: Path, make: Callable[[Path], None]) -> None:
+    """Renamed into place, so that no other process sees half a file."""
+    try:
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=path.parent) as scratch:
+            built, checksum = Path(scratch, path.name), Path(scratch, path.name + _CHECKSUM)
+            make(built)
+            checksum.write_bytes(_checksum(built))
+            for file in (built, checksum):
+                file.chmod(file.stat().st_mode & 0o700)
+                os.replace(file, path.parent / file.name)
     except OSError as error:
-        cause = (
-            f"loopcast cannot keep builds in {folder} ({error.strerror}); set LOOPCAST_CACHE_DIR"
-        )
-        warnings.warn(cause, RuntimeWarning, stacklevel=1)
-        return _temporary_folder(os.getpid())
-    return folder
+        cause = f"cannot write {path}: {error.strerror}; set LOOPCAST_CACHE_DIR to another folder"
+        raise BackendError(cause) from None
 
 
-@functools.cache
-def _temporary_folder(process: int) -> Path:
-    folder = tempfile.mkdtemp(prefix="loopcast-")
-
-    @atexit.register
-    def remove() -> None:
-        if os.getpid() == process:  # a forked child inherits this, and the folder is not its own
-            shutil.rmtree(folder, ignore_errors=True)
-
-    return Path(folder)
+def trim(folder: Path, most_bytes: int) -> None:
+    """Remove the files that have gone longest unused, until the rest fit."""
+    files = []
+    for path in (path for path in folder.iterdir() if _OURS.fullmatch(path.name)):
+        with contextlib.suppress(FileNotFoundError):  # another process is trimming too
+            status = path.stat()
+            if not path.name.startswith(_SCRATCH):
+                files += [(status.st_mtime, status.st_size, path)] * (path.suffix != _CHECKSUM)
+            elif time.time() - status.st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(path, ignore_errors=True)
+    for _, size, path in sorted(files, reverse=True):
+        if (most_bytes := most_bytes - size) < 0:
+            path.with_name(path.name + _CHECKSUM).unlink(missing_ok=True)
+            path.unlink(missing_ok=True)

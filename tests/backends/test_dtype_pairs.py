@@ -10,8 +10,13 @@ from loopcast.codegen.dtypes import ARRAY_DTYPES, BF16, BOOL, I32, U64
 from support.tools import require_module, sampled
 from support.values import assert_same_bits, special_pairs, unsigned_zeros
 
-BACKENDS = ("reference", "cpp", "triton-interpret")
-SAMPLE = {"reference": ARRAY_DTYPES, "cpp": (I32, BF16), "triton-interpret": (U64,)}
+BACKENDS = ("reference", "cpp", "llvm", "triton-interpret")
+SAMPLE = {
+    "reference": ARRAY_DTYPES,
+    "cpp": (I32, BF16),
+    "llvm": (BF16,),
+    "triton-interpret": (U64,),
+}
 OPERATIONS = {
     "add": lambda a, b: a + b,
     "multiply": lambda a, b: a * b,

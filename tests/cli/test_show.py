@@ -7,7 +7,7 @@ import pytest
 SCALE = "def f(x, s):\n    return x * s\n"
 
 
-@pytest.mark.parametrize("backend", ["cpp", "triton", "reference"])
+@pytest.mark.parametrize("backend", ["cpp", "llvm", "triton", "reference"])
 def test_every_stage_matches_lower(show, tmp_path, backend):
     code = "@lc.jit\n" + SCALE
     shown = show(code, "i32[3,40], f16[40]", "--backend", backend).text
@@ -38,6 +38,8 @@ def test_named_sizes_keep_their_names_in_every_stage(show, backend):
         ("--backend triton", ".target sm_90"),
         ("--target gfx942", "v_mul_f32"),
         ("--backend cpp", ".globl"),
+        ("--backend llvm --target neon", "fmul\tv"),
+        ("--backend llvm --target avx2", "vmulps"),
     ],
 )
 def test_assembly(show, options, instruction):
@@ -152,7 +154,7 @@ def test_the_decorators_options_are_kept(show):
         (SCALE, "f32[n], 1, 2", [], ["too many"]),
         (SCALE, "f32[n], 1, t=2", [], ["'t'"]),
         (SCALE, "f32[n", [], ["']' is missing"]),
-        (SCALE, "f32[n], 1", ["--backend", "cuda"], ["'cuda'", "cpp, triton"]),
+        (SCALE, "f32[n], 1", ["--backend", "cuda"], ["'cuda'", "cpp, llvm, triton"]),
         (SCALE, "f32[n], 1", ["--stage", "[red]"], ["'[red]'", "graph, ir"]),
         (SCALE, "f32[n], 1", ["--colour"], ["--colour"]),
         ("@lc.jit(promotion='strict')\n" + SCALE, "i32[n], f16[n]", [], ["kernel.py:5: "]),

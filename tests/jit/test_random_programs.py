@@ -131,6 +131,11 @@ def test_cpp(seed):
     check(10_000 + seed, "cpp")
 
 
+@pytest.mark.parametrize("seed", seeds(8, 100))
+def test_llvm(seed):
+    check(30_000 + seed, "llvm")
+
+
 @pytest.mark.parametrize("seed", seeds(8, 60))
 def test_triton_interpreter(seed):
     check(20_000 + seed, "triton-interpret")

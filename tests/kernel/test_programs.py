@@ -8,9 +8,19 @@ from kernel import algorithms, control_flow, programs, python_forms
 from kernel.cases import programs_in
 
 # The second size makes them symbolic.
-SIZES = {"cpp": (37, 70, 1, 2), "reference": (19, 23), "triton-interpret": (19, 23)}
+SIZES = {
+    "cpp": (37, 70, 1, 2),
+    "llvm": (37, 70),
+    "reference": (19, 23),
+    "triton-interpret": (19, 23),
+}
 # The back ends on which each module's programs are in the default run.
-USUAL = {programs: SIZES, python_forms: ["reference"], algorithms: [], control_flow: []}
+USUAL = {
+    programs: ["cpp", "reference", "triton-interpret"],
+    python_forms: ["reference"],
+    algorithms: [],
+    control_flow: [],
+}
 RUNS = [
     pytest.param(
         function,

@@ -1,0 +1,70 @@
+"""Where builds may be kept. Code is loaded from there, so nobody else may be able to write it."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import shutil
+import stat
+import tempfile
+from pathlib import Path
+
+from loopcast.codegen.errors import BackendError
+
+# A compiler that runs out of room says so in its own words, so room is checked beforehand.
+_LEAST_FREE_BYTES = 32 << 20
+
+
+def default_folder() -> str:
+    import platformdirs  # only here, so that `make gpu` runs where it cannot be installed
+
+    return platformdirs.user_cache_dir("loopcast")
+
+
+def is_private(status: os.stat_result) -> bool:
+    return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def why_unsafe(folder: Path) -> str | None:
+    """Makes the folder if there is none."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not is_private(folder.stat()):
+            return "other users can write there"
+        for parent in folder.resolve().parents:
+            if parent.stat().st_mode & (stat.S_IWOTH | stat.S_ISVTX) == stat.S_IWOTH:
+                return f"other users can replace it, through {parent}"
+    except OSError as error:
+        return error.strerror
+    return None
+
+
+def why_unwritable(folder: Path) -> str | None:
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+        return "the disk is full" if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES else None
+    except OSError as error:
+        return error.strerror
+
+
+def temporary_folder() -> Path:
+    """One that lasts as long as this process."""
+    return _temporary_folder(os.getpid())
+
+
+@functools.cache
+def _temporary_folder(process: int) -> Path:
+    # The second is in memory, for when the one disk is full.
+    places = (os.environ.get("TMPDIR") or "/tmp", "/dev/shm", "/var/tmp")
+    parent = next((place for place in places if not why_unwritable(Path(place))), None)
+    if parent is None:
+        raise BackendError("no folder has room for a build; set LOOPCAST_CACHE_DIR to one that has")
+    folder = tempfile.mkdtemp(prefix="loopcast-", dir=parent)
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:  # a forked child inherits this, and the folder is not its own
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return Path(folder)
