@@ -10,9 +10,8 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from benchmarks import torch_versions
@@ -20,8 +19,8 @@ from benchmarks.checking import Reference
 from benchmarks.compare import add_workload_options
 from benchmarks.contenders import OURS, compiled
 from benchmarks.report import table
-from benchmarks.workloads import WORKLOADS, Array, Data, Workload
-from loopcast.backends.arrays import kind_of
+from benchmarks.workloads import WORKLOADS, Array, Data, Workload, least_bytes
+from loopcast.backends.arrays import GpuKind, kind_of
 
 # At this size an array of float32 is larger than an H100's L2 cache.
 _SIDE = 4096
@@ -69,16 +68,13 @@ def gpu_bytes(count: int) -> torch.Tensor:
 
 def median_seconds(call: Callable[[], object], flushed: torch.Tensor, most_calls: int) -> float:
     """Between two CUDA events, with a cold cache."""
+    gpu = kind_of(flushed)
+    assert isinstance(gpu, GpuKind)
     samples: list[float] = []
     end = time.monotonic() + _TURN_SECONDS
     while len(samples) < most_calls and (not samples or time.monotonic() < end):
-        events: list[Any] = [torch.cuda.Event(enable_timing=True) for _ in range(2)]  # type: ignore[no-untyped-call]
         flushed.zero_()
-        events[0].record()
-        call()
-        events[1].record()
-        events[1].synchronize()
-        samples.append(events[0].elapsed_time(events[1]) / 1e3)
+        samples.append(gpu.seconds(call))
     return statistics.median(samples)
 
 
@@ -88,14 +84,6 @@ def contenders(workload: Workload) -> dict[str, Callable[..., torch.Tensor]]:
     eager = getattr(torch_versions, workload.name)
     inductor = torch.compile(eager, fullgraph=True, dynamic=False)
     return {OURS: compiled(workload), "eager": eager, "inductor": inductor}
-
-
-def least_bytes(workload: Workload, args: Sequence[Array]) -> int:
-    """Each argument is read once. The result, or else each argument that changes, is written."""
-    after = [np.copy(arg) for arg in args]
-    result = np.asarray(workload.function(*after))
-    changed = [new for new, old in zip(after, args, strict=True) if not np.array_equal(new, old)]
-    return sum(array.nbytes for array in (*args, *(changed or [result])))
 
 
 def measure(workload: Workload, is_small: bool) -> Outcome:

@@ -8,13 +8,11 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NamedTuple
 
-import numpy as np
-
 from benchmarks.compare import add_workload_options
 from benchmarks.contenders import compiled
 from benchmarks.report import table
 from benchmarks.triton_cases import CASES
-from benchmarks.workloads import WORKLOADS, Data, Workload
+from benchmarks.workloads import WORKLOADS, Data, Workload, least_bytes
 from loopcast.backends.triton import TritonBackend
 from loopcast.backends.triton.resources import resources_of
 from loopcast.backends.triton.traffic import counting
@@ -52,13 +50,10 @@ class Moved(NamedTuple):
 
 
 def measure(workload: Workload, data: Data) -> Moved:
-    before = workload.make_args(data)
-    args = [np.copy(array) for array in before]
+    args = workload.make_args(data)
+    least = least_bytes(workload, args)
     with counting() as traffic:
-        result = compiled(workload, "triton-interpret")(*args)
-    written = [new for old, new in zip(before, args, strict=True) if not np.array_equal(old, new)]
-    written += [] if any(result is array for array in written) else [result]
-    least = sum(array.nbytes for array in (*args, *written))
+        compiled(workload, "triton-interpret")(*args)
     return Moved(traffic.launches, least, traffic.requested / least, traffic.distinct / least)
 
 

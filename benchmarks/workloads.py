@@ -45,6 +45,14 @@ class Workload:
     group: str
 
 
+def least_bytes(workload: Workload, args: Sequence[Array]) -> int:
+    """Each argument is read once. The result, or else each argument that changes, is written."""
+    after = [np.copy(arg) for arg in args]
+    result = np.asarray(workload.function(*after))
+    changed = [new for new, old in zip(after, args, strict=True) if not np.array_equal(new, old)]
+    return sum(array.nbytes for array in (*args, *(changed or [result])))
+
+
 GROUPS = ("fused", "products", "loops")
 WORKLOADS: dict[str, Workload] = {}
 

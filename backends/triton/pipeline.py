@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from loopcast.codegen.dtypes import BF16, F16, F32, F64, I8, I32
-from loopcast.codegen.ir.nodes import Contract
 from loopcast.codegen.options import GpuTuning, MathMode
 from loopcast.codegen.passes.block_for_gpu import block_for_gpu
+from loopcast.codegen.passes.blocking.gpu_tiles import is_dot
 from loopcast.codegen.passes.bound_temporaries import bound_temporaries
 from loopcast.codegen.passes.broadcast_operands import broadcast_operands
 from loopcast.codegen.passes.expand_contractions import expand_contractions
@@ -38,8 +37,6 @@ from loopcast.codegen.passes.widen_halves import widen_halves
 from loopcast.codegen.pipeline import Pass, step
 from loopcast.codegen.targets import GpuTarget
 
-_DOT_DTYPES = {(F16, F32), (BF16, F32), (F32, F32), (F64, F64), (I8, I32)}
-
 
 def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pass]:
     return [
@@ -58,7 +55,7 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(split_reductions, GPU_CHUNKING),
         step(split_scans, target.processors // 4),
         step(block_for_gpu, target, tuning),
-        step(expand_contractions, _is_dot),
+        step(expand_contractions, is_dot),
         step(insert_barriers),
         step(bound_temporaries),
         step(hoist_scratch),
@@ -81,11 +78,3 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(remove_dead_code),
         step(size_launches, target, tuning),
     ]
-
-
-def _is_dot(op: Contract) -> bool:
-    """Whether `tl.dot` takes it: a matrix times a matrix, deep enough for the tensor cores."""
-    left, right = op.left.axes, op.right.axes
-    matrices = len(left) == len(right) == len(op.result.axes) == 2 and left & right == {op.axis}
-    deep_enough = op.axis.width >= (32 if op.operand_dtype.bits == 8 else 16)
-    return matrices and deep_enough and (op.operand_dtype, op.result.dtype) in _DOT_DTYPES

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from loopcast.codegen import dtypes
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import combined_axes, dependents, stride_along, written_buffers
+from loopcast.codegen.ir.expr import Expr, select
 from loopcast.codegen.ir.reducers import scan_identity
 from loopcast.codegen.ir.rewriter import Rewriter, map_kernels
 from loopcast.codegen.passes.blocking.chunks import Parts, each_chunk, stage
@@ -39,9 +41,22 @@ def _can_split(kernel: ir.Kernel, scans: list[ir.Scan]) -> bool:
         and all(op in scans for op in ops if axis in combined_axes(op))
         and dependents(ops, scans).isdisjoint(scans)
         and not any(isinstance(op, ir.Load) and op.buffer in written for op in ops)
+        # A chunk's own product may overflow where the running one does not.
+        and not any(op.reducer == "mul" and op.result.dtype.is_float for op in scans)
         and len(stores) == len(written)
         and all(stride_along(op, axis) not in (None, 0) for op in stores)
     )
+
+
+def _total(reducer: str, terms: Expr, axis: ir.Axis) -> ir.Value:
+    """A reduction starts from 0.0, but a scan of nothing but -0.0 keeps that sign."""
+    b = terms.builder
+    [total] = b.reduce(reducer, [terms.value], [axis])
+    if reducer != "add" or not terms.dtype.is_float:
+        return total
+    bits = dtypes.signed(terms.dtype.bits)
+    [is_negative_zero] = b.reduce("and", [terms.bitcast(bits).eq(bits.lowest).value], [axis])
+    return select(Expr(b, is_negative_zero), -0.0, Expr(b, total)).value
 
 
 def _split(kernel: ir.Kernel, enough_programs: int) -> list[ir.Op]:
@@ -65,7 +80,7 @@ def _split(kernel: ir.Kernel, enough_programs: int) -> list[ir.Op]:
         for op in ops:
             if isinstance(op, ir.Scan):
                 terms = b.broadcast(r[op.operand], r.axis_set(op.result.axes))
-                [part] = b.reduce(op.reducer, [terms], [r.axis(axis)])
+                part = _total(op.reducer, Expr(b, terms), r.axis(axis))
                 b.store(totals[op].buffer, totals[op].at(r, number), part)
             elif op not in later and not isinstance(op, ir.Store):
                 r.visit(op)

@@ -7,6 +7,7 @@ import os
 from loopcast._runtime.backends import GPU_BACKEND_NAMES, make_backend
 from loopcast._runtime.cache import DiskCache
 from loopcast._runtime.runner import Run, Runner
+from loopcast._runtime.size_classes import by_size_class
 from loopcast._runtime.threads import default_threads
 from loopcast.backends.arrays import ArrayKind, GpuKind
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
@@ -17,6 +18,14 @@ from loopcast.codegen.pipeline import run_passes
 
 def build(program: Program, name: str, math: MathMode, threads: int | None, kind: ArrayKind) -> Run:
     """`name` is that of a back end."""
+    if isinstance(kind, GpuKind) or name == "triton-interpret":
+        return by_size_class(program, lambda sized: _build(sized, name, math, threads, kind))
+    return _build(program, name, math, threads, kind)
+
+
+def _build(
+    program: Program, name: str, math: MathMode, threads: int | None, kind: ArrayKind
+) -> Run:
     if isinstance(kind, GpuKind):
         if name not in GPU_BACKEND_NAMES:
             raise InvalidTypeError(

@@ -17,6 +17,8 @@ class _Upload(NamedTuple):
 
 # By the id of the original, for as long as that lives.
 _uploads: dict[int, dict[ArrayKind, _Upload]] = {}
+# Those whose originals are gone. A finaliser must not wait for a GPU, so the next upload frees them.
+_retired: dict[ArrayKind, list[_Upload]] = {}
 _lock = threading.RLock()
 
 
@@ -26,16 +28,22 @@ def uploaded(array: Array, kind: ArrayKind) -> Any:
     def move(memory: Array) -> Any:
         if (copies := _uploads.get(id(array))) is None:
             copies = _uploads[id(array)] = {}
-            weakref.finalize(array, _uploads.pop, id(array))
+            weakref.finalize(array, _retire, id(array))
         contents, old = memory.tobytes(), copies.get(kind)
         if old is None or old.contents != contents:
-            if old is not None and isinstance(kind, GpuKind):
-                kind.synchronise()  # a kernel on any stream may still be reading the old copy
+            retired = _retired.pop(kind, [])
+            if (retired or old is not None) and isinstance(kind, GpuKind):
+                kind.synchronise()  # a kernel on any stream may still be reading those copies
             copies[kind] = _Upload(contents, kind.from_numpy(memory))
         return copies[kind].copy
 
     with _lock:
         return relocated(array, move)
+
+
+def _retire(identity: int) -> None:
+    for kind, upload in _uploads.pop(identity).items():
+        _retired.setdefault(kind, []).append(upload)
 
 
 def fresh_copy(array: Array, kind: ArrayKind) -> Any:

@@ -72,6 +72,8 @@ def show(
     signature = parse_signature(args)
     if backend is not None:
         one_of("backend", backend, BACKEND_NAMES)
+    if target is not None:
+        one_of("target", target, [*CPU_TARGETS, *GPU_TARGETS])
     with loaded(path) as (function, options):
         graph = trace_signature(function, signature, options.promotion)
     backend = backend or options.backend

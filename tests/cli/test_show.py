@@ -60,6 +60,7 @@ def test_a_cpu_target_sets_the_vector_width(show):
     [
         ("--backend triton --target avx2", "unknown GPU target 'avx2'; use one of sm_80"),
         ("--backend cpp --target sm_90", "unknown CPU target 'sm_90'; use one of baseline"),
+        ("--target sm90", "neon, sm_80"),
         ("--backend reference --target sm_90", "has no targets"),
         ("--backend reference --stage asm", "unknown stage 'asm'"),
     ],

@@ -65,6 +65,28 @@ def test_long_float64_formulas_do_not_spill():
     assert [resources_of(k).spilled_bytes for k in case.compile(TritonBackend())] == [0]
 
 
+def rows_times(x, w):
+    out = np.empty((len(x), w.shape[1]), np.float32)
+    for m in lc.tiles(len(x)):
+        out[m] = lc.dot(x[m], w)
+    return out
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "side"),
+    [
+        (lc.kernel(rows_times), np.float32, 256),
+        (lc.kernel(rows_times), np.int8, 20),
+        (lc.jit(np.matmul), np.int32, 1024),
+    ],
+)
+def test_other_products_fit_too(function, dtype, side):
+    case = Case(function, lambda _: [np.empty((n, side), dtype) for n in (8192, side)], {})
+    [resources] = map(resources_of, case.compile(TritonBackend()))
+    assert resources.spilled_bytes == 0
+    assert resources.shared_bytes <= GPU_TARGETS["sm_90"].shared_bytes
+
+
 def test_every_library_kernel_has_a_case():
     functions = {case.function for case in CASES.values()}
     assert [name for name in lc.kernels.__all__ if getattr(lc.kernels, name) not in functions] == []

@@ -146,7 +146,39 @@ def test_a_split_scan_keeps_nan_and_negative_zero():
     x[50000] = np.nan
     sums = lc.jit(lambda x: np.cumsum(x), backend="triton-interpret")(x)
     assert np.isnan(sums[50000:]).all()
-    assert (sums[:50000] == 0).all() and np.signbit(sums[0])
+    assert (sums[:50000] == 0).all() and np.signbit(sums[:50000]).all()
+
+
+def test_a_running_product_that_has_reached_zero_does_not_overflow():
+    x = np.ones((2100, 2), np.float32)
+    x[0], x[128:256] = 0, 3
+    run(lambda x: np.cumprod(x, 0), x)
+
+
+def test_sizes_that_vary_get_a_schedule_for_their_order_of_magnitude():
+    sums = lc.jit(lambda x: x.sum(1), backend="triton-interpret")
+    launches = []
+    for shape in [(2, 30000), (3, 40000), (3000, 5), (4, 65536), (5, 65537), (4096, 4), (2, 2)]:
+        x = quarters(*shape)
+        with counting() as traffic:
+            np.testing.assert_array_equal(sums(x), x.sum(1))
+        launches.append(traffic.launches)
+    assert launches == [2, 2, 1, 2, 2, 1, 1]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.float32])
+@pytest.mark.parametrize("depth", [5, 200])
+def test_a_tile_times_a_whole_matrix(dtype, depth):
+    def product(x, w):
+        out = np.empty((len(x), w.shape[1]), np.float32)
+        for m in lc.tiles(len(x)):
+            out[m] = lc.dot(x[m], w)
+        return out
+
+    x, w = quarters(70, depth, dtype=dtype), quarters(depth, 150, dtype=dtype)
+    np.testing.assert_array_equal(
+        lc.kernel(product, backend="triton-interpret")(x, w), product(x, w)
+    )
 
 
 def test_a_long_scan_in_place():
