@@ -17,7 +17,7 @@ class _Upload(NamedTuple):
 
 # By the id of the original, for as long as that lives.
 _uploads: dict[int, dict[ArrayKind, _Upload]] = {}
-# Those whose originals are gone. A finaliser must not wait for a GPU, so the next upload frees them.
+# Their originals are gone. A finaliser must not wait for a GPU, so the next upload frees them.
 _retired: dict[ArrayKind, list[_Upload]] = {}
 _lock = threading.RLock()
 
