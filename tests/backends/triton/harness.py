@@ -2,7 +2,6 @@
 
 import functools
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -12,6 +11,7 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.parser import parse
 from loopcast.codegen.options import MathMode
 from loopcast.codegen.pipeline import run_passes
+from support.values import assert_same_bits
 
 
 class Lowered:
@@ -75,46 +75,3 @@ def sampled(cases, default):
         pytest.param(case, id=str(case), marks=() if case in default else pytest.mark.exhaustive)
         for case in cases
     ]
-
-
-def is_float(array):
-    return array.dtype.kind not in "biu"
-
-
-def assert_same_bits(actual, expected, label=""):
-    """But for the payloads of NaNs."""
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    bits = f"u{actual.itemsize}"
-    same = actual.view(bits) == expected.view(bits)
-    if is_float(actual):
-        same |= np.isnan(actual) & np.isnan(expected)
-    assert same.all(), f"{label}: {actual[~same][:5]} for {expected[~same][:5]}"
-
-
-def assert_within_ulps(actual, expected, ulps, label=""):
-    ordinary = np.isfinite(expected) & (expected != 0)
-    assert_same_bits(actual[~ordinary], expected[~ordinary], label)
-    bits = f"i{actual.itemsize}"
-    distance = np.abs(actual.view(bits).astype(object) - expected.view(bits).astype(object))
-    assert distance[ordinary].max(initial=0) <= ulps, label
-
-
-def special_values(dtype):
-    if dtype.is_bool:
-        return np.array([False, True])
-    if dtype.is_integer:
-        small = [0, 1, 2, 3, 7, -1, -2, -7, dtype.bits - 1, dtype.bits, 100]
-        edges = [dtype.lowest, dtype.lowest + 1, dtype.highest - 1, dtype.highest]
-        return np.array([dtype.round(n) for n in small + edges], dtype.numpy)
-    info = ml_dtypes.finfo(dtype.numpy)
-    edges = [info.smallest_subnormal, info.smallest_normal, info.max, np.inf]
-    sizes = np.array([0, 0.1, 0.5, 1, 1.5, 2.5, 3, 1000, *map(float, edges)])
-    return np.concatenate([sizes, -sizes, [np.nan]]).astype(dtype.numpy)
-
-
-def random_values(dtype, shape, seed=0):
-    """Any bits for an integer, and moderate sizes for a float."""
-    rng = np.random.default_rng(seed)
-    if dtype.is_float:
-        return rng.normal(0, 2, shape).astype(dtype.numpy)
-    return rng.integers(dtype.lowest, dtype.highest, shape, dtype.numpy, endpoint=True)

@@ -7,8 +7,9 @@ import pytest
 
 from loopcast.codegen.dtypes import F32, I32, I64
 from loopcast.codegen.errors import OutOfRangeError
+from support.values import random_values
 
-from .harness import Lowered, kernel, random_values
+from .harness import Lowered, kernel
 
 COPY = kernel(
     "size m, size n, size s in [-inf, inf], size t in [-inf, inf], "

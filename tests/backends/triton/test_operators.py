@@ -10,16 +10,9 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import ARRAY_DTYPES, BF16, BOOL, F16, F32, F64, I8, I64, U64
 from loopcast.codegen.ir.printer import number_text
 from loopcast.codegen.operators import MATH_FUNCTIONS, OPERATORS, Family, cast, evaluate
+from support.values import assert_same_bits, assert_within_ulps, random_values, special_values
 
-from .harness import (
-    Lowered,
-    assert_same_bits,
-    assert_within_ulps,
-    kernel,
-    random_values,
-    sampled,
-    special_values,
-)
+from .harness import Lowered, kernel, sampled
 
 EVERY_DTYPE = pytest.mark.parametrize("dtype", ARRAY_DTYPES, ids=str)
 # These are defined only for some right operands, and take `safe` instead of `b`.

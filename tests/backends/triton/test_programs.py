@@ -8,8 +8,9 @@ import pytest
 
 from loopcast.codegen.dtypes import F16, F32
 from loopcast.codegen.options import MathMode
+from support.values import assert_same_bits, assert_within_ulps, random_values
 
-from .harness import Lowered, assert_same_bits, assert_within_ulps, random_values
+from .harness import Lowered
 
 PROGRAMS = Path(__file__).parents[2] / "programs"
 

@@ -8,8 +8,9 @@ import pytest
 from loopcast.codegen import promotion
 from loopcast.codegen.dtypes import ARRAY_DTYPES, BF16, BOOL, F16, F32, F64, I8, I32, U64
 from loopcast.codegen.ir import reducers
+from support.values import assert_same_bits, random_values, special_values
 
-from .harness import Lowered, assert_same_bits, kernel, random_values, sampled, special_values
+from .harness import Lowered, kernel, sampled
 
 
 def reducers_of(dtype):
