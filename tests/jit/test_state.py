@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import loopcast as lc
+from loopcast._trace.trees import Flattened
 
 X, GAIN, COUNT = np.ones(3), 2.0, 0
 jit = functools.partial(lc.jit, backend="reference")
@@ -252,3 +253,11 @@ def test_pickling_and_copying():
 def test_a_wrong_argument_count_shows_only_names():
     with pytest.raises(TypeError, match=r"decorated\(x, gain=\.\.\.\): missing"):
         decorated()
+
+
+def test_an_assert_under_pytest_does_not_capture_pytest():
+    def checked(x):
+        assert x.ndim == 1
+        return x
+
+    assert len(Flattened((checked,), {}).branches) < 10

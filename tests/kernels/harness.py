@@ -13,6 +13,7 @@ import loopcast as lc
 from loopcast.backends.cpu import processor
 from loopcast.backends.triton import compile_for
 from loopcast.codegen.ir.parser import parse
+from loopcast.codegen.targets import GPU_TARGETS
 from support.tools import require_program, sampled
 
 DTYPES = {"f32": np.float32, "f64": np.float64, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
@@ -21,7 +22,6 @@ DTYPES |= {f"{kind}{8 * n}": np.dtype(f"{kind}{n}").type for kind in "iu" for n 
 DTYPES["bool"] = np.bool_
 BACKENDS = ["reference", "cpp", "triton-interpret"]
 TARGETS = ["avx2", "avx512_bf16", "baseline", "avx512_vnni", "avx512"]
-SHARED_MEMORY_OF_SM_90 = 227 * 1024
 
 
 def in_turns(names, cases, places, each=None, default=None):
@@ -86,10 +86,11 @@ def for_sm_90(function, *args, **kwargs):
     """Compiles it for that GPU, and gives the Triton source."""
     lowered = function.lower(*args, backend="triton", **kwargs)
     program = parse(lowered.stage(lowered.stages[-2]))
-    kernels = compile_for(program, lowered.source, "sm_90", aligned=True)
+    target = GPU_TARGETS["sm_90"]
+    kernels = compile_for(program, lowered.source, target, aligned=True)
     assert kernels
     for kernel in kernels.values():
-        assert kernel.metadata.shared <= SHARED_MEMORY_OF_SM_90
+        assert kernel.metadata.shared <= target.shared_bytes
     return lowered.source
 
 

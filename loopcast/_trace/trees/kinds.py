@@ -25,9 +25,10 @@ T = TypeVar("T")
 # A branch's children, by slot: a name, a position, a dict's key or a `Role`.
 Parts = dict[Any, Any]
 MISSING = object()
-# Their functions and objects are taken as they are.
+# Their functions and objects are taken as they are. pytest puts calls of its own in an `assert`.
 _LIBRARIES = frozenset(
-    {*sys.stdlib_module_names, "numpy", "ml_dtypes", "scipy", "torch", "cupy", "jax", "loopcast"}
+    {"numpy", "ml_dtypes", "scipy", "torch", "cupy", "jax", "loopcast", "pytest", "_pytest"}
+    | sys.stdlib_module_names
 ) - {"__main__"}
 _RECORDS = (
     *(types.SimpleNamespace, argparse.Namespace),
