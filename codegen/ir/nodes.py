@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from loopcast.codegen.dtypes import DType, Number
 from loopcast.codegen.errors import Position
 from loopcast.codegen.index import ONE, Index, Symbol, product, total
+from loopcast.codegen.ir.caching import cached_property
 
 
 class Axis(Symbol):
@@ -145,7 +145,7 @@ class Block:
             for block in op.blocks:
                 yield from block.walk()
 
-    @functools.cached_property
+    @cached_property
     def uses(self) -> frozenset[Entity]:
         """What is used here and defined outside."""
         used = set(_entities(self.yields)).union(*(op.uses for op in self.ops))
@@ -159,7 +159,7 @@ class Op:
     # The field that holds what the op defines. Every other field is something that it uses.
     output: ClassVar[str] = ""
 
-    @functools.cached_property
+    @cached_property
     def defines(self) -> tuple[Entity, ...]:
         defined = getattr(self, self.output, ())
         return defined if isinstance(defined, tuple) else (defined,)
@@ -182,7 +182,7 @@ class Op:
         skipped = ("position", self.output)
         return [getattr(self, f.name) for f in dataclasses.fields(self) if f.name not in skipped]
 
-    @functools.cached_property
+    @cached_property
     def uses(self) -> frozenset[Entity]:
         """Everything from outside that the op needs, the axes of its values included."""
         used = set(_entities(self.inputs))
