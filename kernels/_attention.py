@@ -17,6 +17,8 @@ from loopcast.codegen.errors import InvalidTypeError
 from loopcast.kernels._common import Array, require, working_dtype
 
 Batch = tuple[int, ...]
+# Takes a tile, its batch, its queries and its keys.
+TileStep = Callable[[Array, Batch, slice, slice], Array]
 
 
 @lc.kernel
@@ -42,9 +44,15 @@ def attention(
     def adjust(scores: Array, batch: Batch, m: slice, n: slice) -> Array:
         return masked(scores * factor, masks, causal, batch, m, n)
 
-    out = np.empty((*q.shape[:-1], v.shape[-1]), q.dtype)
-    lse = np.empty(q.shape[:-1], working_dtype(q)) if return_lse else None
-    attend(q, k, v, out, lse, adjust, causal)
+    out: Array = np.empty((*q.shape[:-1], v.shape[-1]), q.dtype)
+    lse: Array = np.empty(q.shape[:-1], working_dtype(q)) if return_lse else None
+
+    def finish(batch: Batch, m: slice, acc: Array, top: Array, total: Array) -> None:
+        out[*batch, m, :] = acc / total[:, None] if k.shape[-2] > 0 else 0
+        if lse is not None:
+            lse[*batch, m] = top + np.log(total)
+
+    attend(q, k, v, working_dtype(q), adjust, finish, causal)
     return (out, lse) if return_lse else out
 
 
@@ -52,13 +60,14 @@ def attend(
     q: Array,
     k: Array,
     v: Array,
-    out: Array,
-    lse: Array,
-    adjust: Callable[[Array, Batch, slice, slice], Array],
+    dtype: np.dtype[Any],
+    adjust: TileStep,
+    finish: Callable[[Batch, slice, Array, Array, Array], None],
     causal: bool,
+    drop: TileStep | None = None,
 ) -> None:
-    """Attention that is written by hand becomes this too, with its own `adjust`."""
-    queries, keys, dtype = q.shape[-2], k.shape[-2], working_dtype(out)
+    """Every kind of attention. `adjust` changes the scores, and `drop` the weights."""
+    queries, keys = q.shape[-2], k.shape[-2]
     for batch in lc.parallel(q.shape[:-2]):
         shared = shared_head(batch, q, k)
         for m in lc.tiles(queries):
@@ -75,11 +84,10 @@ def attend(
                 weights = np.exp(scores - base[:, None])
                 decay = np.exp(top - base)
                 total = total * decay + weights.sum(1)
-                acc = acc * decay[:, None] + lc.dot(narrowed(weights, v), v[*shared, n, :])
+                kept = weights if drop is None else drop(weights, batch, m, n)
+                acc = acc * decay[:, None] + lc.dot(narrowed(kept, v), v[*shared, n, :])
                 top = new_top
-            out[*batch, m, :] = acc / total[:, None] if keys > 0 else 0
-            if lse is not None:
-                lse[*batch, m] = top + np.log(total)
+            finish(batch, m, acc, top, total)
 
 
 @lc.kernel
@@ -105,7 +113,7 @@ def attention_backward(
         out,
         lse,
     )
-    queries, keys, dtype = q.shape[-2], k.shape[-2], working_dtype(q)
+    keys, dtype = k.shape[-2], working_dtype(q)
     factor = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
     masks = None if mask is None else np.broadcast_to(mask, (*q.shape[:-1], keys))
     expected = (grad.astype(dtype) * out.astype(dtype)).sum(-1)
@@ -115,8 +123,23 @@ def attention_backward(
         scores = lc.dot(q[*batch, m, :], k[*shared, n, :].T) * factor
         weights = np.exp(masked(scores, masks, causal, batch, m, n) - lse[*batch, m, None])
         slopes = lc.dot(grad[*batch, m, :], v[*shared, n, :].T) - expected[*batch, m, None]
-        return narrowed(weights.astype(dtype), q), narrowed((weights * slopes).astype(dtype), q)
+        return weights.astype(dtype), (weights * slopes).astype(dtype)
 
+    return gradients(grad, q, k, v, tile, factor, causal)
+
+
+def gradients(
+    grad: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    tile: Callable[[Batch, Batch, slice, slice], tuple[Array, Array]],
+    factor: float,
+    causal: bool,
+    grad_bias: Array = None,
+) -> tuple[Array, Array, Array]:
+    """Those of `q`, `k` and `v`. `tile` gives the weights, and the gradient of the scores."""
+    queries, keys, dtype = q.shape[-2], k.shape[-2], working_dtype(q)
     # Two passes, so that each gradient is summed by one iteration and needs no atomics.
     grad_q = np.empty(q.shape, q.dtype)
     for batch in lc.parallel(q.shape[:-2]):
@@ -124,7 +147,10 @@ def attention_backward(
         for m in lc.tiles(queries):
             acc = lc.zeros((m, q.shape[-1]), dtype)
             for n in lc.tiles(min(m.stop, keys) if causal else keys):
-                acc += lc.dot(tile(batch, shared, m, n)[1], k[*shared, n, :])
+                grad_scores = tile(batch, shared, m, n)[1]
+                if grad_bias is not None:
+                    grad_bias[*batch, m, n] = grad_scores
+                acc += lc.dot(narrowed(grad_scores, q), k[*shared, n, :])
             grad_q[*batch, m, :] = acc * factor
 
     grad_k, grad_v = np.empty(k.shape, k.dtype), np.empty(v.shape, v.dtype)
@@ -137,8 +163,8 @@ def attention_backward(
                 batch = (*shared[:-1], shared[-1] * group + member) if shared else ()
                 for m in lc.tiles(range(n.start if causal else 0, queries)):
                     weights, grad_scores = tile(batch, shared, m, n)
-                    acc_v += lc.dot(weights.T, grad[*batch, m, :])
-                    acc_k += lc.dot(grad_scores.T, q[*batch, m, :])
+                    acc_v += lc.dot(narrowed(weights, q).T, grad[*batch, m, :])
+                    acc_k += lc.dot(narrowed(grad_scores, q).T, q[*batch, m, :])
             grad_k[*shared, n, :] = acc_k * factor
             grad_v[*shared, n, :] = acc_v
     return grad_q, grad_k, grad_v

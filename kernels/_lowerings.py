@@ -10,6 +10,7 @@ from loopcast._kernel_decorator import kernel
 from loopcast._trace import context, scalars
 from loopcast._trace.array import TracedArray
 from loopcast.codegen import dtypes, promotion
+from loopcast.codegen.errors import Position
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.attention import Attention, match_attention
 from loopcast.codegen.graph.layout import dense_layout
@@ -18,6 +19,7 @@ from loopcast.codegen.graph.uses import Use
 from loopcast.codegen.index import Symbol
 from loopcast.codegen.promotion import Policy
 from loopcast.kernels._attention import attend
+from loopcast.kernels._common import working_dtype
 from loopcast.kernels._matmul import is_worth_tiling, tiled_product
 
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
@@ -26,15 +28,15 @@ _attend_kernel = kernel(attend)
 
 
 @contextlib.contextmanager
-def _as_library(node: g.Node) -> Iterator[None]:
+def as_library(position: Position | None) -> Iterator[None]:
     """The kernels are written for NumPy's promotion, whichever the user chose."""
     trace = context.current()
-    policy, position = trace.policy, trace.position
+    policy, outer = trace.policy, trace.position
     trace.policy = trace.graph.policy = Policy.NUMPY
-    trace.position = node.position
+    trace.position = position
     yield
     trace.policy = trace.graph.policy = policy
-    trace.position = position
+    trace.position = outer
 
 
 def _product(node: g.Node) -> Match | None:
@@ -45,7 +47,7 @@ def _product(node: g.Node) -> Match | None:
         return None
 
     def replace() -> g.Node:
-        with _as_library(node):
+        with as_library(node.position):
             product: g.Node = tiled_product(*map(TracedArray.holding, node.operands)).read()
         return product
 
@@ -67,7 +69,7 @@ def _attention(node: g.Node) -> Match | None:
     operands = [use.node for use in (found.q, found.k, found.v, *others)]
 
     def replace() -> g.Node:
-        with _as_library(node):
+        with as_library(node.position):
             return _attend(found, node)
 
     return Match(operands, found.scores, replace)
@@ -104,7 +106,12 @@ def _attend(found: Attention, result: g.Node) -> g.Node:
     is_wide = any(node.dtype is dtypes.F64 for node in (found.scores, *(n for n, _ in steps)))
     dtype = dtypes.F64 if is_wide else result.dtype
     out = TracedArray.holding(context.graph().empty(dtype, result.shape))
-    _attend_kernel(q, k, array(found.v, found.key, found.feature), out, None, adjust, False)
+    v = array(found.v, found.key, found.feature)
+
+    def finish(batch: Sequence[Any], m: slice, acc: Any, top: Any, total: Any) -> None:
+        out[*batch, m, :] = acc / total[:, None]
+
+    _attend_kernel(q, k, v, working_dtype(out), adjust, finish, False)
     return out.read()
 
 

@@ -8,7 +8,7 @@ import loopcast as lc
 from loopcast.kernels._common import Array, require, summing_dtype
 
 # A product that is thinner or smaller than this does not repay tiling.
-_THINNEST, _SMALLEST = 4, 16
+THINNEST, _SMALLEST = 4, 16
 
 
 @lc.kernel
@@ -23,7 +23,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 def is_worth_tiling(rows: int, columns: int, depth: int) -> bool:
     """The others are sums of products, which get a reduction's schedule."""
-    is_thin = rows < _THINNEST or columns < _THINNEST or depth < _THINNEST
+    is_thin = rows < THINNEST or columns < THINNEST or depth < THINNEST
     return not is_thin and (rows >= _SMALLEST or columns >= _SMALLEST)
 
 
