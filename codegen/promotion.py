@@ -57,9 +57,10 @@ def resolve(
     return _checked(operator, operands, signature, policy)
 
 
-def common_dtype(operands: Sequence[DType], policy: Policy) -> DType:
-    """The dtype of a concatenation."""
-    result = _torch_common(operands, ()) if policy is Policy.TORCH else _numpy_common(operands)
+def common_dtype(operands: Sequence[DType], policy: Policy, zero_dim: Sequence[bool] = ()) -> DType:
+    """The dtype of a concatenation, or of any operation that only joins its operands' dtypes."""
+    is_torch = policy is Policy.TORCH
+    result = _torch_common(operands, zero_dim) if is_torch else _numpy_common(operands)
     for dtype in operands:
         check_implicit_cast("concatenate", dtype, result, policy)
     return result

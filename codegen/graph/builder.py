@@ -12,7 +12,7 @@ from loopcast.codegen.errors import Position
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import Layout, Shape, dense_layout, following, new_axes, point
 from loopcast.codegen.graph.nodes import Node
-from loopcast.codegen.index import ZERO, Index, Symbol, maximum, product, total
+from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum, product, total
 from loopcast.codegen.ir.folding import holds
 from loopcast.codegen.ir.nodes import Block, Buffer, Store, Value
 from loopcast.codegen.ir.reducers import POSITIONAL
@@ -128,11 +128,16 @@ class GraphBuilder:
         layout = tuple(ranks.get(d, 0) for d in range(len(shape)))
         return self.view(operand, axes, point(axes[d] for d in dimensions), layout)
 
-    def checked_index(self, index: Node, size: Index, dimension: int) -> Node:
-        """An array of indices, made ready for a gather: negative ones count from the end."""
+    def checked_index(self, index: Node, size: Index, dimension: int, wraps: bool = True) -> Node:
+        """Indices, made ready for a gather. Negative ones count from the end, or are refused."""
         index, everywhere = self.cast(index, I64), range(len(index.shape))
         for extreme in [self.reduce(reducer, index, everywhere) for reducer in ("min", "max")]:
-            self.check(Index.of(self.fetch(extreme)), size, dimension)
+            found = Index.of(self.fetch(extreme))
+            # A check lets `-size` pass, so a negative index is held against a size of 0.
+            room = size if wraps else size * maximum(minimum(found, 0) + 1, 0)
+            self.check(found, room, dimension)
+        if not wraps:
+            return index
         wrapped = self.apply("add", index, self.size(size))
         return self.apply("select", self.apply("lt", index, self.constant(0)), wrapped, index)
 
