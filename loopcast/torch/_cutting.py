@@ -1,0 +1,101 @@
+"""Cuts an ATen graph into regions, with Python's and ATen's calls between them.
+
+A region begins at each product, which nothing before it could fuse with anyway. So the layers of a
+model fall into the same few regions, and each of those is compiled once.
+"""
+
+from __future__ import annotations
+
+import operator
+
+from torch import fx
+
+from loopcast.torch._kinds import Kind, Kinds
+from loopcast.torch._lowerings import LOWERINGS, Role
+from loopcast.torch._tensors import tensors_in, traced
+
+# This bounds the time that one region takes to compile.
+_MOST_NODES = 256
+
+# A node that runs by itself, or the nodes of a region. Views are left out.
+Piece = fx.Node | list[fx.Node]
+
+
+def cut(graph: fx.Graph, kinds: Kinds) -> list[Piece]:
+    """The pieces, in an order in which they can run. Calls of ATen keep their order."""
+    pieces: list[Piece] = []
+    region: dict[fx.Node, None] = {}
+    for node in graph.nodes:
+        if kinds[node] is Kind.VIEW or _is_part(node, kinds):
+            continue
+        moved: list[fx.Node] = []
+        if kinds[node] is not Kind.COMPILED:
+            # What does not need the region runs ahead of it, and leaves it open.
+            ends = _writes(node) or any(kinds.base(x) in region for x in node.all_input_nodes)
+        elif region and _device(node) != _device(next(iter(region))):
+            ends = True
+        elif _role(node) in (Role.PRODUCT, Role.BATCHED_PRODUCT):
+            ends = not _continues_attention(node, region)
+            moved = _prologue(node, region, kinds) if ends else []
+        else:
+            ends = len(region) >= _MOST_NODES
+        if ends:
+            if staying := [member for member in region if member not in moved]:
+                pieces.append(staying)
+            region = dict.fromkeys(moved)
+        if kinds[node] is Kind.COMPILED:
+            region.update(dict.fromkeys([node, *(x for x in node.users if _is_part(x, kinds))]))
+        else:
+            pieces.append(node)
+    return [*pieces[:-1], list(region), pieces[-1]] if region else pieces
+
+
+def readers(node: fx.Node, kinds: Kinds) -> list[fx.Node]:
+    """The nodes that use it, directly or through views."""
+    return [
+        reader
+        for user in node.users
+        for reader in (readers(user, kinds) if kinds[user] is Kind.VIEW else [user])
+    ]
+
+
+def _is_part(node: fx.Node, kinds: Kinds) -> bool:
+    """Whether it picks one result of a compiled operator."""
+    return node.target is operator.getitem and kinds[node] is Kind.COMPILED
+
+
+def _role(node: fx.Node) -> Role:
+    return LOWERINGS[node.target].role if node.target in LOWERINGS else Role.OTHER
+
+
+def _device(node: fx.Node) -> object:
+    return tensors_in(traced(node))[0].device
+
+
+def _writes(node: fx.Node) -> bool:
+    schema = getattr(node.target, "_schema", None)
+    return schema is not None and bool(schema.is_mutable)
+
+
+def _continues_attention(node: fx.Node, region: dict[fx.Node, None]) -> bool:
+    """Two batched products stay together, so that the tensor graph's pattern can see both."""
+    return [_role(node), _role(node)] == [
+        Role.BATCHED_PRODUCT,
+        *(role for role in map(_role, region) if role in (Role.PRODUCT, Role.BATCHED_PRODUCT)),
+    ]
+
+
+def _prologue(product: fx.Node, region: dict[fx.Node, None], kinds: Kinds) -> list[fx.Node]:
+    """The nodes that only prepare its operands, such as the dequantising of a weight."""
+    # These fuse with what they are computed from.
+    anchored: set[fx.Node] = set()
+    for node in region:
+        is_cheap = _role(node) in (Role.ELEMENTWISE, Role.COPY)
+        if not is_cheap or any(kinds.base(x) in anchored for x in node.all_input_nodes):
+            anchored.add(node)
+    moved = {product}
+    for node in reversed(region):
+        may_move = node not in anchored or _role(node) is Role.COPY
+        if may_move and moved.issuperset(readers(node, kinds)):
+            moved.add(node)
+    return [node for node in region if node in moved]

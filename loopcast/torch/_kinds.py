@@ -1,0 +1,108 @@
+"""Decides, before anything is compiled, how each node of an ATen graph will run."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+
+from loopcast.torch import _operators
+from loopcast.torch._lowerings import LOWERINGS, Role, arguments_of
+from loopcast.torch._settings import Settings
+from loopcast.torch._tensors import SYMBOLIC, is_dense, tensors_in, traced, why_unaddressable
+
+aten = torch.ops.aten
+
+# They read or describe a tensor, or check a number, and compute nothing.
+_BOOKKEEPING = (
+    *(aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset),
+    *(aten._local_scalar_dense, aten._assert_scalar, aten._assert_tensor_metadata),
+    *(aten.sym_constrain_range, aten.sym_constrain_range_for_size),
+    *(aten.empty, aten.empty_strided, aten.empty_permuted, aten.empty_like, aten.new_empty_strided),
+)
+_ADDRESSING = (aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter)
+
+
+class Kind(enum.Enum):
+    # An input, a constant, arithmetic on sizes or other bookkeeping, which Python runs.
+    HOST = enum.auto()
+    # It is repeated in each region that reads it. Anything else gets PyTorch's own view.
+    VIEW = enum.auto()
+    COMPILED = enum.auto()
+    ATEN = enum.auto()
+
+
+class Kinds(dict[fx.Node, Kind]):
+    def __init__(self, graph: fx.Graph, settings: Settings) -> None:
+        self._settings = settings
+        self._reads_addresses = any(_packet(node) in _ADDRESSING for node in graph.nodes)
+        # Why each call of ATen is one.
+        self.reasons: dict[fx.Node, str] = {}
+        for node in graph.nodes:
+            self[node] = self._kind(node)
+
+    def base(self, node: fx.Node) -> fx.Node:
+        """The node whose memory it shows."""
+        while self[node] is Kind.VIEW:
+            node = node.all_input_nodes[0]
+        return node
+
+    def _kind(self, node: fx.Node) -> Kind:
+        target = node.target
+        if target is operator.getitem and self[node.all_input_nodes[0]] is Kind.COMPILED:
+            return Kind.COMPILED
+        if node.op != "call_function" or not isinstance(target, torch._ops.OperatorBase):
+            return Kind.HOST
+        if _packet(node) in _BOOKKEEPING or _operators.draws_seed(node):
+            return Kind.HOST
+        if not (reason := self._why_not_compiled(node)):
+            return Kind.VIEW if LOWERINGS[target].role is Role.VIEW else Kind.COMPILED
+        if getattr(target, "is_view", False):
+            return Kind.HOST
+        self.reasons[node] = reason
+        return Kind.ATEN
+
+    def _why_not_compiled(self, node: fx.Node) -> str:
+        if (lowering := LOWERINGS.get(node.target)) is None:
+            return "it has no lowering"
+        if lowering.role is Role.RANDOM and not self._settings.fuses_random:
+            return "eager's random numbers were asked for"
+        args, kwargs = traced(arguments_of(node))
+        results, given = tensors_in(traced(node)), [*args, *kwargs.values()]
+        if reason := next(filter(None, map(why_unaddressable, results + tensors_in(given))), ""):
+            return reason
+        if not results or any(not _is_traced(traced(x)) for x in node.all_input_nodes):
+            return "its operands are not known"
+        if any(isinstance(argument, complex) for argument in given):
+            return "complex numbers are not supported"
+        # A 0-d tensor on the CPU may meet tensors on a GPU.
+        placed = [x for x in tensors_in(given) if x.ndim or x.device.type != "cpu"]
+        if any(x.device != results[0].device for x in placed):
+            return "it moves data between devices"
+        if lowering.role is not Role.VIEW and not self._may_be_dense(node, results):
+            return "its result has gaps in memory"
+        return "" if lowering.accepts(*args, **kwargs) else "it has no lowering for these arguments"
+
+    def _may_be_dense(self, node: fx.Node, results: list[torch.Tensor]) -> bool:
+        """A region's results are dense and start their storage. Whether nobody could tell."""
+        if self._reads_addresses:
+            return all(is_dense(x) and repr(x.storage_offset()) == "0" for x in results)
+        return not _is_returned(node) or all(map(is_dense, results))
+
+
+def _packet(node: fx.Node) -> Any:
+    return getattr(node.target, "overloadpacket", None)
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, (torch.Tensor, int, float, *SYMBOLIC))
+
+
+def _is_returned(node: fx.Node) -> bool:
+    return any(
+        user.op == "output" or (getattr(user.target, "is_view", False) and _is_returned(user))
+        for user in node.users
+    )

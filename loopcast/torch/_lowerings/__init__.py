@@ -1,0 +1,15 @@
+"""ATen's operators, each as a few lines of NumPy on traced arrays. docs/torch.md lists them."""
+
+from loopcast.torch._lowerings import attention as attention
+from loopcast.torch._lowerings import creation as creation
+from loopcast.torch._lowerings import elementwise as elementwise
+from loopcast.torch._lowerings import indexing as indexing
+from loopcast.torch._lowerings import normalisation as normalisation
+from loopcast.torch._lowerings import pooling as pooling
+from loopcast.torch._lowerings import products as products
+from loopcast.torch._lowerings import reductions as reductions
+from loopcast.torch._lowerings import views as views
+from loopcast.torch._lowerings.table import LOWERINGS, Role, arguments_of
+from loopcast.torch._lowerings.working import Expected, expecting
+
+__all__ = ["LOWERINGS", "Expected", "Role", "arguments_of", "expecting"]

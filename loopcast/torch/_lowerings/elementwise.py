@@ -1,0 +1,287 @@
+"""Elementwise operators."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from loopcast._trace import context
+from loopcast._trace.array import TracedArray
+from loopcast._trace.numpy_api.creation import arange
+from loopcast._trace.numpy_api.elementwise import OPERATOR_OF, SPECIAL_UFUNCS
+from loopcast.codegen.dtypes import BOOL, I64, DType
+from loopcast.kernels._general_attention import survival
+from loopcast.kernels._lowerings import as_library
+from loopcast.torch._lowerings.table import Array, Role, lowers
+from loopcast.torch._lowerings.working import (
+    cast,
+    common,
+    expected,
+    is_array,
+    named,
+    widened,
+    working,
+)
+
+Formula = Callable[..., Array]
+
+
+def _is_float(x: torch.Tensor, *_: Any, **__: Any) -> bool:
+    return x.is_floating_point()
+
+
+def _floating(dtype: DType) -> DType:
+    return dtype if dtype.is_float else expected().default_float
+
+
+def computed(formula: Formula, dtype: DType, *operands: Any, keeps_scalar: bool = False) -> Array:
+    """With `keeps_scalar`, a lone number on the right is not rounded to 16 bits first."""
+    taken = [widened(cast(x, dtype)) for x in operands]
+    if keeps_scalar and not (is_array(last := operands[-1]) and last.size != 1):
+        taken[-1] = cast(last, working(dtype))
+    result = formula(*taken)
+    return result if result.element is BOOL else cast(result, dtype)
+
+
+def _define(
+    names: str, formula: Formula, to_float: bool = False, keeps_scalar: bool = False
+) -> None:
+    """All its arguments promote together."""
+
+    @lowers(names, Role.ELEMENTWISE)
+    def lower(*operands: Any) -> Array:
+        dtype = _floating(common(*operands)) if to_float else common(*operands)
+        return computed(formula, dtype, *operands, keeps_scalar=keeps_scalar)
+
+
+def _special(name: str) -> Formula:
+    return lambda x: TracedArray.holding(SPECIAL_UFUNCS[name](x.read()))
+
+
+_erf, _sigmoid = _special("erf"), _special("expit")
+
+
+def _asinh(x: Array) -> Array:
+    size = abs(x)
+    near = np.log1p(size + size * size / (1 + np.sqrt(1 + size * size)))
+    return np.copysign(np.where(size > 2.0**28, np.log(size) + math.log(2), near), x)
+
+
+def _acosh(x: Array) -> Array:
+    excess = x - 1
+    near = np.log1p(excess + np.sqrt(excess) * np.sqrt(x + 1))
+    return np.where(x > 2.0**28, np.log(x) + math.log(2), near)
+
+
+def _atanh(x: Array) -> Array:
+    size = abs(x)
+    return np.copysign(0.5 * np.log1p(2 * size / (1 - size)), x)
+
+
+def _sign(x: Array) -> Array:
+    """Unlike NumPy's, it gives 0 for NaN."""
+    return x if x.element is BOOL else cast(x > 0, x.element) - cast(x < 0, x.element)
+
+
+def _truncated_quotient(a: Array, b: Array) -> Array:
+    return np.trunc(a / b) if a.element.is_float else (a - np.fmod(a, b)) // b
+
+
+def _both(name: str) -> str:
+    return f"{name}.Tensor {name}.Scalar"
+
+
+for _ufunc, _name in OPERATOR_OF.items():
+    if _name in ("eq", "ne", "lt", "le", "gt", "ge", "fmod"):
+        _define(_both(_name), getattr(np, _ufunc))
+    elif _name in ("and", "or", "xor"):
+        _define(f"{_both(_ufunc)} {_ufunc}.Scalar_Tensor", getattr(np, _ufunc))
+    elif _name in ("neg", "abs", "floor", "ceil", "trunc"):
+        _define(_name, getattr(np, _ufunc))
+for _name in "sqrt exp exp2 expm1 log log2 log10 log1p hypot".split():  # noqa: SIM905
+    _define(_name, getattr(np, _name), to_float=True)
+for _name in "sin cos tan asin acos atan atan2 sinh cosh tanh".split():  # noqa: SIM905
+    _define(_name, getattr(np, _name), to_float=True)
+for _name in "maximum minimum fmax fmin isnan isinf signbit".split():  # noqa: SIM905
+    _define(_name, getattr(np, _name))
+for _name in ("and", "or", "xor", "not"):
+    lowers(f"logical_{_name}", Role.ELEMENTWISE)(getattr(np, f"logical_{_name}"))
+for _name, _short in (("left", "l"), ("right", "r")):
+    _overloads = (
+        f"bitwise_{_name}_shift.{o}" for o in ("Tensor", "Tensor_Scalar", "Scalar_Tensor")
+    )
+    _define(" ".join([*_overloads, _both(f"__{_short}shift__")]), getattr(np, f"{_name}_shift"))
+
+_define(_both("mul"), operator.mul, keeps_scalar=True)
+_define(f"{_both('div')} {_both('true_divide')}", operator.truediv, True, keeps_scalar=True)
+_define("floor_divide floor_divide.Scalar", operator.floordiv, keeps_scalar=True)
+_define(f"{_both('remainder')} remainder.Scalar_Tensor", operator.mod)
+_define(_both("copysign"), np.copysign, to_float=True)
+_define("pow.Tensor_Tensor pow.Scalar", np.power)
+_define("bitwise_not", np.invert)
+_define("round", lambda x: np.rint(x) if x.element.is_float else x)
+_define("sign sgn", _sign)
+_define("relu", lambda x: np.where(x < 0, 0, x))
+_define("reciprocal", lambda x: 1 / x, to_float=True)
+_define("rsqrt", lambda x: 1 / np.sqrt(x), to_float=True)
+_define("erf", _erf, to_float=True)
+_define("sigmoid", _sigmoid, to_float=True)
+_define("asinh", _asinh, to_float=True)
+_define("acosh", _acosh, to_float=True)
+_define("atanh", _atanh, to_float=True)
+_define("silu", lambda x: x / (1 + np.exp(-x)))
+_define("tanh_backward", lambda grad, y: grad * (1 - y * y))
+_define("sigmoid_backward", lambda grad, y: grad * (1 - y) * y)
+_define("clamp_min clamp_min.Tensor", np.maximum)
+_define("clamp_max clamp_max.Tensor", np.minimum)
+
+
+def _sum_or_difference(combine: Formula) -> Formula:
+    def lower(a: Any, b: Any, alpha: Any = 1) -> Array:
+        if isinstance(alpha, int | float) and alpha == 1:
+            return computed(combine, common(a, b), a, b)
+        return computed(lambda a, b, alpha: combine(a, alpha * b), common(a, b), a, b, alpha)
+
+    return lower
+
+
+lowers(_both("add"), Role.ELEMENTWISE)(_sum_or_difference(operator.add))
+_subtract = lowers(_both("sub"), Role.ELEMENTWISE)(_sum_or_difference(operator.sub))
+lowers(_both("rsub"), Role.ELEMENTWISE)(lambda a, b, alpha: _subtract(b, a, alpha))
+
+
+@lowers("div.Tensor_mode div.Scalar_mode", Role.ELEMENTWISE)
+def _divide(a: Any, b: Any, rounding_mode: str | None) -> Array:
+    formulas = {None: operator.truediv, "floor": operator.floordiv, "trunc": _truncated_quotient}
+    dtype = common(a, b) if rounding_mode else _floating(common(a, b))
+    # Of two tensors, eager truncates the quotient only once it has been rounded.
+    if rounding_mode == "trunc" and dtype.is_half and is_array(b) and b.size != 1:
+        return computed(np.trunc, dtype, computed(operator.truediv, dtype, a, b))
+    return computed(formulas[rounding_mode], dtype, a, b, keeps_scalar=True)
+
+
+# Eager's own, by exponent.
+_POWERS: dict[float, Formula] = {
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    0.5: np.sqrt,
+    -0.5: lambda x: 1 / np.sqrt(x),
+    -1: lambda x: 1 / x,
+    -2: lambda x: 1 / (x * x),
+}
+
+
+@lowers("pow.Tensor_Scalar", Role.ELEMENTWISE, when=lambda x, _: x.dtype is not torch.bool)
+def _power(x: Array, exponent: Any) -> Array:
+    dtype = common(x, exponent)
+    if dtype.is_float and isinstance(exponent, int | float) and exponent in _POWERS:
+        return computed(_POWERS[exponent], dtype, x)
+    return computed(np.power, dtype, x, exponent)
+
+
+@lowers("round.decimals", Role.ELEMENTWISE, when=_is_float)
+def _round(x: Array, decimals: int) -> Array:
+    return computed(lambda x: np.round(x, decimals), x.element, x)
+
+
+@lowers("clamp clamp.Tensor", Role.ELEMENTWISE)
+def _clamp(x: Array, low: Any, high: Any) -> Array:
+    dtype = common(*(operand for operand in (x, low, high) if operand is not None))
+    x = cast(x, dtype) if low is None else computed(np.maximum, dtype, x, low)
+    return x if high is None else computed(np.minimum, dtype, x, high)
+
+
+@lowers("hardtanh", Role.ELEMENTWISE, when=_is_float)
+def _hardtanh(x: Array, low: Any, high: Any) -> Array:
+    return _clamp(x, low, high)
+
+
+@lowers("where.self", Role.ELEMENTWISE)
+def _where(condition: Array, a: Array, b: Array) -> Array:
+    return np.where(condition, cast(a, common(a, b)), cast(b, common(a, b)))
+
+
+@lowers("masked_fill.Scalar masked_fill.Tensor", Role.ELEMENTWISE)
+def _masked_fill(x: Array, mask: Array, value: Any) -> Array:
+    return np.where(mask, cast(value, x.element), x)
+
+
+@lowers("threshold_backward", Role.ELEMENTWISE)
+def _threshold_backward(grad: Array, x: Array, threshold: Any) -> Array:
+    return computed(lambda g, x, t: np.where(x <= t, 0, g), common(grad, x), grad, x, threshold)
+
+
+@lowers("leaky_relu", Role.ELEMENTWISE)
+def _leaky_relu(x: Array, slope: Any) -> Array:
+    return computed(lambda x: np.where(x > 0, x, x * slope), x.element, x)
+
+
+@lowers("elu", Role.ELEMENTWISE)
+def _elu(x: Array, alpha: Any, scale: Any, input_scale: Any) -> Array:
+    def formula(x: Array) -> Array:
+        return np.where(x > 0, x * scale, np.expm1(x * input_scale) * (alpha * scale))
+
+    return computed(formula, x.element, x)
+
+
+_GELU_SCALE, _GELU_CUBE = math.sqrt(2 / math.pi), 0.044715
+
+
+def _gelu_tanh(x: Array) -> Array:
+    return np.tanh(_GELU_SCALE * (x + _GELU_CUBE * (x * x * x)))
+
+
+@lowers("gelu", Role.ELEMENTWISE)
+def _gelu(x: Array, approximate: str) -> Array:
+    def formula(x: Array) -> Array:
+        return 0.5 * x * (1 + (_gelu_tanh(x) if approximate == "tanh" else _erf(x * 0.5**0.5)))
+
+    return computed(formula, x.element, x)
+
+
+@lowers("gelu_backward", Role.ELEMENTWISE)
+def _gelu_backward(grad: Array, x: Array, approximate: str) -> Array:
+    def formula(grad: Array, x: Array) -> Array:
+        if approximate == "tanh":
+            step = _gelu_tanh(x)
+            density = 0.5 * (1 - step * step) * (_GELU_SCALE * (1 + 3 * _GELU_CUBE * (x * x)))
+        else:
+            step, density = _erf(x * 0.5**0.5), np.exp(-0.5 * x * x) * (2 * math.pi) ** -0.5
+        return grad * (0.5 * (1 + step) + x * density)
+
+    return computed(formula, common(grad, x), grad, x)
+
+
+@lowers("_to_copy prims::convert_element_type", Role.ELEMENTWISE)
+def _convert(x: Array, dtype: torch.dtype | None) -> Array:
+    target = named(dtype) or x.element
+    # Eager takes 16-bit floats by way of float32, and small integers by way of int64, which wraps.
+    if target.is_half:
+        x = x if x.element.is_half else cast(x, working(target))
+    elif target.is_integer and target.bits < 32 and x.element.is_float:
+        x = cast(x, I64)
+    return cast(x, target)
+
+
+@lowers("copy", Role.COPY)
+def _copy(x: Array, source: Array, non_blocking: bool) -> Array:
+    return np.broadcast_to(cast(source, x.element), x.shape)
+
+
+@lowers("native_dropout", Role.RANDOM, when=_is_float)
+def _dropout(x: Array, share: float, is_training: bool | None, seed: Array) -> tuple[Array, Array]:
+    share = 0.0 if is_training is False else share
+    with as_library(context.current().position):
+        counters = arange(x.size).reshape(x.shape)
+        factors = survival(seed, counters, share, working(x.element).numpy)
+    return cast(widened(x) * factors, x.element), factors != 0
+
+
+@lowers("native_dropout_backward", Role.ELEMENTWISE, when=_is_float)
+def _dropout_backward(grad: Array, kept: Array, gain: float) -> Array:
+    return computed(lambda grad, kept: grad * kept * gain, grad.element, grad, kept)

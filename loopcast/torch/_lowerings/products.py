@@ -1,0 +1,53 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from loopcast._trace import context
+from loopcast._trace.array import TracedArray
+from loopcast._trace.numpy_api.products import of_matrices
+from loopcast.codegen.graph.nodes import MatMul
+from loopcast.codegen.index import estimate
+from loopcast.kernels._lowerings import as_library
+from loopcast.kernels._matmul import is_worth_tiling, tiled_product
+from loopcast.torch._lowerings.table import Array, Role, lowers
+from loopcast.torch._lowerings.working import cast
+
+
+def _are_operands(*operands: Any, **_: Any) -> Any:
+    a, b = operands[-2:]
+    return a.dtype == b.dtype
+
+
+@lowers("_int_mm", Role.PRODUCT, when=_are_operands)
+def _product(a: Array, b: Array) -> Array:
+    """In the dtype that it is summed in."""
+    trace, sizes = context.current(), (a.extents[-2], b.extents[-1], a.extents[-1])
+    if all(size.constant is not None for size in sizes):
+        return TracedArray.holding(of_matrices(a, b, a.element))
+    # The tensor graph would choose anew for each call's sizes, and so compile more than once.
+    if is_worth_tiling(*map(estimate, sizes)):
+        with as_library(trace.position):
+            return tiled_product(a, b)
+    product = of_matrices(a, b, a.element)
+    assert isinstance(product, MatMul)
+    return TracedArray.holding(trace.graph.sum_of_products(product))
+
+
+@lowers("mm", Role.PRODUCT, when=_are_operands)
+@lowers("bmm", Role.BATCHED_PRODUCT, when=_are_operands)
+def _multiply(a: Array, b: Array) -> Array:
+    return cast(_product(a, b), a.element)
+
+
+@lowers("addmm baddbmm", Role.PRODUCT, when=_are_operands)
+def _multiply_add(addend: Array, a: Array, b: Array, beta: Any, alpha: Any) -> Array:
+    result = _product(a, b)
+    if alpha != 1:
+        result = result * cast(alpha, result.element)
+    # With a beta of 0, not even a NaN is added.
+    if beta != 0:
+        addend = cast(addend, result.element)
+        result = result + (addend if beta == 1 else addend * cast(beta, result.element))
+    return cast(result, a.element)

@@ -1,0 +1,78 @@
+"""The table of lowerings."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import fx
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# A stand-in for a tensor.
+Array = Any
+
+# They say where a result lies, which its traced tensor says too.
+_PLACEMENT = ("layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad")
+
+
+class Role(enum.Enum):
+    """What cutting a graph into regions has to know about an operator."""
+
+    VIEW = enum.auto()
+    COPY = enum.auto()
+    ELEMENTWISE = enum.auto()
+    PRODUCT = enum.auto()
+    BATCHED_PRODUCT = enum.auto()
+    # It checks indices as it runs.
+    INDEXING = enum.auto()
+    # It also takes a `seed`.
+    RANDOM = enum.auto()
+    OTHER = enum.auto()
+
+
+class Lowering(NamedTuple):
+    """Both take `arguments_of` a node: `lower` as stand-ins, `accepts` as fake tensors."""
+
+    lower: Callable[..., Any]
+    role: Role
+    accepts: Callable[..., Any]
+
+
+LOWERINGS: dict[Any, Lowering] = {}
+
+
+def _always(*_: Any, **__: Any) -> bool:
+    return True
+
+
+def lowers(
+    names: str, role: Role = Role.OTHER, when: Callable[..., Any] = _always
+) -> Callable[[F], F]:
+    """`names` are overloads, such as "add.Tensor neg prims::iota"."""
+
+    def register(function: F) -> F:
+        for name in names.split():
+            space, _, overload = name.rpartition("::")
+            path = overload.split(".") if "." in overload else [overload, "default"]
+            operator = functools.reduce(getattr, [space or "aten", *path], torch.ops)
+            LOWERINGS[operator] = Lowering(function, role, when)
+        return function
+
+    return register
+
+
+def arguments_of(node: fx.Node) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """With every default filled in, and by position wherever the schema allows."""
+    target: Any = node.target
+    args, kwargs = list(node.args), dict(node.kwargs)
+    for parameter in target._schema.arguments[len(args) :]:
+        value = kwargs.pop(parameter.name, parameter.default_value)
+        if not parameter.kwarg_only:
+            args.append(value)
+        elif parameter.name not in _PLACEMENT:
+            kwargs[parameter.name] = value
+    return tuple(args), kwargs

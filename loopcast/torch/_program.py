@@ -1,0 +1,191 @@
+"""Compiles an ATen graph into a Python function that calls regions and ATen in turn."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch import fx
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from loopcast._runtime.threads import default_threads
+from loopcast.codegen.errors import UnsupportedError
+from loopcast.torch import _operators
+from loopcast.torch._cutting import cut
+from loopcast.torch._kinds import Kind, Kinds
+from loopcast.torch._lowerings import LOWERINGS, Role
+from loopcast.torch._outline import Sizes, outline
+from loopcast.torch._region import Region, region_for
+from loopcast.torch._report import OPEN_REPORTS, AtenCall
+from loopcast.torch._settings import Settings
+from loopcast.torch._tensors import hint, position_of, tensors_in, traced
+from loopcast.torch._tracing import Facts
+
+_CONTROL_FLOW = {"cond", "while_loop"}
+
+
+# It empties the list that it is given, so that each input can be freed after its last use.
+Program = Callable[[list[Any]], Any]
+
+
+def compile_graph(module: fx.GraphModule, settings: Settings) -> Program:
+    graph = fx.Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    _trace_replayed_draws(graph)
+    _compute_sizes_early(graph)
+    kinds = Kinds(graph, settings)
+    _add_seeds(graph, kinds)
+    calls = Counter(AtenCall(str(node.target), reason) for node, reason in kinds.reasons.items())
+    if calls and not settings.allows_aten:
+        listed = "; ".join(f"{call.operator}, since {call.reason}" for call in calls)
+        cause = f"fallback=False forbids these calls of ATen: {listed}"
+        raise UnsupportedError(cause, position_of(next(iter(kinds.reasons))))
+    host = _Host(module, kinds, settings)
+    host.take_inputs(graph.find_nodes(op="placeholder"))
+    for piece in cut(graph, kinds):
+        if isinstance(piece, list):
+            host.call_region(piece)
+        elif piece.op != "placeholder":
+            host.value(piece)
+    _build(host.regions)
+    run = fx.GraphModule(module, host.graph).forward
+
+    def program(inputs: list[Any]) -> Any:
+        for report in OPEN_REPORTS:
+            report.aten_calls.update(calls)
+        # Autocast is in the graph already, as casts.
+        with torch._C._DisableAutocast():
+            return run(inputs)
+
+    program._boxed_call = True  # type: ignore[attr-defined]
+    return program
+
+
+def _trace_replayed_draws(graph: fx.Graph) -> None:
+    """Where a checkpoint repeats a random operator, the partitioner does not say what it gives."""
+    for node in graph.nodes:
+        if _higher_order_name(node) == "run_with_rng_state" and "val" not in node.meta:
+            (_, draw, *args), kwargs = traced((node.args, node.kwargs))
+            inputs = traced(graph.find_nodes(op="placeholder"))
+            with torch._guards.detect_fake_mode(inputs) or FakeTensorMode():
+                node.meta["val"] = draw(*args, **kwargs)
+
+
+def _compute_sizes_early(graph: fx.Graph) -> None:
+    """Asking a tensor for its size would end its region, and have it stored."""
+    known = {
+        value.node.expr: node
+        for node in graph.find_nodes(op="placeholder")
+        if isinstance(value := traced(node), torch.SymInt)
+    }
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.sym_size.int):
+        sizes = Sizes()
+        index = sizes.index(traced(node))
+        if known.keys() >= sizes.symbols.keys():
+            node.target = _evaluator(index, list(sizes.symbols.values()))
+            node.args = tuple(known[term] for term in sizes.symbols)
+
+
+def _evaluator(index: Any, symbols: Sequence[Any]) -> Callable[..., Any]:
+    def size(*values: int) -> Any:
+        return index.evaluate(dict(zip(symbols, values, strict=True)).__getitem__)
+
+    return size
+
+
+def _add_seeds(graph: fx.Graph, kinds: Kinds) -> None:
+    for node, kind in list(kinds.items()):
+        lowering = LOWERINGS.get(node.target)
+        if kind is Kind.COMPILED and lowering is not None and lowering.role is Role.RANDOM:
+            like = tensors_in(traced(node))[0]
+            with graph.inserting_before(node):
+                seed = graph.call_function(*_operators.seed_call(like.device))
+            seed.meta["val"] = like.new_empty((), dtype=torch.int64)
+            kinds[seed] = Kind.HOST
+            node.update_kwarg("seed", seed)
+
+
+class _Host:
+    """Builds the graph that Python runs. FX frees each value after its last use."""
+
+    def __init__(self, module: fx.GraphModule, kinds: Kinds, settings: Settings) -> None:
+        self._module, self._kinds, self._settings = module, kinds, settings
+        self.graph = fx.Graph()
+        self._values: dict[fx.Node, fx.Node] = {}
+        # Each region, with the sizes that it was traced with, if they are known.
+        self.regions: dict[Region, Facts | None] = {}
+
+    def take_inputs(self, placeholders: Sequence[fx.Node]) -> None:
+        inputs = self.graph.placeholder("inputs")
+        for number, node in enumerate(placeholders):
+            if node.users:
+                self._values[node] = self.graph.call_function(operator.getitem, (inputs, number))
+        self.graph.call_method("clear", (inputs,))
+
+    def value(self, node: fx.Node) -> fx.Node:
+        if node not in self._values:
+            if node.op == "get_attr" and _CONTROL_FLOW & set(map(_higher_order_name, node.users)):
+                body = compile_graph(getattr(self._module, str(node.target)), self._settings)
+                self._values[node] = self.graph.call_function(_unboxed(body))
+            else:
+                self._values[node] = self.graph.node_copy(node, self.value)
+        return self._values[node]
+
+    def call_region(self, members: Sequence[fx.Node]) -> None:
+        described, inputs, outputs = outline(members, self._kinds)
+        region = region_for(described, self._settings)
+        if region not in self.regions:
+            self.regions[region] = _traced_facts(inputs)
+        results = self.graph.call_function(region.__call__, tuple(map(self.value, inputs)))
+        for number, node in enumerate(outputs):
+            self._values[node] = self.graph.call_function(operator.getitem, (results, number))
+
+
+def _higher_order_name(node: fx.Node) -> str:
+    return node.target.name() if isinstance(node.target, torch._ops.HigherOrderOperator) else ""
+
+
+def _unboxed(program: Program) -> Callable[[], Callable[..., Any]]:
+    def body() -> Callable[..., Any]:
+        return lambda *inputs: program(list(inputs))
+
+    return body
+
+
+def _traced_facts(inputs: Sequence[fx.Node]) -> Facts | None:
+    facts: list[Any] = []
+    for value in traced(inputs):
+        is_tensor = isinstance(value, torch.Tensor)
+        numbers = list(map(hint, (*value.shape, *value.stride()) if is_tensor else [value]))
+        if None in numbers:
+            return None
+        facts.append((numbers[: value.ndim], numbers[value.ndim :]) if is_tensor else numbers[0])
+    return facts
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Passes make many objects and few cycles, and each collection would walk all of PyTorch."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _build(regions: dict[Region, Facts | None]) -> None:
+    """The C++ compiler works on one region while Python generates the next."""
+    with _without_collection(), ThreadPoolExecutor(default_threads()) as builder:
+        builds = [
+            region.prepare(facts, builder) for region, facts in regions.items() if facts is not None
+        ]
+    for build in builds:
+        build.result()

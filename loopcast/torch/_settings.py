@@ -1,0 +1,47 @@
+"""The options of the back end, checked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from loopcast._options import Options, one_of
+from loopcast.codegen.dtypes import DType
+from loopcast.codegen.errors import InvalidValueError
+from loopcast.torch._tensors import DTYPES
+
+_DEFAULTS: dict[str, Any] = {
+    "backend": "auto",
+    "promotion": "torch",
+    "math": "exact",
+    "threads": None,
+    "fallback": True,
+    "random": "fused",
+}
+
+
+class Settings(NamedTuple):
+    """All that a graph depends on besides its nodes. A backward graph gets its forward's."""
+
+    options: Options
+    allows_aten: bool
+    fuses_random: bool
+    default_float: DType
+
+    @staticmethod
+    def checked(given: Mapping[str, Any]) -> Settings:
+        for name in given:
+            one_of("option", name, _DEFAULTS)
+        chosen = {**_DEFAULTS, **given}
+        # The graph has been traced with PyTorch's dtypes, so no other policy could apply.
+        promotion = one_of("promotion", chosen["promotion"], ["torch"])
+        if not isinstance(chosen["fallback"], bool):
+            raise InvalidValueError(f"fallback is {chosen['fallback']!r}; give True or False")
+        return Settings(
+            Options.checked(chosen["backend"], promotion, chosen["math"], chosen["threads"]),
+            chosen["fallback"],
+            one_of("random", chosen["random"], ["fused", "eager"]) == "fused",
+            DTYPES[torch.get_default_dtype()],
+        )
