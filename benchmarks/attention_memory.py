@@ -17,7 +17,7 @@ from benchmarks.workloads import self_attention
 _CHECKED_QUERIES = 8
 
 
-def _megabytes(field: str) -> float:
+def megabytes(field: str) -> float:
     found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
     assert found is not None
     return int(found[1]) * 1024 / 1e6
@@ -32,9 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     rng = np.random.default_rng(0)
     q, k, v = (rng.standard_normal((positions, 64), np.float32) for _ in "qkv")
 
-    before, start = _megabytes("VmRSS"), time.perf_counter()
+    before, start = megabytes("VmRSS"), time.perf_counter()
     out = lc.jit(self_attention)(q, k, v)
-    extra, seconds = _megabytes("VmHWM") - before, time.perf_counter() - start
+    extra, seconds = megabytes("VmHWM") - before, time.perf_counter() - start
 
     expected = self_attention(q[-_CHECKED_QUERIES:], k, v)
     np.testing.assert_allclose(out[-_CHECKED_QUERIES:], expected, atol=1e-5)
