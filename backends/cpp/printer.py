@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from loopcast.backends.cpp import helpers
@@ -14,7 +13,7 @@ from loopcast.backends.cpu.entry import ENTRY_POINT
 from loopcast.codegen.errors import Position
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import captures, written_buffers
-from loopcast.codegen.ir.names import Names, comment
+from loopcast.codegen.ir.names import Names, comment, source_note
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.targets import CpuTarget
 
@@ -164,8 +163,8 @@ class _Function(Expressions):
     def source_line(self, position: Position | None) -> None:
         if position not in (None, self.position):
             assert position is not None
-            file, line, text = self.position = position
-            self.line(f"// {comment(f'{os.path.basename(file)}:{line}: {text}').rstrip(':')}")
+            self.position = position
+            self.line(f"// {source_note(position)}")
 
     def statement(self, op: ir.Op) -> None:
         match op:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Sequence
 
 from loopcast.backends.cpu.entry import ENTRY_POINT
@@ -14,7 +13,7 @@ from loopcast.backends.llvm.writer import State
 from loopcast.codegen.errors import Position
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import captures
-from loopcast.codegen.ir.names import comment, identifier
+from loopcast.codegen.ir.names import comment, identifier, source_note
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.targets import CpuTarget
 
@@ -115,8 +114,8 @@ class _Function(Memory):
         for op in block.ops:
             if op.position not in (None, self.position) and not isinstance(op, ir.DefineAxis):
                 assert op.position is not None
-                file, line, text = self.position = op.position
-                self.line(f"; {comment(f'{os.path.basename(file)}:{line}: {text}').rstrip(':')}")
+                self.position = op.position
+                self.line(f"; {source_note(op.position)}")
             self.statement(op)
         return [self.operands[value] for value in block.yields]
 

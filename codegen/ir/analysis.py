@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from loopcast.codegen.index import Index
+from loopcast.codegen.index import ZERO, Index
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import OPERATORS
 
@@ -64,6 +64,25 @@ def stride_along(op: ir.Load | ir.Store, axis: ir.Axis) -> Index | None:
     stride = offset.stride(axis)
     taken = op.result.dtype.size // op.buffer.dtype.size if isinstance(op, ir.Load) else 1
     return stride if stride is None else stride // taken
+
+
+def flip_along(op: ir.Op, axis: ir.Axis) -> tuple[Index, bool] | None:
+    """For a condition that changes once along the axis: at which lane, and whether to true."""
+    if not isinstance(op, ir.NonNegative) or (stride := op.index.stride(axis)) not in (1, -1):
+        return None
+    rest = op.index.substitute({axis: ZERO})
+    return (-rest, True) if stride == 1 else (rest + 1, False)
+
+
+def has_separate_stores(kernel: ir.Kernel, axis: ir.Axis) -> bool:
+    """Whether it is straight-line code in which no lane reads or writes what another writes."""
+    ops, written = kernel.body.ops, written_buffers(kernel)
+    stores = [op for op in ops if isinstance(op, ir.Store)]
+    return (
+        not any(op.blocks or (isinstance(op, ir.Load) and op.buffer in written) for op in ops)
+        and len(stores) == len(written)
+        and all(stride_along(op, axis) not in (None, 0) for op in stores)
+    )
 
 
 def captures(kernel: ir.Kernel) -> list[ir.Entity]:

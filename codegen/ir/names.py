@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Hashable
 
+from loopcast.codegen.errors import Position
 from loopcast.codegen.ir.nodes import Entity
 
 
@@ -20,6 +22,12 @@ def identifier(text: str) -> str:
 def comment(text: str) -> str:
     """The user's text, made unable to end a line comment or to continue it."""
     return "".join(c if c.isprintable() else " " for c in text).rstrip("\\/? ")
+
+
+def source_note(position: Position) -> str:
+    """A comment that shows the user's line."""
+    file, line, text = position
+    return comment(f"{os.path.basename(file)}:{line}: {text}").rstrip(":")
 
 
 class Names:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
-from loopcast.codegen.index import ZERO, Index
+from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import combined_axes, stride_along, written_buffers
+from loopcast.codegen.ir.analysis import combined_axes, flip_along, has_separate_stores
 from loopcast.codegen.ir.nodes import Axis
 from loopcast.codegen.ir.rewriter import Rewriter, map_kernels
 from loopcast.codegen.passes.remove_dead_code import without_dead_code
@@ -27,26 +27,18 @@ def overlay_pieces(program: ir.Program) -> ir.Program:
 
 
 def _overlay(kernel: ir.Kernel) -> ir.Kernel:
-    ops, written = kernel.body.ops, written_buffers(kernel)
-    stores = [op for op in ops if isinstance(op, ir.Store)]
-    # The pieces come one after another, which only a kernel that meets its own stores could tell.
-    is_plain = len(stores) == len(written) and not any(
-        op.blocks or (isinstance(op, ir.Load) and op.buffer in written) for op in ops
-    )
-    for axis in (op.axis for op in ops if is_plain and isinstance(op, ir.DefineAxis)):
-        is_spanned = all(stride_along(op, axis) not in (None, 0) for op in stores)
+    ops = kernel.body.ops
+    for axis in (op.axis for op in ops if isinstance(op, ir.DefineAxis)):
         is_combined = any(axis in combined_axes(op) for op in ops)
-        if is_spanned and not is_combined and (count := _piece_count(kernel, axis)):
+        # The pieces come one after another, which only a kernel that meets its stores could tell.
+        can_cut = not is_combined and has_separate_stores(kernel, axis)
+        if can_cut and (count := _piece_count(kernel, axis)):
             return _unrolled(kernel, axis, count)
     return kernel
 
 
 def _piece_count(kernel: ir.Kernel, axis: Axis) -> int | None:
-    cuts = set()
-    for op in kernel.body.ops:
-        if isinstance(op, ir.NonNegative) and (stride := op.index.stride(axis)) in (1, -1):
-            rest = op.index.substitute({axis: ZERO})
-            cuts.add(-rest if stride == 1 else rest + 1)
+    cuts = {flip[0] for op in kernel.body.ops if (flip := flip_along(op, axis))}
     count = len(cuts) + 1
     is_even = cuts == {axis.extent // count * number for number in range(1, count)}
     return count if is_even and 1 < count <= _MOST_PIECES and axis.extent % count == 0 else None

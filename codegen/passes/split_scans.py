@@ -5,7 +5,7 @@ from __future__ import annotations
 from loopcast.codegen import dtypes
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import combined_axes, dependents, stride_along, written_buffers
+from loopcast.codegen.ir.analysis import combined_axes, dependents, has_separate_stores
 from loopcast.codegen.ir.expr import Expr, select
 from loopcast.codegen.ir.reducers import scan_identity
 from loopcast.codegen.ir.rewriter import Rewriter, map_kernels
@@ -34,17 +34,14 @@ def split_scans(program: ir.Program, enough_programs: int) -> ir.Program:
 
 def _can_split(kernel: ir.Kernel, scans: list[ir.Scan]) -> bool:
     """Chunks run in any order, so none may read or write what another writes."""
-    ops, axis, written = kernel.body.ops, scans[0].axis, written_buffers(kernel)
-    stores = [op for op in ops if isinstance(op, ir.Store)]
+    ops, axis = kernel.body.ops, scans[0].axis
     return (
-        not any(op.blocks or isinstance(op, ir.Alloc) for op in ops)
+        has_separate_stores(kernel, axis)
+        and not any(isinstance(op, ir.Alloc) for op in ops)
         and all(op in scans for op in ops if axis in combined_axes(op))
         and dependents(ops, scans).isdisjoint(scans)
-        and not any(isinstance(op, ir.Load) and op.buffer in written for op in ops)
         # A chunk's own product may overflow where the running one does not.
         and not any(op.reducer == "mul" and op.result.dtype.is_float for op in scans)
-        and len(stores) == len(written)
-        and all(stride_along(op, axis) not in (None, 0) for op in stores)
     )
 
 

@@ -66,11 +66,7 @@ class TunedRunner:
 
         machine = self._kind.device_name, sys.modules["triton"].__version__
         key = [self._default.source, *TritonBackend.VARIANTS, *machine, str(size)]
-        path = self._cache.file(key, ".variant", tune)
-        if path.read_text("utf-8", "replace") not in TritonBackend.VARIANTS:
-            path.unlink(missing_ok=True)
-            path = self._cache.file(key, ".variant", tune)
-        return path.read_text("utf-8")
+        return self._cache.file(key, ".variant", tune).read_text("utf-8")
 
     def _fastest(self, arguments: Sequence[Any]) -> str:
         by_source: dict[str, str] = {}

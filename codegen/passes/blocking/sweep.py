@@ -9,7 +9,7 @@ from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.index import ZERO, Index, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
-from loopcast.codegen.ir.analysis import combined_axes
+from loopcast.codegen.ir.analysis import combined_axes, flip_along
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.nodes import Axis, Value
 from loopcast.codegen.ir.rewriter import Rewriter
@@ -82,10 +82,8 @@ class Sweep:
         whole: list[tuple[Index, Index, dict[ir.Op, bool]]] = [(ZERO, length, {})]
         flips: dict[ir.Op, tuple[Index, bool]] = {}
         for op in self.ops:
-            if isinstance(op, ir.NonNegative) and (stride := op.index.stride(self.axis)) in (1, -1):
-                rest = op.index.substitute({self.axis: ZERO})
-                if not ir.axes_of(rest):
-                    flips[op] = self.rewriter.index(-rest if stride == 1 else rest + 1), stride == 1
+            if (flip := flip_along(op, self.axis)) and not ir.axes_of(flip[0]):
+                flips[op] = self.rewriter.index(flip[0]), flip[1]
         cuts = list(dict.fromkeys(cut for cut, _ in flips.values()))
         cuts = sorted(cuts, key=lambda cut: sum((cut - other).is_nonnegative() for other in cuts))
         in_order = all((b - a).is_nonnegative() for a, b in itertools.pairwise(cuts))
