@@ -16,3 +16,16 @@ sys.modules["benchmarks"] = importlib.util.module_from_spec(_spec)
 def _private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's own cache."""
     os.environ["LOOPCAST_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--on-gpu", action="store_true", help="run on the GPU what Triton's interpreter would"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--on-gpu"):
+        from support import on_gpu
+
+        on_gpu.install()
