@@ -33,10 +33,7 @@ _RESERVED = frozenset({*_KEYWORDS.split(), *_OWN_NAMES, *helpers.NAMES})
 
 def print_cpp(program: ir.Program, target: CpuTarget, flags: Sequence[str]) -> str:
     unit = _Unit(program, target)
-    functions = [unit.routine(function) for function in program.functions]
-    functions += [unit.kernel(kernel) for kernel in program.kernels]
-    functions.append(unit.host())
-    entry = unit.entry_point()
+    functions, entry = unit.functions(), unit.entry_point()
     lines = [
         f"// {comment(program.name)}, compiled by loopcast for {target.name}.",
         f"// Build with: {' '.join(flags)}",
@@ -46,13 +43,23 @@ def print_cpp(program: ir.Program, target: CpuTarget, flags: Sequence[str]) -> s
         "namespace {",
         "",
         *unit.prelude.lines(),
-        *(line for function in functions for line in ("", *function)),
+        *functions,
         "",
         "}  // namespace",
         "",
         *entry,
     ]
     return "\n".join(lines) + "\n"
+
+
+def print_functions(program: ir.Program, target: CpuTarget) -> tuple[list[str], str]:
+    """The lines of a namespace, and the name of the host function in it.
+
+    That takes `all_params` and room for the results, and returns what the entry point does.
+    """
+    unit = _Unit(program, target)
+    functions = unit.functions()
+    return [*unit.prelude.lines(), *functions], unit.host_name
 
 
 class _Unit:
@@ -64,6 +71,11 @@ class _Unit:
         self.names = Names(lambda name: name in taken or bool(TYPE_NAME.fullmatch(name)))
         self.host_name = self.names.fresh(program.name or "program")
         self.kernel_names = {k: self.names.fresh(f"{k.name}_kernel") for k in program.kernels}
+
+    def functions(self) -> list[str]:
+        routines = map(self.routine, self.program.functions)
+        functions = [*routines, *map(self.kernel, self.program.kernels), self.host()]
+        return [line for function in functions for line in ("", *function)]
 
     def routine(self, function: ir.Function) -> list[str]:
         f, body = _Function(self, function.body), function.body

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from loopcast.cli import _output, _show
+from loopcast.cli import _export, _output, _show
 from loopcast.codegen.errors import LoopcastError
 
 # Without markup, `f32[n]` in the help or in a message stays as it is written.
@@ -20,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(epilog=_show.EXAMPLES)(_show.show)
+app.command(epilog=_export.EXAMPLES)(_export.export)
 
 
 def _print_version(is_wanted: bool) -> None:

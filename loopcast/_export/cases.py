@@ -1,0 +1,238 @@
+"""Traces a function at one point: a value for each of its sizes and scalars."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import traceback
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from loopcast._export.conditions import Answer, Computed, Formula, Guard, Reader, Relation
+from loopcast._export.formulas import Formulas, compile_formulas
+from loopcast._export.interface import Argument, Request, Result
+from loopcast._export.results import Flattening, Record
+from loopcast._trace import number_calls, scalars, trees
+from loopcast._trace.operands import check_array_type
+from loopcast._trace.patterns import ArrayPattern, History, Pattern
+from loopcast._trace.tracing import Call, Traced, trace_call
+from loopcast.backends import arrays
+from loopcast.codegen.dtypes import I64, U64
+from loopcast.codegen.errors import LoopcastError, UnsupportedError
+from loopcast.codegen.graph.layout import Shape
+from loopcast.codegen.graph.lower import lower
+from loopcast.codegen.index import ZERO, Index, Symbol
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.operators import Array
+from loopcast.codegen.promotion import Policy
+
+Point = Mapping[Symbol, Any]
+# Each provisional trace learns something, and a function has only so much to teach.
+_MOST_ATTEMPTS = 16
+
+
+@dataclass(eq=False)
+class Region:
+    """The points at which a trace would go as it did at `point`."""
+
+    point: Point
+    # The sizes that are 0 there. The others are positive.
+    empty: dict[Symbol, bool]
+    guards: list[Guard]
+
+    def has(self, point: Point) -> bool:
+        """Raises what the function's arithmetic on scalars raises."""
+        return all((point[size] == 0) == is_empty for size, is_empty in self.empty.items()) and all(
+            guard.ask(point) == guard.answer for guard in self.guards
+        )
+
+    @property
+    def relations(self) -> list[Relation]:
+        signs = [
+            Relation(Index.of(size), "==") if is_empty else Relation(Index.of(size) - 1, ">=")
+            for size, is_empty in self.empty.items()
+        ]
+        asked = (c for guard in self.guards for c in guard.conditions if isinstance(c, Relation))
+        return list(dict.fromkeys([*signs, *asked]))
+
+    @property
+    def answers(self) -> list[Computed]:
+        return [c.formula for g in self.guards for c in g.conditions if isinstance(c, Answer)]
+
+
+@dataclass(eq=False)
+class Refusal:
+    """The function raises. With no region, its arithmetic on scalars did."""
+
+    error: BaseException
+    region: Region | None
+
+
+@dataclass(eq=False)
+class Case:
+    """The program takes the sizes, the parameters, the inputs and one array for each result."""
+
+    region: Region
+    program: ir.Program
+    sizes: Sequence[Symbol]
+    parameters: list[Formula]
+    inputs: list[Argument | Array]
+    written: set[Argument]
+    results: list[Result]
+    shapes: list[Shape]
+    # For the region's answers and the computed parameters, if there are any.
+    formulas: Formulas | None
+
+
+class Tracer:
+    """All its traces share one symbol for each named size and each scalar argument."""
+
+    def __init__(self, request: Request, policy: Policy) -> None:
+        self._policy, self._records = policy, list[Record]()
+        self._notes: dict[int, object] = {}
+        values = [*request.args, *request.kwargs.values()]
+        names = [*_positional_names(request), *request.kwargs]
+        self.arguments = {
+            v: name for v, name in zip(values, names, strict=True) if isinstance(v, Argument)
+        }
+        named = (n for a in self.arguments for n in a.shape or () if isinstance(n, str))
+        self.sizes = {n: Symbol(n, 1, I64.highest) for n in dict.fromkeys(named)}
+        self.scalars = {a: _symbol(a, n) for a, n in self.arguments.items() if a.shape is None}
+        # An empty array marks the place of each argument among the leaves.
+        marked = [np.empty(0) if isinstance(v, Argument) else v for v in values]
+        self._marks = {id(m): v for m, v in zip(marked, values, strict=True) if m is not v}
+        count = len(request.args)
+        self._call = Call(
+            Flattening(request.function, self._records.append),
+            tuple(marked[:count]),
+            dict(zip(request.kwargs, marked[count:], strict=True)),
+        )
+
+    def shape(self, argument: Argument) -> Shape:
+        sizes = argument.shape or ()
+        return tuple(Index.of(self.sizes[n] if isinstance(n, str) else n) for n in sizes)
+
+    def trace(self, point: Point) -> Case | Refusal:
+        """Raises an `UnsupportedError` if the function has a result there that C cannot have."""
+        self._records.clear()
+        try:
+            traced, leaves = self._settled(point)
+        except UnsupportedError:
+            raise
+        except Exception as error:
+            if not self._records or _is_from_a_formula(error):
+                return Refusal(error, None)
+            region = self._region(point, self._reader())
+            # An error's message pins the numbers that it shows.
+            region.guards = [guard for guard in region.guards if not guard.is_pin]
+            return Refusal(error, region)
+        written = [leaves[number] for number in traced.written]
+        if not all(isinstance(leaf, Argument) for leaf in written):
+            raise UnsupportedError(
+                f"{traced.graph.name} writes to an array that it captures, which C would not see; "
+                "pass that array as an argument"
+            )
+        reader, record = self._reader(), self._records[-1]
+        region, parameters = self._region(point, reader), [*map(reader.formula, traced.parameters)]
+        computed = [formula for formula in parameters if isinstance(formula, Computed)]
+        return Case(
+            region,
+            lower(traced.graph),
+            traced.graph.sizes,
+            parameters,
+            [leaves[source] if isinstance(source, int) else source for source in traced.sources],
+            set(written),
+            record.results,
+            record.shapes,
+            compile_formulas(region.answers, computed) if region.answers or computed else None,
+        )
+
+    def _reader(self) -> Reader:
+        guards = self._records[-1].guards
+        assert guards is not None
+        return Reader(guards)
+
+    def _region(self, point: Point, reader: Reader) -> Region:
+        empty = {size: point[size] == 0 for size in self.sizes.values()}
+        return Region(point, empty, list(reader.guards()))
+
+    def _settled(self, point: Point) -> tuple[Traced, list[Any]]:
+        """The trace, and for each leaf the argument or the constant that it is."""
+        for _ in range(_MOST_ATTEMPTS):
+            found = trees.Flattened(self._call.tree, self._notes).leaves
+            leaves = [self._marks.get(id(leaf)) or _constant(leaf) for leaf in found]
+            examples = [self._example(x, point) if isinstance(x, Argument) else x for x in leaves]
+            patterns = [
+                self._pattern(leaf, point) if isinstance(leaf, Argument) else fixed
+                for leaf, fixed in zip(leaves, History().generalise(examples), strict=True)
+            ]
+            traced = trace_call(self._call, examples, patterns, self._policy, self._notes)
+            if not traced.is_provisional:
+                return traced, leaves
+        raise UnsupportedError(
+            "the state that the function uses is different each time that it is traced; "
+            "pass in the values that it needs"
+        )
+
+    def _example(self, argument: Argument, point: Point) -> Any:
+        if argument.shape is None:
+            return point[self.scalars[argument]]
+        shape, dtype = self.shape(argument), argument.dtype
+        counts, strides = (
+            [index.evaluate(point.__getitem__) for index in indices]
+            for indices in (shape, [s * dtype.size for s in ir.row_major_strides(shape)])
+        )
+        return arrays.Layout(arrays.NUMPY, dtype.numpy, tuple(counts), tuple(strides), 0)
+
+    def _pattern(self, argument: Argument, point: Point) -> Pattern:
+        if argument.shape is None:
+            symbol = self.scalars[argument]
+            return Index.of(symbol) if is_index(argument) else symbol
+        # The tracer takes a dimension to be positive unless it is the constant 0.
+        shape = tuple(n if n.evaluate(point.__getitem__) else ZERO for n in self.shape(argument))
+        return ArrayPattern(
+            shape, ir.row_major_strides(tuple(n if n != 0 else n + 1 for n in shape))
+        )
+
+
+def is_index(scalar: Argument) -> bool:
+    """Whether the index algebra follows it, so that it can be a size or a subscript."""
+    return scalar.dtype.is_integer and scalar.dtype is not U64
+
+
+def _symbol(scalar: Argument, name: str) -> Symbol:
+    if not is_index(scalar):
+        return Symbol(name)
+    return Symbol(name, max(scalar.dtype.lowest, -I64.highest), scalar.dtype.highest)
+
+
+def _constant(leaf: Any) -> Any:
+    """An array becomes a dense copy on the host, with its dimensions in the same order."""
+    if not arrays.is_array(leaf):
+        return leaf
+    check_array_type(leaf)
+    array = arrays.kind_of(leaf).to_numpy(leaf)
+    copy = array.astype(array.dtype.newbyteorder("="), order="K", subok=False)
+    copy.flags.writeable = array.flags.writeable
+    return copy
+
+
+def _positional_names(request: Request) -> list[str]:
+    try:
+        parameters = inspect.signature(request.function).parameters.values()
+    except (TypeError, ValueError):
+        return ["arg"] * len(request.args)
+    names = (p.name for p in parameters if p.kind <= p.VAR_POSITIONAL)
+    return list(
+        itertools.islice(itertools.chain(names, itertools.repeat("arg")), len(request.args))
+    )
+
+
+def _is_from_a_formula(error: Exception) -> bool:
+    """No guard tells the points at which such an error comes from those at which it does not."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    is_tracers = frame.f_globals["__name__"] in (scalars.__name__, number_calls.__name__)
+    return is_tracers and not isinstance(error, LoopcastError)

@@ -1,0 +1,46 @@
+"""From the cases of a function to the text of its header and its source."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from loopcast._export.cases import Tracer
+from loopcast._export.dispatch import Dispatch, has_first_shapes
+from loopcast._export.header import print_header
+from loopcast._export.interface import Interface, Parameter
+from loopcast._export.programs import Programs
+from loopcast._export.search import Findings
+from loopcast._export.source import print_source
+from loopcast._options import Options
+from loopcast.codegen.graph.layout import Shape
+from loopcast.codegen.targets import CpuTarget
+
+
+class Sources(NamedTuple):
+    header: str
+    source: str
+
+
+def generate(
+    name: str, tracer: Tracer, findings: Findings, options: Options, target: CpuTarget
+) -> Sources:
+    cases, first = findings.cases, findings.cases[0]
+    written = {argument for case in cases for argument in case.written}
+    sizes = list(tracer.sizes.values())
+    interface = Interface(name, sizes, tracer.arguments, tracer.scalars, written, first.results)
+
+    shapes: dict[Parameter, Shape | None] = {
+        parameter: tracer.shape(argument)
+        for argument, parameter in interface.arguments.items()
+        if parameter.is_pointer
+    }
+    are_uniform = all(has_first_shapes(case, first) for case in cases)
+    for result, shape in zip(interface.results, first.shapes, strict=True):
+        shapes[result] = shape if are_uniform or not shape else None
+
+    programs = Programs(target, options.threads)
+    dispatch = Dispatch(interface, tracer, findings, programs, options.math).lines()
+    return Sources(
+        print_header(interface, target, shapes),
+        print_source(interface, target, [*programs.lines, *dispatch]),
+    )

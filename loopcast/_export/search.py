@@ -1,0 +1,175 @@
+"""Finds the cases of a function: the ways that its sizes and scalars can lead a trace.
+
+It starts at large sizes. From each trace it steps, one number at a time, to the values at which a
+guard may change its answer, and traces again wherever no trace so far is right.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+import itertools
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from loopcast._export.cases import Case, Point, Refusal, Region, Tracer
+from loopcast._export.conditions import Computed
+from loopcast._export.formulas import in_order
+from loopcast._export.interface import Argument
+from loopcast.codegen.errors import UnsupportedError
+from loopcast.codegen.index import Index, Symbol
+
+_MOST_TRACES = 400
+# A size starts as this times a prime, as in `loopcast show`, so both see the same first case.
+_SIZE_UNIT = 960
+# Guards that lie further out than this only keep ints within 64 bits.
+_FURTHEST = 1 << 40
+
+
+@dataclass
+class Findings:
+    """The first case is that of large sizes."""
+
+    cases: list[Case]
+    refusals: list[Refusal] = field(default_factory=list)
+    # The points at which Python has a result and C will not, and why.
+    gaps: list[tuple[Point, str]] = field(default_factory=list)
+
+
+def find_cases(tracer: Tracer) -> Findings:
+    first = tracer.trace(_first_point(tracer))
+    if isinstance(first, Refusal):
+        raise first.error
+    if any(guard.is_pin for guard in first.region.guards):
+        raise UnsupportedError(
+            "the function is compiled anew for each value of a size or a scalar; "
+            "write a number for it in the signature"
+        )
+    search = _Search(tracer, first)
+    # The steps lead to overflows and NaNs that the user did not ask about.
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        search.run()
+    return search.findings
+
+
+def _first_point(tracer: Tracer) -> Point:
+    written = {n for argument in tracer.arguments for n in argument.shape or ()}
+    primes = (n for n in itertools.count(7) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+    sizes = (_SIZE_UNIT * prime for prime in primes if _SIZE_UNIT * prime not in written)
+    scalars = zip(tracer.scalars.items(), itertools.count(4, 2))
+    return {
+        **dict(zip(tracer.sizes.values(), sizes, strict=False)),
+        **{symbol: _typed(value, argument) for (argument, symbol), value in scalars},
+    }
+
+
+def _typed(value: Any, scalar: Argument) -> Any:
+    dtype = scalar.dtype
+    number = int(value) if dtype.is_integer else float(value)
+    return number if dtype.weak else dtype.numpy.type(number)
+
+
+class _Search:
+    def __init__(self, tracer: Tracer, first: Case) -> None:
+        self._tracer, self.findings = tracer, Findings([first])
+        self._scalars = {symbol: argument for argument, symbol in tracer.scalars.items()}
+        self._regions: list[Region] = []
+        self._seen: set[str] = set()
+        self._pending: list[tuple[int, int, Point]] = []
+        self._step_from(first.region)
+
+    def run(self) -> None:
+        findings, traces = self.findings, 1
+        while self._pending:
+            *_, point = heapq.heappop(self._pending)
+            if self._is_settled(point):
+                continue
+            if (traces := traces + 1) > _MOST_TRACES:
+                cause = f"the search stopped after {_MOST_TRACES} traces; write numbers for some"
+                findings.gaps.append((point, f"{cause} sizes or scalars"))
+                return
+            try:
+                found = self._tracer.trace(point)
+            except UnsupportedError as error:
+                findings.gaps.append((point, error.cause))
+                continue
+            if isinstance(found, Refusal):
+                findings.refusals.append(found)
+            elif found.results == findings.cases[0].results:
+                findings.cases.append(found)
+            else:
+                findings.gaps.append((point, "its results differ in number, dtype or rank"))
+            if found.region is not None:
+                self._step_from(found.region)
+
+    def _is_settled(self, point: Point) -> bool:
+        numbers = _exact(point)
+        try:
+            return any(region.has(numbers) for region in self._regions)
+        except (ArithmeticError, ValueError, TypeError):
+            return True  # the function would raise that too
+
+    def _step_from(self, region: Region) -> None:
+        self._regions.append(region)
+        for symbol in region.point:
+            for value in self._values(region, symbol):
+                point = {**region.point, symbol: value}
+                if (key := repr(list(point.values()))) not in self._seen:
+                    self._seen.add(key)
+                    # Empty arrays matter least, should the search have to stop.
+                    empty = sum(point[size] == 0 for size in region.empty)
+                    heapq.heappush(self._pending, (empty, len(self._seen), point))
+
+    def _values(self, region: Region, symbol: Symbol) -> Iterator[Any]:
+        scalar, numbers = self._scalars.get(symbol), _exact(region.point)
+        edges: list[Any] = [0, 2, numbers[symbol]]
+        for relation in region.relations:
+            if symbol in relation.excess.symbols:
+                edges += _edges(relation.excess, symbol, numbers)
+        formulas = [f for f in in_order(region.answers) if isinstance(f, Computed)]
+        for formula in formulas:
+            edges += (x for x in formula.operands if isinstance(x, int | float | np.number))
+        if formulas:
+            edges += [*numbers.values(), -numbers[symbol], 0.5, 1 << 20, -1 << 20]
+        near = [edge + step for edge in map(float, edges) for step in (0, -1, 1)]
+        if scalar is not None and scalar.dtype.is_float:
+            yield from (_typed(x, scalar) for x in (*near, math.inf, -math.inf, math.nan))
+            return
+        low, high = (0, symbol.high) if scalar is None else (symbol.low, symbol.high)
+        for value in (int(x) for x in near if abs(x) <= _FURTHEST and low <= x <= high):
+            with contextlib.suppress(OverflowError):
+                yield value if scalar is None else _typed(value, scalar)
+
+
+def _exact(point: Point) -> Point:
+    """As the tracer binds them: an integer that the index algebra follows is a Python int."""
+    return {s: int(x) if math.isfinite(s.high) else x for s, x in point.items()}
+
+
+def _edges(index: Index, symbol: Symbol, numbers: Point) -> Iterator[int]:
+    """Values of the symbol at which the index, or a part of it, may change its sign."""
+
+    def at(value: int) -> int:
+        return int(index.evaluate({**numbers, symbol: value}.__getitem__))
+
+    with contextlib.suppress(ZeroDivisionError):
+        low, high = (1 if symbol.low > 0 else -_FURTHEST), _FURTHEST
+        for end in (low, high):
+            inside = numbers[symbol]
+            if (at(inside) >= 0) != (at(end) >= 0):
+                while abs(end - inside) > 1:
+                    middle = (inside + end) // 2
+                    is_same = (at(middle) >= 0) == (at(inside) >= 0)
+                    inside, end = (middle, end) if is_same else (inside, middle)
+                yield from (inside, end)
+        for term in index.compounds:
+            if term.kind in ("//", "%") and symbol in term.left.symbols:
+                divisor = term.right.evaluate(numbers.__getitem__)
+                yield from range(1, min(divisor, 16) + 1)
+                yield divisor
+            yield from _edges(term.left - term.right, symbol, numbers)
