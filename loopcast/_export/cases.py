@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import traceback
@@ -49,7 +50,7 @@ class Region:
             guard.ask(point) == guard.answer for guard in self.guards
         )
 
-    @property
+    @functools.cached_property
     def relations(self) -> list[Relation]:
         signs = [
             Relation(Index.of(size), "==") if is_empty else Relation(Index.of(size) - 1, ">=")
@@ -101,8 +102,7 @@ class Tracer:
         named = (n for a in self.arguments for n in a.shape or () if isinstance(n, str))
         self.sizes = {n: Symbol(n, 1, I64.highest) for n in dict.fromkeys(named)}
         self.scalars = {a: _symbol(a, n) for a, n in self.arguments.items() if a.shape is None}
-        # An empty array marks the place of each argument among the leaves.
-        marked = [np.empty(0) if isinstance(v, Argument) else v for v in values]
+        marked = [_mark(v) if isinstance(v, Argument) else v for v in values]
         self._marks = {id(m): v for m, v in zip(marked, values, strict=True) if m is not v}
         count = len(request.args)
         self._call = Call(
@@ -201,6 +201,13 @@ class Tracer:
 def is_index(scalar: Argument) -> bool:
     """Whether the index algebra follows it, so that it can be a size or a subscript."""
     return scalar.dtype.is_integer and scalar.dtype is not U64
+
+
+def _mark(argument: Argument) -> Any:
+    """A new object that shows the argument's place among the leaves."""
+    # The tracer tells a NumPy integer from a Python int by the type of the leaf.
+    is_numpy_scalar = argument.shape is None and not argument.dtype.weak
+    return argument.dtype.numpy.type(0) if is_numpy_scalar else np.empty(0)
 
 
 def _symbol(scalar: Argument, name: str) -> Symbol:

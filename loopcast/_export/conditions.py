@@ -53,6 +53,13 @@ class Relation(NamedTuple):
     excess: Index
     sign: Literal[">=", "==", "!="]
 
+    def holds(self, numbers: Bindings) -> bool:
+        try:
+            excess = self.excess.evaluate(numbers.__getitem__)
+        except ZeroDivisionError:
+            return False
+        return bool(excess >= 0 if self.sign == ">=" else (excess == 0) == (self.sign == "=="))
+
 
 class Answer(NamedTuple):
     """The formula does not raise, and if it is a bool it has its example's value."""
@@ -126,10 +133,11 @@ class Reader:
                 _ = dtype.lowest - 1 < probe < dtype.highest + 1
                 return guard(probe.conditions)
             case {"question": question, "node": Parameter() as node, "trace": trace}:
-                return guard(_Probe(self.formula(trace.parameters[node])).asked(question))
+                number = self.formula(trace.parameters[node])
+                return guard(_Probe(number).asked(question), question is int)
             case {"question": question, "node": node}:
                 number = Given(node.index, self._guards.hint(node.index))
-                return guard(_Probe(number).asked(question))
+                return guard(_Probe(number).asked(question), question is int)
         raise _unknown(ask)
 
     def _answer(self, evaluate: Evaluator) -> Answer:

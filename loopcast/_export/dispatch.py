@@ -88,7 +88,8 @@ class Dispatch:
             if refusal.region is not None and not refusal.region.answers:
                 outcomes[(f"return {self._refused(refusal)};",)].append(refusal.region)
         for statements, regions in outcomes.items():
-            tests = [f"({test})" if len(regions) > 1 else test for test in map(self._test, regions)]
+            tests = list(dict.fromkeys(map(self._test, regions)))
+            tests = [f"({test})" for test in tests] if len(tests) > 1 else tests
             yield "  if ({}) {{".format(" ||\n      ".join(tests))
             yield from (f"    {statement}" for statement in statements)
             yield "  }"

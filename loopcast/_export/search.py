@@ -1,7 +1,8 @@
 """Finds the cases of a function: the ways that its sizes and scalars can lead a trace.
 
 It starts at large sizes. From each trace it steps, one number at a time, to the values at which a
-guard may change its answer, and traces again wherever no trace so far is right.
+guard may change its answer, and traces again wherever no trace so far is right. Small
+numbers, where several guards meet, are then tried in combination.
 """
 
 from __future__ import annotations
@@ -10,15 +11,16 @@ import contextlib
 import heapq
 import itertools
 import math
+import random
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from loopcast._export.cases import Case, Point, Refusal, Region, Tracer
-from loopcast._export.conditions import Computed
+from loopcast._export.cases import Case, Point, Refusal, Region, Tracer, is_index
+from loopcast._export.conditions import Computed, Relation
 from loopcast._export.formulas import in_order
 from loopcast._export.interface import Argument
 from loopcast.codegen.errors import UnsupportedError
@@ -29,6 +31,7 @@ _MOST_TRACES = 400
 _SIZE_UNIT = 960
 # Guards that lie further out than this only keep ints within 64 bits.
 _FURTHEST = 1 << 40
+_SMALL_SIZES, _SMALL_INTEGERS, _MOST_SMALL_POINTS = range(1, 5), range(-4, 5), 400
 
 
 @dataclass
@@ -78,15 +81,15 @@ class _Search:
     def __init__(self, tracer: Tracer, first: Case) -> None:
         self._tracer, self.findings = tracer, Findings([first])
         self._scalars = {symbol: argument for argument, symbol in tracer.scalars.items()}
-        self._regions: list[Region] = []
+        # Each region, but for the points at which one of these relations holds.
+        self._settled: list[tuple[Region, set[Relation]]] = [(first.region, set())]
         self._seen: set[str] = set()
         self._pending: list[tuple[int, int, Point]] = []
         self._step_from(first.region)
 
     def run(self) -> None:
         findings, traces = self.findings, 1
-        while self._pending:
-            *_, point = heapq.heappop(self._pending)
+        for point in self._points():
             if self._is_settled(point):
                 continue
             if (traces := traces + 1) > _MOST_TRACES:
@@ -105,17 +108,47 @@ class _Search:
             else:
                 findings.gaps.append((point, "its results differ in number, dtype or rank"))
             if found.region is not None:
+                limits = self._limits(point) if isinstance(found, Refusal) else set()
+                self._settled.append((found.region, limits))
                 self._step_from(found.region)
+
+    def _points(self) -> Iterator[Point]:
+        small = self._small_points()
+        while point := heapq.heappop(self._pending)[-1] if self._pending else next(small, None):
+            yield point
+
+    def _small_points(self) -> Iterator[Point]:
+        first = self.findings.cases[0].region
+        choices: dict[Symbol, Any] = dict.fromkeys(first.empty, _SMALL_SIZES)
+        for symbol, scalar in self._scalars.items():
+            if is_index(scalar):
+                choices[symbol] = [_typed(k, scalar) for k in _SMALL_INTEGERS if k >= symbol.low]
+        combinations: Iterable[Iterable[Any]] = itertools.product(*choices.values())
+        if math.prod(map(len, choices.values())) > _MOST_SMALL_POINTS:
+            choose = random.Random(0).choice
+            combinations = (map(choose, choices.values()) for _ in range(_MOST_SMALL_POINTS))
+        for values in combinations:
+            yield {**first.point, **dict(zip(choices, values, strict=True))}
+
+    def _limits(self, point: Point) -> set[Relation]:
+        """The relations of the cases that do not hold at the point.
+
+        A refusal may hold in less than its region, because a proof that fails leaves no guard.
+        """
+        relations = {r for case in self.findings.cases for r in case.region.relations}
+        return {relation for relation in relations if not relation.holds(_exact(point))}
 
     def _is_settled(self, point: Point) -> bool:
         numbers = _exact(point)
         try:
-            return any(region.has(numbers) for region in self._regions)
+            return any(
+                region.has(numbers) and not any(limit.holds(numbers) for limit in limits)
+                for region, limits in self._settled
+            )
         except (ArithmeticError, ValueError, TypeError):
             return True  # the function would raise that too
 
     def _step_from(self, region: Region) -> None:
-        self._regions.append(region)
         for symbol in region.point:
             for value in self._values(region, symbol):
                 point = {**region.point, symbol: value}
