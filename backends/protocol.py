@@ -35,6 +35,15 @@ class Backend(Protocol):
 
 
 @runtime_checkable
+class Repeatable(Protocol):
+    """A back end whose passes need not run again for a program that they have seen."""
+
+    @property
+    def settings(self) -> str:
+        """All that its passes and source depend on, besides the program and loopcast's own code."""
+
+
+@runtime_checkable
 class Assembler(Protocol):
     """A back end that can also show the machine code of its source."""
 

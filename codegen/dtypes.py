@@ -27,6 +27,9 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.name,)
+
     @property
     def size(self) -> int:
         return self.bits // 8
@@ -95,6 +98,10 @@ MASKS = {n: DType(f"m{n}", "bool", n, BOOL.numpy) for n in (8, 16, 32, 64)}
 ARRAY_DTYPES = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64)
 BY_NAME = {t.name: t for t in (*ARRAY_DTYPES, WEAK_INT, WEAK_FLOAT, *MASKS.values())}
 _BY_NUMPY = {t.numpy: t for t in ARRAY_DTYPES}
+
+
+def _named(name: str) -> DType:
+    return BY_NAME[name]
 
 
 def signed(bits: int) -> DType:

@@ -1,7 +1,8 @@
-"""The driver: runs a list of passes, and verifies the program after each."""
+"""The driver: runs a list of passes, and verifies what they make."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Concatenate, NamedTuple, ParamSpec
@@ -11,6 +12,8 @@ from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.ir.verifier import verify
 
 P = ParamSpec("P")
+# It makes the passes take half as long again, so only the tests set it.
+verifies_every_pass = False
 
 
 class Pass(NamedTuple):
@@ -39,4 +42,17 @@ def stages(program: Program, passes: Sequence[Pass]) -> Iterator[tuple[str, Prog
 
 
 def run_passes(program: Program, passes: Sequence[Pass]) -> Program:
+    """Verifies only where a stage ends. If that fails, it starts again to find the pass."""
+    if not verifies_every_pass:
+        with contextlib.suppress(VerifyError):
+            return _run_quickly(program, passes)
     return functools.reduce(lambda _, stage: stage[1], stages(program, passes), program)
+
+
+def _run_quickly(program: Program, passes: Sequence[Pass]) -> Program:
+    verify(program)
+    for number, (_, run) in enumerate(passes, 1):
+        before, program = program, run(program)
+        if program.stage is not before.stage or number == len(passes):
+            verify(program)
+    return program

@@ -14,10 +14,11 @@ import numpy as np
 
 from loopcast._lowered import Lowered
 from loopcast._options import Options, one_of
-from loopcast._runtime.backends import BACKEND_NAMES, make_backend
+from loopcast._runtime.backends import BACKEND_NAMES, load_backend, make_backend
 from loopcast._runtime.building import build
 from loopcast._runtime.plan import Plan
 from loopcast._runtime.runner import Run
+from loopcast._runtime.shortcuts import MISS, Shortcuts
 from loopcast._trace import context, frames, overlap, trees
 from loopcast._trace.guards import Bindings
 from loopcast._trace.operands import check_array_type
@@ -57,7 +58,8 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         self._plans: dict[Hashable, Plan] = {}
         self._families: dict[Hashable, _Family] = defaultdict(_Family)
         self._notes: dict[int, object] = {}
-        self._lock = threading.RLock()
+        self._lock, self._shortcuts = threading.RLock(), Shortcuts()
+        load_backend(options.backend)
 
     def __repr__(self) -> str:
         return f"<loopcast.jit of {name_of(self.__wrapped__)}>"
@@ -77,6 +79,9 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         if context.is_tracing():
             return self._entry(*args, **kwargs)  # type: ignore[no-any-return]
         try:
+            for shortcut in self._shortcuts.newest_first:
+                if (result := shortcut(args, kwargs)) is not MISS:
+                    return result  # type: ignore[no-any-return]
             return _settled(self._call, Call(self._entry, args, kwargs))  # type: ignore[no-any-return]
         except LoopcastError as error:
             error.position = error.position or frames.current_position()
@@ -90,7 +95,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         return Lowered(traced.graph, make_backend(name, self._options.math, kind))
 
     def _first_trace(self, call: Call) -> tuple[Traced, arrays.ArrayKind]:
-        leaves = _checked(trees.Flattened(call.tree, self._notes).leaves)
+        leaves = _checked(self._leaves(call.tree))
         kind = self._array_kind(call, leaves)
         traced = self._trace(call, list(map(outlined, leaves)), History(), ())
         if clusters := overlap.find_clusters(leaves, traced.written):
@@ -98,10 +103,13 @@ class Jitted(trees.Wrapper, Generic[P, R]):
             traced = self._trace(call, list(map(outlined, leaves)), History(), clusters)
         return traced, kind
 
+    def _leaves(self, tree: tuple[Any, ...]) -> list[Any]:
+        return list(map(arrays.imported, trees.Flattened(tree, self._notes).leaves))
+
     def _array_kind(self, call: Call, leaves: Sequence[Any]) -> arrays.ArrayKind:
         """NumPy arrays that the function captures do not count: they are copied to the others."""
         others = [x for x in leaves if arrays.is_array(x) and not isinstance(x, np.ndarray)]
-        passed = trees.Flattened(call.tree[1:], self._notes).leaves if others else []
+        passed = self._leaves(call.tree[1:]) if others else []
         return arrays.common_kind([*others, *filter(arrays.is_array, passed)])
 
     def _trace(
@@ -115,7 +123,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
 
     def _call(self, call: Call) -> Any:
         flat = trees.Flattened(call.tree, self._notes)
-        leaves = given = flat.leaves
+        leaves = given = list(map(arrays.imported, flat.leaves))
         structure = flat.key, *call.kwargs
         # A plan is found by dtypes and strides, so one that is found has had those checked.
         plan = self._plans.get((structure, (), *map(_exactly, given)))
@@ -123,7 +131,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
             leaves = _checked(given)
             plan = self._plan(call, structure, leaves, ())
         if not (written := plan.traced.written):
-            return plan.run(leaves, given)
+            return self._run(call, flat, plan, leaves, given)
         for number in written:
             overlap.check_distinct(given[number])
         copied = [number for number in written if leaves[number] is not given[number]]
@@ -135,10 +143,17 @@ class Jitted(trees.Wrapper, Generic[P, R]):
             leaves = [*leaves, *overlap.shared_leaves(leaves, clusters)]
             plan = self._plan(call, structure, leaves, clusters)
         try:
-            return plan.run(leaves, given)
+            return self._run(call, flat, plan, leaves, given)
         finally:
             for number in copied:
                 given[number][...] = leaves[number]
+
+    def _run(
+        self, call: Call, flat: trees.Flattened, plan: Plan, leaves: list[Any], given: list[Any]
+    ) -> Any:
+        if leaves is given:
+            self._shortcuts.count(call, flat, plan)
+        return plan.run(leaves, given)
 
     def _plan(
         self, call: Call, structure: Hashable, leaves: Sequence[Any], clusters: overlap.Clusters

@@ -5,6 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from loopcast.codegen import pipeline
+
+pipeline.verifies_every_pass = True
+
 # Putting the repository on sys.path would make codegen/ and backends/ importable a second time.
 _spec = importlib.util.spec_from_file_location(
     "benchmarks", Path(__file__).parents[1] / "benchmarks/__init__.py"

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from loopcast.backends.arrays import cupy_kind, torch_kind
+from loopcast.backends.arrays.dlpack import from_dlpack
 from loopcast.backends.arrays.kind import ArrayKind, GpuKind, Layout
 from loopcast.backends.arrays.numpy_kind import NUMPY
 from loopcast.codegen.errors import InvalidTypeError
@@ -24,8 +25,10 @@ __all__ = [
     "Layout",
     "common_kind",
     "describe",
+    "imported",
     "is_array",
     "is_array_type",
+    "is_foreign_type",
     "kind_of",
     "relocated",
 ]
@@ -52,6 +55,18 @@ def is_array_type(candidate: type) -> bool:
 
 def is_array(value: object) -> bool:
     return isinstance(value, np.ndarray) or is_array_type(type(value))
+
+
+@functools.lru_cache(4096)
+def is_foreign_type(candidate: type) -> bool:
+    """Whether its instances are another library's arrays, which come in through DLPack."""
+    return hasattr(candidate, "__dlpack__") and not is_array_type(candidate)
+
+
+def imported(value: Any) -> Any:
+    """A foreign array as one of a known kind, in the same memory. Anything else as it is."""
+    own: type = type(value)
+    return from_dlpack(value) if is_foreign_type(own) else value
 
 
 def kind_of(array: object) -> ArrayKind:

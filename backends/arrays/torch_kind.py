@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from loopcast.backends.arrays.kind import ArrayKind, GpuKind, Layout
+from loopcast.backends.arrays.numpy_kind import array_at
 from loopcast.codegen.dtypes import ARRAY_DTYPES
 from loopcast.codegen.errors import InvalidTypeError, UnsupportedError
 from loopcast.codegen.operators import Array
@@ -95,8 +96,9 @@ class _TorchKind(ArrayKind):
         return bits.to(self._device).view(self._torch_dtypes[vector.dtype])
 
     def to_numpy(self, array: Any) -> Array:
-        bits: Array = self._bits(array).cpu().numpy()
-        return bits.view(self._numpy_dtypes[array.dtype])
+        # `Tensor.numpy` would forbid resizing it ever after. An empty one has no address.
+        layout = self.describe(array)
+        return array_at(layout._replace(address=layout.address or layout.itemsize), array)
 
     def note_write(self, array: Any) -> None:
         # So that autograd refuses to go back through a tensor that it had saved.
@@ -104,6 +106,10 @@ class _TorchKind(ArrayKind):
 
 
 class _TorchGpuKind(_TorchKind, GpuKind):
+    def to_numpy(self, array: Any) -> Array:
+        bits: Array = self._bits(array).cpu().numpy()
+        return bits.view(self._numpy_dtypes[array.dtype])
+
     @property
     def device_name(self) -> str:
         return str(self._torch.cuda.get_device_name(self._device))

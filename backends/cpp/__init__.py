@@ -21,6 +21,7 @@ class CppBackend:
     def __init__(self, math: MathMode = MathMode.EXACT, target: CpuTarget | None = None) -> None:
         self.target = target or processor.default_target()
         self.passes = cpu_passes(self.target, math)
+        self.settings = f"cpp {math} {self.target}"
 
     def source(self, program: Program) -> str:
         verify(program, Stage.VECTOR)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from loopcast.backends.arrays import kind_of
 from loopcast.backends.protocol import index_error
 from loopcast.codegen.dtypes import F64, I64
 from loopcast.codegen.ir import nodes as ir
@@ -23,25 +24,35 @@ class Entry:
     """An `Executable`. `owner` keeps the code at `address` in memory."""
 
     def __init__(self, program: ir.Program, address: int, owner: object) -> None:
-        self._entry, self._owner = _SIGNATURE(address), owner
+        self.address, self._entry, self._owner = address, _SIGNATURE(address), owner
         fields = [_field(param) for param in program.all_params]
         self._pack = struct.Struct("=" + "".join(code for code, _ in fields)).pack
         self._encoders = [encode for _, encode in fields]
         self._checks, self._count = program.checks, len(program.results)
         # A failed check leaves its index and the size there.
-        self._results = ctypes.c_int64 * max(self._count, 2)
+        self.room = max(self._count, 2)
+        self._results = ctypes.c_int64 * self.room
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[int, ...]:
         pairs = zip(self._encoders, arguments, strict=True)
         results = self._results()
         if failed := self._entry(self._pack(*[encode(a) for encode, a in pairs]), results):
-            raise index_error(self._checks[failed - 1], results[0], results[1])
+            self.fail(failed, results[0], results[1])
         return tuple(results[: self._count])
+
+    def fail(self, status: int, index: int, size: int) -> NoReturn:
+        raise index_error(self._checks[status - 1], index, size)
+
+
+def field_bits(param: ir.Entity, argument: Any) -> int:
+    """The field that holds this argument, read as an integer."""
+    code, encode = _field(param)
+    return int(struct.unpack("=q", struct.pack("=" + code, encode(argument)))[0])
 
 
 def _field(param: ir.Entity) -> tuple[str, Callable[[Any], Any]]:
     if isinstance(param, ir.Buffer):
-        return "Q", lambda array: array.ctypes.data
+        return "Q", lambda array: kind_of(array).address(array)
     if not isinstance(param, ir.Value) or param.dtype is I64:
         return "q", int
     if param.dtype is F64:

@@ -20,6 +20,7 @@ class LlvmBackend:
     def __init__(self, math: MathMode = MathMode.EXACT, target: CpuTarget | None = None) -> None:
         self.target = target or processor.default_target()
         self.passes = cpu_passes(self.target, math)
+        self.settings = f"llvm {math} {self.target}"
 
     def source(self, program: Program) -> str:
         verify(program, Stage.VECTOR)
@@ -35,6 +36,6 @@ class LlvmBackend:
 
         processor.require_runnable(self.target)
         if any(kernel.threaded is not None for kernel in program.kernels):
-            engine.link_pool(cache)
+            engine.link_pool()
         loaded = engine.load(source, self.target, cache)
         return Entry(program, loaded.get_function_address(ENTRY_POINT), loaded)

@@ -41,6 +41,23 @@ def object_code(source: str, target: CpuTarget) -> bytes:
     return code
 
 
+def _plain_code(source: str) -> bytes:
+    """For what is written as it should run. Optimising it would take longer than all the rest."""
+    machine = _machine(_host(), level=0)
+    code: bytes = machine.emit_object(_parsed(source, machine))
+    return code
+
+
+def _host() -> CpuTarget:
+    return processor.runnable_targets()[-1]
+
+
+def load_plain(source: str) -> Any:
+    """Like `load`, for a small helper. It raises OSError where memory may not be executed."""
+    llvm.check_jit_execution()
+    return _engine(_plain_code(source), _host())
+
+
 def load(source: str, target: CpuTarget, cache: BuildCache) -> Any:
     """An execution engine that holds the code for as long as it lives."""
 
@@ -48,19 +65,21 @@ def load(source: str, target: CpuTarget, cache: BuildCache) -> Any:
         path.write_bytes(object_code(source, target))
 
     key = [source, target.name, llvmlite.__version__, str(llvm.llvm_version_info)]
-    code = cache.file(key, ".o", build).read_bytes()
+    return _engine(cache.file(key, ".o", build).read_bytes(), target)
+
+
+def _engine(code: bytes, target: CpuTarget) -> Any:
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine
 
 
-def link_pool(cache: BuildCache) -> None:
+def link_pool() -> None:
     """Make the process's one thread pool known to the code that is loaded from now on."""
     with _pool_lock:
         if not _pool_is_linked.is_set():
-            host = processor.runnable_targets()[-1]
-            engine = load(pool.source(host), host, cache)
+            engine = load_plain(pool.source(_host()))
             llvm.add_symbol(pool.RUN, engine.get_function_address(pool.RUN))
             # Never freed, not even at exit: the workers run this code for as long as the process.
             engine.detach()
@@ -74,7 +93,7 @@ def _initialise() -> None:
     llvm.initialize_native_asmparser()
 
 
-def _machine(target: CpuTarget) -> Any:
+def _machine(target: CpuTarget, level: int = 2) -> Any:
     """A new one, since an engine takes its machine for its own."""
     _initialise()
     triple = llvm.get_process_triple()
@@ -82,17 +101,22 @@ def _machine(target: CpuTarget) -> Any:
         triple = f"{target.architecture}-unknown-linux-gnu"
     cpu, features = _PROCESSORS[target.name]
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu, features, opt=2, reloc="pic", codemodel="small"
+        cpu, features, opt=level, reloc="pic", codemodel="small"
     )
 
 
-def _optimised(source: str, machine: Any) -> Any:
+def _parsed(source: str, machine: Any) -> Any:
     try:
         module = llvm.parse_assembly(source, llvm.create_context())
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
     except RuntimeError as error:
         raise BackendError(f"LLVM refused the generated code: {error}") from None
+    return module
+
+
+def _optimised(source: str, machine: Any) -> Any:
+    module = _parsed(source, machine)
     # The passes have already chosen the vectors.
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False

@@ -233,6 +233,6 @@ class _Function(Memory):
 
         def fail() -> None:
             self.pack(self.results, [index, size])
-            self.leave(self.module.check_numbers[op])
+            self.leave(integer(self.module.check_numbers[op], Type("i32")))
 
         self.when(self.binary("or", is_below, self.compare("icmp sge", index, size)), fail)

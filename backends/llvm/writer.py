@@ -169,7 +169,7 @@ class Writer:
         else:
             self.branch(condition, then, list)
 
-    def leave(self, status: int) -> None:
+    def leave(self, result: Operand) -> None:
         """Return from the middle of a block. What follows in it is never reached."""
-        self.line(f"ret i32 {status}")
+        self.line(f"ret {result}")
         self._start(self._names.fresh("unreached"))

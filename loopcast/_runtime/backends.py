@@ -27,6 +27,12 @@ def host_backend() -> str:
     return "cpp" if toolchain.has_compiler() else "llvm"
 
 
+def load_backend(name: str) -> None:
+    """Import ahead of time what a first call on the host would otherwise wait for."""
+    if (name := host_backend() if name == "auto" else name) in ("cpp", "llvm"):
+        importlib.import_module(f"loopcast.backends.{name}" + ".engine" * (name == "llvm"))
+
+
 def make_backend(name: str, math: MathMode, arrays: ArrayKind = NUMPY) -> Backend:
     if isinstance(arrays, GpuKind) and name in GPU_BACKEND_NAMES:
         from loopcast.backends.triton import TritonBackend, device

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 
+from loopcast._runtime import progress
 from loopcast._runtime.backends import GPU_BACKEND_NAMES, make_backend
 from loopcast._runtime.cache import DiskCache
+from loopcast._runtime.printing import printed
 from loopcast._runtime.runner import Run, Runner
 from loopcast._runtime.size_classes import by_size_class
 from loopcast._runtime.threads import default_threads
@@ -13,7 +15,6 @@ from loopcast.backends.arrays import ArrayKind, GpuKind
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
 from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.options import MathMode
-from loopcast.codegen.pipeline import run_passes
 
 
 def build(program: Program, name: str, math: MathMode, threads: int | None, kind: ArrayKind) -> Run:
@@ -36,9 +37,11 @@ def _build(
             from loopcast._runtime.tuning import TunedRunner
 
             return TunedRunner(math, program, DiskCache(), kind)
-    backend = make_backend(name, math, kind)
-    program = run_passes(program, backend.passes)
-    return Runner(backend, program, DiskCache(), threads or default_threads(), kind)
+    backend, cache = make_backend(name, math, kind), DiskCache()
+    with progress.doing(f"compiling {program.name}"):
+        program, source = printed(program, backend, cache)
+        with progress.doing("building machine code"):
+            return Runner(backend, program, cache, threads or default_threads(), kind, source)
 
 
 def _is_tuning_requested() -> bool:

@@ -27,25 +27,34 @@ class Plan:
     def __init__(
         self, traced: Traced, bindings: Bindings, runner: Callable[[], Run], kind: ArrayKind
     ) -> None:
-        self.traced, self._bindings, self._runner, self._kind = traced, bindings, runner, kind
+        self.traced, self.bindings, self.runner, self._kind = traced, bindings, runner, kind
         graph, homes = traced.graph, traced.graph.homes()
-        self._numbers = [bindings[size] for size in graph.sizes]
-        self._numbers += [evaluate(bindings) for evaluate in traced.parameters]
-        self._allocators = [_allocator(homes[node], bindings, kind) for node in graph.outputs]
+        self.numbers = [bindings[size] for size in graph.sizes]
+        self.numbers += [evaluate(bindings) for evaluate in traced.parameters]
+        self.allocators = [_allocator(homes[node], bindings, kind) for node in graph.outputs]
 
     def run(self, leaves: Sequence[Any], given: Sequence[Any]) -> Any:
         """`given` are the leaves as the caller has them, which the result may be or show."""
-        traced, kind, runner = self.traced, self._kind, self._runner()
+        traced, kind, runner = self.traced, self._kind, self.runner()
         inputs = [leaves[source] if type(source) is int else source for source in traced.sources]
         if kind is not NUMPY:
             if isinstance(kind, GpuKind):
                 inputs = [uploaded(x, kind) if isinstance(x, np.ndarray) else x for x in inputs]
             for number in traced.written:
                 kind.note_write(leaves[number])
-        outputs = [allocate() for allocate in self._allocators]
-        sizes = runner([*self._numbers, *inputs, *outputs])
-        outcome = Outcome(leaves, given, self._bindings, outputs, sizes, self._copy_constant)
-        return traced.fill_result(outcome)
+        outputs = [allocate() for allocate in self.allocators]
+        sizes = runner([*self.numbers, *inputs, *outputs])
+        return self.result(leaves, given, outputs, sizes)
+
+    def result(
+        self,
+        leaves: Sequence[Any],
+        given: Sequence[Any],
+        outputs: Sequence[Any],
+        sizes: Sequence[int],
+    ) -> Any:
+        outcome = Outcome(leaves, given, self.bindings, outputs, sizes, self._copy_constant)
+        return self.traced.fill_result(outcome)
 
     def _copy_constant(self, array: Array) -> Any:
         if self._kind is NUMPY or array.dtype not in _PORTABLE_DTYPES:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,52 @@ class Outcome:
 
 Filler = Callable[[Outcome], Any]
 _DEEPEST = 100
+
+
+# The fillers that are so plain that native code can do what they do.
+
+
+class Output(NamedTuple):
+    number: int
+
+    def __call__(self, outcome: Outcome) -> Any:
+        return outcome.outputs[self.number]
+
+
+class Given(NamedTuple):
+    leaf: int
+
+    def __call__(self, outcome: Outcome) -> Any:
+        return outcome.given[self.leaf]
+
+
+class Constant(NamedTuple):
+    value: Any
+
+    def __call__(self, outcome: Outcome) -> Any:
+        return self.value
+
+
+class Element(NamedTuple):
+    array: Filler
+
+    def __call__(self, outcome: Outcome) -> Any:
+        return self.array(outcome)[()]
+
+
+class Tuple(NamedTuple):
+    parts: Sequence[Filler]
+
+    def __call__(self, outcome: Outcome) -> Any:
+        return tuple([fill(outcome) for fill in self.parts])
+
+
+def is_plain(fill: Filler) -> bool:
+    if isinstance(fill, Tuple):
+        return all(map(is_plain, fill.parts))
+    if isinstance(fill, Element):
+        return isinstance(fill.array, Output)
+    return isinstance(fill, Output | Given | Constant)
 
 
 class Results:
@@ -93,7 +139,7 @@ class Results:
             return lambda outcome: stored(outcome).item()
         if isinstance(value, TracedArray):
             array = self._array(value)
-            return (lambda outcome: array(outcome)[()]) if value.is_scalar else array
+            return Element(array) if value.is_scalar else array
         if isinstance(value, Size):
             number = len(self.sizes)
             self.sizes.append(value.index)
@@ -103,10 +149,12 @@ class Results:
         if isinstance(value, np.ndarray):
             return lambda outcome: outcome.copy_constant(value)
         if (kind := _kind_of(value)) is None:
-            return lambda _: value
+            return Constant(value)
         parts = {slot: self._filler(child) for slot, child in kind.read(value).items()}
         if kind is kinds.OBJECT and not parts:
-            return lambda _: value  # a sentinel
+            return Constant(value)  # a sentinel
+        if type(value) is tuple:
+            return Tuple(list(parts.values()))
         return lambda outcome: _rebuilt(
             kind, value, {s: fill(outcome) for s, fill in parts.items()}
         )
@@ -114,7 +162,7 @@ class Results:
     def _array(self, array: TracedArray) -> Filler:
         storage, graph = array.storage, self._trace.graph
         if (leaf := self._leaf_of.get(id(array))) is not None:
-            return lambda outcome: outcome.given[leaf]
+            return Given(leaf)
         guards, window = self._trace.guards, array.window
         if not guards.is_known(*window.shape):
             raise UnsupportedError(
@@ -141,8 +189,8 @@ class Results:
             self.outputs.append(node)
         number = self._output_of[storage]
         if is_alone or array.window.covers(storage.node.shape):
-            return lambda outcome: outcome.outputs[number]
-        return _view(array, lambda outcome: outcome.outputs[number])
+            return Output(number)
+        return _view(array, Output(number))
 
 
 def _kind_of(value: Any) -> kinds.Kind | None:

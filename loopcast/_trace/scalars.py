@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,18 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import I64, DType
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.graph.nodes import Node
-from loopcast.codegen.index import Index
+from loopcast.codegen.index import Index, Symbol
 
 NUMBERS = (int, float, np.generic)
+
+
+class Symbolic(NamedTuple):
+    """Evaluates to a symbol's own value."""
+
+    symbol: Symbol
+
+    def __call__(self, bindings: Bindings) -> Any:
+        return bindings[self.symbol]
 
 
 class Scalar:

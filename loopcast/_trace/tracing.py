@@ -20,7 +20,7 @@ from loopcast._trace.guards import Bindings, Guards
 from loopcast._trace.overlap import Clusters
 from loopcast._trace.patterns import ArrayPattern, Pattern, is_writeable, match, sizes_in
 from loopcast._trace.results import Filler, Results
-from loopcast._trace.scalars import NumpyInteger, Scalar, size
+from loopcast._trace.scalars import NumpyInteger, Scalar, Symbolic, size
 from loopcast._trace.window import Window
 from loopcast.codegen import dtypes
 from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
@@ -205,7 +205,7 @@ class _Inputs:
             if isinstance(leaf, np.integer):
                 return NumpyInteger(pattern, type(leaf), name)
             return size(pattern)
-        return Scalar(lambda b: b[pattern], name) if isinstance(pattern, Symbol) else leaf
+        return Scalar(Symbolic(pattern), name) if isinstance(pattern, Symbol) else leaf
 
     def _array(self, number: int, name: str) -> TracedArray:
         trace, leaf, pattern = self._trace, self._leaves[number], self._patterns[number]

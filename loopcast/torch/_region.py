@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from loopcast._lowered import Lowered
@@ -16,7 +15,7 @@ from loopcast._runtime.backends import make_backend
 from loopcast._runtime.building import build
 from loopcast._runtime.runner import Run
 from loopcast._trace.guards import Bindings
-from loopcast.backends.arrays import NUMPY, kind_of
+from loopcast.backends.arrays import GpuKind, kind_of
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.graph.lower import lower
 from loopcast.torch._outline import Outline, TensorInput
@@ -49,8 +48,8 @@ class _Plan(NamedTuple):
 class Region:
     def __init__(self, outline: Outline, settings: Settings) -> None:
         self._outline, self._settings = outline, settings
-        device = outline.device
-        self._kind = NUMPY if device.type == "cpu" else kind_of(torch.empty(0, device=device))
+        self._kind = kind_of(torch.empty(0, device=outline.device))
+        self._is_on_gpu = isinstance(self._kind, GpuKind)
         self._programs: list[_Program] = []
         self._plans: dict[Any, _Plan] = {}
         self._lock = threading.RLock()
@@ -69,12 +68,7 @@ class Region:
         ]
         tensors = [*(inputs[number] for number in program.traced.sources), *results]
         run = program.runner(self._threads())
-        run(
-            [
-                *plan.numbers,
-                *(map(_as_array, tensors) if self._kind is NUMPY else self._moved(tensors)),
-            ]
-        )
+        run([*plan.numbers, *(self._moved(tensors) if self._is_on_gpu else tensors)])
         for report in OPEN_REPORTS:
             report.regions[program.lowered] += 1
         return results
@@ -135,21 +129,3 @@ region_for = functools.lru_cache(_MOST_REGIONS)(Region)
 def _is_lazy(tensor: torch.Tensor) -> bool:
     """Autograd may pass zeros that have no memory, or a negation that is only a flag."""
     return tensor._is_zerotensor() or tensor.is_neg()
-
-
-class _Memory:
-    """Shows a tensor to NumPy. `Tensor.numpy` would forbid resizing it ever after."""
-
-    def __init__(self, tensor: torch.Tensor) -> None:
-        size = tensor.element_size()
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (tensor.data_ptr() or size, False),
-            "typestr": f"|V{size}",
-            "shape": tuple(tensor.shape),
-            "strides": tuple(stride * size for stride in tensor.stride()),
-        }
-
-
-def _as_array(tensor: torch.Tensor) -> Any:
-    return np.asarray(_Memory(tensor)).view(DTYPES[tensor.dtype].numpy)

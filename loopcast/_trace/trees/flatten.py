@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import array
 import dataclasses
 import functools
 import importlib.util
@@ -20,13 +19,13 @@ from loopcast._trace import bytecode
 from loopcast._trace.trees import kinds
 from loopcast._trace.trees.kinds import Kind, Parts, Role
 from loopcast._trace.trees.notes import Note, Notes
-from loopcast.backends.arrays import is_array, is_array_type
+from loopcast.backends.arrays import is_array, is_array_type, is_foreign_type
 from loopcast.codegen.errors import InvalidTypeError
 
 # A longer container of plain numbers and strings is one constant, compared as a whole.
 _MOST_SEPARATE = 256
 _ATOMS = frozenset({int, float, str, bool, bytes, type(None)})
-_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__", "__cuda_array_interface__")
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__cuda_array_interface__")
 _REFLECTORS = frozenset(
     map(id, (getattr, hasattr, vars, dataclasses.asdict, dataclasses.astuple, operator.attrgetter))
 )
@@ -84,12 +83,13 @@ def _is_leaf_type(kind: type) -> bool:
         kind is int
         or issubclass(kind, float | np.number)
         or is_array_type(kind)
+        or is_foreign_type(kind)
         or (issubclass(kind, np.generic) and kind.__name__ == "bfloat16")
     )
 
 
 def is_countable(value: object) -> bool:
-    return is_leaf(value) and not is_array(value)
+    return is_leaf(value) and not is_array(value) and not is_foreign_type(type(value))
 
 
 class Flattened:
@@ -107,13 +107,18 @@ class Flattened:
         self.is_reflective = False
         self._notes = notes
         self._key: list[object] = []
-        self._records: list[Branch] = []
+        # The branches of which only the attributes that code names are followed.
+        self.records: list[Branch] = []
         self._pending: list[tuple[Branch, Any, Any]] = []
         self.root = self._add(id(tree), tree, kinds.TUPLE)
         self._follow(self.root, dict(enumerate(tree)))
         while self._pending:
             self._visit(*self._pending.pop())
         self.key = tuple(self._key)
+
+    @property
+    def size(self) -> int:
+        return sum(len(branch.followed) for branch in self.branches.values())
 
     def _add(self, identity: int, value: Any, kind: Kind) -> Branch:
         branches = self.branches
@@ -244,7 +249,7 @@ class Flattened:
 
     def _open_record(self, branch: Branch, attributes: Parts) -> None:
         branch.unnamed = attributes
-        self._records.append(branch)
+        self.records.append(branch)
         self._follow_named(branch)
 
     def _follow_named(self, branch: Branch) -> None:
@@ -258,13 +263,13 @@ class Flattened:
     def _name(self, names: Iterable[str]) -> None:
         if not self.names.issuperset(names):
             self.names.update(names)
-            for branch in self._records:
+            for branch in self.records:
                 self._follow_named(branch)
 
     def _name_all(self) -> None:
         if not self.is_reflective:
             self.is_reflective = True
-            for branch in self._records:
+            for branch in self.records:
                 self._follow_named(branch)
 
 
@@ -308,10 +313,10 @@ def _constant_key(value: Any) -> object:
         return kind, value
     if not isinstance(value, np.generic) and any(hasattr(kind, p) for p in _ARRAY_PROTOCOLS):
         raise InvalidTypeError(
-            f"a {kind.__module__}.{kind.__name__} is not an array of NumPy, PyTorch or CuPy; "
+            f"a {kind.__module__}.{kind.__name__} is not an array that offers DLPack; "
             "convert it, as with np.asarray"
         )
-    if kind in (bytearray, memoryview, array.array):
+    if kind in kinds.BUFFERS:
         return kind, memoryview(value).format, memoryview(value).shape, bytes(value)
     try:
         hash(value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import argparse
+import array
 import collections
 import copy
 import enum
@@ -25,6 +26,8 @@ T = TypeVar("T")
 # A branch's children, by slot: a name, a position, a dict's key or a `Role`.
 Parts = dict[Any, Any]
 MISSING = object()
+# Constants that can change, and are compared by their bytes.
+BUFFERS = (bytearray, memoryview, array.array)
 # Their functions and objects are taken as they are. pytest puts calls of its own in an `assert`.
 _LIBRARIES = frozenset(
     {"numpy", "ml_dtypes", "scipy", "torch", "cupy", "jax", "loopcast", "pytest", "_pytest"}
@@ -130,6 +133,10 @@ def _numbered(value: Any) -> Parts:
 def _slots(kind: type) -> dict[str, Any]:
     found = (item for base in kind.__mro__ if is_users(base) for item in vars(base).items())
     return {name: x for name, x in found if isinstance(x, types.MemberDescriptorType)}
+
+
+def has_only_dict(kind: type) -> bool:
+    return bool(kind.__dictoffset__) and not _slots(kind)
 
 
 def _read_object(value: Any) -> Parts:

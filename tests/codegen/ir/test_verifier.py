@@ -143,10 +143,14 @@ def edited(original, edit):
         (lambda ops: ir.Block(ops + ops), "a is defined twice"),
     ],
 )
-def test_a_pass_that_breaks_scoping_is_named(edit, rule):
+@pytest.mark.parametrize("is_thorough", [True, False])
+def test_a_pass_that_breaks_scoping_is_named(edit, rule, is_thorough, monkeypatch):
+    monkeypatch.setattr("loopcast.codegen.pipeline.verifies_every_pass", is_thorough)
     original = parse(kernel(PARAMETERS, "a = neg(f)\nstore y[0] = a"))
     with pytest.raises(VerifyError, match=f"after careless: invalid logical IR: {rule}"):
-        run_passes(original, [Pass("careless", lambda p: edited(p, edit))])
+        run_passes(
+            original, [Pass("careless", lambda p: edited(p, edit)), Pass("idle", lambda p: p)]
+        )
 
 
 def test_a_yielded_value_must_be_in_scope():

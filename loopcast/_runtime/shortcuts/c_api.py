@@ -1,0 +1,255 @@
+"""Writes a function for CPython in LLVM IR. It works on objects through their C interfaces."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+
+from loopcast.backends.llvm import engine
+from loopcast.backends.llvm.types import INDEX, POINTER, Operand, Type, integer
+from loopcast.backends.llvm.writer import Writer
+from loopcast.codegen.operators import Array
+
+INT, NULL = Type("i32"), Operand(POINTER, "null")
+# Every object starts with a header, which ends in its type.
+_HEADER = object.__basicsize__
+# The fields that follow it in an ndarray, and the places in NumPy's table of functions.
+_DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_HEADER, _HEADER + 56, 8)
+_ALIGNED, _WRITEABLE = 0x100, 0x400
+_PY_ARRAY_RETURN, _PY_ARRAY_NEW_FROM_DESCR = 76, 94
+_METH_FASTCALL, _PY_EQ = 0x80, 2
+# These give a borrowed reference, or null for None, in a tenth of the time of `getattr`.
+_OF_FUNCTIONS = {
+    "__code__": "PyFunction_GetCode",
+    "__globals__": "PyFunction_GetGlobals",
+    "__defaults__": "PyFunction_GetDefaults",
+    "__kwdefaults__": "PyFunction_GetKwDefaults",
+    "__closure__": "PyFunction_GetClosure",
+}
+
+
+def _bound(name: str, result: Any, *params: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *params)((name, ctypes.pythonapi))
+
+
+_capsule_pointer = _bound(
+    "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
+)
+_new_function = _bound(
+    "PyCFunction_NewEx", ctypes.py_object, ctypes.c_char_p, ctypes.py_object, ctypes.c_void_p
+)
+_NUMPY_TABLE = ctypes.cast(
+    _capsule_pointer(_multiarray_umath._ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p)
+)
+
+
+def pointer(address: int) -> Operand:
+    return Operand(POINTER, f"inttoptr (i64 {address} to ptr)")
+
+
+def _address(thing: Any) -> int:
+    return ctypes.cast(thing, ctypes.c_void_p).value or 0
+
+
+class NativeFunction(Writer):
+    """A `trees.Checker`. Where a check fails, the function returns `miss`.
+
+    References are borrowed unless a method says otherwise.
+    """
+
+    def __init__(self, miss: object) -> None:
+        super().__init__({})
+        # All that the code has the address of.
+        self.kept: list[object] = []
+        self._miss, self._arguments = miss, self.fresh(POINTER, "arguments")
+
+    def argument(self, number: int) -> Operand:
+        return self.field(self._arguments, 8 * number)
+
+    def finished(self, result: Operand) -> Callable[..., Any]:
+        """`result` is a new reference, or null with an exception set."""
+        self.line(f"ret {result}")
+        source = self.function("ptr @call", [POINTER, self._arguments, INDEX])
+        code = engine.load_plain("\n".join([source, *self.declarations.values()]))
+        # A PyMethodDef. As bytes it lasts as long as the function, even when a cycle is collected.
+        fields = self._text("shortcut"), code.get_function_address("call"), _METH_FASTCALL, 0
+        definition = struct.pack("@PPiP", *fields)
+        made: Callable[..., Any] = _new_function(definition, (definition, code, *self.kept), None)
+        return made
+
+    # Memory and calls
+
+    def at(self, start: Operand, offset: int) -> Operand:
+        return self.offset("i8", start, integer(offset))
+
+    def field(self, start: Operand, offset: int, kind: Type = POINTER) -> Operand:
+        return self.emit(kind, f"load {kind}, {self.at(start, offset)}")
+
+    def set_field(self, start: Operand, offset: int, value: Operand) -> None:
+        self.line(f"store {value}, {self.at(start, offset)}")
+
+    def _text(self, text: str) -> int:
+        self.kept.append(encoded := text.encode())
+        return _address(ctypes.c_char_p(encoded))
+
+    def _numbers(self, numbers: Sequence[int]) -> Operand:
+        self.kept.append(array := np.array(numbers, np.intp))
+        return pointer(array.ctypes.data)
+
+    def call_at(
+        self, kind: Type | None, address: int, *arguments: Operand, signature: str = ""
+    ) -> Operand:
+        callee = f"{kind or 'void'} {signature} {pointer(address).text}"
+        text = f"call {callee}({', '.join(map(str, arguments))})"
+        if kind is None:
+            self.line(text)
+        return self.emit(kind, text) if kind else NULL
+
+    def api(
+        self, kind: Type | None, name: str, *arguments: Operand, signature: str = ""
+    ) -> Operand:
+        return self.call_at(kind, _address(ctypes.pythonapi[name]), *arguments, signature=signature)
+
+    def hold(self, found: Operand) -> Operand:
+        self.api(None, "Py_IncRef", found)
+        return found
+
+    def release(self, *held: Operand) -> None:
+        for found in held:
+            self.api(None, "Py_DecRef", found)
+
+    def built(self, layout: str, values: Sequence[Operand]) -> Operand:
+        """A new reference to what `Py_BuildValue` makes."""
+        text = pointer(self._text(layout))
+        return self.api(POINTER, "Py_BuildValue", text, *values, signature="(ptr, ...)")
+
+    def called(self, function: object, layout: str, values: Sequence[Operand]) -> Operand:
+        """A new reference to the result of a call, whose arguments are built likewise."""
+        head = self.constant(function), pointer(self._text(f"({layout})"))
+        signature = "(ptr, ptr, ...)"
+        return self.api(POINTER, "PyObject_CallFunction", *head, *values, signature=signature)
+
+    # Checks
+
+    def require(self, left: Operand, relation: str, right: Operand | int) -> None:
+        right = integer(right, left.type) if isinstance(right, int) else right
+        self.branch(self.compare(f"icmp {relation}", left, right), list, self._give_up)
+
+    def _give_up(self) -> list[Operand]:
+        self.leave(self.hold(self.constant(self._miss)))
+        return []
+
+    def obtained(self, result: Operand, held: Sequence[Operand] = ()) -> Operand:
+        """If an error has made it null, give up. Python will meet that error and report it."""
+
+        def fail() -> None:
+            self.api(None, "PyErr_Clear")
+            self.release(*held)
+            self._give_up()
+
+        self.when(self.compare("icmp eq", result, NULL), fail)
+        return result
+
+    def constant(self, value: object) -> Operand:
+        self.kept.append(value)
+        return pointer(id(value))
+
+    def same(self, found: Operand, other: Operand) -> None:
+        if found != other:
+            self.require(found, "eq", other)
+
+    def distinct(self, found: Operand, other: Operand) -> None:
+        self.require(found, "ne", other)
+
+    def typed(self, found: Operand, kind: type) -> None:
+        self.same(self.field(found, _HEADER - 8), self.constant(kind))
+
+    def equal(self, found: Operand, value: object) -> None:
+        def compare() -> None:
+            self.typed(found, type(value))
+            operands = found, self.constant(value), integer(_PY_EQ, INT)
+            self.require(self.api(INT, "PyObject_RichCompareBool", *operands), "eq", 1)
+
+        self.when(self.compare("icmp ne", found, self.constant(value)), compare)
+
+    def attribute(self, found: Operand, name: str) -> Operand:
+        """One that `found` stores, and so keeps alive."""
+        if name in _OF_FUNCTIONS:
+            part = self.api(POINTER, _OF_FUNCTIONS[name], found)
+            return self.select(self.compare("icmp eq", part, NULL), self.constant(None), part)
+        return self._borrowed(self.api(POINTER, "PyObject_GetAttr", found, self.constant(name)))
+
+    def namespace(self, found: Operand) -> Operand:
+        return self._borrowed(self.api(POINTER, "PyObject_GenericGetDict", found, NULL))
+
+    def _borrowed(self, result: Operand) -> Operand:
+        self.release(self.obtained(result))
+        return result
+
+    def items(self, found: Operand, like: Sequence[object]) -> list[Operand]:
+        kind = "PyList" if isinstance(like, list) else "PyTuple"
+        self.require(self.api(INDEX, f"{kind}_Size", found), "eq", len(like))
+        return [self.api(POINTER, f"{kind}_GetItem", found, integer(n)) for n in range(len(like))]
+
+    def entries(self, table: Operand, count: int) -> list[tuple[Operand, Operand]]:
+        self.require(self.api(INDEX, "PyDict_Size", table), "eq", count)
+        cursor, entries = self.allocate(3), []
+        self.set_field(cursor, 0, integer(0))
+        for _ in range(count):
+            self.api(INT, "PyDict_Next", table, cursor, self.at(cursor, 8), self.at(cursor, 16))
+            entries.append((self.field(cursor, 8), self.field(cursor, 16)))
+        return entries
+
+    def entry(self, table: Operand, name: str) -> Operand:
+        found = self.api(POINTER, "PyDict_GetItem", table, self.constant(name))
+        self.distinct(found, NULL)
+        return found
+
+    def lacks(self, table: Operand, name: str) -> None:
+        self.same(self.api(POINTER, "PyDict_GetItem", table, self.constant(name)), NULL)
+
+    # Numbers and arrays
+
+    def bits(self, found: Operand, like: Any) -> Operand:
+        """Those of a number of the same type, in the low end of a word."""
+        self.typed(found, type(like))
+        if type(like) is not int:
+            stored = self.field(found, _HEADER, Type(f"i{8 * np.array(like).itemsize}"))
+            return self.cast("zext", stored, INDEX)
+        overflow = self.allocate(1)
+        value = self.api(INDEX, "PyLong_AsLongLongAndOverflow", found, overflow)
+        self.require(self.field(overflow, 0, INT), "eq", 0)
+        return value
+
+    def array(self, found: Operand, like: Array) -> None:
+        """It differs from `like` only in its elements and where they are."""
+        self.typed(found, type(like))
+        self.equal(self.field(found, _DTYPE), like.dtype)
+        self.require(self.field(found, _RANK, INT), "eq", like.ndim)
+        for offset, numbers in ((_SHAPE, like.shape), (_STRIDES, like.strides)):
+            start = self.field(found, offset)
+            for dimension, number in enumerate(numbers):
+                self.require(self.field(start, 8 * dimension, INDEX), "eq", number)
+        mask = _ALIGNED | _WRITEABLE
+        flags = self.binary("and", self.field(found, _FLAGS, INT), integer(mask, INT))
+        self.require(flags, "eq", like.flags.num & mask)
+
+    def data(self, array: Operand) -> Operand:
+        return self.field(array, _DATA, INDEX)
+
+    def new_array(self, like: Array, held: Sequence[Operand]) -> Operand:
+        """A new reference. `held` are released if there is no memory."""
+        head = self.constant(np.ndarray), self.hold(self.constant(like.dtype))
+        layout = integer(like.ndim, INT), self._numbers(like.shape), self._numbers(like.strides)
+        rest = NULL, integer(0, INT), NULL
+        made = self.call_at(POINTER, _NUMPY_TABLE[_PY_ARRAY_NEW_FROM_DESCR], *head, *layout, *rest)
+        return self.obtained(made, held)
+
+    def element(self, array: Operand) -> Operand:
+        """A new reference to the scalar in a 0-d array."""
+        return self.call_at(POINTER, _NUMPY_TABLE[_PY_ARRAY_RETURN], self.hold(array))
