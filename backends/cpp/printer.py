@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 
 from loopcast.backends.cpp import helpers
@@ -27,7 +28,8 @@ _KEYWORDS = """
     thread_local throw true try typedef typeid typename typeof union unix unsigned using virtual
     void volatile wchar_t while xor xor_eq
 """
-_OWN_NAMES = {ENTRY_POINT, "Arguments", "arguments", "results", "omp_get_thread_num", "std"}
+_OPENMP = ("omp_get_thread_num", "omp_in_parallel")
+_OWN_NAMES = {ENTRY_POINT, "Arguments", "arguments", "results", *_OPENMP, "std"}
 _RESERVED = frozenset({*_KEYWORDS.split(), *_OWN_NAMES, *helpers.NAMES})
 
 
@@ -41,7 +43,7 @@ def print_cpp(program: ir.Program, target: CpuTarget, flags: Sequence[str]) -> s
         f"// {comment(program.name)}, compiled by loopcast for {target.name}.",
         f"// Build with: {' '.join(flags)}",
         "",
-        'extern "C" int omp_get_thread_num();',
+        'extern "C" int omp_get_thread_num(), omp_in_parallel();',
         "",
         "namespace {",
         "",
@@ -75,7 +77,8 @@ class _Unit:
         return f.lines
 
     def kernel(self, kernel: ir.Kernel) -> list[str]:
-        f, written = _Function(self, kernel.body), written_buffers(kernel)
+        f = _Function(self, kernel.body, is_threaded=kernel.threaded is not None)
+        written = written_buffers(kernel)
         params = [f.parameter(p, p in written, restrict=True) for p in captures(kernel)]
         # Inlined, its pointers would lose their `restrict`.
         with f.function(f"__attribute__((noinline)) void {self.kernel_names[kernel]}", params):
@@ -109,9 +112,9 @@ class _Unit:
 class _Function(Expressions):
     """The statements of one C++ function."""
 
-    def __init__(self, unit: _Unit, body: ir.Block) -> None:
+    def __init__(self, unit: _Unit, body: ir.Block, is_threaded: bool = False) -> None:
         super().__init__(unit.prelude, unit.names.branch(), body)
-        self.unit = unit
+        self.unit, self.is_threaded = unit, is_threaded
         self.lines: list[str] = []
         self.depth = 0
         self.position: Position | None = None
@@ -261,22 +264,30 @@ class _Function(Expressions):
 
     def par(self, op: ir.Par) -> None:
         collapse = f" collapse({len(op.ranges)})" * (len(op.ranges) > 1)
+        number = "omp_get_thread_num()" if self.is_threaded else "0"
         for worker in (inner for inner in op.body.ops if isinstance(inner, ir.Worker)):
-            self.line(f"{self.parameter(worker.symbol)} = omp_get_thread_num();")
-        self.line(f"#pragma omp for{collapse} schedule(static) nowait")
+            self.line(f"{self.parameter(worker.symbol)} = {number};")
+        if self.is_threaded:
+            self.line(f"#pragma omp for{collapse} schedule(static) nowait")
         with contextlib.ExitStack() as loops:
             for span in op.ranges:
                 loops.enter_context(self.scope(span))
             self.ops(op.body)
 
     def launch(self, kernel: ir.Kernel) -> None:
-        if kernel.threaded is not None:
-            assert self.unit.program.threads is not None
-            worthwhile = self.nonnegative(kernel.threaded)
-            threads = self.names(self.unit.program.threads)
-            self.line(f"#pragma omp parallel if ({worthwhile}) num_threads({threads})")
         arguments = [
             self.value(entity).text if isinstance(entity, Value) else self.names(entity)
             for entity in captures(kernel)
         ]
-        self.listing(f"{self.unit.kernel_names[kernel]}(", arguments, ");")
+        call = functools.partial(self.listing, f"{self.unit.kernel_names[kernel]}(", arguments, ");")
+        if kernel.threaded is None:
+            return call()
+        assert self.unit.program.threads is not None
+        threads = self.names(self.unit.program.threads)
+        # Even a team of one costs a system call. But the kernel must not join its caller's team.
+        worthwhile = f"({threads} > 1 && {self.nonnegative(kernel.threaded)})"
+        with self.braces(f"if ({worthwhile} || omp_in_parallel())", end="} else {"):
+            self.line(f"#pragma omp parallel num_threads({threads})")
+            call()
+        with self.indented():
+            call()

@@ -59,7 +59,8 @@ def _block(kernel: ir.Kernel, target: CpuTarget) -> ir.Kernel:
     for axis, lanes in loops:
         width = _width(survey, lanes, target) if axis is lanes else 1
         kernel = roll(kernel, axis.name, width, layout, lanes.name)
-    return dataclasses.replace(kernel, threaded=threaded if kernel.par else None)
+    is_serial = kernel.par is None or threaded is None or threaded.bounds[1] < 0
+    return dataclasses.replace(kernel, threaded=None if is_serial else threaded)
 
 
 def _lane_count(survey: Survey, axis: Axis, target: CpuTarget) -> int:

@@ -174,7 +174,7 @@ def test_an_index_out_of_range_names_the_line(index):
 def test_the_default_dtype_is_followed():
     torch.set_default_dtype(torch.float64)
     try:
-        agrees(lambda n: (n / 3, n * 0.1, n.sqrt()), torch.arange(5), exactly=True)
+        agrees(lambda n: (n / 3, n * 0.1, n.reciprocal()), torch.arange(5), exactly=True)
     finally:
         torch.set_default_dtype(torch.float32)
 

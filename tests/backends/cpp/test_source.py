@@ -23,7 +23,7 @@ def test_the_source_has_no_headers_and_uses_openmp_and_vectors(name):
     source = Built(sample(name), native()).source
     assert "#include" not in source
     assert "fast-math" not in source
-    assert "#pragma omp parallel if (" in source
+    assert "#pragma omp parallel num_threads(" in source
     assert "#pragma omp for" in source
     assert "vector_size" in source
     assert Built(sample(name), native()).source == source
