@@ -16,6 +16,7 @@ from loopcast._lowered import Lowered
 from loopcast._options import Options, one_of
 from loopcast._runtime.backends import BACKEND_NAMES, load_backend, make_backend
 from loopcast._runtime.building import build
+from loopcast._runtime.pickling import reduced
 from loopcast._runtime.plan import Plan
 from loopcast._runtime.runner import Run
 from loopcast._runtime.shortcuts import MISS, Shortcuts
@@ -65,12 +66,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         return f"<loopcast.jit of {name_of(self.__wrapped__)}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        # As a decorator it has taken the function's name, so the function cannot be found by it.
-        name: str = getattr(self, "__qualname__", "")
-        found: object = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        return name if found is self else (type(self), (self.__wrapped__, self._options))
+        return reduced(self, self._options, sys._getframe(1).f_globals.get("__name__", ""))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -291,7 +291,9 @@ class _Function(Expressions):
             self.value(entity).text if isinstance(entity, Value) else self.names(entity)
             for entity in captures(kernel)
         ]
-        call = functools.partial(self.listing, f"{self.unit.kernel_names[kernel]}(", arguments, ");")
+        call = functools.partial(
+            self.listing, f"{self.unit.kernel_names[kernel]}(", arguments, ");"
+        )
         if kernel.threaded is None:
             return call()
         assert self.unit.program.threads is not None

@@ -129,6 +129,8 @@ class Tracer:
             # An error's message pins the numbers that it shows.
             region.guards = [guard for guard in region.guards if not guard.is_pin]
             return Refusal(error, region)
+        # First, since it names a function that would have to be called in NumPy.
+        program = lower(traced.graph)
         written = [leaves[number] for number in traced.written]
         if not all(isinstance(leaf, Argument) for leaf in written):
             raise UnsupportedError(
@@ -140,7 +142,7 @@ class Tracer:
         computed = [formula for formula in parameters if isinstance(formula, Computed)]
         return Case(
             region,
-            lower(traced.graph),
+            program,
             traced.graph.sizes,
             parameters,
             [leaves[source] if isinstance(source, int) else source for source in traced.sources],

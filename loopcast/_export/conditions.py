@@ -17,7 +17,7 @@ import numpy as np
 
 from loopcast._trace import number_calls
 from loopcast._trace.guards import Bindings, Guards
-from loopcast._trace.scalars import NumpyInteger, Scalar, Size
+from loopcast._trace.scalars import NumpyInteger, Scalar, Size, Symbolic
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.graph.nodes import Parameter
 from loopcast.codegen.index import Index, Symbol
@@ -88,13 +88,13 @@ class Reader:
     def formula(self, evaluate: Evaluator) -> Formula:
         if evaluate not in self._formulas:
             example = evaluate(self._guards.example)
-            match _captured(evaluate):
+            match evaluate if isinstance(evaluate, Symbolic) else _captured(evaluate):
                 case {"function": function, "operands": operands}:
                     parts = (
                         self.formula(x.evaluate) if isinstance(x, Scalar) else x for x in operands
                     )
                     self._formulas[evaluate] = Computed(_plain(function), tuple(parts), example)
-                case {"index": Index() as source} | {"pattern": Symbol() as source}:
+                case {"index": Index() as source} | Symbolic(source):
                     self._formulas[evaluate] = Given(source, example)
                 case _:
                     raise _unknown(evaluate)

@@ -35,18 +35,21 @@ class DiskCache:
     def file(self, key: Sequence[str], suffix: str, make: Callable[[Path], None]) -> Path:
         name = hashlib.sha256(repr(tuple(key)).encode()).hexdigest()[:32] + suffix
         folder = self.folder
-        if not (problem := folders.why_unsafe(folder)) and _is_sound(folder / name):
-            return folder / name
-        if problem := problem or folders.why_unwritable(folder):
-            cause = f"loopcast cannot keep builds in {folder} ({problem}); set LOOPCAST_CACHE_DIR"
-            warnings.warn(cause, RuntimeWarning, stacklevel=1)
-            folder = folders.temporary_folder()
+        if not (problem := folders.why_unsafe(folder)):
             if _is_sound(folder / name):
                 return folder / name
-        _add(folder / name, make)
-        if name.startswith("0"):  # one build in sixteen, since it looks at every file
-            trim(folder, MOST_BYTES)
-        return folder / name
+            if not (problem := folders.why_unwritable(folder) or _add(folder / name, make)):
+                return folder / name
+        cause = f"loopcast cannot keep builds in {folder} ({problem}); set LOOPCAST_CACHE_DIR"
+        warnings.warn(cause, RuntimeWarning, stacklevel=1)
+        for spare in folders.temporary_folders():
+            if _is_sound(spare / name):
+                return spare / name
+            if not (problem := folders.why_unwritable(spare) or _add(spare / name, make)):
+                return spare / name
+        raise BackendError(
+            f"no folder can take a build ({problem}); set LOOPCAST_CACHE_DIR to one that has room"
+        )
 
 
 def _checksum(path: Path) -> bytes:
@@ -66,19 +69,28 @@ def _is_sound(path: Path) -> bool:
     return True
 
 
-def _add(path: Path, make: Callable[[Path], None]) -> None:
-    """Renamed into place, so that no other process sees half a file."""
+def _add(path: Path, make: Callable[[Path], None]) -> str | None:
+    """Renamed into place, so that no other process sees half a file. Says why it could not be."""
     try:
         with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=path.parent) as scratch:
             built, checksum = Path(scratch, path.name), Path(scratch, path.name + _CHECKSUM)
-            make(built)
+            try:
+                make(built)
+            except BackendError:
+                # A compiler says in its own words that it has run out of room.
+                if problem := folders.why_unwritable(Path(scratch)):
+                    return problem
+                raise
             checksum.write_bytes(_checksum(built))
             for file in (built, checksum):
                 file.chmod(file.stat().st_mode & 0o700)
                 os.replace(file, path.parent / file.name)
     except OSError as error:
-        cause = f"cannot write {path}: {error.strerror}; set LOOPCAST_CACHE_DIR to another folder"
-        raise BackendError(cause) from None
+        return error.strerror or str(error)
+    if path.name.startswith("0"):  # one build in sixteen, since it looks at every file
+        with contextlib.suppress(OSError):  # the build is good, whatever else is in the folder
+            trim(path.parent, MOST_BYTES)
+    return None
 
 
 def trim(folder: Path, most_bytes: int) -> None:

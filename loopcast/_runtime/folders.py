@@ -8,9 +8,8 @@ import os
 import shutil
 import stat
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-
-from loopcast.codegen.errors import BackendError
 
 # A compiler that runs out of room says so in its own words, so room is checked beforehand.
 _LEAST_FREE_BYTES = 32 << 20
@@ -42,25 +41,28 @@ def why_unsafe(folder: Path) -> str | None:
 
 def why_unwritable(folder: Path) -> str | None:
     try:
-        tempfile.TemporaryFile(dir=folder).close()
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+            probe.write(b"?")  # an exhausted quota still allows an empty file
         return "the disk is full" if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES else None
     except OSError as error:
         return error.strerror
 
 
-def temporary_folder() -> Path:
-    """One that lasts as long as this process."""
-    return _temporary_folder(os.getpid())
+def temporary_folders() -> Iterator[Path]:
+    """Private ones that last as long as this process. Each is made when it is first reached."""
+    # The second is in memory, for when the one disk is full.
+    for place in (os.environ.get("TMPDIR") or "/tmp", "/dev/shm", "/var/tmp"):
+        try:
+            folder = _temporary_folder(place, os.getpid())
+        except OSError:
+            continue
+        if not why_unsafe(folder):
+            yield folder
 
 
 @functools.cache
-def _temporary_folder(process: int) -> Path:
-    # The second is in memory, for when the one disk is full.
-    places = (os.environ.get("TMPDIR") or "/tmp", "/dev/shm", "/var/tmp")
-    parent = next((place for place in places if not why_unwritable(Path(place))), None)
-    if parent is None:
-        raise BackendError("no folder has room for a build; set LOOPCAST_CACHE_DIR to one that has")
-    folder = tempfile.mkdtemp(prefix="loopcast-", dir=parent)
+def _temporary_folder(parent: str, process: int) -> Path:
+    folder = os.path.abspath(tempfile.mkdtemp(prefix="loopcast-", dir=parent))
 
     @atexit.register
     def remove() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 from pathlib import Path
@@ -10,6 +11,8 @@ from loopcast.codegen.errors import InvalidValueError
 
 # OpenMP aborts the process if it cannot start a thread, so absurd counts are refused first.
 MOST_THREADS = 1024
+# Among Linux's flags for a process.
+_FORKED_WITHOUT_EXEC = 0x40
 
 
 class _Pool:
@@ -18,12 +21,32 @@ class _Pool:
     is_started = is_lost = False
 
 
+def _has_openmp() -> bool:
+    """If another library has loaded it, as PyTorch does, that may have started the threads."""
+    try:
+        ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
+
+
+def _is_forked() -> bool:
+    """Whether this process was forked and has not started another program since."""
+    try:
+        fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return False
+    return bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
+
+
 def _after_fork() -> None:
-    _Pool.is_lost = _Pool.is_started
+    _Pool.is_lost = _Pool.is_started or _has_openmp()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
+    if _is_forked():  # before loopcast was imported
+        _after_fork()
 
 
 def claim_threads(wanted: int) -> int:

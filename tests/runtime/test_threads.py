@@ -1,10 +1,17 @@
 import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
+import loopcast as lc
 from loopcast._runtime.threads import cpu_quota, default_threads
+from support.tools import require_module
+
+CPU_BACKENDS = pytest.mark.parametrize("backend", ["cpp", "llvm"])
 
 
 def test_the_order_of_the_settings(monkeypatch):
@@ -37,21 +44,71 @@ def test_a_containers_quota(tmp_path, files, cores):
     assert cpu_quota(tmp_path) == cores
 
 
+def sums(x, w):
+    e = np.exp(x)
+    return e.sum(), e.sum(0), x.var(1), np.cumsum(e), x @ w
+
+
+@CPU_BACKENDS
+def test_the_bits_are_the_same_at_1_2_and_8_threads(backend):
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=(1531, 701)).astype("f4"), rng.normal(size=(701, 67)).astype("f4")
+    one, *others = (lc.jit(sums, backend=backend, threads=n)(x, w) for n in (1, 2, 8))
+    np.testing.assert_allclose(one[0], np.exp(x.astype("f8")).sum(), rtol=1e-6)
+    for other in others:
+        assert [a.tobytes() for a in other] == [a.tobytes() for a in one]
+
+
+@CPU_BACKENDS
+def test_calls_from_many_threads(backend):
+    """They race to trace and build, and then to use the workspace, the pool and the shortcuts."""
+
+    def plain(x, k):
+        return np.cumsum(x * k)[::-1] + x.sum()
+
+    compiled, start = lc.jit(plain, backend=backend, threads=2), threading.Barrier(8)
+
+    def work(number):
+        start.wait()
+        for step in range(120):
+            x = np.arange(300_000 if step % 40 == 0 else 100 + number % 2) + number + step
+            np.testing.assert_array_equal(compiled(x, number % 3), plain(x, number % 3))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+
+
 FORKING = """
 import multiprocessing
 import numpy as np
-import loopcast as lc
 
-compiled = lc.jit(lambda x: np.exp(x).sum(), threads=2)
+x = np.linspace(0, 1, 1 << 20)
 
 def work():
-    return compiled(np.linspace(0, 1, 1 << 20))
+    import loopcast as lc
 
-want = work()
+    global compiled
+    compiled = globals().get("compiled") or lc.jit(np.exp, backend="{backend}", threads=2)
+    return compiled(x)
+
+{before}
 with multiprocessing.get_context("fork").Pool(1) as pool:
-    assert pool.apply_async(work).get(30) == want
+    got = pool.apply_async(work).get(60)
+assert (got == work()).all()
 """
 
 
-def test_a_forked_child_gets_the_same_bits():
-    subprocess.run([sys.executable, "-c", FORKING], check=True, timeout=120)
+def fork_after(before, backend="cpp"):
+    script = FORKING.format(before=before, backend=backend)
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=180)
+
+
+@CPU_BACKENDS
+def test_a_forked_child_gets_the_same_bits(backend):
+    fork_after("for _ in range(150): work()", backend)
+
+
+@pytest.mark.parametrize("imports", ["torch, loopcast", "torch"])
+def test_a_child_forked_after_another_library_used_openmp(imports):
+    require_module("torch")
+    fork_after(f"import {imports}; torch.set_num_threads(2); torch.ones(1 << 22).exp()")
