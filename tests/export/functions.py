@@ -79,10 +79,6 @@ def element(x, k, u):
     return x[k] * u, x + k
 
 
-def gather(x, indices):
-    return x[indices]
-
-
 def branches(x, a):
     if a < 0:
         raise ValueError("negative")
@@ -156,8 +152,8 @@ def sorts(x):
     return np.sort(x * 2) + 1
 
 
-def unrolled(x):
-    return sum(x[i] for i in range(x.shape[0]))
+def pinned(x):
+    return x * np.linspace(0, 1, len(x))
 
 
 def stateful(x):

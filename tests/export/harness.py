@@ -45,13 +45,13 @@ def export(function, signature, folder, *options):
     return Command(stop.value.code, out.getvalue(), err.getvalue())
 
 
-def exported(function, signature, folder, *options):
+def exported(function, signature, folder, *options, warning=""):
     """The header, the source and the library, for a target that this processor runs."""
     require_program("g++")
     if "--target" not in options and len(processor.runnable_targets()) == 1:
         options = (*options, "--target", "native")
     done = export(function, signature, folder, *options)
-    assert (done.status, done.err) == (0, "")
+    assert (done.status, bool(done.err)) == (0, bool(warning)) and warning in done.err, done.err
     return [Path(line) for line in done.out.splitlines()]
 
 
@@ -114,8 +114,8 @@ class Outcome(NamedTuple):
 
 
 class Library:
-    def __init__(self, function, signature, folder, *options, **how):
-        self.files = exported(function, signature, folder, *options)
+    def __init__(self, function, signature, folder, *options, warning="", **how):
+        self.files = exported(function, signature, folder, *options, warning=warning)
         parsed = parse_signature(signature)
         given = [*parsed.args, *parsed.kwargs.values()]
         self.types = [x for x in given if not isinstance(x, Constant)]
