@@ -187,6 +187,14 @@ class _Function(Expressions):
                 self.line(f"{self.parameter(buffer)} = {cast};")
             case ir.Kernel():
                 self.launch(op)
+            case ir.Routine():
+                head = f"auto {self.names(op.label)} = [&]"
+                with self.scope(f"{head}({', '.join(map(self.parameter, op.params))})", end="};"):
+                    self.ops(op.body)
+            case ir.Run():
+                places = zip(map(self.names, op.buffers), op.offsets, strict=True)
+                pointers = (f"&{name}[{offset}]" if offset else name for name, offset in places)
+                self.listing(f"{self.names(op.label)}(", pointers, ");")
             case ir.CheckIndex():
                 index, size = self.index(op.index), self.index(op.size)
                 with self.braces(f"if ({index} < {self.index(-op.size)} || {index} >= {size})"):
@@ -215,10 +223,10 @@ class _Function(Expressions):
         return f"for (i64 {i} = {self.index(span.start)}; {i} < {self.index(span.stop)}; {step})"
 
     @contextlib.contextmanager
-    def scope(self, head: ir.Range | str) -> Iterator[None]:
+    def scope(self, head: ir.Range | str, end: str = "}") -> Iterator[None]:
         """Braces whose names are free again afterwards."""
         outer, self.names = self.names, self.names.branch()
-        with self.braces(head if isinstance(head, str) else self.for_head(head)):
+        with self.braces(head if isinstance(head, str) else self.for_head(head), end):
             yield
         self.names = outer
 

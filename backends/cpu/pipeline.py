@@ -22,6 +22,7 @@ from loopcast.codegen.passes.multiply_tiles import multiply_tiles
 from loopcast.codegen.passes.plan_memory import plan_memory
 from loopcast.codegen.passes.privatise_atomics import privatise_atomics
 from loopcast.codegen.passes.remove_dead_code import remove_dead_code
+from loopcast.codegen.passes.share_kernels import share_kernels
 from loopcast.codegen.passes.shuffle_reductions import shuffle_reductions
 from loopcast.codegen.passes.simplify import simplify
 from loopcast.codegen.passes.split_axes import split_axes
@@ -48,6 +49,7 @@ def cpu_passes(target: CpuTarget, math: MathMode) -> list[Pass]:
         step(total_across_grid),
         step(privatise_atomics),
         step(flatten_addresses),
+        step(share_kernels),
         step(multiply_tiles, target),
         step(expand_contractions),
         step(split_axes),

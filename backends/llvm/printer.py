@@ -88,6 +88,7 @@ class _Function(Memory):
     def __init__(self, module: _Module) -> None:
         super().__init__(module.declarations, module.target)
         self.module = module
+        self.routines: dict[ir.Entity, ir.Routine] = {}
         self.position: Position | None = None
         self.worker, self.workers = self.fresh(INDEX, "worker"), self.fresh(INDEX, "workers")
         self.results = self.fresh(POINTER, "results")
@@ -144,6 +145,10 @@ class _Function(Memory):
                 self.operands[op.buffer] = self.rename(start, op.buffer.name)
             case ir.Kernel():
                 self.launch(op)
+            case ir.Routine():
+                self.routines[op.label] = op
+            case ir.Run():
+                self.run(op)
             case ir.CheckIndex():
                 self.check(op)
             case ir.DefineAxis():
@@ -226,6 +231,14 @@ class _Function(Memory):
         self.pack(frame := self.allocate(len(arguments)), arguments)
         count = self.select(self.nonnegative(kernel.threaded), self.operands[threads], integer(1))
         self.external(None, pool.RUN, Operand(POINTER, f"@{name}.task"), frame, count)
+
+    def run(self, op: ir.Run) -> None:
+        """A routine is a few calls of kernels, so it is written out."""
+        routine = self.routines[op.label]
+        for param, buffer, offset in zip(routine.params, op.buffers, op.offsets, strict=True):
+            start = self.operands[buffer]
+            self.operands[param] = self.offset("i8", start, integer(offset * buffer.dtype.size))
+        self.block(routine.body)
 
     def check(self, op: ir.CheckIndex) -> None:
         index, size = self.index(op.index), self.index(op.size)

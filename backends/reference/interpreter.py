@@ -56,6 +56,7 @@ def interpret(program: ir.Program, arguments: Sequence[Any]) -> tuple[int, ...]:
 class _Machine:
     def __init__(self, program: ir.Program) -> None:
         self.functions = {function.name: function for function in program.functions}
+        self.routines: dict[Symbol, ir.Routine] = {}
         self.values: dict[Value, _Lanes] = {}
         self.integers: dict[Symbol, int] = {}
         self.memory: dict[ir.Buffer, Memory] = {}
@@ -218,6 +219,13 @@ class _Machine:
                     raise index_error(op, index, size)
             case ir.Kernel():
                 self.run(op.body)
+            case ir.Routine():
+                self.routines[op.label] = op
+            case ir.Run():
+                routine = self.routines[op.label]
+                for param, buffer, at in zip(routine.params, op.buffers, op.offsets, strict=True):
+                    self.memory[param] = self.memory[buffer].advanced(at)
+                self.run(routine.body)
             case ir.Par():
                 # Later stages share scratch between the points that one worker runs.
                 self.races = RaceWatch(op) if self.stage <= ir.Stage.UNIFIED else None

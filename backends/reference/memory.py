@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,11 @@ class Memory:
     def __init__(self, buffer: Buffer, array: Array) -> None:
         self.name = buffer.name
         self.array, self.origin = (array, 0) if buffer.shape is not None else _span(array)
+
+    def advanced(self, offset: int) -> Memory:
+        moved = copy.copy(self)
+        moved.origin += offset
+        return moved
 
     def read(self, indices: Sequence[Array], active: Array) -> Array:
         result = np.zeros(active.shape, self.array.dtype)

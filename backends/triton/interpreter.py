@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -32,6 +32,7 @@ class InterpretedProgram:
         self._module.update(
             {name: _Kernel(k, self._module[name]) for k, name in names.kernels.items()},
             place_in=_place_in,
+            advance=_Pointer,
             read_element=_read_element,
             check_index=self._check_index,
         )
@@ -51,9 +52,19 @@ def _place_in(workspace: Array, start: int, size: int, dtype: str) -> Array:
     return workspace[start : start + size].view(dtype)
 
 
-def _read_element(array: Array, offset: int) -> Any:
+class _Pointer(NamedTuple):
+    array: Array
+    offset: int
+
+
+def _pointer(argument: Array | _Pointer) -> _Pointer:
+    return argument if isinstance(argument, _Pointer) else _Pointer(argument, 0)
+
+
+def _read_element(argument: Array | _Pointer, offset: int) -> Any:
+    array, start = _pointer(argument)
     buffer = ir.Buffer.pointer("the array", dtypes.from_numpy(array.dtype), ir.Role.IN)
-    return Memory(buffer, array).read([np.array(offset)], np.array(True)).item()
+    return Memory(buffer, array).read([np.array(start + offset)], np.array(True)).item()
 
 
 class _Kernel:
@@ -72,8 +83,10 @@ class _Kernel:
         tensors, spans = [], []
         for parameter, argument in zip(self._parameters, arguments, strict=True):
             if isinstance(parameter, ir.Buffer):
-                tensors.append(mends.pointer(argument.ctypes.data, parameter.dtype))
-                spans += [byte_bounds(argument)] if argument.size else []
+                array, offset = _pointer(argument)
+                address = array.ctypes.data + offset * array.itemsize
+                tensors.append(mends.pointer(address, parameter.dtype))
+                spans += [byte_bounds(array)] if array.size else []
             else:
                 tensors.append(mends.scalar(argument, scalar_dtype(parameter)))
         watcher = current_watcher()

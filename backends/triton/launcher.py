@@ -77,6 +77,7 @@ class GpuProgram:
             {name: _Kernel(kernel, module[name]) for kernel, name in names.kernels.items()},
             OPTIONS=accepted(module["OPTIONS"]),
             place_in=_place_in,
+            advance=_advance,
             read_element=_read_element,
             check_index=self._check_index,
         )
@@ -114,6 +115,10 @@ def _plain(param: ir.Entity, argument: Any, kind: arrays.ArrayKind) -> Any:
 
 def _place_in(workspace: _Pointer, start: int, size: int, dtype: str) -> _Pointer:
     return _Pointer(workspace.address + start, _DTYPES[dtype], workspace.owner)
+
+
+def _advance(pointer: _Pointer, offset: int) -> _Pointer:
+    return pointer._replace(address=pointer.address + offset * pointer.dtype.size)
 
 
 def _read_element(pointer: _Pointer, offset: int) -> Any:

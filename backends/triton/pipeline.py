@@ -24,6 +24,7 @@ from loopcast.codegen.passes.plain_reductions import plain_reductions
 from loopcast.codegen.passes.plan_memory import plan_memory
 from loopcast.codegen.passes.remove_dead_code import remove_dead_code
 from loopcast.codegen.passes.rescale_sums import rescale_sums
+from loopcast.codegen.passes.share_kernels import share_kernels
 from loopcast.codegen.passes.simplify import simplify
 from loopcast.codegen.passes.size_launches import size_launches
 from loopcast.codegen.passes.split_axes import split_axes
@@ -48,6 +49,7 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(spread_loops, with_atomics=True),
         step(total_across_grid),
         step(flatten_addresses),
+        step(share_kernels),
         step(split_axes),
         step(overlay_pieces),
         step(merge_axes),

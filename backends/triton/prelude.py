@@ -36,6 +36,10 @@ def place_in(workspace, start, size, dtype):
     import torch
 
     return workspace[start : start + size].view(getattr(torch, dtype))''',
+    advance='''\
+def advance(tensor, offset):
+    """A pointer to a later element."""
+    return tensor.as_strided((1,), (1,), tensor.storage_offset() + offset)''',
     read_element='''\
 def read_element(tensor, offset):
     """One element, copied to the host. This waits for the kernels before it."""

@@ -112,6 +112,13 @@ class _LauncherWriter(FunctionWriter):
                 size = index(buffer.count * buffer.dtype.size)
                 arguments = [name(op.workspace), index(op.offset), size, f'"{buffer.dtype.numpy}"']
                 self.call(f"{name(buffer)} = place_in", arguments)
+            case ir.Routine():
+                self.call(f"def {name(op.label)}", list(map(name, op.params)), ":")
+                with self.indented():
+                    self.ops(op.body)
+            case ir.Run():
+                places = zip(map(name, op.buffers), op.offsets, strict=True)
+                self.call(name(op.label), [f"advance({b}, {k})" if k else b for b, k in places])
             case ir.CheckIndex():
                 labels = [f"axis={op.dimension}", f"check={self.checks.index(op)}"]
                 self.call("check_index", [index(op.index), index(op.size), *labels])

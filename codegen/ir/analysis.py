@@ -31,7 +31,8 @@ def written_buffers(op: ir.Op) -> set[ir.Buffer]:
 
 
 def has_effects(op: ir.Op) -> bool:
-    return any(isinstance(inner, ir.Store | ir.CheckIndex | ir.Barrier) for inner in nested(op))
+    effects = ir.Store | ir.CheckIndex | ir.Barrier | ir.Run
+    return any(isinstance(inner, effects) for inner in nested(op))
 
 
 def combined_axes(op: ir.Op) -> tuple[ir.Axis, ...]:

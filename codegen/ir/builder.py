@@ -285,6 +285,10 @@ class Builder:
         block = self.block(body, isolated=True)
         self.emit(ir.Kernel(name, block, threaded, launch, position=self.position))
 
+    def run(self, label: Symbol, buffers: Sequence[Buffer], offsets: Sequence[int]) -> None:
+        self._stores.update(buffers)
+        self.emit(ir.Run(label, tuple(buffers), tuple(offsets), position=self.position))
+
 
 def new_range(
     name: str, start: IndexLike, stop: IndexLike, step: IndexLike = 1, axis: Axis | None = None

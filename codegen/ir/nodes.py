@@ -510,6 +510,36 @@ class Kernel(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class Routine(Op):
+    """Host code that does nothing here, and is done by each `Run` of its label.
+
+    Its parameters are bare pointers, and the only buffers from outside that it touches.
+    """
+
+    output = "label"
+    label: Symbol
+    params: tuple[Buffer, ...]
+    body: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    @cached_property
+    def uses(self) -> frozenset[Entity]:
+        return self.body.uses.difference(self.params)
+
+
+@dataclass(frozen=True, eq=False)
+class Run(Op):
+    """Each of the routine's parameters points `offset` elements into one of the buffers."""
+
+    label: Symbol
+    buffers: tuple[Buffer, ...]
+    offsets: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class CheckIndex(Op):
     """Stops the program with an IndexError unless `-size <= index < size`.
 

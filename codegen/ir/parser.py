@@ -184,6 +184,18 @@ class _Parser:
             raise self.tokens.error(f"{len(shape)} dimensions need as many strides")
         return self.define(name, Buffer(name, dtype, shape, strides, role))
 
+    def pointer(self) -> Buffer:
+        if self.tokens.next.text not in ("in", "inout"):
+            raise self.tokens.unexpected("'in' or 'inout'")
+        return self.buffer()
+
+    def place(self) -> tuple[Buffer, int]:
+        buffer = self.lookup(Buffer)
+        self.tokens.expect("[")
+        offset = self.tokens.integer()
+        self.tokens.expect("]")
+        return buffer, offset
+
     def range(self) -> ir.Range:
         name = self.tokens.take("name")
         if self.tokens.accept(","):
@@ -325,6 +337,14 @@ class _Parser:
         if tokens.accept("worker"):
             name = tokens.take("name")
             return ir.Worker(self.define(name, Symbol(name, 0)))
+        if tokens.accept("routine"):
+            name, self.scope = tokens.take("name"), self.scope.new_child()
+            params, body = tuple(tokens.enclosed("()", self.pointer)), self.block()
+            self.scope = self.scope.parents
+            return ir.Routine(self.define(name, Symbol(name)), params, body)
+        if tokens.accept("run"):
+            label, places = self.lookup(Symbol), tokens.enclosed("()", self.place)
+            return ir.Run(label, tuple(b for b, _ in places), tuple(k for _, k in places))
         if tokens.accept("check"):
             checked = self.index()
             tokens.expect("in")

@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 KEYWORDS = frozenset(
     {"at", "axis", "store", "temp", "barrier", "for", "par", "while", "if", "else", "kernel"}
     | {"check", "yield", "return", "min", "max", "size", "in", "out", "inout", "threads", "worker"}
+    | {"routine", "run"}
 )
 
 
@@ -225,6 +226,11 @@ class _Printer:
                 threaded = "" if op.threaded is None else f" threaded {self.index(op.threaded)}"
                 launch = " warps {} stages {}".format(*op.launch) if op.launch else ""
                 return f"kernel {identifier(op.name) or 'kernel'}{threaded}{launch}"
+            case ir.Routine():
+                return f"routine {name(op.label)}({', '.join(map(self.buffer, op.params))})"
+            case ir.Run():
+                places = (f"{name(b)}[{k}]" for b, k in zip(op.buffers, op.offsets, strict=True))
+                return f"run {name(op.label)}({', '.join(places)})"
             case ir.CheckIndex():
                 dimension = "" if op.dimension is None else f" axis {op.dimension}"
                 cause = f" else {json.dumps(op.cause)}" if op.cause else ""

@@ -169,6 +169,10 @@ class Rewriter:
             case ir.Kernel():
                 threaded = None if op.threaded is None else self.index(op.threaded)
                 b.kernel(op.name, lambda: self.inline(op.body), threaded, op.launch)
+            case ir.Routine():
+                b.emit(dataclasses.replace(op, body=b.block(lambda: self.inline(op.body))))
+            case ir.Run():
+                b.run(op.label, list(map(self.buffer, op.buffers)), op.offsets)
             case _:
                 self._copy_declaration(op)
         return None

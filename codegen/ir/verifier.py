@@ -13,13 +13,13 @@ from loopcast.codegen.ir.nodes import Stage, Value, axes_of
 from loopcast.codegen.ir.printer import print_op
 from loopcast.codegen.operators import OPERATORS, Family
 
-_HOST_ONLY_OPS = (ir.Kernel, ir.Place, ir.CheckIndex)
+_HOST_ONLY_OPS = (ir.Kernel, ir.Place, ir.CheckIndex, ir.Routine, ir.Run)
 _HOST_OPS = (*_HOST_ONLY_OPS, ir.Alloc, ir.For, ir.While, ir.If, ir.Load, ir.Const)
 
 
 def verify(program: ir.Program, stage: Stage | None = None) -> None:
     """Raise `VerifyError` unless the program obeys its stage's rules, or those of `stage`."""
-    verifier = _Verifier(stage or program.stage)
+    verifier = _Verifier(stage or program.stage, program.workspace)
     for function in program.functions:
         verifier.block(function.body, [function.axis] if function.axis else [], in_kernel=True)
         verifier.require(len(function.body.yields) == 1, f"{function.name} must yield one value")
@@ -28,10 +28,11 @@ def verify(program: ir.Program, stage: Stage | None = None) -> None:
 
 
 class _Verifier:
-    def __init__(self, stage: Stage) -> None:
-        self.stage = stage
+    def __init__(self, stage: Stage, workspace: ir.Buffer | None) -> None:
+        self.stage, self.workspace = stage, workspace
         self.scope: ChainMap[ir.Entity, None] = ChainMap()
         self.functions: dict[str, ir.Function] = {}
+        self.routines: dict[ir.Entity, ir.Routine] = {}
         self.op: ir.Op | None = None
         # The axes along which lanes may have taken different paths to the current op.
         self.divergent = ir.NO_AXES
@@ -80,6 +81,10 @@ class _Verifier:
             self.access(op)
         elif isinstance(op, ir.Compute | ir.Reduce):
             self.computation(op)
+        elif isinstance(op, ir.Routine):
+            self.routine(op)
+        elif isinstance(op, ir.Run):
+            self.run(op)
         elif op.blocks:
             self.region(op, in_kernel)
         self.define(op.defines)
@@ -227,6 +232,28 @@ class _Verifier:
             variables = [span.variable for span in op.loop_ranges]
             self.block(block, variables, in_kernel or isinstance(op, ir.Kernel))
         self.divergent, self.tiled = outer_divergent, outer_tiled
+
+    def routine(self, op: ir.Routine) -> None:
+        self.require(all(p.shape is None for p in op.params), "a routine takes bare pointers")
+        outer = (entity for entity in op.uses if isinstance(entity, ir.Buffer))
+        is_closed = all(buffer is self.workspace for buffer in outer)
+        self.require(is_closed, "a routine touches a buffer that is not its parameter")
+        is_plain = not any(isinstance(inner, ir.CheckIndex | ir.Run) for inner in op.body.walk())
+        self.require(is_plain, "a routine neither checks nor runs another")
+        self.carries(op.body.yields, (), "a yielded value")
+        self.block(op.body, op.params, in_kernel=False)
+        self.routines[op.label] = op
+
+    def run(self, op: ir.Run) -> None:
+        self.require(op.label in self.routines, f"{op.label.name} is not a routine")
+        params = self.routines[op.label].params
+        counts = {len(op.buffers), len(set(op.buffers)), len(op.offsets)}
+        self.require(counts == {len(params)}, f"it takes {len(params)} different buffers")
+        for param, buffer in zip(params, op.buffers, strict=True):
+            fits = buffer.dtype is param.dtype and buffer.strides == param.strides
+            self.require(fits, f"{buffer.name} is not a flat buffer of {param.dtype}")
+            may_write = param.role is ir.Role.IN or buffer.role is not ir.Role.IN
+            self.require(may_write, f"{buffer.name} is read-only")
 
     def kernel(self, kernel: ir.Kernel) -> None:
         grids = [op for op in kernel.body.walk() if isinstance(op, ir.Par)]
