@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 import threading
 from collections import defaultdict
@@ -151,7 +152,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
     def _run(
         self, call: Call, flat: trees.Flattened, plan: Plan, leaves: list[Any], given: list[Any]
     ) -> Any:
-        if leaves is given:
+        if len(leaves) == len(given) and all(map(operator.is_, leaves, flat.leaves)):
             self._shortcuts.count(call, flat, plan)
         return plan.run(leaves, given)
 

@@ -57,16 +57,14 @@ def is_array(value: object) -> bool:
     return isinstance(value, np.ndarray) or is_array_type(type(value))
 
 
-@functools.lru_cache(4096)
 def is_foreign_type(candidate: type) -> bool:
     """Whether its instances are another library's arrays, which come in through DLPack."""
-    return hasattr(candidate, "__dlpack__") and not is_array_type(candidate)
+    return _finder(candidate) is None and hasattr(candidate, "__dlpack__")
 
 
 def imported(value: Any) -> Any:
     """A foreign array as one of a known kind, in the same memory. Anything else as it is."""
-    own: type = type(value)
-    return from_dlpack(value) if is_foreign_type(own) else value
+    return from_dlpack(value) if is_foreign_type(type(value)) else value
 
 
 def kind_of(array: object) -> ArrayKind:

@@ -287,9 +287,12 @@ class _Function(Expressions):
             self.value(entity).text if isinstance(entity, Value) else self.names(entity)
             for entity in captures(kernel)
         ]
-        call = functools.partial(self.listing, f"{self.unit.kernel_names[kernel]}(", arguments, ");")
+        call = functools.partial(
+            self.listing, f"{self.unit.kernel_names[kernel]}(", arguments, ");"
+        )
         if kernel.threaded is None:
-            return call()
+            call()
+            return
         assert self.unit.program.threads is not None
         threads = self.names(self.unit.program.threads)
         # Even a team of one costs a system call. But the kernel must not join its caller's team.

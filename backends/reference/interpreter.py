@@ -223,8 +223,8 @@ class _Machine:
                 self.routines[op.label] = op
             case ir.Run():
                 routine = self.routines[op.label]
-                for param, buffer, at in zip(routine.params, op.buffers, op.offsets, strict=True):
-                    self.memory[param] = self.memory[buffer].advanced(at)
+                for param, buffer, k in zip(routine.params, op.buffers, op.offsets, strict=True):
+                    self.memory[param] = self.memory[buffer].advanced(k)
                 self.run(routine.body)
             case ir.Par():
                 # Later stages share scratch between the points that one worker runs.

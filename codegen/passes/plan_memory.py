@@ -25,7 +25,9 @@ def plan_memory(program: ir.Program) -> ir.Program:
         return program
     # Time is counted in outermost host ops, so whatever a host loop uses lives through all of it.
     times: dict[ir.Entity, list[int]] = defaultdict(list)
-    routines: dict[ir.Entity, ir.Op] = {op.label: op for op in program.body.walk() if isinstance(op, ir.Routine)}
+    routines: dict[ir.Entity, ir.Op] = {
+        op.label: op for op in program.body.walk() if isinstance(op, ir.Routine)
+    }
     for time, op in enumerate(program.body.ops):
         done = [op, *(routines[label] for label in op.uses if label in routines)]
         inner = (o for each in done for block in each.blocks for o in block.walk())

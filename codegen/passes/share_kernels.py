@@ -76,7 +76,9 @@ def _shared(kernels: Sequence[ir.Kernel]) -> dict[ir.Op, list[ir.Op]]:
 class _Detacher(Rewriter):
     """Gives a kernel pointers of its own, which are `offsets` further on in its buffers."""
 
-    def __init__(self, kernel: ir.Kernel, offsets: dict[ir.Buffer, int], is_anonymous: bool) -> None:
+    def __init__(
+        self, kernel: ir.Kernel, offsets: dict[ir.Buffer, int], is_anonymous: bool
+    ) -> None:
         super().__init__()
         self.offsets, self.is_anonymous, written = offsets, is_anonymous, written_buffers(kernel)
         for old in offsets:

@@ -48,7 +48,7 @@ class Runner:
     def workspace_bytes(self, arguments: Sequence[Any]) -> int:
         """It depends on the sizes and the number of threads, so `arguments` has to include that."""
         assert self.program.workspace is not None
-        return self.program.workspace.count.evaluate(lambda size: arguments[self._places[size]])
+        return int(self.program.workspace.count.evaluate(lambda s: arguments[self._places[s]]))
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[int, ...]:
         program, kind, arguments = self.program, self._kind, list(arguments)

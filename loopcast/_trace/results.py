@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -46,35 +46,40 @@ _DEEPEST = 100
 # The fillers that are so plain that native code can do what they do.
 
 
-class Output(NamedTuple):
+@dataclass
+class Output:
     number: int
 
     def __call__(self, outcome: Outcome) -> Any:
         return outcome.outputs[self.number]
 
 
-class Given(NamedTuple):
+@dataclass
+class Given:
     leaf: int
 
     def __call__(self, outcome: Outcome) -> Any:
         return outcome.given[self.leaf]
 
 
-class Constant(NamedTuple):
+@dataclass
+class Constant:
     value: Any
 
     def __call__(self, outcome: Outcome) -> Any:
         return self.value
 
 
-class Element(NamedTuple):
+@dataclass
+class Element:
     array: Filler
 
     def __call__(self, outcome: Outcome) -> Any:
         return self.array(outcome)[()]
 
 
-class Tuple(NamedTuple):
+@dataclass
+class Tuple:
     parts: Sequence[Filler]
 
     def __call__(self, outcome: Outcome) -> Any:

@@ -9,7 +9,8 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,8 @@ from loopcast.codegen.index import Index, Symbol
 NUMBERS = (int, float, np.generic)
 
 
-class Symbolic(NamedTuple):
+@dataclass
+class Symbolic:
     """Evaluates to a symbol's own value."""
 
     symbol: Symbol

@@ -21,6 +21,15 @@ X, GAIN, COUNT = np.ones(3), 2.0, 0
 jit = functools.partial(lc.jit, backend="reference")
 
 
+@pytest.fixture(
+    autouse=True, params=["flattened", pytest.param("native", marks=pytest.mark.exhaustive)]
+)
+def _guards(request, monkeypatch):
+    if request.param == "native":
+        monkeypatch.setitem(jit.keywords, "backend", "llvm")
+        monkeypatch.setattr("loopcast._runtime.shortcuts.FIRST_WAIT", 1)
+
+
 def assert_follows(function, change):
     compiled = jit(function)
     for value in (2.0, 3.0, 5.0):
