@@ -76,7 +76,8 @@ class Dispatch:
         numbers, findings = self._interface.numbers, self._findings
         yield declaration("int choose", [*numbers, "Choice& choice"]) + " {"
         for size in self._interface.sizes.values():
-            yield f"  if ({size.name} < 0) return {_fail(Status.BAD_SIZE, size.name, 'is negative')};"
+            failure = _fail(Status.BAD_SIZE, size.name, "is negative")
+            yield f"  if ({size.name} < 0) return {failure};"
         for scalar, symbol in self._tracer.scalars.items():
             if is_index(scalar) and symbol.low > scalar.dtype.lowest:
                 failure = _fail(Status.BAD_VALUE, self._names[symbol], "is too low")

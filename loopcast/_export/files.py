@@ -1,4 +1,4 @@
-"""Builds the library, and writes the three files. A failure leaves the folder's files as they were."""
+"""Builds the library, and writes the three files. A failure leaves the old ones as they were."""
 
 from __future__ import annotations
 

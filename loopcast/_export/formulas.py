@@ -58,7 +58,7 @@ def compile_formulas(answers: Sequence[Computed], values: Sequence[Computed]) ->
                 operands = [numbers[x] if isinstance(x, Formula) else x for x in formula.operands]
                 numbers[formula] = _computed(formula, operands, holds)
         holds += [numbers[f] == bool(f.example) for f in answers if dtype_of(f) is BOOL]
-        all_hold = functools.reduce(np.logical_and, map(as_array, holds), as_array(True))
+        all_hold = functools.reduce(operator.and_, map(as_array, holds), as_array(True))
         return [all_hold, *(numbers[value] for value in values)]
 
     leaves = [np.zeros((), dtype_of(given).numpy) for given in inputs]

@@ -52,29 +52,29 @@ int fail(int status, const char* cause, const char* rest = "") {{
 // An integer that does not wrap. One that grows too large is lost, and then fails every comparison.
 struct Exact {{
   __int128 value;
-  bool is_lost;
-  Exact(__int128 value = 0, bool is_lost = false)
-      : value(value), is_lost(is_lost || value >> 120 != value >> 127) {{
-    if (this->is_lost) this->value = 0;
+  bool lost;
+  Exact(__int128 value = 0, bool lost = false)
+      : value(value), lost(lost || value >> 120 != value >> 127) {{
+    if (this->lost) this->value = 0;
   }}
-  friend Exact operator+(Exact a, Exact b) {{ return {{a.value + b.value, a.is_lost || b.is_lost}}; }}
-  friend Exact operator-(Exact a, Exact b) {{ return {{a.value - b.value, a.is_lost || b.is_lost}}; }}
+  friend Exact operator+(Exact a, Exact b) {{ return {{a.value + b.value, a.lost || b.lost}}; }}
+  friend Exact operator-(Exact a, Exact b) {{ return {{a.value - b.value, a.lost || b.lost}}; }}
   friend Exact operator*(Exact a, Exact b) {{
     bool is_huge = !(a.fits() && b.fits()) && __builtin_fabs(1.0 * a.value * b.value) > 0x1p120;
-    return {{is_huge ? 0 : a.value * b.value, is_huge || a.is_lost || b.is_lost}};
+    return {{is_huge ? 0 : a.value * b.value, is_huge || a.lost || b.lost}};
   }}
   // These two round as Python's do.
   friend Exact operator/(Exact a, Exact b) {{
     if (b.value <= 0) return {{0, true}};
-    return {{a.value / b.value - (a.value % b.value < 0), a.is_lost}};
+    return {{a.value / b.value - (a.value % b.value < 0), a.lost}};
   }}
   friend Exact operator%(Exact a, Exact b) {{ return a - a / b * b; }}
   friend Exact min(Exact a, Exact b) {{ return a - b >= 0 ? b : a + b * 0; }}
   friend Exact max(Exact a, Exact b) {{ return a - b >= 0 ? a : b + a * 0; }}
-  friend bool operator>=(Exact a, Exact b) {{ return !a.is_lost && !b.is_lost && a.value >= b.value; }}
+  friend bool operator>=(Exact a, Exact b) {{ return !a.lost && !b.lost && a.value >= b.value; }}
   friend bool operator==(Exact a, Exact b) {{ return a >= b && b >= a; }}
   friend bool operator!=(Exact a, Exact b) {{ return a >= b + 1 || b >= a + 1; }}
-  bool fits() const {{ return !is_lost && value == int64_t(value); }}
+  bool fits() const {{ return !lost && value == int64_t(value); }}
 }};
 
 // The address of an array of any dtype.

@@ -59,7 +59,7 @@ def _named(compiled: trees.Wrapper) -> object:
 
 
 def _goes_by_value(compiled: trees.Wrapper, cloudpickle: str) -> bool:
-    registered = getattr(sys.modules[cloudpickle], "list_registry_pickle_by_value", set)()
+    registered: set[str] = getattr(sys.modules[cloudpickle], "list_registry_pickle_by_value", set)()
     module = f"{compiled.__module__}."
     return any(module.startswith(f"{name}.") for name in ("__main__", *registered))
 

@@ -125,7 +125,8 @@ def test_options_and_attributes_go_along_and_builds_do_not(pickler):
     scaled.gain = 2.0
     size = len(pickler.dumps(scaled))
     scaled(X, X)
-    assert len(sent := pickler.dumps(scaled)) == size
+    sent = pickler.dumps(scaled)
+    assert len(sent) == size
     clone = pickle.loads(sent)
     clone.gain += 1
     np.testing.assert_array_equal(clone(X, X), X * X * 3)
