@@ -83,22 +83,23 @@ class Guard(NamedTuple):
 class Reader:
     def __init__(self, guards: Guards) -> None:
         self._guards = guards
-        self._formulas: dict[Evaluator, Formula] = {}
+        # By the id of its evaluator, which the trace keeps alive.
+        self._formulas: dict[int, Formula] = {}
 
     def formula(self, evaluate: Evaluator) -> Formula:
-        if evaluate not in self._formulas:
+        if id(evaluate) not in self._formulas:
             example = evaluate(self._guards.example)
             match evaluate if isinstance(evaluate, Symbolic) else _captured(evaluate):
                 case {"function": function, "operands": operands}:
                     parts = (
                         self.formula(x.evaluate) if isinstance(x, Scalar) else x for x in operands
                     )
-                    self._formulas[evaluate] = Computed(_plain(function), tuple(parts), example)
+                    self._formulas[id(evaluate)] = Computed(_plain(function), tuple(parts), example)
                 case {"index": Index() as source} | Symbolic(source):
-                    self._formulas[evaluate] = Given(source, example)
+                    self._formulas[id(evaluate)] = Given(source, example)
                 case _:
                     raise _unknown(evaluate)
-        return self._formulas[evaluate]
+        return self._formulas[id(evaluate)]
 
     def guards(self) -> Iterator[Guard]:
         for key, (ask, answer) in self._guards._conditions.items():

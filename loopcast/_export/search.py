@@ -45,7 +45,8 @@ class Findings:
 
 
 def find_cases(tracer: Tracer) -> Findings:
-    first = tracer.trace(_first_point(tracer))
+    with np.errstate(all="ignore"):
+        first = tracer.trace(_first_point(tracer))
     if isinstance(first, Refusal):
         raise first.error
     if any(guard.is_pin for guard in first.region.guards):
@@ -53,11 +54,9 @@ def find_cases(tracer: Tracer) -> Findings:
             "the function is compiled anew for each value of a size or a scalar; "
             "write a number for it in the signature"
         )
-    search = _Search(tracer, first)
     # The steps lead to overflows and NaNs that the user did not ask about.
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        search.run()
-    return search.findings
+        return _Search(tracer, first).run()
 
 
 def _first_point(tracer: Tracer) -> Point:
@@ -79,7 +78,7 @@ def _typed(value: Any, scalar: Argument) -> Any:
 
 class _Search:
     def __init__(self, tracer: Tracer, first: Case) -> None:
-        self._tracer, self.findings = tracer, Findings([first])
+        self._tracer, self._findings = tracer, Findings([first])
         self._scalars = {symbol: argument for argument, symbol in tracer.scalars.items()}
         # Each region, but for the points at which one of these relations holds.
         self._settled: list[tuple[Region, set[Relation]]] = [(first.region, set())]
@@ -87,15 +86,15 @@ class _Search:
         self._pending: list[tuple[int, int, Point]] = []
         self._step_from(first.region)
 
-    def run(self) -> None:
-        findings, traces = self.findings, 1
+    def run(self) -> Findings:
+        findings, traces = self._findings, 1
         for point in self._points():
             if self._is_settled(point):
                 continue
             if (traces := traces + 1) > _MOST_TRACES:
                 cause = f"the search stopped after {_MOST_TRACES} traces; write numbers for some"
                 findings.gaps.append((point, f"{cause} sizes or scalars"))
-                return
+                break
             try:
                 found = self._tracer.trace(point)
             except UnsupportedError as error:
@@ -111,6 +110,7 @@ class _Search:
                 limits = self._limits(point) if isinstance(found, Refusal) else set()
                 self._settled.append((found.region, limits))
                 self._step_from(found.region)
+        return findings
 
     def _points(self) -> Iterator[Point]:
         small = self._small_points()
@@ -118,7 +118,7 @@ class _Search:
             yield point
 
     def _small_points(self) -> Iterator[Point]:
-        first = self.findings.cases[0].region
+        first = self._findings.cases[0].region
         choices: dict[Symbol, Any] = dict.fromkeys(first.empty, _SMALL_SIZES)
         for symbol, scalar in self._scalars.items():
             if is_index(scalar):
@@ -135,7 +135,7 @@ class _Search:
 
         A refusal may hold in less than its region, because a proof that fails leaves no guard.
         """
-        relations = {r for case in self.findings.cases for r in case.region.relations}
+        relations = {r for case in self._findings.cases for r in case.region.relations}
         return {relation for relation in relations if not relation.holds(_exact(point))}
 
     def _is_settled(self, point: Point) -> bool:
@@ -204,5 +204,5 @@ def _edges(index: Index, symbol: Symbol, numbers: Point) -> Iterator[int]:
             if term.kind in ("//", "%") and symbol in term.left.symbols:
                 divisor = term.right.evaluate(numbers.__getitem__)
                 yield from range(1, min(divisor, 16) + 1)
-                yield divisor
+                yield from (divisor, abs(index.terms.get((), 0)))
             yield from _edges(term.left - term.right, symbol, numbers)

@@ -95,6 +95,15 @@ def formulas(x, a, k):
     return [x * scale for scale in scales], a // 2, -a % 3, k << 40, np.float16(a) * 2
 
 
+def builtins(x, a, k):
+    shift = max(a, k) + min(len(x), 3) + np.prod(x.shape) + np.maximum(a, 1)
+    return x + shift, abs(k), a > k, divmod(k, 3), 2.0**k, x * 2 if len(x) % 97 == 50 else x
+
+
+def halves(x, a):
+    return x * (a * a + 1), np.clip(x, -a, a)
+
+
 def narrow(x, k, a):
     y = x + k
     y[:1] = a

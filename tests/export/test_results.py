@@ -34,6 +34,8 @@ CASES = {
     "branches": ("f32[n], float", {1: FLOATS}),
     "power": ("f32[n], float", {1: FLOATS}),
     "formulas": ("f64[n], float, int", {1: (-2.5, 3.5, np.inf, np.nan), 2: (0, -7, 2**20)}),
+    "builtins": ("f64[n], float, int", {"n": (0, 2, 50, 147), 1: (-2.5, 9.0), 2: (-7, 0, 4, 1024)}),
+    "halves": ("f16[n], f16", {1: (0.1, 3.0, 300.0)}),
     "narrow": ("i8[n], int, float", {1: (-129, -128, -64, 0, 64, 127, 128), 2: FLOATS}),
     "nothing": ("", {}),
     "product": ("f32[n,k], f32[k,m]", {"sizes": (0, 1, 4, 19)}),
@@ -44,8 +46,7 @@ CASES = {
 }
 # In these, sums are regrouped or math functions are used.
 ROUNDED = {"power", "formulas", "product", "layer_norm", "attention"}
-DEFAULT = {"captured", "update", "nested", "views", "numbers", "every_dtype", "pairs", "branches"}
-DEFAULT |= {"formulas", "nothing", "element"}
+DEFAULT = {"captured", "update", "nested", "numbers", "pairs", "branches", "element"}
 
 
 def calls(signature, choices):
@@ -118,7 +119,7 @@ def compare(name, folder, *options, **how):
     ("name", "built"),
     sampled(
         itertools.product(CASES, ["library", "sanitized"]),
-        lambda name, built: name in (DEFAULT if built == "library" else {"dequantize"}),
+        lambda name, built: name in DEFAULT and built == "library",
     ),
 )
 def test_it_agrees_with_numpy(name, built, tmp_path):
