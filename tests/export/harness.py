@@ -75,7 +75,7 @@ def build(caller, exports, *flags, sanitized=False, compilers=("gcc", "g++")):
         if sanitized:
             built = source.with_suffix(".o")
             run(cpp, *documented_flags(source), *SANITIZERS, "-O1", "-c", source, "-o", built)
-            command += [built, *SANITIZERS, "-fopenmp", "-lm"]
+            command += [built, *SANITIZERS, "-fopenmp", "-lm", "-lstdc++"]
         else:
             command += [library, f"-Wl,-rpath,{library.parent}"]
     run(*command)

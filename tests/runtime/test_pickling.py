@@ -94,6 +94,7 @@ def test_another_process_builds_for_its_own_processor(tmp_path, pickler, count):
     assert built and all(line.endswith(f"for {oldest}.") for line in built)
 
 
+@pytest.mark.exhaustive
 def test_pickle_finds_a_scripts_functions_by_name_in_a_spawned_child(tmp_path):
     main = """
 if __name__ == "__main__":
