@@ -5,8 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.tools import require_module
 
+# They are slow to start, so only CI and `make test-all` run them.
+pytestmark = pytest.mark.exhaustive
 EXAMPLES = Path(__file__).parents[2] / "examples/processes"
 
 

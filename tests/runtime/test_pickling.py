@@ -80,7 +80,10 @@ print(len(functions))
 """
 
 
-@pytest.mark.parametrize(("pickler", "count"), [("pickle", b"4\n"), ("cloudpickle", b"8\n")])
+@pytest.mark.parametrize(
+    ("pickler", "count"),
+    [pytest.param("pickle", b"4\n", marks=pytest.mark.exhaustive), ("cloudpickle", b"8\n")],
+)
 def test_another_process_builds_for_its_own_processor(tmp_path, pickler, count):
     script, cache = tmp_path / "sender.py", tmp_path / "cache"
     script.write_text(SENDER)

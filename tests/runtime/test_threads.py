@@ -108,9 +108,8 @@ def test_a_forked_child_gets_the_same_bits(backend):
     fork_after("for _ in range(150): work()", backend)
 
 
-@pytest.mark.parametrize(
-    "imports", ["torch, loopcast", pytest.param("torch", marks=pytest.mark.exhaustive)]
-)
+@pytest.mark.parametrize("imports", ["torch, loopcast", "torch"])
+@pytest.mark.exhaustive
 def test_a_child_forked_after_another_library_used_openmp(imports):
     require_module("torch")
     fork_after(f"import {imports}; torch.set_num_threads(2); torch.ones(1 << 22).exp()")
