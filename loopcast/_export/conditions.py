@@ -17,7 +17,8 @@ import numpy as np
 
 from loopcast._trace import number_calls
 from loopcast._trace.guards import Bindings, Guards
-from loopcast._trace.scalars import NumpyInteger, Scalar, Size, Symbolic
+from loopcast._trace.scalars import NumpyInteger, Scalar, Size
+from loopcast._trace.tracing import name_of
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.graph.nodes import Parameter
 from loopcast.codegen.index import Index, Symbol
@@ -89,13 +90,13 @@ class Reader:
     def formula(self, evaluate: Evaluator) -> Formula:
         if id(evaluate) not in self._formulas:
             example = evaluate(self._guards.example)
-            match evaluate if isinstance(evaluate, Symbolic) else _captured(evaluate):
+            match _captured(evaluate):
                 case {"function": function, "operands": operands}:
                     parts = (
                         self.formula(x.evaluate) if isinstance(x, Scalar) else x for x in operands
                     )
                     self._formulas[id(evaluate)] = Computed(_plain(function), tuple(parts), example)
-                case {"index": Index() as source} | Symbolic(source):
+                case {"index": Index() as source} | {"symbol": Symbol() as source}:
                     self._formulas[id(evaluate)] = Given(source, example)
                 case _:
                     raise _unknown(evaluate)
@@ -205,11 +206,14 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _captured(function: Callable[..., Any]) -> dict[str, Any]:
-    return dict(inspect.getclosurevars(function).nonlocals) if inspect.isfunction(function) else {}
+    """A closure's variables, or a callable object's fields."""
+    if inspect.isfunction(function):
+        return dict(inspect.getclosurevars(function).nonlocals)
+    return {name.lstrip("_"): x for name, x in getattr(function, "__dict__", {}).items()}
 
 
 def _unknown(function: Callable[..., Any]) -> UnsupportedError:
     return UnsupportedError(
-        f"what {function.__qualname__} asks of a size or a scalar cannot be checked in C; "
+        f"what {name_of(function)} asks of a size or a scalar cannot be checked in C; "
         "write numbers for them in the signature"
     )

@@ -78,15 +78,15 @@ def compile_formulas(answers: Sequence[Computed], values: Sequence[Computed]) ->
 def in_order(formulas: Sequence[Formula]) -> list[Formula]:
     """These and all their parts, each once and after its operands."""
     found: dict[Formula, None] = {}
-
-    def visit(formula: object) -> None:
-        if isinstance(formula, Formula) and formula not in found:
-            for operand in formula.operands if isinstance(formula, Computed) else ():
-                visit(operand)
+    # It does not recurse, since `t += dt` in a loop makes long chains.
+    pending = list(reversed(formulas))
+    while pending:
+        formula = pending.pop()
+        operands = formula.operands if isinstance(formula, Computed) else ()
+        if missing := [x for x in operands if isinstance(x, Formula) and x not in found]:
+            pending += [formula, *missing]
+        else:
             found[formula] = None
-
-    for formula in formulas:
-        visit(formula)
     return list(found)
 
 

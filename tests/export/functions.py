@@ -162,7 +162,7 @@ def sorts(x):
 
 
 def pinned(x):
-    return x * np.linspace(0, 1, len(x))
+    return x * len(str(len(x)))
 
 
 def stateful(x):
