@@ -10,8 +10,9 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 Bound = int | float  # an integer, or an infinity
 _serial = itertools.count()
@@ -205,6 +206,8 @@ class Index:
             return quotient
         if (factor := _common_factor(rest, divisor)) > 1:
             return quotient + rest // factor // (divisor // factor)
+        if digits := rest._digits(divisor):
+            return quotient + digits.high // digits.radix
         inner = rest.atom
         if isinstance(inner, Compound) and inner.kind == "//":
             return quotient + inner.left // (inner.right * divisor)
@@ -215,10 +218,26 @@ class Index:
         _, rest = self._divide(divisor)
         if rest == 0 or rest.is_within(divisor):
             return rest
+        if digits := rest._digits(divisor):
+            return digits.unit * (digits.high % digits.radix) + digits.low
         return Index.of(Compound("%", rest, divisor))
 
     def ceil_div(self, other: IndexLike) -> Index:
         return (self + other - 1) // other
+
+    def _digits(self, divisor: Index) -> _Digits | None:
+        """As a reshape gives them: `(6 * i + j) // 24` is `i // 4` if j is below 6."""
+        if len(divisor.terms) != 1:
+            return None
+        [(atoms, scale)] = divisor.terms.items()
+        for monomial, coefficient in self.terms.items():
+            shared = tuple((Counter(atoms) & Counter(monomial)).elements())
+            unit = Index({shared: math.gcd(scale, coefficient)})
+            if unit not in (ONE, divisor):
+                high, low = self._divide(unit)
+                if low.terms and low.is_within(unit):
+                    return _Digits(high, unit, low, divisor._divide(unit)[0])
+        return None
 
     def _divide(self, divisor: Index) -> tuple[Index, Index]:
         """Split this into quotient * divisor + rest, taking the terms that divide exactly."""
@@ -300,6 +319,15 @@ class Index:
             sign = (" - " if text else "-") if coefficient < 0 else " + " if text else ""
             text += sign + " * ".join(scale + factors)
         return text or "0"
+
+
+class _Digits(NamedTuple):
+    """An index as `high * unit + low`, with `low` below `unit`, and a divisor as `radix * unit`."""
+
+    high: Index
+    unit: Index
+    low: Index
+    radix: Index
 
 
 ZERO, ONE = Index.of(0), Index.of(1)

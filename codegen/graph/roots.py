@@ -14,7 +14,7 @@ from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.calls import can_inline, sole_store
 from loopcast.codegen.graph.layout import memory_order, new_axes, point
 from loopcast.codegen.graph.uses import Lookup, Use, Uses
-from loopcast.codegen.index import Index, Symbol, estimate
+from loopcast.codegen.index import Index, Symbol, estimate, total
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import OPERATORS
 
@@ -80,7 +80,8 @@ def choose_roots(graph: g.Graph, uses: Uses) -> list[Root]:
             written[node.call].append(node)
         if not (askers or node in needed or _has_effect(node, homes[node])):
             continue
-        if node in forced or _is_worth_storing(node, askers, expense[node]):
+        is_root = node in forced or _is_worth_storing(node, askers, expense[node])
+        if is_root or (_is_argument(askers) and _has_broken_rows(node, forced, uses)):
             for asker, use in askers:
                 asker.reads.append(use)
             if isinstance(node, g.InPlace):
@@ -196,9 +197,29 @@ def _expenses(graph: g.Graph, forced: set[g.Node]) -> dict[g.Node, int]:
     return expense
 
 
+def _has_broken_rows(node: g.Node, forced: set[g.Node], uses: Uses) -> bool:
+    """Whether no one stride leads along a row, as after a reshape that NumPy has to copy for."""
+    axes = new_axes(node.shape)
+    along = [axes[d] for d in memory_order([node.layout]) if node.shape[d] != 1][-1:]
+    pending, seen = [Use(node, point(axes))], set()
+    while along and pending and len(seen) < _MOST_USES_SEARCHED:
+        if (use := pending.pop()) not in seen and use.node not in forced:
+            pending += uses.operands(use)
+        elif use.node in forced:
+            address = total(c * s for c, s in zip(use.at, use.node.strides, strict=True))
+            if address.recombined().stride(along[0]) is None:
+                return True
+        seen.add(use)
+    return False
+
+
+def _is_argument(askers: list[tuple[Root, Use]]) -> bool:
+    """A call may read an element any number of times."""
+    return any(isinstance(root.node, g.Call) for root, _ in askers)
+
+
 def _is_worth_storing(node: g.Node, askers: list[tuple[Root, Use]], expense: int) -> bool:
-    # A call may read an element any number of times.
-    is_argument = any(isinstance(root.node, g.Call) for root, _ in askers)
+    is_argument = _is_argument(askers)
     if isinstance(node, g.View) or node.dtype.weak:
         return is_argument and isinstance(node, g.View) and bool(node.lookups)
     if is_argument and expense > _STORING / 2:

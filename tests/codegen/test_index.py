@@ -138,3 +138,13 @@ def test_what_passes_count_on_is_proved():
     assert (n * m - n).is_nonnegative()
     assert (z % m).is_within(9)
     assert not (j + 1).is_within(n)
+
+
+@pytest.mark.parametrize("outer", [Index.of(4), m])
+@pytest.mark.parametrize(("unit", "low"), [(n, j), (Index.of(12), m), (2 * n, j + n)])
+def test_a_low_digit_does_not_enter_a_division(outer, unit, low):
+    flat, divisor = unit * z + low, unit * outer
+    assert flat // divisor == z // outer and flat % divisor == unit * (z % outer) + low
+    for point in POINTS:
+        above, below = (flat + low + 7).evaluate(point.get), divisor.evaluate(point.get)
+        assert ((flat + low + 7) // divisor).evaluate(point.get) == above // below

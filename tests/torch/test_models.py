@@ -1,5 +1,7 @@
 """Whole models: generation with a cache, and weights that are a tensor subclass."""
 
+import re
+
 import pytest
 import torch
 from torch import nn
@@ -98,3 +100,9 @@ def test_int8_weights_in_a_tensor_subclass(dtype):
     with torch.no_grad(), loopcast.torch.report() as report:
         agrees(layer, torch.randn(8, 32).to(dtype), exactly=True, backend="cpp")
     assert any("call tiled_product" in region.stage("graph") for region in report.regions)
+    for region in report.regions:
+        # One number for each row is computed alone: its step.
+        arithmetic = re.findall(
+            r": (\w+)(\{.*\})? = (?:mul|div|rint)\(", region.stage("assign_masks")
+        )
+        assert arithmetic and sum(t[0] == "f" and not axes for t, axes in arithmetic) <= 1

@@ -103,3 +103,12 @@ def test_the_graphs_text():
         for s in lines
     )
     assert any(re.fullmatch(r"t\d+: f16\[4\] = mul\(t\d+, 2.5\)", s) for s in lines)
+
+
+@pytest.mark.parametrize(
+    "rows", [lambda x: x.reshape(8 * 64, 64), lambda x: x.transpose(0, 2, 1, 3).reshape(128, 256)]
+)
+def test_a_product_does_not_gather_a_reshaped_operand(rows):
+    depth = rows(np.empty(shape := (2, 4, 64, 64))).shape[1]
+    source = lowered(lambda x, w: rows(x * 2) @ w, shape, (depth, 96)).source
+    assert "gather<" not in source
