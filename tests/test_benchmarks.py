@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks import assembly, attention_memory, compare
+from benchmarks import assembly, attention_memory, compare, latency
 from benchmarks.checking import Reference
 from benchmarks.contenders import CONTENDERS, Entry
 from benchmarks.harness import Outcome, measure
@@ -133,6 +133,12 @@ def test_the_assembly_report(capsys):
     _, name, packed, scalar, *_ = capsys.readouterr().out.splitlines()[-1].split("|")
     assert name.strip() == "smooth_blend"
     assert int(packed) > int(scalar)
+
+
+def test_the_latency_report(capsys):
+    assert latency.main(["--small", "--starters"]) == 0
+    rows = [line.split("|")[1].strip() for line in capsys.readouterr().out.splitlines() if line]
+    assert {"loopcast", "through Python", "repeated"} <= {*rows}
 
 
 def test_the_memory_report(capsys):

@@ -201,7 +201,7 @@ def _has_broken_rows(node: g.Node, forced: set[g.Node], uses: Uses) -> bool:
     """Whether no one stride leads along a row, as after a reshape that NumPy has to copy for."""
     axes = new_axes(node.shape)
     along = [axes[d] for d in memory_order([node.layout]) if node.shape[d] != 1][-1:]
-    pending, seen = [Use(node, point(axes))], set()
+    pending, seen = [Use(node, point(axes))], set[Use]()
     while along and pending and len(seen) < _MOST_USES_SEARCHED:
         if (use := pending.pop()) not in seen and use.node not in forced:
             pending += uses.operands(use)
