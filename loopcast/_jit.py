@@ -18,6 +18,7 @@ from loopcast._runtime.backends import BACKEND_NAMES, make_backend
 from loopcast._runtime.building import build
 from loopcast._runtime.plan import Plan
 from loopcast._runtime.runner import Run
+from loopcast._runtime.segments import Segments
 from loopcast._trace import context, frames, overlap, trees
 from loopcast._trace.guards import Bindings
 from loopcast._trace.operands import check_array_type
@@ -178,6 +179,9 @@ class Jitted(trees.Wrapper, Generic[P, R]):
 
     def _build(self, traced: Traced, kind: arrays.ArrayKind) -> Run:
         options = self._options
+        if traced.graph.external_calls:
+            how = options.backend, options.math, options.threads, kind
+            return Segments(traced.graph, lambda program: build(program, *how), kind)
         return build(lower(traced.graph), options.backend, options.math, options.threads, kind)
 
 

@@ -16,6 +16,7 @@ from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum, produc
 from loopcast.codegen.ir.folding import holds
 from loopcast.codegen.ir.nodes import Block, Buffer, Store, Value
 from loopcast.codegen.ir.reducers import POSITIONAL
+from loopcast.codegen.operators import Array
 from loopcast.codegen.promotion import Policy
 
 N = TypeVar("N", bound=Node)
@@ -90,6 +91,16 @@ class GraphBuilder:
             if buffer in written
         }
 
+    def external(
+        self,
+        name: str,
+        function: Callable[..., Sequence[Array]],
+        arguments: Sequence[Node],
+        results: Sequence[tuple[DType, Shape, Layout]],
+    ) -> list[Node]:
+        call = self._add(g.External(BOOL, (), (), function, tuple(arguments), name=name))
+        return [self._add(g.Received(*result, call)) for result in results]
+
     # Elementwise
 
     def apply(self, operator: str, *operands: Node) -> Node:
@@ -107,6 +118,12 @@ class GraphBuilder:
 
     def cast(self, operand: Node, dtype: DType) -> Node:
         return operand if operand.dtype is dtype else self.copy(operand, dtype)
+
+    def bitcast(self, operand: Node, dtype: DType) -> Node:
+        if BOOL in (operand.dtype, dtype):
+            return self.cast(operand, dtype)
+        layout = following(operand.shape, [operand.layout])
+        return self._add(g.Bitcast(dtype, operand.shape, layout, operand))
 
     # Movement
 

@@ -80,6 +80,8 @@ class Elements:
                 result = b.apply(node.operator, *operands, signature=signature)
             case g.Cast():
                 result = b.cast(operands[0], node.dtype)
+            case g.Bitcast():
+                result = b.cast(operands[0], node.dtype, "bitcast")
             case g.View():
                 result = operands[-1]
             case g.Concatenate():

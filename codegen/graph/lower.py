@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.elements import Elements
 from loopcast.codegen.graph.fusion import Group, fuse
@@ -15,6 +16,12 @@ from loopcast.codegen.ir.rewriter import Results, Rewriter
 
 
 def lower(graph: g.Graph) -> ir.Program:
+    for call in graph.externals:
+        raise UnsupportedError(
+            f"{call.name} is called in NumPy, so {graph.name} is not one program; "
+            "call it outside the compiled function",
+            call.position,
+        )
     return _Lowering(graph).program()
 
 

@@ -5,6 +5,7 @@ An `InPlace` node changes its base, so no later node may name that base.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from loopcast.codegen.dtypes import DType, Number
@@ -12,6 +13,7 @@ from loopcast.codegen.errors import Position
 from loopcast.codegen.graph.layout import Layout, Shape, dense_strides, memory_order
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir.nodes import Block, Buffer, Value
+from loopcast.codegen.operators import Array
 
 
 @dataclass(eq=False, repr=False)
@@ -93,6 +95,11 @@ class Unary(Node):
 @dataclass(eq=False, repr=False)
 class Cast(Unary):
     """A new array, also where the dtype stays."""
+
+
+@dataclass(eq=False, repr=False)
+class Bitcast(Unary):
+    """The same bits, as a dtype of the same width. Neither is bool."""
 
 
 @dataclass(eq=False, repr=False)
@@ -218,6 +225,33 @@ class Check(HostStep):
     cause: str = ""
 
 
+@dataclass(eq=False, repr=False)
+class External(HostStep):
+    """Calls a function that has no lowering, which `name` names. See `regions`.
+
+    It is given a number for a `Parameter` or a size, and otherwise a NumPy array, which it leaves
+    as it is. It gives a new array for each `Received`.
+    """
+
+    function: Callable[..., Sequence[Array]]
+    arguments: tuple[Node, ...]
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return self.arguments
+
+
+@dataclass(eq=False, repr=False)
+class Received(Node):
+    """A result of an external call. These follow their call at once."""
+
+    call: External
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return (self.call,)
+
+
 @dataclass(frozen=True)
 class Graph:
     """Its program takes the sizes, the parameters, the inputs and the outputs, in that order."""
@@ -235,6 +269,15 @@ class Graph:
     @property
     def inputs(self) -> list[Input]:
         return [node for node in self.nodes if isinstance(node, Input)]
+
+    @property
+    def externals(self) -> list[External]:
+        return [node for node in self.nodes if isinstance(node, External)]
+
+    @property
+    def external_calls(self) -> tuple[str, ...]:
+        """Such as "np.sort", in the order of the calls. With any, it is not one program."""
+        return tuple(node.name for node in self.externals)
 
     def homes(self) -> dict[Node, Node]:
         """For each node, the first of the chain of updates whose memory it shares."""

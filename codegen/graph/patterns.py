@@ -53,7 +53,7 @@ def apply_patterns(builder: GraphBuilder, outputs: Iterable[g.Node]) -> dict[g.N
     patterns, dropped = _find(old, set(outputs))
     builder.nodes = []
     for node in old:
-        _redirect(node, replaced)
+        redirect(node, replaced)
         if node in dropped:
             continue
         if node not in patterns and not isinstance(node, g.MatMul):
@@ -117,7 +117,7 @@ def _between(first: g.Node, last: g.Node, users: dict[g.Node, list[g.Node]]) -> 
     return inside
 
 
-def _redirect(node: g.Node, replaced: dict[g.Node, g.Node]) -> None:
+def redirect(node: g.Node, replaced: dict[g.Node, g.Node]) -> None:
     def redirected(value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(redirected, value))

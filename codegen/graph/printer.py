@@ -90,6 +90,10 @@ class _Printer:
                     op.name for op in node.body.walk() if isinstance(op, Kernel)
                 )
                 return f"call {' '.join(map(identifier, kernels))}({operands})"
+            case g.External():
+                return f"external {comment(node.name)}({operands})"
+            case g.Received():
+                return "received"
             case g.Written():
                 return f"written({self.name(node.base)})"
             case g.Cast() if node.dtype is node.operand.dtype:

@@ -27,10 +27,17 @@ METHODS: dict[str, Callable[..., Any]] = {}
 PROPERTIES: dict[str, Callable[..., Any]] = {}
 
 
+def numpy_name(function: Any) -> str:
+    """As users write it."""
+    if isinstance(function, np.ufunc):
+        return "np." * (getattr(np, function.__name__, None) is function) + function.__name__
+    return f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
+
+
 def implements(*functions: Any, method: str = "") -> Callable[[F], F]:
     def register(implementation: F) -> F:
         for function in functions:
-            FUNCTIONS[function] = _checked(implementation, f"np.{function.__name__}")
+            FUNCTIONS[function] = _checked(implementation, numpy_name(function))
         if method:
             METHODS[method] = _checked(implementation, f"ndarray.{method}")
         return implementation
@@ -219,8 +226,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
         if function not in FUNCTIONS:
-            name = f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
-            raise unsupported(name)
+            raise unsupported(numpy_name(function))
         return FUNCTIONS[function](*args, **kwargs)
 
     def __bool__(self) -> NoReturn:
