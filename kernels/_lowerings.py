@@ -1,4 +1,4 @@
-"""Registers kernels as the lowerings of the graph patterns that they compute."""
+"""Registers kernels as the lowerings of the graph patterns and the scatters that they compute."""
 
 from __future__ import annotations
 
@@ -6,9 +6,13 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+from loopcast._kernel.language import atomic_add
 from loopcast._kernel_decorator import kernel
 from loopcast._trace import context, scalars
 from loopcast._trace.array import TracedArray
+from loopcast._trace.numpy_api.assignment import SCATTER
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.errors import Position
 from loopcast.codegen.graph import nodes as g
@@ -21,6 +25,7 @@ from loopcast.codegen.promotion import Policy
 from loopcast.kernels._attention import attend
 from loopcast.kernels._common import working_dtype
 from loopcast.kernels._matmul import is_worth_tiling, tiled_product
+from loopcast.kernels._scatter import scatter_in_order
 
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
 _FEWEST_QUERIES = 16
@@ -120,4 +125,17 @@ def _strong(use: Use) -> Use:
     return use._replace(node=context.graph().copy(node, dtypes.strong(node.dtype)))
 
 
+def _scatter(out: TracedArray, places: tuple[Any, ...], rows: TracedArray, ufunc: Any) -> None:
+    with as_library(context.current().locate()):
+        is_count = ufunc is np.add and out.element.is_integer and rows.dtype.kind in "biu"
+        # Integers add up alike in any order, so threads may share the indices.
+        if is_count and out.itemsize >= 4 and np.result_type(out.dtype, rows.dtype).kind != "f":
+            atomic_add(out, places, rows)
+        elif rows.ndim == 1:
+            scatter_in_order(out[..., None], places, rows[:, None], ufunc)
+        else:
+            scatter_in_order(out, places, rows, ufunc)
+
+
 PATTERNS.extend([_attention, _product])
+SCATTER.append(_scatter)

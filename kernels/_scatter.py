@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import loopcast as lc
 from loopcast.kernels._common import Array
 
@@ -23,3 +25,20 @@ def scatter_elements(out: Array, indices: Array, values: Array, adds: bool) -> N
         for i in range(indices.shape[-1]):
             place, value = indices[*line, i], values[*line, i]
             out[*line, place] = out[*line, place] + value if adds else value
+
+
+def _each_at(vectors: tuple[Array, ...], i: int) -> list[Any]:
+    return [vector[i] for vector in vectors]
+
+
+@lc.kernel
+def scatter_in_order(out: Array, places: tuple[Array, ...], rows: Array, ufunc: Any) -> None:
+    """`out[places] = rows`, or else `ufunc.at(out, places, rows)`, for vectors of indices."""
+    for batch in lc.parallel(rows.shape[1:-1]):
+        for n in lc.tiles(rows.shape[-1]):
+            for i in range(rows.shape[0]):
+                at, row = (*_each_at(places, i), *batch, n), rows[i, *batch, n]
+                if ufunc is None:
+                    out[at] = row
+                else:
+                    out[at] = ufunc(*(out[at], row)[: ufunc.nin]).astype(out.dtype)

@@ -63,6 +63,9 @@ def _checked(implementation: Callable[..., Any], name: str) -> Callable[..., Any
 class Storage(Memory):
     """The memory that views share. Each write gives it a new node."""
 
+    # The array whose memory it shows as another dtype, if it has none of its own.
+    base: TracedArray | None = None
+
     def __init__(self, trace: context.Trace, node: Node, input: Node | None = None) -> None:
         super().__init__(node)
         # `input` is the node that it began as, if it is an argument's.
@@ -72,6 +75,10 @@ class Storage(Memory):
     @property
     def node(self) -> Node:
         return self.trace.scope.contents(self)
+
+    def write(self, window: Window, value: Node) -> None:
+        self.trace.scope.write(self, window, value)
+        self.trace.owned.add(self.node)
 
 
 class _NoSuchAttributeError(UnsupportedError, AttributeError):
@@ -122,11 +129,10 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def write(self, value: Node) -> None:
         """`value` has this array's shape."""
-        trace, storage, window = context.current(self.storage.trace), self.storage, self.window
+        context.current(self.storage.trace)
         self.check_writeable()
-        if not window.is_empty:
-            trace.scope.write(storage, window, value)
-            trace.owned.add(storage.node)
+        if not self.window.is_empty:
+            self.storage.write(self.window, value)
 
     # As loopcast sees it
 
@@ -232,14 +238,15 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __bool__(self) -> NoReturn:
         error = UnsupportedError(
             "a branch on array values cannot be compiled, because they are not known yet; "
-            "use np.where, or & | ~ in place of and, or, not"
+            "use np.where or np.maximum, & | ~ in place of and, or, not, or else lc.kernel"
         )
         raise refusals.remember(error)
 
     def _needs_value(self, *_: object, **__: object) -> NoReturn:
         error = UnsupportedError(
             "this needs the values of an array, which are not known while compiling; "
-            "keep it as an array (astype converts it), or do this outside the compiled function"
+            "keep it as an array (astype converts it), use lc.kernel, "
+            "or do this outside the compiled function"
         )
         raise refusals.remember(error)
 

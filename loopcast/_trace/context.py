@@ -31,6 +31,8 @@ class Trace:
         self.parameters: dict[Node, Callable[[Bindings], Any]] = {}
         # The nodes that have been the contents of an array.
         self.owned: set[Node] = set()
+        # Whether an argument was copied into native byte order.
+        self.has_swapped_bytes = False
         # The first thing that could not be compiled, in case the user's code catches the error.
         self.refusal: UnsupportedError | None = None
 

@@ -34,6 +34,8 @@ def resolved(value: Any, number_of: Callable[[Scalar], Any] = Scalar.pin) -> Any
 
 def made_from_numbers(result: Any) -> Any:
     """A new real array, or else a stand-in with its contents: see `small_arrays`."""
+    if type(result) is tuple:
+        return tuple(map(made_from_numbers, result))
     is_traceable = type(result) is np.ndarray and result.dtype in _DTYPES
     if is_traceable and small_arrays.should_trace(is_symbolic=False):
         return as_array(result).copy("C" if result.flags.c_contiguous else "F")

@@ -30,6 +30,10 @@ class ArrayPattern(NamedTuple):
 Pattern = ArrayPattern | Index | Symbol | str
 
 
+class Swapped(np.ndarray):
+    """A copy of an argument, in native byte order where that was not."""
+
+
 def outlined(leaf: Any) -> Any:
     """A leaf as patterns take it: another library's array gives way to its layout."""
     return describe(leaf) if is_array(leaf) and not isinstance(leaf, np.ndarray) else leaf
@@ -43,7 +47,13 @@ def is_writeable(array: Array | Layout) -> bool:
 def kind_of(leaf: Any) -> object:
     """What no pattern can leave open."""
     if isinstance(leaf, np.ndarray | Layout):
-        return type(leaf) is Layout, leaf.dtype, leaf.ndim, is_writeable(leaf)
+        return (
+            type(leaf) is Layout,
+            type(leaf) is Swapped,
+            leaf.dtype,
+            leaf.ndim,
+            is_writeable(leaf),
+        )
     return leaf if type(leaf) is int and abs(leaf) > I64.highest else type(leaf)
 
 

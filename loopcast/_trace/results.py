@@ -61,7 +61,11 @@ class Results:
     def _survey(self, value: Any, around: tuple[int, ...]) -> None:
         name = type(value).__name__
         if isinstance(value, TracedArray):
-            self._sharers.setdefault(value.storage, {})[id(value)] = value
+            shown = value
+            while shown.storage.base is not None:
+                shown = shown.storage.base
+            sharers = self._sharers.setdefault(shown.storage, {})
+            sharers.update({id(value): value, id(shown): shown})
         elif isinstance(value, refusals.Refused):
             value._refuse()
         elif id(value) in around or len(around) > _DEEPEST:
@@ -121,7 +125,11 @@ class Results:
                 "the shape of a result depends on array values; return all of it",
                 storage.node.position,
             )
-        if not guards.is_known(window.offset):  # only the running program knows where it lies
+        if storage.base is not None and guards.is_known(window.offset, storage.base.window.offset):
+            base, dtype = self._array(storage.base), array.dtype
+            return _view(array, lambda outcome: _reinterpreted(base(outcome), dtype))
+        if storage.base is not None or not guards.is_known(window.offset):
+            # Only the running program knows where it lies.
             array = TracedArray.holding(array.read())
             storage, self._sharers[array.storage] = array.storage, {id(array): array}
         source = self._trace.sources.get(storage.input) if storage.input else None
@@ -158,6 +166,11 @@ def _rebuilt(kind: kinds.Kind, value: Any, parts: kinds.Parts) -> Any:
     return clone
 
 
+def _reinterpreted(array: Any, dtype: np.dtype[Any]) -> Any:
+    in_its_library = arrays.kind_of(array).allocator([0], dtype)().dtype
+    return array.view(in_its_library)
+
+
 def _view(array: TracedArray, base: Filler) -> Filler:
     window: Window = array.window
     dtype, is_writeable = array.dtype, array.is_writeable
@@ -166,10 +179,13 @@ def _view(array: TracedArray, base: Filler) -> Filler:
         whole, value_of = base(outcome), outcome.bindings.__getitem__
         kind, shape = arrays.kind_of(whole), [size.evaluate(value_of) for size in window.shape]
         if 0 in shape:
-            return kind.allocator(shape, dtype)()
-        first = [int(c.evaluate(lambda s: outcome.bindings.get(s, 0))) for c in window.coordinates]
-        strides = [stride.evaluate(value_of) for stride in window.strides]
-        view = kind.view(whole[(*first, ...)], 0, shape, strides)
+            view = kind.allocator(shape, dtype)()
+        else:
+            first = [
+                int(c.evaluate(lambda s: outcome.bindings.get(s, 0))) for c in window.coordinates
+            ]
+            strides = [stride.evaluate(value_of) for stride in window.strides]
+            view = kind.view(whole[(*first, ...)], 0, shape, strides)
         if not is_writeable and isinstance(view, np.ndarray):
             view.flags.writeable = False
         return view

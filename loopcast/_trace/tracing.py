@@ -18,7 +18,7 @@ from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.context import Trace
 from loopcast._trace.guards import Bindings, Guards
 from loopcast._trace.overlap import Clusters
-from loopcast._trace.patterns import ArrayPattern, Pattern, is_writeable, match, sizes_in
+from loopcast._trace.patterns import ArrayPattern, Pattern, Swapped, is_writeable, match, sizes_in
 from loopcast._trace.results import Filler, Results
 from loopcast._trace.scalars import NumpyInteger, Scalar, size
 from loopcast._trace.window import Window
@@ -108,6 +108,7 @@ def _trace(
     example = match(patterns, leaves)
     assert example is not None
     trace = Trace(policy, Guards(example))
+    trace.has_swapped_bytes = any(isinstance(leaf, Swapped) for leaf in leaves)
     try:
         with trace.running():
             inputs = _Inputs(trace, leaves, patterns, clusters)
@@ -243,4 +244,4 @@ def addressable(leaf: Any) -> Any:
         return leaf
     copy = leaf.astype(leaf.dtype.newbyteorder("="))
     copy.flags.writeable = leaf.flags.writeable
-    return copy
+    return copy if leaf.dtype.isnative else copy.view(Swapped)

@@ -23,6 +23,11 @@ def assert_alike(got, want, rtol):
 
 
 @pytest.fixture
+def alike():
+    return assert_alike
+
+
+@pytest.fixture
 def agrees():
     """Checks a compiled function's results, and what it does to its arguments, against NumPy."""
 

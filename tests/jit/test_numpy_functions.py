@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import loopcast as lc
-from loopcast._trace.numpy_api.elementwise import UFUNCS
+from loopcast._trace.numpy_api.ufuncs import ELEMENTWISE
 from loopcast.codegen.dtypes import ARRAY_DTYPES
 
 BACKENDS = ["cpp", "reference", "triton-interpret"]
@@ -22,7 +22,7 @@ def rounding(dtype):
     return 4 * float(ml_dtypes.finfo(dtype).eps) if dtype.kind in "fV" else 0
 
 
-@pytest.mark.parametrize("name", UFUNCS)
+@pytest.mark.parametrize("name", ELEMENTWISE)
 def test_ufunc(name, agrees):
     ufunc = getattr(np, name)
     for dtype in DTYPES:
@@ -32,7 +32,7 @@ def test_ufunc(name, agrees):
         args = (x[:, None], x)[: ufunc.nin]
         try:
             with np.errstate(all="ignore"):
-                result = ufunc(*args).dtype
+                result = np.asarray(ufunc(*args)[0]).dtype
         except TypeError:
             with pytest.raises(TypeError):
                 lc.jit(ufunc, backend="reference")(*args)

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
-from loopcast._trace import scalars
-from loopcast._trace.array import TracedArray, implements, unsupported
+from loopcast._trace import context, scalars
+from loopcast._trace.array import TracedArray, implements
 from loopcast._trace.numpy_api.creation import arange
-from loopcast._trace.numpy_api.elementwise import where
+from loopcast._trace.numpy_api.elementwise import deliver, where
+from loopcast._trace.numpy_api.external import in_numpy
+from loopcast._trace.numpy_api.indexing import along, confined
 from loopcast._trace.numpy_api.shapes import broadcast_to, concatenate, reshape
 from loopcast._trace.operands import as_array, as_dimension, as_dimensions, as_indices, as_shape
-from loopcast.codegen.errors import InvalidValueError
-
-
-def _along(a: TracedArray, dimension: int, start: Any, stop: Any) -> Any:
-    return a[(*[slice(None)] * dimension, slice(start, stop))]
+from loopcast._trace.run_time import RunTimeNumber
+from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
 
 
 def _integers(values: Any, role: str) -> list[Any]:
@@ -39,7 +39,7 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
         a = concatenate([part if part.ndim else broadcast_to(part, edge) for part in parts], d)
     subtract = np.not_equal if a.dtype == bool else np.subtract
     for _ in range(order):
-        a = subtract(_along(a, d, 1, None), _along(a, d, None, -1))
+        a = subtract(along(a, d, 1, None), along(a, d, None, -1))
     return a
 
 
@@ -56,7 +56,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         d = as_dimension(axes[number % len(axes)], a.ndim)
         if length := a.shape[d]:
             cut = length - shifts[number % len(shifts)] % length
-            a = concatenate([_along(a, d, cut, None), _along(a, d, None, cut)], d)
+            a = concatenate([along(a, d, cut, None), along(a, d, None, cut)], d)
     return a.copy("K")
 
 
@@ -111,7 +111,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any =
     return close | np.isnan(x) & np.isnan(y) if equal_nan else close
 
 
-def _triangle(is_lower: bool, m: Any, k: Any = 0) -> TracedArray:
+def _triangle(is_lower: bool, m: Any, k: Any = 0) -> Any:
     a, diagonal = as_array(m), scalars.size(scalars.as_index(k, "a diagonal"))
     if not a.ndim:
         raise InvalidValueError("a triangle needs at least one dimension")
@@ -132,7 +132,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
     if ord is None or ord in (("fro", "f") if count == 2 else (2,)):
         return np.sqrt((a * a).sum(axis, keepdims=keepdims))
     if count == 2:
-        raise unsupported(f"the matrix norm of order {ord!r}")
+        return _matrix_norm(a, ord, axis, keepdims)
     if not scalars.is_number(ord):
         raise InvalidValueError(f"invalid norm order {ord!r} for vectors")
     if ord == np.inf:
@@ -145,3 +145,87 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
         return abs(a).sum(axis, keepdims=keepdims)
     total = (abs(a) ** ord).astype(a.dtype).sum(axis, keepdims=keepdims)
     return total ** np.reciprocal(a.dtype.type(ord))
+
+
+def _matrix_norm(a: TracedArray, ord: Any, axis: Any, keepdims: Any) -> Any:
+    rows, columns = as_dimensions(axis, a.ndim)
+    if ord not in (1, -1, np.inf, -np.inf):
+        return in_numpy(np.linalg.norm)(a, ord, axis, keepdims)
+    sums = abs(a).sum(rows if ord in (1, -1) else columns, keepdims=True)
+    if ord > 0:
+        return sums.max((rows, columns), keepdims=keepdims, initial=0)
+    return sums.min((rows, columns), keepdims=keepdims)
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: TracedArray, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: TracedArray, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    dimensions = as_dimensions(axis, x.ndim)
+    kept = [size for d, size in enumerate(x.shape) if d not in dimensions]
+    moved = np.moveaxis(x, dimensions, range(len(kept), x.ndim))
+    result = norm(moved.reshape(*kept, np.size(x, tuple(dimensions))), ord, -1)
+    return np.expand_dims(result, dimensions) if keepdims else result
+
+
+@implements(np.allclose)
+def allclose(*args: Any, **kwargs: Any) -> RunTimeNumber:
+    return RunTimeNumber(np.isclose(*args, **kwargs).all())
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
+    a, b = as_array(a1), as_array(a2)
+    if a.shape != b.shape:
+        return False
+    return RunTimeNumber(((a == b) | (a != a) & (b != b) if equal_nan else a == b).all())
+
+
+implements(np.isposinf)(lambda x, out=None: np.logical_and(np.isinf(x), x > 0, out=out))
+implements(np.isneginf)(lambda x, out=None: np.logical_and(np.isinf(x), x < 0, out=out))
+implements(np.fix)(lambda x, out=None: np.trunc(x, out=out))
+
+
+@implements(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    conditions = list(map(as_array, condlist))
+    choices = [x if scalars.is_number(x) else as_array(x) for x in (*choicelist, default)]
+    if not conditions or len(conditions) != len(choices) - 1:
+        raise InvalidValueError("np.select takes at least one condition, and a choice for each")
+    if not all(condition.element.is_bool for condition in conditions):
+        raise InvalidTypeError("the conditions of np.select must be bool")
+    dtype = np.result_type(
+        *(x.dtype if isinstance(x, TracedArray) else getattr(x, "example", x) for x in choices)
+    )
+    *others, result = (as_array(x).astype(dtype) for x in choices)
+    for condition, choice in zip(conditions[::-1], others[::-1], strict=True):
+        result = where(condition, choice, result)
+    return result
+
+
+@implements(np.choose, method="choose")
+def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
+    options, scope = list(choices), context.scope()
+    which = confined(as_array(a), len(options), mode)
+    if which.element.is_float:
+        raise InvalidTypeError(f"np.choose takes integers, not {which.dtype}; use astype")
+    is_valid = ((which >= 0) & (which < len(options))).all()
+    scope.require(scope.index_of(is_valid.read()) - 1, "invalid entry in choice array")
+    chosen = select([which == number for number in range(len(options))], options, False)
+    return deliver(chosen.read(), out, "unsafe")
+
+
+@implements(np.unravel_index)
+def unravel_index(indices: TracedArray, shape: Any, order: Any = "C") -> tuple[Any, ...]:
+    sizes, scope = list(map(scalars.size, as_shape(shape))), context.scope()
+    if indices.element.is_float:
+        raise InvalidTypeError(f"np.unravel_index takes integers, not {indices.dtype}")
+    if order == "F":
+        return unravel_index(indices, sizes[::-1])[::-1]
+    flat = indices.astype(np.intp)
+    is_inside = ((flat >= 0) & (flat < math.prod(sizes))).all()
+    scope.require(scope.index_of(is_inside.read()) - 1, "an index is out of bounds for the shape")
+    return tuple(flat // math.prod(sizes[d + 1 :]) % size for d, size in enumerate(sizes))

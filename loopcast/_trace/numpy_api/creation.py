@@ -41,7 +41,12 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Tr
 
 @implements(np.full_like)
 def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", shape: Any = None
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: Any = True,
+    shape: Any = None,
 ) -> TracedArray:
     like = as_array(a)
     sizes = like.extents if shape is None else as_shape(shape)
@@ -56,7 +61,9 @@ def _register_filled(plain: Callable[..., Any], like: Callable[..., Any], value:
         lambda shape, dtype=None, order="C": full(shape, value, np.dtype(dtype), order)
     )
     implements(like)(
-        lambda a, dtype=None, order="K", shape=None: full_like(a, value, dtype, order, shape)
+        lambda a, dtype=None, order="K", subok=True, shape=None: full_like(
+            a, value, dtype, order, subok, shape
+        )
     )
 
 
@@ -106,6 +113,37 @@ def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C")
     return astype(arange(rows)[:, None] + diagonal == arange(columns), np.dtype(dtype), order)
 
 
+@implements(np.linspace)
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    retstep: Any = False,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    [count] = map(scalars.size, as_shape(num))
+    if not _is_traced([start, stop, num]):
+        plain = number_calls.resolved([start, stop, num])
+        return number_calls.made_from_numbers(np.linspace(*plain, endpoint, retstep, dtype, axis))
+    ends = [x if scalars.is_number(x) else as_array(x) for x in (start, stop)]
+    working = np.result_type(*(getattr(x, "dtype", 1.0) for x in ends), 1.0)
+    first, last = (as_array(x).astype(working) for x in ends)
+    span, gaps = last - first, count - 1 if endpoint else count
+    places = arange(count)[(..., *[None] * span.ndim)]
+    steps, step = places.astype(working), span / gaps if gaps > 0 else np.nan
+    # A step may underflow where the span does not.
+    y: Any = (
+        np.where(np.any(step == 0), steps / gaps * span, steps * step) if gaps > 0 else steps * span
+    )
+    y = np.where(places == gaps, last, y + first) if endpoint and count > 1 else y + first
+    y = np.moveaxis(y, 0, axis)
+    if dtype is not None:
+        y = (np.floor(y) if as_dtype(dtype).is_integer else y).astype(dtype)
+    return (y, step) if retstep else y
+
+
 implements(np.identity)(lambda n, dtype=None: eye(n, dtype=dtype))
 
 
@@ -135,6 +173,6 @@ implements(np.ascontiguousarray)(
 implements(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
 
 UNDISPATCHED = (
-    *(np.empty, np.zeros, np.ones, np.full, np.arange, np.eye, np.identity),
+    *(np.empty, np.zeros, np.ones, np.full, np.arange, np.linspace, np.eye, np.identity),
     *(np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray),
 )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from loopcast._trace import context
-from loopcast._trace.array import TracedArray, implements
+from loopcast._trace.array import FUNCTIONS, TracedArray, implements
 from loopcast._trace.operands import (
     as_array,
     broadcast_nodes,
@@ -124,22 +124,33 @@ def _magnitude(x: Node) -> Node:
     return apply("abs", context.graph().cast(x, x.dtype if x.dtype.is_float else F32))
 
 
-def _widened(x: Node) -> Node:
+def widened(x: Node) -> Node:
     return context.graph().cast(x, promotion.accumulator_dtype(x.dtype))
 
 
 def _scaled(numerator: float, denominator: float, x: Node) -> Node:
-    wide = _widened(x)
+    wide = widened(x)
     factor = wide.dtype.round(wide.dtype.round(numerator) / wide.dtype.round(denominator))
     return context.graph().cast(apply("mul", wide, factor), x.dtype)
 
 
 def _logaddexp(a: Node, b: Node) -> Node:
-    dtype, a, b = a.dtype, _widened(a), _widened(b)
+    dtype, a, b = a.dtype, widened(a), widened(b)
     # Equal infinities have no difference.
     gap = apply("select", apply("eq", a, b), 0, apply("abs", apply("sub", a, b)))
     excess = apply("log1p", apply("exp", apply("neg", gap)))
     return context.graph().cast(apply("add", apply("max", a, b), excess), dtype)
+
+
+def _bit_count(x: Node) -> Node:
+    """Of the magnitude. Neighbouring fields are added, twice as wide at each step."""
+    graph, width = context.graph(), 1
+    count = graph.cast(apply("abs", x), dtypes.unsigned(x.dtype.bits))
+    while width < x.dtype.bits:
+        low = int(count.dtype.highest) // (2**width + 1)
+        high = apply("and", apply("shr", count, width), low)
+        count, width = apply("add", apply("and", count, low), high), 2 * width
+    return graph.cast(count, dtypes.U8)
 
 
 # The ufuncs that are one operator each.
@@ -183,6 +194,8 @@ UFUNCS: dict[str, Callable[..., Node]] = {
     "reciprocal": _reciprocal,
     "sign": _sign,
     "positive": functools.partial(_refusing_bools, "positive"),
+    "conjugate": lambda x: x,
+    "bitwise_count": _bit_count,
     "fabs": functools.partial(apply, "abs"),
     "fmax": functools.partial(_ignoring_nan, "max"),
     "fmin": functools.partial(_ignoring_nan, "min"),
@@ -211,6 +224,8 @@ TYPED_BY_LOOP = frozenset(
     {
         "float_power",
         "fabs",
+        "conjugate",
+        "bitwise_count",
         "logaddexp",
         "deg2rad",
         "radians",
@@ -247,12 +262,9 @@ def deliver(node: Node, out: Any, casting: Any = "same_kind", where: Any = True)
 
 
 @implements(np.where)
-def where(condition: Any, *choices: Any) -> TracedArray:
+def where(condition: Any, *choices: Any) -> Any:
     if not choices:
-        raise UnsupportedError(
-            "the shape of np.where(condition) depends on array values; "
-            "give it the two choices, as in np.where(condition, x, 0)"
-        )
+        return FUNCTIONS[np.nonzero](as_array(condition))
     if len(choices) != 2:
         raise InvalidValueError("either both or neither of x and y should be given")
     mask, chosen, otherwise = broadcast_nodes(condition, *choices)

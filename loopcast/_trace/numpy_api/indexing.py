@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopcast._trace import context, scalars
+from loopcast._trace import context, refusals, scalars
 from loopcast._trace.array import TracedArray, implements
-from loopcast._trace.numpy_api.elementwise import apply
-from loopcast._trace.operands import as_array, as_dimension, filling, is_traced
+from loopcast._trace.numpy_api.elementwise import deliver
+from loopcast._trace.operands import as_array, as_dimension, is_traced
 from loopcast._trace.scalars import Scalar
 from loopcast._trace.window import Window, broadcast_shapes
-from loopcast.codegen import promotion
 from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.errors import (
-    InvalidTypeError,
     InvalidValueError,
     OutOfRangeError,
     UnsupportedError,
@@ -24,10 +24,14 @@ from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import dense_layout, new_axes, point
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol
 
+SHAPE_OF_MASKED = (
+    "the shape of an array selected by a mask depends on its values, so it can only be reduced, "
+    "or assigned through the same mask; use np.where(mask, x, 0), or a loop in lc.kernel"
+)
 Item = slice | Index | TracedArray | None
 
 
-class _Selection(NamedTuple):
+class Selection(NamedTuple):
     """A subscript, with all but its index arrays applied."""
 
     window: Window
@@ -41,6 +45,8 @@ class _Selection(NamedTuple):
 def _items(entry: Any) -> list[Item]:
     if entry is None or isinstance(entry, slice):
         return [entry]
+    if isinstance(entry, refusals.Refused):
+        entry._refuse()
     example = entry.example if isinstance(entry, Scalar) else entry
     is_integer = isinstance(example, int | np.integer) and not isinstance(example, bool)
     if is_integer or (
@@ -51,10 +57,7 @@ def _items(entry: Any) -> list[Item]:
         entry = np.asarray(entry, np.intp if np.size(entry) == 0 else None)
     array = as_array(entry) if isinstance(entry, list | tuple | np.ndarray | TracedArray) else None
     if isinstance(example, bool | np.bool_) or (array is not None and array.element is BOOL):
-        raise UnsupportedError(
-            "the shape of an array selected by a mask depends on its values; "
-            "use np.where(mask, x, 0), or where= in a reduction"
-        )
+        raise UnsupportedError(SHAPE_OF_MASKED)
     if array is None or not array.element.is_integer:
         raise OutOfRangeError(
             "only integers, slices, ..., None and integer arrays are valid indices"
@@ -84,7 +87,7 @@ def _slice(item: slice, size: Index) -> tuple[Index, int, Index]:
     return (ZERO, 1, ZERO) if distance == 0 else (start, step, distance.ceil_div(abs(step)))
 
 
-def _select(a: TracedArray, key: Any) -> _Selection:
+def select(a: TracedArray, key: Any) -> Selection:
     entries = list(key) if isinstance(key, tuple) else [key]
     ellipses = [number for number, entry in enumerate(entries) if entry is Ellipsis]
     spare = a.ndim - sum(entry is not None and entry is not Ellipsis for entry in entries)
@@ -125,12 +128,12 @@ def _select(a: TracedArray, key: Any) -> _Selection:
     are_adjacent = bool(fancy) and fancy[-1][0] - fancy[0][0] == len(fancy) - 1
     is_element = not ellipses and len(fancy) == len(items)
     leading = fancy[0][1] if are_adjacent else 0
-    return _Selection(a.window.through(axes, place), arrays, leading, is_element)
+    return Selection(a.window.through(axes, place), arrays, leading, is_element)
 
 
 def selected(a: TracedArray, key: Any) -> g.Node:
     """The elements that a subscript names, as a view of the array's present contents."""
-    selection = _select(a, key)
+    selection = select(a, key)
     if selection.arrays:
         return _gather(a, selection)
     window = selection.window
@@ -138,9 +141,8 @@ def selected(a: TracedArray, key: Any) -> g.Node:
     return context.graph().view(a.storage.node, window.axes, window.coordinates, layout)
 
 
-@implements(method="__getitem__")
 def getitem(a: TracedArray, key: Any) -> TracedArray:
-    selection = _select(a, key)
+    selection = select(a, key)
     if selection.arrays:
         return TracedArray.holding(_gather(a, selection), selection.is_element)
     view = TracedArray(a.storage, selection.window, a.is_writeable)
@@ -151,13 +153,34 @@ def getitem(a: TracedArray, key: Any) -> TracedArray:
     )
 
 
-def _gather(a: TracedArray, selection: _Selection) -> g.Node:
-    graph, scope = context.graph(), context.scope()
+def gathered_together(a: TracedArray, selection: Selection) -> TracedArray:
+    """A view in which the dimensions of the index arrays stand where their result would."""
     window, arrays, leading, _ = selection
+    others = [d for d in range(len(window.axes)) if d not in arrays]
+    order = [*others[:leading], *arrays, *others[leading:]]
+    return TracedArray(a.storage, window.rearranged(order), a.is_writeable)
+
+
+def common_shape(selection: Selection) -> tuple[Index, ...]:
+    shapes = [array.extents for array, _ in selection.arrays.values()]
     try:
-        common = broadcast_shapes([array.extents for array, _ in arrays.values()], scope)
+        return broadcast_shapes(shapes, context.scope())
     except InvalidValueError as error:
         raise OutOfRangeError(f"shape mismatch between index arrays: {error.cause}") from None
+
+
+def checked(indices: TracedArray, size: Index, dimension: int) -> g.Node:
+    if size == 0:
+        raise OutOfRangeError(f"every index is out of bounds for axis {dimension} with size 0")
+    known = _known_index(indices, indices.extents, point(new_axes(indices.extents)))
+    if known is not None and known.is_within(size):
+        return indices.read()
+    return context.graph().checked_index(indices.read(), size, dimension)
+
+
+def _gather(a: TracedArray, selection: Selection) -> g.Node:
+    graph, scope, common = context.graph(), context.scope(), common_shape(selection)
+    window, arrays, leading, _ = selection
     others = [d for d in range(len(window.axes)) if d not in arrays]
     sizes = [window.shape[d] for d in others]
     axes = new_axes((*sizes[:leading], *common, *sizes[leading:]))
@@ -170,12 +193,10 @@ def _gather(a: TracedArray, selection: _Selection) -> g.Node:
         if (known := _known_index(array, common, picked)) is not None and known.is_within(size):
             place[d] = known
             continue
-        if size == 0:
-            raise OutOfRangeError(f"every index is out of bounds for axis {dimension} with size 0")
-        checked = graph.checked_index(array.read(), size, dimension)
-        spread = Window.whole(checked.shape, checked.strides).broadcast(common, scope)
+        inside = checked(array, size, dimension)
+        spread = Window.whole(inside.shape, inside.strides).broadcast(common, scope)
         symbol = Symbol("index", 0, size.bounds[1] - 1)
-        lookups.append((symbol, graph.view(checked, axes, spread.at(picked), dense_layout(shape))))
+        lookups.append((symbol, graph.view(inside, axes, spread.at(picked), dense_layout(shape))))
         place[d] = Index.of(symbol)
     if ZERO in shape:
         return graph.empty(a.element, shape)
@@ -194,76 +215,57 @@ def _known_index(
     return node.index.substitute(dict(zip(node.axes, place, strict=True)))
 
 
-@implements(method="__setitem__")
-def setitem(a: TracedArray, key: Any, value: Any) -> None:
-    if a.is_scalar:
-        raise InvalidTypeError("a NumPy scalar does not support item assignment")
-    if isinstance(key, TracedArray | np.ndarray) and key.dtype == bool:
-        _assign_where(a, as_array(key), value)
-        return
-    selection = _select(a, key)
-    if selection.arrays:
-        raise UnsupportedError(
-            "assignment through an array of indices is not supported; use slices or np.where"
-        )
-    target = TracedArray(a.storage, selection.window, a.is_writeable)
-    if not _is_same_view(target, value):  # as after `a[1:] += b`
-        target.write(_assigned(value, target))
-
-
-def _is_same_view(a: TracedArray, b: Any) -> bool:
-    if not isinstance(b, TracedArray) or b.storage is not a.storage or b.extents != a.extents:
-        return False
-    return a.is_writeable and b.window.at(point(a.window.axes)) == a.window.coordinates
-
-
-def _assigned(value: Any, target: TracedArray) -> g.Node:
-    node = filling(value, target.extents, target.element)
-    promotion.check_implicit_cast(
-        "the assignment", node.dtype, target.element, context.graph().policy
-    )
-    return node
-
-
-def _assign_where(a: TracedArray, mask: TracedArray, value: Any) -> None:
-    guards = context.guards()
-    if mask.ndim > a.ndim or not all(map(guards.equal, mask.extents, a.extents)):
-        shapes = map(guards.shape_text, (mask.extents, a.extents))
-        raise OutOfRangeError(
-            "a mask of shape {} does not match an array of shape {}".format(*shapes)
-        )
-    if not scalars.is_number(value) and as_array(value).ndim > a.ndim - mask.ndim:
-        raise UnsupportedError(
-            "only one value can be assigned through a mask; write a[...] = np.where(mask, b, a)"
-        )
-    chosen = mask[(..., *[None] * (a.ndim - mask.ndim))].read(a.extents)
-    a.write(apply("select", chosen, context.graph().cast(_assigned(value, a), a.element), a.read()))
-
-
-@implements(method="fill")
-def fill(a: TracedArray, value: Any) -> None:
-    setitem(a, ..., value)
+def confined(indices: TracedArray, length: Any, mode: Any) -> Any:
+    """What the `mode` of `take` and its kin makes of indices that are out of range."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise InvalidValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    if mode == "raise" or indices.element.is_float:
+        return indices
+    wide = indices.astype(np.intp)
+    return wide % length if mode == "wrap" else wide.clip(0, length - 1)
 
 
 @implements(np.take, method="take")
-def take(a: Any, indices: Any, axis: Any = None) -> TracedArray:
+def take(
+    a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise"
+) -> TracedArray:
     array = as_array(a).ravel() if axis is None else as_array(a)
     d = as_dimension(0 if axis is None else axis, array.ndim)
     if ZERO in array.extents[:d]:  # NumPy never looks at the indices
         shape = (*array.extents[:d], *as_array(indices).extents, *array.extents[d + 1 :])
-        return TracedArray.holding(context.graph().empty(array.element, shape))
-    before = [slice(None)] * d
-    return TracedArray.holding(getitem(array, (*before, indices)).read())
+        return deliver(context.graph().empty(array.element, shape), out)
+    if mode != "raise":
+        indices = confined(as_array(indices), array.shape[d], mode)
+    return deliver(getitem(array, (*[slice(None)] * d, indices)).read(), out)
 
 
-@implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> TracedArray:
-    array, chosen = as_array(arr).ravel() if axis is None else as_array(arr), as_array(indices)
-    if array.ndim != chosen.ndim:
+def along_axis(array: TracedArray, indices: TracedArray, axis: Any) -> tuple[TracedArray, ...]:
+    """The subscript of `take_along_axis`."""
+    if array.ndim != indices.ndim:
         raise InvalidValueError("indices and arr must have the same number of dimensions")
-    along, graph = as_dimension(0 if axis is None else axis, array.ndim), context.graph()
+    chosen, graph = as_dimension(axis, array.ndim), context.graph()
     key = [
         TracedArray.holding(graph.arange(ZERO, ONE, size))[(..., *[None] * (array.ndim - d - 1))]
         for d, size in enumerate(array.extents)
     ]
-    return getitem(array, (*key[:along], chosen, *key[along + 1 :]))
+    return (*key[:chosen], indices, *key[chosen + 1 :])
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> TracedArray:
+    array = as_array(arr).ravel() if axis is None else as_array(arr)
+    return getitem(array, along_axis(array, as_array(indices), 0 if axis is None else axis))
+
+
+def along(a: TracedArray, dimension: int, start: Any, stop: Any) -> Any:
+    return getitem(a, (*[slice(None)] * dimension, slice(start, stop)))
+
+
+def diagonal_of(a: TracedArray, dimensions: Sequence[int]) -> TracedArray:
+    """A view whose last dimension steps along all of these at once."""
+    others = [d for d in range(a.ndim) if d not in dimensions]
+    length = functools.reduce(context.guards().least, (a.extents[d] for d in dimensions))
+    axes = new_axes((*(a.extents[d] for d in others), length))
+    place = dict(zip(others, point(axes), strict=False))
+    window = a.window.through(axes, [place.get(d, point(axes)[-1]) for d in range(a.ndim)])
+    return TracedArray(a.storage, window, a.is_writeable)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from loopcast._trace import context
 from loopcast._trace.array import TracedArray, implements
 from loopcast._trace.numpy_api.elementwise import deliver, without_bfloat16
+from loopcast._trace.numpy_api.external import in_numpy
 from loopcast._trace.operands import as_array, broadcast_nodes
 from loopcast._trace.window import broadcast_shapes
 from loopcast.codegen import promotion
@@ -74,3 +77,44 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
 @implements(np.outer)
 def outer(a: Any, b: Any, out: Any = None) -> Any:
     return np.multiply(as_array(a).ravel()[:, None], as_array(b).ravel(), out=out)
+
+
+implements(np.linalg.outer)(lambda x1, x2: outer(x1, x2))
+implements(np.linalg.matmul)(lambda x1, x2: matmul(x1, x2))
+implements(np.linalg.multi_dot)(lambda arrays: functools.reduce(dot, arrays))
+implements(np.vdot)(lambda a, b: dot(as_array(a).ravel(), as_array(b).ravel()))
+
+
+def vecdot(left: Any, right: Any, out: Any = None, axis: Any = -1) -> TracedArray:
+    a, b = (as_array(np.moveaxis(as_array(x), axis, -1)) for x in (left, right))
+    _check_inner(a, b[..., None])
+    return _contracted(a, b, 1, without_bfloat16(_common(a, b)), out)
+
+
+implements(np.linalg.vecdot)(lambda x1, x2, *, axis=-1: vecdot(x1, x2, None, axis))
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: TracedArray, n: Any) -> Any:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2] or not operator.index(n) > 0:
+        return in_numpy(np.linalg.matrix_power)(a, n)
+    if n == 1:
+        return a
+    square = matrix_power(matmul(a, a), n // 2)
+    return matmul(square, a) if n % 2 else square
+
+
+@implements(np.cross)
+def cross(
+    a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None
+) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    u, v = np.moveaxis(as_array(a), axisa, -1), np.moveaxis(as_array(b), axisb, -1)
+    if u.shape[-1] != 3 or v.shape[-1] != 3:
+        return in_numpy(np.cross)(a, b, axisa, axisb, axisc)
+    parts = [u[..., i] * v[..., j] - u[..., j] * v[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return np.moveaxis(np.stack(parts, -1), -1, axisc)
+
+
+implements(np.linalg.cross)(lambda x1, x2, *, axis=-1: cross(x1, x2, axis=axis))

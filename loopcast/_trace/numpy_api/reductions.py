@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ from loopcast._trace.operands import (
 )
 from loopcast.codegen import promotion
 from loopcast.codegen.dtypes import BOOL
-from loopcast.codegen.errors import InvalidValueError, UnsupportedError
+from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import dense_layout, memory_order
 from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import ONE
@@ -43,10 +44,10 @@ def _reduced(
         node = context.graph().copy(
             spread, node.dtype, dense_layout(shape, memory_order([spread.layout]))
         )
-    return _delivered(node, out)
+    return delivered(node, out)
 
 
-def _delivered(node: Node, out: Any) -> TracedArray:
+def delivered(node: Node, out: Any) -> TracedArray:
     if isinstance(out, TracedArray):
         guards = context.guards()
         if out.ndim != len(node.shape) or not all(map(guards.equal, out.extents, node.shape)):
@@ -133,6 +134,26 @@ def _logical(reducer: str) -> Callable[..., TracedArray]:
     return reduction
 
 
+def bitwise(reducer: str) -> Callable[..., TracedArray]:
+    def reduction(
+        a: Any,
+        axis: Any,
+        out: Any,
+        keepdims: Any = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> TracedArray:
+        def build(x: Node, dimensions: Sequence[int]) -> Node:
+            if x.dtype.is_float:
+                raise InvalidTypeError(f"bitwise_{reducer} takes integers; use astype")
+            bits = context.graph().reduce(reducer, _only_where(x, where, reducer), dimensions)
+            return _starting_from(initial, reducer, bits)
+
+        return _reduced(a, axis, out, keepdims, build)
+
+    return reduction
+
+
 def _position(reducer: str) -> Callable[..., TracedArray]:
     def reduction(
         a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
@@ -157,17 +178,31 @@ def _spread(root: bool) -> Callable[..., TracedArray]:
         ddof: Any = 0,
         keepdims: Any = False,
         *,
+        where: Any = True,
+        mean: Any = None,
         correction: Any = None,
     ) -> TracedArray:
         def build(x: Node, dimensions: Sequence[int]) -> Node:
             less = ddof if correction is None else correction
-            less = less if type(less) is int else number_node(less)
-            wanted = _floating(dtype, "a variance")
-            return context.graph().variance(x, dimensions, wanted, less, root)
+            graph, wanted = context.graph(), _floating(dtype, "a variance")
+            if where is True and mean is None:
+                less = less if type(less) is int else number_node(less)
+                return graph.variance(x, dimensions, wanted, less, root)
+            wanted = wanted or promotion.reduction_dtype("var", x.dtype, graph.policy)
+            terms = as_array(a).astype(promotion.accumulator_dtype(wanted).numpy)
+            variance = _variance(terms, tuple(dimensions), less, where, mean).read()
+            return graph.cast(apply("sqrt", variance) if root else variance, wanted)
 
         return _reduced(a, axis, out, keepdims, build)
 
     return reduction
+
+
+def _variance(x: TracedArray, axes: tuple[int, ...], less: Any, where: Any, mean: Any) -> Any:
+    counted = TracedArray.holding(filling(where, x.extents, BOOL))
+    centre = x.mean(axes, keepdims=True, where=counted) if mean is None else as_array(mean)
+    squares = np.square(x - centre.astype(x.dtype)).sum(axes, where=counted)
+    return squares / np.maximum(counted.sum(axes) - less, 0).astype(x.dtype)
 
 
 def _floating(dtype: Any, what: str) -> Any:
@@ -232,7 +267,7 @@ def scan(reducer: str, a: Any, axis: Any = None, dtype: Any = None, out: Any = N
     array = ravel(array) if axis is None or not array.ndim else array
     dimension = as_dimension(0 if axis is None else axis, array.ndim)
     wanted = optional_dtype(_or_outs(dtype, out))
-    return _delivered(context.graph().scan(reducer, array.read(), dimension, wanted), out)
+    return delivered(context.graph().scan(reducer, array.read(), dimension, wanted), out)
 
 
 @implements(np.cumsum, method="cumsum")
@@ -243,3 +278,26 @@ def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Trac
 @implements(np.cumprod, method="cumprod")
 def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> TracedArray:
     return scan("mul", a, axis, dtype, out)
+
+
+def _cumulative(
+    reducer: str,
+    x: TracedArray,
+    *,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    include_initial: Any = False,
+) -> TracedArray:
+    if axis is None and x.ndim > 1:
+        raise InvalidValueError("an array of more than one dimension needs an axis")
+    running = scan(reducer, x, axis, _or_outs(dtype, out))
+    if include_initial:
+        d = as_dimension(0 if axis is None else axis, running.ndim)
+        widths = [(int(other == d), 0) for other in range(running.ndim)]
+        running = as_array(np.pad(running, widths, constant_values=int(reducer == "mul")))
+    return delivered(running.read(), out)
+
+
+implements(np.cumulative_sum)(functools.partial(_cumulative, "add"))
+implements(np.cumulative_prod)(functools.partial(_cumulative, "mul"))

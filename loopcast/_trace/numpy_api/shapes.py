@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,9 +28,12 @@ from loopcast.codegen.ir.nodes import row_major_strides
 
 PROPERTIES["T"] = np.transpose
 PROPERTIES["mT"] = lambda a: np.swapaxes(a, -1, -2)
-PROPERTIES["real"] = lambda a: a
+PROPERTIES["real"] = implements(np.real)(lambda val: val)
 PROPERTIES["itemsize"] = lambda a: a.element.size
 PROPERTIES["nbytes"] = lambda a: a.size * a.element.size
+implements(method="conj")(implements(method="conjugate")(lambda a: a))
+implements(np.iscomplexobj)(lambda x: False)
+implements(np.isrealobj)(lambda x: True)
 implements(np.shape)(lambda a: as_array(a).shape)
 implements(np.ndim)(lambda a: as_array(a).ndim)
 
@@ -239,26 +243,60 @@ def _at_least(rank: int, value: Any) -> TracedArray:
     return a if a.ndim >= rank else expand_dims(a, range(rank - a.ndim))
 
 
-implements(np.atleast_1d)(lambda a: _at_least(1, a))
-implements(np.atleast_2d)(lambda a: _at_least(2, a))
-implements(np.vstack)(lambda tup: concatenate([_at_least(2, a) for a in tup]))
+def _at_least_3d(value: Any) -> Any:
+    a = _at_least(2, value)
+    return a[..., None] if a.ndim == 2 else a
+
+
+def _for_each(change: Callable[[Any], Any]) -> Callable[..., Any]:
+    return lambda *arys: change(arys[0]) if len(arys) == 1 else tuple(map(change, arys))
+
+
+implements(np.atleast_1d)(_for_each(functools.partial(_at_least, 1)))
+implements(np.atleast_2d)(_for_each(functools.partial(_at_least, 2)))
+implements(np.atleast_3d)(_for_each(_at_least_3d))
+implements(np.dstack)(lambda tup: concatenate(list(map(_at_least_3d, tup)), 2))
+implements(np.unstack)(lambda x, *, axis=0: tuple(moveaxis(x, axis, 0)))
+
+
+@implements(np.vstack)
+def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> TracedArray:
+    return concatenate([_at_least(2, a) for a in tup], dtype=dtype, casting=casting)
 
 
 @implements(np.hstack)
-def hstack(tup: Any) -> TracedArray:
+def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> TracedArray:
     parts = [_at_least(1, a) for a in tup]
-    return concatenate(parts, min(parts[0].ndim - 1, 1))
+    return concatenate(parts, min(parts[0].ndim - 1, 1), dtype=dtype, casting=casting)
 
 
-@implements(np.split)
-def split(ary: TracedArray, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
+@implements(np.array_split)
+def array_split(ary: TracedArray, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
     d = as_dimension(axis, ary.ndim)
     cuts = indices_or_sections
     if scalars.is_number(cuts):
-        if cuts < 1 or ary.shape[d] % cuts:
-            raise InvalidValueError("array split does not result in an equal division")
-        count = int(cuts)
+        if (count := int(cuts)) < 1:
+            raise InvalidValueError("the number of sections must be at least 1")
         each, extra = divmod(ary.shape[d], count)
         cuts = [each * part + min(part, extra) for part in range(1, count)]
     pieces = itertools.pairwise([None, *cuts, None])
     return [ary[(*[slice(None)] * d, slice(*piece))] for piece in pieces]
+
+
+@implements(np.split)
+def split(ary: TracedArray, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
+    cuts = indices_or_sections
+    if scalars.is_number(cuts) and (cuts < 1 or ary.shape[as_dimension(axis, ary.ndim)] % cuts):
+        raise InvalidValueError("array split does not result in an equal division")
+    return array_split(ary, cuts, axis)
+
+
+@implements(np.vsplit)
+def vsplit(ary: TracedArray, indices_or_sections: Any) -> list[Any]:
+    return split(ary, indices_or_sections, as_dimension(1, ary.ndim) - 1)
+
+
+implements(np.dsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 2))
+implements(np.hsplit)(
+    lambda ary, indices_or_sections: split(ary, indices_or_sections, min(ary.ndim - 1, 1))
+)

@@ -1,83 +1,168 @@
-"""The ufunc protocol: calls, their options, and `reduce`, `accumulate` and `outer`."""
+"""The ufunc protocol: calls, their options, and `reduce`, `accumulate`, `outer` and `at`."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from loopcast._trace import context, refusals, scalars
-from loopcast._trace.array import TracedArray, unsupported
-from loopcast._trace.numpy_api import products, reductions
+from loopcast._trace.array import TracedArray, numpy_name, unsupported
+from loopcast._trace.numpy_api import assignment, masks, products, reductions, statistics
 from loopcast._trace.numpy_api.elementwise import SPECIAL_UFUNCS, TYPED_BY_LOOP, UFUNCS, deliver
+from loopcast._trace.numpy_api.external import call_numpy
+from loopcast._trace.numpy_api.floats import FLOAT_UFUNCS
+from loopcast._trace.numpy_api.shapes import layout_for
 from loopcast._trace.operands import as_array, as_dtype, broadcast_nodes, check_fits
 from loopcast.codegen.errors import InvalidTypeError, UnsupportedError
 from loopcast.codegen.graph.nodes import Node
 
-_REDUCTIONS = {
+ELEMENTWISE: dict[str, Callable[..., Node | tuple[Node, ...]]] = {
+    **UFUNCS,
+    **FLOAT_UFUNCS,
+    "divmod": lambda a, b: (UFUNCS["floor_divide"](a, b), UFUNCS["remainder"](a, b)),
+}
+PRODUCTS: dict[str, Callable[..., TracedArray]] = {
+    "matmul": products.matmul,
+    "vecdot": products.vecdot,
+    "matvec": lambda a, v, out: products.vecdot(a, as_array(v)[..., None, :], out),
+    "vecmat": lambda v, a, out: products.vecdot(as_array(v)[..., None, :], as_array(a).mT, out),
+}
+REDUCTIONS: dict[str, Callable[..., TracedArray]] = {
     "add": reductions.sum_,
     "multiply": reductions.prod,
     "maximum": reductions.max_,
     "minimum": reductions.min_,
+    "fmax": statistics.fmax,
+    "fmin": statistics.fmin,
     "logical_and": reductions.all_,
     "logical_or": reductions.any_,
+    "bitwise_and": reductions.bitwise("and"),
+    "bitwise_or": reductions.bitwise("or"),
 }
-_SCANS = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
+SCANS = {
+    "add": "add",
+    "multiply": "mul",
+    "maximum": "max",
+    "minimum": "min",
+    "logical_and": "min",
+    "logical_or": "max",
+}
+
+
+def _lowering(ufunc: np.ufunc) -> Callable[..., Node | tuple[Node, ...]] | None:
+    name = ufunc.__name__
+    if getattr(np, name, None) is ufunc:
+        return ELEMENTWISE.get(name)
+    return SPECIAL_UFUNCS.get(name)
 
 
 @refusals.remembering
 def _handle(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    name, is_numpys = ufunc.__name__, getattr(np, ufunc.__name__, None) is ufunc
+    if any(isinstance(x, masks.Selected) for x in (*inputs, *options.get("out", ()))):
+        return masks.apply_ufunc(ufunc, method, inputs, options)
+    name = ufunc.__name__ if getattr(np, ufunc.__name__, None) is ufunc else ""
     outs = options.pop("out", (None,) * ufunc.nout)
-    if method == "outer" and not options:
+    if method == "outer":
         left, right = map(as_array, inputs)
         inputs, method = (left[(..., *[None] * right.ndim)], right), "__call__"
-    if method == "__call__" and name in (UFUNCS if is_numpys else SPECIAL_UFUNCS):
-        return _call(ufunc, inputs, outs[0], **options)
-    if ufunc is np.divmod and method == "__call__" and outs == (None, None):
-        return tuple(_call(part, inputs, None, **options) for part in (np.floor_divide, np.mod))
-    if ufunc is np.matmul and not options:
-        return products.matmul(inputs[0], inputs[1], outs[0])
-    if is_numpys and method == "reduce" and name in _REDUCTIONS:
-        operand = inputs[0]
-        if name not in ("add", "multiply") and (dtype := options.pop("dtype", None)) is not None:
-            if name.startswith("logical") and not as_dtype(dtype).is_bool:
-                raise InvalidTypeError(f"{name}.reduce gives bool; convert the result with astype")
-            operand = as_array(operand).astype(dtype)
-        return _REDUCTIONS[name](operand, **{"axis": 0, "out": outs[0], **options})
-    if is_numpys and method == "accumulate" and name in _SCANS:
-        return reductions.scan(_SCANS[name], inputs[0], **{"axis": 0, "out": outs[0], **options})
-    raise unsupported("np." * is_numpys + name + ("" if method == "__call__" else f".{method}"))
+    if method == "__call__" and _lowering(ufunc):
+        return _call(ufunc, inputs, outs, **options)
+    if method == "__call__" and name in PRODUCTS and options.keys() <= _options_of(name):
+        return PRODUCTS[name](*inputs, outs[0], **options)
+    if method == "at":
+        if not _lowering(ufunc):
+            raise unsupported(f"{numpy_name(ufunc)}.at")
+        return assignment.at(ufunc, *inputs)
+    if (method == "reduce" and name in REDUCTIONS) or (method == "accumulate" and name in SCANS):
+        return _combined(name, method, as_array(inputs[0]), {"axis": 0, "out": outs[0], **options})
+    return _in_numpy(ufunc, method, inputs, outs, options)
+
+
+def _options_of(product: str) -> set[str]:
+    return {"axis"} if product == "vecdot" else set()
+
+
+def _combined(name: str, method: str, operand: TracedArray, options: dict[str, Any]) -> TracedArray:
+    if name not in ("add", "multiply"):
+        dtype, is_logical = options.pop("dtype", None), name.startswith("logical")
+        if is_logical and dtype is not None and not as_dtype(dtype).is_bool:
+            raise InvalidTypeError(f"{name}.{method} gives bool; convert the result with astype")
+        if is_logical or dtype is not None:
+            operand = operand.astype(bool if is_logical else dtype, copy=False)
+    if method == "reduce":
+        return REDUCTIONS[name](operand, **options)
+    return reductions.scan(SCANS[name], operand, **options)
+
+
+def _in_numpy(
+    ufunc: np.ufunc,
+    method: str,
+    inputs: tuple[Any, ...],
+    outs: tuple[Any, ...],
+    options: dict[str, Any],
+) -> Any:
+    name = numpy_name(ufunc) + ("" if method == "__call__" else f".{method}")
+    where = options.pop("where", True) if method == "__call__" else True
+    results = call_numpy(getattr(ufunc, method), name, *inputs, **options)
+    casting = options.get("casting", "same_kind" if method == "__call__" else "unsafe")
+    delivered = tuple(
+        result if out is None else deliver(result.read(), out, casting, where)
+        for result, out in zip(results if ufunc.nout > 1 else [results], outs, strict=True)
+    )
+    return delivered if ufunc.nout > 1 else delivered[0]
 
 
 def _call(
     ufunc: np.ufunc,
     inputs: tuple[Any, ...],
-    out: Any,
+    outs: tuple[Any, ...],
     dtype: Any = None,
     casting: Any = "same_kind",
     where: Any = True,
+    order: Any = "K",
+    subok: Any = True,
     **others: Any,
-) -> TracedArray:
-    name = ufunc.__name__
-    if others or (where is not True and out is None):
-        option = next(iter(others), "where")
-        raise UnsupportedError(f"{name} cannot be compiled with {option}=; leave it out")
-    nodes = broadcast_nodes(*inputs)
-    if dtype is not None or name in TYPED_BY_LOOP:
+) -> Any:
+    name, lowering = ufunc.__name__, _lowering(ufunc)
+    assert lowering is not None
+    if others:
+        raise UnsupportedError(f"{name} cannot be compiled with {min(others)}=; use dtype=")
+    # With no `out`, what `where` leaves out is unspecified, but it still takes part in the shape.
+    nodes = broadcast_nodes(*inputs, *([] if where is True else [where]))[: len(inputs)]
+    if dtype is not None or casting not in _LENIENT or name in (*TYPED_BY_LOOP, *FLOAT_UFUNCS):
         nodes = _in_loop_dtypes(ufunc, nodes, dtype, casting)
-    return deliver((UFUNCS | SPECIAL_UFUNCS)[name](*nodes), out, casting, where)
+    results = lowering(*nodes)
+    graph, shape = context.graph(), () if where is True else as_array(where).extents
+    delivered = []
+    for node, out in zip(results if isinstance(results, tuple) else [results], outs, strict=True):
+        if shape and not node.shape:
+            node = graph.spread(node, shape)
+        if out is None and (layout := layout_for(order, node.shape)):
+            node = graph.copy(node, node.dtype, layout)
+        delivered.append(deliver(node, out, casting, where))
+    return tuple(delivered) if ufunc.nout > 1 else delivered[0]
+
+
+# The casting rules that allow every promotion.
+_LENIENT = ("same_kind", "unsafe")
 
 
 def _in_loop_dtypes(ufunc: np.ufunc, nodes: list[Node], result: Any, casting: Any) -> list[Node]:
     """Where promotion does not decide, the ufunc says which of its loops it would run."""
     given = [{"int": int, "float": float}.get(n.dtype.name, n.dtype.numpy) for n in nodes]
-    wanted = (*[None] * len(nodes), None if result is None else as_dtype(result).numpy)
+    wanted = (
+        *[None] * len(nodes),
+        *[None if result is None else as_dtype(result).numpy] * ufunc.nout,
+    )
     try:
-        loop = ufunc.resolve_dtypes((*given, None), signature=wanted, casting=casting)
+        loop = ufunc.resolve_dtypes(
+            (*given, *[None] * ufunc.nout), signature=wanted, casting=casting
+        )
     except TypeError as error:
         raise InvalidTypeError(str(error)) from None
-    taken = list(map(as_dtype, loop[:-1]))
+    taken = list(map(as_dtype, loop[: len(nodes)]))
     for node, dtype in zip(nodes, taken, strict=True):
         check_fits(node, dtype)
     return list(map(context.graph().cast, nodes, taken))

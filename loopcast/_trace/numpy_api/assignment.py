@@ -1,0 +1,221 @@
+"""Writes through subscripts: slices, masks and arrays of indices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from loopcast._trace import context, scalars
+from loopcast._trace.array import PROPERTIES, TracedArray, implements
+from loopcast._trace.numpy_api import indexing, masks
+from loopcast._trace.numpy_api.creation import full
+from loopcast._trace.numpy_api.elementwise import apply, deliver
+from loopcast._trace.operands import as_array, check_fits, filling, number_node
+from loopcast.codegen import promotion
+from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from loopcast.codegen.graph.layout import point
+from loopcast.codegen.graph.nodes import Node
+from loopcast.codegen.index import ZERO, Index, product
+
+# The kernel library puts `scatter` of kernels/_scatter.py here.
+SCATTER: list[Callable[..., None]] = []
+
+
+@implements(method="__setitem__")
+def setitem(a: TracedArray, key: Any, value: Any) -> None:
+    if a.is_scalar:
+        raise InvalidTypeError("a NumPy scalar does not support item assignment")
+    key = masks.with_known_masks_as_indices(a, key)
+    if found := masks.masked(a, key):
+        _assign_where(*found, value)
+        return
+    selection = indexing.select(a, key)
+    if selection.arrays:
+        _scatter(a, selection, lambda shape: _assigned(value, shape, a), None)
+        return
+    target = TracedArray(a.storage, selection.window, a.is_writeable)
+    if not _is_same_view(target, value):  # as after `a[1:] += b`
+        target.write(_assigned(value, target.extents, a))
+
+
+def _is_same_view(a: TracedArray, b: Any) -> bool:
+    if not isinstance(b, TracedArray) or b.storage is not a.storage or b.extents != a.extents:
+        return False
+    return a.is_writeable and b.window.at(point(a.window.axes)) == a.window.coordinates
+
+
+def _assigned(value: Any, shape: tuple[Index, ...], target: TracedArray) -> Node:
+    graph, node = context.graph(), filling(value, shape, target.element)
+    promotion.check_implicit_cast("the assignment", node.dtype, target.element, graph.policy)
+    return graph.cast(node, target.element)
+
+
+def _assign_where(a: TracedArray, mask: masks.Mask, value: Any) -> None:
+    a.check_writeable()
+    if isinstance(value, list | tuple):
+        filling(value, as_array(value).extents, a.element)  # refuses what does not fit
+    if (spread := mask.operand(value)) is None:
+        if isinstance(value, masks.Selected):
+            raise UnsupportedError(
+                "what one mask selects can be assigned only through the same mask, since its shape "
+                "depends on array values; give the mask a name and use it twice, or use np.where"
+            )
+        spread = mask.unpacked(as_array(value))
+    chosen = mask.aligned().read(a.extents)
+    a.write(apply("select", chosen, _assigned(spread, a.extents, a), a.read()))
+
+
+def _scatter(
+    a: TracedArray,
+    selection: indexing.Selection,
+    values: Callable[[tuple[Index, ...]], Node],
+    ufunc: np.ufunc | None,
+) -> None:
+    """`values` gives what is written, in the shape of what the subscript selects."""
+    a.check_writeable()
+    target, leading = indexing.gathered_together(a, selection), selection.leading
+    common, count = indexing.common_shape(selection), len(selection.arrays)
+    shape = (*target.extents[:leading], *common, *target.extents[leading + count :])
+    given = TracedArray.holding(values(shape), False)
+    if ZERO in common:
+        return
+    places = [
+        TracedArray.holding(indexing.checked(array, selection.window.shape[d], dimension), False)
+        for d, (array, dimension) in selection.arrays.items()
+    ]
+    if ZERO in shape:
+        return
+    # The dimensions of the index arrays become one, which goes first.
+    given = np.moveaxis(given, range(leading, leading + len(common)), range(len(common)))
+    lengths = given.shape[: len(common)]
+    rows = given.reshape(scalars.size(product(common)), *given.shape[len(common) :])
+    target = np.moveaxis(target, range(leading, leading + count), range(count))
+    SCATTER[0](target, tuple(np.broadcast_to(x, lengths).reshape(-1) for x in places), rows, ufunc)
+
+
+def at(ufunc: np.ufunc, a: Any, key: Any, *operands: Any) -> None:
+    """`ufunc.at`. Unlike a call, it takes a Python number as an array, and casts as it must."""
+    if not isinstance(a, TracedArray) or a.is_scalar:
+        raise UnsupportedError(
+            "ufunc.at needs an array that the compiled function knows; make it with np.zeros"
+        )
+    others, key = list(map(as_array, operands)), masks.with_known_masks_as_indices(a, key)
+    if masks.masked(a, key) or not (selection := indexing.select(a, key)).arrays:
+        a[key] = ufunc(a[key], *others).astype(a.dtype)  # no element is named twice
+    else:
+        _scatter(a, selection, (others[0] if others else as_array(0)).read, ufunc)
+
+
+@implements(method="fill")
+def fill(a: TracedArray, value: Any) -> None:
+    setitem(a, ..., value)
+
+
+@implements(np.copyto)
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    if scalars.is_number(src) and (node := number_node(src)).dtype.weak:
+        dtype = promotion.common_dtype([as_array(dst).element, node.dtype], promotion.Policy.NUMPY)
+        check_fits(node, dtype)
+        deliver(context.graph().copy(node, dtype), dst, casting, where)
+    else:
+        source = as_array(src)
+        deliver(filling(source, as_array(dst).extents, source.element), dst, casting, where)
+
+
+def _cycled(values: Any, like: TracedArray, shape: Any) -> Any:
+    """The values, repeated for as long as it takes to fill the shape."""
+    if scalars.is_number(values):
+        return values
+    flat, count = as_array(values).astype(like.dtype).ravel(), math.prod(shape)
+    if flat.size != count and flat.size != 0:
+        flat = np.tile(flat, (count + flat.size - 1) // flat.size)[:count]
+    return flat.reshape(shape)
+
+
+@implements(np.putmask)
+def putmask(a: Any, mask: Any, values: Any) -> None:
+    target, chosen = as_array(a), as_array(mask).astype(bool)
+    if chosen.size != target.size:
+        raise InvalidValueError("putmask: mask and data must be the same size")
+    node = _assigned(_cycled(values, target, target.shape), target.extents, target)
+    deliver(node, a, where=chosen.reshape(target.shape))
+
+
+@implements(np.put, method="put")
+def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
+    target, places = as_array(a), as_array(ind).ravel()
+    _Flat(target)[indexing.confined(places, target.size, mode)] = v
+
+
+@implements(np.put_along_axis)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    if axis is None:
+        _Flat(as_array(arr))[indices] = values
+    else:
+        arr[indexing.along_axis(as_array(arr), as_array(indices), axis)] = values
+
+
+@implements(np.fill_diagonal)
+def fill_diagonal(a: TracedArray, val: Any, wrap: Any = False) -> None:
+    if a.ndim < 2 or (a.ndim > 2 and any(size != a.shape[0] for size in a.shape)):
+        raise InvalidValueError("the array must have two dimensions, or more of equal length")
+    if wrap and a.ndim == 2:
+        _Flat(a)[:: a.shape[1] + 1] = val
+        return
+    diagonal = indexing.diagonal_of(a, range(a.ndim))
+    diagonal[...] = _cycled(val, a, diagonal.shape)
+
+
+class _Flat:
+    """`ndarray.flat`."""
+
+    def __init__(self, array: TracedArray) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return int(self._array.size)
+
+    def __iter__(self) -> Any:
+        return iter(self._array.ravel())
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._array.ravel()[key].copy()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        array = self._array
+        array.check_writeable()
+        flat = array.reshape(-1)
+        flat[key] = value if masks.is_mask(key) else _cycled(value, array, flat[key].shape)
+        if flat.storage is not array.storage:
+            array[...] = flat.reshape(array.shape)
+
+
+PROPERTIES["flat"] = _Flat
+
+
+@implements(np.bincount)
+def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> TracedArray:
+    """Only for a `minlength` that has room for every value."""
+    bins, scope = as_array(x), context.scope()
+    if bins.element.is_float:
+        raise InvalidTypeError(f"np.bincount takes integers, not {bins.dtype}; use astype")
+    if bins.ndim != 1 or (weights is not None and as_array(weights).shape != bins.shape):
+        raise InvalidValueError("np.bincount takes one dimension, and a weight for each value")
+    if minlength == 0:
+        raise UnsupportedError(
+            "the shape of what np.bincount gives depends on array values; "
+            "give it a minlength that is greater than all of them"
+        )
+    bins = bins.astype(np.intp)
+    counts = full(minlength, 0, np.intp if weights is None or bins.size == 0 else np.float64)
+    if bins.size != 0:
+        scope.require(scope.index_of(bins.min().read()), "np.bincount takes no negative values")
+        scope.require(
+            counts.extents[0] - 1 - scope.index_of(bins.max().read()),
+            "a compiled np.bincount cannot grow past minlength; make that greater than every value",
+        )
+        at(np.add, counts, bins, 1 if weights is None else weights)
+    return counts

@@ -1,0 +1,272 @@
+"""Subscripts with a mask.
+
+How many elements a mask selects is not known while compiling. So `x[mask]` stands for all of `x`
+beside the mask, which serves until it is reduced, or assigned through the same mask.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from loopcast._trace import context, refusals, scalars
+from loopcast._trace.array import FUNCTIONS, TracedArray, implements
+from loopcast._trace.numpy_api import indexing
+from loopcast._trace.operands import as_array, as_dimensions, is_traced
+from loopcast.codegen.errors import InvalidValueError, OutOfRangeError, UnsupportedError
+from loopcast.codegen.graph.equality import are_equal
+from loopcast.codegen.index import ONE, ZERO
+from loopcast.codegen.ir.reducers import identity
+
+_REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, np.max, np.min)
+_SYNONYMS: dict[Any, Any] = {np.amax: np.max, np.amin: np.min}
+_ELEMENTWISE = (np.where, np.clip, np.round, np.around, np.nan_to_num, np.isclose, np.sinc)
+
+
+class _Unknowable(refusals.Refused):
+    """What it cannot be used for is refused at the line that made it."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self._position = context.current().locate()
+
+    def _error(self) -> UnsupportedError:
+        return UnsupportedError(self._cause, self._position)
+
+
+class Positions(_Unknowable):
+    """What `np.nonzero(mask)` gives. As a subscript it is the mask."""
+
+    def __init__(self, mask: TracedArray) -> None:
+        super().__init__(
+            "the shape of the indices of a mask depends on its values; "
+            "use the mask itself, as in np.where(mask, x, 0), or a loop in lc.kernel"
+        )
+        self.mask = mask
+
+
+@implements(np.nonzero, method="nonzero")
+def nonzero(a: TracedArray) -> Positions:
+    return Positions(a.astype(bool))
+
+
+class Mask(NamedTuple):
+    array: TracedArray
+    # How many dimensions follow its own, in the array that it selects from.
+    trailing: int
+
+    def aligned(self) -> TracedArray:
+        return indexing.getitem(self.array, (..., *[None] * self.trailing))
+
+    def is_same(self, other: Mask) -> bool:
+        return self.trailing == other.trailing and are_equal(self.array.read(), other.array.read())
+
+    def _widened(self, array: TracedArray) -> TracedArray | None:
+        """An operand that is the same for every selected element, with room for the mask."""
+        if array.ndim <= self.trailing:
+            return array
+        if not context.guards().equal(array.extents[-1 - self.trailing], 1):
+            return None
+        place = 0, *[None] * self.array.ndim, *[slice(None)] * self.trailing
+        return indexing.getitem(array, (..., *place))
+
+    def operand(self, value: Any) -> Any:
+        """What stands for it where all elements are computed. None if nothing can."""
+        if isinstance(value, Selected):
+            return value.values if self.is_same(value.mask) else None
+        return value if scalars.is_number(value) else self._widened(as_array(value))
+
+    def unpacked(self, packed: TracedArray) -> TracedArray:
+        """Moves one value for each selected element to where that element is."""
+        scope, d = context.scope(), packed.ndim - 1 - self.trailing
+        spare = packed.extents[d] - scope.index_of(self.array.sum().read())
+        for margin in (spare, -spare):
+            scope.require(
+                margin, "the number of values differs from the number that the mask selects"
+            )
+        if packed.extents[d] == 0:
+            return np.zeros_like(packed, shape=())  # type: ignore[return-value]
+        places = np.maximum(self.array.cumsum() - 1, 0).reshape(self.array.shape)
+        return indexing.take(packed, places, d)
+
+
+def is_mask(entry: Any) -> bool:
+    if isinstance(entry, list | tuple):
+        return bool(entry) and all(map(is_mask, entry))
+    if isinstance(entry, TracedArray | np.ndarray | np.generic):
+        return bool(entry.dtype == bool)
+    return isinstance(entry, bool | Positions)
+
+
+def masked(a: TracedArray, key: Any) -> tuple[TracedArray, Mask] | None:
+    """The view that a subscript's mask selects from, if it has a mask."""
+    entries = list(key) if isinstance(key, tuple) else [key]
+    found = [number for number, entry in enumerate(entries) if is_mask(entry)]
+    if not found:
+        return None
+    number, entry = found[0], entries[found[0]]
+    mask, view, leading = entry.mask if isinstance(entry, Positions) else as_array(entry), a, 0
+    if mask.ndim or len(entries) > 1:
+        anywhere = TracedArray.holding(context.graph().arange(ZERO, ONE, ONE))
+        entries[number : number + 1] = [anywhere] * mask.ndim
+        selection = indexing.select(a, tuple(entries))
+        if len(selection.arrays) != mask.ndim or not mask.ndim:
+            raise UnsupportedError(indexing.SHAPE_OF_MASKED)
+        view, leading = indexing.gathered_together(a, selection), selection.leading
+    guards, covered = context.guards(), view.extents[leading : leading + mask.ndim]
+    if not all(map(guards.equal, mask.extents, covered)):
+        shapes = map(guards.shape_text, (mask.extents, covered))
+        raise OutOfRangeError("a mask of shape {} does not match dimensions of {}".format(*shapes))
+    return view, Mask(mask.copy("K"), view.ndim - leading - mask.ndim)
+
+
+def with_known_masks_as_indices(a: TracedArray, key: Any) -> Any:
+    """A mask that the function made from numbers selects a known number of elements."""
+    entries = list(key) if isinstance(key, tuple) else [key]
+    known = [
+        is_mask(x) and not isinstance(x, Positions) and not is_traced(x) and np.ndim(x) > 0
+        for x in entries
+    ]
+    if not any(known):
+        return key
+    indices: list[Any] = []
+    shapes: dict[int, int] = {}
+    for entry, is_known in zip(entries, known, strict=True):
+        if is_known:
+            shapes.update(enumerate(np.shape(entry), len(indices)))
+        indices += np.nonzero(entry) if is_known else [entry]
+    # The dimension that each entry stands for.
+    spare = a.ndim - sum(x is not None and x is not Ellipsis for x in indices)
+    dimensions = np.cumsum([0, *(spare if x is Ellipsis else x is not None for x in indices)])
+    for number, length in shapes.items() if spare >= 0 else ():
+        if not context.guards().equal(a.extents[d := dimensions[number]], length):
+            raise OutOfRangeError(f"a mask of length {length} does not match axis {d}")
+    return tuple(indices)
+
+
+@implements(method="__getitem__")
+def getitem(a: TracedArray, key: Any) -> Any:
+    if isinstance(key, Selected):
+        chosen = np.where(key.mask.aligned(), key.values, 0)
+        return Selected(
+            indexing.getitem(a, chosen), key.mask._replace(trailing=key.mask.trailing + a.ndim - 1)
+        )
+    key = with_known_masks_as_indices(a, key)
+    if (found := masked(a, key)) is None:
+        return indexing.getitem(a, key)
+    return Selected(found[0].copy("K"), found[1])
+
+
+class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):  # type: ignore[misc]
+    """`values` has the mask's dimensions in place of the one whose length is not known."""
+
+    def __init__(self, values: TracedArray, mask: Mask) -> None:
+        super().__init__(indexing.SHAPE_OF_MASKED)
+        self.values, self.mask = values, mask
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.values.ndim - self.mask.array.ndim + 1
+
+    def astype(self, *args: Any, **kwargs: Any) -> Selected:
+        return Selected(self.values.astype(*args, **kwargs), self.mask)
+
+    def __pow__(self, exponent: Any) -> Any:
+        return self._mapped(pow, (self, exponent), {})
+
+    def __getattr__(self, name: str) -> Any:
+        function = getattr(np, name) if hasattr(np.ndarray, name) and hasattr(np, name) else None
+        if function not in (*_REDUCTIONS, *_ELEMENTWISE):
+            self._refuse()
+        return functools.partial(function, self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return apply_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+        function = _SYNONYMS.get(function, function)
+        if function in _ELEMENTWISE and (function is not np.where or len(args) == 3):
+            return self._mapped(FUNCTIONS[function], args, kwargs)
+        if function is np.count_nonzero:
+            return np.sum(self != 0, *args[1:], **kwargs)
+        if (
+            function not in _REDUCTIONS
+            or len(args) > 2
+            or kwargs.keys() - {"axis", "dtype", "ddof"}
+        ):
+            self._refuse()
+        return self._reduced(function, *args[1:], **kwargs)
+
+    def _operand(self, value: Any) -> Any:
+        if value is not None and (value := self.mask.operand(value)) is None:
+            self._refuse()
+        return value
+
+    def _mapped(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        if "out" in kwargs:
+            self._refuse()
+        options = {name: self._operand(value) for name, value in kwargs.items()}
+        result = function(*map(self._operand, args), **options)
+        if isinstance(result, tuple):
+            return tuple(Selected(part, self.mask) for part in result)
+        return Selected(result, self.mask)
+
+    def _reduced(self, function: Any, axis: Any = None, **options: Any) -> Any:
+        own, extra = self.ndim - 1 - self.mask.trailing, self.mask.array.ndim - 1
+        chosen = as_dimensions(axis, self.ndim)
+        axes = [d + extra * (d > own) for d in chosen if d != own]
+        if own not in chosen:
+            mask = self.mask._replace(trailing=self.mask.trailing - sum(d > own for d in chosen))
+            return Selected(function(self.values, tuple(axes), **options), mask)
+        if function in (np.max, np.min):
+            cause = (
+                f"zero-size array to reduction operation {function.__name__}, which has no identity"
+            )
+            if self.values.size == 0:
+                raise InvalidValueError(cause)
+            scope = context.scope()
+            scope.require(scope.index_of(self.mask.array.any().read()) - 1, cause)
+            [options["initial"]] = identity(function.__name__, [self.values.element])
+        axes += range(own, own + extra + 1)
+        return function(self.values, tuple(axes), where=self.mask.aligned(), **options)
+
+
+def apply_ufunc(
+    ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
+    outs = options.pop("out", ())
+    first = next(x for x in (*inputs, *outs) if isinstance(x, Selected))
+    if method != "__call__" or ufunc.signature or "where" in options:
+        first._refuse()
+    if not outs:
+        return first._mapped(functools.partial(ufunc, **options), inputs, {})
+    if not all(isinstance(out, Selected) for out in outs):
+        first._refuse()
+    ufunc(*map(first._operand, inputs), out=tuple(map(first._operand, outs)), **options)
+    return outs if ufunc.nout > 1 else outs[0]
+
+
+def _data_dependent(name: str) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise UnsupportedError(
+            f"the shape of what np.{name} gives depends on array values; use np.where or a mask, "
+            "fill a large enough array in lc.kernel, or call it outside the compiled function"
+        )
+
+    return refuse
+
+
+_NAMES = """
+    argwhere flatnonzero compress extract trim_zeros unique unique_all unique_counts
+    unique_inverse unique_values intersect1d union1d setdiff1d setxor1d roots
+"""
+DATA_DEPENDENT = tuple(getattr(np, name) for name in _NAMES.split())
+for _function in DATA_DEPENDENT:
+    implements(_function)(_data_dependent(_function.__name__))
