@@ -337,6 +337,12 @@ def combine(kind: CompoundKind, left: Index, right: Index) -> Index:
     return Index.of(Compound(kind, left, right))
 
 
+def atom_count(index: Index) -> int:
+    """How long it is when written out."""
+    inner = sum(atom_count(term.left) + atom_count(term.right) for term in index.compounds)
+    return inner + sum(map(len, index.terms))
+
+
 def estimate(index: Index) -> int:
     """A typical value, for cost models. A size that is not known is taken to be large."""
     return int(index.evaluate(lambda symbol: int(min(max(symbol.low, 1024), symbol.high))))

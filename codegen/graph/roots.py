@@ -14,7 +14,7 @@ from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.calls import can_inline, sole_store
 from loopcast.codegen.graph.layout import memory_order, new_axes, point
 from loopcast.codegen.graph.uses import Lookup, Use, Uses
-from loopcast.codegen.index import Index, Symbol, estimate
+from loopcast.codegen.index import Index, Symbol, atom_count, estimate
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import OPERATORS
 
@@ -24,6 +24,8 @@ _STORING = 12
 _FEWEST_REPEATS = 4
 # How far to look for an update's reads of its own base, before assuming the worst.
 _MOST_USES_SEARCHED = 2000
+# A reshape of a transpose doubles the length of coordinates. Storing the node starts them afresh.
+_MOST_ATOMS = 64
 
 
 @dataclass(eq=False)
@@ -169,20 +171,31 @@ def _forced_roots(graph: g.Graph, uses: Uses) -> set[g.Node]:
 def _reads_elsewhere(
     update: g.Update, time: int, expires: dict[g.Node, int], forced: set[g.Node], uses: Uses
 ) -> bool:
-    """Whether an element of the update reads one of the base other than that which it replaces."""
+    """Whether an element of the update may read one of the base that another replaces."""
     pending, seen = [Use(update.value, point(update.axes))], set()
     while pending:
         use = pending.pop()
         if use in seen or expires[use.node] != time:
             continue
         seen.add(use)
-        if use.node is update.base and use.at != update.coordinates:
+        if use.node is update.base and use.at != update.coordinates and not _avoids(use, update):
             return True
-        if len(seen) > _MOST_USES_SEARCHED:
+        if len(seen) > _MOST_USES_SEARCHED or _is_intricate(use):
             return True
         if use.node not in forced:
             pending += uses.operands(use)
     return False
+
+
+def _avoids(use: Use, update: g.Update) -> bool:
+    """Whether it provably lies outside all that the update writes, as row 0 does for row 1."""
+    anywhere = dict(zip(update.axes, point(new_axes(update.value.shape)), strict=True))
+    gaps = (a - b.substitute(anywhere) for a, b in zip(use.at, update.coordinates, strict=True))
+    return any((gap - 1).is_nonnegative() or (-gap - 1).is_nonnegative() for gap in gaps)
+
+
+def _is_intricate(use: Use) -> bool:
+    return any(atom_count(coordinate) > _MOST_ATOMS for coordinate in use.at)
 
 
 def _expenses(graph: g.Graph, forced: set[g.Node]) -> dict[g.Node, int]:
@@ -199,6 +212,8 @@ def _expenses(graph: g.Graph, forced: set[g.Node]) -> dict[g.Node, int]:
 def _is_worth_storing(node: g.Node, askers: list[tuple[Root, Use]], expense: int) -> bool:
     # A call may read an element any number of times.
     is_argument = any(isinstance(root.node, g.Call) for root, _ in askers)
+    if not node.dtype.weak and any(_is_intricate(use) for _, use in askers):
+        return True
     if isinstance(node, g.View) or node.dtype.weak:
         return is_argument and isinstance(node, g.View) and bool(node.lookups)
     if is_argument and expense > _STORING / 2:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from loopcast._trace import bytecode, context, refusals, scalars
+from loopcast._trace import bytecode, context, limits, refusals, scalars
 from loopcast._trace.scope import Memory
 from loopcast._trace.window import Window
 from loopcast.codegen.dtypes import DType
@@ -91,6 +91,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(
         self, storage: Storage, window: Window, is_writeable: bool = True, is_scalar: bool = False
     ) -> None:
+        limits.check_rank(len(window.axes))
         self.storage, self.window = storage, window
         # A NumPy scalar is like a 0-d array, except that it never changes.
         self.is_writeable, self.is_scalar = is_writeable, is_scalar
@@ -99,6 +100,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def holding(node: Node, may_be_scalar: bool = True) -> TracedArray:
         """A new array. NumPy gives a scalar in place of most 0-d results."""
         trace = context.current()
+        limits.count_operation()
         if node in trace.owned:
             node = trace.graph.copy(node, node.dtype)
         trace.owned.add(node)
@@ -131,6 +133,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         """`value` has this array's shape."""
         context.current(self.storage.trace)
         self.check_writeable()
+        limits.count_operation()
         if not self.window.is_empty:
             self.storage.write(self.window, value)
 
@@ -219,7 +222,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
             return functools.partial(METHODS[name], self)
         if name in PROPERTIES:
             return PROPERTIES[name](self)
-        if name in ("item", "tolist"):
+        if name == "tolist":
             return self._needs_value
         if hasattr(np.ndarray, name):
             error = _NoSuchAttributeError(f"ndarray.{name} is not supported; {_OUTSIDE}")
@@ -236,11 +239,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         return FUNCTIONS[function](*args, **kwargs)
 
     def __bool__(self) -> NoReturn:
-        error = UnsupportedError(
-            "a branch on array values cannot be compiled, because they are not known yet; "
-            "use np.where or np.maximum, & | ~ in place of and, or, not, or else lc.kernel"
-        )
-        raise refusals.remember(error)
+        raise refused_branch()
 
     def _needs_value(self, *_: object, **__: object) -> NoReturn:
         error = UnsupportedError(
@@ -254,6 +253,14 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 _OUTSIDE = "call it outside the compiled function, or write it with supported operations"
+
+
+def refused_branch() -> UnsupportedError:
+    error = UnsupportedError(
+        "a branch on array values cannot be compiled, because they are not known yet; "
+        "use np.where or np.maximum, & | ~ in place of and, or, not, or else lc.kernel"
+    )
+    return refusals.remember(error)
 
 
 def unsupported(name: str) -> UnsupportedError:

@@ -59,7 +59,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def is_loading_callee(frame: FrameType) -> bool:
-    """Whether the attribute that a frame is loading is called on the spot, and so goes nowhere."""
+    """Whether the name that a frame is loading is called on the spot, and so goes nowhere."""
     return frame.f_lasti in _callee_offsets(frame.f_code)
 
 
@@ -75,7 +75,7 @@ def _callee_offsets(code: CodeType) -> frozenset[int]:
     return frozenset(
         load.offset
         for load, following in itertools.pairwise(found)
-        if load.opname in ("LOAD_ATTR", "LOAD_METHOD")
+        if load.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL")
         and start(load) in calls
         and following.opname not in _ATTRIBUTE_LOADS
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -31,6 +32,7 @@ class Trace:
         self.parameters: dict[Node, Callable[[Bindings], Any]] = {}
         # The nodes that have been the contents of an array.
         self.owned: set[Node] = set()
+        self.operations_left = math.inf
         # Whether an argument was copied into native byte order.
         self.has_swapped_bytes = False
         # The first thing that could not be compiled, in case the user's code catches the error.

@@ -15,7 +15,7 @@ T = TypeVar("T")
 Bindings = Mapping[Symbol, Any]
 RUN_TIME_ONLY = (
     "this needs a number while compiling, but it depends on a loop variable or on array values; "
-    "use a constant, a size or an argument"
+    "use a constant, a size or an argument, or else np.where or a loop in lc.kernel"
 )
 
 

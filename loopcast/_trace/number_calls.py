@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from loopcast._trace import context, scalars, small_arrays
 from loopcast._trace.array import FUNCTIONS, TracedArray
+from loopcast._trace.limits import elements
 from loopcast._trace.operands import as_array
 from loopcast._trace.scalars import Scalar
 from loopcast.codegen.dtypes import ARRAY_DTYPES
 
 _DTYPES = frozenset(dtype.numpy for dtype in ARRAY_DTYPES)
-
-
-def elements(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from elements(item)
-    else:
-        yield value
 
 
 def resolved(value: Any, number_of: Callable[[Scalar], Any] = Scalar.pin) -> Any:

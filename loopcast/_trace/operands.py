@@ -10,6 +10,7 @@ import numpy as np
 
 from loopcast._trace import context, refusals, scalars
 from loopcast._trace.array import FUNCTIONS, Storage, TracedArray
+from loopcast._trace.limits import elements
 from loopcast._trace.scalars import Scalar
 from loopcast._trace.window import Window, broadcast_shapes
 from loopcast.backends.arrays import is_array, kind_of
@@ -31,9 +32,7 @@ T = TypeVar("T")
 
 def is_traced(value: object) -> bool:
     """Whether it is a stand-in, or a sequence that holds one."""
-    if isinstance(value, list | tuple):
-        return any(map(is_traced, value))
-    return isinstance(value, TracedArray | Scalar)
+    return any(isinstance(x, TracedArray | Scalar) for x in elements(value))
 
 
 def as_array(value: Any) -> TracedArray:
@@ -120,7 +119,7 @@ def _check_storable(value: Any, dtype: DType) -> None:
         return None
 
     if isinstance(value, list | tuple):
-        for item in value:
+        for item in elements(value):
             _check_storable(item, dtype)
     elif scalars.is_number(value) and getattr(value, "is_known", True):
         if isinstance(value, Scalar):

@@ -13,6 +13,7 @@ from loopcast._trace import refusals
 from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.context import Trace
 from loopcast._trace.guards import Bindings
+from loopcast._trace.limits import DEEPEST_RESULT
 from loopcast._trace.run_time import RunTimeNumber
 from loopcast._trace.scalars import Scalar, Size
 from loopcast._trace.trees import effects, kinds
@@ -40,7 +41,6 @@ class Outcome:
 
 
 Filler = Callable[[Outcome], Any]
-_DEEPEST = 100
 
 
 class Results:
@@ -68,9 +68,9 @@ class Results:
             sharers.update({id(value): value, id(shown): shown})
         elif isinstance(value, refusals.Refused):
             value._refuse()
-        elif id(value) in around or len(around) > _DEEPEST:
+        elif id(value) in around or len(around) > DEEPEST_RESULT:
             raise UnsupportedError(
-                f"a {name} that holds itself, or is nested over {_DEEPEST} deep, "
+                f"a {name} that holds itself, or is nested over {DEEPEST_RESULT} deep, "
                 "cannot be returned; return arrays"
             )
         elif (kind := _kind_of(value)) is not None:
@@ -122,7 +122,8 @@ class Results:
         guards, window = self._trace.guards, array.window
         if not guards.is_known(*window.shape):
             raise UnsupportedError(
-                "the shape of a result depends on array values; return all of it",
+                "the shape of a result depends on array values; return all of it with a count, "
+                "or blank the rest with np.where",
                 storage.node.position,
             )
         if storage.base is not None and guards.is_known(window.offset, storage.base.window.offset):

@@ -12,15 +12,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from loopcast._trace import context, scalars
-from loopcast._trace.array import TracedArray
+from loopcast._trace import context, refusals, scalars
+from loopcast._trace.array import TracedArray, implements, refused_branch
 from loopcast._trace.guards import RUN_TIME_ONLY
 from loopcast._trace.scalars import Scalar, Size
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BOOL, F64, I64, WEAK_FLOAT, WEAK_INT, DType
-from loopcast.codegen.errors import InvalidTypeError, UnsupportedError
+from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.nodes import Node
-from loopcast.codegen.index import ZERO, Index, maximum, minimum
+from loopcast.codegen.index import ZERO, Index, atom_count, maximum, minimum
 
 _UFUNC_OF: dict[object, np.ufunc] = {
     operator.add: np.add,
@@ -89,9 +89,12 @@ class RunTimeNumber(Scalar):
         self.facts: tuple[list[Index], list[Index]] = ([], [])
 
     def pin(self, *_: object) -> NoReturn:
-        raise UnsupportedError(RUN_TIME_ONLY)
+        raise refusals.remember(UnsupportedError(RUN_TIME_ONLY))
 
-    evaluate = __bool__ = __int__ = pin
+    evaluate = __int__ = pin
+
+    def __bool__(self) -> NoReturn:
+        raise refused_branch()
 
     def __repr__(self) -> str:
         return f"<run-time {type(self.example).__name__}>"
@@ -155,6 +158,17 @@ def converted(value: Any, dtype: DType) -> TracedArray:
     return TracedArray.holding(graph.copy(node, dtype))
 
 
+@implements(method="item")
+def item(a: TracedArray) -> RunTimeNumber:
+    if a.size != 1:
+        raise InvalidValueError("only an array of size 1 can be converted to a Python number")
+    if a.element is dtypes.U64:
+        raise UnsupportedError("a uint64 may not fit a compiled Python int; use astype(np.int64)")
+    return RunTimeNumber(
+        converted(a, BOOL if a.element.is_bool else F64 if a.element.is_float else I64)
+    )
+
+
 def known_index(value: Any) -> Index | None:
     """The index that a Python int is, if finding it costs nothing."""
     if isinstance(value, RunTimeNumber):
@@ -200,13 +214,8 @@ def _on_indices(function: object, a: Index, b: Index | None = None) -> Index | N
         result: Index = function(a, b)  # type: ignore[operator]
         # A hash wraps, which the index algebra does not.
         is_small = all(abs(c) < 2**31 for c in result.terms.values())
-        return result if is_small and _atom_count(result) <= _MOST_ATOMS else None
+        return result if is_small and atom_count(result) <= _MOST_ATOMS else None
     return None
-
-
-def _atom_count(index: Index) -> int:
-    inner = sum(_atom_count(term.left) + _atom_count(term.right) for term in index.compounds)
-    return inner + sum(map(len, index.terms))
 
 
 def _facts(function: object, a: Index, b: Index) -> tuple[list[Index], list[Index]]:
@@ -264,7 +273,7 @@ def extremum(is_max: bool, a: Any, b: Any) -> Any:
     """Python's `max` or `min`: the first, unless the second lies beyond it."""
     if (i := known_index(a)) is not None and (j := known_index(b)) is not None:
         index = maximum(i, j) if is_max else minimum(i, j)
-        if _atom_count(index) <= _MOST_ATOMS:
+        if atom_count(index) <= _MOST_ATOMS:
             return scalars.size(index)
     beyond = b > a if is_max else b < a
     if isinstance(beyond, bool | np.bool_):

@@ -13,15 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._trace import bytecode, context
+from loopcast._trace import bytecode, context, limits
 from loopcast._trace.guards import Bindings
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import I64, DType
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.graph.nodes import Node
-from loopcast.codegen.index import Index
+from loopcast.codegen.index import Index, atom_count
 
 NUMBERS = (int, float, np.generic)
+# A longer size is left to Python, or else `n = n // 2 + n % 7` would double at each step.
+_MOST_ATOMS = 64
 
 
 class Scalar:
@@ -157,24 +159,45 @@ def as_index(value: Any, role: str) -> Index:
     return Index.of(operator.index(value))
 
 
+class _Computation:
+    """Evaluates one step of arithmetic. It does not recurse, since `t += dt` makes long chains."""
+
+    def __init__(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> None:
+        self._function, self._operands = function, operands
+        steps = (x.evaluate for x in operands if isinstance(x, Scalar))
+        self._earlier = [step for step in steps if isinstance(step, _Computation)]
+        # Guards ask for each step in turn, which would otherwise repeat all those before it.
+        self._last: tuple[Bindings | None, Any] = None, None
+
+    def __call__(self, bindings: Bindings) -> Any:
+        values: dict[object, Any] = {}
+
+        def value_of(x: Any) -> Any:
+            if not isinstance(x, Scalar):
+                return x
+            return values[x.evaluate] if x.evaluate in values else x.evaluate(bindings)
+
+        pending = [self]
+        while pending:
+            step = pending.pop()
+            known, value = step._last
+            if known is bindings:
+                values[step] = value
+            elif missing := [earlier for earlier in step._earlier if earlier not in values]:
+                pending += [step, *missing]
+            else:
+                values[step] = step._function(*map(value_of, step._operands))
+                step._last = bindings, values[step]
+        return values[self]
+
+
 def computed(function: Callable[..., Any], *operands: Any) -> Any:
     """`function(*operands)`, where some operands are stand-ins."""
     for operand in operands:
         if hasattr(type(operand), "compute"):  # a number that only the running program has
             return operand.compute(function, operands)
-    last: list[Any] = [None, None]
-
-    def evaluate(bindings: Bindings) -> Any:
-        # Remembered, or else `x = x * x` would double the work each time that it is repeated.
-        known, value = last
-        if known is not bindings:
-            value = function(
-                *(x.evaluate(bindings) if isinstance(x, Scalar) else x for x in operands)
-            )
-            last[:] = bindings, value
-        return value
-
-    guards = context.guards()
+    limits.count_operation()
+    guards, evaluate = context.guards(), _Computation(function, operands)
     if isinstance(evaluate(guards.example), bool | np.bool_):
         return guards.observe(evaluate)
     # `2 ** k` is an int or a float, and `1 / k` may raise.
@@ -216,8 +239,10 @@ def _binary(name: str, swapped: bool) -> Callable[[Scalar, Any], Any]:
         pair = (other, self) if swapped else (self, other)
         if all(isinstance(x, Size) or (type(x) is int and abs(x) <= I64.highest) for x in pair):
             result = _on_sizes(name, *(as_index(x, "an operand") for x in pair))
-            if result is not None:
-                return size(result) if isinstance(result, Index) else result
+            if isinstance(result, bool):
+                return result
+            if result is not None and atom_count(result) <= _MOST_ATOMS:
+                return size(result)
         return computed(getattr(operator, f"__{name}__"), *pair)
 
     return method

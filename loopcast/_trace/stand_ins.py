@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._trace import bytecode, number_calls, refusals, scalars
+from loopcast._trace import bytecode, number_calls, refusals, run_time, scalars
 from loopcast._trace.array import FUNCTIONS, TracedArray
 from loopcast._trace.numpy_api.creation import UNDISPATCHED
 from loopcast._trace.scalars import Scalar
+from loopcast.codegen.dtypes import F64
+from loopcast.codegen.errors import InvalidTypeError
 
 RANDOM_NUMBERS = (
     "random numbers would be drawn once, while compiling, and then repeated; "
@@ -56,6 +58,8 @@ def _takes_numbers(value: Any) -> bool:
 def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs and any(map(run_time.is_run_time, args)):
+            return run_time.math_function(function, args)
         if not kwargs and any(isinstance(x, Scalar) for x in args):
             result = scalars.computed(function, *args)
             return (
@@ -131,6 +135,26 @@ def _import(*args: Any, **kwargs: Any) -> Any:
 def _len(value: Any) -> Any:
     """`__len__` has to give a real int, which would tie the trace to one length."""
     return value.shape[0] if isinstance(value, TracedArray) and value.ndim else len(value)
+
+
+def _converted(kind: type, *args: Any, **kwargs: Any) -> Any:
+    if len(args) != 1 or kwargs or not run_time.is_run_time(value := args[0]):
+        return kind(*args, **kwargs)
+    if isinstance(value, TracedArray) and value.ndim:
+        raise InvalidTypeError(f"only a 0-d array can be converted to {kind.__name__}; index it")
+    if kind is float:
+        return run_time.RunTimeNumber(run_time.converted(value, F64))
+    return run_time.math_function(int, [value.item() if isinstance(value, TracedArray) else value])
+
+
+class Builtins(dict[str, Any]):
+    """`float` and `int` take a stand-in where they are called, and elsewhere are the types."""
+
+    def __getitem__(self, name: str) -> Any:
+        value = super().__getitem__(name)
+        if name in ("float", "int") and bytecode.is_loading_callee(sys._getframe(1)):
+            return functools.partial(_converted, value)
+        return value
 
 
 BUILTINS = {

@@ -6,13 +6,14 @@ import contextlib
 import copy
 import inspect
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopcast._trace import frames, small_arrays, trees
+from loopcast._trace import frames, limits, small_arrays, trees
 from loopcast._trace import numpy_api as numpy_api
 from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.context import Trace
@@ -87,6 +88,8 @@ def trace_call(
     before = {identity: copy.copy(note) for identity, note in notes.items()}
     try:
         return attempted(first)
+    except limits.TooLongError:
+        raise
     except UnsupportedError:
         for mode in first.alternatives:
             notes.clear()
@@ -108,6 +111,7 @@ def _trace(
     example = match(patterns, leaves)
     assert example is not None
     trace = Trace(policy, Guards(example))
+    trace.operations_left = limits.MOST_OPERATIONS
     trace.has_swapped_bytes = any(isinstance(leaf, Swapped) for leaf in leaves)
     try:
         with trace.running():
@@ -117,6 +121,7 @@ def _trace(
             results = Results(returned, trace, inputs.arrays)
             substitution.reveal(results.types)
             written = inputs.written()
+            trace.operations_left = math.inf  # what patterns add is not the user's doing
             replaced = apply_patterns(trace.graph, results.outputs)
     except LoopcastError as error:
         error.position = error.position or frames.position_of(error)

@@ -1,6 +1,7 @@
 """What scientific programs use, against NumPy: values, dtypes, views, and sizes that vary."""
 
 import copy
+import math
 import warnings
 
 import numpy as np
@@ -9,13 +10,14 @@ import pytest
 import loopcast as lc
 from support.tools import sampled
 
-# Each line is a function's body, whose last statement is returned. x and y are [n, m], v is [m],
-# u is [n], c is [2, n, m], s is [n, n], g is x with NaNs, i indexes u with repeats, and k is an int.
+# Each entry is a function's body, whose last statement is returned. x, y and g are [n, m], v is
+# [m], u is [n], c is [2, n, m] and s is [n, n]. g has NaNs, i indexes u with repeats, k is an int.
 LOWERED = """
     np.einsum("ij,kj->ik", x, y), np.einsum("ij,j", x, v), np.einsum("ij,ij->", x, y)
     np.einsum("ii->i", s), np.einsum("ii", s), np.einsum("ij->ji", x), np.einsum("bij", c)
     np.einsum("bij,bkj->bik", c, c), np.einsum("...j,j->...", c, v), np.einsum("i,j", u, i)
-    np.einsum("i,ij,jk,k->", u, s, x, v), np.einsum("ij,jk,k", s, x, v, optimize=True), np.einsum(x, [0, 1], u, [0], [1])
+    np.einsum("i,ij,jk,k->", u, s, x, v), np.einsum("ij,jk,k", s, x, v, optimize=True),
+        np.einsum(x, [0, 1], u, [0], [1])
     np.einsum("bij,ik->kjb", c, s), np.einsum("ij,ij->j", x, y[:1]), np.einsum("ij->j", x > 0)
     np.einsum("ij,kj", x, y, dtype="f8"), np.einsum("i,->i", i, 2), np.einsum("ij,j", x, v, out=u)
     np.einsum("ii->i", s)[:] = 0; np.einsum("aij,bij->ab", c, c), np.einsum("iij->j", s[..., None])
@@ -30,48 +32,60 @@ LOWERED = """
     np.pad(x, (2, 1), "reflect"), np.pad(c, {1: (k, 3)}, "symmetric")
     [np.pad(v, (17, 23), mode) for mode in ("edge", "wrap", "reflect", "symmetric")]
     np.pad(v[:1], 3, "reflect"), np.pad(v[:0], 2), np.pad(x[:0], ((0, 0), (1, 1)), "edge")
-    np.repeat(x, 2), x.repeat(k, 0), np.repeat(v, 0), np.repeat(v[:3], [1, 0, 2]), np.repeat(v[0], 3)
+    np.repeat(x, 2), x.repeat(k, 0), np.repeat(v, 0), np.repeat(v[:3], [1, 0, 2]),
+        np.repeat(v[0], 3)
     np.meshgrid(u, v), np.meshgrid(u, v, i, indexing="ij", sparse=True), np.meshgrid(v)
     np.linspace(0, 1, len(v)), np.linspace(-k, 3, 7, False, True), np.linspace(v, v[0], k, axis=1)
     np.linspace(0, x[0, 0], 4), np.linspace(0, 10, len(u), dtype=int), np.linspace(k, k, 1)
     a = np.linspace(0, 1, 4); a[1:] = v[:3]; b = np.eye(3); b[0] = v[:3]; a, b
     a, b = np.meshgrid(np.arange(3.0), np.linspace(0, 1, 2)); a[0] = v[:3]; a * b
     windows(v, 3), windows(x, (2, k)), windows(x, 2, axis=0).mean(-1), windows(v, (2, 2), (0, 0))
-    x.diagonal(), np.diagonal(c, -1, 1, 2), np.diag(x, 9), np.diag(v), np.diag(v, -k), np.diagflat(i)
+    x.diagonal(), np.diagonal(c, -1, 1, 2), np.diag(x, 9), np.diag(v), np.diag(v, -k),
+        np.diagflat(i)
     np.fliplr(x), np.flipud(x), [np.rot90(c, n, (2, 1)) for n in range(4)], np.rollaxis(c, 2)
     np.dstack([x, y]), np.block([[s, x], [u, v]]), np.atleast_3d(v, x), np.unstack(c)
-    np.array_split(v, 3), np.hsplit(x, [1]), np.vsplit(c, 2), np.dsplit(c, [2]), x[np.ix_(i, [0, 2])]
+    np.array_split(v, 3), np.hsplit(x, [1]), np.vsplit(c, 2), np.dsplit(c, [2]),
+        x[np.ix_(i, [0, 2])]
     np.take(v, i * 5, mode="wrap"), np.take(x, i * 5, 1, mode="clip"), x.flat[3], x.T.flat[1::2]
     np.select([x > 1, y > 0], [x, 2], -1), np.select([i > 0], [1.5]), np.choose(i % 2, [i, 0.5])
     np.unravel_index(x.argmax(), x.shape), np.unravel_index(abs(i), (3, 9), "F")
     np.allclose(x, y), np.allclose(x, x), np.array_equal(g, g, True), np.array_equal(x, v)
+    float(x[0, 0]) * v, int(x.argmax()), i.sum().item() // 2, int(v[0] * 9), np.zeros(2, float)
+    math.sqrt(abs(v[0])) * u, math.floor(v[1]), float(len(v)), (x > 0).any().item(), v.dtype == int
+    x[0] = x[1]; x[2:4] += x[:2]; y[:, 0] = y[:, -2]; y[1:3] = y[2:4]; u[:2] = u[1] * u[3:5]
     np.isposinf(1 / (x > 0)), np.isneginf(np.log(i + 0.0)), np.fix(x * 3), x.real, x.conj()
     np.nansum(g), np.nanprod(g, 0), np.nancumsum(g, 1), np.nancumprod(g), np.nansum(i)
     np.nanmax(g, 1), np.nanmin(g), np.nanmax(g, 0, keepdims=True, initial=0.5), np.nanmin(i)
     np.nanmean(g, 1), np.nanmean(i), np.nanvar(g, 0), np.nanstd(g, 1, ddof=2), np.nanstd(i)
     np.nanargmax(g), np.nanargmin(g[1:], 1), np.fmax.reduce(g), np.fmin.reduce(g, None)
     x.var(1, where=v > -1), np.std(x, 0, ddof=1, mean=x.mean(0, keepdims=True)), i.var(where=i > 0)
-    np.average(x), np.average(x, 1, abs(v), True), np.average(i, weights=i * i), np.average(c, 0, returned=True)
+    np.average(x), np.average(x, 1, abs(v), True), np.average(i, weights=i * i),
+        np.average(c, 0, returned=True)
     np.cov(x), np.cov(x, rowvar=False, bias=True), np.cov(v), np.cov(x, v, ddof=2), np.corrcoef(x)
-    np.gradient(x), np.gradient(x, 0.1, k, edge_order=2), np.gradient(i, 2.0), np.gradient(c, axis=1)
+    np.gradient(x), np.gradient(x, 0.1, k, edge_order=2), np.gradient(i, 2.0),
+        np.gradient(c, axis=1)
     np.trapezoid(x), np.trapezoid(x, u, axis=0), np.trapezoid(i, dx=0.5), np.ediff1d(x, to_end=v)
-    [f(v, v[:n], mode) for f in (np.convolve, np.correlate) for n, mode in ((2, "same"), (3, "full"))]
+    [f(v, v[:n], mode) for f in (np.convolve, np.correlate) for n, mode in ((2, "same"),
+        (3, "full"))]
     np.convolve(v[:2], v, "same"), np.correlate(v[:2], v, "same"), np.convolve(i, [1, 2], "valid")
     np.convolve(v, [np.inf, 1]), np.polyval([1, 2, 3], x), np.polyval(v[:3], 2.0), np.sinc(i / 3)
     np.cumulative_sum(x, axis=1, include_initial=True), np.cumulative_prod(v, include_initial=True)
     np.bitwise_or.reduce(i), np.bitwise_and.reduce(i | 4), np.logical_or.accumulate(x > 1)
     np.subtract.outer(u, v, dtype="f8"), np.add(x, y, order="F"), np.divmod(x, 2, out=(y, x))
-    np.sqrt(x, out=y, where=x > 0), np.modf(v, out=(None, v)), np.apply_along_axis(np.cumsum, 0, c[:, :2, :2])
+    np.sqrt(x, out=y, where=x > 0), np.modf(v, out=(None, v)),
+        np.apply_along_axis(np.cumsum, 0, c[:, :2, :2])
     u[i] = np.arange(len(i)); x[i, i % 3] = 7; y[i] = v; c[:, i, 1] = u[0]
     x[i[:, None], [0, -1]] = 1.5; c[i % 2, :, i % 3] = s[0]; y[::-1, 1:][i] = y[i, :-1]
     u[i] += 1; x[:, [0, 0, 2]] *= 2; v[[]] = 1; i[i % 3] = i[::-1]; u[np.arange(len(u))[::-1]] = u
     a = np.zeros((len(i), len(u)), "i1"); a[np.arange(len(i)), i] = 1; a
     np.add.at(u, i, 0.1); np.multiply.at(x, (i, 0), i); np.maximum.at(y, i, v); np.negative.at(s, i)
-    a = np.zeros(len(u), int); np.add.at(a, i, 1); np.add.at(i, i % 3, i); np.subtract.at(a, i % 4, 1); a
+    a = np.zeros(len(u), int); np.add.at(a, i, 1); np.add.at(i, i % 3, i);
+        np.subtract.at(a, i % 4, 1); a
     a = np.zeros(len(u), "u1"); np.add.at(a, i, 200); np.add.at(x, x > 0, 1); np.add.at(v, 1, 2); a
     np.bincount(i % 3, minlength=4), np.bincount(abs(i), i * 0.5, len(u) + 1)
     np.put(x, i, [1, 2]); y.T.flat[::3] = 4; np.put_along_axis(s, s.argmax(1)[:, None], 0, 1)
-    np.fill_diagonal(x, 3); np.fill_diagonal(s, u); np.putmask(y, y > 0, v); np.copyto(c, 2, where=c > 0)
+    np.fill_diagonal(x, 3); np.fill_diagonal(s, u); np.putmask(y, y > 0, v);
+        np.copyto(c, 2, where=c > 0)
     x[x > 0] *= 2; y[x > 0] = np.sqrt(x[x > 0]) + y[x > 0]; u[u < u.mean()] = u[u < u.mean()] ** 2
     x[u > 0] = v; y[:, v > 0] = 0; c[1, u > 0, 1:] += 1; s[u > 0, 0] = u[u > 0]
     x[u > 0] /= u[u > 0, None]; c[:, y > 0] = c[:, y > 0] - y[y > 0]; y[np.where(y > 1)] = 1
@@ -80,7 +94,8 @@ LOWERED = """
     x[u > -1].sum(1).min(), np.count_nonzero(i[i >= 0]), u[(i * 9)[i == 0]].sum(), x[x > 9].prod()
     a = np.array([True, False, True]); x[:3][a] = y[:3][a]; x[:, :3][:, a], v[:3][[False] * 3]
     x[1:].view("i4"), x[:, ::2].view("u4") >> 23, v[1:].view("u1"), x[1, 1:5].view("i8"), x.view()
-    x[1:, ::2].view("i4")[...] &= 0x7FFFFFFF; v[1:].view("u1")[3::4] ^= 128; y[2, 1:5].view("u8")[0] = 0
+    x[1:, ::2].view("i4")[...] &= 0x7FFFFFFF; v[1:].view("u1")[3::4] ^= 128;
+        y[2, 1:5].view("u8")[0] = 0
     a = x * 2; b = a[1:].view("u2"); a += 1; b, b.view("f4"), (x > 0).view("u1"), v[0].view("i4")
 """
 EXTERNAL = """
@@ -95,7 +110,7 @@ BACKENDS = ["reference", "llvm", "cpp", "triton-interpret"]
 
 
 def bodies(text):
-    return [line.strip() for line in text.strip().splitlines()]
+    return [line.strip() for line in text.replace("\n        ", " ").strip().splitlines()]
 
 
 def function_of(body):
@@ -104,7 +119,7 @@ def function_of(body):
         compile(last, "", "eval")
     except SyntaxError:
         statements, last = [*statements, last], "None"
-    names = {"np": np, "windows": np.lib.stride_tricks.sliding_window_view}
+    names = {"np": np, "math": math, "windows": np.lib.stride_tricks.sliding_window_view}
     exec(f"def f(x, y, v, u, c, s, g, i, k): {'; '.join([*statements, f'return {last}'])}", names)
     return names["f"]
 

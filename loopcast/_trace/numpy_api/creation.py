@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._trace import context, number_calls, scalars, small_arrays
+from loopcast._trace import context, limits, number_calls, scalars, small_arrays
 from loopcast._trace.array import TracedArray, implements
 from loopcast._trace.numpy_api.shapes import astype, layout_for
 from loopcast._trace.operands import as_array, as_dtype, as_shape, filling
@@ -95,7 +95,7 @@ def _is_whole(number: Any) -> bool:
 
 
 def _is_traced(contents: Any) -> bool:
-    found = list(number_calls.elements(contents))
+    found = list(limits.elements(contents))
     if any(isinstance(x, TracedArray) for x in found):
         return True
     return any(isinstance(x, Scalar) for x in found) and small_arrays.should_trace(is_symbolic=True)

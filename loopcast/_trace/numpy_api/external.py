@@ -18,7 +18,7 @@ import numpy as np
 from loopcast._trace import context, refusals
 from loopcast._trace.array import TracedArray, implements, numpy_name
 from loopcast._trace.guards import Bindings
-from loopcast._trace.number_calls import elements
+from loopcast._trace.limits import elements
 from loopcast._trace.numpy_api.elementwise import deliver
 from loopcast._trace.operands import is_traced
 from loopcast._trace.run_time import RunTimeNumber

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopcast._trace import context, refusals, scalars
+from loopcast._trace import context, limits, refusals, scalars
 from loopcast._trace.array import TracedArray, implements
 from loopcast._trace.numpy_api.elementwise import deliver
 from loopcast._trace.operands import as_array, as_dimension, is_traced
@@ -83,6 +83,7 @@ def _slice(item: slice, size: Index) -> tuple[Index, int, Index]:
     first, last = (lowest, highest) if step > 0 else (highest, lowest)
     start, stop = clamped(item.start, first), clamped(item.stop, last)
     distance = stop - start if step > 0 else start - stop
+    limits.check_length(distance)
     distance = guards.dimension(distance)
     return (ZERO, 1, ZERO) if distance == 0 else (start, step, distance.ceil_div(abs(step)))
 

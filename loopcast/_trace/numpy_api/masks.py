@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from loopcast._trace import context, refusals, scalars
+from loopcast._trace import context, limits, refusals, scalars
 from loopcast._trace.array import FUNCTIONS, TracedArray, implements
 from loopcast._trace.numpy_api import indexing
 from loopcast._trace.operands import as_array, as_dimensions, is_traced
@@ -95,7 +95,7 @@ class Mask(NamedTuple):
 
 def is_mask(entry: Any) -> bool:
     if isinstance(entry, list | tuple):
-        return bool(entry) and all(map(is_mask, entry))
+        return {is_mask(x) for x in limits.elements(entry)} == {True}
     if isinstance(entry, TracedArray | np.ndarray | np.generic):
         return bool(entry.dtype == bool)
     return isinstance(entry, bool | Positions)

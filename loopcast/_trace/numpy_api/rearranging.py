@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._trace import context, number_calls, scalars
+from loopcast._trace import context, limits, number_calls, scalars
 from loopcast._trace.array import PROPERTIES, TracedArray, implements
 from loopcast._trace.numpy_api import indexing
 from loopcast._trace.numpy_api.creation import full
@@ -33,9 +33,7 @@ def _pairs(given: Any, rank: int) -> list[tuple[Any, Any]]:
     """One for each dimension, from a number, a pair or a list of pairs."""
     if isinstance(given, TracedArray):
         return [tuple(pair) for pair in broadcast_to(given, (rank, 2))]
-    numbers = list(
-        number_calls.elements(given.tolist() if isinstance(given, np.ndarray) else given)
-    )
+    numbers = list(limits.elements(given.tolist() if isinstance(given, np.ndarray) else given))
     try:
         shape = np.shape(_zeros_like(given))
         places = np.broadcast_to(np.arange(len(numbers)).reshape(shape), (rank, 2))
@@ -226,7 +224,7 @@ def block(arrays: Any) -> TracedArray:
             raise InvalidValueError("the lists of np.block must be equally deep, and not empty")
         return depths.pop()
 
-    rank = max(depth(arrays), *(as_array(x).ndim for x in number_calls.elements(arrays)))
+    rank = max(depth(arrays), *(as_array(x).ndim for x in limits.elements(arrays)))
 
     def joined(nested: Any) -> TracedArray:
         if isinstance(nested, list):

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from loopcast._trace import refusals
 from loopcast._trace.array import TracedArray
-from loopcast._trace.number_calls import elements, resolved
+from loopcast._trace.limits import elements
+from loopcast._trace.number_calls import resolved
 from loopcast._trace.trees import kinds
 from loopcast._trace.trees.notes import Note
 from loopcast.codegen.errors import UnsupportedError

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from loopcast._trace import refusals
-from loopcast._trace.stand_ins import BUILTINS, stand_in
+from loopcast._trace.stand_ins import BUILTINS, Builtins, stand_in
 from loopcast._trace.trees import effects, kinds, memoised, patches
 from loopcast._trace.trees.flatten import Branch, Flattened, is_leaf
 from loopcast._trace.trees.kinds import MISSING, Fixed, Mutable, Parts
@@ -116,7 +116,7 @@ class Substitution:
 
     def _copy_mutable(self) -> None:
         copies, branches = self._copies, self._flat.branches
-        scope_builtins = {**BUILTINS, "__import__": self._import}
+        scope_builtins = Builtins(BUILTINS, __import__=self._import)
         for branch in self._copied - copies.keys():
             if isinstance(branch.kind, Mutable):
                 copies[branch] = branch.kind.copy(branch.value)
