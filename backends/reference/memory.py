@@ -19,20 +19,27 @@ class Memory:
 
     def read(self, indices: Sequence[Array], active: Array) -> Array:
         result = np.zeros(active.shape, self.array.dtype)
-        result[active] = self.array[self.locate(indices, active)]
+        array, places = self._indexable(self.locate(indices, active))
+        result[active] = array[places]
         return result
 
     def write(
         self, indices: Sequence[Array], active: Array, values: Array, combine: str | None = None
     ) -> None:
-        chosen, places = np.broadcast_to(values, active.shape)[active], self.locate(indices, active)
+        chosen = np.broadcast_to(values, active.shape)[active]
+        array, places = self._indexable(self.locate(indices, active))
         if combine not in (None, "any"):
-            array, places = (
-                (self.array, places) if places else (self.array[None], (0 * active[active],))
-            )
+            array, places = (array, places) if places else (array[None], (0 * active[active],))
             OPERATORS[str(combine)].meaning.at(array, places, chosen)  # type: ignore[attr-defined]
         elif chosen.size:
-            self.array[places] = chosen if indices else chosen[-1]
+            array[places] = chosen if indices else chosen[-1]
+
+    def _indexable(self, places: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
+        """NumPy allows an array 64 dimensions, and a subscript only 63 arrays."""
+        if len(places) < 64 or 1 not in self.array.shape:
+            return self.array, places
+        d = self.array.shape.index(1)
+        return self.array.squeeze(d), places[:d] + places[d + 1 :]
 
     def locate(self, indices: Sequence[Array], active: Array) -> tuple[Array, ...]:
         places = tuple(np.broadcast_to(i, active.shape)[active] + self.origin for i in indices)
