@@ -46,12 +46,12 @@ def measure(
     medians: dict[str, list[float]] = {name: [] for name in names}
     for _ in range(rounds):
         for name in names:
-            medians[name].append(_median_seconds(calls[name], turn))
+            medians[name].append(median_seconds(calls[name], turn))
         names = names[1:] + names[:1]
     return Outcome(workload, {name: min(found) for name, found in medians.items()}, faults)
 
 
-def _median_seconds(call: Callable[[], object], turn: float) -> float:
+def median_seconds(call: Callable[[], object], turn: float) -> float:
     # The last contender's threads spin for a while before they sleep, and ours have to wake.
     time.sleep(turn / 4)
     call()
