@@ -125,16 +125,18 @@ def _strong(use: Use) -> Use:
     return use._replace(node=context.graph().copy(node, dtypes.strong(node.dtype)))
 
 
-def _scatter(out: TracedArray, places: tuple[Any, ...], rows: TracedArray, ufunc: Any) -> None:
+def _scatter(
+    out: TracedArray, places: tuple[Any, ...], rows: TracedArray, ufunc: Any, where: Any
+) -> None:
     with as_library(context.current().locate()):
-        is_count = ufunc is np.add and out.element.is_integer and rows.dtype.kind in "biu"
+        is_count = ufunc is np.add and out.element.is_integer and where is None
         # Integers add up alike in any order, so threads may share the indices.
-        if is_count and out.itemsize >= 4 and np.result_type(out.dtype, rows.dtype).kind != "f":
+        if is_count and out.itemsize >= 4 and np.result_type(out.dtype, rows.dtype).kind in "iu":
             atomic_add(out, places, rows)
         elif rows.ndim == 1:
-            scatter_in_order(out[..., None], places, rows[:, None], ufunc)
+            scatter_in_order(out[..., None], places, rows[:, None], ufunc, where)
         else:
-            scatter_in_order(out, places, rows, ufunc)
+            scatter_in_order(out, places, rows, ufunc, where)
 
 
 PATTERNS.extend([_attention, _product])

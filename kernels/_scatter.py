@@ -32,13 +32,15 @@ def _each_at(vectors: tuple[Array, ...], i: int) -> list[Any]:
 
 
 @lc.kernel
-def scatter_in_order(out: Array, places: tuple[Array, ...], rows: Array, ufunc: Any) -> None:
+def scatter_in_order(
+    out: Array, places: tuple[Array, ...], rows: Array, ufunc: Any, where: Array | None
+) -> None:
     """`out[places] = rows`, or else `ufunc.at(out, places, rows)`, for vectors of indices."""
     for batch in lc.parallel(rows.shape[1:-1]):
         for n in lc.tiles(rows.shape[-1]):
             for i in range(rows.shape[0]):
-                at, row = (*_each_at(places, i), *batch, n), rows[i, *batch, n]
-                if ufunc is None:
+                if where is None or where[i]:
+                    at, row = (*_each_at(places, i), *batch, n), rows[i, *batch, n]
+                    if ufunc is not None:
+                        row = ufunc(*(out[at], row)[: ufunc.nin]).astype(out.dtype)
                     out[at] = row
-                else:
-                    out[at] = ufunc(*(out[at], row)[: ufunc.nin]).astype(out.dtype)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks import assembly, attention_memory, compare
+from benchmarks import assembly, attention_memory, compare, programs
 from benchmarks.checking import Reference
 from benchmarks.contenders import CONTENDERS, Entry
 from benchmarks.harness import Outcome, measure
@@ -138,3 +138,9 @@ def test_the_assembly_report(capsys):
 def test_the_memory_report(capsys):
     assert attention_memory.main(["--positions", "300"]) == 0
     assert capsys.readouterr().out.startswith("300 positions: ")
+
+
+@pytest.mark.parametrize("name", programs.PROGRAMS)
+def test_the_example_programs_agree_with_numpy(name, capsys):
+    assert programs.main(["--small", "--only", name, "--rounds", "1", "--turn", "0"]) == 0
+    assert f"| `{name}` |" in capsys.readouterr().out

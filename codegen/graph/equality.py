@@ -42,7 +42,7 @@ def _operation(use: Use) -> Hashable:
         case g.Elementwise():
             return node.operator, node.signature
         case g.Cast() | g.Bitcast():
-            return type(node), node.dtype
+            return isinstance(node, g.Cast), node.dtype
         case g.Reduce():
             return node.reducer, node.dtype, node.dimensions, node.operand.shape, use.at
     return None

@@ -21,6 +21,9 @@ from loopcast.codegen.index import Index, product
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# What some of NumPy's functions have for a default.
+_NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
+
 # What stands in for each of NumPy's functions, and for each method and property of an array.
 FUNCTIONS: dict[object, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
@@ -49,6 +52,7 @@ def _checked(implementation: Callable[..., Any], name: str) -> Callable[..., Any
     signature = functools.cache(lambda: inspect.signature(implementation))
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        kwargs = {name: x for name, x in kwargs.items() if x is not _NOT_GIVEN}
         try:
             signature().bind(*args, **kwargs)
         except TypeError as error:
@@ -57,7 +61,9 @@ def _checked(implementation: Callable[..., Any], name: str) -> Callable[..., Any
             ) from None
         return implementation(*args, **kwargs)
 
-    return refusals.remembering(call)
+    checked = refusals.remembering(call)
+    checked.implementation = implementation  # type: ignore[attr-defined]
+    return checked
 
 
 class Storage(Memory):

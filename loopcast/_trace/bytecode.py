@@ -81,6 +81,21 @@ def _callee_offsets(code: CodeType) -> frozenset[int]:
     )
 
 
+def next_attribute(frame: FrameType) -> str | None:
+    """The attribute that a frame takes, on the spot, of the one that it is loading."""
+    return _following_attributes(frame.f_code).get(frame.f_lasti)
+
+
+@functools.lru_cache(256)
+def _following_attributes(code: CodeType) -> dict[int, str]:
+    found = (i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG")
+    return {
+        load.offset: following.argval
+        for load, following in itertools.pairwise(found)
+        if load.opname in _ATTRIBUTE_LOADS and following.opname in _ATTRIBUTE_LOADS
+    }
+
+
 def is_asking_for_class(frame: FrameType) -> bool:
     """Whether it is at a class pattern or a written `.__class__`, and not inside a call."""
     return dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("MATCH_CLASS", "LOAD_ATTR")

@@ -68,7 +68,25 @@ def _on_arrays(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if isinstance(function, type) and len(args) == 1 and not kwargs:
         cast = as_array(args[0]).astype(function)
         return cast if cast.ndim else cast[()]
+    # NumPy looks for stand-ins neither inside a list nor among the indices of `take`.
     if isinstance(function, np.ufunc):
-        # NumPy looks for stand-ins neither inside a list nor among the indices of `take`.
-        args = tuple(as_array(x) if isinstance(x, list | tuple) else x for x in args)
+        args = tuple(map(_stacked, args))
+    elif args and function in FUNCTIONS and function not in _TAKE_SEQUENCES:
+        args = _stacked(args[0]), *args[1:]
     return (FUNCTIONS[np.take] if function is np.take else function)(*args, **kwargs)
+
+
+_TAKE_SEQUENCES = (
+    *(np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.block),
+    *(np.select, np.lexsort, np.histogramdd, np.ravel_multi_index, np.linalg.multi_dot),
+)
+
+
+def _stacked(value: Any) -> Any:
+    has_arrays = any(isinstance(x, TracedArray) for x in elements(value))
+    return as_array(value) if has_arrays else value
+
+
+def call_method(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """One of a ufunc's, as in `np.maximum.reduce([a, b, c])`."""
+    return method(*map(_stacked, args), **kwargs)

@@ -140,6 +140,8 @@ class Results:
         is_reshaped = source is None and product(window.shape) == product(storage.shape)
         is_reshaped &= window.strides == row_major_strides(window.shape)
         is_alone = len(self._sharers[storage]) == 1 and not is_reshaped
+        is_plain = array.is_writeable or source is not None
+        is_alone &= is_plain
         if storage not in self._output_of:
             # Of a temporary that nothing else shows, only the part in view is computed.
             node = array.read() if is_alone else storage.node
@@ -149,7 +151,7 @@ class Results:
             self._output_of[storage] = len(self.outputs)
             self.outputs.append(node)
         number = self._output_of[storage]
-        if is_alone or array.window.covers(storage.node.shape):
+        if is_alone or (is_plain and array.window.covers(storage.node.shape)):
             return lambda outcome: outcome.outputs[number]
         return _view(array, lambda outcome: outcome.outputs[number])
 

@@ -234,6 +234,8 @@ def _binary(name: str, swapped: bool) -> Callable[[Scalar, Any], Any]:
     def method(self: Scalar, other: Any) -> Any:
         if isinstance(other, list | tuple) and name == "mul":
             return other * operator.index(self)
+        if type(other) is complex:  # as in the step of np.mgrid
+            return getattr(operator, f"__{name}__")(*(self.pin(), other)[:: -1 if swapped else 1])
         if not is_number(other):
             return NotImplemented
         pair = (other, self) if swapped else (self, other)

@@ -7,7 +7,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Mapping
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from loopcast._trace import bytecode, number_calls, refusals, run_time, scalars
 from loopcast._trace.array import FUNCTIONS, TracedArray
 from loopcast._trace.numpy_api.creation import UNDISPATCHED
+from loopcast._trace.numpy_api.index_tricks import INDEX_TRICKS
 from loopcast._trace.scalars import Scalar
 from loopcast.codegen.dtypes import F64
 from loopcast.codegen.errors import InvalidTypeError
@@ -38,10 +39,16 @@ class ModuleView:
         is_numpys = self.__wrapped__.__name__ in _NUMERIC_MODULES and _takes_numbers(value)
         if new is value and is_numpys and bytecode.is_loading_callee(sys._getframe(1)):
             return functools.partial(number_calls.call, value)
+        if isinstance(value, np.ufunc):
+            method = bytecode.next_attribute(sys._getframe(1))
+            if method in ("reduce", "accumulate", "outer"):
+                call = functools.partial(number_calls.call_method, getattr(value, method))
+                return SimpleNamespace(**{method: call})
         return new
 
 
 _NUMERIC_MODULES = ("numpy", "numpy.linalg", "ml_dtypes")
+_STRIDE_TRICKS = ("numpy.lib", "numpy.lib.stride_tricks")
 
 
 def is_numpys(function: Any) -> bool:
@@ -75,7 +82,7 @@ def stand_in(value: Any) -> Any:
     if isinstance(value, ModuleType):
         if value.__name__ in ("numpy.random", "random"):
             return refusals.Refused(RANDOM_NUMBERS)
-        is_viewed = value is math or value.__name__ in _NUMERIC_MODULES
+        is_viewed = value is math or value.__name__ in (*_NUMERIC_MODULES, *_STRIDE_TRICKS)
         return ModuleView(value, {}) if is_viewed else value
     owner = getattr(value, "__self__", value) if type(value) is type(len) else value
     if type(owner).__module__.startswith(("numpy.random", "random", "_random")):
@@ -84,7 +91,9 @@ def stand_in(value: Any) -> Any:
         return _isscalar
     if owner is math:
         return _on_numbers(value)
-    return FUNCTIONS[value] if any(value is function for function in UNDISPATCHED) else value
+    if any(value is function for function in (*UNDISPATCHED, np.lib.stride_tricks.as_strided)):
+        return FUNCTIONS[value]
+    return INDEX_TRICKS.get(id(value), value)
 
 
 def _type_of(value: Any) -> type:

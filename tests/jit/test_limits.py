@@ -124,7 +124,7 @@ def test_nesting(agrees):
     assert (lc.jit(innermost, backend="reference")(argument) == 2).all()
     agrees(lambda x: np.array(nested(x, 63)), x, backend="reference")
     with pytest.raises(ValueError, match="64 dimensions"):
-        lc.jit(lambda x: x[0] + x)(argument)
+        lc.jit(lambda x: np.zeros(2) + x)(argument)
 
 
 def test_hundreds_of_slice_updates_copy_nothing():

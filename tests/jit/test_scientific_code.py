@@ -92,6 +92,17 @@ LOWERED = """
     x[(x == x.max()) | (x == x.min())] = [1, 2]; v[v == v] = y[0]; y[:, v == v.max()] = u[:, None]
     x[x > 0].sum(), x[x > 0].mean(), abs(x[x > 0]).max(), x[u > -1].std(0), (y[x > 0] > 0).any()
     x[u > -1].sum(1).min(), np.count_nonzero(i[i >= 0]), u[(i * 9)[i == 0]].sum(), x[x > 9].prod()
+    m = u > 0; x[m] /= np.linalg.norm(x[m], axis=1, keepdims=True) * u[m][:, None]; x[m][:, 0].sum()
+    np.nanmean(g[x > 0]), np.dot(x[x > 0], y[x > 0]), x[u > 0].size, x[i[i > 0], i[i > 0]].sum()
+    m = i > 0; np.add.at(u, i[m], i[m]); x[i[m]] = v; y[i[m], i[m] - 1] += 1; v[i[i < -9]] = 0
+    m = x > 0; z = np.empty_like(x); z[m] = 1 / (1 + np.exp(-x[m])); z[~m] = np.exp(x[~m]); z
+    np.piecewise(x, [x < 0, x > 1], [lambda t: -t, 2, np.sqrt]), np.piecewise(i, i > 0, [7])
+    np.sum([x, y], axis=0), np.mean([v[0], 1]), np.maximum.reduce([x, y, g]), np.transpose([v, v])
+    np.r_[v, 0, 1:3, u], np.r_[i, 1], np.c_[x, u], np.c_[v], x.imag, x.T.ravel("K"), x.T.strides
+    np.mgrid[1 : len(u), 0 : len(v) : 2], np.ogrid[: len(u), :k], np.mgrid[-1 : 1 : len(u) * 1j] * u
+    s[np.tril_indices_from(s)] = 0; s[np.diag_indices_from(s)] += 1; s[np.triu_indices(3, 1)]
+    a = np.array([1.0, 2, 3]); np.put(a, i % 3, 0); b = np.eye(4); np.add.at(b, i, 1); a, b
+    np.lib.stride_tricks.as_strided(x, (2, len(v) - 1, 2), (*x.strides, 4)) + 0
     a = np.array([True, False, True]); x[:3][a] = y[:3][a]; x[:, :3][:, a], v[:3][[False] * 3]
     x[1:].view("i4"), x[:, ::2].view("u4") >> 23, v[1:].view("u1"), x[1, 1:5].view("i8"), x.view()
     x[1:, ::2].view("i4")[...] &= 0x7FFFFFFF; v[1:].view("u1")[3::4] ^= 128;
@@ -104,6 +115,7 @@ EXTERNAL = """
     np.linalg.solve(s, u), np.linalg.inv(s), np.linalg.svd(x)[1], np.linalg.norm(x, 2)
     np.interp(x, np.sort(v), v), np.histogram(x, k + 1), np.digitize(v, [0, 1]), np.isin(i, [0, 3])
     np.gcd(i, 6), np.lcm(i, 4, out=i), np.logaddexp.reduce(x), np.add.reduceat(v, [0, 2])
+    np.linalg.lstsq(x.T, v), np.linalg.eigvals(s + s.T), np.linalg.matrix_power(s, -1)
     np.pad(x, 1, "mean"), np.gradient(v, np.sort(v)), np.cov(x, aweights=abs(v)), np.delete(x, 1, 0)
 """
 BACKENDS = ["reference", "llvm", "cpp", "triton-interpret"]
@@ -171,3 +183,40 @@ def test_lowered(number, backend, alike):
 def test_called_in_numpy(number, backend, alike):
     compiled = check(bodies(EXTERNAL)[number], backend, alike)
     assert compiled.lower(*arguments(5, 6, 2)).external_calls
+
+
+@pytest.mark.parametrize("backend", ["reference", "llvm"])
+def test_inside_the_loops_of_a_kernel(backend, agrees):
+    @lc.kernel(backend=backend)
+    def function(x, y, i):
+        for row in lc.parallel(len(x)):
+            x[row, i] = y[row, 0]
+            np.add.at(x[row], i, 1)
+            y[row][y[row] > 0] = np.einsum("i,i", i, i)
+            y.view(np.int32)[row, 1] ^= 1
+        for _ in range(3):
+            np.maximum.at(y, i, np.pad(x[0, 1:], (1, 0), "edge"))
+
+    x, y, *_, i, _ = arguments(5, 6, 2)
+    agrees(function, x, y, i)
+
+
+def test_a_scatter_with_a_bad_index_writes_nothing():
+    def function(x, i):
+        x[i] = 1
+
+    with pytest.raises(IndexError, match="index 9") as caught:
+        lc.jit(function, backend="llvm")(x := np.zeros(4), np.array([0, 9, 1]))
+    assert not x.any() and caught.value.position.text == "x[i] = 1"
+
+
+def test_scatters_keep_their_order_among_threads(agrees):
+    def function(rows, sums, counts, i, x):
+        rows[i] = x
+        np.add.at(sums, i, x[:, 0])
+        np.add.at(counts, i, 1)
+
+    rng = np.random.default_rng(0)
+    targets = np.zeros((50, 67), np.float32), np.zeros(50, np.float32), np.zeros(50, np.int32)
+    i, x = rng.integers(-50, 50, 40_000), rng.standard_normal((40_000, 67), np.float32)
+    agrees(function, *targets, i, x, threads=4)

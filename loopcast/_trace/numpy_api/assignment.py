@@ -13,6 +13,7 @@ from loopcast._trace.array import PROPERTIES, TracedArray, implements
 from loopcast._trace.numpy_api import indexing, masks
 from loopcast._trace.numpy_api.creation import full
 from loopcast._trace.numpy_api.elementwise import apply, deliver
+from loopcast._trace.numpy_api.shapes import broadcast_to, moveaxis
 from loopcast._trace.operands import as_array, check_fits, filling, number_node
 from loopcast.codegen import promotion
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
@@ -28,6 +29,12 @@ SCATTER: list[Callable[..., None]] = []
 def setitem(a: TracedArray, key: Any, value: Any) -> None:
     if a.is_scalar:
         raise InvalidTypeError("a NumPy scalar does not support item assignment")
+    if partial := masks.with_all_indices(key):
+        value = _for_all_indices(a, *partial, value)
+        _scatter(
+            a, indexing.select(a, partial[0]), lambda s: _assigned(value, s, a), None, partial[1]
+        )
+        return
     key = masks.with_known_masks_as_indices(a, key)
     if found := masks.masked(a, key):
         _assign_where(*found, value)
@@ -57,15 +64,24 @@ def _assign_where(a: TracedArray, mask: masks.Mask, value: Any) -> None:
     a.check_writeable()
     if isinstance(value, list | tuple):
         filling(value, as_array(value).extents, a.element)  # refuses what does not fit
-    if (spread := mask.operand(value)) is None:
-        if isinstance(value, masks.Selected):
-            raise UnsupportedError(
-                "what one mask selects can be assigned only through the same mask, since its shape "
-                "depends on array values; give the mask a name and use it twice, or use np.where"
-            )
-        spread = mask.unpacked(as_array(value))
-    chosen = mask.aligned().read(a.extents)
-    a.write(apply("select", chosen, _assigned(spread, a.extents, a), a.read()))
+    new = _assigned(_spread(value, mask), a.extents, a)
+    a.write(apply("select", mask.aligned().read(a.extents), new, a.read()))
+
+
+def _spread(value: Any, mask: masks.Mask) -> Any:
+    """The values for what a mask selects, among unspecified ones for what it does not."""
+    if (spread := mask.operand(value)) is not None:
+        return spread
+    if isinstance(value, masks.Selected):
+        raise UnsupportedError(
+            "the shape of what a mask selects depends on array values, so it can be assigned only "
+            "through the same mask, and not inside a kernel's loop; use np.where"
+        )
+    return mask.unpacked(as_array(value))
+
+
+def _for_all_indices(a: TracedArray, key: tuple[Any, ...], mask: TracedArray, value: Any) -> Any:
+    return _spread(value, masks.Mask(mask, a.ndim - len(key)))
 
 
 def _scatter(
@@ -73,8 +89,12 @@ def _scatter(
     selection: indexing.Selection,
     values: Callable[[tuple[Index, ...]], Node],
     ufunc: np.ufunc | None,
+    where: TracedArray | None = None,
 ) -> None:
-    """`values` gives what is written, in the shape of what the subscript selects."""
+    """`values` gives what is written, in the shape of what the subscript selects.
+
+    `where` has the shape of the indices, and says which of them count.
+    """
     a.check_writeable()
     target, leading = indexing.gathered_together(a, selection), selection.leading
     common, count = indexing.common_shape(selection), len(selection.arrays)
@@ -89,24 +109,35 @@ def _scatter(
     if ZERO in shape:
         return
     # The dimensions of the index arrays become one, which goes first.
-    given = np.moveaxis(given, range(leading, leading + len(common)), range(len(common)))
+    given = moveaxis(given, range(leading, leading + len(common)), range(len(common)))
     lengths = given.shape[: len(common)]
     rows = given.reshape(scalars.size(product(common)), *given.shape[len(common) :])
-    target = np.moveaxis(target, range(leading, leading + count), range(count))
-    SCATTER[0](target, tuple(np.broadcast_to(x, lengths).reshape(-1) for x in places), rows, ufunc)
+    target = moveaxis(target, range(leading, leading + count), range(count))
+    vectors = tuple(broadcast_to(x, lengths).reshape(-1) for x in places)
+    SCATTER[0](target, vectors, rows, ufunc, None if where is None else where.reshape(-1))
+
+
+def _target(a: Any) -> TracedArray:
+    if isinstance(a, masks.Selected):
+        a._refuse()
+    if not isinstance(a, TracedArray) or a.is_scalar:
+        raise UnsupportedError(
+            "only an array that the compiled function knows can be written; make it with np.zeros"
+        )
+    return a
 
 
 def at(ufunc: np.ufunc, a: Any, key: Any, *operands: Any) -> None:
     """`ufunc.at`. Unlike a call, it takes a Python number as an array, and casts as it must."""
-    if not isinstance(a, TracedArray) or a.is_scalar:
-        raise UnsupportedError(
-            "ufunc.at needs an array that the compiled function knows; make it with np.zeros"
-        )
+    a, where = _target(a), None
+    if partial := masks.with_all_indices(key):
+        key, where = partial
+        operands = tuple(_for_all_indices(a, *partial, operand) for operand in operands)
     others, key = list(map(as_array, operands)), masks.with_known_masks_as_indices(a, key)
     if masks.masked(a, key) or not (selection := indexing.select(a, key)).arrays:
         a[key] = ufunc(a[key], *others).astype(a.dtype)  # no element is named twice
     else:
-        _scatter(a, selection, (others[0] if others else as_array(0)).read, ufunc)
+        _scatter(a, selection, (others[0] if others else as_array(0)).read, ufunc, where)
 
 
 @implements(method="fill")
@@ -146,16 +177,16 @@ def putmask(a: Any, mask: Any, values: Any) -> None:
 
 @implements(np.put, method="put")
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
-    target, places = as_array(a), as_array(ind).ravel()
+    target, places = _target(a), as_array(ind).ravel()
     _Flat(target)[indexing.confined(places, target.size, mode)] = v
 
 
 @implements(np.put_along_axis)
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     if axis is None:
-        _Flat(as_array(arr))[indices] = values
+        _Flat(_target(arr))[indices] = values
     else:
-        arr[indexing.along_axis(as_array(arr), as_array(indices), axis)] = values
+        arr[indexing.along_axis(_target(arr), as_array(indices), axis)] = values
 
 
 @implements(np.fill_diagonal)

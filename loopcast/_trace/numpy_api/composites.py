@@ -14,7 +14,7 @@ from loopcast._trace.numpy_api.creation import arange
 from loopcast._trace.numpy_api.elementwise import deliver, where
 from loopcast._trace.numpy_api.external import in_numpy
 from loopcast._trace.numpy_api.indexing import along, confined
-from loopcast._trace.numpy_api.shapes import broadcast_to, concatenate, reshape
+from loopcast._trace.numpy_api.shapes import broadcast_to, concatenate, moveaxis, reshape
 from loopcast._trace.operands import as_array, as_dimension, as_dimensions, as_indices, as_shape
 from loopcast._trace.run_time import RunTimeNumber
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
@@ -166,7 +166,7 @@ def matrix_norm(x: TracedArray, *, keepdims: Any = False, ord: Any = "fro") -> A
 def vector_norm(x: TracedArray, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
     dimensions = as_dimensions(axis, x.ndim)
     kept = [size for d, size in enumerate(x.shape) if d not in dimensions]
-    moved = np.moveaxis(x, dimensions, range(len(kept), x.ndim))
+    moved = moveaxis(x, dimensions, range(len(kept), x.ndim))
     result = norm(moved.reshape(*kept, np.size(x, tuple(dimensions))), ord, -1)
     return np.expand_dims(result, dimensions) if keepdims else result
 
@@ -204,6 +204,21 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     for condition, choice in zip(conditions[::-1], others[::-1], strict=True):
         result = where(condition, choice, result)
     return result
+
+
+@implements(np.piecewise)
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    x = as_array(x)
+    is_one = not isinstance(condlist, list | tuple) and as_array(condlist).ndim == x.ndim
+    conditions = [as_array(c).astype(bool) for c in ([condlist] if is_one else condlist)]
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~functools.reduce(np.logical_or, conditions))
+    if len(funclist) != len(conditions):
+        raise InvalidValueError("np.piecewise takes a function for each condition, or one more")
+    y = np.zeros_like(x)
+    for mask, function in zip(conditions, funclist, strict=True):
+        y[mask] = function(x[mask], *args, **kw) if callable(function) else function
+    return y
 
 
 @implements(np.choose, method="choose")

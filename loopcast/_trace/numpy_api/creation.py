@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from loopcast._trace import context, limits, number_calls, scalars, small_arrays
-from loopcast._trace.array import TracedArray, implements
+from loopcast._trace.array import PROPERTIES, TracedArray, implements
 from loopcast._trace.numpy_api.shapes import astype, layout_for
 from loopcast._trace.operands import as_array, as_dtype, as_shape, filling
 from loopcast._trace.scalars import Scalar, Size
@@ -72,6 +72,15 @@ _register_filled(np.zeros, np.zeros_like, 0)
 _register_filled(np.ones, np.ones_like, 1)
 
 
+@implements(np.imag)
+def imag(val: TracedArray) -> Any:
+    zeros = full_like(val, 0)
+    return zeros[()] if val.is_scalar else zeros.viewed(zeros.window, is_writeable=False)
+
+
+PROPERTIES["imag"] = imag
+
+
 @implements(np.arange)
 def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> TracedArray:
     if stop is None:
@@ -125,8 +134,8 @@ def linspace(
 ) -> Any:
     [count] = map(scalars.size, as_shape(num))
     if not _is_traced([start, stop, num]):
-        plain = number_calls.resolved([start, stop, num])
-        return number_calls.made_from_numbers(np.linspace(*plain, endpoint, retstep, dtype, axis))
+        plain = number_calls.resolved([start, stop, num, endpoint, retstep, dtype, axis])
+        return number_calls.made_from_numbers(np.linspace(*plain))
     ends = [x if scalars.is_number(x) else as_array(x) for x in (start, stop)]
     working = np.result_type(*(getattr(x, "dtype", 1.0) for x in ends), 1.0)
     first, last = (as_array(x).astype(working) for x in ends)

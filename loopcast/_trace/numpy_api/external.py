@@ -30,7 +30,8 @@ from loopcast.codegen.graph.layout import following, memory_order
 from loopcast.codegen.index import Index, product
 from loopcast.codegen.operators import Array
 
-# Each changes nothing and gives new arrays, whose shapes and dtypes do not depend on values.
+# Each changes nothing and gives new arrays, whose shapes and dtypes do not depend on values. The
+# exceptions stop the call: the last three for a deficient rank or complex results, and bins="auto".
 _NAMES = """
     sort argsort lexsort partition argpartition searchsorted digitize isin interp unwrap i0
     median nanmedian percentile nanpercentile quantile nanquantile
@@ -39,7 +40,7 @@ _NAMES = """
     ravel_multi_index geomspace logspace
     linalg.solve linalg.inv linalg.pinv linalg.det linalg.slogdet linalg.cholesky linalg.qr
     linalg.eigh linalg.eigvalsh linalg.svd linalg.svdvals linalg.matrix_rank linalg.cond
-    linalg.tensorsolve linalg.tensorinv
+    linalg.tensorsolve linalg.tensorinv linalg.lstsq linalg.eig linalg.eigvals
 """
 EXTERNAL = tuple(operator.attrgetter(name)(np) for name in _NAMES.split())
 

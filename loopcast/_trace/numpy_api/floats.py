@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import ml_dtypes
 
@@ -20,6 +21,10 @@ _HUGE = 1e18
 
 def _cast(x: Node, dtype: DType) -> Node:
     return context.graph().cast(x, dtype)
+
+
+def _limits(dtype: DType) -> Any:
+    return ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
 
 
 def _rounded_once(function: Callable[..., Node]) -> Callable[..., Node]:
@@ -89,9 +94,7 @@ def _nextafter(x: Node, goal: Node) -> Node:
     is_outward = apply("eq", apply("lt", x, goal), apply("gt", x, 0))
     one = context.graph().constant(1, I32)
     moved = _stepped(x, apply("select", is_outward, one, -1))
-    least = context.graph().constant(
-        float(ml_dtypes.finfo(x.dtype.numpy).smallest_subnormal), x.dtype
-    )
+    least = context.graph().constant(float(_limits(x.dtype).smallest_subnormal), x.dtype)
     moved = apply("select", apply("eq", x, 0), apply("copysign", least, goal), moved)
     differ = apply("or", apply("lt", x, goal), apply("gt", x, goal))
     # Of two zeros NumPy gives the second, but for float16.
@@ -122,7 +125,7 @@ def _modf(x: Node) -> tuple[Node, Node]:
 
 def _frexp(x: Node) -> tuple[Node, Node]:
     graph, wide = context.graph(), widened(x)
-    info, integer = ml_dtypes.finfo(wide.dtype.numpy), dtypes.signed(wide.dtype.bits)
+    info, integer = _limits(wide.dtype), dtypes.signed(wide.dtype.bits)
     places, all_ones, half = int(info.nmant), 2 ** int(info.nexp) - 1, int(info.maxexp) - 2
     is_tiny = apply("lt", apply("abs", wide), float(info.smallest_normal))
     bits = graph.bitcast(apply("select", is_tiny, apply("mul", wide, 2.0**64), wide), integer)

@@ -147,20 +147,32 @@ def with_known_masks_as_indices(a: TracedArray, key: Any) -> Any:
     return tuple(indices)
 
 
+def with_all_indices(key: Any) -> tuple[tuple[Any, ...], TracedArray] | None:
+    """For `[i[mask], j[mask]]`: all the indices, with 0 for the rest, and the mask."""
+    entries = key if isinstance(key, tuple) else (key,)
+    if not isinstance(first := next(iter(entries), None), Selected):
+        return None
+    for entry in entries:
+        if not (isinstance(entry, Selected) and entry.ndim == 1 and entry.mask.is_same(first.mask)):
+            first._refuse()
+        if not entry.values.element.is_integer:
+            first._refuse()
+    mask = first.mask.array
+    return tuple(np.where(mask, entry.values, 0) for entry in entries), mask
+
+
 @implements(method="__getitem__")
 def getitem(a: TracedArray, key: Any) -> Any:
-    if isinstance(key, Selected):
-        chosen = np.where(key.mask.aligned(), key.values, 0)
-        return Selected(
-            indexing.getitem(a, chosen), key.mask._replace(trailing=key.mask.trailing + a.ndim - 1)
-        )
+    if partial := with_all_indices(key):
+        key, mask = partial
+        return Selected(indexing.getitem(a, key), Mask(mask, a.ndim - len(key)))
     key = with_known_masks_as_indices(a, key)
     if (found := masked(a, key)) is None:
         return indexing.getitem(a, key)
     return Selected(found[0].copy("K"), found[1])
 
 
-class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):  # type: ignore[misc]
+class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
     """`values` has the mask's dimensions in place of the one whose length is not known."""
 
     def __init__(self, values: TracedArray, mask: Mask) -> None:
@@ -174,6 +186,21 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):  # type: ignor
     @property
     def ndim(self) -> int:
         return self.values.ndim - self.mask.array.ndim + 1
+
+    @property
+    def size(self) -> Any:
+        return np.broadcast_to(self.mask.aligned(), self.values.shape).sum().item()
+
+    def __getitem__(self, key: Any) -> Selected:
+        """Where the selected dimension comes first, and is left whole."""
+        first, *rest = key if isinstance(key, tuple) and key else (key,)
+        is_basic = all(x is None or x is ... or isinstance(x, slice | int) for x in rest)
+        is_whole = isinstance(first, slice) and first == slice(None)
+        if not (is_basic and is_whole and self.ndim == self.mask.trailing + 1):
+            self._refuse()
+        rank = self.mask.array.ndim
+        values = indexing.getitem(self.values, (*[first] * rank, *rest))
+        return Selected(values, self.mask._replace(trailing=values.ndim - rank))
 
     def astype(self, *args: Any, **kwargs: Any) -> Selected:
         return Selected(self.values.astype(*args, **kwargs), self.mask)
@@ -196,10 +223,15 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):  # type: ignor
             return self._mapped(FUNCTIONS[function], args, kwargs)
         if function is np.count_nonzero:
             return np.sum(self != 0, *args[1:], **kwargs)
+        if function is np.linalg.norm and len(args) == 1 and "ord" not in kwargs:
+            floats = self if self.dtype.kind == "f" else self.astype(float)
+            return np.sqrt(np.sum(floats * floats, **kwargs))
+        if function is np.dot and all(getattr(x, "ndim", 0) == 1 for x in args) and not kwargs:
+            return np.sum(terms := args[0] * args[1], dtype=terms.dtype)
         if (
-            function not in _REDUCTIONS
+            function not in (*_REDUCTIONS, np.nansum, np.nanmean, np.nanvar, np.nanstd)
             or len(args) > 2
-            or kwargs.keys() - {"axis", "dtype", "ddof"}
+            or kwargs.keys() - {"axis", "dtype", "ddof", "keepdims"}
         ):
             self._refuse()
         return self._reduced(function, *args[1:], **kwargs)
@@ -223,8 +255,11 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):  # type: ignor
         chosen = as_dimensions(axis, self.ndim)
         axes = [d + extra * (d > own) for d in chosen if d != own]
         if own not in chosen:
-            mask = self.mask._replace(trailing=self.mask.trailing - sum(d > own for d in chosen))
+            lost = 0 if options.get("keepdims") else sum(d > own for d in chosen)
+            mask = self.mask._replace(trailing=self.mask.trailing - lost)
             return Selected(function(self.values, tuple(axes), **options), mask)
+        if options.get("keepdims") and extra:
+            self._refuse()
         if function in (np.max, np.min):
             cause = (
                 f"zero-size array to reduction operation {function.__name__}, which has no identity"

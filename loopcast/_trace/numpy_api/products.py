@@ -12,6 +12,7 @@ from loopcast._trace import context
 from loopcast._trace.array import TracedArray, implements
 from loopcast._trace.numpy_api.elementwise import deliver, without_bfloat16
 from loopcast._trace.numpy_api.external import in_numpy
+from loopcast._trace.numpy_api.shapes import moveaxis
 from loopcast._trace.operands import as_array, broadcast_nodes
 from loopcast._trace.window import broadcast_shapes
 from loopcast.codegen import promotion
@@ -86,7 +87,7 @@ implements(np.vdot)(lambda a, b: dot(as_array(a).ravel(), as_array(b).ravel()))
 
 
 def vecdot(left: Any, right: Any, out: Any = None, axis: Any = -1) -> TracedArray:
-    a, b = (as_array(np.moveaxis(as_array(x), axis, -1)) for x in (left, right))
+    a, b = (moveaxis(as_array(x), axis, -1) for x in (left, right))
     _check_inner(a, b[..., None])
     return _contracted(a, b, 1, without_bfloat16(_common(a, b)), out)
 
@@ -110,7 +111,7 @@ def cross(
 ) -> Any:
     if axis is not None:
         axisa = axisb = axisc = axis
-    u, v = np.moveaxis(as_array(a), axisa, -1), np.moveaxis(as_array(b), axisb, -1)
+    u, v = moveaxis(as_array(a), axisa, -1), moveaxis(as_array(b), axisb, -1)
     if u.shape[-1] != 3 or v.shape[-1] != 3:
         return in_numpy(np.cross)(a, b, axisa, axisb, axisc)
     parts = [u[..., i] * v[..., j] - u[..., j] * v[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]

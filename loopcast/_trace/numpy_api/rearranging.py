@@ -14,7 +14,13 @@ from loopcast._trace.numpy_api import indexing
 from loopcast._trace.numpy_api.creation import full
 from loopcast._trace.numpy_api.external import in_numpy
 from loopcast._trace.numpy_api.indexing import along
-from loopcast._trace.numpy_api.shapes import broadcast_to, concatenate, is_laid_out, reshape
+from loopcast._trace.numpy_api.shapes import (
+    broadcast_to,
+    concatenate,
+    is_laid_out,
+    moveaxis,
+    reshape,
+)
 from loopcast._trace.operands import (
     as_array,
     as_dimension,
@@ -26,7 +32,7 @@ from loopcast._trace.operands import (
 )
 from loopcast.codegen.errors import InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import new_axes, point
-from loopcast.codegen.index import ZERO, Index, maximum, minimum
+from loopcast.codegen.index import ZERO, Index, maximum, minimum, product, total
 
 
 def _pairs(given: Any, rank: int) -> list[tuple[Any, Any]]:
@@ -163,6 +169,28 @@ def sliding_window_view(
     return TracedArray(a.storage, a.window.through(axes, place[: a.ndim]), False)
 
 
+@implements(np.lib.stride_tricks.as_strided)
+def as_strided(
+    x: Any, shape: Any = None, strides: Any = None, subok: Any = False, writeable: Any = True
+) -> TracedArray:
+    """Only for a contiguous array and a view that stays inside it. The view cannot be written."""
+    a, guards = as_array(x), context.guards()
+    sizes = a.extents if shape is None else as_shape(shape)
+    steps = as_indices(a.strides if strides is None else strides, "a stride")
+    if len(sizes) != len(steps):
+        raise InvalidValueError("np.as_strided takes a stride for each dimension")
+    axes, width = new_axes(sizes), a.element.size
+    reach = total((size - 1) * (step // width) for size, step in zip(sizes, steps, strict=True))
+    is_regular = all(guards.at_least(step, 0) and guards.equal(step % width, 0) for step in steps)
+    if not (is_laid_out(a, "C") and is_regular and guards.at_least(product(a.extents) - 1, reach)):
+        raise UnsupportedError(
+            "as_strided must step forward, by whole elements, within a contiguous array; "
+            "use sliding_window_view"
+        )
+    place = total(at * (step // width) for at, step in zip(point(axes), steps, strict=True))
+    return TracedArray(a.storage, reshape(a, -1).window.through(axes, [place]), False)
+
+
 @implements(np.diagonal, method="diagonal")
 def diagonal(a: TracedArray, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> TracedArray:
     if a.ndim < 2:
@@ -203,7 +231,7 @@ implements(np.matrix_transpose, np.linalg.matrix_transpose)(PROPERTIES["mT"])
 @implements(np.rot90)
 def rot90(m: TracedArray, k: Any = 1, axes: Any = (0, 1)) -> Any:
     first, second = as_dimensions(axes, m.ndim)
-    turned = np.flip(m, [(), second, (first, second), first][k % 4])
+    turned: Any = np.flip(m, [(), second, (first, second), first][k % 4])
     return np.swapaxes(turned, first, second) if k % 2 else turned
 
 
@@ -213,7 +241,7 @@ def rollaxis(a: TracedArray, axis: Any, start: Any = 0) -> Any:
         as_dimension(axis, a.ndim),
         a.ndim if start == a.ndim else as_dimension(start, a.ndim),
     )
-    return np.moveaxis(a, d, place - (d < place))
+    return moveaxis(a, d, place - (d < place))
 
 
 @implements(np.block)
@@ -239,8 +267,8 @@ def kron(a: Any, b: Any) -> Any:
     a, b = as_array(a), as_array(b)
     rank = max(a.ndim, b.ndim)
     a, b = (x[(*[None] * (rank - x.ndim), ...)] for x in (a, b))
-    product = np.expand_dims(a, range(1, 2 * rank, 2)) * np.expand_dims(b, range(0, 2 * rank, 2))
-    return product.reshape([m * n for m, n in zip(a.shape, b.shape, strict=True)])
+    blocks = np.expand_dims(a, range(1, 2 * rank, 2)) * np.expand_dims(b, range(0, 2 * rank, 2))
+    return blocks.reshape([m * n for m, n in zip(a.shape, b.shape, strict=True)])
 
 
 @implements(np.apply_along_axis)

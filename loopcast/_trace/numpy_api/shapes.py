@@ -22,13 +22,14 @@ from loopcast._trace.operands import (
 )
 from loopcast._trace.window import broadcast_shapes
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from loopcast.codegen.graph.layout import Layout, Shape, dense_layout
+from loopcast.codegen.graph.layout import Layout, Shape, dense_layout, memory_order
 from loopcast.codegen.index import ONE, product
 from loopcast.codegen.ir.nodes import row_major_strides
 
 PROPERTIES["T"] = np.transpose
 PROPERTIES["mT"] = lambda a: np.swapaxes(a, -1, -2)
 PROPERTIES["real"] = implements(np.real)(lambda val: val)
+PROPERTIES["strides"] = lambda a: tuple(scalars.size(s * a.element.size) for s in a.window.strides)
 PROPERTIES["itemsize"] = lambda a: a.element.size
 PROPERTIES["nbytes"] = lambda a: a.size * a.element.size
 implements(method="conj")(implements(method="conjugate")(lambda a: a))
@@ -157,7 +158,7 @@ def flip(m: TracedArray, axis: Any = None) -> Any:
 
 
 @implements(np.broadcast_to)
-def broadcast_to(array: Any, shape: Any) -> TracedArray:
+def broadcast_to(array: Any, shape: Any, subok: Any = False) -> TracedArray:
     a = as_array(array)
     return TracedArray(a.storage, a.window.broadcast(as_shape(shape), context.scope()), False)
 
@@ -200,6 +201,8 @@ def _reshape_method(a: TracedArray, *shape: Any, order: Any = "C") -> TracedArra
 
 @implements(np.ravel, method="ravel")
 def ravel(a: TracedArray, order: Any = "C") -> TracedArray:
+    if order == "K" and all(context.guards().at_least(s, 1) for s in a.window.strides):
+        a, order = transpose(a, memory_order([a.window.layout(context.guards())])), "C"
     return reshape(astype(a, a.dtype, order, copy=False), a.size, order)
 
 
@@ -231,11 +234,11 @@ def concatenate(
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> TracedArray:
+def stack(arrays: Any, axis: Any = 0, out: Any = None, **conversion: Any) -> TracedArray:
     parts = list(map(as_array, arrays))
     if len({part.ndim for part in parts}) > 1:
         raise InvalidValueError("all input arrays must have the same shape")
-    return concatenate([expand_dims(part, axis) for part in parts], axis, out, dtype=dtype)
+    return concatenate([expand_dims(part, axis) for part in parts], axis, out, **conversion)
 
 
 def _at_least(rank: int, value: Any) -> TracedArray:

@@ -60,7 +60,8 @@ def _lowering(ufunc: np.ufunc) -> Callable[..., Node | tuple[Node, ...]] | None:
 
 @refusals.remembering
 def _handle(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    if any(isinstance(x, masks.Selected) for x in (*inputs, *options.get("out", ()))):
+    operands = (*inputs, *options.get("out", ()))
+    if method != "at" and any(isinstance(x, masks.Selected) for x in operands):
         return masks.apply_ufunc(ufunc, method, inputs, options)
     name = ufunc.__name__ if getattr(np, ufunc.__name__, None) is ufunc else ""
     outs = options.pop("out", (None,) * ufunc.nout)

@@ -1,0 +1,114 @@
+"""Arrays that lie oddly in memory give NumPy's result, and those of other kinds are refused."""
+
+import numpy as np
+import pytest
+
+import loopcast as lc
+from support.tools import sampled
+
+
+def grid():
+    return np.arange(12.0).reshape(3, 4) % 5
+
+
+def unaligned(_):
+    array = np.zeros(12 * 8 + 1, np.uint8)[1:].view(np.float64).reshape(3, 4)
+    array[...] = grid()
+    return array
+
+
+def mapped(folder, mode):
+    np.save(path := folder / f"{len(list(folder.iterdir()))}.npy", grid())
+    return np.load(path, mode)
+
+
+WRITEABLE = {
+    "fortran": lambda _: np.asfortranarray(grid()),
+    "unaligned": unaligned,
+    "big-endian": lambda _: grid().astype(">f4"),
+    "mapped": lambda folder: mapped(folder, "r+"),
+    "0-d": lambda _: np.array(2.5),
+    "empty": lambda _: np.zeros((0, 4)),
+}
+READ_ONLY = {
+    "read-only": lambda _: np.frombuffer(grid().tobytes()),
+    "mapped read-only": lambda folder: mapped(folder, "r"),
+    "broadcast": lambda _: np.broadcast_to(grid()[0], (3, 4)),
+    "list": lambda _: grid().tolist(),
+    "empty list": lambda _: [],
+    "scalar": lambda _: np.float32(2.5),
+}
+
+
+def cases(names):
+    pairs = [(name, backend) for name in names for backend in ("reference", "llvm", "cpp")]
+    return sampled(pairs, lambda _, backend: backend == "reference")
+
+
+def assert_same(got, want):
+    for ours, theirs in zip(got, want, strict=True):
+        theirs = np.asarray(theirs, theirs.dtype.newbyteorder("="))
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize(("name", "backend"), cases([*WRITEABLE, *READ_ONLY]))
+def test_reading(name, backend, tmp_path):
+    def function(x, y):
+        a = np.asarray(x)
+        return x * y, np.add(x, 1), np.sum(x), np.sort(x, None), a[a > 1].sum(), np.repeat(x, 2)
+
+    x, y = (WRITEABLE | READ_ONLY)[name](tmp_path), np.array(3, np.float32)
+    assert_same(lc.jit(function, backend=backend)(x, y), function(x, y))
+
+
+@pytest.mark.parametrize(("name", "backend"), cases(WRITEABLE))
+def test_writing(name, backend, tmp_path):
+    def function(x):
+        x += 1
+        x[x > 3] *= 2
+        x -= np.sort(x, None)[:1].sum()
+        return x
+
+    ours, theirs = WRITEABLE[name](tmp_path), WRITEABLE[name](tmp_path)
+    assert lc.jit(function, backend=backend)(ours) is ours
+    np.testing.assert_array_equal(ours, function(theirs), strict=True)
+
+
+@pytest.mark.parametrize("name", ["read-only", "mapped read-only", "broadcast"])
+def test_a_read_only_array_stays_so(name, tmp_path):
+    for write in (
+        lambda x: x.sort(),
+        lambda x: np.add.at(x, [0], 1),
+        lambda x: x.view("i8").fill(0),
+    ):
+        with pytest.raises(ValueError, match="read-only"):
+            lc.jit(write)(READ_ONLY[name](tmp_path))
+
+
+def test_swapped_bytes_are_never_shown_in_another_order(agrees):
+    compiled = lc.jit(lambda x: x.view(np.uint8) + 0, backend="reference")
+    agrees(compiled, grid())
+    with pytest.raises(TypeError, match="byte order"):
+        compiled(grid().astype(">f8"))
+
+
+@pytest.mark.parametrize(
+    ("argument", "words"),
+    [
+        (np.ma.masked_less(grid(), 1), "MaskedArray"),
+        (grid().astype(np.complex64), "complex64"),
+        (grid().astype(object), "object"),
+        (grid().astype("S3"), "S3"),
+        (grid().astype(np.dtypes.StringDType()), "StringDType"),
+        (np.zeros(2, "M8[s]"), "datetime64"),
+        (np.zeros(2, [("a", "f4")]), "'a'"),
+        (np.complex64(1), "complex64"),
+        (2j, "complex"),
+        ([1j, 2], "complex"),
+    ],
+)
+def test_other_kinds_are_refused_by_name(argument, words):
+    for function in (lambda x, y: y + x, lambda x, y: np.interp(y, y, y) * x):
+        with pytest.raises(TypeError, match=words) as caught:
+            lc.jit(function)(argument, np.ones(1))
+        assert isinstance(caught.value, lc.LoopcastError)
