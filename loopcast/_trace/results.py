@@ -43,6 +43,57 @@ class Outcome:
 Filler = Callable[[Outcome], Any]
 
 
+# The fillers that are so plain that native code can do what they do.
+
+
+@dataclass
+class Output:
+    number: int
+
+    def __call__(self, outcome: Outcome) -> Any:
+        return outcome.outputs[self.number]
+
+
+@dataclass
+class Given:
+    leaf: int
+
+    def __call__(self, outcome: Outcome) -> Any:
+        return outcome.given[self.leaf]
+
+
+@dataclass
+class Constant:
+    value: Any
+
+    def __call__(self, outcome: Outcome) -> Any:
+        return self.value
+
+
+@dataclass
+class Element:
+    array: Filler
+
+    def __call__(self, outcome: Outcome) -> Any:
+        return self.array(outcome)[()]
+
+
+@dataclass
+class Tuple:
+    parts: Sequence[Filler]
+
+    def __call__(self, outcome: Outcome) -> Any:
+        return tuple([fill(outcome) for fill in self.parts])
+
+
+def is_plain(fill: Filler) -> bool:
+    if isinstance(fill, Tuple):
+        return all(map(is_plain, fill.parts))
+    if isinstance(fill, Element):
+        return isinstance(fill.array, Output)
+    return isinstance(fill, Output | Given | Constant)
+
+
 class Results:
     """`arguments` are the arrays that stand for leaves, by their numbers."""
 
@@ -97,7 +148,7 @@ class Results:
             return lambda outcome: stored(outcome).item()
         if isinstance(value, TracedArray):
             array = self._array(value)
-            return (lambda outcome: array(outcome)[()]) if value.is_scalar else array
+            return Element(array) if value.is_scalar else array
         if isinstance(value, Size):
             number = len(self.sizes)
             self.sizes.append(value.index)
@@ -107,10 +158,12 @@ class Results:
         if isinstance(value, np.ndarray):
             return lambda outcome: outcome.copy_constant(value)
         if (kind := _kind_of(value)) is None:
-            return lambda _: value
+            return Constant(value)
         parts = {slot: self._filler(child) for slot, child in kind.read(value).items()}
         if kind is kinds.OBJECT and not parts:
-            return lambda _: value  # a sentinel
+            return Constant(value)  # a sentinel
+        if type(value) is tuple:
+            return Tuple(list(parts.values()))
         return lambda outcome: _rebuilt(
             kind, value, {s: fill(outcome) for s, fill in parts.items()}
         )
@@ -118,7 +171,7 @@ class Results:
     def _array(self, array: TracedArray) -> Filler:
         storage, graph = array.storage, self._trace.graph
         if (leaf := self._leaf_of.get(id(array))) is not None:
-            return lambda outcome: outcome.given[leaf]
+            return Given(leaf)
         guards, window = self._trace.guards, array.window
         if not guards.is_known(*window.shape):
             raise UnsupportedError(
@@ -140,8 +193,8 @@ class Results:
         is_reshaped = source is None and product(window.shape) == product(storage.shape)
         is_reshaped &= window.strides == row_major_strides(window.shape)
         is_alone = len(self._sharers[storage]) == 1 and not is_reshaped
-        is_plain = array.is_writeable or source is not None
-        is_alone &= is_plain
+        may_be_written = array.is_writeable or source is not None
+        is_alone &= may_be_written
         if storage not in self._output_of:
             # Of a temporary that nothing else shows, only the part in view is computed.
             node = array.read() if is_alone else storage.node
@@ -151,9 +204,9 @@ class Results:
             self._output_of[storage] = len(self.outputs)
             self.outputs.append(node)
         number = self._output_of[storage]
-        if is_alone or (is_plain and array.window.covers(storage.node.shape)):
-            return lambda outcome: outcome.outputs[number]
-        return _view(array, lambda outcome: outcome.outputs[number])
+        if is_alone or (may_be_written and array.window.covers(storage.node.shape)):
+            return Output(number)
+        return _view(array, Output(number))
 
 
 def _kind_of(value: Any) -> kinds.Kind | None:
