@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._kernel.language import atomic_add
 from loopcast._kernel_decorator import kernel
 from loopcast._trace import context, scalars
 from loopcast._trace.array import TracedArray
@@ -20,15 +19,17 @@ from loopcast.codegen.graph.attention import Attention, match_attention
 from loopcast.codegen.graph.layout import dense_layout
 from loopcast.codegen.graph.patterns import PATTERNS, Match
 from loopcast.codegen.graph.uses import Use
-from loopcast.codegen.index import Symbol
+from loopcast.codegen.index import Symbol, estimate, product
 from loopcast.codegen.promotion import Policy
 from loopcast.kernels._attention import attend
 from loopcast.kernels._common import working_dtype
 from loopcast.kernels._matmul import is_worth_tiling, tiled_product
-from loopcast.kernels._scatter import scatter_in_order
+from loopcast.kernels._scatter import count, scatter_in_order
 
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
 _FEWEST_QUERIES = 16
+# On a CPU, atomic additions pay only where each thread can have a copy of the counters.
+_MOST_COUNTERS = 1 << 16
 _attend_kernel = kernel(attend)
 
 
@@ -53,8 +54,8 @@ def _product(node: g.Node) -> Match | None:
 
     def replace() -> g.Node:
         with as_library(node.position):
-            product: g.Node = tiled_product(*map(TracedArray.holding, node.operands)).read()
-        return product
+            result: g.Node = tiled_product(*map(TracedArray.holding, node.operands)).read()
+        return result
 
     return Match((), node, replace)
 
@@ -128,13 +129,12 @@ def _strong(use: Use) -> Use:
 def _scatter(
     out: TracedArray, places: tuple[Any, ...], rows: TracedArray, ufunc: Any, where: Any
 ) -> None:
+    is_sum = ufunc is np.add and where is None and rows.ndim == 1
+    is_exact = out.itemsize >= 4 and np.result_type(out.dtype, rows.dtype).kind in "iu"
+    counters = product(out.storage.shape).bounds[1]
     with as_library(context.current().locate()):
-        is_count = ufunc is np.add and out.element.is_integer and where is None
-        # Integers add up alike in any order, so threads may share the indices.
-        if is_count and out.itemsize >= 4 and np.result_type(out.dtype, rows.dtype).kind in "iu":
-            atomic_add(out, places, rows)
-        elif rows.ndim == 1:
-            scatter_in_order(out[..., None], places, rows[:, None], ufunc, where)
+        if is_sum and is_exact and counters <= min(_MOST_COUNTERS, estimate(rows.extents[0])):
+            count(out, places, rows)
         else:
             scatter_in_order(out, places, rows, ufunc, where)
 

@@ -27,8 +27,23 @@ def scatter_elements(out: Array, indices: Array, values: Array, adds: bool) -> N
             out[*line, place] = out[*line, place] + value if adds else value
 
 
-def _each_at(vectors: tuple[Array, ...], i: int) -> list[Any]:
-    return [vector[i] for vector in vectors]
+def _place(out: Array, places: tuple[Array, ...], i: int) -> tuple[int, ...]:
+    """The indices have been checked. Clamping them shows the compiler so."""
+    at: tuple[int, ...] = ()
+    for indices in places:
+        at = (*at, min(max(int(indices[i]), 0), out.shape[len(at)] - 1))
+    return at
+
+
+def _walk(
+    out: Array, places: tuple[Array, ...], rows: Array, part: Any, ufunc: Any, where: Array | None
+) -> None:
+    for i in range(rows.shape[0]):
+        if where is None or where[i]:
+            at, row = (*_place(out, places, i), *part), rows[i, *part]
+            if ufunc is not None:
+                row = ufunc(*(out[at], row)[: ufunc.nin]).astype(out.dtype)
+            out[at] = row
 
 
 @lc.kernel
@@ -36,11 +51,16 @@ def scatter_in_order(
     out: Array, places: tuple[Array, ...], rows: Array, ufunc: Any, where: Array | None
 ) -> None:
     """`out[places] = rows`, or else `ufunc.at(out, places, rows)`, for vectors of indices."""
-    for batch in lc.parallel(rows.shape[1:-1]):
-        for n in lc.tiles(rows.shape[-1]):
-            for i in range(rows.shape[0]):
-                if where is None or where[i]:
-                    at, row = (*_each_at(places, i), *batch, n), rows[i, *batch, n]
-                    if ufunc is not None:
-                        row = ufunc(*(out[at], row)[: ufunc.nin]).astype(out.dtype)
-                    out[at] = row
+    if rows.ndim == 1:
+        _walk(out, places, rows, (), ufunc, where)
+    else:
+        for batch in lc.parallel(rows.shape[1:-1]):
+            for n in lc.tiles(rows.shape[-1]):
+                _walk(out, places, rows, (*batch, n), ufunc, where)
+
+
+@lc.kernel
+def count(out: Array, places: tuple[Array, ...], values: Array) -> None:
+    """`np.add.at` for integers, which add up alike in any order."""
+    for i in lc.parallel(len(values)):
+        lc.atomic_add(out, _place(out, places, i), values[i])

@@ -243,9 +243,10 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> TracedArray:
     bins = bins.astype(np.intp)
     counts = full(minlength, 0, np.intp if weights is None or bins.size == 0 else np.float64)
     if bins.size != 0:
-        scope.require(scope.index_of(bins.min().read()), "np.bincount takes no negative values")
+        least, most = map(scope.index_of, [bins.min().read(), bins.max().read()])
+        scope.require(least, "np.bincount takes no negative values")
         scope.require(
-            counts.extents[0] - 1 - scope.index_of(bins.max().read()),
+            counts.extents[0] - 1 - most,
             "a compiled np.bincount cannot grow past minlength; make that greater than every value",
         )
         at(np.add, counts, bins, 1 if weights is None else weights)
