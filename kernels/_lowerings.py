@@ -1,4 +1,4 @@
-"""Registers kernels as the lowerings of the graph patterns that they compute."""
+"""Registers kernels as the lowerings of the graph patterns and the scatters that they compute."""
 
 from __future__ import annotations
 
@@ -6,9 +6,12 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from loopcast._kernel_decorator import kernel
 from loopcast._trace import context, scalars
 from loopcast._trace.array import TracedArray
+from loopcast._trace.numpy_api.assignment import SCATTER
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.errors import Position
 from loopcast.codegen.graph import nodes as g
@@ -16,14 +19,17 @@ from loopcast.codegen.graph.attention import Attention, match_attention
 from loopcast.codegen.graph.layout import dense_layout
 from loopcast.codegen.graph.patterns import PATTERNS, Match
 from loopcast.codegen.graph.uses import Use
-from loopcast.codegen.index import Symbol
+from loopcast.codegen.index import Symbol, estimate, product
 from loopcast.codegen.promotion import Policy
 from loopcast.kernels._attention import attend
 from loopcast.kernels._common import working_dtype
 from loopcast.kernels._matmul import is_worth_tiling, tiled_product
+from loopcast.kernels._scatter import count, scatter_in_order
 
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
 _FEWEST_QUERIES = 16
+# On a CPU, atomic additions pay only where each thread can have a copy of the counters.
+_MOST_COUNTERS = 1 << 16
 _attend_kernel = kernel(attend)
 
 
@@ -48,8 +54,8 @@ def _product(node: g.Node) -> Match | None:
 
     def replace() -> g.Node:
         with as_library(node.position):
-            product: g.Node = tiled_product(*map(TracedArray.holding, node.operands)).read()
-        return product
+            result: g.Node = tiled_product(*map(TracedArray.holding, node.operands)).read()
+        return result
 
     return Match((), node, replace)
 
@@ -120,4 +126,18 @@ def _strong(use: Use) -> Use:
     return use._replace(node=context.graph().copy(node, dtypes.strong(node.dtype)))
 
 
+def _scatter(
+    out: TracedArray, places: tuple[Any, ...], rows: TracedArray, ufunc: Any, where: Any
+) -> None:
+    is_sum = ufunc is np.add and where is None and rows.ndim == 1
+    is_exact = out.itemsize >= 4 and np.result_type(out.dtype, rows.dtype).kind in "iu"
+    counters = product(out.storage.shape).bounds[1]
+    with as_library(context.current().locate()):
+        if is_sum and is_exact and counters <= min(_MOST_COUNTERS, estimate(rows.extents[0])):
+            count(out, places, rows)
+        else:
+            scatter_in_order(out, places, rows, ufunc, where)
+
+
 PATTERNS.extend([_attention, _product])
+SCATTER.append(_scatter)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from loopcast._trace import bytecode, context, refusals, scalars
+from loopcast._trace import bytecode, context, limits, refusals, scalars
 from loopcast._trace.scope import Memory
 from loopcast._trace.window import Window
 from loopcast.codegen.dtypes import DType
@@ -21,16 +21,26 @@ from loopcast.codegen.index import Index, product
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# What some of NumPy's functions have for a default.
+_NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
+
 # What stands in for each of NumPy's functions, and for each method and property of an array.
 FUNCTIONS: dict[object, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
 PROPERTIES: dict[str, Callable[..., Any]] = {}
 
 
+def numpy_name(function: Any) -> str:
+    """As users write it."""
+    if isinstance(function, np.ufunc):
+        return "np." * (getattr(np, function.__name__, None) is function) + function.__name__
+    return f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
+
+
 def implements(*functions: Any, method: str = "") -> Callable[[F], F]:
     def register(implementation: F) -> F:
         for function in functions:
-            FUNCTIONS[function] = _checked(implementation, f"np.{function.__name__}")
+            FUNCTIONS[function] = _checked(implementation, numpy_name(function))
         if method:
             METHODS[method] = _checked(implementation, f"ndarray.{method}")
         return implementation
@@ -42,6 +52,7 @@ def _checked(implementation: Callable[..., Any], name: str) -> Callable[..., Any
     signature = functools.cache(lambda: inspect.signature(implementation))
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        kwargs = {name: x for name, x in kwargs.items() if x is not _NOT_GIVEN}
         try:
             signature().bind(*args, **kwargs)
         except TypeError as error:
@@ -50,11 +61,16 @@ def _checked(implementation: Callable[..., Any], name: str) -> Callable[..., Any
             ) from None
         return implementation(*args, **kwargs)
 
-    return refusals.remembering(call)
+    checked = refusals.remembering(call)
+    checked.implementation = implementation  # type: ignore[attr-defined]
+    return checked
 
 
 class Storage(Memory):
     """The memory that views share. Each write gives it a new node."""
+
+    # The array whose memory it shows as another dtype, if it has none of its own.
+    base: TracedArray | None = None
 
     def __init__(self, trace: context.Trace, node: Node, input: Node | None = None) -> None:
         super().__init__(node)
@@ -65,6 +81,10 @@ class Storage(Memory):
     @property
     def node(self) -> Node:
         return self.trace.scope.contents(self)
+
+    def write(self, window: Window, value: Node) -> None:
+        self.trace.scope.write(self, window, value)
+        self.trace.owned.add(self.node)
 
 
 class _NoSuchAttributeError(UnsupportedError, AttributeError):
@@ -77,6 +97,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(
         self, storage: Storage, window: Window, is_writeable: bool = True, is_scalar: bool = False
     ) -> None:
+        limits.check_rank(len(window.axes))
         self.storage, self.window = storage, window
         # A NumPy scalar is like a 0-d array, except that it never changes.
         self.is_writeable, self.is_scalar = is_writeable, is_scalar
@@ -85,6 +106,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def holding(node: Node, may_be_scalar: bool = True) -> TracedArray:
         """A new array. NumPy gives a scalar in place of most 0-d results."""
         trace = context.current()
+        limits.count_operation()
         if node in trace.owned:
             node = trace.graph.copy(node, node.dtype)
         trace.owned.add(node)
@@ -115,11 +137,11 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def write(self, value: Node) -> None:
         """`value` has this array's shape."""
-        trace, storage, window = context.current(self.storage.trace), self.storage, self.window
+        context.current(self.storage.trace)
         self.check_writeable()
-        if not window.is_empty:
-            trace.scope.write(storage, window, value)
-            trace.owned.add(storage.node)
+        limits.count_operation()
+        if not self.window.is_empty:
+            self.storage.write(self.window, value)
 
     # As loopcast sees it
 
@@ -206,7 +228,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
             return functools.partial(METHODS[name], self)
         if name in PROPERTIES:
             return PROPERTIES[name](self)
-        if name in ("item", "tolist"):
+        if name == "tolist":
             return self._needs_value
         if hasattr(np.ndarray, name):
             error = _NoSuchAttributeError(f"ndarray.{name} is not supported; {_OUTSIDE}")
@@ -219,21 +241,17 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
         if function not in FUNCTIONS:
-            name = f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
-            raise unsupported(name)
+            raise unsupported(numpy_name(function))
         return FUNCTIONS[function](*args, **kwargs)
 
     def __bool__(self) -> NoReturn:
-        error = UnsupportedError(
-            "a branch on array values cannot be compiled, because they are not known yet; "
-            "use np.where, or & | ~ in place of and, or, not"
-        )
-        raise refusals.remember(error)
+        raise refused_branch()
 
     def _needs_value(self, *_: object, **__: object) -> NoReturn:
         error = UnsupportedError(
             "this needs the values of an array, which are not known while compiling; "
-            "keep it as an array (astype converts it), or do this outside the compiled function"
+            "keep it as an array (astype converts it), use lc.kernel, "
+            "or do this outside the compiled function"
         )
         raise refusals.remember(error)
 
@@ -241,6 +259,14 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 _OUTSIDE = "call it outside the compiled function, or write it with supported operations"
+
+
+def refused_branch() -> UnsupportedError:
+    error = UnsupportedError(
+        "a branch on array values cannot be compiled, because they are not known yet; "
+        "use np.where or np.maximum, & | ~ in place of and, or, not, or else lc.kernel"
+    )
+    return refusals.remember(error)
 
 
 def unsupported(name: str) -> UnsupportedError:

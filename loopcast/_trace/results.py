@@ -13,6 +13,7 @@ from loopcast._trace import refusals
 from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.context import Trace
 from loopcast._trace.guards import Bindings
+from loopcast._trace.limits import DEEPEST_RESULT
 from loopcast._trace.run_time import RunTimeNumber
 from loopcast._trace.scalars import Scalar, Size
 from loopcast._trace.trees import effects, kinds
@@ -40,7 +41,6 @@ class Outcome:
 
 
 Filler = Callable[[Outcome], Any]
-_DEEPEST = 100
 
 
 # The fillers that are so plain that native code can do what they do.
@@ -112,12 +112,16 @@ class Results:
     def _survey(self, value: Any, around: tuple[int, ...]) -> None:
         name = type(value).__name__
         if isinstance(value, TracedArray):
-            self._sharers.setdefault(value.storage, {})[id(value)] = value
+            shown = value
+            while shown.storage.base is not None:
+                shown = shown.storage.base
+            sharers = self._sharers.setdefault(shown.storage, {})
+            sharers.update({id(value): value, id(shown): shown})
         elif isinstance(value, refusals.Refused):
             value._refuse()
-        elif id(value) in around or len(around) > _DEEPEST:
+        elif id(value) in around or len(around) > DEEPEST_RESULT:
             raise UnsupportedError(
-                f"a {name} that holds itself, or is nested over {_DEEPEST} deep, "
+                f"a {name} that holds itself, or is nested over {DEEPEST_RESULT} deep, "
                 "cannot be returned; return arrays"
             )
         elif (kind := _kind_of(value)) is not None:
@@ -171,10 +175,15 @@ class Results:
         guards, window = self._trace.guards, array.window
         if not guards.is_known(*window.shape):
             raise UnsupportedError(
-                "the shape of a result depends on array values; return all of it",
+                "the shape of a result depends on array values; return all of it with a count, "
+                "or blank the rest with np.where",
                 storage.node.position,
             )
-        if not guards.is_known(window.offset):  # only the running program knows where it lies
+        if storage.base is not None and guards.is_known(window.offset, storage.base.window.offset):
+            base, dtype = self._array(storage.base), array.dtype
+            return _view(array, lambda outcome: _reinterpreted(base(outcome), dtype))
+        if storage.base is not None or not guards.is_known(window.offset):
+            # Only the running program knows where it lies.
             array = TracedArray.holding(array.read())
             storage, self._sharers[array.storage] = array.storage, {id(array): array}
         source = self._trace.sources.get(storage.input) if storage.input else None
@@ -184,6 +193,8 @@ class Results:
         is_reshaped = source is None and product(window.shape) == product(storage.shape)
         is_reshaped &= window.strides == row_major_strides(window.shape)
         is_alone = len(self._sharers[storage]) == 1 and not is_reshaped
+        may_be_written = array.is_writeable or source is not None
+        is_alone &= may_be_written
         if storage not in self._output_of:
             # Of a temporary that nothing else shows, only the part in view is computed.
             node = array.read() if is_alone else storage.node
@@ -193,7 +204,7 @@ class Results:
             self._output_of[storage] = len(self.outputs)
             self.outputs.append(node)
         number = self._output_of[storage]
-        if is_alone or array.window.covers(storage.node.shape):
+        if is_alone or (may_be_written and array.window.covers(storage.node.shape)):
             return Output(number)
         return _view(array, Output(number))
 
@@ -211,6 +222,11 @@ def _rebuilt(kind: kinds.Kind, value: Any, parts: kinds.Parts) -> Any:
     return clone
 
 
+def _reinterpreted(array: Any, dtype: np.dtype[Any]) -> Any:
+    in_its_library = arrays.kind_of(array).allocator([0], dtype)().dtype
+    return array.view(in_its_library)
+
+
 def _view(array: TracedArray, base: Filler) -> Filler:
     window: Window = array.window
     dtype, is_writeable = array.dtype, array.is_writeable
@@ -219,10 +235,13 @@ def _view(array: TracedArray, base: Filler) -> Filler:
         whole, value_of = base(outcome), outcome.bindings.__getitem__
         kind, shape = arrays.kind_of(whole), [size.evaluate(value_of) for size in window.shape]
         if 0 in shape:
-            return kind.allocator(shape, dtype)()
-        first = [int(c.evaluate(lambda s: outcome.bindings.get(s, 0))) for c in window.coordinates]
-        strides = [stride.evaluate(value_of) for stride in window.strides]
-        view = kind.view(whole[(*first, ...)], 0, shape, strides)
+            view = kind.allocator(shape, dtype)()
+        else:
+            first = [
+                int(c.evaluate(lambda s: outcome.bindings.get(s, 0))) for c in window.coordinates
+            ]
+            strides = [stride.evaluate(value_of) for stride in window.strides]
+            view = kind.view(whole[(*first, ...)], 0, shape, strides)
         if not is_writeable and isinstance(view, np.ndarray):
             view.flags.writeable = False
         return view
