@@ -15,6 +15,7 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BF16, BOOL, F16, F32, F64, I8, I64, U8, U64, DType
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.operators import OPERATORS, Family
+from loopcast.codegen.reasons import Topic, because
 
 
 class Policy(enum.StrEnum):
@@ -47,8 +48,8 @@ def resolve(
             raise InvalidTypeError(f"a condition must be bool, not {_spell(operands[0])}")
         working = _torch_working_dtype(operator, values, zero_dim[first:])
     elif family is Family.COMPARISON and _differ_in_sign_at_64_bits(values):
-        # No dtype holds both, and NumPy compares them by value.
-        signature = Signature(tuple(I64 if t.is_signed else U64 for t in values), BOOL)
+        rule = "no dtype holds both, so they are compared by value"
+        signature = Signature(tuple(_by(rule, I64) if t.is_signed else U64 for t in values), BOOL)
         return _checked(operator, operands, signature, policy)
     else:
         working = _numpy_working_dtype(operator, values)
@@ -74,24 +75,28 @@ def reduction_dtype(reduction: str, operand: DType, policy: Policy) -> DType:
         if policy is Policy.TORCH:
             raise InvalidTypeError(f"{reduction} takes floats, not {_spell(operand)}; use astype")
         check_implicit_cast(reduction, operand, F64, policy)
-        return F64
-    return U64 if operand.kind == "uint" and policy is not Policy.TORCH else I64
+        return _by("NumPy averages integers in float64", F64, operand)
+    wide = U64 if operand.kind == "uint" and policy is not Policy.TORCH else I64
+    return _by("sums and products of integers and bools have 64 bits", wide, operand)
 
 
 def accumulator_dtype(result: DType) -> DType:
     """The dtype in which a sum or product that gives `result` is computed."""
-    return F32 if result.is_half else result
+    rule = "16-bit floats are worked on in float32, and the result is rounded once"
+    return because(F32, Topic.ACCUMULATOR, rule, result) if result.is_half else result
 
 
 def contraction_dtype(operand: DType) -> DType:
     """The dtype in which a tile contraction accumulates: narrow operands widen."""
     if operand.is_float:
         return accumulator_dtype(operand)
-    return operand if operand.bits >= 32 else dtypes.I32
+    rule = "products of narrow integers are summed in int32"
+    return operand if operand.bits >= 32 else because(dtypes.I32, Topic.ACCUMULATOR, rule, operand)
 
 
 def check_implicit_cast(what: str, source: DType, target: DType, policy: Policy) -> None:
     """Under the strict policy, refuse a cast that the user did not write."""
+    because(target, Topic.IMPLICIT_CAST, what, source)
     if policy is not Policy.STRICT or source is target:
         return
     if source.weak and not target.is_bool and _category(source) <= _category(target):
@@ -108,6 +113,10 @@ def _checked(
     for source, target in zip(operands, signature.operands, strict=True):
         check_implicit_cast(operator, source, target, policy)
     return signature
+
+
+def _by(rule: str, dtype: DType, *operands: DType) -> DType:
+    return because(dtype, Topic.DTYPE, rule, *operands)
 
 
 def _spell(dtype: DType) -> str:
@@ -135,15 +144,16 @@ def _check_family(operator: str, operands: Sequence[DType], common: DType) -> No
 def _join_integers(a: DType, b: DType) -> DType | None:
     """The narrowest integer that holds both, if there is one."""
     if a.kind == b.kind:
-        return a if a.bits >= b.bits else b
+        return _by("the wider integer wins", a if a.bits >= b.bits else b)
     bits = max(t.bits if t.is_signed else 2 * t.bits for t in (a, b))
-    return dtypes.signed(bits) if bits <= 64 else None
+    rule = "signed and unsigned integers meet in the narrowest integer that holds both"
+    return _by(rule, dtypes.signed(bits)) if bits <= 64 else None
 
 
 def _join_floats(a: DType, b: DType) -> DType:
     if a is not b and a.bits == b.bits:
-        return F32
-    return a if a.bits >= b.bits else b
+        return _by("neither 16-bit float holds the other, so both become float32", F32)
+    return _by("the wider float wins", a if a.bits >= b.bits else b)
 
 
 # NumPy: an array keeps all its values, and a Python scalar decides only the kind.
@@ -152,7 +162,8 @@ def _join_floats(a: DType, b: DType) -> DType:
 def _float_holding(dtype: DType, half: DType) -> DType:
     if dtype.is_float:
         return dtype
-    return {8: half, 16: F32}.get(dtype.bits, F64)
+    rule = "NumPy takes the narrowest float that has room for the integer's values"
+    return _by(rule, {8: half, 16: F32}.get(dtype.bits, F64))
 
 
 def _numpy_float(arrays: Sequence[DType]) -> DType:
@@ -164,14 +175,15 @@ def _numpy_common(operands: Sequence[DType]) -> DType:
     arrays = [t for t in operands if not t.weak]
     kind = max(map(_category, operands))
     if not arrays or max(map(_category, arrays)) < kind:
-        return F64 if kind == 2 else I64
+        rule = "a Python number of a higher kind than the arrays gives 64 bits"
+        return _by(rule, F64 if kind == 2 else I64)
     if kind == 2:
         return _numpy_float(arrays)
     integers = [t for t in arrays if t.is_integer]
     result = integers[0] if integers else BOOL
     for dtype in integers:
         if (joined := _join_integers(result, dtype)) is None:
-            return F64
+            return _by("no integer holds both uint64 and a signed integer", F64)
         result = joined
     return result
 
@@ -184,13 +196,14 @@ def _numpy_working_dtype(operator: str, operands: Sequence[DType]) -> DType:
     family, common = OPERATORS[operator].family, _numpy_common(operands)
     _check_family(operator, operands, common)
     if family is Family.SELECT and tuple(operands) == (dtypes.WEAK_FLOAT, BF16):
-        return F32  # `result_type` gives this in one order only, and no ufunc does
+        # `result_type` gives this in one order only, and no ufunc does.
+        return _by("NumPy chooses between a Python float and bfloat16 in float32", F32)
     if family is Family.DIVISION and not common.is_float:
-        return F64
+        return _by("NumPy divides integers in float64", F64)
     if family is Family.FLOAT and not common.is_float:
         return _numpy_float([common if t.weak else t for t in operands])
     if family in (Family.NUMERIC_FROM_BOOL, Family.SHIFT) and common.is_bool:
-        return I8
+        return _by("NumPy computes bools as int8", I8)
     return common
 
 
@@ -204,11 +217,11 @@ def _torch_join(a: DType, b: DType) -> DType:
     if a.is_float and b.is_float:
         return _join_floats(a, b)
     if a.is_float or b.is_float:
-        return a if a.is_float else b
+        return _by("in PyTorch a float beats any integer", a if a.is_float else b)
     if any(t.kind == "uint" and t is not U8 for t in (a, b)):
         raise _refuse("promotion", (a, b), "cast one of them to the other")
     if a.is_bool or b.is_bool:
-        return b if a.is_bool else a
+        return _by("an integer beats a bool", b if a.is_bool else a)
     joined = _join_integers(a, b)
     assert joined is not None
     return joined
@@ -225,7 +238,7 @@ def _torch_common(operands: Sequence[DType], zero_dim: Sequence[bool]) -> DType:
     for dtype in lower:
         if _category(dtype) > _category(result):
             result = _torch_join(result, dtype)
-    return result
+    return _by("in PyTorch a 0-d array counts only if it is of a higher kind", result)
 
 
 def _torch_working_dtype(
@@ -236,5 +249,6 @@ def _torch_working_dtype(
     if family in (Family.NUMERIC_FROM_BOOL, Family.SHIFT) and common.is_bool:
         raise _refuse(operator, operands, "cast to an integer first")
     if family in (Family.DIVISION, Family.FLOAT) and not common.is_float:
-        return common if operator == "rint" else F32
+        rule = "PyTorch computes this on integers in float32"
+        return common if operator == "rint" else _by(rule, F32)
     return common
