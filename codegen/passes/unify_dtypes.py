@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BOOL, F64, I64, U64, DType, Number
 from loopcast.codegen.index import Index
@@ -101,6 +103,48 @@ class _Unifier(PassingRewriter):
             case ir.If():
                 return self.copy_branch(op, self.taken_as(op.condition, BOOL))
         return super().rewrite(op)
+
+
+class Conversion(NamedTuple):
+    """An op of the logical program takes a value in another dtype, as `result`."""
+
+    op: ir.Op
+    value: Value
+    result: Value
+    is_index: bool
+
+
+def unify_and_list(program: ir.Program) -> tuple[ir.Program, list[Conversion]]:
+    """`unify_dtypes`, and each conversion that it made or kept."""
+    if program.stage >= ir.Stage.UNIFIED:
+        return program, []
+    lister = _Lister()
+    return lister.run(program, ir.Stage.UNIFIED), lister.conversions
+
+
+class _Lister(_Unifier):
+    def __init__(self) -> None:
+        super().__init__()
+        self.conversions: list[Conversion] = []
+        self.open: list[ir.Op] = []
+        self.is_in_index = False
+
+    def visit(self, op: ir.Op) -> None:
+        self.open.append(op)
+        super().visit(op)
+        self.open.pop()
+
+    def index(self, index: Index) -> Index:
+        self.is_in_index = True
+        index = super().index(index)
+        self.is_in_index = False
+        return index
+
+    def taken_as(self, value: Value, dtype: DType) -> Value:
+        result = super().taken_as(value, dtype)
+        if self.open and result.dtype is not dtypes.strong(value.dtype):
+            self.conversions.append(Conversion(self.open[-1], value, result, self.is_in_index))
+        return result
 
 
 def _compare_by_value(operator: str, left: Expr, right: Expr) -> Expr:
