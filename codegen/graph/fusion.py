@@ -13,6 +13,7 @@ from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import axis_name
 from loopcast.codegen.graph.roots import Root, extent, points
 from loopcast.codegen.index import Index, Symbol
+from loopcast.codegen.reasons import Topic, because
 
 # Below this many elements a kernel runs on one thread whatever is fused, and below the second
 # figure it stays in cache whatever the order of its loops.
@@ -67,26 +68,31 @@ class Group:
             found[axis] = Symbol(axis_name(number), axis.low, axis.high, extent(axis))
         return found
 
+    def refuses(self, root: Root, why: str) -> bool:
+        """False, with its reason."""
+        return because(False, Topic.FUSION, why, root, self)
+
     def may_take(self, root: Root, axes: AxisMap) -> bool:
         own_home, first = self._homes[root.node], next(iter(self.members))
         if isinstance(first.node, g.Call):
             # Only what can be done to one element as the call stores it.
             is_pointwise = root.domain.node is root.node and set(axes.values()) == set(self.axes)
             if first.store is None or not is_pointwise:
-                return False
+                return self.refuses(root, "only elementwise work on its result joins a call")
         for home, at in self.accesses(root):
             is_written = home in self.written or home is own_home
             if is_written and self.touched.get(home, {}).keys() - {renamed(at, axes)}:
-                return False
-        return len(self.members) < _MOST_MEMBERS
+                return self.refuses(
+                    root, "one of them needs elements that the other writes elsewhere"
+                )
+        return len(self.members) < _MOST_MEMBERS or self.refuses(root, "that kernel is full")
 
     def gains_from(self, root: Root, axes: AxisMap) -> bool:
         """Threads share out the axes that every member keeps, and each loops over the rest."""
         own = set(axes.values())
         kept = {axes[axis] for axis in root.axes if axis not in root.combined}
-        # Reductions along rows and down columns would each want to be the inner loop.
         if not all(kept <= other or other <= kept for other in self._kept_by_reductions):
-            return False
+            return self.refuses(root, "they reduce different axes, and each wants the inner loop")
         work = max(points(own), *(points(member.axes) for member in self.members))
         if work <= _TINY:
             return True
@@ -95,11 +101,14 @@ class Group:
         # A first reduction over all that the group computes can still be split into parts.
         can_split = not self._kept_by_reductions and own.issuperset(self.axes)
         if parallel != self._parallel and rows < _MANY_ROWS and not can_split:
-            return False
+            return self.refuses(root, "too few independent rows would be left for the threads")
         if inner and (kept != parallel or self._waits(root)):
             assert root.innermost is not None
             stays_cached = axes[root.innermost] in inner or points(inner) <= _SHORT_COLUMN
-            return work <= _CACHED or (stays_cached and rows >= _SOME_ROWS)
+            if work > _CACHED and not stays_cached:
+                return self.refuses(root, "its second pass would find the data out of the cache")
+            if work > _CACHED and rows < _SOME_ROWS:
+                return self.refuses(root, "its second pass would have too few rows for the threads")
         return True
 
     def _waits(self, root: Root) -> bool:
@@ -147,6 +156,8 @@ def fuse(roots: Sequence[Root], homes: dict[g.Node, g.Node]) -> list[Group]:
         open_groups = (n for n in (latest, *siblings[-_MOST_TRIED:]) if n >= first_open)
         joined = (n for n in open_groups if _joins(root, groups[n], n == latest))
         if (number := next(joined, len(groups))) == len(groups):
+            if 0 <= latest < first_open:
+                groups[latest].refuses(root, "nothing moves across a call or a step on the host")
             groups.append(group := Group(homes))
             group.add(root, group.align(root))
         writer.update(dict.fromkeys(own, number))
@@ -160,9 +171,10 @@ def fuse(roots: Sequence[Root], homes: dict[g.Node, g.Node]) -> list[Group]:
 def _joins(root: Root, group: Group, depends: bool) -> bool:
     """Add the root to the group, if it may and should be."""
     if isinstance(root.node, g.HostStep | g.Call):
-        return False
+        return group.refuses(root, "a call or a step on the host waits for its operands")
     axes = group.align(root)
-    is_related = depends or set(axes.values()) == set(group.axes)
-    if joins := is_related and group.may_take(root, axes) and group.gains_from(root, axes):
+    if not (depends or set(axes.values()) == set(group.axes)):
+        return group.refuses(root, "they read the same array, but loop over different axes")
+    if joins := group.may_take(root, axes) and group.gains_from(root, axes):
         group.add(root, axes)
     return joins
