@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.builder import GraphBuilder
 from loopcast.codegen.graph.uses import Use, Uses
+from loopcast.codegen.reasons import Topic, because
 
 
 class Match(NamedTuple):
@@ -62,9 +63,11 @@ def apply_patterns(builder: GraphBuilder, outputs: Iterable[g.Node]) -> dict[g.N
         with builder.located(node.position):
             # Matched again, now that its operands may have been replaced.
             if node in patterns and (match := patterns[node](node)):
+                because(patterns[node], Topic.PATTERN, "", node, match)
                 result = match.replace()
             else:
                 assert isinstance(node, g.MatMul)
+                because(None, Topic.PATTERN, "", node, None)
                 result = builder.sum_of_products(node)
             replaced[node] = builder.copy(result, node.dtype, node.layout)
             replaced[node].name = node.name
@@ -85,14 +88,17 @@ def _find(nodes: list[g.Node], outputs: set[g.Node]) -> tuple[dict[g.Node, Patte
     for node in reversed(nodes):
         for pattern in PATTERNS if node not in dropped else ():
             if (match := pattern(node)) is None:
+                because(pattern, Topic.MISMATCH, "", node)
                 continue
             inside = _between(match.first, node, users)
             is_late = any(overwritten.get(x, len(nodes)) < times[node] for x in match.operands)
-            if (
-                inside is not None
-                and inside.isdisjoint((*outputs, *match.operands))
-                and not is_late
-            ):
+            if inside is None or not inside.isdisjoint((*outputs, *match.operands)):
+                because(
+                    pattern, Topic.PATTERN, "a value on its way is needed elsewhere", node, match
+                )
+            elif is_late:
+                because(pattern, Topic.PATTERN, "an operand is updated before it ends", node, match)
+            else:
                 found[node] = pattern
                 dropped |= inside
                 break
