@@ -24,6 +24,13 @@ def print_program(program: ir.Program, positions: bool = True) -> str:
     return _Printer(positions).program(program)
 
 
+def print_with_ops(program: ir.Program) -> list[tuple[str, ir.Op | None]]:
+    """The lines of the text without positions, each with the op that starts on it."""
+    printer = _Printer(positions=False)
+    printer.program(program)
+    return [(line, printer.starts.get(number)) for number, line in enumerate(printer.lines)]
+
+
 def print_op(op: ir.Op) -> str:
     """The first line of an op, for a message."""
     printer = _Printer(positions=False)
@@ -39,6 +46,7 @@ class _Printer:
     def __init__(self, positions: bool) -> None:
         self.name = Names(KEYWORDS.__contains__)
         self.lines: list[str] = []
+        self.starts: dict[int, ir.Op] = {}
         self.depth = 0
         self.positions = positions
         self.position: Position | None = None
@@ -149,6 +157,7 @@ class _Printer:
             self.state(op.position)
         results = f"{self.declare(op.values)} = " if op.values else ""
         head = self.compute(op) if isinstance(op, ir.Compute) else self.statement(op)
+        self.starts[len(self.lines)] = op
         self.line(results + head + (" {" if op.blocks else ""))
         for number, block in enumerate(op.blocks):
             if number:
