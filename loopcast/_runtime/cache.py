@@ -95,3 +95,19 @@ def trim(folder: Path, most_bytes: int) -> None:
         if (most_bytes := most_bytes - size) < 0:
             path.with_name(path.name + _CHECKSUM).unlink(missing_ok=True)
             path.unlink(missing_ok=True)
+
+
+def entries(folder: Path) -> dict[Path, os.stat_result]:
+    """The built files, without their checksums."""
+    found = {}
+    for path in folder.iterdir() if folder.is_dir() else ():
+        if _OURS.fullmatch(path.name) and path.suffix not in ("", _CHECKSUM):
+            with contextlib.suppress(FileNotFoundError):
+                found[path] = path.stat()
+    return found
+
+
+def clear(folder: Path) -> None:
+    """Remove every built file. A build that is under way is left to finish."""
+    if folder.is_dir():
+        trim(folder, -1)
