@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from loopcast.cli import _output, _show
+from loopcast.cli import _bench, _cache, _check, _doctor, _explain, _opt, _output, _show
 from loopcast.codegen.errors import LoopcastError
 
 # Without markup, `f32[n]` in the help or in a message stays as it is written.
@@ -19,7 +19,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(epilog=_show.EXAMPLES)(_show.show)
+
+
+def _examples(commands: list[str]) -> str:
+    # A paragraph that starts with \b is not rewrapped.
+    return "\n  loopcast ".join(["\b\nExamples:", *commands])
+
+
+app.command(epilog=_examples(_show.EXAMPLES))(_show.show)
+app.command(epilog=_examples(_explain.EXAMPLES))(_explain.explain)
+app.command(epilog=_examples(_check.EXAMPLES))(_check.check)
+app.command(epilog=_examples(_bench.EXAMPLES))(_bench.bench)
+app.command(epilog=_examples(_opt.EXAMPLES))(_opt.opt)
+app.command(epilog=_examples(_doctor.EXAMPLES))(_doctor.doctor)
+app.command(epilog=_examples(_cache.EXAMPLES))(_cache.cache)
 
 
 def _print_version(is_wanted: bool) -> None:
@@ -28,7 +41,7 @@ def _print_version(is_wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(epilog=_show.EXAMPLES)
+@app.callback(epilog=_examples([m.EXAMPLES[0] for m in (_show, _explain, _check, _bench, _doctor)]))
 def _root(
     _: Annotated[
         bool,
@@ -37,7 +50,7 @@ def _root(
         ),
     ] = False,
 ) -> None:
-    """See what loopcast makes of a NumPy function. It needs no data, compiler or GPU."""
+    """See what loopcast makes of a function, and why. A signature stands in for its data."""
 
 
 def main() -> None:

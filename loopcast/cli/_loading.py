@@ -1,11 +1,14 @@
-"""Finds the function that `FILE.py:FUNC` names, by running the file as an import would."""
+"""Finds the function that an input names: a library kernel, or one in a file or a module."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
+import importlib.util
 import inspect
 import os
+import re
 import sys
 import sysconfig
 import traceback
@@ -14,12 +17,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from loopcast import kernels
 from loopcast._jit import Jitted, jit
-from loopcast._options import Options
+from loopcast._options import Options, one_of
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, LoopcastError, Position
 
 # Not the file's own name, which may be that of a module that is already imported.
 _MODULE_NAME = "__loopcast_target__"
+_FORMS = "FILE.py:FUNC, MODULE:FUNC, lc.kernels.NAME or FILE.lcir"
+_LIBRARY_KERNEL = re.compile(r"(?:(?:lc|loopcast)\.)?kernels[.:](\w+)")
 _LIBRARY_PREFIXES = (
     "<",  # code without a file
     sysconfig.get_path("stdlib") + os.sep,
@@ -35,18 +41,45 @@ class Target(NamedTuple):
 @contextlib.contextmanager
 def loaded(target: str) -> Iterator[Target]:
     """Inside the block, the file's siblings can be imported and what it prints goes to stderr."""
-    file, _, name = target.rpartition(":")
-    if not file or not all(part.isidentifier() for part in name.split(".")):
-        raise InvalidValueError(f"{target!r} names no function; write FILE.py:FUNC")
-    try:
-        source = Path(file).read_bytes()
-    except OSError as error:
-        raise InvalidValueError(f"cannot read {file}: {error.strerror}") from None
-    with _module_for(file) as module, contextlib.redirect_stdout(sys.stderr):
-        _run(source, file, module)
-        found = _find(module, name, file)
+    with contextlib.redirect_stdout(sys.stderr), _function(target) as found:
         jitted = found if isinstance(found, Jitted) else jit(found)
         yield Target(jitted._entry, jitted._options)
+
+
+@contextlib.contextmanager
+def _function(target: str) -> Iterator[Callable[..., Any]]:
+    file, _, name = target.rpartition(":")
+    if (in_library := _LIBRARY_KERNEL.fullmatch(target)) and not os.path.isfile(file or target):
+        yield getattr(kernels, one_of("library kernel", in_library[1], kernels.__all__))
+    elif not file or not _is_dotted(name):
+        hint = f"lc.kernels.{target}" if target in kernels.__all__ else _FORMS
+        raise InvalidValueError(f"{target!r} names no function; write {hint}")
+    elif _is_module(file):
+        with users_code(f"importing {file}"):
+            module = importlib.import_module(file)
+        yield _find(module, name, file)
+    else:
+        source = read_file(file)
+        with _module_for(file) as module:
+            _run(source, file, module)
+            yield _find(module, name, file)
+
+
+def read_file(file: str) -> bytes:
+    try:
+        return Path(file).read_bytes()
+    except OSError as error:
+        raise InvalidValueError(f"cannot read {file}: {error.strerror}") from None
+
+
+def _is_dotted(name: str) -> bool:
+    return all(part.isidentifier() for part in name.split("."))
+
+
+def _is_module(name: str) -> bool:
+    if name.endswith(".py") or not _is_dotted(name) or os.path.isfile(name):
+        return False
+    return importlib.util.find_spec(name.partition(".")[0]) is not None
 
 
 @contextlib.contextmanager
@@ -71,7 +104,7 @@ def _last_users_line(error: BaseException) -> Position | None:
 
 
 def _is_in_library(file: str) -> bool:
-    is_target = file == sys.modules[_MODULE_NAME].__file__
+    is_target = file == getattr(sys.modules.get(_MODULE_NAME), "__file__", None)
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
     return (is_installed or file.startswith(_LIBRARY_PREFIXES)) and not is_target
 
@@ -109,7 +142,7 @@ def _find(module: ModuleType, name: str, file: str) -> Callable[..., Any]:
     try:
         found: object = functools.reduce(getattr, name.split("."), module)
     except AttributeError:
-        known = ", ".join(key for key, value in vars(module).items() if _is_listed(value))
+        known = ", ".join(key for key, value in vars(module).items() if _is_listed(value, module))
         advice = f"use one of {known}" if known else "it defines none"
         raise InvalidValueError(f"{file} has no function {name!r}; {advice}") from None
     if isinstance(found, type) or not callable(found):
@@ -118,6 +151,6 @@ def _find(module: ModuleType, name: str, file: str) -> Callable[..., Any]:
     return found
 
 
-def _is_listed(value: object) -> bool:
-    is_own = inspect.isfunction(value) and value.__module__ == _MODULE_NAME
+def _is_listed(value: object, module: ModuleType) -> bool:
+    is_own = inspect.isfunction(value) and value.__module__ == module.__name__
     return is_own or isinstance(value, Jitted)

@@ -3,25 +3,57 @@
 from __future__ import annotations
 
 import io
+import json
 import sys
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 from rich.syntax import Syntax
 from rich.text import Text
 
 
-def print_text(text: str, language: str | None = None) -> None:
+def print_text(text: str | Text, language: str | None = None) -> None:
     """`language` is the name of a Pygments lexer."""
-    text = text.removesuffix("\n") + "\n"
+    plain = str(text).removesuffix("\n") + "\n"
     if isinstance(sys.stdout, io.TextIOWrapper):
         # The user's own lines appear in comments, and the locale may lack their characters.
         sys.stdout.reconfigure(errors="backslashreplace")
-    if language and sys.stdout.isatty():
-        coloured = Syntax(text, language, theme="ansi_dark").highlight(text)
-        Console(soft_wrap=True).print(coloured, end="")
+    if sys.stdout.isatty() and isinstance(text, Text):
+        Console(soft_wrap=True).print(text)
+    elif sys.stdout.isatty() and language:
+        Console(soft_wrap=True).print(highlighted(plain, language), end="")
     else:
         # This flushes, so a closed pipe is met inside Typer, which then exits quietly.
-        print(text, end="", flush=True)
+        print(plain, end="", flush=True)
+
+
+def highlighted(text: str, language: str) -> Text:
+    return Syntax(text, language, theme="ansi_dark").highlight(text)
+
+
+def print_json(report: object) -> None:
+    print_text(json.dumps(report, indent=2, allow_nan=False))
+
+
+def table(rows: Iterable[Sequence[str | Text]]) -> Text:
+    """In columns that do not depend on the terminal's width."""
+    cells = [[Text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
+    lines = []
+    for row in cells:
+        padded = (cell + " " * (n - cell.cell_len) for cell, n in zip(row, widths, strict=True))
+        lines.append(Text("  ").join(padded))
+        lines[-1].rstrip()
+    return Text("\n").join(lines)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def in_bytes(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 4)
+    return f"{count / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{count} B"
 
 
 def print_error(message: str) -> None:

@@ -5,14 +5,17 @@ from __future__ import annotations
 import ast
 import keyword
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from loopcast.codegen.dtypes import ARRAY_DTYPES, I64, WEAK_FLOAT, WEAK_INT, DType
+from loopcast.codegen.dtypes import ARRAY_DTYPES, F16, F32, F64, I64, WEAK_FLOAT, WEAK_INT, DType
 from loopcast.codegen.errors import ParseError
 
 _DTYPES = {name: dtype for dtype in ARRAY_DTYPES for name in (dtype.name, dtype.numpy.name)}
+_DTYPES |= {"fp16": F16, "fp32": F32, "fp64": F64, "half": F16, "single": F32, "double": F64}
+_LIBRARY_PREFIX = re.compile(r"^(np|numpy|torch|ml_dtypes)\.(?=[a-z])")
 _PYTHON_SCALARS = {"int": WEAK_INT, "float": WEAK_FLOAT}
 _MOST_DIMENSIONS = 64  # NumPy's limit
 _FORMS = "an array (f32[n,4]), a scalar (float, int, f32) or a literal (2.5, True, None)"
@@ -44,6 +47,10 @@ Argument = ArrayType | ScalarType | Constant
 class Signature(NamedTuple):
     args: tuple[Argument, ...]
     kwargs: dict[str, Argument]
+
+    @property
+    def arguments(self) -> list[Argument]:
+        return [*self.args, *self.kwargs.values()]
 
 
 def parse_signature(text: str) -> Signature:
@@ -87,6 +94,7 @@ def _items(text: str) -> Iterator[str]:
 def _argument(text: str) -> Argument:
     if not text:
         raise ParseError(f"an argument is missing; write {_FORMS}")
+    text = _LIBRARY_PREFIX.sub("", text)
     head, bracket, rest = (part.strip() for part in text.partition("["))
     if bracket and head.isidentifier():
         sizes, _, after = rest.partition("]")
@@ -108,10 +116,10 @@ def _argument(text: str) -> Argument:
 
 
 def _dtype(name: str) -> DType:
-    if name not in _DTYPES:
+    if name.lower() not in _DTYPES:
         known = ", ".join(dtype.name for dtype in ARRAY_DTYPES)
         raise ParseError(f"unknown dtype {name!r}; use one of {known}, or NumPy's name for it")
-    return _DTYPES[name]
+    return _DTYPES[name.lower()]
 
 
 def _array(dtype: DType, sizes: str) -> ArrayType:

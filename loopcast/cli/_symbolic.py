@@ -58,7 +58,7 @@ class _Outline:
 
 
 def trace_signature(function: Callable[..., Any], signature: Signature, policy: Policy) -> Graph:
-    arguments = [*signature.args, *signature.kwargs.values()]
+    arguments = signature.arguments
     examples = _choose_examples(arguments)
     sizes = {n: integer(n, [value], low=1) for n, value in examples.items() if isinstance(n, str)}
     # An empty array marks the place of each open argument among the leaves.
@@ -98,13 +98,13 @@ def _checked(leaf: Any) -> Any:
 def _choose_examples(arguments: list[Argument]) -> Examples:
     written = [size for a in arguments if isinstance(a, ArrayType) for size in a.shape]
     names = dict.fromkeys(size for size in written if isinstance(size, str))
-    unused = (_SIZE_UNIT * p for p in _primes_from(7) if _SIZE_UNIT * p not in written)
+    unused = (_SIZE_UNIT * p for p in primes_from(7) if _SIZE_UNIT * p not in written)
     scalars = [place for place, a in enumerate(arguments) if isinstance(a, ScalarType)]
     # Scalars are small, to serve as offsets, and a step from one does not reach the next.
     return dict([*zip(names, unused, strict=False), *zip(scalars, itertools.count(4, 2))])
 
 
-def _primes_from(start: int) -> Iterator[int]:
+def primes_from(start: int) -> Iterator[int]:
     return (n for n in itertools.count(start) if all(n % d for d in range(2, math.isqrt(n) + 1)))
 
 

@@ -1,0 +1,99 @@
+"""When a compiled result agrees with the uncompiled one. docs/cli.md has the rule in words.
+
+A result of exact operations must have the same bits. One that comes of a math function or of a
+regrouped sum agrees if it is within rounding of the uncompiled result, or at least as close to the
+float64 answer. The functions take arrays of one dtype and shape, and give a mask.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from loopcast.codegen.operators import Array
+
+# How many roundings count as "within rounding". 16-bit floats are summed in float32, so few count.
+_ROUNDINGS, _ROUNDINGS_16_BIT = 8, 2
+# Nudging the inputs rounds each of them once, and a computation rounds several times.
+_NUDGES = 4
+
+
+def disagreeing(
+    actual: Array,
+    expected: Array,
+    precision: np.dtype[Any] | None = None,
+    precise: Array | None = None,
+    nudged: Sequence[Array] = (),
+) -> Array:
+    """The elements that break the contract.
+
+    precision: the coarsest float on the way from an inexact operation. None if there is none.
+    precise: the answer from float64 arguments.
+    nudged: the uncompiled results from arguments that are one rounding off. They show how far
+        rounding moves a result that cancels, or that jumps as an `argmax` does.
+    """
+    wrong = differing_bits(actual, expected)
+    if precision is None or not wrong.any():
+        return wrong
+    precise = expected if precise is None else precise
+    with np.errstate(all="ignore"):
+        others = [precise.astype(actual.dtype), *nudged]
+        if not _is_float(actual):
+            low, high = np.min([expected, *others], 0), np.max([expected, *others], 0)
+            return np.asarray((actual < low) | (actual > high))
+        for other in others:
+            wrong &= differing_bits(actual, other)
+        ours, theirs, best = (x.astype(np.float64) for x in (actual, expected, precise))
+        # Where one of the two answers has overflowed, the other stands for both.
+        theirs = np.where(np.isfinite(theirs), theirs, best)
+        best = np.where(np.isfinite(best), best, theirs)
+        moves = (np.abs(other.astype(np.float64) - theirs) for other in nudged)
+        moved = np.max([np.zeros_like(best), *(np.where(np.isfinite(m), m, 0) for m in moves)], 0)
+        slack = rounding_slack(best, precision) + _NUDGES * moved
+        is_as_close = np.abs(ours - best) <= np.abs(theirs - best)
+        return np.asarray(wrong & ~is_as_close & ~within_rounding(ours, theirs, best, slack))
+
+
+def differing_bits(actual: Array, expected: Array) -> Array:
+    """The payloads of NaNs do not count."""
+    bits = f"u{actual.itemsize}"
+    wrong = actual.view(bits) != expected.view(bits)
+    if _is_float(actual):
+        with np.errstate(invalid="ignore"):
+            wrong &= ~(np.isnan(actual) & np.isnan(expected))
+    return np.asarray(wrong)
+
+
+def rounding_slack(
+    precise: Array,
+    precision: np.dtype[Any],
+    roundings: float | None = None,
+    typical: float | None = None,
+) -> Array:
+    """How far rounding may move each element.
+
+    One that is small through cancellation has the error of a typical one: by default, the median.
+    """
+    info, sizes = ml_dtypes.finfo(precision), np.abs(precise)
+    if roundings is None:
+        roundings = _ROUNDINGS_16_BIT if precision.itemsize == 2 else _ROUNDINGS
+    if typical is None:
+        ordinary = sizes[np.isfinite(sizes) & (sizes > 0)]
+        middle = np.quantile(ordinary, 0.5, method="lower") if ordinary.size else 0
+        typical = max(float(middle), float(info.smallest_normal))
+    unit = roundings * float(info.eps)
+    return np.asarray(unit * sizes + unit * typical)
+
+
+def within_rounding(actual: Array, expected: Array, precise: Array, slack: Array) -> Array:
+    """Whether each element is finite, and between the two answers or within the slack of one."""
+    ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
+    low, high = np.minimum(precise, theirs), np.maximum(precise, theirs)
+    return np.asarray(np.isfinite(ours) & (low - slack <= ours) & (ours <= high + slack))
+
+
+def _is_float(array: Array) -> bool:
+    return array.dtype.kind not in "biu"

@@ -1,0 +1,34 @@
+"""Keeps the reasons that are given while a function is traced and lowered."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from contextlib import AbstractContextManager
+
+from loopcast._explain.fusion import refusal_note
+from loopcast._explain.notes import Note
+from loopcast._explain.patterns import Patterns
+from loopcast._trace import context
+from loopcast.codegen.errors import Position
+from loopcast.codegen.reasons import Reason, Topic, listening
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.notes: list[Note] = []
+        # What each line has asked of the promotion table.
+        self.promotions: dict[Position | None, list[Reason]] = defaultdict(list)
+        self._patterns = Patterns()
+
+    def kept(self) -> AbstractContextManager[None]:
+        return listening(self._hear)
+
+    def _hear(self, reason: Reason) -> None:
+        # Groups and nodes go on changing, so they are described at once.
+        if reason.topic is Topic.FUSION:
+            said = {(note.position, note.message) for note in self.notes}
+            self.notes += [n for n in refusal_note(reason) if (n.position, n.message) not in said]
+        elif reason.topic in (Topic.PATTERN, Topic.MISMATCH):
+            self.notes += self._patterns.notes(reason)
+        elif context.is_tracing():
+            self.promotions[context.current().locate()].append(reason)

@@ -1,0 +1,70 @@
+"""What is said of a source line, and the words for the things that it speaks of."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from loopcast import kernels
+from loopcast.codegen.dtypes import DType
+from loopcast.codegen.errors import Position
+from loopcast.codegen.index import Index
+from loopcast.codegen.ir.nodes import Kernel, Program
+
+Kind = Literal["cast", "pattern", "external", "fusion", "vectors", "threads"]
+# The program at first, and then each pass's name with what it made.
+History = Sequence[tuple[str, Program]]
+
+
+class Note(NamedTuple):
+    position: Position | None
+    kind: Kind
+    message: str
+    reason: str = ""
+    warning: str = ""
+    # For a cast: from which dtype to which, and whether the source left it unsaid.
+    dtypes: tuple[DType, DType] | None = None
+    is_inserted: bool = False
+
+
+def is_in_library(position: Position) -> bool:
+    return os.path.dirname(position.file) == os.path.dirname(kernels.__file__)
+
+
+def in_reading_order(position: Position | None) -> tuple[bool, str, int, str]:
+    """The user's lines come before the library's."""
+    position = position or Position("", 0)
+    return is_in_library(position), *position
+
+
+def home_of(kernel: Kernel) -> Position | None:
+    """The line under which to speak of a kernel: one of the user's, if it has any."""
+    positions = filter(None, (kernel.position, *(op.position for op in kernel.body.walk())))
+    return next((at for at in positions if not is_in_library(at)), kernel.position)
+
+
+def spell(dtype: DType) -> str:
+    return f"Python {dtype.name}" if dtype.weak else dtype.numpy.name
+
+
+def formula(index: Index) -> str:
+    return index.render(lambda symbol: symbol.name or "?")
+
+
+def lines(positions: Iterable[Position | None], here: Position | None) -> str:
+    """As in "lines 3, 4". Another file than that of `here` is named."""
+    files: dict[str, set[int]] = {}
+    for position in filter(None, positions):
+        files.setdefault(position.file, set()).add(position.line)
+    return " and ".join(
+        f"line{'s' * (len(numbers) > 1)} {', '.join(map(str, sorted(numbers)))}"
+        + ("" if here and file == here.file else f" of {os.path.basename(file)}")
+        for file, numbers in files.items()
+    )
+
+
+def around(history: History, name: str) -> tuple[Program, Program] | None:
+    """The program before and after a pass, if there is such a pass."""
+    found = (n for n, (other, _) in enumerate(history) if other == name)
+    return None if (at := next(found, None)) is None else (history[at - 1][1], history[at][1])

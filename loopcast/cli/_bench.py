@@ -1,0 +1,155 @@
+"""`loopcast bench`: times a function against NumPy."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from math import isfinite
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from rich.text import Text
+
+from loopcast._options import one_of
+from loopcast._runtime.backends import BACKEND_NAMES, host_backend
+from loopcast._runtime.threads import checked_threads, default_threads
+from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind
+from loopcast.cli import _parameters as p
+from loopcast.cli._inputs import Values, make_arguments, parse_sizes, spelt
+from loopcast.cli._loading import users_code
+from loopcast.cli._machine import arrays_for, empty_cache, why_unavailable
+from loopcast.cli._output import counted, print_json, print_text, table
+from loopcast.cli._running import Call, placed, runnable, without_compiling
+from loopcast.cli._subject import opened
+from loopcast.cli._traits import traits_of
+from loopcast.codegen.errors import BackendError, InvalidValueError
+from loopcast.codegen.ir import nodes as ir
+
+EXAMPLES = [
+    "bench examples/softmax.py:softmax --args 'f32[n,m]'",
+    "bench lc.kernels.matmul --args 'f32[n,n], f32[n,n]' --sizes n=512 --backend cpp,llvm --json",
+]
+# In elements of the largest array. Uncompiled loops take a step of Python for each.
+_ELEMENTS, _ELEMENTS_WITH_LOOPS = 1 << 20, 1 << 16
+# The most work for each of those elements. It lets a product of square matrices pass.
+_WORK_EACH = 1 << 11
+_FEWEST_CALLS = 3
+
+Report = dict[str, Any]
+
+
+def bench(
+    path: p.Input,
+    args: p.Args = "",
+    backends: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--backend", metavar="NAMES", help="The back ends to time. By default a call's own."
+        ),
+    ] = None,
+    sizes: p.Sizes = "",
+    threads: Annotated[
+        int | None, typer.Option(metavar="N", help="loopcast's threads. NumPy keeps its own.")
+    ] = None,
+    seconds: Annotated[float, typer.Option(metavar="S", help="How long to time each for.")] = 0.5,
+    baseline: Annotated[bool, typer.Option(help="Time the uncompiled function too.")] = True,
+    promotion: p.Promotion = None,
+    math: p.Math = None,
+    as_json: p.Json = False,
+) -> None:
+    """Time a function against NumPy, with its compile time apart."""
+    if not (isfinite(seconds) and seconds >= 0):
+        raise InvalidValueError(f"--seconds is {seconds}; give a number from 0 up")
+    with opened(path, args, promotion, math) as subject, empty_cache():
+        options = subject.options
+        count = options.threads if threads is None else checked_threads(threads, "--threads")
+        options = options._replace(threads=count or default_threads())
+        names = _backends(",".join(backends or [options.backend]))
+        timed = runnable(subject._replace(options=options))
+        elements = _ELEMENTS_WITH_LOOPS if timed.has_loops else _ELEMENTS
+        given = parse_sizes(sizes, timed.size_names)
+        chosen = timed.choose_sizes(given, elements, _WORK_EACH * elements, is_ragged=False)
+        types, program = timed.at(chosen)
+        traits, rng = traits_of(program, options.math), np.random.default_rng(0)
+        arguments = make_arguments(types, traits, Values.NORMAL, rng)
+        updates = any(isinstance(x, ir.Buffer) and x.role is ir.Role.INOUT for x in program.params)
+        timer, timings = _Timer(arguments, updates, seconds), {}
+        with users_code(timed.name):
+            if baseline and timed.uncompiled is not None:
+                with without_compiling():
+                    timings["numpy"] = timer.timing(timed.uncompiled, NUMPY, compiles=False)
+            for name in names:
+                timings[name] = timer.timing(timed.compiled(name), arrays_for(name), compiles=True)
+    for timing in timings.values():
+        timing["speedup"] = (
+            timings["numpy"]["seconds"] / timing["seconds"] if "numpy" in timings else None
+        )
+    report = {"name": timed.name, "sizes": chosen, "threads": options.threads, "timings": timings}
+    if as_json:
+        print_json(report)
+    else:
+        print_text(Text("\n").join(_text(report)))
+
+
+def _backends(text: str) -> list[str]:
+    names = [one_of("backend", name.strip(), BACKEND_NAMES) for name in text.split(",")]
+    names = [host_backend() if name == "auto" else name for name in names]
+    for name in names:
+        if why := why_unavailable(name):
+            raise BackendError(f"the {name} back end cannot run here: {why}")
+    return list(dict.fromkeys(names))
+
+
+class _Timer:
+    def __init__(self, arguments: Sequence[Any], updates: bool, seconds: float) -> None:
+        self._arguments, self._updates, self._seconds = arguments, updates, seconds
+
+    def timing(self, call: Call, kind: ArrayKind, compiles: bool) -> Report:
+        arguments = placed(self._arguments, kind)
+
+        def once() -> float:
+            # Updated again and again, values would drift to infinity or to slow subnormals.
+            given = placed(self._arguments, kind) if self._updates else arguments
+            start = time.perf_counter()
+            call(given)
+            if isinstance(kind, GpuKind):
+                kind.synchronise()
+            return time.perf_counter() - start
+
+        first, samples = once(), []
+        end = time.perf_counter() + self._seconds
+        # Slow Python is not run again and again.
+        if not compiles and first > max(self._seconds, 1):
+            samples.append(first)
+        else:
+            while len(samples) < _FEWEST_CALLS or time.perf_counter() < end:
+                samples.append(once())
+        median = statistics.median(samples)
+        return {
+            "seconds": median,
+            "fastest": min(samples),
+            "calls": len(samples),
+            "compile_seconds": max(first - median, 0) if compiles else None,
+        }
+
+
+def _text(report: Report) -> Iterator[Text]:
+    setting = ", ".join(
+        filter(None, [spelt(report["sizes"]), counted(report["threads"], "thread")])
+    )
+    yield from (Text(f"{report['name']} ({setting})", "bold"), Text())
+    rows = [["", "median", "fastest", "calls", "speedup", "compile"]]
+    for name, t in report["timings"].items():
+        speedup = "" if t["speedup"] is None or name == "numpy" else f"{t['speedup']:.2f}x"
+        times = (_duration(t[key]) for key in ("seconds", "fastest"))
+        rows.append([name, *times, str(t["calls"]), speedup, _duration(t["compile_seconds"])])
+    yield table(rows)
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    return f"{seconds * scale:.{2 if seconds * scale < 10 else 1}f} {unit}"

@@ -1,0 +1,154 @@
+"""`loopcast check`: compares every back end with the uncompiled function."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from rich.text import Text
+
+from loopcast._options import one_of
+from loopcast._runtime.backends import BACKEND_NAMES
+from loopcast.cli import _parameters as p
+from loopcast.cli._inputs import Sizes, Values, make_arguments, parse_sizes, spelt
+from loopcast.cli._judging import Judge
+from loopcast.cli._machine import arrays_for, why_unavailable
+from loopcast.cli._output import counted, print_json, print_text, table
+from loopcast.cli._running import Runnable, runnable
+from loopcast.cli._subject import opened
+from loopcast.cli._traits import traits_of
+from loopcast.codegen.errors import BackendError, LoopcastError
+from loopcast.codegen.passes.block_for_cpu import THREADED_WORK
+
+EXAMPLES = [
+    "check examples/dequantize.py:dequantize --args 'i32[n,m], f16[n,1], f16[m]'",
+    "check lc.kernels.softmax --args 'bf16[n,m]' --sizes n=3,m=1000 --backend llvm --json",
+]
+# In elements of the largest array. Large ones reach the threads, if Python need not loop over them.
+_SMALL, _LARGE, _LARGE_WITH_LOOPS = 2000, 1 << 18, 1 << 14
+_SMALL_WORK, _LARGE_WORK = 2 * THREADED_WORK, 10 * THREADED_WORK
+_COLOURS = {"agrees": "green", "unavailable": "dim", "differs": "bold red", "fails": "bold red"}
+
+Report = dict[str, Any]
+
+
+def check(
+    path: p.Input,
+    args: p.Args = "",
+    backends: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--backend", metavar="NAMES", help="Only these back ends. By default all that run here."
+        ),
+    ] = None,
+    sizes: p.Sizes = "",
+    seed: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Another seed gives other inputs.")
+    ] = 0,
+    promotion: p.Promotion = None,
+    math: p.Math = None,
+    as_json: p.Json = False,
+) -> None:
+    """Compare every back end with the uncompiled function.
+
+    The inputs are made up, and include special values. It exits with 1 on a difference.
+    """
+    known = [name for name in BACKEND_NAMES if name != "auto"]
+    named = [
+        one_of("backend", n, known) for n in ",".join(backends or ()).replace(",", " ").split()
+    ]
+    for name in named:
+        if why := why_unavailable(name):
+            raise BackendError(f"the {name} back end cannot run here: {why}")
+    with opened(path, args, promotion, math) as subject:
+        checked = runnable(subject)
+        report = _report(checked, named or known, parse_sizes(sizes, checked.size_names), seed)
+    if as_json:
+        print_json(report)
+    else:
+        print_text(Text("\n").join(_text(report)))
+    if not report["agrees"]:
+        raise typer.Exit(1)
+
+
+def _cases(subject: Runnable, given: Sizes) -> Iterator[tuple[Sizes, Values]]:
+    small = subject.choose_sizes(given, _SMALL, _SMALL_WORK, is_ragged=True)
+    combines = traits_of(subject.at(small)[1], subject.options.math).combines
+    yield from ((small, values) for values in Values if values is not Values.SPARSE or combines)
+    large = _LARGE_WITH_LOOPS if subject.has_loops else _LARGE
+    if (sizes := subject.choose_sizes(given, large, _LARGE_WORK, is_ragged=True)) != small:
+        yield sizes, Values.NORMAL
+    ones = subject.fitted(dict.fromkeys(small, 1)) | given
+    with contextlib.suppress(LoopcastError):  # many a function takes no size of 1
+        if ones != small and subject.at(ones):
+            yield ones, Values.NORMAL
+
+
+def _report(subject: Runnable, backends: list[str], given: Sizes, seed: int) -> Report:
+    verdicts: dict[str, Report] = {}
+    for name in backends:
+        why = why_unavailable(name)
+        verdicts[name] = {"status": "unavailable" if why else "agrees", "reason": why, "faults": []}
+    calls = {name: subject.compiled(name) for name in backends if not verdicts[name]["reason"]}
+    cases: list[Report] = []
+    refusals = []
+    for number, (sizes, values) in enumerate(_cases(subject, given), 1):
+        types, program = subject.at(sizes)
+        traits = traits_of(program, subject.options.math)
+        arguments = make_arguments(types, traits, values, np.random.default_rng([seed, number]))
+        case: Report = {"sizes": sizes, "values": values, "is_exact": not traits.precisions}
+        cases.append(case := case | {"skipped": None, "unspecified": 0})
+        try:
+            judge = Judge(subject, traits, arguments)
+        except LoopcastError as error:
+            refusals.append(error)
+            case["skipped"] = error.cause
+            continue
+        for name, call in calls.items():
+            verdict = verdicts[name]
+            if verdict["status"] == "fails":
+                continue
+            try:
+                results = judge.results(call, arrays_for(name))
+            except LoopcastError as error:
+                status, faults = "fails", [error.cause]
+            else:
+                status, faults = "differs", list(judge.differences(results))
+            verdict["status"] = status if faults else verdict["status"]
+            verdict["faults"] += [{"case": number, "message": fault} for fault in faults]
+        case["unspecified"] = judge.unspecified
+    if len(refusals) == len(cases):
+        refusals[0].cause += "; it fails on every input that was made up, so nothing was compared"
+        raise refusals[0]
+    return {
+        "name": subject.name,
+        "baseline": "reference" if subject.uncompiled is None else "uncompiled",
+        "seed": seed,
+        "agrees": not any(verdict["faults"] for verdict in verdicts.values()),
+        "cases": cases,
+        "backends": verdicts,
+    }
+
+
+def _text(report: Report) -> Iterator[Text]:
+    is_uncompiled = report["baseline"] == "uncompiled"
+    baseline = "the uncompiled function" if is_uncompiled else "the reference interpreter"
+    yield Text(f"{report['name']} against {baseline}", "bold")
+    rows = []
+    for number, case in enumerate(report["cases"], 1):
+        rule = "bit for bit" if case["is_exact"] else "within rounding"
+        if count := case["unspecified"]:
+            rule += f", but for {counted(count, 'element')} where NumPy's value is not promised"
+        rule = f"skipped: {case['skipped']}" if case["skipped"] else rule
+        rows.append([f"case {number}", spelt(case["sizes"]), f"{case['values']} values", rule])
+    yield from (Text(), table(rows), Text())
+    verdicts: list[list[str | Text]] = []
+    for name, verdict in report["backends"].items():
+        details = [f"case {fault['case']}: {fault['message']}" for fault in verdict["faults"]]
+        first, *rest = details or [verdict["reason"] or ""]
+        verdicts.append([name, Text(verdict["status"], _COLOURS[verdict["status"]]), first])
+        verdicts += [["", "", detail] for detail in rest]
+    yield table(verdicts)

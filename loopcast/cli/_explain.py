@@ -1,0 +1,153 @@
+"""`loopcast explain`: says what the compiler decided about each line, and why."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from rich.text import Text
+
+from loopcast import _explain
+from loopcast._explain.memory import amount
+from loopcast._explain.notes import formula, in_reading_order
+from loopcast.cli import _parameters as p
+from loopcast.cli._output import counted, in_bytes, print_json, print_text, table
+from loopcast.cli._stages import Stages
+from loopcast.cli._subject import opened
+from loopcast.codegen.errors import Position
+from loopcast.codegen.ir.names import Names, comment
+
+EXAMPLES = [
+    "explain examples/dequantize.py:dequantize --args 'i32[n,m], f64[n,1], f16[m]'",
+    "explain examples/sparse.py:sparse_product --args 'i32[r], i32[k], f32[k], f32[n]'",
+    "explain lc.kernels.matmul --args 'f16[512,64], f16[64,512]' --target sm_90 --json",
+]
+
+Report = dict[str, Any]
+
+
+def explain(
+    path: p.Input,
+    args: p.Args = "",
+    backend: p.BackendName = None,
+    target: p.TargetName = None,
+    promotion: p.Promotion = None,
+    math: p.Math = None,
+    as_json: p.Json = False,
+) -> None:
+    """Say what was cast, fused, vectorised and threaded, and why."""
+    with opened(path, args, promotion, math) as subject, (journal := _explain.Journal()).kept():
+        backend, compiler = subject.backend(backend, target)
+        graph, program = subject.traced()
+    passes, options = Stages(graph, program, compiler).passes, subject.options
+    found = _explain.explain(program, passes, options.promotion, journal)
+    report = {
+        "name": program.name,
+        "backend": backend,
+        "target": getattr(getattr(compiler, "target", None), "name", None),
+        "promotion": options.promotion,
+        "math": options.math,
+        "warnings": len({(n.position, n.reason, n.warning) for n in found.notes if n.warning}),
+        "lines": list(_lines(found.notes)),
+        "kernels": list(_kernels(found)),
+        "memory": _memory(found),
+    }
+    if as_json:
+        print_json(report)
+    else:
+        print_text(Text("\n").join(_text(report)))
+
+
+def _place(position: Position | None) -> Report:
+    return {"file": position and position.file, "line": position and position.line}
+
+
+def _lines(notes: list[_explain.Note]) -> Iterator[Report]:
+    ordered = sorted(notes, key=lambda note: in_reading_order(note.position))
+    for position, group in itertools.groupby(ordered, lambda note: note.position):
+        text = position.text if position else ""
+        yield {**_place(position), "text": text, "notes": list(map(_note, group))}
+
+
+def _note(note: _explain.Note) -> Report:
+    report: Report = {"kind": note.kind, "message": note.message}
+    report |= {"reason": note.reason or None, "warning": note.warning or None}
+    if note.dtypes:
+        source, target = note.dtypes
+        report |= {"from": source.name, "to": target.name, "inserted": note.is_inserted}
+    return report
+
+
+def _kernels(found: _explain.Explanation) -> Iterator[Report]:
+    for name, position, widths, grid, threaded, launch, _ in found.kernels:
+        yield {
+            "name": name,
+            **_place(position),
+            "widths": widths,
+            "grid": int(grid) if grid and grid.isdecimal() else grid,
+            "threaded": threaded,
+            "warps": launch and launch.warps,
+        }
+
+
+def _memory(found: _explain.Explanation) -> Report:
+    memory, names = found.memory, Names()
+    arrays = [
+        {
+            "name": names(buffer),
+            "role": buffer.role,
+            "type": f"{buffer.dtype}*"
+            if buffer.shape is None
+            else f"{buffer.dtype}[{', '.join(map(formula, buffer.shape))}]",
+            **_place(position),
+            "read": amount(read),
+            "written": amount(written),
+        }
+        for buffer, position, read, written in memory.arrays
+    ]
+    return {
+        "arrays": arrays,
+        "moved": amount(memory.moved),
+        "workspace": amount(memory.workspace),
+        "has_open_loop": memory.has_open_loop,
+    }
+
+
+def _text(report: Report) -> Iterator[Text]:
+    where = " ".join(filter(None, (report["backend"], report["target"])))
+    summary = (
+        f"{counted(len(report['kernels']), 'kernel')}, {counted(report['warnings'], 'warning')}"
+    )
+    options = f"promotion {report['promotion']}, math {report['math']}"
+    yield Text(f"{report['name']} for {where} ({options}): {summary}", "bold")
+    for line in report["lines"]:
+        yield Text()
+        yield Text.assemble((f"{_where(line)}: ", "cyan"), comment(line["text"]))
+        runs = itertools.groupby(line["notes"], operator.itemgetter("kind", "reason", "warning"))
+        for (kind, reason, warning), notes in runs:
+            yield from (Text.assemble((f"  {kind:9}", "green"), n["message"]) for n in notes)
+            if reason:
+                yield Text.assemble((f"{'':11}why: ", "dim"), reason)
+            if warning:
+                yield Text(f"{'':11}warning: {warning}", "yellow")
+    memory = report["memory"]
+    rows = [[Text(title, "bold") for title in ("array", "role", "type", "read", "written")]]
+    for array in memory["arrays"]:
+        role = array["role"] + (f", {_where(array)}" if array["file"] else "")
+        cells = array["name"], role, array["type"], _bytes(array["read"]), _bytes(array["written"])
+        rows.append(list(map(Text, cells)))
+    yield from (Text(), table(rows), Text())
+    once = ", counting one trip of each open loop on the host" * memory["has_open_loop"]
+    yield Text(f"moved: {_bytes(memory['moved'])}{once}")
+    yield Text(f"workspace: {_bytes(memory['workspace'])}")
+
+
+def _where(place: Report) -> str:
+    return comment(f"{os.path.basename(place['file'])}:{place['line']}") if place["file"] else "?"
+
+
+def _bytes(count: int | str) -> str:
+    return in_bytes(count) if isinstance(count, int) else f"{count} B"

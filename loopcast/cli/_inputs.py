@@ -1,0 +1,157 @@
+"""Makes up sizes and arguments."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from loopcast._options import one_of
+from loopcast.cli._signature import Argument, ArrayType, Constant, ScalarType
+from loopcast.cli._symbolic import primes_from
+from loopcast.cli._traits import Traits
+from loopcast.codegen import dtypes
+from loopcast.codegen.dtypes import DType
+from loopcast.codegen.errors import InvalidValueError
+from loopcast.codegen.operators import Array
+
+Sizes = dict[str, int]
+Shape = Sequence[str | int]
+
+
+class Values(enum.StrEnum):
+    NORMAL = "normal"
+    POSITIVE = "positive"
+    SPECIAL = "special"
+    # So few that most rows have none.
+    SPARSE = "a few special"
+
+
+def parse_sizes(text: str, names: Sequence[str]) -> Sizes:
+    sizes = {}
+    for item in filter(str.strip, text.split(",")):
+        if not (found := re.fullmatch(r"\s*(\w+)\s*=\s*(\d+(?:_\d+)*)\s*", item)):
+            raise InvalidValueError(f"{item.strip()!r} is not a size; write NAME=N, as in n=1000")
+        if not names:
+            raise InvalidValueError("no size has a name here; leave out --sizes")
+        sizes[one_of("size", found[1], names)] = int(found[2])
+    return sizes
+
+
+def spelt(sizes: Sizes) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def side_for(shapes: Sequence[Shape], given: Sizes, elements: int) -> int:
+    """The open size at which the largest array has about so many elements."""
+    sides = []
+    for shape in shapes:
+        known = [given.get(n) if isinstance(n, str) else n for n in shape]
+        if count := known.count(None):
+            sides.append((elements / math.prod(filter(None, known))) ** (1 / count))
+    return max(round(min(sides, default=2)), 2)
+
+
+def ragged(side: int) -> Iterator[int]:
+    """Sizes that differ, and that no vector or tile divides."""
+    return primes_from(side)
+
+
+def multiples(side: int, unit: int) -> Iterator[int]:
+    return itertools.count(max(side // unit, 1) * unit, unit)
+
+
+def special_values(dtype: DType, has_largest: bool = True) -> Array:
+    if dtype.is_bool:
+        return np.array([False, True])
+    if dtype.is_integer:
+        small = [0, 1, 2, 3, 7, -1, -2, -7, dtype.bits - 1, dtype.bits, 100]
+        edges = [dtype.lowest, dtype.lowest + 1, dtype.highest - 1, dtype.highest]
+        return np.array([dtype.round(n) for n in small + edges], dtype.numpy)
+    info = ml_dtypes.finfo(dtype.numpy)
+    limits: list[Any] = [
+        info.smallest_subnormal,
+        info.smallest_normal,
+        *[info.max] * has_largest,
+        np.inf,
+    ]
+    sizes = np.array([0, 0.1, 0.5, 1, 1.5, 2.5, 3, 1000, *map(float, limits)])
+    return np.concatenate([sizes, -sizes, [np.nan]]).astype(dtype.numpy)
+
+
+def make_arguments(
+    arguments: Sequence[Argument], traits: Traits, values: Values, rng: np.random.Generator
+) -> list[Any]:
+    """Every size in `arguments` is a number."""
+    shapes = [tuple(map(int, a.shape)) for a in arguments if isinstance(a, ArrayType)]
+    shortest = min((n for shape in shapes for n in shape if n > 1), default=1)
+
+    def array(dtype: DType, shape: tuple[int, ...]) -> Array:
+        # An index has to stay in its array, and a loop has to end.
+        if dtype.is_integer and dtype in traits.addressing | traits.looping:
+            low = int(dtype in traits.looping and shortest > 1)
+            return rng.integers(low, min(shortest, int(dtype.highest)), shape, dtype.numpy)
+        made = _ordinary(dtype, shape, values is Values.POSITIVE, rng)
+        if values in (Values.SPECIAL, Values.SPARSE) and dtype not in traits.looping:
+            share = 0.8 if values is Values.SPECIAL else 0.5 / max((*shape, 1))
+            chosen = rng.choice(special_values(dtype, not traits.regroups), shape)
+            made = np.where(rng.random(shape) < share, chosen, made)
+        return made
+
+    def make(argument: Argument) -> Any:
+        if isinstance(argument, Constant):
+            return argument.value
+        if isinstance(argument, ArrayType):
+            return np.asarray(array(argument.dtype, tuple(map(int, argument.shape))))
+        if argument == ScalarType(dtypes.WEAK_INT):
+            return int(rng.integers(1, max(min(shortest, 8), 2)))
+        scalar = np.asarray(array(dtypes.strong(argument.dtype), ()))
+        return scalar.item() if argument.dtype.weak else scalar[()]
+
+    try:
+        return list(map(make, arguments))
+    except MemoryError:
+        raise InvalidValueError("the arguments do not fit in memory; write smaller sizes") from None
+
+
+def _ordinary(
+    dtype: DType, shape: tuple[int, ...], is_positive: bool, rng: np.random.Generator
+) -> Array:
+    if dtype.is_bool:
+        return np.asarray(rng.random(shape) < 0.7)
+    if dtype.is_float:
+        numbers = rng.uniform(0.05, 2, shape) if is_positive else rng.standard_normal(shape)
+        return np.asarray(numbers).astype(dtype.numpy)
+    low, high = (1, 10) if is_positive else (max(-100, int(dtype.lowest)), 101)
+    return rng.integers(low, high, shape, dtype.numpy)
+
+
+def widened(argument: Any) -> Any:
+    return argument.astype(np.float64) if _is_float(argument) else argument
+
+
+def nudged(arguments: Sequence[Any], rng: np.random.Generator) -> tuple[list[Any], list[Any]]:
+    """The arguments with each float one step up or down, and with each the other way."""
+
+    def both(argument: Any) -> tuple[Any, Any]:
+        if not (_is_float(argument) and isinstance(argument, np.ndarray)):
+            return argument, argument
+        bits = argument.view(f"i{argument.itemsize}")
+        steps = rng.choice([-1, 1], argument.shape) * (np.isfinite(argument) & (argument != 0))
+        up, down = (
+            np.asarray(bits + s).astype(bits.dtype).view(argument.dtype) for s in (steps, -steps)
+        )
+        return np.where(np.isfinite(up), up, argument), np.where(np.isfinite(down), down, argument)
+
+    pairs = list(map(both, arguments))
+    return [up for up, _ in pairs], [down for _, down in pairs]
+
+
+def _is_float(argument: Any) -> bool:
+    return isinstance(argument, np.ndarray | np.generic) and argument.dtype.kind not in "biu"

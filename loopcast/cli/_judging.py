@@ -1,0 +1,141 @@
+"""Holds what a back end gives against what the uncompiled function gives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from loopcast._agreement import differing_bits, disagreeing
+from loopcast.backends import arrays
+from loopcast.cli import _inputs
+from loopcast.cli._loading import users_code
+from loopcast.cli._running import Call, Runnable, placed, without_compiling
+from loopcast.cli._traits import Traits, with_other_choices
+from loopcast.codegen.operators import Array
+
+# What a call returns and what it leaves in its arguments, each under a label.
+Results = dict[str, Any]
+
+_NUDGED_PAIRS = 3
+
+
+class Judge:
+    """For one list of arguments. Whatever makes the baseline fail is raised as it is made."""
+
+    def __init__(self, subject: Runnable, traits: Traits, arguments: Sequence[Any]) -> None:
+        self._subject, self._traits, self._arguments = subject, traits, arguments
+        self._reference = subject.compiled("reference")
+        self._expected = self._baseline(arguments)
+        # How many differing elements the contract leaves open.
+        self.unspecified = 0
+
+    def results(
+        self, call: Call, kind: arrays.ArrayKind = arrays.NUMPY, given: Sequence[Any] | None = None
+    ) -> Results:
+        arguments = placed(self._arguments if given is None else given, kind)
+        with users_code(self._subject.name):
+            returned = call(arguments)
+        written = (
+            p for p in zip(self._subject.labels, arguments, strict=True) if arrays.is_array(p[1])
+        )
+        return dict(leaf for part in [("result", returned), *written] for leaf in _leaves(*part))
+
+    def _baseline(self, arguments: Sequence[Any]) -> Results:
+        if self._subject.uncompiled is None:
+            return self.results(self._reference, given=arguments)
+        with without_compiling():
+            return self.results(self._subject.uncompiled, given=arguments)
+
+    def _attempt(self, arguments: Sequence[Any]) -> Results:
+        """With other arguments a function may fail, and then says nothing of rounding."""
+        try:
+            return self._baseline(arguments)
+        except Exception:
+            return {}
+
+    @functools.cached_property
+    def _precise(self) -> Results:
+        is_generic = self._subject.uncompiled is not None
+        return self._attempt(list(map(_inputs.widened, self._arguments))) if is_generic else {}
+
+    @functools.cached_property
+    def _nudged(self) -> list[Results]:
+        rng = np.random.default_rng(0)
+        pairs = (_inputs.nudged(self._arguments, rng) for _ in range(_NUDGED_PAIRS))
+        return [self._attempt(arguments) for pair in pairs for arguments in pair]
+
+    @functools.cached_property
+    def _choices(self) -> tuple[Results, Results]:
+        other = self._subject.compiled("reference", with_other_choices)
+        return self.results(self._reference), self.results(other)
+
+    def differences(self, results: Results) -> Iterator[str]:
+        if list(results) != list(self._expected):
+            yield f"gave {', '.join(results)}, not {', '.join(self._expected)}"
+            return
+        for label, expected in self._expected.items():
+            if (found := _outline(actual := results[label])) != _outline(expected):
+                yield f"{label} is {found}, not {_outline(expected)}"
+            elif isinstance(actual, np.ndarray) and (wrong := self._wrong(label, actual)).any():
+                at = tuple(map(int, np.argwhere(wrong)[0]))
+                where = f"{label}{list(at) if at else ''}"
+                count = f"{wrong.sum()} of {wrong.size} elements differ"
+                yield f"{where} is {_number(actual[at])}, not {_number(expected[at])} ({count})"
+
+    def _wrong(self, label: str, actual: Array) -> Array:
+        """Each further run is made only if some element is still in doubt."""
+        expected, precision = self._expected[label], self._traits.precisions.get(actual.dtype)
+
+        def alike(*others: Results) -> list[Array]:
+            found = (other.get(label) for other in others)
+            return [x for x in found if isinstance(x, np.ndarray) and x.shape == actual.shape]
+
+        wrong, precise = disagreeing(actual, expected, precision), None
+        if wrong.any() and precision is not None:
+            precise = next(iter(alike(self._precise)), None)
+            wrong = disagreeing(actual, expected, precision, precise)
+        if wrong.any() and precision is not None:
+            wrong = disagreeing(actual, expected, precision, precise, alike(*self._nudged))
+        if wrong.any() and len(choices := alike(*self._choices)) == 2:
+            is_open = differing_bits(*choices)
+            self.unspecified = max(self.unspecified, int((wrong & is_open).sum()))
+            # A cast has its documented value, and a zero either sign.
+            is_allowed = ~(disagreeing(actual, choices[0], precision))
+            is_allowed |= ~differing_bits(actual, choices[1]) & (choices[0] == choices[1])
+            wrong = wrong & ~(is_open & is_allowed)
+        return wrong
+
+
+def _leaves(label: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if arrays.is_array(value):
+        yield label, arrays.kind_of(value).to_numpy(value)
+    elif isinstance(value, np.generic | int | float):
+        array = np.asarray(value)
+        yield label, array if array.dtype.kind in "biufV" else value
+    elif isinstance(value, tuple | list | Mapping):
+        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _leaves(f"{label}[{key!r}]", part)
+    elif not callable(value) and (fields := _fields(value)):
+        for name in fields:
+            yield from _leaves(f"{label}.{name}", getattr(value, name))
+    else:
+        yield label, value
+
+
+def _fields(value: Any) -> list[str]:
+    """Of a dataclass or a plain namespace."""
+    if hasattr(value, "__dataclass_fields__"):
+        return list(value.__dataclass_fields__)
+    return [name for name in getattr(value, "__dict__", ()) if not name.startswith("_")]
+
+
+def _outline(value: Any) -> str:
+    return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else repr(value)
+
+
+def _number(element: np.generic) -> str:
+    """With all the digits that tell it from its neighbours."""
+    return str(np.float32(element.item()) if element.dtype.kind == "V" else element)

@@ -1,0 +1,74 @@
+"""`loopcast opt`: IR text in, passes, IR text out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+import typer
+
+from loopcast._options import one_of
+from loopcast.cli import _parameters as p
+from loopcast.cli._output import print_text
+from loopcast.cli._stages import out_of_order
+from loopcast.cli._subject import STANDARD_INPUT, opened
+from loopcast.codegen.errors import InvalidValueError
+from loopcast.codegen.ir.nodes import Stage
+from loopcast.codegen.ir.printer import print_program
+from loopcast.codegen.pipeline import Pass, run_passes
+
+EXAMPLES = [
+    "opt tests/programs/softmax.lcir",
+    "opt tests/programs/softmax.lcir --passes unify_dtypes,simplify",
+    "opt tests/programs/matmul.lcir --passes ..block_for_gpu --target sm_90 --no-positions",
+]
+
+
+def opt(
+    path: Annotated[
+        str,
+        typer.Argument(
+            metavar="INPUT", help="FILE.lcir, - for standard input, or a function as for show."
+        ),
+    ] = STANDARD_INPUT,
+    passes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--passes",
+            "-p",
+            metavar="NAMES",
+            help="Passes, between commas, in the order in which to run them. FIRST..LAST is a "
+            "stretch of the back end's pipeline, and either end may be left out. By default none.",
+        ),
+    ] = None,
+    args: p.Args = "",
+    backend: p.BackendName = None,
+    target: p.TargetName = None,
+    promotion: p.Promotion = None,
+    math: p.Math = None,
+    positions: Annotated[bool, typer.Option(help="Say which source line each op is from.")] = True,
+) -> None:
+    """Read IR text, verify it, run the named passes and print it."""
+    with opened(path, args, promotion, math) as subject:
+        pipeline = subject.backend(backend, target)[1].passes
+        chosen = list(_chosen(",".join(passes or ()), pipeline))
+        _, program = subject.traced()
+    if program.stage is Stage.LOGICAL and chosen == list(pipeline[: len(chosen)]):
+        # This is how the compiler runs them, so a failure would not be the user's mistake.
+        program, chosen = run_passes(program, chosen), []
+    for step in chosen:
+        advice = f"run the passes before it too, as with --passes ..{step.name}"
+        with out_of_order(step.name, advice):
+            program = run_passes(program, [step])
+    print_text(print_program(program, positions), "python")
+
+
+def _chosen(text: str, pipeline: Sequence[Pass]) -> Iterator[Pass]:
+    names = [step.name for step in pipeline]
+    for item in text.replace(",", " ").split():
+        first, dots, last = item.partition("..")
+        ends = (first or names[0], last or names[-1]) if dots else (item, item)
+        start, stop = (names.index(one_of("pass", name, names)) for name in ends)
+        if start > stop:
+            raise InvalidValueError(f"{last} comes before {first}; write {last}..{first}")
+        yield from pipeline[start : stop + 1]

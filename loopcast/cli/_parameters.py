@@ -1,0 +1,67 @@
+"""The arguments and options that several commands take."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from loopcast._runtime.backends import BACKEND_NAMES
+from loopcast.codegen.targets import CPU_TARGETS, GPU_TARGETS
+
+Input = Annotated[
+    str,
+    typer.Argument(
+        metavar="INPUT",
+        show_default=False,
+        help="FILE.py:FUNC or MODULE:FUNC, with or without a decorator; a library kernel such as "
+        "lc.kernels.softmax; or IR text in FILE.lcir.",
+    ),
+]
+Args = Annotated[
+    str,
+    typer.Option(
+        "--args",
+        metavar="SIGNATURE",
+        show_default=False,
+        help="The arguments, between commas: arrays (f32[n,4], bfloat16[]), scalars that vary "
+        "(float, int, f32), literals (2.5, True, None) and keywords (axis=-1).",
+    ),
+]
+BackendName = Annotated[
+    str | None,
+    typer.Option(
+        "--backend",
+        metavar="NAME",
+        help=f"One of {', '.join(BACKEND_NAMES)}. By default the decorator's, or else cpp.",
+    ),
+]
+TargetName = Annotated[
+    str | None,
+    typer.Option(
+        "--target",
+        metavar="NAME",
+        help=f"A CPU ({', '.join(CPU_TARGETS)}) or a GPU ({', '.join(GPU_TARGETS)}). "
+        "By default this processor, or sm_90.",
+    ),
+]
+Promotion = Annotated[
+    str | None,
+    typer.Option(
+        "--promotion", metavar="NAME", help="numpy, torch or strict, in place of the decorator's."
+    ),
+]
+Math = Annotated[
+    str | None,
+    typer.Option("--math", metavar="NAME", help="exact or fast, in place of the decorator's."),
+]
+Sizes = Annotated[
+    str,
+    typer.Option(
+        "--sizes",
+        metavar="NAME=N,...",
+        show_default=False,
+        help="Numbers for the named sizes, as in n=1000,m=3.",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]

@@ -1,0 +1,99 @@
+"""What a command works on: a function with its signature, or a program from IR text."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from loopcast._options import Options, one_of
+from loopcast._runtime.backends import BACKEND_NAMES, make_backend
+from loopcast.backends.cpp import CppBackend
+from loopcast.backends.llvm import LlvmBackend
+from loopcast.backends.protocol import Backend
+from loopcast.backends.triton import TritonBackend
+from loopcast.cli._loading import loaded, read_file
+from loopcast.cli._signature import Signature, parse_signature
+from loopcast.cli._symbolic import trace_signature
+from loopcast.codegen.errors import InvalidValueError, ParseError
+from loopcast.codegen.graph.lower import lower
+from loopcast.codegen.graph.nodes import Graph
+from loopcast.codegen.ir.nodes import Program
+from loopcast.codegen.ir.parser import parse
+from loopcast.codegen.ir.verifier import verify
+from loopcast.codegen.options import MathMode
+from loopcast.codegen.promotion import Policy
+from loopcast.codegen.targets import CPU_TARGETS, GPU_TARGETS
+
+STANDARD_INPUT = "-"
+
+
+class Function(NamedTuple):
+    entry: Callable[..., Any]
+    signature: Signature
+
+
+class Subject(NamedTuple):
+    source: Function | Program
+    options: Options
+
+    def traced(self) -> tuple[Graph | None, Program]:
+        if isinstance(self.source, Program):
+            return None, self.source
+        graph = trace_signature(*self.source, self.options.promotion)
+        return graph, lower(graph)
+
+    def backend(self, name: str | None, target: str | None) -> tuple[str, Backend]:
+        name = one_of("backend", name or self.options.backend, BACKEND_NAMES)
+        if name == "auto":
+            name = "triton" if target in GPU_TARGETS else "cpp"
+        return name, backend_for(name, target, self.options.math)
+
+
+@contextlib.contextmanager
+def opened(
+    path: str, args: str, promotion: str | None = None, math: str | None = None
+) -> Iterator[Subject]:
+    """A function must be traced and called inside the block, where its siblings can be imported."""
+    changes: dict[str, Any] = {}
+    if promotion is not None:
+        changes["promotion"] = Policy(one_of("promotion", promotion, Policy))
+    if math is not None:
+        changes["math"] = MathMode(one_of("math", math, MathMode))
+    if path == STANDARD_INPUT or path.lower().endswith(".lcir"):
+        if args:
+            raise InvalidValueError("IR text declares its own parameters; leave out --args")
+        options = Options.checked("auto", "numpy", "exact", None)._replace(**changes)
+        yield Subject(read_program(path, options.promotion), options)
+    else:
+        signature = parse_signature(args)
+        with loaded(path) as (function, options):
+            yield Subject(Function(function, signature), options._replace(**changes))
+
+
+def read_program(path: str, policy: Policy) -> Program:
+    is_piped = path == STANDARD_INPUT
+    name, data = ("<stdin>", sys.stdin.buffer.read()) if is_piped else (path, read_file(path))
+    try:
+        # Windows PowerShell writes UTF-16 for `>`.
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ParseError(
+            f"{name} is not IR text: byte {error.start} is not {error.encoding}"
+        ) from None
+    program = parse(text.replace("\r\n", "\n"), name, policy)
+    verify(program)
+    return program
+
+
+def backend_for(name: str, target: str | None, math: MathMode) -> Backend:
+    if target is None:
+        return make_backend(name, math)
+    one_of("target", target, [*CPU_TARGETS, *GPU_TARGETS])
+    if name in ("cpp", "llvm"):
+        cpu = CPU_TARGETS[one_of("CPU target", target, CPU_TARGETS)]
+        return CppBackend(math, cpu) if name == "cpp" else LlvmBackend(math, cpu)
+    if name.startswith("triton"):
+        return TritonBackend(math, target=GPU_TARGETS[one_of("GPU target", target, GPU_TARGETS)])
+    raise InvalidValueError(f"the {name} back end has no targets; leave out --target")

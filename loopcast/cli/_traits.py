@@ -1,0 +1,154 @@
+"""What a program's text says of the inputs that it can take, and of how to judge its results."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from loopcast.codegen import dtypes
+from loopcast.codegen.dtypes import DType
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import combined_axes, written_buffers
+from loopcast.codegen.ir.expr import Expr, select
+from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.operators import MATH_FUNCTIONS
+from loopcast.codegen.options import MathMode
+from loopcast.codegen.passes.unify_dtypes import unify_dtypes
+
+Edges = Mapping[ir.Entity, set[ir.Entity]]
+
+
+class Traits(NamedTuple):
+    # The dtypes of the inputs from which addresses are computed, and the lengths of loops.
+    addressing: frozenset[DType]
+    looping: frozenset[DType]
+    # For each dtype of a result that need not be exact: the coarsest float on its way.
+    precisions: dict[np.dtype[Any], np.dtype[Any]]
+    # Whether floats may be combined in another order, so that an overflow may come or go.
+    regroups: bool
+    # Whether one element can spoil a row of results.
+    combines: bool
+
+
+def traits_of(program: ir.Program, math: MathMode) -> Traits:
+    ops = list((program := unify_dtypes(program)).body.walk())
+    sources = _sources(ops)
+    users: dict[ir.Entity, set[ir.Entity]] = defaultdict(set)
+    for entity, used in sources.items():
+        for source in used:
+            users[source].add(entity)
+    inputs = [param for param in program.params if isinstance(param, ir.Buffer | ir.Value)]
+
+    def feeding(entities: Iterable[ir.Entity]) -> frozenset[DType]:
+        found = _reached(entities, sources)
+        return frozenset(param.dtype for param in inputs if param in found)
+
+    indices = [i for op in ops if isinstance(op, ir.Load | ir.Store) for i in op.indices]
+    limits = [i for op in ops for span in op.loop_ranges for i in (span.start, span.stop)]
+    conditions = [op.condition for op in ops if isinstance(op, ir.While)]
+    regrouped = [op for op in ops if _regroups(op, math)]
+    inexact = [op for op in ops if _is_math_function(op)] + regrouped
+    tainted = _reached((entity for op in inexact for entity in _effects(op)), users)
+    precisions: dict[np.dtype[Any], list[np.dtype[Any]]] = defaultdict(list)
+    for result in (param for param in inputs if param in tainted):
+        way = (
+            e for e in _reached([result], sources) & tainted if isinstance(e, ir.Value | ir.Buffer)
+        )
+        precisions[result.dtype.numpy] += (e.dtype.numpy for e in way if e.dtype.is_float)
+    return Traits(
+        feeding(symbol for index in indices for symbol in index.symbols),
+        feeding([*conditions, *(symbol for limit in limits for symbol in limit.symbols)]),
+        {
+            dtype: max(floats, key=lambda t: float(ml_dtypes.finfo(t).eps))
+            for dtype, floats in precisions.items()
+        },
+        bool(regrouped),
+        any(combined_axes(op) or (op.blocks and op.values) for op in ops),
+    )
+
+
+def _is_math_function(op: ir.Op) -> bool:
+    return isinstance(op, ir.Apply) and op.operator in MATH_FUNCTIONS and op.result.dtype.is_float
+
+
+def _regroups(op: ir.Op, math: MathMode) -> bool:
+    match op:
+        case ir.Reduce(reducer="add" | "mul") | ir.Scan(reducer="add" | "mul") | ir.Contract():
+            return op.values[0].dtype.is_float
+        case ir.Store(combine="add" | "mul"):
+            return op.buffer.dtype.is_float
+    return math is MathMode.FAST and isinstance(op, ir.Apply) and op.result.dtype.is_float
+
+
+def _effects(op: ir.Op) -> list[ir.Entity]:
+    return [*op.values, *written_buffers(op)]
+
+
+def _sources(ops: Iterable[ir.Op]) -> Edges:
+    """What each value and buffer may be computed from, whatever the order of the ops."""
+    sources: dict[ir.Entity, set[ir.Entity]] = defaultdict(set)
+    for op in ops:
+        if not op.blocks:
+            for entity in _effects(op):
+                sources[entity] |= op.uses
+            continue
+        deciding: set[ir.Entity] = {op.condition} if isinstance(op, ir.If | ir.While) else set()
+        deciding.update(
+            s for span in op.loop_ranges for s in span.start.symbols | span.stop.symbols
+        )
+        for entity in _effects(op):
+            sources[entity] |= deciding
+        for block in op.blocks:
+            for number, result in enumerate(op.values):
+                passed = {block.yields[number], *getattr(op, "initial", ())[number : number + 1]}
+                for value in (result, *block.params[number : number + 1]):
+                    sources[value] |= passed
+    return sources
+
+
+def _reached(starts: Iterable[ir.Entity], edges: Edges) -> set[ir.Entity]:
+    found, pending = set(), list(starts)
+    while pending:
+        if (entity := pending.pop()) not in found:
+            found.add(entity)
+            pending += edges.get(entity, ())
+    return found
+
+
+def with_other_choices(program: ir.Program) -> ir.Program:
+    """The program with another value wherever the contract does not promise NumPy's.
+
+    Those are a cast to an integer that does not hold the number, and the sign of the larger of two
+    zeros. A result that this changes cannot be held against NumPy.
+    """
+    return _Chooser().run(unify_dtypes(program))
+
+
+class _Chooser(Rewriter):
+    def rewrite(self, op: ir.Op) -> Results:
+        results, b = super().rewrite(op), self.builder
+        match op:
+            case ir.Cast(kind="cast") if op.operand.dtype.is_float and op.result.dtype.is_integer:
+                assert isinstance(results, ir.Value)
+                whole = Expr(b, self[op.operand]).cast(dtypes.F64).apply("trunc")
+                dtype, chosen = results.dtype, Expr(b, results)
+                fits = (whole >= float(dtype.lowest)) & (whole < float(dtype.highest + 1))
+                return select(fits, chosen, ~chosen).value
+            case ir.Apply(operator="max" | "min") if op.result.dtype.is_float:
+                assert isinstance(results, ir.Value)
+                x, y = (Expr(b, self[operand]) for operand in op.operands)
+                bits, chosen = dtypes.unsigned(x.dtype.bits), Expr(b, results)
+                return select(x.eq(y) & x.bitcast(bits).ne(y.bitcast(bits)), -chosen, chosen).value
+            case ir.Reduce(reducer="max" | "min") | ir.Scan(reducer="max" | "min"):
+                assert results is not None
+                chosen = Expr(b, results if isinstance(results, ir.Value) else results[0])
+                return (
+                    select(chosen.eq(0), -chosen, chosen).value
+                    if chosen.dtype.is_float
+                    else results
+                )
+        return results
