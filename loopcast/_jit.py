@@ -19,6 +19,7 @@ from loopcast._runtime.backends import BACKEND_NAMES, load_backend, make_backend
 from loopcast._runtime.building import build
 from loopcast._runtime.plan import Plan
 from loopcast._runtime.runner import Run
+from loopcast._runtime.segments import Segments
 from loopcast._runtime.shortcuts import MISS, Shortcuts
 from loopcast._trace import context, frames, overlap, trees
 from loopcast._trace.guards import Bindings
@@ -194,6 +195,9 @@ class Jitted(trees.Wrapper, Generic[P, R]):
 
     def _build(self, traced: Traced, kind: arrays.ArrayKind) -> Run:
         options = self._options
+        if traced.graph.external_calls:
+            how = options.backend, options.math, options.threads, kind
+            return Segments(traced.graph, lambda program: build(program, *how), kind)
         return build(lower(traced.graph), options.backend, options.math, options.threads, kind)
 
 

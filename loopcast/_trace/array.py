@@ -27,10 +27,17 @@ METHODS: dict[str, Callable[..., Any]] = {}
 PROPERTIES: dict[str, Callable[..., Any]] = {}
 
 
+def numpy_name(function: Any) -> str:
+    """As users write it."""
+    if isinstance(function, np.ufunc):
+        return "np." * (getattr(np, function.__name__, None) is function) + function.__name__
+    return f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
+
+
 def implements(*functions: Any, method: str = "") -> Callable[[F], F]:
     def register(implementation: F) -> F:
         for function in functions:
-            FUNCTIONS[function] = _checked(implementation, f"np.{function.__name__}")
+            FUNCTIONS[function] = _checked(implementation, numpy_name(function))
         if method:
             METHODS[method] = _checked(implementation, f"ndarray.{method}")
         return implementation
@@ -56,6 +63,9 @@ def _checked(implementation: Callable[..., Any], name: str) -> Callable[..., Any
 class Storage(Memory):
     """The memory that views share. Each write gives it a new node."""
 
+    # The array whose memory it shows as another dtype, if it has none of its own.
+    base: TracedArray | None = None
+
     def __init__(self, trace: context.Trace, node: Node, input: Node | None = None) -> None:
         super().__init__(node)
         # `input` is the node that it began as, if it is an argument's.
@@ -65,6 +75,10 @@ class Storage(Memory):
     @property
     def node(self) -> Node:
         return self.trace.scope.contents(self)
+
+    def write(self, window: Window, value: Node) -> None:
+        self.trace.scope.write(self, window, value)
+        self.trace.owned.add(self.node)
 
 
 class _NoSuchAttributeError(UnsupportedError, AttributeError):
@@ -115,11 +129,10 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def write(self, value: Node) -> None:
         """`value` has this array's shape."""
-        trace, storage, window = context.current(self.storage.trace), self.storage, self.window
+        context.current(self.storage.trace)
         self.check_writeable()
-        if not window.is_empty:
-            trace.scope.write(storage, window, value)
-            trace.owned.add(storage.node)
+        if not self.window.is_empty:
+            self.storage.write(self.window, value)
 
     # As loopcast sees it
 
@@ -219,21 +232,21 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
         if function not in FUNCTIONS:
-            name = f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
-            raise unsupported(name)
+            raise unsupported(numpy_name(function))
         return FUNCTIONS[function](*args, **kwargs)
 
     def __bool__(self) -> NoReturn:
         error = UnsupportedError(
             "a branch on array values cannot be compiled, because they are not known yet; "
-            "use np.where, or & | ~ in place of and, or, not"
+            "use np.where or np.maximum, & | ~ in place of and, or, not, or else lc.kernel"
         )
         raise refusals.remember(error)
 
     def _needs_value(self, *_: object, **__: object) -> NoReturn:
         error = UnsupportedError(
             "this needs the values of an array, which are not known while compiling; "
-            "keep it as an array (astype converts it), or do this outside the compiled function"
+            "keep it as an array (astype converts it), use lc.kernel, "
+            "or do this outside the compiled function"
         )
         raise refusals.remember(error)
 
