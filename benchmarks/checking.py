@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchmarks.workloads import Array, Workload
+from loopcast._agreement import differing_bits, rounding_slack, within_rounding
 
 # In units of the dtype's epsilon. Peers promise no particular rounding, so they get more room.
 _OUR_ROOM, _PEER_ROOM, _PEER_ROOM_16_BIT = 8, 1024, 8
@@ -28,7 +29,7 @@ class Reference:
             wanted = f"{expected.dtype}{list(expected.shape)}"
             return f"gave {result.dtype}{list(result.shape)}, not {wanted}"
         if expected.dtype.kind in "iu" or (is_ours and self._is_exact):
-            wrong = _bits(result) != _bits(expected)
+            wrong = differing_bits(result, expected)
         else:
             peer_room = _PEER_ROOM_16_BIT if expected.itemsize == 2 else _PEER_ROOM
             wrong = ~self._is_close(result, _OUR_ROOM if is_ours else peer_room)
@@ -37,16 +38,8 @@ class Reference:
     def _is_close(self, result: Array, room: int) -> Array:
         """Whether each element is within rounding of NumPy's or of the float64 answer."""
         precise, expected = self._precise, self._expected.astype(np.float64)
-        # An element that is small through cancellation has the error of a typical one.
-        magnitude = np.abs(precise) + np.abs(precise).mean()
-        bound = room * float(np.spacing(np.ones((), self._expected.dtype))) * magnitude
+        bound = rounding_slack(precise, self._expected.dtype, room, np.abs(precise).mean())
         if self._is_product:
             # NumPy's own long sums err by more than that, and in another direction.
             bound = np.maximum(bound, np.abs(expected - precise).max())
-        wide = result.astype(np.float64)
-        low, high = np.minimum(precise, expected), np.maximum(precise, expected)
-        return (low - bound <= wide) & (wide <= high + bound)
-
-
-def _bits(array: Array) -> Array:
-    return array.view(f"u{array.itemsize}")
+        return within_rounding(result, expected, precise, bound)

@@ -2,7 +2,7 @@
 
 A result of exact operations must have the same bits. One that comes of a math function or of a
 regrouped sum agrees if it is within rounding of the uncompiled result, or at least as close to the
-float64 answer. The functions take arrays of one dtype and shape, and give a mask.
+float64 answer. The comparisons take arrays of one dtype and shape, and give a mask.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from loopcast.codegen.dtypes import DType
 from loopcast.codegen.operators import Array
 
 # How many roundings count as "within rounding". 16-bit floats are summed in float32, so few count.
@@ -93,6 +94,25 @@ def within_rounding(actual: Array, expected: Array, precise: Array, slack: Array
     ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
     low, high = np.minimum(precise, theirs), np.maximum(precise, theirs)
     return np.asarray(np.isfinite(ours) & (low - slack <= ours) & (ours <= high + slack))
+
+
+def special_values(dtype: DType, has_largest: bool = True) -> Array:
+    """The inputs on which implementations are the likeliest to disagree."""
+    if dtype.is_bool:
+        return np.array([False, True])
+    if dtype.is_integer:
+        small = [0, 1, 2, 3, 7, -1, -2, -7, dtype.bits - 1, dtype.bits, 100]
+        edges = [dtype.lowest, dtype.lowest + 1, dtype.highest - 1, dtype.highest]
+        return np.array([dtype.round(n) for n in small + edges], dtype.numpy)
+    info = ml_dtypes.finfo(dtype.numpy)
+    limits: list[Any] = [
+        info.smallest_subnormal,
+        info.smallest_normal,
+        *[info.max] * has_largest,
+        np.inf,
+    ]
+    sizes = np.array([0, 0.1, 0.5, 1, 1.5, 2.5, 3, 1000, *map(float, limits)])
+    return np.concatenate([sizes, -sizes, [np.nan]]).astype(dtype.numpy)
 
 
 def _is_float(array: Array) -> bool:

@@ -13,8 +13,9 @@ from loopcast._explain.casts import Casts, half_notes
 from loopcast._explain.fusion import fused_notes
 from loopcast._explain.journal import Journal
 from loopcast._explain.memory import Memory, memory_of
-from loopcast._explain.notes import Note
+from loopcast._explain.notes import KINDS, Note, in_reading_order
 from loopcast._explain.schedule import Schedule, schedule_notes, schedules
+from loopcast.codegen.graph.nodes import External
 from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.passes.remove_dead_code import remove_dead_code
 from loopcast.codegen.pipeline import Pass, stages
@@ -26,20 +27,25 @@ __all__ = ["Casts", "Explanation", "Journal", "Note", "explain"]
 class Explanation(NamedTuple):
     notes: list[Note]
     kernels: list[Schedule]
-    memory: Memory
+    # One for each program.
+    memory: list[Memory]
 
 
 def explain(
-    program: Program, passes: Sequence[Pass], policy: Policy, journal: Journal
+    steps: Sequence[Program | External], passes: Sequence[Pass], policy: Policy, journal: Journal
 ) -> Explanation:
-    """`journal` was kept while the program was traced and lowered."""
-    history = [("", program), *stages(program, passes)]
-    kernels, live = schedules(history), remove_dead_code(program)
-    notes = [
-        *Casts(live, policy, journal).notes,
-        *half_notes(history),
-        *journal.notes,
-        *fused_notes(live),
-        *schedule_notes(history, kernels),
-    ]
-    return Explanation(list(dict.fromkeys(notes)), kernels, memory_of(live, history[-1][1]))
+    """`journal` was kept while the programs were traced and lowered."""
+    notes, kernels, memory = list(journal.notes), [], []
+    for step in steps:
+        if isinstance(step, External):
+            why = "it has no lowering, so its operands and results go through memory"
+            notes.append(Note(step.position, "external", f"{step.name} is called in NumPy", why))
+            continue
+        history = [("", step), *stages(step, passes)]
+        own, live = schedules(history), remove_dead_code(step)
+        notes += Casts(live, policy, journal).notes
+        notes += (*half_notes(history), *fused_notes(live), *schedule_notes(history, own))
+        kernels += own
+        memory.append(memory_of(live, history[-1][1]))
+    notes.sort(key=lambda note: (in_reading_order(note.position), KINDS.index(note.kind)))
+    return Explanation(list(dict.fromkeys(notes)), kernels, memory)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from loopcast import kernels
 from loopcast.codegen.dtypes import DType
@@ -13,6 +13,7 @@ from loopcast.codegen.index import Index
 from loopcast.codegen.ir.nodes import Kernel, Program
 
 Kind = Literal["cast", "pattern", "external", "fusion", "vectors", "threads"]
+KINDS = get_args(Kind)
 # The program at first, and then each pass's name with what it made.
 History = Sequence[tuple[str, Program]]
 

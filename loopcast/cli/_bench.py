@@ -68,13 +68,14 @@ def bench(
         options = options._replace(threads=count or default_threads())
         names = _backends(",".join(backends or [options.backend]))
         timed = runnable(subject._replace(options=options))
-        elements = _ELEMENTS_WITH_LOOPS if timed.has_loops else _ELEMENTS
+        elements = _ELEMENTS_WITH_LOOPS if timed.has_loops and timed.uncompiled else _ELEMENTS
         given = parse_sizes(sizes, timed.size_names)
         chosen = timed.choose_sizes(given, elements, _WORK_EACH * elements, is_ragged=False)
-        types, program = timed.at(chosen)
-        traits, rng = traits_of(program, options.math), np.random.default_rng(0)
+        types, parts = timed.at(chosen)
+        traits, rng = traits_of(parts, options.math), np.random.default_rng(0)
         arguments = make_arguments(types, traits, Values.NORMAL, rng)
-        updates = any(isinstance(x, ir.Buffer) and x.role is ir.Role.INOUT for x in program.params)
+        params = (param for program in parts.programs for param in program.params)
+        updates = any(isinstance(x, ir.Buffer) and x.role is ir.Role.INOUT for x in params)
         timer, timings = _Timer(arguments, updates, seconds), {}
         with users_code(timed.name):
             if baseline and timed.uncompiled is not None:

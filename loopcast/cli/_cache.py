@@ -65,9 +65,12 @@ def _described(path: Path) -> str:
             return "C++ of " + file.readline(200).strip("/. \n").replace(
                 ", compiled by loopcast", ""
             )
-    return {".so": "library", ".o": "object code", ".variant": "tuned schedule"}.get(
-        path.suffix, ""
-    )
+    return {
+        ".so": "library",
+        ".o": "object code",
+        ".pickle": "result of the passes",
+        ".variant": "tuned schedule",
+    }.get(path.suffix, "")
 
 
 @contextlib.contextmanager

@@ -27,9 +27,12 @@ EXAMPLES = [
     "check examples/dequantize.py:dequantize --args 'i32[n,m], f16[n,1], f16[m]'",
     "check lc.kernels.softmax --args 'bf16[n,m]' --sizes n=3,m=1000 --backend llvm --json",
 ]
-# In elements of the largest array. Large ones reach the threads, if Python need not loop over them.
-_SMALL, _LARGE, _LARGE_WITH_LOOPS = 2000, 1 << 18, 1 << 14
+# In elements of the largest argument, without and with explicit loops, and in work. The large case
+# reaches the threads.
+_SMALL, _LARGE = (2000, 300), (1 << 18, 1 << 15)
 _SMALL_WORK, _LARGE_WORK = 2 * THREADED_WORK, 10 * THREADED_WORK
+# These take many steps of Python for each trip of an explicit loop, and have no threads to test.
+_INTERPRETERS = ("triton-interpret", "reference")
 _COLOURS = {"agrees": "green", "unavailable": "dim", "differs": "bold red", "fails": "bold red"}
 
 Report = dict[str, Any]
@@ -74,17 +77,20 @@ def check(
         raise typer.Exit(1)
 
 
-def _cases(subject: Runnable, given: Sizes) -> Iterator[tuple[Sizes, Values]]:
-    small = subject.choose_sizes(given, _SMALL, _SMALL_WORK, is_ragged=True)
+def _cases(subject: Runnable, given: Sizes) -> Iterator[tuple[Sizes, Values, bool]]:
+    """Each with whether it is for the interpreters too."""
+    small = subject.choose_sizes(given, _SMALL[subject.has_loops], _SMALL_WORK, is_ragged=True)
     combines = traits_of(subject.at(small)[1], subject.options.math).combines
-    yield from ((small, values) for values in Values if values is not Values.SPARSE or combines)
-    large = _LARGE_WITH_LOOPS if subject.has_loops else _LARGE
-    if (sizes := subject.choose_sizes(given, large, _LARGE_WORK, is_ragged=True)) != small:
-        yield sizes, Values.NORMAL
+    yield from (
+        (small, values, True) for values in Values if values is not Values.SPARSE or combines
+    )
     ones = subject.fitted(dict.fromkeys(small, 1)) | given
     with contextlib.suppress(LoopcastError):  # many a function takes no size of 1
         if ones != small and subject.at(ones):
-            yield ones, Values.NORMAL
+            yield ones, Values.NORMAL, True
+    large = subject.choose_sizes(given, _LARGE[subject.has_loops], _LARGE_WORK, is_ragged=True)
+    if large != small:
+        yield large, Values.NORMAL, not subject.has_loops
 
 
 def _report(subject: Runnable, backends: list[str], given: Sizes, seed: int) -> Report:
@@ -95,24 +101,26 @@ def _report(subject: Runnable, backends: list[str], given: Sizes, seed: int) -> 
     calls = {name: subject.compiled(name) for name in backends if not verdicts[name]["reason"]}
     cases: list[Report] = []
     refusals = []
-    for number, (sizes, values) in enumerate(_cases(subject, given), 1):
-        types, program = subject.at(sizes)
-        traits = traits_of(program, subject.options.math)
+    for number, (sizes, values, is_for_all) in enumerate(_cases(subject, given), 1):
+        if not (names := [name for name in calls if is_for_all or name not in _INTERPRETERS]):
+            continue
+        types, parts = subject.at(sizes)
+        traits = traits_of(parts, subject.options.math)
         arguments = make_arguments(types, traits, values, np.random.default_rng([seed, number]))
         case: Report = {"sizes": sizes, "values": values, "is_exact": not traits.precisions}
-        cases.append(case := case | {"skipped": None, "unspecified": 0})
+        cases.append(case := case | {"backends": names, "skipped": None, "unspecified": 0})
         try:
             judge = Judge(subject, traits, arguments)
         except LoopcastError as error:
             refusals.append(error)
             case["skipped"] = error.cause
             continue
-        for name, call in calls.items():
+        for name in names:
             verdict = verdicts[name]
             if verdict["status"] == "fails":
                 continue
             try:
-                results = judge.results(call, arrays_for(name))
+                results = judge.results(calls[name], arrays_for(name))
             except LoopcastError as error:
                 status, faults = "fails", [error.cause]
             else:
@@ -142,6 +150,8 @@ def _text(report: Report) -> Iterator[Text]:
         rule = "bit for bit" if case["is_exact"] else "within rounding"
         if count := case["unspecified"]:
             rule += f", but for {counted(count, 'element')} where NumPy's value is not promised"
+        if case["backends"] != report["cases"][0]["backends"]:
+            rule += f", on {' and '.join(case['backends'])}"
         rule = f"skipped: {case['skipped']}" if case["skipped"] else rule
         rows.append([f"case {number}", spelt(case["sizes"]), f"{case['values']} values", rule])
     yield from (Text(), table(rows), Text())

@@ -11,12 +11,12 @@ from typing import Any
 from rich.text import Text
 
 from loopcast import _explain
-from loopcast._explain.memory import amount
-from loopcast._explain.notes import formula, in_reading_order
+from loopcast._explain.memory import Memory, amount
+from loopcast._explain.notes import formula
 from loopcast.cli import _parameters as p
 from loopcast.cli._output import counted, in_bytes, print_json, print_text, table
-from loopcast.cli._stages import Stages
-from loopcast.cli._subject import opened
+from loopcast.cli._stages import passes_for
+from loopcast.cli._subject import opened, target_name
 from loopcast.codegen.errors import Position
 from loopcast.codegen.ir.names import Names, comment
 
@@ -41,19 +41,19 @@ def explain(
     """Say what was cast, fused, vectorised and threaded, and why."""
     with opened(path, args, promotion, math) as subject, (journal := _explain.Journal()).kept():
         backend, compiler = subject.backend(backend, target)
-        graph, program = subject.traced()
-    passes, options = Stages(graph, program, compiler).passes, subject.options
-    found = _explain.explain(program, passes, options.promotion, journal)
+        parts, options = subject.traced(), subject.options
+    found = _explain.explain(parts.steps, passes_for(parts, compiler), options.promotion, journal)
     report = {
-        "name": program.name,
+        "name": parts.name,
         "backend": backend,
-        "target": getattr(getattr(compiler, "target", None), "name", None),
+        "target": target_name(compiler),
         "promotion": options.promotion,
         "math": options.math,
         "warnings": len({(n.position, n.reason, n.warning) for n in found.notes if n.warning}),
         "lines": list(_lines(found.notes)),
         "kernels": list(_kernels(found)),
-        "memory": _memory(found),
+        "external_calls": parts.graph.external_calls if parts.graph else (),
+        "memory": list(map(_memory, found.memory)),
     }
     if as_json:
         print_json(report)
@@ -66,8 +66,7 @@ def _place(position: Position | None) -> Report:
 
 
 def _lines(notes: list[_explain.Note]) -> Iterator[Report]:
-    ordered = sorted(notes, key=lambda note: in_reading_order(note.position))
-    for position, group in itertools.groupby(ordered, lambda note: note.position):
+    for position, group in itertools.groupby(notes, lambda note: note.position):
         text = position.text if position else ""
         yield {**_place(position), "text": text, "notes": list(map(_note, group))}
 
@@ -93,8 +92,8 @@ def _kernels(found: _explain.Explanation) -> Iterator[Report]:
         }
 
 
-def _memory(found: _explain.Explanation) -> Report:
-    memory, names = found.memory, Names()
+def _memory(memory: Memory) -> Report:
+    names = Names()
     arrays = [
         {
             "name": names(buffer),
@@ -133,13 +132,20 @@ def _text(report: Report) -> Iterator[Text]:
                 yield Text.assemble((f"{'':11}why: ", "dim"), reason)
             if warning:
                 yield Text(f"{'':11}warning: {warning}", "yellow")
-    memory = report["memory"]
+    for number, memory in enumerate(report["memory"], 1):
+        yield Text()
+        if report["external_calls"]:
+            yield Text(f"region {number}", "bold")
+        yield from _memory_text(memory)
+
+
+def _memory_text(memory: Report) -> Iterator[Text]:
     rows = [[Text(title, "bold") for title in ("array", "role", "type", "read", "written")]]
     for array in memory["arrays"]:
         role = array["role"] + (f", {_where(array)}" if array["file"] else "")
         cells = array["name"], role, array["type"], _bytes(array["read"]), _bytes(array["written"])
         rows.append(list(map(Text, cells)))
-    yield from (Text(), table(rows), Text())
+    yield from (table(rows), Text())
     once = ", counting one trip of each open loop on the host" * memory["has_open_loop"]
     yield Text(f"moved: {_bytes(memory['moved'])}{once}")
     yield Text(f"workspace: {_bytes(memory['workspace'])}")

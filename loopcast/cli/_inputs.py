@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from loopcast._agreement import special_values
 from loopcast._options import one_of
 from loopcast.cli._signature import Argument, ArrayType, Constant, ScalarType
 from loopcast.cli._symbolic import primes_from
@@ -65,24 +65,6 @@ def ragged(side: int) -> Iterator[int]:
 
 def multiples(side: int, unit: int) -> Iterator[int]:
     return itertools.count(max(side // unit, 1) * unit, unit)
-
-
-def special_values(dtype: DType, has_largest: bool = True) -> Array:
-    if dtype.is_bool:
-        return np.array([False, True])
-    if dtype.is_integer:
-        small = [0, 1, 2, 3, 7, -1, -2, -7, dtype.bits - 1, dtype.bits, 100]
-        edges = [dtype.lowest, dtype.lowest + 1, dtype.highest - 1, dtype.highest]
-        return np.array([dtype.round(n) for n in small + edges], dtype.numpy)
-    info = ml_dtypes.finfo(dtype.numpy)
-    limits: list[Any] = [
-        info.smallest_subnormal,
-        info.smallest_normal,
-        *[info.max] * has_largest,
-        np.inf,
-    ]
-    sizes = np.array([0, 0.1, 0.5, 1, 1.5, 2.5, 3, 1000, *map(float, limits)])
-    return np.concatenate([sizes, -sizes, [np.nan]]).astype(dtype.numpy)
 
 
 def make_arguments(

@@ -6,6 +6,7 @@ import contextlib
 import importlib.metadata
 import importlib.util
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 
@@ -22,7 +23,8 @@ def version_of(package: str) -> str | None:
 
 def gpu_arrays() -> arrays.GpuKind | None:
     """Tensors on the current GPU. Triton finds a GPU only through PyTorch."""
-    if (version := version_of("torch")) is None or version.endswith("+cpu"):
+    # Importing it takes seconds.
+    if "torch" not in sys.modules and (version_of("torch") or "+cpu").endswith("+cpu"):
         return None
     import torch
 

@@ -13,7 +13,7 @@ from loopcast.cli._output import print_text
 from loopcast.cli._stages import out_of_order
 from loopcast.cli._subject import STANDARD_INPUT, opened
 from loopcast.codegen.errors import InvalidValueError
-from loopcast.codegen.ir.nodes import Stage
+from loopcast.codegen.ir.nodes import Program, Stage
 from loopcast.codegen.ir.printer import print_program
 from loopcast.codegen.pipeline import Pass, run_passes
 
@@ -52,7 +52,11 @@ def opt(
     with opened(path, args, promotion, math) as subject:
         pipeline = subject.backend(backend, target)[1].passes
         chosen = list(_chosen(",".join(passes or ()), pipeline))
-        _, program = subject.traced()
+        _, graph, steps = subject.traced()
+    program = steps[0] if steps else None
+    if len(steps) > 1 or not isinstance(program, Program):
+        calls = ", ".join(graph.external_calls if graph else ())
+        raise InvalidValueError(f"it calls {calls} in NumPy, so it is not one program; use show")
     if program.stage is Stage.LOGICAL and chosen == list(pipeline[: len(chosen)]):
         # This is how the compiler runs them, so a failure would not be the user's mistake.
         program, chosen = run_passes(program, chosen), []

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import linecache
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from html import escape
 from importlib import resources
 from typing import NamedTuple
@@ -20,12 +20,14 @@ from loopcast._explain import Casts, Journal, Note
 from loopcast._explain.notes import in_reading_order
 from loopcast._options import Options, one_of
 from loopcast.cli._output import highlighted
-from loopcast.cli._stages import Stages, is_scheduled
-from loopcast.cli._subject import backend_for
+from loopcast.cli._stages import is_scheduled, source_of
+from loopcast.cli._subject import Parts, backend_for, target_name
 from loopcast.codegen.errors import InvalidValueError, Position
+from loopcast.codegen.graph.nodes import External
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.names import source_note
 from loopcast.codegen.ir.printer import print_with_ops
+from loopcast.codegen.passes.remove_dead_code import remove_dead_code
 from loopcast.codegen.targets import CPU_TARGETS, GPU_TARGETS
 
 # A gap in the source up to this long is shown, and a longer one is left out.
@@ -34,8 +36,8 @@ _LONGEST_GAP = 4
 _STRUCTURE = re.compile(r"\s*($|[})]|for |#pragma omp for|return\b)")
 # How each language spells a conversion.
 _CONVERSIONS = {
-    "cpp": r"\b(convert|widen\w*|narrow\w*)(?=[<(])",
-    "triton": r"\.to\(tl\.\w+\)",
+    "cpp": r"\b(convert|widen\w*|narrow\w*|f32|f64)(?=[<(])",
+    "triton": r"(?<!program_id\(0\))\.to\(tl\.\w+\)",
 }
 
 Keys = dict[Position, int]
@@ -49,28 +51,41 @@ class _Line(NamedTuple):
     casts: tuple[Note, ...] = ()
 
 
-def page(
-    program: ir.Program, options: Options, target: str | None, journal: Journal, title: str
-) -> str:
-    if is_scheduled(program):
+def page(parts: Parts, options: Options, target: str | None, journal: Journal, title: str) -> str:
+    if any(map(is_scheduled, parts.programs)):
         raise InvalidValueError("this program is already scheduled for one back end; use --stage")
     if target is not None:
         one_of("target", target, [*CPU_TARGETS, *GPU_TARGETS])
-    casts = Casts(program, options.promotion, journal)
-    positions = {op.position for op in program.body.walk() if op.position}
-    keys = {position: n for n, position in enumerate(sorted(positions, key=in_reading_order))}
+    casts = {p: Casts(remove_dead_code(p), options.promotion, journal) for p in parts.programs}
+    found = [op.position for program in parts.programs for op in program.body.walk()]
+    found += [step.position for step in parts.steps if isinstance(step, External)]
+    positions = sorted(set(filter(None, found)), key=in_reading_order)
+    keys = {position: number for number, position in enumerate(positions)}
+
+    def each(lines: Callable[[ir.Program], Iterable[_Line]]) -> Iterator[_Line]:
+        for step in parts.steps:
+            if isinstance(step, ir.Program):
+                yield from lines(step)
+            else:
+                text = Text(f"==== {step.name} is called in NumPy", "bright_black")
+                yield _Line(text, keys.get(step.position) if step.position else None)
+
+    def generated(name: str, heading: str, targets: Container[str]) -> str:
+        backend = backend_for(name, target if target and target in targets else None, options.math)
+        lines = each(lambda program: _generated_lines(source_of(program, backend)[1], name, keys))
+        return _pane(name, f"{heading} for {target_name(backend)}", lines)
+
+    notes = [note for listed in casts.values() for note in listed.notes if note.is_inserted]
     is_text = bool(keys) and all(position.file.endswith(".lcir") for position in keys)
     panes = [
-        _pane("source", "Input" if is_text else "Python", _source_lines(keys, casts)),
-        _pane("ir", "IR", _ir_lines(keys, casts)),
+        _pane("source", "Input" if is_text else "Python", _source_lines(keys, notes)),
+        _pane("ir", "IR", each(lambda program: _ir_lines(keys, casts[program]))),
+        generated("cpp", "C++", CPU_TARGETS),
+        generated("triton", "Triton", GPU_TARGETS),
     ]
-    for name, heading, targets in (("cpp", "C++", CPU_TARGETS), ("triton", "Triton", GPU_TARGETS)):
-        backend = backend_for(name, target if target in targets else None, options.math)
-        lines = _generated_lines(Stages(None, program, backend).text("source"), name, keys)
-        panes.append(_pane(name, f"{heading} for {backend.target.name}", lines))  # type: ignore[attr-defined]
     template = resources.files(__package__).joinpath("_page.html").read_text("utf-8")
-    parts = {"name": escape(program.name), "title": escape(title), "panes": "\n".join(panes)}
-    return re.sub(r"\{\{(\w+)\}\}", lambda found: parts[found[1]], template)
+    holes = {"name": escape(parts.name), "title": escape(title), "panes": "\n".join(panes)}
+    return re.sub(r"\{\{(\w+)\}\}", lambda hole: holes[hole[1]], template)
 
 
 def _coloured(lines: list[str], language: str) -> list[Text]:
@@ -82,7 +97,7 @@ def _coloured(lines: list[str], language: str) -> list[Text]:
     ]
 
 
-def _source_lines(keys: Keys, casts: Casts) -> Iterator[_Line]:
+def _source_lines(keys: Keys, casts: list[Note]) -> Iterator[_Line]:
     for file in dict.fromkeys(position.file for position in keys):
         own = {position.line: position for position in keys if position.file == file}
         written = [line.rstrip("\r\n") for line in linecache.getlines(file)]
@@ -97,9 +112,7 @@ def _source_lines(keys: Keys, casts: Casts) -> Iterator[_Line]:
             if last not in (None, number - 1):
                 yield _Line(Text("...", "bright_black"))
             last, position = number, own.get(number)
-            inserted = (
-                n for n in casts.notes if n.is_inserted and position and n.position == position
-            )
+            inserted = (note for note in casts if position and note.position == position)
             yield _Line(text, position and keys[position], number, tuple(dict.fromkeys(inserted)))
 
 

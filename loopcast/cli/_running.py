@@ -14,6 +14,7 @@ from loopcast._jit import Jitted
 from loopcast._options import Options
 from loopcast._runtime.building import build
 from loopcast._runtime.runner import Run
+from loopcast._runtime.segments import Segments
 from loopcast._runtime.uploads import fresh_copy
 from loopcast._trace import trees
 from loopcast._trace.tracing import Traced, name_of
@@ -22,13 +23,14 @@ from loopcast.cli._inputs import Shape, Sizes, multiples, ragged, side_for, spel
 from loopcast.cli._machine import arrays_for
 from loopcast.cli._signature import Argument, ArrayType, Constant, ScalarType, Signature
 from loopcast.cli._stages import is_scheduled
-from loopcast.cli._subject import Function, Subject
+from loopcast.cli._subject import Function, Parts, Subject, parts_of
 from loopcast.cli._symbolic import trace_signature
 from loopcast.codegen.errors import InvalidValueError, LoopcastError, UnsupportedError
 from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.passes.blocking.survey import Survey
+from loopcast.codegen.passes.narrow_sizes import narrow_sizes
 from loopcast.codegen.promotion import Policy
 
 Call = Callable[[Sequence[Any]], Any]
@@ -43,7 +45,7 @@ class Runnable(ABC):
     # None if NumPy cannot say what it should give.
     uncompiled: Call | None = None
     # Whether it takes a step of Python, or of the interpreter, for each trip of a loop.
-    has_loops = True
+    has_loops: bool
 
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -53,8 +55,8 @@ class Runnable(ABC):
         return list(dict.fromkeys(n for shape in self.shapes for n in shape if isinstance(n, str)))
 
     @abstractmethod
-    def at(self, sizes: Sizes) -> tuple[list[Argument], ir.Program]:
-        """Its arguments with every size a number, and the program for those."""
+    def at(self, sizes: Sizes) -> tuple[list[Argument], Parts]:
+        """Its arguments with every size a number, and the programs for those."""
 
     @abstractmethod
     def compiled(self, backend: str, change: Change | None = None) -> Call:
@@ -71,7 +73,8 @@ class Runnable(ABC):
         """
         while True:
             sizes = self._sizes_for(given, elements, is_ragged)
-            work = sum(Survey(kernel).total_cost for kernel in self.at(sizes)[1].kernels)
+            kernels = (k for program in self.at(sizes)[1].programs for k in program.kernels)
+            work = sum(Survey(kernel).total_cost for kernel in kernels)
             if work <= most_work or elements < 16:
                 return sizes
             elements //= max(round((work / most_work) ** 0.5), 2)
@@ -123,8 +126,12 @@ class _Changed(Jitted[..., Any]):
     change: Change
 
     def _build(self, traced: Traced, kind: arrays.ArrayKind) -> Run:
-        options, program = self._options, self.change(lower(traced.graph))
-        return build(program, options.backend, options.math, options.threads, kind)
+        def built(program: ir.Program) -> Run:
+            options = self._options
+            return build(self.change(program), options.backend, options.math, options.threads, kind)
+
+        graph = traced.graph
+        return Segments(graph, built, kind) if graph.externals else built(lower(graph))
 
 
 class _Function(Runnable):
@@ -135,7 +142,7 @@ class _Function(Runnable):
         self.labels = [f"argument {n + 1}" for n in range(len(signature.args))]
         self.labels += signature.kwargs
         self.shapes = [a.shape for a in signature.arguments if isinstance(a, ArrayType)]
-        self._programs: dict[str, tuple[list[Argument], ir.Program]] = {}
+        self._programs: dict[str, tuple[list[Argument], Parts]] = {}
         if options.promotion is not Policy.TORCH:
             plain = entry.__wrapped__ if isinstance(entry, trees.Wrapper) else entry
             self.uncompiled = self._with_keywords(plain)
@@ -151,7 +158,7 @@ class _Function(Runnable):
 
         return call if self._signature.kwargs else lambda values: function(*values)
 
-    def at(self, sizes: Sizes) -> tuple[list[Argument], ir.Program]:
+    def at(self, sizes: Sizes) -> tuple[list[Argument], Parts]:
         if (key := spelt(sizes)) not in self._programs:
             arguments = [
                 ArrayType(a.dtype, tuple(sizes[n] if isinstance(n, str) else n for n in a.shape))
@@ -161,7 +168,7 @@ class _Function(Runnable):
             ]
             signature = Signature(*self._split(arguments))
             graph = trace_signature(self._entry, signature, self.options.promotion)
-            self._programs[key] = arguments, lower(graph)
+            self._programs[key] = arguments, parts_of(graph)
         return self._programs[key]
 
     def compiled(self, backend: str, change: Change | None = None) -> Call:
@@ -185,6 +192,7 @@ class _Text(Runnable):
                 "scheduled it for one back end; give its logical or unified text"
             )
         self._program, self.name = program, program.name
+        self.has_loops = any(op.loop_ranges for op in program.body.walk())
         self._sizes = [p for p in program.params if not isinstance(p, ir.Buffer | ir.Value)]
         self.labels = [param.name for param in program.params]
         self.shapes = [[size.name] for size in self._sizes] + [
@@ -196,7 +204,7 @@ class _Text(Runnable):
         known = (size for size in self._sizes if size.name in sizes)
         return {size.name: int(min(max(sizes[size.name], size.low), size.high)) for size in known}
 
-    def at(self, sizes: Sizes) -> tuple[list[Argument], ir.Program]:
+    def at(self, sizes: Sizes) -> tuple[list[Argument], Parts]:
         for size in self._sizes:
             if not size.low <= sizes[size.name] <= size.high:
                 raise InvalidValueError(f"{size.name} is declared in [{size.low}, {size.high}]")
@@ -211,7 +219,10 @@ class _Text(Runnable):
             reach = sum(max(n - 1, 0) * abs(s) for n, s in zip(shape, strides, strict=True))
             return ArrayType(param.dtype, shape if _is_dense(param) else (reach + 1,))
 
-        return list(map(argument, self._program.params)), self._program
+        sized = narrow_sizes(
+            self._program, {s: (sizes[s.name], sizes[s.name]) for s in self._sizes}
+        )
+        return list(map(argument, self._program.params)), Parts(self.name, None, [sized])
 
     def compiled(self, backend: str, change: Change | None = None) -> Call:
         program, options, kind = self._program, self.options, arrays_for(backend)

@@ -60,11 +60,11 @@ def show(
         raise InvalidValueError(f"{' and '.join(given)} do not go together; choose one")
     with opened(path, args, promotion, math) as subject, (journal := Journal()).kept():
         backend, compiler = subject.backend(backend, target if html is None else None)
-        graph, program = subject.traced()
+        parts = subject.traced()
     if html is not None:
-        _write(html, page(program, subject.options, target, journal, f"{path} {args}"), path)
+        _write(html, page(parts, subject.options, target, journal, f"{path} {args}"), path)
     elif diff is not None:
-        if changes := Stages(graph, program, compiler).diff(diff):
+        if changes := Stages(parts, compiler).diff(diff):
             print_text(changes, "diff")
         else:
             print(f"{diff} changed nothing", file=sys.stderr)
@@ -72,9 +72,7 @@ def show(
         stage = "source" if stage is None else stage
         # Triton is Python, and the graph and the IR read like it.
         language = backend if stage == "source" and backend in ("cpp", "llvm") else "python"
-        print_text(
-            Stages(graph, program, compiler).text(stage), "gas" if stage == "asm" else language
-        )
+        print_text(Stages(parts, compiler).text(stage), "gas" if stage == "asm" else language)
 
 
 def _write(file: str, text: str, source: str) -> None:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from loopcast._lowered import _announcement
 from loopcast._options import one_of
 from loopcast.backends.protocol import Assembler, Backend
+from loopcast.cli._subject import Parts
 from loopcast.codegen.errors import InvalidValueError, LoopcastError, VerifyError
-from loopcast.codegen.graph.nodes import Graph
 from loopcast.codegen.graph.printer import print_graph
 from loopcast.codegen.ir.nodes import Program, Stage
 from loopcast.codegen.ir.printer import print_program
@@ -36,43 +37,61 @@ def out_of_order(what: str, advice: str) -> Iterator[None]:
         raise InvalidValueError(f"{what} cannot take this program ({cause}); {advice}") from None
 
 
-class Stages:
-    def __init__(self, graph: Graph | None, program: Program, backend: Backend) -> None:
-        self._graph, self.first, self._backend = graph, program, backend
-        self.passes: Sequence[Pass] = () if is_scheduled(program) else backend.passes
+def passes_for(parts: Parts, backend: Backend) -> Sequence[Pass]:
+    return () if any(map(is_scheduled, parts.programs)) else backend.passes
 
-    def after(self, count: int) -> Program:
-        return run_passes(self.first, self.passes[:count])
+
+def source_of(program: Program, backend: Backend) -> tuple[Program, str]:
+    """With the program that was printed."""
+    if not is_scheduled(program):
+        return (final := run_passes(program, backend.passes)), backend.source(final)
+    advice = "give it the rest of its passes with `loopcast opt`, or choose its back end"
+    with out_of_order("the back end", advice):
+        return program, backend.source(program)
+
+
+class Stages:
+    def __init__(self, parts: Parts, backend: Backend) -> None:
+        self._parts, self._backend = parts, backend
+        self._passes = passes_for(parts, backend)
+        self._names = [step.name for step in self._passes]
+
+    def _each(self, text: Callable[[Program], str]) -> str:
+        steps = self._parts.steps
+        return "\n".join(text(s) if isinstance(s, Program) else _announcement(s) for s in steps)
 
     def text(self, stage: str) -> str:
-        names = [step.name for step in self.passes]
-        known = [*["graph"] * bool(self._graph), "logical", "ir", *names[1:], "source"]
-        known += ["asm"] * isinstance(self._backend, Assembler)
-        stage = "ir" if stage in names[:1] else one_of("stage", stage, known)
-        if stage == "graph":
-            assert self._graph is not None
-            return print_graph(self._graph)
-        if stage not in ("source", "asm"):
-            return print_program(self.after(["logical", "ir", *names[1:]].index(stage)))
-        program = self.after(len(names))
-        with contextlib.ExitStack() as stack:
-            if not names:
-                advice = (
-                    "give it the rest of its passes with `loopcast opt`, or choose its back end"
-                )
-                stack.enter_context(out_of_order("the back end", advice))
-            source = self._backend.source(program)
-        if stage == "asm" and isinstance(self._backend, Assembler):
-            return self._backend.assembly(program, source)
-        return source
+        graph, backend, texts = (
+            self._parts.graph,
+            self._backend,
+            ["logical", "ir", *self._names[1:]],
+        )
+        known = [
+            *["graph"] * bool(graph),
+            *texts,
+            "source",
+            *["asm"] * isinstance(backend, Assembler),
+        ]
+        stage = "ir" if stage in self._names[:1] else one_of("stage", stage, known)
+        if stage == "graph" and graph:
+            return print_graph(graph)
+        if stage == "asm" and isinstance(backend, Assembler):
+            return self._each(lambda program: backend.assembly(*source_of(program, backend)))
+        if stage == "source":
+            return self._each(lambda program: source_of(program, backend)[1])
+        passes = self._passes[: texts.index(stage)]
+        return self._each(lambda program: print_program(run_passes(program, passes)))
 
     def diff(self, name: str) -> str:
         """Empty if the pass changed nothing."""
-        if not (names := [step.name for step in self.passes]):
+        if not self._names:
             raise InvalidValueError("this program is already scheduled, so no pass is run on it")
-        before = self.after(at := names.index(one_of("pass", name, names)))
-        old, new = (
-            print_program(program, positions=False).splitlines(keepends=True)
-            for program in (before, run_passes(before, [self.passes[at]]))
-        )
-        return "".join(difflib.unified_diff(old, new, f"before {name}", f"after {name}"))
+        at, lines = self._names.index(one_of("pass", name, self._names)), list[str]()
+        for program in self._parts.programs:
+            before = run_passes(program, self._passes[:at])
+            old, new = (
+                print_program(each, positions=False).splitlines(keepends=True)
+                for each in (before, run_passes(before, [self._passes[at]]))
+            )
+            lines += difflib.unified_diff(old, new, f"before {name}", f"after {name}")
+        return "".join(lines)

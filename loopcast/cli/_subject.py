@@ -18,7 +18,8 @@ from loopcast.cli._signature import Signature, parse_signature
 from loopcast.cli._symbolic import trace_signature
 from loopcast.codegen.errors import InvalidValueError, ParseError
 from loopcast.codegen.graph.lower import lower
-from loopcast.codegen.graph.nodes import Graph
+from loopcast.codegen.graph.nodes import External, Graph
+from loopcast.codegen.graph.regions import Region, cut
 from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.ir.parser import parse
 from loopcast.codegen.ir.verifier import verify
@@ -34,15 +35,33 @@ class Function(NamedTuple):
     signature: Signature
 
 
+class Parts(NamedTuple):
+    """Logical programs, with the calls of NumPy that stand between them."""
+
+    name: str
+    graph: Graph | None
+    steps: list[Program | External]
+
+    @property
+    def programs(self) -> list[Program]:
+        return [step for step in self.steps if isinstance(step, Program)]
+
+
+def parts_of(graph: Graph) -> Parts:
+    if not graph.externals:
+        return Parts(graph.name, graph, [lower(graph)])
+    steps = [lower(step.graph) if isinstance(step, Region) else step.call for step in cut(graph)]
+    return Parts(graph.name, graph, steps)
+
+
 class Subject(NamedTuple):
     source: Function | Program
     options: Options
 
-    def traced(self) -> tuple[Graph | None, Program]:
+    def traced(self) -> Parts:
         if isinstance(self.source, Program):
-            return None, self.source
-        graph = trace_signature(*self.source, self.options.promotion)
-        return graph, lower(graph)
+            return Parts(self.source.name, None, [self.source])
+        return parts_of(trace_signature(*self.source, self.options.promotion))
 
     def backend(self, name: str | None, target: str | None) -> tuple[str, Backend]:
         name = one_of("backend", name or self.options.backend, BACKEND_NAMES)
@@ -85,6 +104,10 @@ def read_program(path: str, policy: Policy) -> Program:
     program = parse(text.replace("\r\n", "\n"), name, policy)
     verify(program)
     return program
+
+
+def target_name(backend: Backend) -> str | None:
+    return getattr(getattr(backend, "target", None), "name", None)
 
 
 def backend_for(name: str, target: str | None, math: MathMode) -> Backend:

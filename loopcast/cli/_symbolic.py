@@ -85,6 +85,8 @@ def trace_signature(function: Callable[..., Any], signature: Signature, policy: 
             traced = trace_call(call, leaves(examples), patterns, policy, {})
     except LoopcastError as error:
         error.cause = _with_names(error.cause, examples, signature)
+        if not arguments and "missing a required argument" in error.cause:
+            error.cause += "; describe the arguments, as in --args 'f32[n,m], float'"
         raise
     _refuse_pinned(traced, leaves, examples, signature)
     return traced.graph

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+from loopcast.cli._subject import Parts
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.ir import nodes as ir
@@ -34,7 +35,26 @@ class Traits(NamedTuple):
     combines: bool
 
 
-def traits_of(program: ir.Program, math: MathMode) -> Traits:
+def traits_of(parts: Parts, math: MathMode) -> Traits:
+    each = [_traits(program, math) for program in parts.programs]
+    if len(each) == len(parts.steps) == 1:
+        return each[0]
+    # Nothing is known of where NumPy takes a value, so one inexact result may reach all the others.
+    floats = [precision for traits in each for precision in traits.precisions.values()]
+    return Traits(
+        frozenset().union(*(traits.addressing for traits in each)),
+        frozenset().union(*(traits.looping for traits in each)),
+        {dtype.numpy: _coarsest(floats) for dtype in dtypes.ARRAY_DTYPES if floats},
+        any(traits.regroups for traits in each),
+        combines=True,
+    )
+
+
+def _coarsest(floats: Iterable[np.dtype[Any]]) -> np.dtype[Any]:
+    return max(floats, key=lambda dtype: float(ml_dtypes.finfo(dtype).eps))
+
+
+def _traits(program: ir.Program, math: MathMode) -> Traits:
     ops = list((program := unify_dtypes(program)).body.walk())
     sources = _sources(ops)
     users: dict[ir.Entity, set[ir.Entity]] = defaultdict(set)
@@ -62,10 +82,7 @@ def traits_of(program: ir.Program, math: MathMode) -> Traits:
     return Traits(
         feeding(symbol for index in indices for symbol in index.symbols),
         feeding([*conditions, *(symbol for limit in limits for symbol in limit.symbols)]),
-        {
-            dtype: max(floats, key=lambda t: float(ml_dtypes.finfo(t).eps))
-            for dtype, floats in precisions.items()
-        },
+        {dtype: _coarsest(floats) for dtype, floats in precisions.items()},
         bool(regrouped),
         any(combined_axes(op) or (op.blocks and op.values) for op in ops),
     )

@@ -1,3 +1,6 @@
+import functools
+import json
+import linecache
 import sys
 import textwrap
 from typing import NamedTuple
@@ -16,6 +19,10 @@ class Run(NamedTuple):
     def text(self):
         assert (self.status, self.err) == (0, "")
         return self.out
+
+    @property
+    def json(self):
+        return json.loads(self.out)
 
     @property
     def error(self):
@@ -40,12 +47,18 @@ def loopcast(monkeypatch, capsys):
 
 
 @pytest.fixture
-def show(loopcast, tmp_path):
-    """Shows `f` from a file with this code, which starts on line 3."""
+def on_code(loopcast, tmp_path):
+    """Runs a command on `f` from a file with this code, which starts on line 3."""
 
-    def run(code, signature, *options, name="f"):
+    def run(command, code, signature, *options, name="f"):
         path = tmp_path / "kernel.py"
+        linecache.clearcache()
         path.write_text("import numpy as np\nimport loopcast as lc\n" + textwrap.dedent(code))
-        return loopcast("show", f"{path}:{name}", "--args", signature, *options)
+        return loopcast(command, f"{path}:{name}", "--args", signature, *options)
 
     return run
+
+
+@pytest.fixture
+def show(on_code):
+    return functools.partial(on_code, "show")

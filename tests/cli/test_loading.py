@@ -97,3 +97,36 @@ def test_a_bad_path(loopcast, tmp_path):
     assert "absent.py: No such file" in loopcast("show", tmp_path / "absent.py:f").error
     assert "Is a directory" in loopcast("show", f"{tmp_path}:f").error
     assert "write FILE.py:FUNC" in loopcast("show", "kernel.py").error
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "lc.kernels.softmax",
+        "kernels:softmax",
+        "loopcast.kernels:softmax",
+        "loopcast.kernels.softmax",
+    ],
+)
+def test_a_library_kernel(loopcast, name):
+    assert "graph softmax(" in loopcast("show", name, "--args", "f32[n,m]", "--stage", "graph").text
+
+
+def test_a_module(loopcast, tmp_path, monkeypatch):
+    (tmp_path / "shown_module.py").write_bytes(DOUBLE)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "x * 2" in loopcast("show", "shown_module:f", "--args", "i8[n]").text
+    assert "use one of f\n" in loopcast("show", "shown_module:g").error
+    assert "No module named 'json.absent'" in loopcast("show", "json.absent:f").error
+
+
+def test_a_mistake_about_the_library(loopcast):
+    assert "use one of attention, " in loopcast("show", "lc.kernels.sofmax").error
+    assert "write lc.kernels.softmax" in loopcast("show", "softmax").error
+    message = loopcast("show", "lc.kernels.matmul", "--args", "f32[n,m], f32[k,n]").error
+    assert message == "error: inner sizes must match, but the shapes are (n, m) and (k, n)\n"
+
+
+def test_a_plain_function_with_a_parallel_loop_is_a_kernel(show):
+    code = "def f(x):\n    for i in lc.parallel(len(x)):\n        x[i] += 1\n"
+    assert "par i in range(0, n)" in show(code, "f32[n]", "--stage", "ir").text

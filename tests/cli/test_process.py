@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from support.tools import sampled
+
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "loopcast", "show"]
 SOFTMAX = [*COMMAND, f"{ROOT}/examples/softmax.py:softmax", "--args", "f16[n,m]"]
@@ -25,13 +27,34 @@ def test_version(loopcast):
     assert loopcast("--version").text == f"loopcast {version('loopcast')}\n"
 
 
-@pytest.mark.parametrize("command", [[], ["show"]])
-def test_the_examples_in_the_help_work(loopcast, monkeypatch, command):
-    monkeypatch.chdir(ROOT)
-    examples = re.findall(r"loopcast (show examples/.*)", loopcast(*command, "--help").text)
-    assert len(examples) == 2
+@pytest.mark.parametrize(
+    "command",
+    sampled(
+        [(name,) for name in ("show", "explain", "opt", "cache", "check", "bench", "doctor")],
+        lambda name: name not in ("check", "bench", "doctor"),
+    ),
+)
+def test_the_examples_in_the_help_work(loopcast, monkeypatch, tmp_path, command):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LOOPCAST_CACHE_DIR", str(tmp_path / "cache"))
+    for folder in ("examples", "tests"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    assert f"  {command} " in loopcast("--help").text
+    examples = re.findall(r"^ +loopcast (.*)", loopcast(command, "--help").text, re.MULTILINE)
+    assert len(examples) >= 2
     for example in examples:
-        assert "compiled by loopcast" in loopcast(*shlex.split(example)).text
+        assert loopcast(*shlex.split(example)).text or "--html" in example
+
+
+def test_reports_and_pages_are_the_same_on_every_run():
+    script = "from loopcast.cli._app import app; import sys\n"
+    script += "for command in (['explain'], ['show', '--html', '/dev/stdout']):\n"
+    script += "    app([*command, *sys.argv[1:]], standalone_mode=False)"
+    command = [sys.executable, "-c", script, *SOFTMAX[4:]]
+    first, second = (run(command, PYTHONHASHSEED=seed, COLUMNS=seed + "0").stdout for seed in "29")
+    assert "is vectorised" in first
+    assert "</html>" in first
+    assert first == second
 
 
 @pytest.mark.parametrize("backend", ["cpp", "triton"])
@@ -76,4 +99,6 @@ def test_characters_that_the_locale_lacks(tmp_path):
 def test_an_error_without_a_line_points_at_no_file():
     done = run(SOFTMAX[:-2])
     assert (done.returncode, done.stdout) == (1, "")
-    assert re.fullmatch(r"error: softmax\(.*missing a required argument: 'x'\n", done.stderr)
+    assert re.fullmatch(
+        r"error: softmax\(.*missing a required argument: 'x'; .*--args.*\n", done.stderr
+    )

@@ -25,7 +25,7 @@ def test_named_sizes_keep_their_names_in_every_stage(show, backend):
     code = "def f(x):\n    return x / x.sum(axis=1, keepdims=True)\n"
     refusal = show(code, "f32[rows,k]", "--backend", backend, "--stage", "?").error
     *stages, last = refusal.partition("use one of ")[2].strip().split(", ")
-    assert [*stages[:2], stages[-1], last] == ["graph", "ir", "source", "asm"]
+    assert [*stages[:2], stages[-1], last] == ["graph", "logical", "source", "asm"]
     for stage in stages:
         text = show(code, "f32[rows,k]", "--backend", backend, "--stage", stage).text
         assert {"rows", "k"} <= set(re.findall(r"\w+", text))
@@ -156,7 +156,7 @@ def test_the_decorators_options_are_kept(show):
         (SCALE, "f32[n], 1, t=2", [], ["'t'"]),
         (SCALE, "f32[n", [], ["']' is missing"]),
         (SCALE, "f32[n], 1", ["--backend", "cuda"], ["'cuda'", "cpp, llvm, triton"]),
-        (SCALE, "f32[n], 1", ["--stage", "[red]"], ["'[red]'", "graph, ir"]),
+        (SCALE, "f32[n], 1", ["--stage", "[red]"], ["'[red]'", "graph, logical, ir"]),
         (SCALE, "f32[n], 1", ["--colour"], ["--colour"]),
         ("@lc.jit(promotion='strict')\n" + SCALE, "i32[n], f16[n]", [], ["kernel.py:5: "]),
         ("def f(x):\n    return x if x[0] else -x", "f32[n]", [], ["kernel.py:4: "]),
@@ -175,3 +175,34 @@ def test_a_mistake_gets_one_message(show, code, signature, options, expected):
     message = show(code, signature, *options).error
     assert [part for part in expected if part not in message] == []
     assert message.count("\n") <= 4
+
+
+def test_options_replace_the_decorators(show):
+    code = "@lc.jit(promotion='strict')\n" + SCALE
+    assert "f16[n] = mul" in show(code, "i32[n], f16[n]", "--promotion=torch", "--stage=graph").text
+    assert 'math="fast"' in show(SCALE, "f32[n], 2", "--math=fast", "--backend=triton").text
+    assert "use one of exact, fast" in show(SCALE, "f32[n], 2", "--math=quick").error
+
+
+def test_a_diff_has_what_one_pass_changed(show):
+    lines = show(SCALE, "i32[n], f32[n]", "--diff", "unify_dtypes").text.splitlines()
+    assert lines[:2] == ["--- before unify_dtypes", "+++ after unify_dtypes"]
+    assert [line[0] for line in lines if "cast(" in line] == ["+", "+"]
+    assert [line[0] for line in lines if "mul<f64, f64>" in line] == ["-"]
+    assert show(SCALE, "i32[n], 2", "--diff", "widen_halves") == (
+        0,
+        "",
+        "widen_halves changed nothing\n",
+    )
+    assert "use one of unify_dtypes, " in show(SCALE, "i32[n], 2", "--diff", "unify").error
+    assert "choose one" in show(SCALE, "i32[n], 2", "--diff", "simplify", "--stage", "ir").error
+
+
+def test_external_calls_stand_between_the_regions(show, on_code):
+    code = "def f(x):\n    return np.sort(x * 2) + 1\n"
+    for stage in ("ir", "source"):
+        before, after = show(code, "f32[n]", "--stage", stage).text.split("==== np.sort is called")
+        assert ("mul(" if stage == "ir" else "loopcast_call") in before
+        assert ("add(" if stage == "ir" else "loopcast_call") in after
+    assert show(code, "f32[n]", "--diff", "unify_dtypes").text.count("+++ after") == 2
+    assert "calls np.sort in NumPy" in on_code("opt", code, "f32[n]").error

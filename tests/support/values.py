@@ -1,22 +1,9 @@
 """Inputs that are hard for a dtype, and comparisons of results."""
 
-import ml_dtypes
 import numpy as np
 
+from loopcast._agreement import differing_bits, special_values
 from loopcast.codegen import dtypes
-
-
-def special_values(dtype):
-    if dtype.is_bool:
-        return np.array([False, True])
-    if dtype.is_integer:
-        small = [0, 1, 2, 3, 7, -1, -2, -7, dtype.bits - 1, dtype.bits, 100]
-        edges = [dtype.lowest, dtype.lowest + 1, dtype.highest - 1, dtype.highest]
-        return np.array([dtype.round(n) for n in small + edges], dtype.numpy)
-    info = ml_dtypes.finfo(dtype.numpy)
-    edges = [info.smallest_subnormal, info.smallest_normal, info.max, np.inf]
-    sizes = np.array([0, 0.1, 0.5, 1, 1.5, 2.5, 3, 1000, *map(float, edges)])
-    return np.concatenate([sizes, -sizes, [np.nan]]).astype(dtype.numpy)
 
 
 def random_values(dtype, shape, seed=0):
@@ -52,11 +39,7 @@ def near_ties(dtype):
 def assert_same_bits(actual, expected, label="", operands=()):
     """But for the payloads of NaNs."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), label
-    bits = f"u{actual.itemsize}"
-    wrong = actual.view(bits) != expected.view(bits)
-    if actual.dtype.kind not in "biu":
-        with np.errstate(invalid="ignore"):
-            wrong &= ~(np.isnan(actual) & np.isnan(expected))
+    wrong = differing_bits(actual, expected)
     at = "".join(f", at {operand[wrong][:5]}" for operand in operands)
     assert not wrong.any(), f"{label}: {actual[wrong][:5]} for {expected[wrong][:5]}{at}"
 
