@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ from loopcast.codegen.passes.unify_dtypes import Conversion, unify_and_list
 from loopcast.codegen.promotion import Policy
 from loopcast.codegen.reasons import Reason, Topic, listening
 
+_NAMES_A_DTYPE = re.compile(r"astype|dtype|\b(cast|bool_?|double|half|(u?int|b?float)\d*)\b")
+_CAST_FIRST = "to stay in float32, cast it with astype(np.float32) first"
 _WEAK_RULE = "a Python number takes the dtype of the array that it meets"
 _INDEX_RULE = "an index is int64"
 
@@ -111,9 +114,14 @@ class Casts:
             return _Rule(_WEAK_RULE)
         if rule := self._heard_rule(op.position, source, target):
             return rule
-        if isinstance(op, ir.Cast):
-            return _Rule("asked for by astype, a dtype argument or a function's definition", False)
-        return _Rule("terms take the dtype of their total")
+        if not isinstance(op, ir.Cast):
+            return _Rule("terms take the dtype of their total")
+        # The graph has one kind of cast, for the user's and for those inside NumPy's functions.
+        if op.position is None or not op.position.text or _NAMES_A_DTYPE.search(op.position.text):
+            return _Rule("the line asks for it", is_inserted=False)
+        if target.is_bool:
+            return _Rule("a condition is bool")
+        return _Rule("an operation on this line is defined in that dtype", advice=_CAST_FIRST)
 
     def _operand_rule(self, op: ir.Apply, value: ir.Value, target: DType) -> _Rule:
         operands = tuple(operand.dtype for operand in op.operands)
@@ -130,6 +138,8 @@ class Casts:
                 rules = [r.text for r in reasons if r.topic is Topic.DTYPE and r.answer is target]
                 if value.dtype.weak and target in operands:
                     rules = [_WEAK_RULE]
+                elif value.dtype.is_bool and target in operands:
+                    rules = []
                 rule = rules[0] if rules else "the operand of the higher kind decides"
                 return _Rule(f"{what}: {rule}", advice=self._advice(op) if target is F64 else "")
         return _Rule(f"{what}: its signature says so")
@@ -152,17 +162,19 @@ class Casts:
     def _heard_rule(self, position: Position | None, source: DType, target: DType) -> _Rule | None:
         """What the promotion table said of these dtypes while this line was traced."""
         heard = self._journal.promotions.get(position, [])
-        advice = "to stay in float32, cast it with astype(np.float32) first"
         for answer, topic, text, about in heard:
             if topic is Topic.ACCUMULATOR and {answer, *about} == {source, target}:
                 return _Rule(text, may_warn=False)
             if answer is target and source in about:
                 if topic is not Topic.IMPLICIT_CAST:
-                    return _Rule(text, advice=advice)
+                    return _Rule(text, advice=_CAST_FIRST)
                 if text == "the assignment":
                     return _Rule("an assignment converts to the dtype of the array")
                 rules = (r.text for r in heard if r.topic is Topic.DTYPE and r.answer is target)
-                return _Rule(next(rules, "operands take their common dtype"))
+                return _Rule(
+                    next(rules, "operands take their common dtype"),
+                    advice=_CAST_FIRST * (not source.is_float),
+                )
         return None
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import enum
 import itertools
 import math
+import mmap
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,6 +22,9 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.operators import Array
+
+# What making an element takes, and keeping its copies.
+_BYTES_EACH = 16
 
 Sizes = dict[str, int]
 Shape = Sequence[str | int]
@@ -72,6 +77,8 @@ def make_arguments(
 ) -> list[Any]:
     """Every size in `arguments` is a number."""
     shapes = [tuple(map(int, a.shape)) for a in arguments if isinstance(a, ArrayType)]
+    if _BYTES_EACH * sum(map(math.prod, shapes)) > os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE:
+        raise InvalidValueError("the arguments do not fit in memory; write smaller sizes")
     shortest = min((n for shape in shapes for n in shape if n > 1), default=1)
 
     def array(dtype: DType, shape: tuple[int, ...]) -> Array:
@@ -96,10 +103,7 @@ def make_arguments(
         scalar = np.asarray(array(dtypes.strong(argument.dtype), ()))
         return scalar.item() if argument.dtype.weak else scalar[()]
 
-    try:
-        return list(map(make, arguments))
-    except MemoryError:
-        raise InvalidValueError("the arguments do not fit in memory; write smaller sizes") from None
+    return list(map(make, arguments))
 
 
 def _ordinary(

@@ -140,7 +140,7 @@ def test_a_broken_back_end_fails_the_check(check, monkeypatch):
         ("x", ["--sizes", "k=3"], "unknown size 'k'; use one of n, m"),
         ("x", ["--sizes", "n"], "write NAME=N"),
         ("x", ["--backend", "gpu"], "use one of cpp, llvm"),
-        ("x[x.astype(int) + 10**6]", [], "nothing was compared"),
+        ("x[x.astype(int) + 10**8]", [], "nothing was compared"),
         ("x", ["--sizes", f"n={2**45}"], "write smaller sizes"),
         ("x", ["--sizes", f"n={2**70}"], "write smaller sizes"),
     ],
