@@ -110,6 +110,11 @@ class Casts:
                 return _Rule("a variable has one dtype on every trip and in both branches")
             case ir.Cast() if target is I64 and source.is_integer and op.result in self._addresses:
                 return _Rule(_INDEX_RULE, may_warn=False)
+        if (
+            isinstance(found := self._producers.get(value), ir.Reduce)
+            and value in found.results[1:]
+        ):
+            return _Rule("a position is counted in the narrowest integer, and given as int64")
         if source.weak:
             return _Rule(_WEAK_RULE)
         if rule := self._heard_rule(op.position, source, target):
@@ -121,7 +126,8 @@ class Casts:
             return _Rule("the line asks for it", is_inserted=False)
         if target.is_bool:
             return _Rule("a condition is bool")
-        return _Rule("an operation on this line is defined in that dtype", advice=_CAST_FIRST)
+        rule = "an operation on this line is defined in that dtype"
+        return _Rule(rule, advice=_CAST_FIRST, may_warn=target.is_float)
 
     def _operand_rule(self, op: ir.Apply, value: ir.Value, target: DType) -> _Rule:
         operands = tuple(operand.dtype for operand in op.operands)
@@ -154,7 +160,7 @@ class Casts:
                 return "to stay in float32, " + " and ".join(
                     f"write {name}.astype(np.float32)"
                     if (name := self._name(v))
-                    else f"cast {self._described(v)} to it"
+                    else f"give {self._described(v)} an astype(np.float32)"
                     for v in chosen
                 )
         return ""

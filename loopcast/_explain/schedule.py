@@ -163,7 +163,8 @@ def _why_scalar(loop: ir.For | ir.Par) -> str:
         return f"each iteration makes an array, on {where}"
     if any(isinstance(op, ir.Store) and op.combine for op in loop.body.walk()):
         return "its atomic additions may meet at one element"
-    return "it has too few trips"
+    is_short = any(span.trips.bounds[1] < spread_loops._SHORTEST for span in loop.loop_ranges)
+    return "it has too few trips" if is_short else "spread_loops does not take it"
 
 
 def _obstacle(loop: ir.For | ir.Par) -> ir.Op | None:

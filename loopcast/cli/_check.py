@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from loopcast.cli._machine import arrays_for, why_unavailable
 from loopcast.cli._output import counted, print_json, print_text, table
 from loopcast.cli._running import Runnable, runnable
 from loopcast.cli._subject import opened
-from loopcast.cli._traits import traits_of
+from loopcast.cli._traits import Traits, traits_of
 from loopcast.codegen.errors import BackendError, LoopcastError
 from loopcast.codegen.passes.block_for_cpu import THREADED_WORK
 
@@ -106,11 +107,14 @@ def _report(subject: Runnable, backends: list[str], given: Sizes, seed: int) -> 
             continue
         types, parts = subject.at(sizes)
         traits = traits_of(parts, subject.options.math)
-        arguments = make_arguments(types, traits, values, np.random.default_rng([seed, number]))
+        make = functools.partial(
+            make_arguments, types, traits, values, np.random.default_rng([seed, number])
+        )
+        arguments = make()
         case: Report = {"sizes": sizes, "values": values, "is_exact": not traits.precisions}
         cases.append(case := case | {"backends": names, "skipped": None, "unspecified": 0})
         try:
-            judge = Judge(subject, traits, arguments)
+            judge = _judge(subject, traits, arguments, make)
         except LoopcastError as error:
             refusals.append(error)
             case["skipped"] = error.cause
@@ -139,6 +143,18 @@ def _report(subject: Runnable, backends: list[str], given: Sizes, seed: int) -> 
         "cases": cases,
         "backends": verdicts,
     }
+
+
+def _judge(
+    subject: Runnable, traits: Traits, arguments: list[Any], make: Callable[[int], list[Any]]
+) -> Judge:
+    try:
+        return Judge(subject, traits, arguments)
+    except LoopcastError:
+        if not traits.addressing:
+            raise
+    # It may index a table of its own, which is shorter than any argument.
+    return Judge(subject, traits, make(2))
 
 
 def _text(report: Report) -> Iterator[Text]:

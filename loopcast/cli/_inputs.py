@@ -73,13 +73,17 @@ def multiples(side: int, unit: int) -> Iterator[int]:
 
 
 def make_arguments(
-    arguments: Sequence[Argument], traits: Traits, values: Values, rng: np.random.Generator
+    arguments: Sequence[Argument],
+    traits: Traits,
+    values: Values,
+    rng: np.random.Generator,
+    indices: int | None = None,
 ) -> list[Any]:
-    """Every size in `arguments` is a number."""
+    """Every size in `arguments` is a number. An index is below `indices`, or the shortest size."""
     shapes = [tuple(map(int, a.shape)) for a in arguments if isinstance(a, ArrayType)]
     if _BYTES_EACH * sum(map(math.prod, shapes)) > os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE:
         raise InvalidValueError("the arguments do not fit in memory; write smaller sizes")
-    shortest = min((n for shape in shapes for n in shape if n > 1), default=1)
+    shortest = indices or min((n for shape in shapes for n in shape if n > 1), default=1)
 
     def array(dtype: DType, shape: tuple[int, ...]) -> Array:
         # An index has to stay in its array, and a loop has to end.

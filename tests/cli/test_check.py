@@ -93,6 +93,7 @@ RIGHT = [
     ("np.maximum(x, -x), x.min(0)", "f32[3,99]"),
     ("x[y] * 2", "bf16[7,3], i32[20]"),
     ("{'a': x.reshape(-1, 2).max(1), 'b': (len(x), None)}", "i16[n]"),
+    ("np.arange(3.0)[x]", "u8[40]"),
     ("x**y", "i32[40], i32[40]"),
     ("x * y", "f16[n], y=float"),
     ("np.sort(np.exp(x)) + 1", "f32[99]"),
@@ -102,7 +103,7 @@ RIGHT = [
 ]
 
 
-@pytest.mark.parametrize(("code", "signature"), sampled(RIGHT, lambda *case: case in RIGHT[:9]))
+@pytest.mark.parametrize(("code", "signature"), sampled(RIGHT, lambda *case: case in RIGHT[:10]))
 def test_what_the_contract_allows_is_no_difference(check, code, signature):
     assert "llvm  agrees" in check(code, signature).text
 
