@@ -25,6 +25,7 @@ from loopcast.codegen.operators import Array
 
 # What making an element takes, and keeping its copies.
 _BYTES_EACH = 16
+_MOST_TRIPS = 40
 
 Sizes = dict[str, int]
 Shape = Sequence[str | int]
@@ -89,7 +90,8 @@ def make_arguments(
         # An index has to stay in its array, and a loop has to end.
         if dtype.is_integer and dtype in traits.addressing | traits.looping:
             low = int(dtype in traits.looping and shortest > 1)
-            return rng.integers(low, min(shortest, int(dtype.highest)), shape, dtype.numpy)
+            most = _MOST_TRIPS if dtype in traits.looping else int(dtype.highest)
+            return rng.integers(low, min(shortest, most), shape, dtype.numpy)
         made = _ordinary(dtype, shape, values is Values.POSITIVE, rng)
         if values in (Values.SPECIAL, Values.SPARSE) and dtype not in traits.looping:
             share = 0.8 if values is Values.SPECIAL else 0.5 / max((*shape, 1))

@@ -64,6 +64,10 @@ def _function(target: str) -> Iterator[Callable[..., Any]]:
     file, _, name = target.rpartition(":")
     if (in_library := _LIBRARY_KERNEL.fullmatch(target)) and not os.path.isfile(file or target):
         yield getattr(kernels, one_of("library kernel", in_library[1], kernels.__all__))
+    elif (bare := target.removesuffix(":")).endswith(".py") and os.path.isfile(bare):
+        with _module_for(bare) as module:
+            _run(read_file(bare), bare, module)
+            raise InvalidValueError(f"write FILE.py:FUNC to name a function; {_choices(module)}")
     elif not file or not _is_dotted(name):
         hint = f"lc.kernels.{target}" if target in kernels.__all__ else _FORMS
         raise InvalidValueError(f"{target!r} names no function; write {hint}")
@@ -155,13 +159,16 @@ def _find(module: ModuleType, name: str, file: str) -> Callable[..., Any]:
     try:
         found: object = functools.reduce(getattr, name.split("."), module)
     except AttributeError:
-        known = ", ".join(key for key, value in vars(module).items() if _is_listed(value, module))
-        advice = f"use one of {known}" if known else "it defines none"
-        raise InvalidValueError(f"{file} has no function {name!r}; {advice}") from None
+        raise InvalidValueError(f"{file} has no function {name!r}; {_choices(module)}") from None
     if isinstance(found, type) or not callable(found):
         kind = "a class" if isinstance(found, type) else f"of type {type(found).__name__}"
         raise InvalidTypeError(f"{name} in {file} is {kind}, not a function")
     return found
+
+
+def _choices(module: ModuleType) -> str:
+    known = ", ".join(key for key, value in vars(module).items() if _is_listed(value, module))
+    return f"use one of {known}" if known else "it defines none"
 
 
 def _is_listed(value: object, module: ModuleType) -> bool:

@@ -86,7 +86,7 @@ def test_what_the_file_prints_stays_out_of_the_result(show_file):
         (b"", "f", "it defines none"),
         (b"f = 3", "f", "is of type int, not a function"),
         (b"class f: pass", "f", "is a class"),
-        (DOUBLE, "", "write FILE.py:FUNC"),
+        (DOUBLE, "", "write FILE.py:FUNC to name a function; use one of f"),
     ],
 )
 def test_a_bad_file_or_name(show_file, content, name, expected):
