@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from loopcast._trace import bytecode, context, refusals, scalars
+from loopcast._trace import bytecode, context, limits, refusals, scalars
 from loopcast._trace.scope import Memory
 from loopcast._trace.window import Window
 from loopcast.codegen.dtypes import DType
@@ -20,6 +20,9 @@ from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import Index, product
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# What some of NumPy's functions have for a default.
+_NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
 
 # What stands in for each of NumPy's functions, and for each method and property of an array.
 FUNCTIONS: dict[object, Callable[..., Any]] = {}
@@ -49,6 +52,7 @@ def _checked(implementation: Callable[..., Any], name: str) -> Callable[..., Any
     signature = functools.cache(lambda: inspect.signature(implementation))
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        kwargs = {name: x for name, x in kwargs.items() if x is not _NOT_GIVEN}
         try:
             signature().bind(*args, **kwargs)
         except TypeError as error:
@@ -57,7 +61,9 @@ def _checked(implementation: Callable[..., Any], name: str) -> Callable[..., Any
             ) from None
         return implementation(*args, **kwargs)
 
-    return refusals.remembering(call)
+    checked = refusals.remembering(call)
+    checked.implementation = implementation  # type: ignore[attr-defined]
+    return checked
 
 
 class Storage(Memory):
@@ -91,6 +97,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(
         self, storage: Storage, window: Window, is_writeable: bool = True, is_scalar: bool = False
     ) -> None:
+        limits.check_rank(len(window.axes))
         self.storage, self.window = storage, window
         # A NumPy scalar is like a 0-d array, except that it never changes.
         self.is_writeable, self.is_scalar = is_writeable, is_scalar
@@ -99,6 +106,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def holding(node: Node, may_be_scalar: bool = True) -> TracedArray:
         """A new array. NumPy gives a scalar in place of most 0-d results."""
         trace = context.current()
+        limits.count_operation()
         if node in trace.owned:
             node = trace.graph.copy(node, node.dtype)
         trace.owned.add(node)
@@ -131,6 +139,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         """`value` has this array's shape."""
         context.current(self.storage.trace)
         self.check_writeable()
+        limits.count_operation()
         if not self.window.is_empty:
             self.storage.write(self.window, value)
 
@@ -219,7 +228,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
             return functools.partial(METHODS[name], self)
         if name in PROPERTIES:
             return PROPERTIES[name](self)
-        if name in ("item", "tolist"):
+        if name == "tolist":
             return self._needs_value
         if hasattr(np.ndarray, name):
             error = _NoSuchAttributeError(f"ndarray.{name} is not supported; {_OUTSIDE}")
@@ -236,11 +245,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         return FUNCTIONS[function](*args, **kwargs)
 
     def __bool__(self) -> NoReturn:
-        error = UnsupportedError(
-            "a branch on array values cannot be compiled, because they are not known yet; "
-            "use np.where or np.maximum, & | ~ in place of and, or, not, or else lc.kernel"
-        )
-        raise refusals.remember(error)
+        raise refused_branch()
 
     def _needs_value(self, *_: object, **__: object) -> NoReturn:
         error = UnsupportedError(
@@ -254,6 +259,14 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 _OUTSIDE = "call it outside the compiled function, or write it with supported operations"
+
+
+def refused_branch() -> UnsupportedError:
+    error = UnsupportedError(
+        "a branch on array values cannot be compiled, because they are not known yet; "
+        "use np.where or np.maximum, & | ~ in place of and, or, not, or else lc.kernel"
+    )
+    return refusals.remember(error)
 
 
 def unsupported(name: str) -> UnsupportedError:

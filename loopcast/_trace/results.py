@@ -13,6 +13,7 @@ from loopcast._trace import refusals
 from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.context import Trace
 from loopcast._trace.guards import Bindings
+from loopcast._trace.limits import DEEPEST_RESULT
 from loopcast._trace.run_time import RunTimeNumber
 from loopcast._trace.scalars import Scalar, Size
 from loopcast._trace.trees import effects, kinds
@@ -40,7 +41,6 @@ class Outcome:
 
 
 Filler = Callable[[Outcome], Any]
-_DEEPEST = 100
 
 
 # The fillers that are so plain that native code can do what they do.
@@ -119,9 +119,9 @@ class Results:
             sharers.update({id(value): value, id(shown): shown})
         elif isinstance(value, refusals.Refused):
             value._refuse()
-        elif id(value) in around or len(around) > _DEEPEST:
+        elif id(value) in around or len(around) > DEEPEST_RESULT:
             raise UnsupportedError(
-                f"a {name} that holds itself, or is nested over {_DEEPEST} deep, "
+                f"a {name} that holds itself, or is nested over {DEEPEST_RESULT} deep, "
                 "cannot be returned; return arrays"
             )
         elif (kind := _kind_of(value)) is not None:
@@ -175,7 +175,8 @@ class Results:
         guards, window = self._trace.guards, array.window
         if not guards.is_known(*window.shape):
             raise UnsupportedError(
-                "the shape of a result depends on array values; return all of it",
+                "the shape of a result depends on array values; return all of it with a count, "
+                "or blank the rest with np.where",
                 storage.node.position,
             )
         if storage.base is not None and guards.is_known(window.offset, storage.base.window.offset):
@@ -192,6 +193,8 @@ class Results:
         is_reshaped = source is None and product(window.shape) == product(storage.shape)
         is_reshaped &= window.strides == row_major_strides(window.shape)
         is_alone = len(self._sharers[storage]) == 1 and not is_reshaped
+        may_be_written = array.is_writeable or source is not None
+        is_alone &= may_be_written
         if storage not in self._output_of:
             # Of a temporary that nothing else shows, only the part in view is computed.
             node = array.read() if is_alone else storage.node
@@ -201,7 +204,7 @@ class Results:
             self._output_of[storage] = len(self.outputs)
             self.outputs.append(node)
         number = self._output_of[storage]
-        if is_alone or array.window.covers(storage.node.shape):
+        if is_alone or (may_be_written and array.window.covers(storage.node.shape)):
             return Output(number)
         return _view(array, Output(number))
 
