@@ -50,7 +50,7 @@ def _described(node: g.Node) -> str:
             running = "running " * isinstance(node, g.Scan)
             return f"the {running}{_REDUCTIONS.get(node.reducer, node.reducer)}"
         case g.Cast() if not node.name:
-            return f"the result of {_described(node.operand)}"
+            return _described(node.operand)
         case g.Elementwise() if not node.name:
             return f"the {node.operator}"
     return node.name or f"the {type(node).__name__.lower()}"

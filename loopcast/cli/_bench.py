@@ -92,6 +92,8 @@ def bench(
         print_json(report)
     else:
         print_text(Text("\n").join(_text(report)))
+        if timed.has_loops and "numpy" in timings:
+            print_text("\nUncompiled, its loops run in Python, which whole-array NumPy would beat.")
 
 
 def _backends(text: str) -> list[str]:
