@@ -14,6 +14,7 @@ import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensorMode
 
+from loopcast._runtime import progress
 from loopcast._runtime.threads import default_threads
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.torch import _operators
@@ -183,7 +184,11 @@ def _without_collection() -> Iterator[None]:
 
 def _build(regions: dict[Region, Facts | None]) -> None:
     """The C++ compiler works on one region while Python generates the next."""
-    with _without_collection(), ThreadPoolExecutor(default_threads()) as builder:
+    with (
+        progress.doing(f"compiling {len(regions)} regions of a graph"),
+        _without_collection(),
+        ThreadPoolExecutor(default_threads()) as builder,
+    ):
         builds = [
             region.prepare(facts, builder) for region, facts in regions.items() if facts is not None
         ]
