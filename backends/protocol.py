@@ -21,6 +21,7 @@ class BuildCache(Protocol):
         """The file for this key. If there is none yet, `make` writes it at the path it is given."""
 
 
+@runtime_checkable
 class Backend(Protocol):
     """A back end is made for one math mode: `Backend(math)`."""
 
@@ -39,7 +40,7 @@ class Repeatable(Protocol):
     """A back end whose passes need not run again for a program that they have seen."""
 
     @property
-    def settings(self) -> str:
+    def pass_settings(self) -> str:
         """All that its passes and source depend on, besides the program and loopcast's own code."""
 
 

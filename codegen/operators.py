@@ -168,6 +168,11 @@ _TABLE = [
 ]
 OPERATORS = {operator.name: operator for operator in _TABLE}
 
+# Those that only passes may build, since they are not defined for all operands.
+INSTRUCTIONS = frozenset(
+    {"quot", "rem", "shift_left", "shift_right", "greater_of", "lesser_of", "fma"}
+    | {"dot_i16", "dot_u8_i8", "dot_bf16"}
+)
 # The operators that no processor has, and that are within 3 ulp instead of exact.
 MATH_FUNCTIONS = frozenset(
     {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "hypot", "erf"}

@@ -14,9 +14,10 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 import numpy as np
 
 from loopcast._lowered import Lowered
-from loopcast._options import Options, one_of
-from loopcast._runtime.backends import BACKEND_NAMES, load_backend, make_backend
+from loopcast._options import Options, backend_name
+from loopcast._runtime.backends import load_backend, make_backend
 from loopcast._runtime.building import build
+from loopcast._runtime.journal import Journal, facts_of
 from loopcast._runtime.pickling import reduced
 from loopcast._runtime.plan import Plan
 from loopcast._runtime.runner import Run
@@ -26,7 +27,8 @@ from loopcast._trace import context, frames, overlap, trees
 from loopcast._trace.guards import Bindings
 from loopcast._trace.operands import check_array_type
 from loopcast._trace.patterns import History, kind_of, outlined
-from loopcast._trace.tracing import Call, Traced, addressable, name_of, trace_call
+from loopcast._trace.plugin import Plugin
+from loopcast._trace.tracing import Call, Traced, addressable, name_of, names_in, trace_call
 from loopcast.backends import arrays
 from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
 from loopcast.codegen.graph.lower import lower
@@ -62,6 +64,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         self._families: dict[Hashable, _Family] = defaultdict(_Family)
         self._notes: dict[int, object] = {}
         self._lock, self._shortcuts = threading.RLock(), Shortcuts()
+        self._journal = Journal(name_of(function))
         load_backend(options.backend)
 
     def __repr__(self) -> str:
@@ -87,7 +90,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
 
     def lower(self, *args: Any, backend: str | None = None, **kwargs: Any) -> Lowered:
         """Generate the source for a first call with these arguments. Nothing is built or run."""
-        name = one_of("backend", backend or self._options.backend, BACKEND_NAMES)
+        name = backend_name(backend or self._options.backend)
         with self._lock:
             traced, kind = _settled(self._first_trace, Call(self._entry, args, kwargs))
         return Lowered(traced.graph, make_backend(name, self._options.math, kind))
@@ -113,8 +116,9 @@ class Jitted(trees.Wrapper, Generic[P, R]):
     def _trace(
         self, call: Call, leaves: Sequence[Any], history: History, clusters: overlap.Clusters
     ) -> Traced:
-        patterns, promotion = history.generalise(leaves), self._options.promotion
-        traced = trace_call(call, leaves, patterns, promotion, self._notes, clusters)
+        patterns, policy = history.generalise(leaves), self._options.promotion
+        plugins = self._options.plugins
+        traced = trace_call(call, leaves, patterns, policy, self._notes, clusters, plugins)
         if traced.is_provisional:
             raise _ProvisionalTraceError
         return traced
@@ -175,9 +179,11 @@ class Jitted(trees.Wrapper, Generic[P, R]):
             if (bindings := traced.bind(leaves)) is not None:
                 return Plan(traced, bindings, runner, kind)
         # Another thread's trace may have added to the notes since this call was flattened.
-        if (trees.Flattened(call.tree, self._notes).key, *call.kwargs) != structure:
+        flat = trees.Flattened(call.tree, self._notes)
+        if (flat.key, *call.kwargs) != structure:
             raise _ProvisionalTraceError
         traced = self._trace(call, leaves, family.history, clusters)
+        self._journal.compiles(facts_of(flat, names_in(call)))
         if kind is not arrays.NUMPY and any(
             isinstance(leaves[number], np.ndarray) for number in traced.written
         ):
@@ -190,11 +196,11 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         return Plan(traced, traced.guards.example, runner, kind)
 
     def _build(self, traced: Traced, kind: arrays.ArrayKind) -> Run:
-        options = self._options
-        if traced.graph.external_calls:
-            how = options.backend, options.math, options.threads, kind
-            return Segments(traced.graph, lambda program: build(program, *how), kind)
-        return build(lower(traced.graph), options.backend, options.math, options.threads, kind)
+        options, graph = self._options, traced.graph
+        how = options.backend, options.math, options.threads, kind, graph
+        if graph.external_calls:
+            return Segments(graph, lambda program: build(program, *how), kind)
+        return build(lower(graph), *how)
 
 
 def _settled(attempt: Callable[[Call], R], call: Call) -> R:
@@ -240,6 +246,7 @@ def jit(
     promotion: str = "numpy",
     math: str = "exact",
     threads: int | None = None,
+    plugins: Sequence[Plugin] = (),
 ) -> Jitted[P, R]: ...
 @overload
 def jit(
@@ -248,6 +255,7 @@ def jit(
     promotion: str = "numpy",
     math: str = "exact",
     threads: int | None = None,
+    plugins: Sequence[Plugin] = (),
 ) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
 def jit(
     fn: Callable[P, R] | None = None,
@@ -256,16 +264,18 @@ def jit(
     promotion: str = "numpy",
     math: str = "exact",
     threads: int | None = None,
+    plugins: Sequence[Plugin] = (),
 ) -> Jitted[P, R] | Callable[[Callable[P, R]], Jitted[P, R]]:
     """Compile a NumPy function when it is called. Use it as `@jit`, `@jit(...)` or `jit(fn, ...)`.
 
     backend: "auto" (Triton for GPU arrays, else C++, or LLVM if there is no compiler), "cpp",
-        "llvm", "triton", "triton-interpret" or "reference".
+        "llvm", "triton", "triton-interpret", "reference", or the name of an installed one.
     promotion: the rules for mixed dtypes: "numpy", "torch", or "strict" (no implicit cast).
     math: "exact" (NumPy's bits) or "fast" (FMA, and float32 for 16-bit intermediates).
     threads: a count, or None for LOOPCAST_NUM_THREADS, OMP_NUM_THREADS or the cores available.
+    plugins: your own lowerings, patterns and passes, each a `loopcast.plugins.Plugin`.
     """
-    options = Options.checked(backend, promotion, math, threads)
+    options = Options.checked(backend, promotion, math, threads, plugins)
 
     def decorate(function: Callable[P, R]) -> Jitted[P, R]:
         if not callable(function):

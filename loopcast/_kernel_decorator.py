@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, ParamSpec, TypeVar, overload
 
@@ -13,6 +13,7 @@ from loopcast._kernel.interpreter import interpret
 from loopcast._kernel.source import source_of
 from loopcast._options import Options
 from loopcast._trace import trees
+from loopcast._trace.plugin import Plugin
 from loopcast.codegen.errors import InvalidTypeError
 
 P = ParamSpec("P")
@@ -51,6 +52,7 @@ def kernel(
     promotion: str = "numpy",
     math: str = "exact",
     threads: int | None = None,
+    plugins: Sequence[Plugin] = (),
 ) -> Kernel[P, R]: ...
 @overload
 def kernel(
@@ -59,6 +61,7 @@ def kernel(
     promotion: str = "numpy",
     math: str = "exact",
     threads: int | None = None,
+    plugins: Sequence[Plugin] = (),
 ) -> Callable[[Callable[P, R]], Kernel[P, R]]: ...
 def kernel(
     fn: Callable[P, R] | None = None,
@@ -67,9 +70,10 @@ def kernel(
     promotion: str = "numpy",
     math: str = "exact",
     threads: int | None = None,
+    plugins: Sequence[Plugin] = (),
 ) -> Kernel[P, R] | Callable[[Callable[P, R]], Kernel[P, R]]:
     """Compile a function of explicit loops from its source. The options are those of `jit`."""
-    options = Options.checked(backend, promotion, math, threads)
+    options = Options.checked(backend, promotion, math, threads, plugins)
 
     def decorate(function: Callable[P, R]) -> Kernel[P, R]:
         plain = function.__wrapped__ if isinstance(function, Jitted) else function

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from loopcast._runtime.backends import BACKEND_NAMES
+from loopcast._runtime.backends import BUILT_IN, installed_backends
 from loopcast._runtime.threads import checked_threads
+from loopcast._trace.plugin import Plugins, checked_plugins
 from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.options import MathMode
 from loopcast.codegen.promotion import Policy
@@ -17,15 +18,24 @@ class Options(NamedTuple):
     promotion: Policy
     math: MathMode
     threads: int | None
+    plugins: Plugins
 
     @staticmethod
-    def checked(backend: str, promotion: str, math: str, threads: int | None) -> Options:
+    def checked(
+        backend: str, promotion: str, math: str, threads: int | None, plugins: object = ()
+    ) -> Options:
         return Options(
-            one_of("backend", backend, BACKEND_NAMES),
+            backend_name(backend),
             Policy(one_of("promotion", promotion, Policy)),
             MathMode(one_of("math", math, MathMode)),
             None if threads is None else checked_threads(threads, "threads"),
+            checked_plugins(plugins),
         )
+
+
+def backend_name(name: str) -> str:
+    is_built_in = name in ("auto", *BUILT_IN)
+    return name if is_built_in else one_of("backend", name, ("auto", *installed_backends()))
 
 
 def one_of(option: str, value: str, choices: Iterable[str]) -> str:

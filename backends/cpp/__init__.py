@@ -18,10 +18,12 @@ from loopcast.codegen.targets import CpuTarget
 
 
 class CppBackend:
+    suffix = ".cpp"
+
     def __init__(self, math: MathMode = MathMode.EXACT, target: CpuTarget | None = None) -> None:
         self.target = target or processor.default_target()
         self.passes = cpu_passes(self.target, math)
-        self.settings = f"cpp {math} {self.target}"
+        self.pass_settings = f"cpp {math} {self.target}"
 
     def source(self, program: Program) -> str:
         verify(program, Stage.VECTOR)

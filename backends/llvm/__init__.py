@@ -17,10 +17,12 @@ from loopcast.codegen.targets import CpuTarget
 
 
 class LlvmBackend:
+    suffix = ".ll"
+
     def __init__(self, math: MathMode = MathMode.EXACT, target: CpuTarget | None = None) -> None:
         self.target = target or processor.default_target()
         self.passes = cpu_passes(self.target, math)
-        self.settings = f"llvm {math} {self.target}"
+        self.pass_settings = f"llvm {math} {self.target}"
 
     def source(self, program: Program) -> str:
         verify(program, Stage.VECTOR)

@@ -18,6 +18,8 @@ from loopcast.codegen.pipeline import step
 class ReferenceBackend:
     """Gives the exact results in either math mode. Its source is the IR text."""
 
+    suffix = ".lcir"
+
     def __init__(self, math: MathMode = MathMode.EXACT) -> None:
         self.passes = [step(unify_dtypes), step(simplify)]
 

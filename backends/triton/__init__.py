@@ -33,6 +33,8 @@ class TritonBackend:
     # The schedules that autotuning chooses among. The first is the heuristics' own.
     VARIANTS = tuple(_TUNINGS)
 
+    suffix = ".py"
+
     def __init__(
         self,
         math: MathMode = MathMode.EXACT,

@@ -13,6 +13,7 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import Builder
 from loopcast.codegen.ir.nodes import Buffer, Role, Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.pipeline import run_passes
 
 
 def lower(graph: g.Graph) -> ir.Program:
@@ -22,7 +23,8 @@ def lower(graph: g.Graph) -> ir.Program:
             "call it outside the compiled function",
             call.position,
         )
-    return _Lowering(graph).program()
+    program = _Lowering(graph).program()
+    return run_passes(program, graph.passes) if graph.passes else program
 
 
 class _Lowering:

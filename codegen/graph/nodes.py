@@ -14,6 +14,7 @@ from loopcast.codegen.graph.layout import Layout, Shape, dense_strides, memory_o
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir.nodes import Block, Buffer, Value
 from loopcast.codegen.operators import Array
+from loopcast.codegen.pipeline import Pass
 
 
 @dataclass(eq=False, repr=False)
@@ -261,6 +262,8 @@ class Graph:
     nodes: tuple[Node, ...]
     outputs: tuple[Node, ...]
     returned_sizes: tuple[Index, ...] = ()
+    # Those of plug-ins, which end its lowering.
+    passes: tuple[Pass, ...] = ()
 
     @property
     def parameters(self) -> list[Parameter]:

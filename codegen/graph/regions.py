@@ -78,9 +78,8 @@ def _region(
         copies[node] = g.Input(*fields, name=node.name or "earlier", position=node.position)
         inputs.append(node)
     wanted.update(inputs)
-    graph = g.Graph(
-        whole.name, whole.sizes, (*copies.values(),), (*map(copies.__getitem__, outputs),)
-    )
+    results = tuple(map(copies.__getitem__, outputs))
+    graph = g.Graph(whole.name, whole.sizes, (*copies.values(),), results, passes=whole.passes)
     return [Region(graph, tuple(homes[node] for node in (*inputs, *outputs)))]
 
 

@@ -231,6 +231,10 @@ class Builder:
             yields = body(*params) or ()
         return ir.Block(tuple(scope.ops), tuple(params), tuple(yields))
 
+    def outermost(self) -> ir.Block:
+        """What has been built outside every block."""
+        return ir.Block(tuple(self._scopes[0].ops))
+
     @contextlib.contextmanager
     def _scope(self, isolated: bool) -> Iterator[_Scope]:
         outer, position = self._scopes, self.position

@@ -16,6 +16,7 @@ from loopcast._export.conditions import Answer, Computed, Formula, Guard, Reader
 from loopcast._export.formulas import Formulas, compile_formulas
 from loopcast._export.interface import Argument, Request, Result
 from loopcast._export.results import Flattening, Record
+from loopcast._options import Options
 from loopcast._trace import number_calls, scalars, trees
 from loopcast._trace.operands import check_array_type
 from loopcast._trace.patterns import ArrayPattern, History, Pattern
@@ -28,7 +29,6 @@ from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.index import ZERO, Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import Array
-from loopcast.codegen.promotion import Policy
 
 Point = Mapping[Symbol, Any]
 # Each provisional trace learns something, and a function has only so much to teach.
@@ -91,8 +91,8 @@ class Case:
 class Tracer:
     """All its traces share one symbol for each named size and each scalar argument."""
 
-    def __init__(self, request: Request, policy: Policy) -> None:
-        self._policy, self._records = policy, list[Record]()
+    def __init__(self, request: Request, options: Options) -> None:
+        self._options, self._records = options, list[Record]()
         self._notes: dict[int, object] = {}
         values = [*request.args, *request.kwargs.values()]
         names = [*_positional_names(request), *request.kwargs]
@@ -171,7 +171,8 @@ class Tracer:
                 self._pattern(leaf, point) if isinstance(leaf, Argument) else fixed
                 for leaf, fixed in zip(leaves, History().generalise(examples), strict=True)
             ]
-            traced = trace_call(self._call, examples, patterns, self._policy, self._notes)
+            policy, plugins = self._options.promotion, self._options.plugins
+            traced = trace_call(self._call, examples, patterns, policy, self._notes, (), plugins)
             if not traced.is_provisional:
                 return traced, leaves
         raise UnsupportedError(

@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import importlib
+import pkgutil
 
 from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind
 from loopcast.backends.protocol import Backend
+from loopcast.codegen.errors import BackendError
 from loopcast.codegen.options import MathMode
 
-# Each is imported on first use.
-_CLASSES = {
-    "cpp": "cpp.CppBackend",
-    "llvm": "llvm.LlvmBackend",
-    "triton": "triton.TritonBackend",
-    "triton-interpret": "triton.TritonInterpreterBackend",
-    "reference": "reference.ReferenceBackend",
+ENTRY_POINT_GROUP = "loopcast.backends"
+# loopcast's own entry points. Searching the installed packages takes longer than a cached call.
+BUILT_IN = {
+    "cpp": "loopcast.backends.cpp:CppBackend",
+    "llvm": "loopcast.backends.llvm:LlvmBackend",
+    "triton": "loopcast.backends.triton:TritonBackend",
+    "triton-interpret": "loopcast.backends.triton:TritonInterpreterBackend",
+    "reference": "loopcast.backends.reference:ReferenceBackend",
 }
-BACKEND_NAMES = ("auto", *_CLASSES)
 GPU_BACKEND_NAMES = ("auto", "triton")
+
+
+def installed_backends() -> dict[str, str]:
+    """Where the class of each is. A plug-in cannot take the name of one that is built in."""
+    from importlib.metadata import entry_points
+
+    found = sorted((entry.name, entry.value) for entry in entry_points(group=ENTRY_POINT_GROUP))
+    return BUILT_IN | {name: place for name, place in found if name not in ("auto", *BUILT_IN)}
 
 
 def host_backend() -> str:
@@ -38,6 +48,13 @@ def make_backend(name: str, math: MathMode, arrays: ArrayKind = NUMPY) -> Backen
         from loopcast.backends.triton import TritonBackend, device
 
         return TritonBackend(math, target=device.target_of(arrays))
-    package, _, kind = _CLASSES[host_backend() if name == "auto" else name].partition(".")
-    backend: Backend = getattr(importlib.import_module(f"loopcast.backends.{package}"), kind)(math)
+    name = host_backend() if name == "auto" else name
+    if (place := BUILT_IN.get(name) or installed_backends().get(name)) is None:
+        raise BackendError(f"the {name} back end is not installed here")
+    try:
+        backend = pkgutil.resolve_name(place)(math)
+    except (ImportError, AttributeError) as error:
+        raise BackendError(f"the {name} back end ({place}) cannot be loaded: {error}") from error
+    if not isinstance(backend, Backend):
+        raise BackendError(f"the {name} back end ({place}) must have passes, source and build")
     return backend

@@ -7,37 +7,51 @@ import os
 from loopcast._runtime import progress
 from loopcast._runtime.backends import GPU_BACKEND_NAMES, make_backend
 from loopcast._runtime.cache import DiskCache
+from loopcast._runtime.dumping import dump
 from loopcast._runtime.printing import printed
 from loopcast._runtime.runner import Run, Runner
 from loopcast._runtime.size_classes import by_size_class
 from loopcast._runtime.threads import default_threads
 from loopcast.backends.arrays import ArrayKind, GpuKind
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
+from loopcast.codegen.graph.nodes import Graph
 from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.options import MathMode
 
 
-def build(program: Program, name: str, math: MathMode, threads: int | None, kind: ArrayKind) -> Run:
-    """`name` is that of a back end."""
+def build(
+    program: Program,
+    name: str,
+    math: MathMode,
+    threads: int | None,
+    kind: ArrayKind,
+    graph: Graph | None = None,
+) -> Run:
+    """`name` is that of a back end, and `graph` is what the program came from."""
     if isinstance(kind, GpuKind) or name == "triton-interpret":
-        return by_size_class(program, lambda sized: _build(sized, name, math, threads, kind))
-    return _build(program, name, math, threads, kind)
+        return by_size_class(program, lambda sized: _build(sized, name, math, threads, kind, graph))
+    return _build(program, name, math, threads, kind, graph)
 
 
 def _build(
-    program: Program, name: str, math: MathMode, threads: int | None, kind: ArrayKind
+    program: Program,
+    name: str,
+    math: MathMode,
+    threads: int | None,
+    kind: ArrayKind,
+    graph: Graph | None,
 ) -> Run:
-    if isinstance(kind, GpuKind):
-        if name not in GPU_BACKEND_NAMES:
-            raise InvalidTypeError(
-                f'backend="{name}" runs on the host, so it cannot take {kind}; '
-                'use backend="auto", or copy them to the host'
-            )
-        if _is_tuning_requested():
-            from loopcast._runtime.tuning import TunedRunner
-
-            return TunedRunner(math, program, DiskCache(), kind)
+    if isinstance(kind, GpuKind) and name not in GPU_BACKEND_NAMES:
+        raise InvalidTypeError(
+            f'backend="{name}" runs on the host, so it cannot take {kind}; '
+            'use backend="auto", or copy them to the host'
+        )
     backend, cache = make_backend(name, math, kind), DiskCache()
+    dump(graph, program, backend)
+    if isinstance(kind, GpuKind) and _is_tuning_requested():
+        from loopcast._runtime.tuning import TunedRunner
+
+        return TunedRunner(math, program, cache, kind)
     with progress.doing(f"compiling {program.name}"):
         program, source = printed(program, backend, cache)
         with progress.doing("building machine code"):

@@ -36,7 +36,7 @@ def printed(logical: Program, backend: Backend, cache: BuildCache) -> Printed:
 
     # Constants are folded with NumPy.
     versions = sys.version, np.__version__, ml_dtypes.__version__
-    key = [print_program(logical), logical.name, backend.settings, OWN_CODE, *versions]
+    key = [print_program(logical), logical.name, backend.pass_settings, OWN_CODE, *versions]
     # The cache vouches for it as it does for the machine code that is loaded from there.
     found: Printed = pickle.loads(cache.file(key, ".pickle", write).read_bytes())
     return found

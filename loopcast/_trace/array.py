@@ -240,6 +240,8 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         return scalars.UFUNC_HANDLER[0](ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+        if (result := context.current().by_plugin(function, args, kwargs)) is not NotImplemented:
+            return result
         if function not in FUNCTIONS:
             raise unsupported(numpy_name(function))
         return FUNCTIONS[function](*args, **kwargs)

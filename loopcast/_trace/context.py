@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 from loopcast._trace import frames
 from loopcast._trace.guards import Bindings, Guards
+from loopcast._trace.plugin import Plugins, lowerings_of
 from loopcast._trace.scope import Scope
 from loopcast.codegen.errors import Position, UnsupportedError
 from loopcast.codegen.graph.builder import GraphBuilder
@@ -21,8 +22,9 @@ _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
 class Trace:
-    def __init__(self, policy: Policy, guards: Guards) -> None:
-        self.policy, self.guards = policy, guards
+    def __init__(self, policy: Policy, guards: Guards, plugins: Plugins = ()) -> None:
+        self.policy, self.guards, self.plugins = policy, guards, plugins
+        self._lowerings = lowerings_of(plugins)
         # The line being interpreted, for a function that is read from its source.
         self.position: Position | None = None
         self.scope = Scope(GraphBuilder(policy, self.locate), guards)
@@ -47,6 +49,15 @@ class Trace:
 
     def assigned_name(self) -> str:
         return "" if self.position else frames.assigned_name()
+
+    def by_plugin(self, function: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """What a plug-in makes of a call, or `NotImplemented`. It may use what it replaces."""
+        if (lowering := self._lowerings.pop(function, None)) is None:
+            return NotImplemented
+        try:
+            return lowering(*args, **kwargs)
+        finally:
+            self._lowerings[function] = lowering
 
     @contextlib.contextmanager
     def within(self, scope: Scope) -> Iterator[None]:

@@ -19,7 +19,9 @@ from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.context import Trace
 from loopcast._trace.guards import Bindings, Guards
 from loopcast._trace.overlap import Clusters
+from loopcast._trace.own_patterns import with_patterns
 from loopcast._trace.patterns import ArrayPattern, Pattern, Swapped, is_writeable, match, sizes_in
+from loopcast._trace.plugin import Plugins, passes_of
 from loopcast._trace.results import Filler, Results
 from loopcast._trace.scalars import NumpyInteger, Scalar, Symbolic, size
 from loopcast._trace.window import Window
@@ -27,7 +29,6 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
 from loopcast.codegen.graph.layout import new_axes, point
 from loopcast.codegen.graph.nodes import Graph
-from loopcast.codegen.graph.patterns import apply_patterns
 from loopcast.codegen.index import Index, Symbol, total
 from loopcast.codegen.operators import Array
 from loopcast.codegen.promotion import Policy
@@ -74,6 +75,7 @@ def trace_call(
     policy: Policy,
     notes: dict[int, object],
     clusters: Clusters = (),
+    plugins: Plugins = (),
 ) -> Traced:
     """`leaves` are the call's own, and then those of `overlap.shared_leaves`.
 
@@ -82,7 +84,7 @@ def trace_call(
 
     def attempted(attempt: small_arrays.Attempt) -> Traced:
         with small_arrays.attempting(attempt):
-            return _trace(call, leaves, patterns, policy, notes, clusters)
+            return _trace(call, leaves, patterns, policy, notes, clusters, plugins)
 
     first = small_arrays.Attempt(small_arrays.Mode.TRACED_IF_SYMBOLIC)
     before = {identity: copy.copy(note) for identity, note in notes.items()}
@@ -107,27 +109,28 @@ def _trace(
     policy: Policy,
     notes: dict[int, object],
     clusters: Clusters,
+    plugins: Plugins,
 ) -> Traced:
     example = match(patterns, leaves)
     assert example is not None
-    trace = Trace(policy, Guards(example))
+    trace = Trace(policy, Guards(example), plugins)
     trace.operations_left = limits.MOST_OPERATIONS
     trace.has_swapped_bytes = any(isinstance(leaf, Swapped) for leaf in leaves)
     try:
         with trace.running():
             inputs = _Inputs(trace, leaves, patterns, clusters)
-            substitution = trees.Substitution(call.tree, _names(call), inputs.next, notes)
+            substitution = trees.Substitution(call.tree, names_in(call), inputs.next, notes)
             returned = substitution.run(lambda: _run(call, substitution.tree, trace))
             results = Results(returned, trace, inputs.arrays)
             substitution.reveal(results.types)
             written = inputs.written()
             trace.operations_left = math.inf  # what patterns add is not the user's doing
-            replaced = apply_patterns(trace.graph, results.outputs)
+            outputs = with_patterns(results.outputs)
     except LoopcastError as error:
         error.position = error.position or frames.position_of(error)
         raise
-    nodes, outputs = tuple(trace.graph.nodes), tuple(replaced.get(n, n) for n in results.outputs)
-    graph = Graph(name_of(call.function), sizes_in(patterns), nodes, outputs, tuple(results.sizes))
+    name, nodes = name_of(call.function), tuple(trace.graph.nodes)
+    graph = Graph(name, sizes_in(patterns), nodes, outputs, (*results.sizes,), passes_of(plugins))
     parameters = [trace.parameters[node] for node in graph.parameters]
     sources = [trace.sources[node] for node in graph.inputs]
     substitution.commit()
@@ -158,7 +161,7 @@ def _run(call: Call, tree: tuple[Any, ...], trace: Trace) -> Any:
     return result
 
 
-def _names(call: Call) -> list[str]:
+def names_in(call: Call) -> list[str]:
     """One for each value of its tree."""
     names = itertools.chain(_parameter_names(call), itertools.repeat("arg"))
     return ["captured", *itertools.islice(names, len(call.args)), *call.kwargs]

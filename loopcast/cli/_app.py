@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from loopcast.cli import _bench, _cache, _check, _doctor, _explain, _export, _opt, _output, _show
+from loopcast.cli import _bench, _cache, _check, _conform, _doctor, _explain, _export, _opt, _output, _show
 from loopcast.codegen.errors import LoopcastError
 
 # Without markup, `f32[n]` in the help or in a message stays as it is written.
@@ -32,6 +32,7 @@ app.command(epilog=_examples(_check.EXAMPLES))(_check.check)
 app.command(epilog=_examples(_bench.EXAMPLES))(_bench.bench)
 app.command(epilog=_examples(_opt.EXAMPLES))(_opt.opt)
 app.command(epilog=_examples(_export.EXAMPLES))(_export.export)
+app.command(epilog=_examples(_conform.EXAMPLES))(_conform.conform)
 app.command(epilog=_examples(_doctor.EXAMPLES))(_doctor.doctor)
 app.command(epilog=_examples(_cache.EXAMPLES))(_cache.cache)
 

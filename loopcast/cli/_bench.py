@@ -12,8 +12,8 @@ import numpy as np
 import typer
 from rich.text import Text
 
-from loopcast._options import one_of
-from loopcast._runtime.backends import BACKEND_NAMES, host_backend
+from loopcast._options import backend_name
+from loopcast._runtime.backends import host_backend
 from loopcast._runtime.threads import checked_threads, default_threads
 from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind
 from loopcast.cli import _parameters as p
@@ -97,7 +97,7 @@ def bench(
 
 
 def _backends(text: str) -> list[str]:
-    names = [one_of("backend", name.strip(), BACKEND_NAMES) for name in text.split(",")]
+    names = [backend_name(name.strip()) for name in text.split(",")]
     names = [host_backend() if name == "auto" else name for name in names]
     for name in names:
         if why := why_unavailable(name):

@@ -12,7 +12,7 @@ import typer
 from rich.text import Text
 
 from loopcast._options import one_of
-from loopcast._runtime.backends import BACKEND_NAMES
+from loopcast._runtime.backends import installed_backends
 from loopcast.cli import _parameters as p
 from loopcast.cli._inputs import Sizes, Values, make_arguments, parse_sizes, spelt
 from loopcast.cli._judging import Judge
@@ -60,7 +60,7 @@ def check(
 
     The inputs are made up, and include special values. It exits with 1 on a difference.
     """
-    known = [name for name in BACKEND_NAMES if name != "auto"]
+    known = list(installed_backends())
     named = [
         one_of("backend", n, known) for n in ",".join(backends or ()).replace(",", " ").split()
     ]

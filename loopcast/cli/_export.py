@@ -76,13 +76,13 @@ def export(
         paths = files.paths_in(output, name)
         keywords = {key: _value(argument) for key, argument in signature.kwargs.items()}
         request = Request(function, tuple(map(_value, signature.args)), keywords)
-        tracer = Tracer(request, options.promotion)
+        tracer = Tracer(request, options)
         try:
             with users_code(name_of(function)):
                 findings = find_cases(tracer)
         except LoopcastError:
             # This says the same, with the signature's names in place of the numbers behind them.
-            trace_signature(function, signature, options.promotion)
+            trace_signature(function, signature, options)
             raise
     files.write(generate(name, tracer, findings, options, cpu), paths, cpu)
     _warn_of_gaps(findings)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from loopcast._runtime.backends import BACKEND_NAMES
+from loopcast._runtime.backends import BUILT_IN
 from loopcast.codegen.targets import CPU_TARGETS, GPU_TARGETS
 
 Input = Annotated[
@@ -33,7 +33,7 @@ BackendName = Annotated[
     typer.Option(
         "--backend",
         metavar="NAME",
-        help=f"One of {', '.join(BACKEND_NAMES)}. By default the decorator's, or else cpp.",
+        help=f"One of {', '.join(BUILT_IN)}, or a plug-in. By default the decorator's, or cpp.",
     ),
 ]
 TargetName = Annotated[

@@ -167,7 +167,7 @@ class _Function(Runnable):
                 for a in self._signature.arguments
             ]
             signature = Signature(*self._split(arguments))
-            graph = trace_signature(self._entry, signature, self.options.promotion)
+            graph = trace_signature(self._entry, signature, self.options)
             self._programs[key] = arguments, parts_of(graph)
         return self._programs[key]
 

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from loopcast._options import Options, one_of
-from loopcast._runtime.backends import BACKEND_NAMES, make_backend
+from loopcast._options import Options, backend_name, one_of
+from loopcast._runtime.backends import make_backend
 from loopcast.backends.cpp import CppBackend
 from loopcast.backends.llvm import LlvmBackend
 from loopcast.backends.protocol import Backend
@@ -61,10 +61,10 @@ class Subject(NamedTuple):
     def traced(self) -> Parts:
         if isinstance(self.source, Program):
             return Parts(self.source.name, None, [self.source])
-        return parts_of(trace_signature(*self.source, self.options.promotion))
+        return parts_of(trace_signature(*self.source, self.options))
 
     def backend(self, name: str | None, target: str | None) -> tuple[str, Backend]:
-        name = one_of("backend", name or self.options.backend, BACKEND_NAMES)
+        name = backend_name(name or self.options.backend)
         if name == "auto":
             name = "triton" if target in GPU_TARGETS else "cpp"
         return name, backend_for(name, target, self.options.math)

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._options import Options
 from loopcast._trace.operands import check_array_type
 from loopcast._trace.patterns import ArrayPattern, History, Pattern, integer
 from loopcast._trace.tracing import Call, Traced, addressable, name_of, trace_call
@@ -26,7 +27,6 @@ from loopcast.codegen.dtypes import WEAK_FLOAT, WEAK_INT
 from loopcast.codegen.errors import LoopcastError, UnsupportedError
 from loopcast.codegen.graph.nodes import Graph
 from loopcast.codegen.index import ONE, Index, Symbol
-from loopcast.codegen.promotion import Policy
 
 # A size is this times a prime. It has the factors that reshapes ask for, and divides no other size.
 _SIZE_UNIT = 2**6 * 3 * 5
@@ -57,7 +57,7 @@ class _Outline:
         return tuple(self.itemsize * math.prod(self.shape[d + 1 :]) for d in range(len(self.shape)))
 
 
-def trace_signature(function: Callable[..., Any], signature: Signature, policy: Policy) -> Graph:
+def trace_signature(function: Callable[..., Any], signature: Signature, options: Options) -> Graph:
     arguments = signature.arguments
     examples = _choose_examples(arguments)
     sizes = {n: integer(n, [value], low=1) for n, value in examples.items() if isinstance(n, str)}
@@ -82,7 +82,8 @@ def trace_signature(function: Callable[..., Any], signature: Signature, policy: 
                 _pattern(arguments[places[id(leaf)]], sizes) if id(leaf) in places else fixed
                 for leaf, fixed in zip(found, History().generalise(found), strict=True)
             ]
-            traced = trace_call(call, leaves(examples), patterns, policy, {})
+            policy, plugins = options.promotion, options.plugins
+            traced = trace_call(call, leaves(examples), patterns, policy, {}, (), plugins)
     except LoopcastError as error:
         error.cause = _with_names(error.cause, examples, signature)
         if not arguments and "missing a required argument" in error.cause:

@@ -10,6 +10,7 @@ import torch
 from torch import fx
 
 from loopcast._options import one_of
+from loopcast._trace.plugin import lowerings_of
 from loopcast.torch._attention_pattern import fuse_attention
 from loopcast.torch._decompositions import decompositions
 from loopcast.torch._program import compile_graph
@@ -32,9 +33,10 @@ def backend(
     one_of("mode", mode or "default", ["default"])
     settings = Settings.checked(options or {})
     fuse_attention(module, settings)
+    own = lowerings_of(settings.options.plugins)
     compiler = aot_autograd(
         fw_compiler=functools.partial(_compile, settings),
-        decompositions=decompositions(),
+        decompositions={op: f for op, f in decompositions().items() if op not in own},
         partition_fn=min_cut_rematerialization_partition,
     )
     # Otherwise the forward's autocast is applied again, to the operators of the backward.

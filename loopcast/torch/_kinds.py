@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from loopcast.torch import _operators
-from loopcast.torch._lowerings import LOWERINGS, Role, arguments_of
+from loopcast.torch._lowerings import Role, arguments_of
 from loopcast.torch._settings import Settings
 from loopcast.torch._tensors import SYMBOLIC, is_dense, tensors_in, traced, why_unaddressable
 
@@ -50,6 +50,10 @@ class Kinds(dict[fx.Node, Kind]):
             node = node.all_input_nodes[0]
         return node
 
+    def role(self, node: fx.Node) -> Role:
+        lowering = self._settings.lowering(node.target)
+        return Role.OTHER if lowering is None else lowering.role
+
     def _kind(self, node: fx.Node) -> Kind:
         target = node.target
         if target is operator.getitem and self[node.all_input_nodes[0]] is Kind.COMPILED:
@@ -59,14 +63,14 @@ class Kinds(dict[fx.Node, Kind]):
         if _packet(node) in _BOOKKEEPING or _operators.draws_seed(node):
             return Kind.HOST
         if not (reason := self._why_not_compiled(node)):
-            return Kind.VIEW if LOWERINGS[target].role is Role.VIEW else Kind.COMPILED
+            return Kind.VIEW if self.role(node) is Role.VIEW else Kind.COMPILED
         if getattr(target, "is_view", False):
             return Kind.HOST
         self.reasons[node] = reason
         return Kind.ATEN
 
     def _why_not_compiled(self, node: fx.Node) -> str:
-        if (lowering := LOWERINGS.get(node.target)) is None:
+        if (lowering := self._settings.lowering(node.target)) is None:
             return "it has no lowering"
         if lowering.role is Role.RANDOM and not self._settings.fuses_random:
             return "eager's random numbers were asked for"

@@ -96,7 +96,7 @@ def outline(
     described = Outline(
         tensors_in(traced(members[0]))[0].device,
         tuple(_input(traced(node), sizes) for node in inputs),
-        tuple(_step(node, refs) for node in nodes),
+        tuple(_step(node, refs, kinds.role(node)) for node in nodes),
         tuple(_output(traced(node), refs[node]) for node in outputs),
     )
     return described, list(inputs), outputs
@@ -109,7 +109,7 @@ def _input(value: Any, sizes: Sizes) -> Input:
     return sizes.index(value) if type(value) in (int, torch.SymInt) else None
 
 
-def _step(node: fx.Node, refs: dict[fx.Node, Any]) -> Step:
+def _step(node: fx.Node, refs: dict[fx.Node, Any], role: Role) -> Step:
     is_part = node.target is operator.getitem
     given: Any = (node.args, {}) if is_part else arguments_of(node)
     arguments, results = fx.map_arg(given, refs.__getitem__), tensors_in(traced(node))
@@ -121,7 +121,7 @@ def _step(node: fx.Node, refs: dict[fx.Node, Any]) -> Step:
         tuple(DTYPES[x.dtype] for x in results),
         tuple(x.ndim for x in results),
         position,
-        position if not is_part and LOWERINGS[node.target].role is Role.INDEXING else None,
+        position if role is Role.INDEXING else None,
     )
 
 

@@ -102,8 +102,7 @@ def _evaluator(index: Any, symbols: Sequence[Any]) -> Callable[..., Any]:
 
 def _add_seeds(graph: fx.Graph, kinds: Kinds) -> None:
     for node, kind in list(kinds.items()):
-        lowering = LOWERINGS.get(node.target)
-        if kind is Kind.COMPILED and lowering is not None and lowering.role is Role.RANDOM:
+        if kind is Kind.COMPILED and kinds.role(node) is Role.RANDOM:
             like = tensors_in(traced(node))[0]
             with graph.inserting_before(node):
                 seed = graph.call_function(*_operators.seed_call(like.device))

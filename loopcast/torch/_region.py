@@ -13,6 +13,8 @@ import torch
 from loopcast._lowered import Lowered
 from loopcast._runtime.backends import make_backend
 from loopcast._runtime.building import build
+from loopcast._runtime.journal import Journal, array_text
+from loopcast.codegen.ir.names import source_note
 from loopcast._runtime.runner import Run
 from loopcast._trace.guards import Bindings
 from loopcast.backends.arrays import GpuKind, kind_of
@@ -53,6 +55,7 @@ class Region:
         self._programs: list[_Program] = []
         self._plans: dict[Any, _Plan] = {}
         self._lock = threading.RLock()
+        self._journal = Journal(f"the region at {source_note(outline.steps[0].position)}")
 
     def __call__(self, *given: Any) -> list[torch.Tensor]:
         inputs = [x.clone() if isinstance(x, torch.Tensor) and _is_lazy(x) else x for x in given]
@@ -90,11 +93,12 @@ class Region:
                 if (bindings := program.traced.bind(facts)) is not None:
                     return program, bindings
             traced = trace_outline(self._outline, facts, self._settings)
+            self._journal.compiles({f"input {n}": _text(x) for n, x in enumerate(facts, 1)})
             name, math = self._settings.options.backend, self._settings.options.math
 
             @functools.cache
             def runner(threads: int) -> Run:
-                return build(lower(traced.graph), name, math, threads, self._kind)
+                return build(lower(traced.graph), name, math, threads, self._kind, traced.graph)
 
             lowered = Lowered(traced.graph, make_backend(name, math, self._kind))
             self._programs.append(program := _Program(traced, lowered, runner))
@@ -124,6 +128,10 @@ class Region:
 
 
 region_for = functools.lru_cache(_MOST_REGIONS)(Region)
+
+
+def _text(fact: Any) -> str:
+    return array_text("tensor", *fact) if isinstance(fact, tuple) else repr(fact)
 
 
 def _is_lazy(tensor: torch.Tensor) -> bool:

@@ -10,6 +10,8 @@ import torch
 from loopcast._options import Options, one_of
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidValueError
+from loopcast._trace.plugin import lowerings_of
+from loopcast.torch._lowerings import LOWERINGS, Lowering, Role
 from loopcast.torch._tensors import DTYPES
 
 _DEFAULTS: dict[str, Any] = {
@@ -17,6 +19,7 @@ _DEFAULTS: dict[str, Any] = {
     "promotion": "torch",
     "math": "exact",
     "threads": None,
+    "plugins": (),
     "fallback": True,
     "random": "fused",
 }
@@ -30,6 +33,12 @@ class Settings(NamedTuple):
     fuses_random: bool
     default_float: DType
 
+    def lowering(self, operator: Any) -> Lowering | None:
+        """A plug-in's, or else loopcast's own."""
+        if (own := lowerings_of(self.options.plugins).get(operator)) is not None:
+            return Lowering(own, Role.OTHER, lambda *_, **__: True)
+        return LOWERINGS.get(operator)
+
     @staticmethod
     def checked(given: Mapping[str, Any]) -> Settings:
         for name in given:
@@ -40,7 +49,7 @@ class Settings(NamedTuple):
         if not isinstance(chosen["fallback"], bool):
             raise InvalidValueError(f"fallback is {chosen['fallback']!r}; give True or False")
         return Settings(
-            Options.checked(chosen["backend"], promotion, chosen["math"], chosen["threads"]),
+            Options.checked(chosen["backend"], promotion, chosen["math"], chosen["threads"], chosen["plugins"]),
             chosen["fallback"],
             one_of("random", chosen["random"], ["fused", "eager"]) == "fused",
             DTYPES[torch.get_default_dtype()],

@@ -18,7 +18,8 @@ from loopcast._trace.window import Window
 from loopcast.codegen.errors import LoopcastError, VerifyError
 from loopcast.codegen.graph.layout import dense_layout, dense_strides
 from loopcast.codegen.graph.nodes import Graph, InPlace, Node
-from loopcast.codegen.graph.patterns import apply_patterns
+from loopcast._trace.own_patterns import with_patterns
+from loopcast._trace.plugin import passes_of
 from loopcast.codegen.index import ONE, Index, Symbol
 from loopcast.torch._lowerings import LOWERINGS, Expected, expecting
 from loopcast.torch._outline import Input, Outline, Ref, Step, TensorInput
@@ -121,7 +122,7 @@ def trace_outline(outline: Outline, facts: Facts, settings: Settings) -> Traced:
     patterns = _Patterns(outline.inputs, facts)
     numbers: dict[Symbol, int] = {}
     sources: dict[Node, int] = {}
-    trace = Trace(settings.options.promotion, Guards(patterns.example))
+    trace = Trace(settings.options.promotion, Guards(patterns.example), settings.options.plugins)
     trace.position = outline.steps[0].position
     values: list[Any] = []
     with trace.running():
@@ -143,32 +144,35 @@ def trace_outline(outline: Outline, facts: Facts, settings: Settings) -> Traced:
             trace.position = step.position
             expected = Expected(step.dtypes, outline.device, settings.default_float)
             try:
-                values.append(_lowered(step, values, expected))
+                values.append(_lowered(step, values, expected, settings))
             except LoopcastError as error:
                 error.position = step.position
                 raise
         results: list[Node] = []
         for output in outline.outputs:
             results.append(_stored(values[output.ref.number], output.order, results))
-        replaced = apply_patterns(trace.graph, results)
+        outputs = with_patterns(results)
     sizes = tuple(symbol for symbol in patterns.example if symbol not in numbers)
-    outputs = tuple(replaced.get(node, node) for node in results)
-    graph = Graph("region", sizes, tuple(trace.graph.nodes), outputs)
+    graph = Graph("region", sizes, tuple(trace.graph.nodes), outputs, (), passes_of(trace.plugins))
     parameters = [trace.parameters[node] for node in graph.parameters]
     order = [sources[node] for node in graph.inputs]
     return Traced(graph, trace.guards, patterns.slots, numbers, parameters, order)
 
 
-def _lowered(step: Step, values: Sequence[Any], expected: Expected) -> Any:
+def _lowered(step: Step, values: Sequence[Any], expected: Expected, settings: Settings) -> Any:
     def resolved(argument: Any) -> Any:
         return values[argument.number] if isinstance(argument, Ref) else argument
 
     args, kwargs = fx.node.map_aggregate(step.arguments, resolved)
     if step.target is operator.getitem:
         return args[0][args[1]]
+    lowering = settings.lowering(step.target)
+    assert lowering is not None
     with expecting(expected):
-        result = LOWERINGS[step.target].lower(*args, **kwargs)
+        result = lowering.lower(*args, **kwargs)
     parts = [x for x in (result if isinstance(result, tuple) else [result]) if x is not None]
+    if not all(isinstance(x, TracedArray) for x in parts):
+        raise VerifyError(f"the lowering of {step.target} must return arrays")
     found = tuple(x.element for x in parts), tuple(x.ndim for x in parts)
     if found != (step.dtypes, step.ranks):
         raise VerifyError(

@@ -68,6 +68,14 @@ def _handle(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict
     if method == "outer":
         left, right = map(as_array, inputs)
         inputs, method = (left[(..., *[None] * right.ndim)], right), "__call__"
+    is_plain = method == "__call__" and not options
+    if is_plain and (own := context.current().by_plugin(ufunc, inputs, {})) is not NotImplemented:
+        pairs = zip(own if ufunc.nout > 1 else [own], outs, strict=True)
+        made = [
+            x if out is None else deliver(as_array(x).read(), out, "same_kind", True)
+            for x, out in pairs
+        ]
+        return tuple(made) if ufunc.nout > 1 else made[0]
     if method == "__call__" and _lowering(ufunc):
         return _call(ufunc, inputs, outs, **options)
     if method == "__call__" and name in PRODUCTS and options.keys() <= _options_of(name):

@@ -1,0 +1,43 @@
+"""The passes for a plug-in back end that prints plain scalar code."""
+
+from __future__ import annotations
+
+from loopcast.codegen.options import MathMode
+from loopcast.codegen.passes.block_scalar import block_scalar
+from loopcast.codegen.passes.bound_temporaries import bound_temporaries
+from loopcast.codegen.passes.expand_contractions import expand_contractions
+from loopcast.codegen.passes.expand_math import expand_math
+from loopcast.codegen.passes.expand_operators import expand_operators
+from loopcast.codegen.passes.flatten_addresses import flatten_addresses
+from loopcast.codegen.passes.hoist_scratch import hoist_scratch
+from loopcast.codegen.passes.locate_extrema import locate_extrema
+from loopcast.codegen.passes.plan_memory import plan_memory
+from loopcast.codegen.passes.simplify import simplify
+from loopcast.codegen.passes.split_reductions import Chunking, split_reductions
+from loopcast.codegen.passes.unify_dtypes import unify_dtypes
+from loopcast.codegen.passes.widen_halves import widen_halves
+from loopcast.codegen.pipeline import Pass, step
+from loopcast.codegen.targets import CPU_TARGETS
+
+# With one accumulator, short chunks are what keeps a long sum accurate.
+_CHUNKING = Chunking(enough_outputs=1 << 62, elements=1024, fewest_steps=1024, fewest_rows=1024)
+
+
+def scalar_passes(math: str = "exact") -> list[Pass]:
+    """They leave serial loops over scalars, and only operators that C has. See docs/backends.md."""
+    return [
+        step(unify_dtypes),
+        step(widen_halves, MathMode(math)),
+        step(simplify),
+        step(flatten_addresses),
+        step(expand_contractions),
+        step(split_reductions, _CHUNKING),
+        step(block_scalar),
+        step(bound_temporaries),
+        step(hoist_scratch),
+        step(plan_memory),
+        step(locate_extrema),
+        step(expand_operators),
+        step(expand_math, CPU_TARGETS["baseline"]),
+        Pass("simplify_loops", simplify),
+    ]

@@ -1,0 +1,211 @@
+"""A builder of the loop IR, and a way to rewrite its operations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from numpy.typing import DTypeLike
+
+from loopcast._options import one_of
+from loopcast._trace import frames
+from loopcast._trace.operands import as_dtype
+from loopcast.codegen import dtypes, promotion
+from loopcast.codegen.dtypes import DType, Number
+from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
+from loopcast.codegen.index import Index, Symbol
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir import reducers
+from loopcast.codegen.ir.builder import Builder, new_range
+from loopcast.codegen.ir.nodes import Buffer, Value
+from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.verifier import verify
+from loopcast.codegen.promotion import Policy
+from loopcast.ir._checks import Size, check_operator, located, of_type, shape_of
+
+Operand = Value | Index | Number
+# It builds a block, and returns the values that the block yields.
+Body = Callable[..., Sequence[Operand] | None]
+
+
+class Operations:
+    """Builds elementwise operations. A Python number or an index is weak, as a Python int is."""
+
+    def __init__(self, builder: Builder, policy: Policy) -> None:
+        self._builder, self._policy = builder, policy
+
+    @property
+    def _here(self) -> Builder:
+        return self._builder
+
+    def _value(self, operand: Operand) -> Value:
+        if isinstance(operand, Index):
+            return self._here.index(operand, dtypes.WEAK_INT)
+        if isinstance(operand, Value):
+            return operand
+        if type(operand) not in (bool, int, float):
+            name = type(operand).__name__
+            raise InvalidTypeError(f"a value, an index or a Python number is needed, not a {name}")
+        return self._here.const(operand, dtypes.of_number(operand))
+
+    @located
+    def cast(self, operand: Operand, dtype: DTypeLike | DType) -> Value:
+        wanted = dtype if isinstance(dtype, DType) else as_dtype(dtype)
+        return self._here.cast(self._value(operand), wanted)
+
+    @located
+    def apply(self, operator: str, *operands: Operand) -> Value:
+        check_operator(operator, len(operands))
+        values = list(map(self._value, operands))
+        signature = promotion.resolve(operator, tuple(v.dtype for v in values), self._policy)
+        return self._here.apply(operator, *values, signature=signature)
+
+
+class LoopBuilder(Operations):
+    """Appends to one program. docs/ir.md says what its ops mean, and `finish` checks its rules."""
+
+    def __init__(self, name: str = "program", *, promotion: str = "numpy") -> None:
+        super().__init__(Builder(), Policy(one_of("promotion", promotion, Policy)))
+        self._name = name
+        self._params: list[ir.Entity] = []
+
+    @property
+    def _here(self) -> Builder:
+        self._builder.position = frames.current_position()
+        return self._builder
+
+    # Parameters and memory
+
+    def size(self, name: str) -> Index:
+        self._params.append(symbol := Symbol(name, 0))
+        return Index.of(symbol)
+
+    @located
+    def scalar(self, name: str, dtype: DTypeLike) -> Value:
+        self._params.append(value := Value(as_dtype(dtype), name=name))
+        return value
+
+    @located
+    def array(self, name: str, dtype: DTypeLike, shape: Sequence[Size], role: str = "in") -> Buffer:
+        """A row-major array. Its role is "in", "out", "inout", or "temp" for the program's own."""
+        kind = ir.Role(one_of("role", role, ir.Role))
+        buffer = Buffer.dense(name, as_dtype(dtype), shape_of(shape, self._params), kind)
+        if kind is ir.Role.TEMP:
+            self._here.emit(ir.Alloc(buffer, position=self._builder.position))
+        else:
+            self._params.append(buffer)
+        return buffer
+
+    @located
+    def load(self, array: Buffer, at: Sequence[Size | Value], mask: Value | None = None) -> Value:
+        return self._here.load(of_type(array, Buffer, "an array"), _indices(at), mask)
+
+    @located
+    def store(
+        self, array: Buffer, at: Sequence[Size | Value], value: Operand, mask: Value | None = None
+    ) -> None:
+        self._here.store(of_type(array, Buffer, "an array"), _indices(at), self._value(value), mask)
+
+    # Axes
+
+    @located
+    def axis(self, name: str, extent: Size) -> Index:
+        """Stands for all of `range(extent)` at once. A value computed from it has that axis."""
+        return Index.of(self._here.axis(name, *_indices([extent])))
+
+    @located
+    def broadcast(self, operand: Operand, *axes: Index) -> Value:
+        return self._here.broadcast(self._strong(operand), frozenset(map(_axis, axes)))
+
+    @located
+    def reduce(self, reducer: str, operand: Value, *axes: Index) -> Value:
+        """In the operand's own dtype, except that 16-bit floats are summed in float32."""
+        value = self._strong(operand)
+        is_sum = one_of("reducer", reducer, reducers.SIMPLE) in ("add", "mul")
+        dtype = promotion.accumulator_dtype(value.dtype) if is_sum else value.dtype
+        return self._here.reduce(reducer, [value], map(_axis, axes), [dtype])[0]
+
+    def _strong(self, operand: Operand) -> Value:
+        value = self._value(operand)
+        return self._here.cast(value, dtypes.strong(value.dtype))
+
+    # Control
+
+    def _yielding(self, body: Body) -> Callable[..., list[Value]]:
+        def build(*arguments: object) -> list[Value]:
+            if not isinstance(given := body(*arguments) or (), tuple | list):
+                raise InvalidTypeError("a body returns a tuple of values, or nothing")
+            return list(map(self._strong, given))
+
+        return build
+
+    @located
+    def kernel(self, body: Callable[[], object]) -> None:
+        """One parallel region or GPU launch. All computing is done inside one."""
+
+        def build() -> None:
+            body()
+
+        self._here.kernel(self._name, build)
+
+    @located
+    def loop(self, start: Size, stop: Size, body: Body, *initial: Operand) -> tuple[Value, ...]:
+        """`state = body(i, *state)` for each i in `range(start, stop)`, in order."""
+        span = new_range("i", *_indices([start, stop]))
+        return self._here.repeat(span, self._yielding(body), *map(self._strong, initial))
+
+    @located
+    def while_loop(self, body: Body, *initial: Operand) -> tuple[Value, ...]:
+        """`state = body(*state)` while `state[0]` is true, in each lane for itself."""
+        return self._here.while_loop(list(map(self._strong, initial)), self._yielding(body))
+
+    @located
+    def branch(self, condition: Value, then: Body, otherwise: Body = tuple) -> tuple[Value, ...]:
+        builder, test = self._here, self._value(condition)
+        arms = [builder.block(self._yielding(body)) for body in (then, otherwise)]
+        if len(arms[0].yields) != len(arms[1].yields):
+            raise InvalidValueError("both arms of a branch must give the same number of values")
+        pairs = zip(*(arm.yields for arm in arms), strict=True)
+        results = tuple(Value(a.dtype, ir.axes_of(test, a, b)) for a, b in pairs)
+        return builder.emit(ir.If(results, test, *arms, position=builder.position))
+
+    @located
+    def finish(self) -> ir.Program:
+        verify(program := ir.Program(self._name, tuple(self._params), self._builder.outermost()))
+        return program
+
+
+def _indices(given: Sequence[Size | Value]) -> list[Index]:
+    if not isinstance(given, tuple | list) or not {*map(type, given)} <= {int, Index, Value}:
+        raise InvalidTypeError(
+            f"a list of ints, indices and integer values is needed, not {given!r}"
+        )
+    return list(map(Index.of, given))
+
+
+def _axis(index: Index) -> ir.Axis:
+    return of_type(getattr(index, "atom", index), ir.Axis, "an axis")
+
+
+def rewrite(program: ir.Program, rule: Callable[..., Value | None]) -> ir.Program:
+    """A copy in which `rule(operations, operator, *operands)` may replace each `Apply`.
+
+    The operands have the dtypes in which the operator takes them. None keeps the operation.
+    """
+    return _Ruled(rule).run(program)
+
+
+class _Ruled(Rewriter):
+    def __init__(self, rule: Callable[..., Value | None]) -> None:
+        super().__init__()
+        self.rule, self.operations = rule, Operations(self.builder, Policy.NUMPY)
+
+    def rewrite(self, op: ir.Op) -> Results:
+        if not isinstance(op, ir.Apply):
+            return super().rewrite(op)
+        operands = map(self.builder.cast, self.each(op.operands), op.signature)
+        if (new := self.rule(self.operations, op.operator, *operands)) is None:
+            return super().rewrite(op)
+        if not isinstance(new, Value) or new.dtype is not op.result.dtype:
+            cause = f"the rule must give a value of {op.result.dtype} in the place of {op.operator}"
+            raise InvalidTypeError(cause, op.position)
+        return self.builder.broadcast(new, self.axis_set(op.result.axes))

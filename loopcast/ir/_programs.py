@@ -1,0 +1,54 @@
+"""From text to a program, and from a program to text, source or a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from loopcast._options import Options, one_of
+from loopcast._runtime.backends import make_backend
+from loopcast.codegen.errors import InvalidValueError
+from loopcast.codegen.ir import parser
+from loopcast.codegen.ir.nodes import Program, Stage
+from loopcast.codegen.ir.printer import print_program
+from loopcast.codegen.ir.verifier import verify
+from loopcast.codegen.pipeline import run_passes
+from loopcast.codegen.promotion import Policy
+from loopcast.ir._calling import Compiled
+from loopcast.ir._checks import of_type
+
+
+def parse(text: str, *, promotion: str = "numpy") -> Program:
+    """Read and verify IR text. `promotion` resolves each operator that has no signature."""
+    policy = Policy(one_of("promotion", promotion, Policy))
+    verify(program := parser.parse(of_type(text, str, "text").replace("\r\n", "\n"), policy=policy))
+    return program
+
+
+def text(program: Program) -> str:
+    """What `parse` reads back, in this and every later version."""
+    return print_program(of_type(program, Program, "a program"))
+
+
+def source(program: Program, *, backend: str = "auto", math: str = "exact") -> str:
+    """What a back end generates for it. Nothing is built."""
+    options = Options.checked(backend, "numpy", math, None)
+    made = make_backend(options.backend, options.math)
+    return made.source(run_passes(_unscheduled(program), made.passes))
+
+
+def compile(
+    program: Program, *, backend: str = "auto", math: str = "exact", threads: int | None = None
+) -> Callable[..., Any]:
+    """A function that takes the scalars and the "in" and "inout" arrays, and returns the others.
+
+    It finds each size in the arrays' shapes, or else in a keyword of the size's name.
+    """
+    return Compiled(_unscheduled(program), Options.checked(backend, "numpy", math, threads))
+
+
+def _unscheduled(program: Program) -> Program:
+    verify(of_type(program, Program, "a program"))
+    if program.stage > Stage.UNIFIED:
+        raise InvalidValueError(f"{program.name} is scheduled already; give its logical form")
+    return program
