@@ -28,6 +28,7 @@ def disagreeing(
     precision: np.dtype[Any] | None = None,
     precise: Array | None = None,
     nudged: Sequence[Array] = (),
+    extremes: Sequence[Array] = (),
 ) -> Array:
     """The elements that break the contract.
 
@@ -35,6 +36,7 @@ def disagreeing(
     precise: the answer from float64 arguments.
     nudged: the uncompiled results from arguments that are one rounding off. They show how far
         rounding moves a result that cancels, or that jumps as an `argmax` does.
+    extremes: the results if each inexact operation is off by all that it may be.
     """
     wrong = differing_bits(actual, expected)
     if precision is None or not wrong.any():
@@ -43,8 +45,13 @@ def disagreeing(
     with np.errstate(all="ignore"):
         others = [precise.astype(actual.dtype), *nudged]
         if not _is_float(actual):
-            low, high = np.min([expected, *others], 0), np.max([expected, *others], 0)
-            return np.asarray((actual < low) | (actual > high))
+            return ~_is_among(actual, [expected, *others, *extremes])
+        for extreme in extremes:
+            wrong &= ~(
+                np.isfinite(extreme)
+                & np.isfinite(expected)
+                & _is_among(actual, [expected, extreme])
+            )
         for other in others:
             wrong &= differing_bits(actual, other)
         ours, theirs, best = (x.astype(np.float64) for x in (actual, expected, precise))
@@ -113,6 +120,10 @@ def special_values(dtype: DType, has_largest: bool = True) -> Array:
     ]
     sizes = np.array([0, 0.1, 0.5, 1, 1.5, 2.5, 3, 1000, *map(float, limits)])
     return np.concatenate([sizes, -sizes, [np.nan]]).astype(dtype.numpy)
+
+
+def _is_among(actual: Array, others: Sequence[Array]) -> Array:
+    return np.asarray((np.min(others, 0) <= actual) & (actual <= np.max(others, 0)))
 
 
 def _is_float(array: Array) -> bool:

@@ -47,6 +47,11 @@ def test_a_huge_element_does_not_excuse_the_others():
     assert disagreeing(np.array([1e30, 1.01, 1], F32), expected, F32).tolist() == [0, 1, 0]
 
 
+def test_a_jump_may_go_either_way():
+    expected, extremes = np.array([5, 5, 5], F32), [np.array([6, 5, np.inf], F32)]
+    assert disagreeing(expected + 1, expected, F32, extremes=extremes).tolist() == [0, 1, 1]
+
+
 def test_nudged_results_show_what_rounding_can_do():
     expected, nudged = np.array([1.0, 1.0], F32), [np.array([1.001, 1.0], F32)]
     assert disagreeing(expected * F32.type(0.999), expected, F32, None, nudged).tolist() == [0, 1]

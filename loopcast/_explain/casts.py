@@ -126,8 +126,8 @@ class Casts:
             return _Rule("the line asks for it", is_inserted=False)
         if target.is_bool:
             return _Rule("a condition is bool")
-        rule = "an operation on this line is defined in that dtype"
-        return _Rule(rule, advice=_CAST_FIRST, may_warn=target.is_float)
+        text = "an operation on this line is defined in that dtype"
+        return _Rule(text, advice=_CAST_FIRST, may_warn=target.is_float)
 
     def _operand_rule(self, op: ir.Apply, value: ir.Value, target: DType) -> _Rule:
         operands = tuple(operand.dtype for operand in op.operands)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,13 +15,16 @@ from loopcast.backends import arrays
 from loopcast.cli import _inputs
 from loopcast.cli._loading import users_code
 from loopcast.cli._running import Call, Runnable, placed, without_compiling
-from loopcast.cli._traits import Traits, with_other_choices
+from loopcast.cli._traits import Traits, with_errors, with_other_choices
+from loopcast.codegen.errors import LoopcastError
 from loopcast.codegen.operators import Array
 
 # What a call returns and what it leaves in its arguments, each under a label.
 Results = dict[str, Any]
 
 _NUDGED_PAIRS = 3
+# In epsilons: the contract's 3 ulp, to either side.
+_ERRORS = (-3, 3)
 
 
 class Judge:
@@ -68,6 +73,18 @@ class Judge:
         return [self._attempt(arguments) for pair in pairs for arguments in pair]
 
     @functools.cached_property
+    def _extremes(self) -> list[Results]:
+        changes = (
+            functools.partial(with_errors, in_functions=a, in_sums=b)
+            for a, b in itertools.product(_ERRORS, repeat=2)
+        )
+        found = []
+        for change in changes:
+            with contextlib.suppress(LoopcastError):  # an index that was on the edge has left
+                found.append(self.results(self._subject.compiled("reference", change)))
+        return found
+
+    @functools.cached_property
     def _choices(self) -> tuple[Results, Results]:
         other = self._subject.compiled("reference", with_other_choices)
         return self.results(self._reference), self.results(other)
@@ -98,7 +115,11 @@ class Judge:
             precise = next(iter(alike(self._precise)), None)
             wrong = disagreeing(actual, expected, precision, precise)
         if wrong.any() and precision is not None:
-            wrong = disagreeing(actual, expected, precision, precise, alike(*self._nudged))
+            # The interpreter shares the front end's faults, so NumPy has to vouch for its results.
+            extremes = _spread(expected, alike(*self._extremes))
+            wrong = disagreeing(
+                actual, expected, precision, precise, alike(*self._nudged), extremes
+            )
         if wrong.any() and len(choices := alike(*self._choices)) == 2:
             is_open = differing_bits(*choices)
             self.unspecified = max(self.unspecified, int((wrong & is_open).sum()))
@@ -107,6 +128,16 @@ class Judge:
             is_allowed |= ~differing_bits(actual, choices[1]) & (choices[0] == choices[1])
             wrong = wrong & ~(is_open & is_allowed)
         return wrong
+
+
+def _spread(expected: Array, results: Sequence[Array]) -> list[Array]:
+    """The lowest and the highest of them, where `expected` lies between those."""
+    if not results:
+        return []
+    with np.errstate(invalid="ignore"):
+        low, high = np.min(results, 0), np.max(results, 0)
+        is_between = (low <= expected) & (expected <= high)
+    return [np.where(is_between, end, expected) for end in (low, high)]
 
 
 def _leaves(label: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -136,6 +136,22 @@ def _reached(starts: Iterable[ir.Entity], edges: Edges) -> set[ir.Entity]:
     return found
 
 
+def with_errors(program: ir.Program, in_functions: int, in_sums: int) -> ir.Program:
+    """The program with its math functions and its sums each off by so many epsilons."""
+
+    class Scaler(Rewriter):
+        def rewrite(self, op: ir.Op) -> Results:
+            results = super().rewrite(op)
+            is_sum = bool(op.values) and _regroups(op, MathMode.EXACT)
+            if results is None or not (is_sum or _is_math_function(op)):
+                return results
+            exact = Expr(self.builder, results if isinstance(results, ir.Value) else results[0])
+            epsilon = float(ml_dtypes.finfo(exact.dtype.numpy).eps)
+            return (exact * (1 + epsilon * (in_sums if is_sum else in_functions))).value
+
+    return Scaler().run(unify_dtypes(program))
+
+
 def with_other_choices(program: ir.Program) -> ir.Program:
     """The program with another value wherever the contract does not promise NumPy's.
 

@@ -74,7 +74,7 @@ def test_the_advice_takes_a_kernel_out_of_float64(on_code):
         ("np.concatenate([x, y])", "i32[n], f32[n]", "i32 f64", "narrowest float", "float64"),
         ("x @ y", "f16[n,m], f32[m,n]", "f16 f32", "the wider float wins", None),
         ("np.where(x, y, y + 1)", "i8[n], i8[n]", "i8 bool", "a condition is bool", None),
-        ("x**0.5", "i32[n]", "i32 f64", "is defined in that dtype", "float64"),
+        ("np.square(x)", "bool[n]", "bool i8", "is defined in that dtype", None),
         ("x[y]", "f32[n], i32[m]", "i32 i64", "an index is int64", None),
         ("def f(x, y):\n    x[:] = y", "i8[n], i32[n]", "i32 i8", "an assignment", "127 wrap"),
         ("def f(x, y):\n    x += y", "f16[n], f32[n]", "f32 f16", "an assignment", "65504"),

@@ -24,7 +24,8 @@ def tab(tmp_path_factory):
 @pytest.fixture
 def page(show, tab, tmp_path):
     def run(code=CODE, signature="i32[n], f32[n], f64[n]"):
-        assert show(code, signature, "--html", path := tmp_path / "a page.html").text == ""
+        path = tmp_path / "a page.html"
+        assert show(code, signature, "--html", path).text == ""
         tab.open(path)
         return path
 
