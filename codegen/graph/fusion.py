@@ -85,7 +85,8 @@ class Group:
                 return self.refuses(
                     root, "one of them needs elements that the other writes elsewhere"
                 )
-        return len(self.members) < _MOST_MEMBERS or self.refuses(root, "that kernel is full")
+        is_full = len(self.members) >= _MOST_MEMBERS or next(reversed(self.members)).is_cut
+        return not is_full or self.refuses(root, "that kernel is full")
 
     def gains_from(self, root: Root, axes: AxisMap) -> bool:
         """Threads share out the axes that every member keeps, and each loops over the rest."""

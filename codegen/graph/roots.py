@@ -26,6 +26,8 @@ _FEWEST_REPEATS = 4
 _MOST_USES_SEARCHED = 2000
 # A reshape of a transpose doubles the length of coordinates. Storing the node starts them afresh.
 _MOST_ATOMS = 64
+# A C++ compiler's time grows faster than the function, so a longer chain takes several kernels.
+_LONGEST_CHAIN = 256
 
 
 @dataclass(eq=False)
@@ -43,6 +45,8 @@ class Root:
     results: list[g.Node] = field(default_factory=list)
     # For a call that others may join: see `calls.sole_store`.
     store: ir.Store | None = None
+    # Whether it cuts a long chain, and so is the last of its kernel.
+    is_cut: bool = False
 
     def __post_init__(self) -> None:
         self.results = self.results or [self.node]
@@ -69,7 +73,8 @@ def points(axes: list[Symbol] | set[Symbol]) -> int:
 
 def choose_roots(graph: g.Graph, uses: Uses) -> list[Root]:
     """The roots that the graph's results and effects need, in program order."""
-    forced = _forced_roots(graph, uses)
+    cuts = _cuts(graph)
+    forced = _forced_roots(graph, uses, cuts)
     expense, homes = _expenses(graph, forced), graph.homes()
     needed = set(graph.outputs)
     # For each node, the roots that want an element of it. Dicts keep the order the same each run.
@@ -97,6 +102,7 @@ def choose_roots(graph: g.Graph, uses: Uses) -> list[Root]:
                         wanted[given][root, Use(given, point(new_axes(given.shape)))] = None
                 continue
             roots.append(root := _root(node))
+            root.is_cut = node in cuts
             if root.domain.node is not node:
                 wanted[root.domain.node][root, root.domain] = None
                 continue
@@ -105,6 +111,17 @@ def choose_roots(graph: g.Graph, uses: Uses) -> list[Root]:
             for operand in uses.operands(use):
                 wanted[operand.node][asker, operand] = None
     return roots[::-1]
+
+
+def _cuts(graph: g.Graph) -> set[g.Node]:
+    length: dict[g.Node, int] = {}
+    cuts: set[g.Node] = set()
+    for node in graph.nodes:
+        before = (length[operand] for operand in node.operands if operand not in cuts)
+        length[node] = max(before, default=0) + 1 if isinstance(node, g.Elementwise | g.Cast) else 0
+        if length[node] >= _LONGEST_CHAIN and not node.dtype.weak:
+            cuts.add(node)
+    return cuts
 
 
 def _has_effect(node: g.Node, home: g.Node) -> bool:
@@ -135,13 +152,13 @@ def _root(node: g.Node) -> Root:
     return Root(node, Use(node.operand, at), written, combined)
 
 
-def _forced_roots(graph: g.Graph, uses: Uses) -> set[g.Node]:
+def _forced_roots(graph: g.Graph, uses: Uses, cuts: set[g.Node]) -> set[g.Node]:
     """What cannot be computed element by element, or would come too late if it were.
 
     A node that is not a root reads memory when its user runs, not at its own place in the graph.
     That is right as long as none of that memory has been overwritten by then.
     """
-    forced, never = set(graph.outputs), len(graph.nodes)
+    forced, never = {*graph.outputs, *cuts}, len(graph.nodes)
     times = {node: time for time, node in enumerate(graph.nodes)}
     last_use: dict[g.Node, int] = {}
     overwritten: dict[g.Node, int] = {}
@@ -214,7 +231,7 @@ def _has_broken_rows(node: g.Node, forced: set[g.Node], uses: Uses) -> bool:
     """Whether no one stride leads along a row, as after a reshape that NumPy has to copy for."""
     axes = new_axes(node.shape)
     along = [axes[d] for d in memory_order([node.layout]) if node.shape[d] != 1][-1:]
-    pending, seen = [Use(node, point(axes))], set()
+    pending, seen = [Use(node, point(axes))], set[Use]()
     while along and pending and len(seen) < _MOST_USES_SEARCHED:
         if (use := pending.pop()) not in seen and use.node not in forced:
             pending += uses.operands(use)

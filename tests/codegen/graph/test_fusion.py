@@ -112,3 +112,14 @@ def test_a_product_does_not_gather_a_reshaped_operand(rows):
     depth = rows(np.empty(shape := (2, 4, 64, 64))).shape[1]
     source = lowered(lambda x, w: rows(x * 2) @ w, shape, (depth, 96)).source
     assert "gather<" not in source
+
+
+def test_a_long_chain_is_cut_into_kernels():
+    def chain(x):
+        for step in range(300):
+            x = x * 0.5 + step
+        return x
+
+    x = np.arange(5.0)
+    assert lc.jit(chain).lower(x).stage("ir").count("  kernel ") == 3
+    assert np.array_equal(lc.jit(chain, backend="reference")(x), chain(x))
