@@ -14,7 +14,7 @@ from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.calls import can_inline, sole_store
 from loopcast.codegen.graph.layout import memory_order, new_axes, point
 from loopcast.codegen.graph.uses import Lookup, Use, Uses
-from loopcast.codegen.index import Index, Symbol, estimate, total
+from loopcast.codegen.index import Index, Symbol, atom_count, estimate, total
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import OPERATORS
 
@@ -24,6 +24,10 @@ _STORING = 12
 _FEWEST_REPEATS = 4
 # How far to look for an update's reads of its own base, before assuming the worst.
 _MOST_USES_SEARCHED = 2000
+# A reshape of a transpose doubles the length of coordinates. Storing the node starts them afresh.
+_MOST_ATOMS = 64
+# A C++ compiler's time grows faster than the function, so a longer chain takes several kernels.
+_LONGEST_CHAIN = 256
 
 
 @dataclass(eq=False)
@@ -41,6 +45,8 @@ class Root:
     results: list[g.Node] = field(default_factory=list)
     # For a call that others may join: see `calls.sole_store`.
     store: ir.Store | None = None
+    # Whether it cuts a long chain, and so is the last of its kernel.
+    is_cut: bool = False
 
     def __post_init__(self) -> None:
         self.results = self.results or [self.node]
@@ -67,7 +73,8 @@ def points(axes: list[Symbol] | set[Symbol]) -> int:
 
 def choose_roots(graph: g.Graph, uses: Uses) -> list[Root]:
     """The roots that the graph's results and effects need, in program order."""
-    forced = _forced_roots(graph, uses)
+    cuts = _cuts(graph)
+    forced = _forced_roots(graph, uses, cuts)
     expense, homes = _expenses(graph, forced), graph.homes()
     needed = set(graph.outputs)
     # For each node, the roots that want an element of it. Dicts keep the order the same each run.
@@ -95,6 +102,7 @@ def choose_roots(graph: g.Graph, uses: Uses) -> list[Root]:
                         wanted[given][root, Use(given, point(new_axes(given.shape)))] = None
                 continue
             roots.append(root := _root(node))
+            root.is_cut = node in cuts
             if root.domain.node is not node:
                 wanted[root.domain.node][root, root.domain] = None
                 continue
@@ -103,6 +111,17 @@ def choose_roots(graph: g.Graph, uses: Uses) -> list[Root]:
             for operand in uses.operands(use):
                 wanted[operand.node][asker, operand] = None
     return roots[::-1]
+
+
+def _cuts(graph: g.Graph) -> set[g.Node]:
+    length: dict[g.Node, int] = {}
+    cuts: set[g.Node] = set()
+    for node in graph.nodes:
+        before = (length[operand] for operand in node.operands if operand not in cuts)
+        length[node] = max(before, default=0) + 1 if isinstance(node, g.Elementwise | g.Cast) else 0
+        if length[node] >= _LONGEST_CHAIN and not node.dtype.weak:
+            cuts.add(node)
+    return cuts
 
 
 def _has_effect(node: g.Node, home: g.Node) -> bool:
@@ -133,13 +152,13 @@ def _root(node: g.Node) -> Root:
     return Root(node, Use(node.operand, at), written, combined)
 
 
-def _forced_roots(graph: g.Graph, uses: Uses) -> set[g.Node]:
+def _forced_roots(graph: g.Graph, uses: Uses, cuts: set[g.Node]) -> set[g.Node]:
     """What cannot be computed element by element, or would come too late if it were.
 
     A node that is not a root reads memory when its user runs, not at its own place in the graph.
     That is right as long as none of that memory has been overwritten by then.
     """
-    forced, never = set(graph.outputs), len(graph.nodes)
+    forced, never = {*graph.outputs, *cuts}, len(graph.nodes)
     times = {node: time for time, node in enumerate(graph.nodes)}
     last_use: dict[g.Node, int] = {}
     overwritten: dict[g.Node, int] = {}
@@ -170,20 +189,31 @@ def _forced_roots(graph: g.Graph, uses: Uses) -> set[g.Node]:
 def _reads_elsewhere(
     update: g.Update, time: int, expires: dict[g.Node, int], forced: set[g.Node], uses: Uses
 ) -> bool:
-    """Whether an element of the update reads one of the base other than that which it replaces."""
+    """Whether an element of the update may read one of the base that another replaces."""
     pending, seen = [Use(update.value, point(update.axes))], set()
     while pending:
         use = pending.pop()
         if use in seen or expires[use.node] != time:
             continue
         seen.add(use)
-        if use.node is update.base and use.at != update.coordinates:
+        if use.node is update.base and use.at != update.coordinates and not _avoids(use, update):
             return True
-        if len(seen) > _MOST_USES_SEARCHED:
+        if len(seen) > _MOST_USES_SEARCHED or _is_intricate(use):
             return True
         if use.node not in forced:
             pending += uses.operands(use)
     return False
+
+
+def _avoids(use: Use, update: g.Update) -> bool:
+    """Whether it provably lies outside all that the update writes, as row 0 does for row 1."""
+    anywhere = dict(zip(update.axes, point(new_axes(update.value.shape)), strict=True))
+    gaps = (a - b.substitute(anywhere) for a, b in zip(use.at, update.coordinates, strict=True))
+    return any((gap - 1).is_nonnegative() or (-gap - 1).is_nonnegative() for gap in gaps)
+
+
+def _is_intricate(use: Use) -> bool:
+    return any(atom_count(coordinate) > _MOST_ATOMS for coordinate in use.at)
 
 
 def _expenses(graph: g.Graph, forced: set[g.Node]) -> dict[g.Node, int]:
@@ -219,6 +249,8 @@ def _is_argument(askers: list[tuple[Root, Use]]) -> bool:
 
 
 def _is_worth_storing(node: g.Node, askers: list[tuple[Root, Use]], expense: int) -> bool:
+    if not node.dtype.weak and any(_is_intricate(use) for _, use in askers):
+        return True
     is_argument = _is_argument(askers)
     if isinstance(node, g.View) or node.dtype.weak:
         return is_argument and isinstance(node, g.View) and bool(node.lookups)

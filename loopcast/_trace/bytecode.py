@@ -59,7 +59,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def is_loading_callee(frame: FrameType) -> bool:
-    """Whether the attribute that a frame is loading is called on the spot, and so goes nowhere."""
+    """Whether the name that a frame is loading is called on the spot, and so goes nowhere."""
     return frame.f_lasti in _callee_offsets(frame.f_code)
 
 
@@ -75,10 +75,25 @@ def _callee_offsets(code: CodeType) -> frozenset[int]:
     return frozenset(
         load.offset
         for load, following in itertools.pairwise(found)
-        if load.opname in ("LOAD_ATTR", "LOAD_METHOD")
+        if load.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL")
         and start(load) in calls
         and following.opname not in _ATTRIBUTE_LOADS
     )
+
+
+def next_attribute(frame: FrameType) -> str | None:
+    """The attribute that a frame takes, on the spot, of the one that it is loading."""
+    return _following_attributes(frame.f_code).get(frame.f_lasti)
+
+
+@functools.lru_cache(256)
+def _following_attributes(code: CodeType) -> dict[int, str]:
+    found = (i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG")
+    return {
+        load.offset: following.argval
+        for load, following in itertools.pairwise(found)
+        if load.opname in _ATTRIBUTE_LOADS and following.opname in _ATTRIBUTE_LOADS
+    }
 
 
 def is_asking_for_class(frame: FrameType) -> bool:

@@ -7,15 +7,18 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Mapping
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from loopcast._trace import bytecode, number_calls, refusals, scalars
+from loopcast._trace import bytecode, number_calls, refusals, run_time, scalars
 from loopcast._trace.array import FUNCTIONS, TracedArray
 from loopcast._trace.numpy_api.creation import UNDISPATCHED
+from loopcast._trace.numpy_api.index_tricks import INDEX_TRICKS
 from loopcast._trace.scalars import Scalar
+from loopcast.codegen.dtypes import F64
+from loopcast.codegen.errors import InvalidTypeError
 
 RANDOM_NUMBERS = (
     "random numbers would be drawn once, while compiling, and then repeated; "
@@ -36,10 +39,16 @@ class ModuleView:
         is_numpys = self.__wrapped__.__name__ in _NUMERIC_MODULES and _takes_numbers(value)
         if new is value and is_numpys and bytecode.is_loading_callee(sys._getframe(1)):
             return functools.partial(number_calls.call, value)
+        if isinstance(value, np.ufunc):
+            method = bytecode.next_attribute(sys._getframe(1))
+            if method in ("reduce", "accumulate", "outer"):
+                call = functools.partial(number_calls.call_method, getattr(value, method))
+                return SimpleNamespace(**{method: call})
         return new
 
 
 _NUMERIC_MODULES = ("numpy", "numpy.linalg", "ml_dtypes")
+_STRIDE_TRICKS = ("numpy.lib", "numpy.lib.stride_tricks")
 
 
 def is_numpys(function: Any) -> bool:
@@ -56,6 +65,8 @@ def _takes_numbers(value: Any) -> bool:
 def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs and any(map(run_time.is_run_time, args)):
+            return run_time.math_function(function, args)
         if not kwargs and any(isinstance(x, Scalar) for x in args):
             result = scalars.computed(function, *args)
             return (
@@ -71,7 +82,7 @@ def stand_in(value: Any) -> Any:
     if isinstance(value, ModuleType):
         if value.__name__ in ("numpy.random", "random"):
             return refusals.Refused(RANDOM_NUMBERS)
-        is_viewed = value is math or value.__name__ in _NUMERIC_MODULES
+        is_viewed = value is math or value.__name__ in (*_NUMERIC_MODULES, *_STRIDE_TRICKS)
         return ModuleView(value, {}) if is_viewed else value
     owner = getattr(value, "__self__", value) if type(value) is type(len) else value
     if type(owner).__module__.startswith(("numpy.random", "random", "_random")):
@@ -80,7 +91,9 @@ def stand_in(value: Any) -> Any:
         return _isscalar
     if owner is math:
         return _on_numbers(value)
-    return FUNCTIONS[value] if any(value is function for function in UNDISPATCHED) else value
+    if any(value is function for function in (*UNDISPATCHED, np.lib.stride_tricks.as_strided)):
+        return FUNCTIONS[value]
+    return INDEX_TRICKS.get(id(value), value)
 
 
 def _type_of(value: Any) -> type:
@@ -131,6 +144,26 @@ def _import(*args: Any, **kwargs: Any) -> Any:
 def _len(value: Any) -> Any:
     """`__len__` has to give a real int, which would tie the trace to one length."""
     return value.shape[0] if isinstance(value, TracedArray) and value.ndim else len(value)
+
+
+def _converted(kind: type, *args: Any, **kwargs: Any) -> Any:
+    if len(args) != 1 or kwargs or not run_time.is_run_time(value := args[0]):
+        return kind(*args, **kwargs)
+    if isinstance(value, TracedArray) and value.ndim:
+        raise InvalidTypeError(f"only a 0-d array can be converted to {kind.__name__}; index it")
+    if kind is float:
+        return run_time.RunTimeNumber(run_time.converted(value, F64))
+    return run_time.math_function(int, [value.item() if isinstance(value, TracedArray) else value])
+
+
+class Builtins(dict[str, Any]):
+    """`float` and `int` take a stand-in where they are called, and elsewhere are the types."""
+
+    def __getitem__(self, name: str) -> Any:
+        value = super().__getitem__(name)
+        if name in ("float", "int") and bytecode.is_loading_callee(sys._getframe(1)):
+            return functools.partial(_converted, value)
+        return value
 
 
 BUILTINS = {
