@@ -27,7 +27,7 @@ NUMBERS = (int, float, np.generic)
 _MOST_ATOMS = 64
 
 
-@dataclass
+@dataclass(frozen=True)
 class Symbolic:
     """Evaluates to a symbol's own value."""
 
