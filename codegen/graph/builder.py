@@ -153,8 +153,11 @@ class GraphBuilder:
             # A check lets `-size` pass, so a negative index is held against a size of 0.
             room = size if wraps else size * maximum(minimum(found, 0) + 1, 0)
             self.check(found, room, dimension)
-        if not wraps:
-            return index
+        return self.from_start(index, size) if wraps else index
+
+    def from_start(self, index: Node, size: Index) -> Node:
+        """Indices that are in range, with none left that counts from the end."""
+        index = self.cast(index, I64)
         wrapped = self.apply("add", index, self.size(size))
         return self.apply("select", self.apply("lt", index, self.constant(0)), wrapped, index)
 

@@ -229,8 +229,8 @@ class Check(HostStep):
 class External(HostStep):
     """Calls a function that has no lowering, which `name` names. See `regions`.
 
-    It is given a number for a `Parameter` or a size, and otherwise a NumPy array, which it leaves
-    as it is. It gives a new array for each `Received`.
+    It is given a number for a `Constant`, a `Parameter` or a size, and otherwise a NumPy array,
+    which it leaves as it is. It gives a new array for each `Received`.
     """
 
     function: Callable[..., Sequence[Array]]

@@ -89,6 +89,8 @@ class _Call:
     def _on_host(self, node: g.Node) -> Any:
         if isinstance(node, g.Parameter):
             return self._numbers[node.value]
+        if isinstance(node, g.Constant):
+            return node.value
         if isinstance(node, g.Indices) and node.dtype.weak:
             return self.evaluate([node.index])[0]
         array = self.array(node)

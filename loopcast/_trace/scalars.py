@@ -186,7 +186,8 @@ class _Computation:
         def value_of(x: Any) -> Any:
             if not isinstance(x, Scalar):
                 return x
-            return values[x.evaluate] if x.evaluate in values else x.evaluate(bindings)
+            step = x.evaluate
+            return values[step] if isinstance(step, _Computation) else step(bindings)
 
         pending = [self]
         while pending:

@@ -103,7 +103,7 @@ def test_numpys_errors_name_the_line():
 
 def test_a_shape_that_depends_on_values_after_all(normal):
     with pytest.raises(TypeError, match=r"np\.histogram .*depends on array values"):
-        lc.jit(lambda x: np.histogram(x, "auto"), backend="reference")(normal(50))
+        lc.jit(lambda x: np.histogram(x**5, "auto"), backend="reference")(normal(50))
 
 
 def test_a_kernel_may_call_numpy_outside_its_loops(normal):
@@ -125,3 +125,19 @@ def test_tensors_of_another_library(normal):
     got = lc.jit(ranks, backend="reference")(ours := torch.tensor(x), torch.tensor(weights))
     for tensor, array in zip((*got[:3], ours), (*ranks(x, weights)[:3], x), strict=True):
         np.testing.assert_array_equal(tensor.numpy(), array, strict=True)
+
+
+def test_numbers_arrive_as_the_kind_that_they_were(agrees):
+    def function(i, k):
+        return np.gcd(i, int(i[1])), np.gcd(i, i[1].astype(np.int16)), np.isin(i, [k, 2**70 * k])
+
+    compiled = lc.jit(function, backend="reference")
+    for k in (1, 2, 3):
+        agrees(compiled, np.array([4, 6, 3], np.int8), k)
+
+
+def test_indices_that_are_arguments(agrees, normal):
+    def function(x, i, q):
+        return np.delete(x, i), np.add.reduceat(x[:1], i * 0), np.quantile(x, q)
+
+    agrees(function, normal(6), np.array([4, 1, 2]), np.array([0.1, 0.5, 1]), backend="reference")

@@ -220,3 +220,27 @@ def test_scatters_keep_their_order_among_threads(agrees):
     targets = np.zeros((50, 67), np.float32), np.zeros(50, np.float32), np.zeros(50, np.int32)
     i, x = rng.integers(-50, 50, 40_000), rng.standard_normal((40_000, 67), np.float32)
     agrees(function, *targets, i, x, threads=4)
+
+
+def test_steps_that_round_as_numpys_do(agrees):
+    def function(x, low, n):
+        ramps = (
+            np.linspace(low, 7.3, n),
+            np.linspace(x[0], low, n, False),
+            np.linspace(0, 5e-324, n),
+        )
+        slopes = *np.gradient(x, low), np.gradient(x[0], low, edge_order=2)
+        return *ramps, *slopes, np.polyval(x[0], x), np.cross(x[:, :3], x[0, 1:4])
+
+    compiled = lc.jit(function, backend="reference")
+    for low, n in ((0.1, 7), (0.3, 11), (-1.7, 30)):
+        agrees(compiled, arguments(5, 6, 2)[0], low, n)
+
+
+def test_indices_that_are_written_out_are_checked_while_compiling():
+    compiled = lc.jit(lambda x: x[[0, -3]], backend="reference")
+    assert "fetch" not in compiled.lower(np.ones(3)).stage("graph")
+    for n in (3, 5, 4):
+        assert compiled(np.arange(n)).tolist() == [0, n - 3]
+    with pytest.raises(IndexError, match="index -3"):
+        compiled(np.arange(2))

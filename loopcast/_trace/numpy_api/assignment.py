@@ -35,7 +35,8 @@ def setitem(a: TracedArray, key: Any, value: Any) -> None:
             a, indexing.select(a, partial[0]), lambda s: _assigned(value, s, a), None, partial[1]
         )
         return
-    key = masks.with_known_masks_as_indices(a, key)
+    if not (masks.is_mask(key) and type(key) is not tuple and scalars.is_number(value)):
+        key = masks.with_known_masks_as_indices(a, key)
     if found := masks.masked(a, key):
         _assign_where(*found, value)
         return

@@ -82,17 +82,12 @@ class _Invocation:
         self._function, self._name, self._keywords = function, name, list(kwargs)
         self._constants = [None if is_traced(x) else _snapshot(x) for x in given]
         self._template = _filled(tree, iter(self._constants))
-        # By position: whether it is a NumPy scalar, which arrives as a 0-d array.
-        self._gaps = {
-            n: isinstance(x, TracedArray) and x.is_scalar
-            for n, x in enumerate(given)
-            if is_traced(x)
-        }
+        self._gaps = {n: _arrival(x) for n, x in enumerate(given) if is_traced(x)}
 
     def result(self, values: Sequence[Any]) -> Any:
         given = list(self._constants)
-        for (number, is_scalar), value in zip(self._gaps.items(), values, strict=True):
-            given[number] = value[()] if is_scalar else _read_only(value)
+        for (number, convert), value in zip(self._gaps.items(), values, strict=True):
+            given[number] = convert(value)
         args, options = _filled(self._template, iter(given))
         try:
             with np.errstate(all="ignore"):
@@ -103,6 +98,14 @@ class _Invocation:
 
     def __call__(self, *values: Any) -> list[Array]:
         return [np.asarray(part) for part in elements(self.result(values))]
+
+
+def _arrival(stand_in: TracedArray | Scalar) -> Callable[[Any], Any]:
+    """What turns its value into the kind of object that the uncompiled code would pass."""
+    if isinstance(stand_in, RunTimeNumber):
+        return np.ndarray.item
+    is_scalar = isinstance(stand_in, TracedArray) and stand_in.is_scalar
+    return operator.itemgetter(()) if is_scalar else _read_only
 
 
 def _snapshot(value: Any) -> Any:
@@ -118,40 +121,43 @@ def _read_only(value: Any) -> Any:
     return value
 
 
-def _made_up(node: g.Node, bindings: Bindings, number: int) -> Array:
-    """Matrices that can be inverted, and otherwise one number everywhere."""
-    shape, order = (
-        [n.evaluate(bindings.__getitem__) for n in node.shape],
-        memory_order([node.layout]),
-    )
+def _made_up(node: g.Node, bindings: Bindings, number: int | None) -> Array:
+    """A number everywhere, or else 0, 1, 2 and so on. Matrices are diagonal, so can be inverted."""
+    shape = [size.evaluate(bindings.__getitem__) for size in node.shape]
+    order = memory_order([node.layout])
     array = np.zeros([shape[d] for d in order], node.dtype.numpy).transpose(np.argsort(order))
-    if array.ndim < 2:
-        array[...] = number
-    elif array.size:
-        diagonal = np.arange(min(shape[-2:]))
-        array[..., diagonal, diagonal] = number
+    if array.ndim == 1 and number is None:
+        array[...] = np.arange(array.size)
+    else:
+        diagonal = (np.arange(min(shape[-2:])),) * 2 if array.ndim > 1 else ()
+        array[(..., *diagonal)] = 1 if number is None else number
     return array
 
 
 def _tried(call: _Invocation, operands: Sequence[g.Node | Scalar], bindings: Bindings) -> Any:
-    def with_all(number: int) -> Any:
-        return call.result(
-            [
+    """An array may hold indices or fractions, so not all values suit it."""
+    failures = []
+    for number in (None, 1, 0):
+        with warnings.catch_warnings(action="ignore"):
+            values = [
                 x.evaluate(bindings) if isinstance(x, Scalar) else _made_up(x, bindings, number)
                 for x in operands
             ]
-        )
-
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            return with_all(1)
-        except (IndexError, ValueError):
-            return with_all(0)  # as an index or an axis, 1 may be out of range
+            try:
+                return call.result(values)
+            except (IndexError, ValueError, ZeroDivisionError) as error:
+                failures.append(error)
+    raise failures[1]
 
 
-def _stored(array: TracedArray) -> g.Node:
+def _operand(stand_in: TracedArray | Scalar) -> g.Node | Scalar:
+    """A number that the host has, or else a node that can be stored."""
+    array = stand_in.as_array() if isinstance(stand_in, RunTimeNumber) else stand_in
+    if isinstance(array, Scalar):
+        return array
     node = array.read()
-    return node if node is array.storage.node else context.graph().copy(node, node.dtype)
+    is_whole = node is array.storage.node and not isinstance(node, g.Constant)
+    return node if is_whole else context.graph().copy(node, node.dtype)
 
 
 def _lengths(operands: Sequence[g.Node | Scalar]) -> dict[int, Index]:
@@ -173,13 +179,8 @@ def call_numpy(function: Callable[..., Any], name: str, /, *args: Any, **kwargs:
             "call it before or after"
         )
     kwargs.pop("overwrite_input", None)  # it allows a change, and promises none
-    given = [
-        x.as_array() if isinstance(x, RunTimeNumber) else x
-        for x in elements([args, *kwargs.values()])
-    ]
-    args, *options = _filled([args, *kwargs.values()], iter(given))
-    call = _Invocation(function, name, args, dict(zip(kwargs, options, strict=True)))
-    operands = [x if isinstance(x, Scalar) else _stored(x) for x in given if is_traced(x)]
+    call = _Invocation(function, name, args, kwargs)
+    operands = [_operand(x) for x in elements([args, *kwargs.values()]) if is_traced(x)]
     if not all(guards.is_known(*x.shape) for x in operands if isinstance(x, g.Node)):
         raise UnsupportedError(f"{name} cannot take an array whose shape depends on array values")
 

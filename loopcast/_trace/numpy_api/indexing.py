@@ -176,7 +176,13 @@ def checked(indices: TracedArray, size: Index, dimension: int) -> g.Node:
     known = _known_index(indices, indices.extents, point(new_axes(indices.extents)))
     if known is not None and known.is_within(size):
         return indices.read()
-    return context.graph().checked_index(indices.read(), size, dimension)
+    trace, node = context.current(), indices.read()
+    if isinstance(table := trace.sources.get(node), np.ndarray) and trace.scope.parent is None:
+        # The function wrote them out, so the program need not look for their extremes.
+        for extreme in (table.min(), table.max()):
+            trace.scope.position(Index.of(int(extreme)), size, dimension)
+        return trace.graph.from_start(node, size)
+    return trace.graph.checked_index(node, size, dimension)
 
 
 def _gather(a: TracedArray, selection: Selection) -> g.Node:

@@ -172,8 +172,11 @@ def sliding_window_view(
 @implements(np.lib.stride_tricks.as_strided)
 def as_strided(
     x: Any, shape: Any = None, strides: Any = None, subok: Any = False, writeable: Any = True
-) -> TracedArray:
+) -> Any:
     """Only for a contiguous array and a view that stays inside it. The view cannot be written."""
+    if not is_traced(x):
+        plain = number_calls.resolved([shape, strides])
+        return np.lib.stride_tricks.as_strided(x, plain[0], plain[1], subok, writeable)
     a, guards = as_array(x), context.guards()
     sizes = a.extents if shape is None else as_shape(shape)
     steps = as_indices(a.strides if strides is None else strides, "a stride")
