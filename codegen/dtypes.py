@@ -117,6 +117,12 @@ def strong(dtype: DType) -> DType:
     return _BY_NUMPY[dtype.numpy] if dtype.weak else dtype
 
 
+def exact_text(number: Any) -> str:
+    """Unlike `==`, it tells 0.0 from -0.0 and one NaN from its negation, and a NaN has its own."""
+    plain = number.item() if isinstance(number, np.generic) else number
+    return "-nan" if plain != plain and np.signbit(plain.real) else repr(plain)
+
+
 def of_number(value: Number) -> DType:
     if isinstance(value, bool):
         return BOOL

@@ -53,6 +53,10 @@ class IntegerOverflowError(LoopcastError, OverflowError):
     """A Python integer does not fit the dtype that it has to take."""
 
 
+class OutOfMemoryError(LoopcastError, MemoryError):
+    """There is no room for a result or a temporary."""
+
+
 class UnsupportedError(LoopcastError, TypeError, NotImplementedError):
     """Valid Python that loopcast cannot compile."""
 

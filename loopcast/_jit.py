@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
@@ -17,6 +16,8 @@ from loopcast._lowered import Lowered
 from loopcast._options import Options, one_of
 from loopcast._runtime.backends import BACKEND_NAMES, load_backend, make_backend
 from loopcast._runtime.building import build
+from loopcast._runtime.dynamo import unseen
+from loopcast._runtime.locks import new_lock
 from loopcast._runtime.pickling import reduced
 from loopcast._runtime.plan import Plan
 from loopcast._runtime.runner import Run
@@ -28,7 +29,13 @@ from loopcast._trace.operands import check_array_type
 from loopcast._trace.patterns import History, kind_of, outlined
 from loopcast._trace.tracing import Call, Traced, addressable, name_of, trace_call
 from loopcast.backends import arrays
-from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
+from loopcast.codegen.dtypes import exact_text
+from loopcast.codegen.errors import (
+    InvalidTypeError,
+    LoopcastError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
 from loopcast.codegen.graph.lower import lower
 
 P = ParamSpec("P")
@@ -61,7 +68,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         self._plans: dict[Hashable, Plan] = {}
         self._families: dict[Hashable, _Family] = defaultdict(_Family)
         self._notes: dict[int, object] = {}
-        self._lock, self._shortcuts = threading.RLock(), Shortcuts()
+        self._lock, self._shortcuts = new_lock(), Shortcuts()
         load_backend(options.backend)
 
     def __repr__(self) -> str:
@@ -80,10 +87,13 @@ class Jitted(trees.Wrapper, Generic[P, R]):
             for shortcut in self._shortcuts.newest_first:
                 if (result := shortcut(args, kwargs)) is not MISS:
                     return result  # type: ignore[no-any-return]
-            return _settled(self._call, Call(self._entry, args, kwargs))  # type: ignore[no-any-return]
+            return unseen(_settled)(self._call, Call(self._entry, args, kwargs))  # type: ignore[no-any-return]
         except LoopcastError as error:
             error.position = error.position or frames.current_position()
             raise
+        except MemoryError as error:
+            cause = f"{str(error) or 'there is not enough memory'}; call it on smaller arrays"
+            raise OutOfMemoryError(cause, frames.current_position()) from error
 
     def lower(self, *args: Any, backend: str | None = None, **kwargs: Any) -> Lowered:
         """Generate the source for a first call with these arguments. Nothing is built or run."""
@@ -218,7 +228,7 @@ def _exactly(leaf: Any) -> object:
         kind.check(leaf)
         layout = kind.describe(leaf)
         return kind, layout.dtype, layout.shape, layout.strides
-    return type(leaf), repr(leaf)
+    return type(leaf), exact_text(leaf)
 
 
 def _checked(leaves: Sequence[Any]) -> list[Any]:

@@ -26,7 +26,10 @@ def from_dlpack(array: Any) -> Any:
         except (BufferError, RuntimeError):
             if not hasattr(array, "__array__"):
                 raise
-            return np.asarray(array)  # NumPy's DLPack has no bfloat16
+            # NumPy's DLPack has no bfloat16. This may be a copy, so a write could be lost.
+            view = np.asarray(array).view()
+            view.flags.writeable = False
+            return view
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         name = f"{type(array).__module__}.{type(array).__name__}"
         raise InvalidTypeError(

@@ -86,7 +86,7 @@ class Types:
 
 def _float_literal(value: float, suffix: str) -> str:
     if math.isnan(value):
-        return f'__builtin_nan{suffix}("")'
+        return f'{"-" * (math.copysign(1, value) < 0)}__builtin_nan{suffix}("")'
     if math.isinf(value):
         return f"{'-' * (value < 0)}__builtin_inf{suffix}()"
     return f"{np.float32(value)!s}f" if suffix else repr(float(value))

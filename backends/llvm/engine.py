@@ -11,6 +11,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from loopcast.backends.cpu import processor
+from loopcast.backends.cpu.forking import no_fork
 from loopcast.backends.llvm import pool
 from loopcast.backends.protocol import BuildCache
 from loopcast.codegen.errors import BackendError
@@ -25,16 +26,17 @@ _PROCESSORS = {
     "avx512_bf16": ("x86-64-v4", "+avx512vnni,+avx512bf16"),
     "neon": ("generic", "+neon"),
 }
-_pool_lock = threading.Lock()
 _pool_is_linked = threading.Event()
 
 
+@no_fork()
 def assembly(source: str, target: CpuTarget) -> str:
     machine = _machine(target)
     text: str = machine.emit_assembly(_optimised(source, machine))
     return text
 
 
+@no_fork()
 def object_code(source: str, target: CpuTarget) -> bytes:
     machine = _machine(target)
     code: bytes = machine.emit_object(_optimised(source, machine))
@@ -52,12 +54,14 @@ def _host() -> CpuTarget:
     return processor.runnable_targets()[-1]
 
 
+@no_fork()
 def load_plain(source: str) -> Any:
     """Like `load`, for a small helper. It raises OSError where memory may not be executed."""
     llvm.check_jit_execution()
     return _engine(_plain_code(source), _host())
 
 
+@no_fork()
 def load(source: str, target: CpuTarget, cache: BuildCache) -> Any:
     """An execution engine that holds the code for as long as it lives."""
 
@@ -77,7 +81,7 @@ def _engine(code: bytes, target: CpuTarget) -> Any:
 
 def link_pool() -> None:
     """Make the process's one thread pool known to the code that is loaded from now on."""
-    with _pool_lock:
+    with no_fork():
         if not _pool_is_linked.is_set():
             engine = load_plain(pool.source(_host()))
             llvm.add_symbol(pool.RUN, engine.get_function_address(pool.RUN))

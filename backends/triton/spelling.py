@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loopcast.codegen import dtypes
-from loopcast.codegen.dtypes import BF16, BOOL, F32, F64, I32, DType, Number
+from loopcast.codegen.dtypes import BF16, BOOL, F32, F64, I32, DType, Number, exact_text
 from loopcast.codegen.operators import MATH_FUNCTIONS
 from loopcast.codegen.options import MathMode
 
@@ -48,7 +48,7 @@ def tuple_text(items: Sequence[object]) -> str:
 def number(value: Number, dtype: DType) -> Code:
     """A Python expression that gives `value` once it is rounded to `dtype`."""
     if not math.isfinite(value):
-        return Code(f'float("{value}")')
+        return Code(f'float("{exact_text(value)}")')
     text = repr(value)
     if dtype is F32 and F32.round(float(short := str(np.float32(value)))) == value:
         text = short

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from loopcast.codegen.dtypes import exact_text
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import new_axes, point
 from loopcast.codegen.graph.patterns import source
@@ -36,7 +37,7 @@ def _operation(use: Use) -> Hashable:
     """What it does with its operands. None where that is not known."""
     match node := use.node:
         case g.Constant():
-            return node.dtype, repr(node.value)
+            return node.dtype, exact_text(node.value)
         case g.Indices():
             return node.dtype, node.index.substitute(dict(zip(node.axes, use.at, strict=True)))
         case g.Elementwise():

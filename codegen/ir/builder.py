@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from loopcast.codegen import dtypes
-from loopcast.codegen.dtypes import BOOL, I64, DType, Number
+from loopcast.codegen.dtypes import BOOL, I64, DType, Number, exact_text
 from loopcast.codegen.errors import Position
 from loopcast.codegen.index import ZERO, Index, IndexLike, Symbol
 from loopcast.codegen.ir import folding
@@ -81,9 +81,8 @@ class Builder:
 
     def const(self, value: Number, dtype: DType) -> Value:
         value = dtype.round(value)
-        # The text tells 0.0 from -0.0, and makes NaN equal to itself.
         return self._shared(
-            (ir.Const, dtype, repr(value)),
+            (ir.Const, dtype, exact_text(value)),
             lambda: ir.Const(Value(dtype), value, position=self.position),
         )[0]
 

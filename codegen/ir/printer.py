@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Iterable
 
-from loopcast.codegen.dtypes import Number
+from loopcast.codegen.dtypes import Number, exact_text
 from loopcast.codegen.errors import Position
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
@@ -40,7 +40,7 @@ def print_op(op: ir.Op) -> str:
 
 
 def number_text(value: Number) -> str:
-    return str(value).lower()
+    return exact_text(value).lower()
 
 
 class _Printer:

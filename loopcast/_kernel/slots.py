@@ -14,7 +14,7 @@ from loopcast._trace.operands import as_array, filling
 from loopcast._trace.run_time import RunTimeNumber, python_dtype, room_in
 from loopcast._trace.scope import Memory
 from loopcast.codegen import dtypes, promotion
-from loopcast.codegen.dtypes import BOOL, WEAK_FLOAT, WEAK_INT, DType
+from loopcast.codegen.dtypes import BOOL, WEAK_FLOAT, WEAK_INT, DType, exact_text
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.graph.layout import Shape
 from loopcast.codegen.promotion import Policy
@@ -145,7 +145,7 @@ def _is_same(a: Any, b: Any) -> bool:
     if isinstance(a, scalars.Size) and isinstance(b, scalars.Size):
         return a.index == b.index
     return a is b or (
-        type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b)
+        type(a) is type(b) and isinstance(a, int | float | str) and exact_text(a) == exact_text(b)
     )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from loopcast._trace.guards import Bindings
 from loopcast.backends.arrays import Layout, describe, is_array
-from loopcast.codegen.dtypes import I32, I64
+from loopcast.codegen.dtypes import I32, I64, exact_text
 from loopcast.codegen.graph.layout import Shape
 from loopcast.codegen.index import ONE, Index, Symbol
 from loopcast.codegen.operators import Array
@@ -87,7 +87,9 @@ class History:
             elif _is_numpy_index(leaf) and len(set(seen)) > 1:
                 patterns.append(integer("k", list(map(int, seen))))
             else:
-                patterns.append(repr(leaf) if len(set(map(repr, seen))) == 1 else Symbol("scalar"))
+                patterns.append(
+                    exact_text(leaf) if len(set(map(exact_text, seen))) == 1 else Symbol("scalar")
+                )
         return patterns
 
 
@@ -155,7 +157,7 @@ def match(patterns: Sequence[Pattern], leaves: Sequence[Any]) -> Bindings | None
             if not symbol.low <= number <= symbol.high:
                 return None
     for pattern, number in slots:
-        if isinstance(pattern, str) and pattern != repr(number):
+        if isinstance(pattern, str) and pattern != exact_text(number):
             return None
         if isinstance(pattern, Index) and number not in (
             None,

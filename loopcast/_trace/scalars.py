@@ -17,7 +17,7 @@ import numpy as np
 from loopcast._trace import bytecode, context, limits
 from loopcast._trace.guards import Bindings
 from loopcast.codegen import dtypes
-from loopcast.codegen.dtypes import I64, DType
+from loopcast.codegen.dtypes import I64, DType, exact_text
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import Index, Symbol, atom_count
@@ -50,8 +50,7 @@ class Scalar:
         self.example = evaluate(self._trace.guards.example)
 
     def pin(self) -> Any:
-        # The text tells 0.0 from -0.0, and makes NaN equal to itself.
-        context.current(self._trace).guards.observe(lambda b: repr(self.evaluate(b)))
+        context.current(self._trace).guards.observe(lambda b: exact_text(self.evaluate(b)))
         return self.example
 
     def node(self) -> Node:

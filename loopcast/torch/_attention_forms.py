@@ -56,7 +56,9 @@ def written(
     scale, bias, keep, fill = 1.0, None, None, -math.inf
     for kind, other, *rest in steps:
         if kind == "add":
-            bias = other if bias is None else bias + other
+            # Eager adds each to the scores, so they never meet in a narrow dtype of their own.
+            working = torch.promote_types(score_dtype, torch.float32)
+            bias = other if bias is None else bias.to(working) + other
         elif kind in ("fill", "keep"):
             keep, fill = other if kind == "keep" else ~other, float(rest[0])
         elif isinstance(other, int | float) and other != 0:

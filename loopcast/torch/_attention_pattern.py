@@ -70,6 +70,12 @@ def _is_tensor(value: Any) -> bool:
     return isinstance(_example(value), Tensor)
 
 
+def _is_written(value: Any) -> bool:
+    """Whether anything in the graph updates it in place, sooner or later."""
+    tensor = _example(value)
+    return isinstance(tensor, Tensor) and not tensor.is_inference() and tensor._version > 0
+
+
 def _is_plain(value: Any) -> bool:
     tensor = _example(value)
     return type(tensor) is FakeTensor and not why_unaddressable(tensor)
@@ -101,8 +107,18 @@ def _may_drop(dropout: Any, settings: Settings) -> bool:
 def _become(node: fx.Node, function: Any, *args: Any) -> None:
     result = _example(node)
     node.op, node.target, node.kwargs = "call_function", function, {}
-    node.args = (result.dtype, dimension_order(result), *args)
-    if result.requires_grad and result._version:
+
+    def preserved(operand: fx.Node) -> fx.Node:
+        """Our backward pass reads every operand. Eager's may not, so later code may write."""
+        if not (result.requires_grad and _is_written(operand)):
+            return operand
+        with node.graph.inserting_before(node):
+            copy = node.graph.call_method("clone", (operand,))
+        copy.meta = dict(operand.meta)
+        return copy
+
+    node.args = (result.dtype, dimension_order(result), *fx.map_arg(args, preserved))
+    if result.requires_grad and _is_written(node):
         # Later code writes to the result, which the backward pass needs as it was.
         with node.graph.inserting_after(node):
             copy = node.graph.call_method("clone", (node,))
@@ -120,7 +136,8 @@ def _replace_whole(node: fx.Node, settings: Settings) -> None:
     if mask is not None and not _fits(_example(mask).shape, scores):
         return
     is_grouped = bool(given.get("enable_gqa"))
-    if is_grouped and not _fits(_example(k).shape[-3:-2], _example(v).shape[-3:-2]):
+    heads = _example(k).shape[-3:-2], _example(v).shape[-3:-2]
+    if is_grouped and not (_fits(*heads) and _fits(*reversed(heads))):
         return
     if _may_drop(dropout, settings):
         _become(node, whole, q, k, v, mask, given.get("scale"), causal, dropout, is_grouped)
@@ -214,7 +231,10 @@ def _is_undisturbed(first: fx.Node, last: fx.Node, inside: Sequence[fx.Node]) ->
         name, is_call = _name(node), node.op.startswith("call")
         writes = name.endswith("_") or name in _IN_PLACE or "out" in node.kwargs
         # That may be `inplace`.
-        writes |= any(argument is True for argument in (*node.args, node.kwargs.get("inplace")))
+        writes |= any(argument is True for argument in node.args) or bool(
+            node.kwargs.get("inplace")
+        )
+        writes |= any(_example(x) is _example(node) for x in node.all_input_nodes if _is_written(x))
         if is_call and node not in inside and (writes or not name or _example(node) is None):
             return False
     return True

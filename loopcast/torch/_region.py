@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple
@@ -13,9 +12,11 @@ import torch
 from loopcast._lowered import Lowered
 from loopcast._runtime.backends import make_backend
 from loopcast._runtime.building import build
+from loopcast._runtime.locks import new_lock
 from loopcast._runtime.runner import Run
 from loopcast._trace.guards import Bindings
 from loopcast.backends.arrays import GpuKind, kind_of
+from loopcast.codegen.dtypes import exact_text
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.graph.lower import lower
 from loopcast.torch._outline import Outline, TensorInput
@@ -52,12 +53,12 @@ class Region:
         self._is_on_gpu = isinstance(self._kind, GpuKind)
         self._programs: list[_Program] = []
         self._plans: dict[Any, _Plan] = {}
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def __call__(self, *given: Any) -> list[torch.Tensor]:
         inputs = [x.clone() if isinstance(x, torch.Tensor) and _is_lazy(x) else x for x in given]
         key = tuple(
-            (x.shape, x.stride(), x.dtype) if isinstance(x, torch.Tensor) else repr(x)
+            (x.shape, x.stride(), x.dtype) if isinstance(x, torch.Tensor) else exact_text(x)
             for x in inputs
         )
         plan = self._plans.get(key) or self._plan(key, inputs)

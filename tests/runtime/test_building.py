@@ -107,3 +107,18 @@ def test_a_long_compile_shows_progress_on_a_terminal(monkeypatch, tmp_path, is_t
     assert (
         ("compiling picked" in shown and shown.endswith("\r\x1b[K")) if is_terminal else not shown
     )
+
+
+@pytest.mark.parametrize("backend", ["cpp", "llvm", "triton-interpret"])
+def test_the_sign_of_a_nan_is_part_of_a_program(backend):
+    shared = lc.jit(lambda x, sign: np.copysign(x, sign), backend=backend)
+    for sign in (np.nan, -np.nan):
+        fresh = lc.jit(shared.__wrapped__, backend=backend)
+        assert fresh(X, sign)[0, 1] == shared(X, sign)[0, 1] == np.copysign(1, sign)
+
+
+def test_print_options_do_not_make_two_scalars_one():
+    scaled, one = lc.jit(lambda x, k: x * k), np.float32(1)
+    with np.printoptions(legacy="1.13"):
+        for k in (one + np.float32(1e-7), one + np.float32(2e-7)):
+            assert scaled(X, k)[0, 1] == k

@@ -39,5 +39,7 @@ def test_one_that_is_read_only_stays_so():
 def test_bfloat16_needs_another_way_in():
     x, double = np.ones(3, bfloat16), lc.jit(lambda x: x + x)
     np.testing.assert_array_equal(double(Convertible(x)), x + x, strict=True)
+    with pytest.raises(ValueError, match="read-only"):
+        lc.jit(lambda x: np.negative(x, out=x))(Convertible(x))
     with pytest.raises(TypeError, match="Foreign cannot be taken through DLPack"):
         double(Foreign(x))

@@ -17,7 +17,6 @@ def test_a_failed_allocation_is_a_memory_error(backend, array):
     np.testing.assert_array_equal(compiled(HUGE[:5]), FUNCTIONS[array](HUGE[:5]))
 
 
-@pytest.mark.xfail(strict=True, reason="NumPy's own MemoryError passes through a call as it is")
 def test_a_failed_allocation_is_a_loopcast_error():
     with pytest.raises(lc.LoopcastError):
         lc.jit(FUNCTIONS["result"])(HUGE)

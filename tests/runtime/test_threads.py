@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -113,3 +114,24 @@ def test_a_forked_child_gets_the_same_bits(backend):
 def test_a_child_forked_after_another_library_used_openmp(imports):
     require_module("torch")
     fork_after(f"import {imports}; torch.set_num_threads(2); torch.ones(1 << 22).exp()")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_a_child_forked_while_another_thread_traces(monkeypatch):
+    def slowly(*args):
+        if os.getpid() == parent:
+            is_tracing.set()
+            has_forked.wait()
+        return trace_call(*args)
+
+    parent, is_tracing, has_forked = os.getpid(), threading.Event(), threading.Event()
+    compiled, trace_call = lc.jit(lambda x: x + 1, backend="llvm"), lc._jit.trace_call
+    monkeypatch.setattr(lc._jit, "trace_call", slowly)
+    (thread := threading.Thread(target=compiled, args=[np.ones(2)])).start()
+    is_tracing.wait()
+    if not (child := os.fork()):
+        signal.alarm(120)
+        os._exit(int(compiled(np.ones(2)).sum() != 4))
+    has_forked.set()
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0

@@ -167,3 +167,36 @@ def test_eagers_random_numbers_can_be_had():
         torch.manual_seed(5)
         results.append(with_gradients(each, *args))
     assert_same(*results)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bool], ids=str)
+def test_two_biases_do_not_meet_in_their_own_dtype(dtype):
+    bias = (torch.randn(QUERIES, KEYS) > 0).to(dtype)
+    bias[2] = -65504
+    agrees(
+        lambda q, k, v: (q @ k.mT + bias + bias).softmax(-1) @ v, *(x.round() for x in operands())
+    )
+
+
+def test_keys_and_values_in_groups_of_different_sizes():
+    args = torch.randn(2, 4, 6, 4), torch.randn(2, 1, 5, 4), torch.randn(2, 2, 5, 4)
+    trains_alike(lambda *args: sdpa(*args, enable_gqa=True), *args, fallback=True)
+
+
+@pytest.mark.parametrize("update", [lambda q: functional.relu(q, 1), torch.relu_])
+def test_an_operand_that_is_updated_on_the_way(update):
+    def attention(q, k, v):
+        scores = (q := q * 2) @ k.mT
+        update(q)
+        return scores.softmax(-1) @ v
+
+    agrees(attention, *operands())
+
+
+def test_a_bias_that_is_updated_afterwards():
+    def attention(q, k, v, bias):
+        out = (q @ k.mT + (bias := bias.clone())).softmax(-1) @ v
+        bias *= 0.5
+        return out + bias[:, :4]
+
+    trains_alike(attention, *operands(), torch.randn(QUERIES, KEYS))

@@ -186,3 +186,10 @@ def test_a_classifier_has_eagers_gradients():
 
     ids, labels = torch.tensor([0, 1, 3, 3, 6]), torch.tensor([2, -100, 0, 6, 1])
     trains_alike(loss, torch.randn(7, 6), *torch.randn(2, 6), ids, labels, backend="cpp")
+
+
+def test_compiled_code_may_call_a_jit_function():
+    double = loopcast.jit(lambda x: x * 2)
+    outer = torch.compile(lambda x: double(x + 1) + 1, backend="loopcast")
+    for size in (5, 5, 7):
+        assert outer(torch.ones(size)).tolist() == [5] * size

@@ -11,6 +11,7 @@ from typing import Any
 from loopcast._runtime.plan import Plan
 from loopcast._trace.tracing import Call
 from loopcast._trace.trees import Flattened, UnrecognisableError
+from loopcast.backends.cpu.forking import no_fork
 
 # What a shortcut returns for a call that it was not made for, having done nothing.
 MISS = object()
@@ -43,9 +44,10 @@ class Shortcuts:
         if self._calls_left > 0 or not _IS_POSSIBLE:
             return
         self._wait = self._calls_left = min(self._wait * 3 // 2, _LONGEST_WAIT)
-        from loopcast._runtime.shortcuts.making import make_shortcut
-
+        plan.runner()  # a fork need not wait for the build
         # Some systems let no process execute memory that it has written.
-        with contextlib.suppress(UnrecognisableError, PermissionError):
+        with no_fork(), contextlib.suppress(UnrecognisableError, PermissionError):
+            from loopcast._runtime.shortcuts.making import make_shortcut
+
             shortcut = make_shortcut(call, flat, plan, MISS)
             self.newest_first = (shortcut, *self.newest_first)[:_MOST_SHORTCUTS]

@@ -24,7 +24,7 @@ def _cast(x: Node, dtype: DType) -> Node:
 
 
 def _limits(dtype: DType) -> Any:
-    return ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+    return ml_dtypes.finfo(dtype.numpy)
 
 
 def _rounded_once(function: Callable[..., Node]) -> Callable[..., Node]:
