@@ -13,7 +13,7 @@ def blurred(image: np.ndarray, sigma: float, radius: int) -> np.ndarray:
     taps /= taps.sum()
     padded = np.pad(image, radius, mode="reflect")
     rows, columns = image.shape
-    across = sum(tap * padded[:, k : k + columns] for k, tap in enumerate(taps))
+    across = np.asarray(sum(tap * padded[:, k : k + columns] for k, tap in enumerate(taps)))
     return np.asarray(sum(tap * across[k : k + rows] for k, tap in enumerate(taps)))
 
 

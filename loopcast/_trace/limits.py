@@ -9,7 +9,8 @@ from loopcast._trace import context, refusals
 from loopcast.codegen.errors import InvalidValueError, UnsupportedError
 from loopcast.codegen.index import Index, atom_count
 
-# Each array that is made, each write, and each step of arithmetic on a number that varies.
+# Each array that is made, each subscript and write, and each step of arithmetic on a number that
+# varies.
 MOST_OPERATIONS = 20_000
 # NumPy's own limit, for an array and for the lists that spell one.
 MOST_DIMENSIONS = 64

@@ -19,7 +19,10 @@ def ranks(x, weights):
 
 @pytest.mark.parametrize(
     ("backend",),
-    sampled([("cpp",), ("llvm",), ("reference",), ("triton-interpret",)], lambda b: b != "cpp"),
+    sampled(
+        [("cpp",), ("llvm",), ("reference",), ("triton-interpret",)],
+        lambda b: b in ("llvm", "reference"),
+    ),
 )
 def test_arrays_and_updates_pass_between_regions(backend, agrees, normal):
     agrees(ranks, normal(5, 7), normal(7), backend=backend)

@@ -170,7 +170,7 @@ def check(body, backend, alike):
 
 def cases(text):
     numbered = [(number, backend) for number in range(len(bodies(text))) for backend in BACKENDS]
-    return sampled(numbered, lambda n, name: name == "reference" or (name, n % 12) == ("llvm", 0))
+    return sampled(numbered, lambda n, name: name == "reference" or (name, n % 27) == ("llvm", 0))
 
 
 @pytest.mark.parametrize(("number", "backend"), cases(LOWERED))

@@ -24,7 +24,8 @@ def _cast(x: Node, dtype: DType) -> Node:
 
 
 def _limits(dtype: DType) -> Any:
-    return ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+    finfo: Any = ml_dtypes.finfo  # only some of its releases have annotations
+    return finfo(dtype.numpy)
 
 
 def _rounded_once(function: Callable[..., Node]) -> Callable[..., Node]:

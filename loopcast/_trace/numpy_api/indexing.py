@@ -71,6 +71,9 @@ def _slice(item: slice, size: Index) -> tuple[Index, int, Index]:
     step = 1 if item.step is None else guards.pin(scalars.as_index(item.step, "a step"))
     if step == 0:
         raise InvalidValueError("slice step cannot be zero")
+    if size.constant is not None and {type(item.start), type(item.stop)} <= {int, type(None)}:
+        span = range(size.constant)[item.start : item.stop : step]
+        return (Index.of(span.start), step, Index.of(len(span))) if span else (ZERO, 1, ZERO)
     lowest, highest = (ZERO, size) if step > 0 else (-ONE, size - 1)
 
     def clamped(bound: Any, default: Index) -> Index:
@@ -89,6 +92,7 @@ def _slice(item: slice, size: Index) -> tuple[Index, int, Index]:
 
 
 def select(a: TracedArray, key: Any) -> Selection:
+    limits.count_operation()
     entries = list(key) if isinstance(key, tuple) else [key]
     ellipses = [number for number, entry in enumerate(entries) if entry is Ellipsis]
     spare = a.ndim - sum(entry is not None and entry is not Ellipsis for entry in entries)
