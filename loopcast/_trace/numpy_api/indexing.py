@@ -71,6 +71,9 @@ def _slice(item: slice, size: Index) -> tuple[Index, int, Index]:
     step = 1 if item.step is None else guards.pin(scalars.as_index(item.step, "a step"))
     if step == 0:
         raise InvalidValueError("slice step cannot be zero")
+    if size.constant is not None and {type(item.start), type(item.stop)} <= {int, type(None)}:
+        span = range(size.constant)[item.start : item.stop : step]
+        return (Index.of(span.start), step, Index.of(len(span))) if span else (ZERO, 1, ZERO)
     lowest, highest = (ZERO, size) if step > 0 else (-ONE, size - 1)
 
     def clamped(bound: Any, default: Index) -> Index:
@@ -89,6 +92,7 @@ def _slice(item: slice, size: Index) -> tuple[Index, int, Index]:
 
 
 def select(a: TracedArray, key: Any) -> Selection:
+    limits.count_operation()
     entries = list(key) if isinstance(key, tuple) else [key]
     ellipses = [number for number, entry in enumerate(entries) if entry is Ellipsis]
     spare = a.ndim - sum(entry is not None and entry is not Ellipsis for entry in entries)
@@ -176,7 +180,13 @@ def checked(indices: TracedArray, size: Index, dimension: int) -> g.Node:
     known = _known_index(indices, indices.extents, point(new_axes(indices.extents)))
     if known is not None and known.is_within(size):
         return indices.read()
-    return context.graph().checked_index(indices.read(), size, dimension)
+    trace, node = context.current(), indices.read()
+    if isinstance(table := trace.sources.get(node), np.ndarray) and trace.scope.parent is None:
+        # The function wrote them out, so the program need not look for their extremes.
+        for extreme in (table.min(), table.max()):
+            trace.scope.position(Index.of(int(extreme)), size, dimension)
+        return trace.graph.from_start(node, size)
+    return trace.graph.checked_index(node, size, dimension)
 
 
 def _gather(a: TracedArray, selection: Selection) -> g.Node:
