@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchmarks.workloads import Array, Workload
-from loopcast._agreement import differing_bits, rounding_slack, within_rounding
+from loopcast._agreement import differing_bits, disagreeing, nudges, rounding_slack, within_rounding
 
 # In units of the dtype's epsilon. Peers promise no particular rounding, so they get more room.
 _OUR_ROOM, _PEER_ROOM, _PEER_ROOM_16_BIT = 8, 1024, 8
@@ -18,6 +18,7 @@ class Reference:
 
     def __init__(self, workload: Workload, args: Sequence[Array]) -> None:
         self._is_exact, self._is_product = workload.is_exact, workload.group == "products"
+        self._function, self._args = workload.function, args
         self._expected = np.asarray(workload.function(*map(np.copy, args)))
         wide = (a.copy() if a.dtype.kind in "iu" else a.astype(np.float64) for a in args)
         self._precise = np.asarray(workload.function(*wide), np.float64)
@@ -33,6 +34,10 @@ class Reference:
         else:
             peer_room = _PEER_ROOM_16_BIT if expected.itemsize == 2 else _PEER_ROOM
             wrong = ~self._is_close(result, _OUR_ROOM if is_ours else peer_room)
+            if self._is_product and wrong.any():
+                # How much NumPy errs depends on its BLAS. How much rounding matters does not.
+                moved = [np.asarray(self._function(*each)) for each in nudges(self._args)]
+                wrong &= disagreeing(result, expected, expected.dtype, self._precise, moved)
         return f"{wrong.sum()} of {wrong.size} elements are wrong" if wrong.any() else None
 
     def _is_close(self, result: Array, room: int) -> Array:

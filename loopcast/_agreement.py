@@ -19,7 +19,7 @@ from loopcast.codegen.operators import Array
 # How many roundings count as "within rounding". 16-bit floats are summed in float32, so few count.
 _ROUNDINGS, _ROUNDINGS_16_BIT = 8, 2
 # Nudging the inputs rounds each of them once, and a computation rounds several times.
-_NUDGES = 4
+_NUDGES, _NUDGED_PAIRS = 4, 3
 
 
 def disagreeing(
@@ -101,6 +101,29 @@ def within_rounding(actual: Array, expected: Array, precise: Array, slack: Array
     ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
     low, high = np.minimum(precise, theirs), np.maximum(precise, theirs)
     return np.asarray(np.isfinite(ours) & (low - slack <= ours) & (ours <= high + slack))
+
+
+def nudges(arguments: Sequence[Any]) -> list[list[Any]]:
+    """The arguments whose results `disagreeing` takes as `nudged`."""
+    rng = np.random.default_rng(0)
+    return [each for _ in range(_NUDGED_PAIRS) for each in _nudged_pair(arguments, rng)]
+
+
+def _nudged_pair(arguments: Sequence[Any], rng: np.random.Generator) -> tuple[list[Any], list[Any]]:
+    """The arguments with each float one step up or down, and with each the other way."""
+
+    def both(argument: Any) -> tuple[Any, Any]:
+        if not (isinstance(argument, np.ndarray) and _is_float(argument)):
+            return argument, argument
+        bits = argument.view(f"i{argument.itemsize}")
+        steps = rng.choice([-1, 1], argument.shape) * (np.isfinite(argument) & (argument != 0))
+        up, down = (
+            np.asarray(bits + s).astype(bits.dtype).view(argument.dtype) for s in (steps, -steps)
+        )
+        return np.where(np.isfinite(up), up, argument), np.where(np.isfinite(down), down, argument)
+
+    pairs = list(map(both, arguments))
+    return [up for up, _ in pairs], [down for _, down in pairs]
 
 
 def special_values(dtype: DType, has_largest: bool = True) -> Array:

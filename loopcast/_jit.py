@@ -17,8 +17,8 @@ from loopcast._options import Options, backend_name
 from loopcast._runtime.backends import load_backend, make_backend
 from loopcast._runtime.building import build
 from loopcast._runtime.dynamo import unseen
-from loopcast._runtime.locks import new_lock
 from loopcast._runtime.journal import Journal, facts_of
+from loopcast._runtime.locks import new_lock
 from loopcast._runtime.pickling import reduced
 from loopcast._runtime.plan import Plan
 from loopcast._runtime.runner import Run

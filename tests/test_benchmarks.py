@@ -46,6 +46,7 @@ def test_each_workload_is_right(name, contender):
         ("log_softmax", lambda x: x * np.float32(1.001), True),
         ("log_softmax", lambda x: np.where(x == x.max(), np.nan, x), True),
         ("log_softmax", lambda x: x.astype(np.float64), True),
+        ("self_attention", lambda x: x * np.float32(1.00002), False),
         ("huber_loss", lambda x: x[None], True),
         ("cheapest_offer", lambda x: x + 1, True),
     ],

@@ -44,10 +44,11 @@ def test_the_demo_stops_at_a_wrong_result(monkeypatch, tolerance, error):
 def test_the_examples_use_only_the_public_api():
     imports = {
         line
-        for path in EXAMPLES.glob("*.py")
+        for path in EXAMPLES.rglob("*.py")
         for line in re.findall(r"^ *(?:from|import) loopcast.*", path.read_text(), re.MULTILINE)
     }
-    assert imports == {"import loopcast as lc"}
+    public = r"import loopcast( as lc|\.torch)|from loopcast(\.plugins)? import [A-Za-z, ]+"
+    assert imports and all(re.fullmatch(public, line.strip()) for line in imports)
 
 
 def test_the_readmes_example(tmp_path):

@@ -8,7 +8,18 @@ from typing import Annotated
 
 import typer
 
-from loopcast.cli import _bench, _cache, _check, _conform, _doctor, _explain, _export, _opt, _output, _show
+from loopcast.cli import (
+    _bench,
+    _cache,
+    _check,
+    _conform,
+    _doctor,
+    _explain,
+    _export,
+    _opt,
+    _output,
+    _show,
+)
 from loopcast.codegen.errors import LoopcastError
 
 # Without markup, `f32[n]` in the help or in a message stays as it is written.

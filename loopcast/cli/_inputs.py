@@ -128,22 +128,5 @@ def widened(argument: Any) -> Any:
     return argument.astype(np.float64) if _is_float(argument) else argument
 
 
-def nudged(arguments: Sequence[Any], rng: np.random.Generator) -> tuple[list[Any], list[Any]]:
-    """The arguments with each float one step up or down, and with each the other way."""
-
-    def both(argument: Any) -> tuple[Any, Any]:
-        if not (_is_float(argument) and isinstance(argument, np.ndarray)):
-            return argument, argument
-        bits = argument.view(f"i{argument.itemsize}")
-        steps = rng.choice([-1, 1], argument.shape) * (np.isfinite(argument) & (argument != 0))
-        up, down = (
-            np.asarray(bits + s).astype(bits.dtype).view(argument.dtype) for s in (steps, -steps)
-        )
-        return np.where(np.isfinite(up), up, argument), np.where(np.isfinite(down), down, argument)
-
-    pairs = list(map(both, arguments))
-    return [up for up, _ in pairs], [down for _, down in pairs]
-
-
 def _is_float(argument: Any) -> bool:
     return isinstance(argument, np.ndarray | np.generic) and argument.dtype.kind not in "biu"

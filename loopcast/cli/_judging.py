@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._agreement import differing_bits, disagreeing
+from loopcast._agreement import differing_bits, disagreeing, nudges
 from loopcast.backends import arrays
 from loopcast.cli import _inputs
 from loopcast.cli._loading import users_code
@@ -22,7 +22,6 @@ from loopcast.codegen.operators import Array
 # What a call returns and what it leaves in its arguments, each under a label.
 Results = dict[str, Any]
 
-_NUDGED_PAIRS = 3
 # In epsilons: the contract's 3 ulp, to either side.
 _ERRORS = (-3, 3)
 
@@ -68,9 +67,7 @@ class Judge:
 
     @functools.cached_property
     def _nudged(self) -> list[Results]:
-        rng = np.random.default_rng(0)
-        pairs = (_inputs.nudged(self._arguments, rng) for _ in range(_NUDGED_PAIRS))
-        return [self._attempt(arguments) for pair in pairs for arguments in pair]
+        return list(map(self._attempt, nudges(self._arguments)))
 
     @functools.cached_property
     def _extremes(self) -> list[Results]:

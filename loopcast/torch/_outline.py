@@ -17,7 +17,7 @@ from loopcast.codegen.errors import Position
 from loopcast.codegen.index import Index, Symbol, product, total
 from loopcast.torch._cutting import readers
 from loopcast.torch._kinds import Kind, Kinds
-from loopcast.torch._lowerings import LOWERINGS, Role, arguments_of
+from loopcast.torch._lowerings import Role, arguments_of
 from loopcast.torch._tensors import (
     DTYPES,
     dimension_order,

@@ -20,7 +20,7 @@ from loopcast.codegen.errors import UnsupportedError
 from loopcast.torch import _operators
 from loopcast.torch._cutting import cut
 from loopcast.torch._kinds import Kind, Kinds
-from loopcast.torch._lowerings import LOWERINGS, Role
+from loopcast.torch._lowerings import Role
 from loopcast.torch._outline import Sizes, outline
 from loopcast.torch._region import Region, region_for
 from loopcast.torch._report import OPEN_REPORTS, AtenCall

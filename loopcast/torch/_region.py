@@ -12,15 +12,15 @@ import torch
 from loopcast._lowered import Lowered
 from loopcast._runtime.backends import make_backend
 from loopcast._runtime.building import build
-from loopcast._runtime.locks import new_lock
 from loopcast._runtime.journal import Journal, array_text
-from loopcast.codegen.ir.names import source_note
+from loopcast._runtime.locks import new_lock
 from loopcast._runtime.runner import Run
 from loopcast._trace.guards import Bindings
 from loopcast.backends.arrays import GpuKind, kind_of
 from loopcast.codegen.dtypes import exact_text
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.graph.lower import lower
+from loopcast.codegen.ir.names import source_note
 from loopcast.torch._outline import Outline, TensorInput
 from loopcast.torch._report import OPEN_REPORTS
 from loopcast.torch._settings import Settings

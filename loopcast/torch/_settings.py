@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 
 from loopcast._options import Options, one_of
+from loopcast._trace.plugin import lowerings_of
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidValueError
-from loopcast._trace.plugin import lowerings_of
 from loopcast.torch._lowerings import LOWERINGS, Lowering, Role
 from loopcast.torch._tensors import DTYPES
 
@@ -49,7 +49,9 @@ class Settings(NamedTuple):
         if not isinstance(chosen["fallback"], bool):
             raise InvalidValueError(f"fallback is {chosen['fallback']!r}; give True or False")
         return Settings(
-            Options.checked(chosen["backend"], promotion, chosen["math"], chosen["threads"], chosen["plugins"]),
+            Options.checked(
+                chosen["backend"], promotion, chosen["math"], chosen["threads"], chosen["plugins"]
+            ),
             chosen["fallback"],
             one_of("random", chosen["random"], ["fused", "eager"]) == "fused",
             DTYPES[torch.get_default_dtype()],

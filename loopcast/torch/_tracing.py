@@ -13,15 +13,15 @@ from loopcast._trace import context, scalars
 from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.context import Trace
 from loopcast._trace.guards import Bindings, Guards
+from loopcast._trace.own_patterns import with_patterns
 from loopcast._trace.patterns import integer
+from loopcast._trace.plugin import passes_of
 from loopcast._trace.window import Window
 from loopcast.codegen.errors import LoopcastError, VerifyError
 from loopcast.codegen.graph.layout import dense_layout, dense_strides
 from loopcast.codegen.graph.nodes import Graph, InPlace, Node
-from loopcast._trace.own_patterns import with_patterns
-from loopcast._trace.plugin import passes_of
 from loopcast.codegen.index import ONE, Index, Symbol
-from loopcast.torch._lowerings import LOWERINGS, Expected, expecting
+from loopcast.torch._lowerings import Expected, expecting
 from loopcast.torch._outline import Input, Outline, Ref, Step, TensorInput
 from loopcast.torch._settings import Settings
 

@@ -3,6 +3,7 @@
 import functools
 
 from loopcast.backends.cpu.pipeline import cpu_passes
+from loopcast.backends.scalar import scalar_passes
 from loopcast.backends.triton import TritonBackend
 from loopcast.codegen.options import MathMode
 from loopcast.codegen.pipeline import stages
@@ -12,6 +13,7 @@ from support.programs import sample
 PIPELINES = {name: cpu_passes(target, MathMode.EXACT) for name, target in CPU_TARGETS.items()}
 PIPELINES["avx2-fast"] = cpu_passes(CPU_TARGETS["avx2"], MathMode.FAST)
 PIPELINES["gpu"] = TritonBackend().passes
+PIPELINES["scalar"] = scalar_passes()
 
 
 @functools.cache

@@ -29,7 +29,8 @@ DIVIDER = "\n# ---- becomes ----\n\n"
 def before_and_after(path):
     name, case = path.stem.split(".")
     first = {"fast": "avx2-fast", "gpu": "gpu"}.get(case, "avx2")
-    step = next(step for step in PIPELINES[first] + PIPELINES["gpu"] if step.name == name)
+    steps = PIPELINES[first] + PIPELINES["gpu"] + PIPELINES["scalar"]
+    step = next(step for step in steps if step.name == name)
     before = parse(path.read_text().partition(DIVIDER)[0], path.name)
     return before, run_passes(before, [step])
 
