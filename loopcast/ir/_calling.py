@@ -99,7 +99,7 @@ def _checked(param: Entity, argument: Any) -> Any:
     dtype = param.dtype.numpy
     if isinstance(param, Value):
         kinds = (bool, np.bool_, numbers.Real if param.dtype.is_float else numbers.Integral)
-        if not isinstance(argument, (*kinds, dtype.type)):
+        if not issubclass(type(argument), (*kinds, dtype.type)):
             raise InvalidTypeError(f"{param.name} must be a number that {dtype} holds")
         number = param.dtype.round(argument)
         if not param.dtype.is_float and number != argument:

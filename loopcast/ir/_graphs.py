@@ -152,7 +152,7 @@ class GraphBuilder:
     def scan(self, reducer: str, operand: Tensor, axis: int) -> Tensor:
         node = self._array(operand)
         _is_extremum(reducer)
-        return Tensor(self, self._graph.scan(reducer, node, *self._axes([axis], len(node.shape))))
+        return Tensor(self, self._graph.scan(reducer, node, self._axes([axis], len(node.shape))[0]))
 
     @located
     def matmul(self, left: Tensor, right: Tensor) -> Tensor:

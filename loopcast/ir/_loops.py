@@ -110,7 +110,7 @@ class LoopBuilder(Operations):
     @located
     def axis(self, name: str, extent: Size) -> Index:
         """Stands for all of `range(extent)` at once. A value computed from it has that axis."""
-        return Index.of(self._here.axis(name, *_indices([extent])))
+        return Index.of(self._here.axis(name, _indices([extent])[0]))
 
     @located
     def broadcast(self, operand: Operand, *axes: Index) -> Value:
@@ -150,7 +150,8 @@ class LoopBuilder(Operations):
     @located
     def loop(self, start: Size, stop: Size, body: Body, *initial: Operand) -> tuple[Value, ...]:
         """`state = body(i, *state)` for each i in `range(start, stop)`, in order."""
-        span = new_range("i", *_indices([start, stop]))
+        first, end = _indices([start, stop])
+        span = new_range("i", first, end)
         return self._here.repeat(span, self._yielding(body), *map(self._strong, initial))
 
     @located
