@@ -7,6 +7,7 @@ import os
 from loopcast._runtime import progress
 from loopcast._runtime.backends import GPU_BACKEND_NAMES, make_backend
 from loopcast._runtime.cache import DiskCache
+from loopcast._runtime.collection import without_collection
 from loopcast._runtime.dumping import dump
 from loopcast._runtime.printing import printed
 from loopcast._runtime.runner import Run, Runner
@@ -52,7 +53,7 @@ def _build(
         from loopcast._runtime.tuning import TunedRunner
 
         return TunedRunner(math, program, cache, kind)
-    with progress.doing(f"compiling {program.name}"):
+    with progress.doing(f"compiling {program.name}"), without_collection():
         program, source = printed(program, backend, cache)
         with progress.doing("building machine code"):
             return Runner(backend, program, cache, threads or default_threads(), kind, source)

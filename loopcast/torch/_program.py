@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -15,6 +13,7 @@ from torch import fx
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from loopcast._runtime import progress
+from loopcast._runtime.collection import without_collection
 from loopcast._runtime.threads import default_threads
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.torch import _operators
@@ -169,23 +168,11 @@ def _traced_facts(inputs: Sequence[fx.Node]) -> Facts | None:
     return facts
 
 
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """Passes make many objects and few cycles, and each collection would walk all of PyTorch."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _build(regions: dict[Region, Facts | None]) -> None:
     """The C++ compiler works on one region while Python generates the next."""
     with (
         progress.doing(f"compiling {len(regions)} regions of a graph"),
-        _without_collection(),
+        without_collection(),
         ThreadPoolExecutor(default_threads()) as builder,
     ):
         builds = [

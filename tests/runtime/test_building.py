@@ -1,5 +1,6 @@
 """What a first call reuses, and what it shows while it works."""
 
+import gc
 import io
 import threading
 
@@ -47,6 +48,16 @@ def test_all_that_changes_the_code_is_in_the_key(compiles, monkeypatch):
     assert [call(), call(), call(3), call(math="fast"), call(backend="cpp")] == [1, 0, 1, 1, 1]
     monkeypatch.setattr(printing, "OWN_CODE", "edited")
     assert call() == 1
+
+
+@pytest.mark.parametrize("was_enabled", [False, True])
+def test_a_build_leaves_the_collector_as_it_was(was_enabled):
+    (gc.enable if was_enabled else gc.disable)()
+    try:
+        lc.jit(picked, backend="reference")(X, np.array([1]))
+        assert gc.isenabled() == was_enabled
+    finally:
+        gc.enable()
 
 
 def test_the_fingerprint_follows_the_text(tmp_path):
