@@ -193,7 +193,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         if (flat.key, *call.kwargs) != structure:
             raise _ProvisionalTraceError
         traced = self._trace(call, leaves, family.history, clusters)
-        self._journal.compiles(facts_of(flat, names_in(call)))
+        self._journal.compiles(lambda: facts_of(flat, names_in(call), list(call.kwargs)))
         if kind is not arrays.NUMPY and any(
             isinstance(leaves[number], np.ndarray) for number in traced.written
         ):

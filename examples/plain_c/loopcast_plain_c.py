@@ -73,6 +73,10 @@ def literal(value: float, dtype: ir.DType) -> str:
     return f"BITCAST({c_type(dtype)}, uint{dtype.bits}_t, {int(bits):#x}u) /* {value} */"
 
 
+def unprintable(op: ir.Op) -> Exception:
+    return plugins.BackendError(f"plain C has no form for this {type(op).__name__}", op.position)
+
+
 class Printer:
     def __init__(self, program: ir.Program) -> None:
         self.checks, self.lines, self.depth = program.checks, [PRELUDE], 0
@@ -133,9 +137,9 @@ class Printer:
             case ir.Kernel():
                 self.line("{")
                 self.block(op.body)
-            case ir.Store():
+            case ir.Store(combine=None | "any" | "add"):
                 guard = "" if op.mask is None else f"if ({self.name(op.mask)}) "
-                sign = {None: "=", "any": "=", "add": "+="}[op.combine]
+                sign = "+=" if op.combine == "add" else "="
                 self.line(f"{guard}{self.element(op)} {sign} {self.name(op.value)};")
             case ir.Place():
                 start = f"{self.name(op.workspace)} + {self.index(op.offset)}"
@@ -158,8 +162,10 @@ class Printer:
                     self.block(arm, self.assigned(op.results, arm.yields))
             case ir.For() | ir.While():
                 self.loop(op)
-            case _:
+            case _ if op.values:
                 self.line(f"{self.declared(op.values[0])} = {self.expression(op)};")
+            case _:
+                raise unprintable(op)
 
     def loop(self, op: ir.For | ir.While) -> None:
         carried = op.body.params
@@ -199,7 +205,7 @@ class Printer:
             case ir.Load():
                 loaded = self.element(op) + " != 0" * dtype.is_bool
                 return loaded if op.mask is None else f"{self.name(op.mask)} ? {loaded} : 0"
-        raise plugins.BackendError(f"plain C has no form for {type(op).__name__}", op.position)
+        raise unprintable(op)
 
 
 class PlainC:

@@ -30,5 +30,7 @@ class Journal:
             self.notes += [n for n in refusal_note(reason) if (n.position, n.message) not in said]
         elif reason.topic in (Topic.PATTERN, Topic.MISMATCH):
             self.notes += self._patterns.notes(reason)
+        elif reason.topic is Topic.PLUGIN:
+            self.notes.append(Note(reason.about[0], "pattern", reason.text, "a plug-in has it"))
         elif context.is_tracing():
             self.promotions[context.current().locate()].append(reason)

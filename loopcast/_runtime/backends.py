@@ -53,7 +53,7 @@ def make_backend(name: str, math: MathMode, arrays: ArrayKind = NUMPY) -> Backen
         raise BackendError(f"the {name} back end is not installed here")
     try:
         backend = pkgutil.resolve_name(place)(math)
-    except (ImportError, AttributeError) as error:
+    except (ImportError, AttributeError, TypeError) as error:
         raise BackendError(f"the {name} back end ({place}) cannot be loaded: {error}") from error
     if not isinstance(backend, Backend):
         raise BackendError(f"the {name} back end ({place}) must have passes, source and build")

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import enum
 import logging
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
-from loopcast._trace.trees import Flattened, is_leaf, kinds
+import numpy as np
+
+from loopcast._trace.trees import Flattened, kinds
 from loopcast._trace.trees.flatten import Branch
 from loopcast.backends import arrays
 
 _LOG = logging.getLogger("loopcast")
 _REMEMBERED, _MOST_LISTED, _LONGEST = 8, 4, 60
+
+_UNSEEN = (
+    "no value differs that is listed here, which leaves the contents of large containers, "
+    "and what overlaps or is the same object"
+)
 
 # A few words on each argument and each piece of state, by its name.
 Facts = dict[str, str]
@@ -23,17 +31,23 @@ class Journal:
     """Of one function."""
 
     def __init__(self, name: str) -> None:
-        self._name = name
+        self._name, self._has_compiled = name, False
         self._earlier: deque[Facts] = deque(maxlen=_REMEMBERED)
 
-    def compiles(self, facts: Facts) -> None:
-        if not self._earlier:
+    def compiles(self, describe: Callable[[], Facts]) -> None:
+        """Calls are described only while somebody listens."""
+        is_first, self._has_compiled = not self._has_compiled, True
+        if not _LOG.isEnabledFor(logging.INFO):
+            return
+        facts = describe()
+        if is_first:
             _LOG.info("compiling %s", self._name)
-        elif _LOG.isEnabledFor(logging.INFO):
+        elif not self._earlier:
+            _LOG.info("compiling %s again: logging was off for its earlier calls", self._name)
+        else:
             changes = min((_changes(old, facts) for old in reversed(self._earlier)), key=len)
             listed = changes[:_MOST_LISTED] + ["and more"] * (len(changes) > _MOST_LISTED)
-            why = "; ".join(listed) or "a large container or the overlap of arrays has changed"
-            _LOG.info("compiling %s again: %s", self._name, why)
+            _LOG.info("compiling %s again: %s", self._name, "; ".join(listed) or _UNSEEN)
         self._earlier.append(facts)
 
 
@@ -42,9 +56,9 @@ def _changes(old: Facts, new: Facts) -> list[str]:
     return [f"{name} was {before}, and is {now}" for name, before, now in pairs if before != now]
 
 
-def facts_of(flat: Flattened, names: Sequence[str]) -> Facts:
+def facts_of(flat: Flattened, names: Sequence[str], keywords: Sequence[str]) -> Facts:
     """`names` are those of the tree's top-level values."""
-    facts: Facts = {}
+    facts: Facts = {"the list of keywords": str(list(keywords))}
     paths: dict[Branch, str] = {}
     for branch in flat.branches.values():
         if branch.kind is kinds.FUNCTION:
@@ -58,6 +72,8 @@ def facts_of(flat: Flattened, names: Sequence[str]) -> Facts:
             )
             if (child := flat.branches.get(id(value))) is not None:
                 paths.setdefault(child, path)
+            while path in facts:  # another closure's variable, or another key that has no text
+                path += "'"
             facts[path] = _described(value, child)
     return facts
 
@@ -66,7 +82,11 @@ def _path(branch: Branch, outer: str, slot: Any) -> str:
     if isinstance(slot, kinds.Role):
         return outer if slot is kinds.Role.CONTENTS else f"the {slot.name.lower()} of {outer}"
     if branch.kind in (kinds.TUPLE, kinds.LIST, kinds.DICT, kinds.DEQUE, kinds.SET):
-        return f"{outer}[{slot!r}]" if type(slot) in (int, str) else f"{outer}[...]"
+        return (
+            f"{outer}[{slot!r}]"
+            if type(slot) is str or (type(slot) is int and slot.bit_length() < 64)
+            else f"{outer}[...]"
+        )
     return f"{outer}.{slot}".lstrip(".")
 
 
@@ -79,9 +99,16 @@ def _described(value: Any, branch: Branch | None) -> str:
         return text + " (read-only)" * (not getattr(flags, "writeable", True))
     if isinstance(value, FunctionType):
         return f"the function {value.__qualname__} (code {id(value.__code__):#x})"
-    is_plain = type(value).__module__.partition(".")[0] in ("builtins", "numpy")
-    if branch is None and (is_plain or is_leaf(value)):
-        return repr(value)[:_LONGEST]
+    if type(value) in (str, bytes) and len(value) > _LONGEST:
+        return f"{value[:_LONGEST]!r}... (hash {hash(value):#x})"
+    if type(value) is int and value.bit_length() > 256:
+        return f"an int of {value.bit_length()} bits (hash {hash(value):#x})"
+    if isinstance(value, enum.Enum):
+        return f"{type(value).__name__}.{value.name}"
+    if type(value) in (str, bytes, bool, int, float, type, type(None)):
+        return repr(value)
+    if isinstance(value, np.generic | np.dtype):
+        return repr(value)
     return f"a {type(value).__name__}" + ("" if branch else f" at {id(value):#x}")
 
 

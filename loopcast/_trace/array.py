@@ -59,7 +59,7 @@ def _checked(implementation: Callable[..., Any], name: str) -> Callable[..., Any
             raise UnsupportedError(
                 f"{name} cannot be compiled with these arguments: {error}"
             ) from None
-        return implementation(*args, **kwargs)
+        return context.without_lowerings(implementation, *args, **kwargs)
 
     checked = refusals.remembering(call)
     checked.implementation = implementation  # type: ignore[attr-defined]

@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from loopcast._trace import frames
 from loopcast._trace.guards import Bindings, Guards
@@ -18,13 +18,14 @@ from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.operators import Array
 from loopcast.codegen.promotion import Policy
 
+T = TypeVar("T")
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
 class Trace:
     def __init__(self, policy: Policy, guards: Guards, plugins: Plugins = ()) -> None:
         self.policy, self.guards, self.plugins = policy, guards, plugins
-        self._lowerings = lowerings_of(plugins)
+        self.lowerings = lowerings_of(plugins)
         # The line being interpreted, for a function that is read from its source.
         self.position: Position | None = None
         self.scope = Scope(GraphBuilder(policy, self.locate), guards)
@@ -52,12 +53,12 @@ class Trace:
 
     def by_plugin(self, function: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """What a plug-in makes of a call, or `NotImplemented`. It may use what it replaces."""
-        if (lowering := self._lowerings.pop(function, None)) is None:
+        if (lowering := self.lowerings.pop(function, None)) is None:
             return NotImplemented
         try:
             return lowering(*args, **kwargs)
         finally:
-            self._lowerings[function] = lowering
+            self.lowerings[function] = lowering
 
     @contextlib.contextmanager
     def within(self, scope: Scope) -> Iterator[None]:
@@ -78,6 +79,17 @@ class Trace:
 
 def is_tracing() -> bool:
     return _current.get() is not None
+
+
+def without_lowerings(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Call loopcast's own code. Which of NumPy's functions it uses is no business of plug-ins."""
+    if (trace := _current.get()) is None or not trace.lowerings:
+        return function(*args, **kwargs)
+    lowerings, trace.lowerings = trace.lowerings, {}
+    try:
+        return function(*args, **kwargs)
+    finally:
+        trace.lowerings = lowerings
 
 
 def current(expected: Trace | None = None) -> Trace:

@@ -16,6 +16,7 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.patterns import apply_patterns, redirect
+from loopcast.codegen.reasons import Topic, because
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,11 @@ def _apply(patterns: Sequence[Callable[[Node], Any]]) -> dict[g.Node, g.Node]:
             continue
         with builder.located(node.position):
             for pattern in patterns:
-                if (given := pattern(Node(node, overwritten))) is not None:
+                given = pattern(Node(node, overwritten))
+                if given is not None and given is not False:
+                    because(
+                        None, Topic.PLUGIN, f"the pattern {label(pattern)} matches", node.position
+                    )
                     replaced[node] = _in_place_of(node, as_array(given), label(pattern))
                     break
     return replaced

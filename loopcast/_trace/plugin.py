@@ -6,9 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.pipeline import Pass
+from loopcast.codegen.reasons import Topic, because
+
+# By name, since PyTorch may not be imported.
+_OVERLOADS = ("OpOverload", "TorchBindOpOverload")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,7 +34,13 @@ class Plugin:
         is_listed = all(isinstance(x, list | tuple) for x in (self.patterns, self.passes))
         if not (is_listed and isinstance(self.lowerings, Mapping)):
             raise InvalidTypeError("a plug-in takes a dict of lowerings, and lists of the others")
-        for part in (*self.lowerings, *self.lowerings.values(), *self.patterns, *self.passes):
+        for key in self.lowerings:
+            if not (isinstance(key, np.ufunc | type(np.sum)) or type(key).__name__ in _OVERLOADS):
+                raise InvalidTypeError(
+                    f"{key!r} cannot have a lowering; name a ufunc, a function of NumPy's that "
+                    "takes arrays, or an overload such as torch.ops.aten.tanh.default"
+                )
+        for part in (*self.lowerings.values(), *self.patterns, *self.passes):
             if not callable(part):
                 raise InvalidTypeError(f"a plug-in is made of functions, and {part!r} is not one")
         # Copies, since what has been compiled would not follow a later change.
@@ -65,7 +77,7 @@ def _checked_pass(run: Callable[[Program], Program]) -> Pass:
             raise InvalidTypeError(
                 f"the pass {label(run)} must return a program with the same stage and parameters"
             )
-        return result
+        return because(result, Topic.PLUGIN, f"the pass {label(run)} has run", None)
 
     return Pass(label(run), checked)
 

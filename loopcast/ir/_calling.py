@@ -105,6 +105,8 @@ def _checked(param: Entity, argument: Any) -> Any:
         if not param.dtype.is_float and number != argument:
             raise InvalidValueError(f"{param.name} is {argument}, which {dtype} does not hold")
         return number
+    if type(argument) in (bool, int, float) and param.shape == () and param.role is Role.IN:
+        return np.array(_checked(Value(param.dtype, name=param.name), argument), dtype)
     is_scalar = isinstance(argument, np.generic) and param.role is Role.IN
     array = np.asarray(argument) if is_scalar else arrays.imported(argument)
     arrays.kind_of(array).check(array)

@@ -8,7 +8,13 @@ from typing import Any, ParamSpec, TypeVar
 
 from loopcast._options import one_of
 from loopcast._trace import frames
-from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, LoopcastError
+from loopcast.codegen.dtypes import DType
+from loopcast.codegen.errors import (
+    IntegerOverflowError,
+    InvalidTypeError,
+    InvalidValueError,
+    LoopcastError,
+)
 from loopcast.codegen.index import Index
 from loopcast.codegen.operators import INSTRUCTIONS, OPERATORS
 
@@ -37,10 +43,38 @@ def of_type(given: Any, kind: type[R], wanted: str) -> R:
     return given
 
 
-def check_operator(operator: str, count: int) -> None:
+def check_operator(operator: str, operands: Sequence[object]) -> None:
     one_of("operator", operator, (name for name in OPERATORS if name not in INSTRUCTIONS))
-    if (arity := OPERATORS[operator].arity) != count:
-        raise InvalidTypeError(f"{operator} takes {arity} operands, not {count}")
+    if (arity := OPERATORS[operator].arity) != len(operands):
+        raise InvalidTypeError(f"{operator} takes {arity} operands, not {len(operands)}")
+    for operand in operands:
+        refuse_bool(operand)
+
+
+def refuse_bool(operand: object) -> None:
+    """It is what `a == b` gives, which compares the objects and builds nothing."""
+    if isinstance(operand, bool):
+        raise InvalidTypeError(
+            f'{operand} is a Python bool; compare with apply("eq", a, b), or cast it to bool'
+        )
+
+
+def check_numbers(operator: str, operands: Sequence[object], taken: Sequence[DType]) -> None:
+    """`taken` is the operator's signature."""
+    for operand, dtype in zip(operands, taken, strict=True):
+        check_fits(operand, dtype)
+    exponent = operands[-1]
+    if operator == "pow" and taken[-1].is_integer and type(exponent) is int and exponent < 0:
+        raise InvalidValueError(
+            "an integer cannot be raised to a negative power; cast it to a float"
+        )
+
+
+def check_fits(operand: object, dtype: DType) -> None:
+    if type(operand) is int and dtype.is_integer and not dtype.lowest <= operand <= dtype.highest:
+        raise IntegerOverflowError(
+            f"{operand} is out of bounds for {dtype.numpy}; use a wider dtype"
+        )
 
 
 def shape_of(given: Sequence[Size], sizes: Container[object]) -> tuple[Index, ...]:
@@ -48,6 +82,8 @@ def shape_of(given: Sequence[Size], sizes: Container[object]) -> tuple[Index, ..
         raise InvalidTypeError(f"a shape is a tuple of sizes and ints, not {given!r}")
     shape = tuple(Index.of(n) if type(n) is int else of_type(n, Index, "a size") for n in given)
     for size in shape:
+        if any(term.kind in ("//", "%") and term.right.bounds[0] < 1 for term in size.compounds):
+            raise InvalidValueError(f"{size} divides by a size that may be 0")
         if not (size.is_nonnegative() and all(symbol in sizes for symbol in size.symbols)):
             raise InvalidValueError(
                 f"{size} may be negative, or is not made of this builder's sizes"

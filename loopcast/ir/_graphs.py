@@ -15,14 +15,22 @@ from loopcast._trace.operands import as_dtype
 from loopcast._trace.own_patterns import with_patterns
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.dtypes import Number
-from loopcast.codegen.errors import InvalidAxisError, InvalidValueError
+from loopcast.codegen.errors import InvalidAxisError, InvalidTypeError, InvalidValueError
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import Shape, dense_layout, new_axes, point
 from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.index import ZERO, Index, Symbol, estimate, product, total
 from loopcast.codegen.ir.nodes import Program, row_major_strides
 from loopcast.codegen.promotion import Policy
-from loopcast.ir._checks import Size, check_operator, located, of_type, shape_of
+from loopcast.ir._checks import (
+    Size,
+    check_fits,
+    check_numbers,
+    check_operator,
+    located,
+    of_type,
+    shape_of,
+)
 
 
 class Tensor:
@@ -39,6 +47,9 @@ class Tensor:
     def shape(self) -> tuple[Index, ...]:
         return self._node.shape
 
+    def __bool__(self) -> bool:
+        raise InvalidTypeError('a tensor has no truth value yet; use apply("select", ...)')
+
     def __repr__(self) -> str:
         return f"<Tensor {self.dtype}{list(self.shape)}>"
 
@@ -53,9 +64,11 @@ class GraphBuilder:
         self._trace = Trace(Policy(one_of("promotion", promotion, Policy)), Guards(self._typical))
         self._graph, self._is_finished = self._trace.graph, False
 
-    def _node(self, operand: Tensor | Number) -> g.Node:
+    def _node(self, operand: Tensor | Index | Number) -> g.Node:
         if self._is_finished:
             raise InvalidValueError("this graph is finished; make another builder")
+        if isinstance(operand, Index):
+            return self._graph.size(shape_of([operand], self._typical)[0])
         if type(operand) in (bool, int, float):
             return self._graph.constant(operand)  # type: ignore[arg-type]
         if (tensor := of_type(operand, Tensor, "a tensor or a Python number"))._builder is not self:
@@ -67,6 +80,8 @@ class GraphBuilder:
         return self._graph.cast(node, dtypes.strong(node.dtype))
 
     def _axes(self, axes: Sequence[int], rank: int) -> list[int]:
+        if not isinstance(axes, list | tuple):
+            raise InvalidTypeError(f"a list of axes is needed, not {axes!r}")
         found = [axis % rank for axis in axes if type(axis) is int and -rank <= axis < rank]
         if len(set(found)) != len(axes):
             raise InvalidAxisError(
@@ -92,6 +107,7 @@ class GraphBuilder:
 
     @located
     def constant(self, value: Number, dtype: DTypeLike) -> Tensor:
+        check_fits(value, as_dtype(dtype))
         return self.cast(Tensor(self, self._node(value)), dtype)
 
     @located
@@ -99,13 +115,16 @@ class GraphBuilder:
         return Tensor(self, self._graph.cast(self._node(operand), as_dtype(dtype)))
 
     @located
-    def apply(self, operator: str, *operands: Tensor | Number) -> Tensor:
+    def apply(self, operator: str, *operands: Tensor | Index | Number) -> Tensor:
         """An elementwise operator. Operands broadcast and promote as NumPy's do."""
-        check_operator(operator, len(operands))
+        check_operator(operator, operands)
         nodes = list(map(self._node, operands))
         shape = _broadcast([node.shape for node in nodes])
         spread = (self._spread(node, shape) if node.shape else node for node in nodes)
-        return Tensor(self, self._graph.apply(operator, *spread))
+        result = self._graph.apply(operator, *spread)
+        assert isinstance(result, g.Elementwise)
+        check_numbers(operator, operands, result.signature)
+        return Tensor(self, result)
 
     @located
     def broadcast(self, operand: Tensor, shape: Sequence[Size]) -> Tensor:

@@ -20,7 +20,16 @@ from loopcast.codegen.ir.nodes import Buffer, Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 from loopcast.codegen.ir.verifier import verify
 from loopcast.codegen.promotion import Policy
-from loopcast.ir._checks import Size, check_operator, located, of_type, shape_of
+from loopcast.ir._checks import (
+    Size,
+    check_fits,
+    check_numbers,
+    check_operator,
+    located,
+    of_type,
+    refuse_bool,
+    shape_of,
+)
 
 Operand = Value | Index | Number
 # It builds a block, and returns the values that the block yields.
@@ -54,9 +63,10 @@ class Operations:
 
     @located
     def apply(self, operator: str, *operands: Operand) -> Value:
-        check_operator(operator, len(operands))
+        check_operator(operator, operands)
         values = list(map(self._value, operands))
         signature = promotion.resolve(operator, tuple(v.dtype for v in values), self._policy)
+        check_numbers(operator, operands, signature.operands)
         return self._here.apply(operator, *values, signature=signature)
 
 
@@ -97,13 +107,14 @@ class LoopBuilder(Operations):
 
     @located
     def load(self, array: Buffer, at: Sequence[Size | Value], mask: Value | None = None) -> Value:
-        return self._here.load(of_type(array, Buffer, "an array"), _indices(at), mask)
+        return self._here.load(of_type(array, Buffer, "an array"), _indices(at), _mask(mask))
 
     @located
     def store(
         self, array: Buffer, at: Sequence[Size | Value], value: Operand, mask: Value | None = None
     ) -> None:
-        self._here.store(of_type(array, Buffer, "an array"), _indices(at), self._value(value), mask)
+        check_fits(value, of_type(array, Buffer, "an array").dtype)
+        self._here.store(array, _indices(at), self._value(value), _mask(mask))
 
     # Axes
 
@@ -121,6 +132,8 @@ class LoopBuilder(Operations):
         """In the operand's own dtype, except that 16-bit floats are summed in float32."""
         value = self._strong(operand)
         is_sum = one_of("reducer", reducer, reducers.SIMPLE) in ("add", "mul")
+        if reducer in ("and", "or") and value.dtype.is_float:
+            raise InvalidTypeError(f"{reducer} takes no floats; compare them first")
         dtype = promotion.accumulator_dtype(value.dtype) if is_sum else value.dtype
         return self._here.reduce(reducer, [value], map(_axis, axes), [dtype])[0]
 
@@ -134,9 +147,26 @@ class LoopBuilder(Operations):
         def build(*arguments: object) -> list[Value]:
             if not isinstance(given := body(*arguments) or (), tuple | list):
                 raise InvalidTypeError("a body returns a tuple of values, or nothing")
-            return list(map(self._strong, given))
+            return list(map(self._value, given))
 
         return build
+
+    def _carrying(self, body: Body, skipped: int) -> Callable[..., list[Value]]:
+        """The carried values are its arguments, after the first `skipped`."""
+
+        def build(*arguments: Value) -> list[Value]:
+            following = self._yielding(body)(*arguments)
+            for old, new in zip(arguments[skipped:], following, strict=False):
+                if self._common(old, new) is not old.dtype:
+                    cause = f"a carried value starts as {old.dtype.numpy}, and cannot become"
+                    raise InvalidTypeError(f"{cause} {new.dtype.numpy}; cast its initial value")
+            return following
+
+        return build
+
+    def _common(self, a: Value, b: Value) -> DType:
+        chosen = promotion.resolve("select", (dtypes.BOOL, a.dtype, b.dtype), self._policy)
+        return dtypes.strong(chosen.result)
 
     @located
     def kernel(self, body: Callable[[], object]) -> None:
@@ -152,21 +182,22 @@ class LoopBuilder(Operations):
         """`state = body(i, *state)` for each i in `range(start, stop)`, in order."""
         first, end = _indices([start, stop])
         span = new_range("i", first, end)
-        return self._here.repeat(span, self._yielding(body), *map(self._strong, initial))
+        return self._here.repeat(span, self._carrying(body, 1), *map(self._strong, initial))
 
     @located
     def while_loop(self, body: Body, *initial: Operand) -> tuple[Value, ...]:
         """`state = body(*state)` while `state[0]` is true, in each lane for itself."""
-        return self._here.while_loop(list(map(self._strong, initial)), self._yielding(body))
+        return self._here.while_loop(list(map(self._strong, initial)), self._carrying(body, 0))
 
     @located
     def branch(self, condition: Value, then: Body, otherwise: Body = tuple) -> tuple[Value, ...]:
+        refuse_bool(condition)
         builder, test = self._here, self._value(condition)
         arms = [builder.block(self._yielding(body)) for body in (then, otherwise)]
         if len(arms[0].yields) != len(arms[1].yields):
             raise InvalidValueError("both arms of a branch must give the same number of values")
         pairs = zip(*(arm.yields for arm in arms), strict=True)
-        results = tuple(Value(a.dtype, ir.axes_of(test, a, b)) for a, b in pairs)
+        results = tuple(Value(self._common(a, b), ir.axes_of(test, a, b)) for a, b in pairs)
         return builder.emit(ir.If(results, test, *arms, position=builder.position))
 
     @located
@@ -183,6 +214,10 @@ def _indices(given: Sequence[Size | Value]) -> list[Index]:
     return list(map(Index.of, given))
 
 
+def _mask(given: Value | None) -> Value | None:
+    return None if given is None else of_type(given, Value, "a value of bool")
+
+
 def _axis(index: Index) -> ir.Axis:
     return of_type(getattr(index, "atom", index), ir.Axis, "an axis")
 
@@ -192,7 +227,7 @@ def rewrite(program: ir.Program, rule: Callable[..., Value | None]) -> ir.Progra
 
     The operands have the dtypes in which the operator takes them. None keeps the operation.
     """
-    return _Ruled(rule).run(program)
+    return _Ruled(rule).run(of_type(program, ir.Program, "a program"))
 
 
 class _Ruled(Rewriter):

@@ -94,7 +94,7 @@ class Region:
                 if (bindings := program.traced.bind(facts)) is not None:
                     return program, bindings
             traced = trace_outline(self._outline, facts, self._settings)
-            self._journal.compiles({f"input {n}": _text(x) for n, x in enumerate(facts, 1)})
+            self._journal.compiles(lambda: {f"input {n}": _text(x) for n, x in enumerate(facts, 1)})
             name, math = self._settings.options.backend, self._settings.options.math
 
             @functools.cache

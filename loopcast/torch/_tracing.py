@@ -169,7 +169,7 @@ def _lowered(step: Step, values: Sequence[Any], expected: Expected, settings: Se
     lowering = settings.lowering(step.target)
     assert lowering is not None
     with expecting(expected):
-        result = lowering.lower(*args, **kwargs)
+        result = context.without_lowerings(lowering.lower, *args, **kwargs)
     parts = [x for x in (result if isinstance(result, tuple) else [result]) if x is not None]
     if not all(isinstance(x, TracedArray) for x in parts):
         raise VerifyError(f"the lowering of {step.target} must return arrays")

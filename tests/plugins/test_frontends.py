@@ -82,6 +82,12 @@ def test_attention_in_a_graph_is_fused():
         (lambda g, x: g.input("y", complex, []), TypeError, "complex128"),
         (lambda g, x: g.reduce("add", x, [1, -1]), ValueError, "different axes"),
         (lambda g, x: g.reshape(x, [6]), ValueError, "cannot be reshaped"),
+        (lambda g, x: g.apply("lt", g.cast(x, "u1"), 256), OverflowError, "256 is out of bounds"),
+        (lambda g, x: g.apply("pow", g.cast(x, int), -1), ValueError, "negative power"),
+        (lambda g, x: g.constant(300, "u1"), OverflowError, "300 is out of bounds"),
+        (lambda g, x: g.apply("select", x == 2, 1, x), TypeError, "False is a Python bool"),
+        (lambda g, x: g.reduce("add", x, 0), TypeError, "a list of axes"),
+        (lambda g, x: g.input("y", int, [x.shape[1] // x.shape[0]]), ValueError, "may be 0"),
         (lambda g, x: g.matmul(x, x), ValueError, "can be multiplied"),
         (lambda g, x: (g.finish(x), g.cast(x, int)), ValueError, "is finished"),
     ],
@@ -164,6 +170,29 @@ def test_text_with_strides_of_its_own():
     assert run(np.arange(9.0)[::3], y) == 3 and y.tolist() == [1, 4, 7]
     with pytest.raises(ValueError, match="overlaps"):
         run(y, y)
+
+
+def test_sizes_and_python_scalars_as_operands():
+    g = ir.GraphBuilder()
+    x = g.input("x", float, [n := g.size("n")])
+    mean = g.apply("div", g.reduce("add", x, [0]), n)
+    run = ir.compile(g.finish(g.apply("add", mean, g.input("shift", float, []))), backend="llvm")
+    assert run(np.arange(4.0), 2.0) == 3.5
+
+
+def test_no_value_is_narrowed_on_its_way_out_of_a_block():
+    b = ir.LoopBuilder()
+    x = b.array("x", float, [3], "inout")
+
+    def body():
+        v = b.load(x, [i := b.axis("i", 3)])
+        b.store(x, [i], *b.branch(b.apply("lt", v, 1), lambda: [0], lambda: [v]))
+        with pytest.raises(TypeError, match="starts as int64, and cannot become float64"):
+            b.loop(0, 3, lambda k, total: [b.apply("add", total, b.load(x, [k]))], 0)
+
+    b.kernel(body)
+    ir.compile(b.finish(), backend="llvm")(values := np.arange(3) + 0.5)
+    assert values.tolist() == [0, 1.5, 2.5]
 
 
 def test_a_program_that_breaks_a_rule_is_not_finished():

@@ -55,6 +55,23 @@ def test_lowerings_of_functions_operators_and_kernels():
     assert compiled.lower(x).external_calls == ("np.sort",)
 
 
+def test_the_result_of_a_ufunc_is_new_whatever_its_lowering_returns():
+    def function(x):
+        y = np.positive(x)
+        y += 1
+        return y
+
+    x = X.copy()
+    assert jit(function, plugins=[Plugin(lowerings={np.positive: lambda a: a})])(x)[0] == 4
+    assert x[0] == 3
+
+
+def test_a_lowering_stays_out_of_other_functions():
+    plugin = Plugin(lowerings={np.sqrt: np.negative, np.divide: np.add}, patterns=[lambda _: False])
+    got = jit(lambda x: (np.linalg.norm(x), np.nanvar(x), np.sqrt(x)[0]), plugins=[plugin])(X)
+    np.testing.assert_allclose(got, [np.linalg.norm(X), X.var(), -3])
+
+
 def test_a_pass_reaches_every_region():
     compiled = jit(lambda x: np.sort(1 / (x - 1)) / 0.0, plugins=[EXAMPLE["PLUGIN"]])
     assert compiled(X).tolist() == [0, 0, 0]
@@ -96,7 +113,8 @@ def reread(program):
         ({"passes": [unscoped]}, "after unscoped"),
         ({"passes": [lambda p: ir.rewrite(p, lambda ops, _, x: ops.cast(x, int))]}, "value of f64"),
         ({"passes": unscoped}, "lists of the others"),
-        ({"lowerings": {"tanh": np.tanh}}, "'tanh' is not one"),
+        ({"lowerings": {"tanh": np.tanh}}, "'tanh' cannot have a lowering"),
+        ({"patterns": ["tanh"]}, "'tanh' is not one"),
     ],
 )
 def test_a_faulty_part_is_named(parts, words):

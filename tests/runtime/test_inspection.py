@@ -1,6 +1,7 @@
 """What a running program can be asked to tell."""
 
 import logging
+import signal
 import types
 
 import numpy as np
@@ -40,6 +41,30 @@ def test_the_log_says_why_a_call_compiles(logged, monkeypatch):
     assert why(x, [np.ones((), "f4")], 2.0) == "layers[0] was float64[], and is float32[]"
     monkeypatch.setattr(CONFIG, "mode", "b")
     assert why(x, b, 1.0) == "CONFIG.mode was 'a', and is 'b'"
+
+
+class Unprintable:
+    __module__ = None
+
+    def __repr__(self):
+        raise AssertionError
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "words"),
+    [
+        (logging.Handler, logging.Filter, "Filter"),
+        (signal.SIGINT, signal.SIGTERM, "Signals.SIGTERM"),
+        ("a" * 99, "a" * 98 + "b", "hash"),
+        ({(1,): 1, (2,): 2}, {(1,): "one", (2,): 2}, "'one'"),
+        (Unprintable(), frozenset([Unprintable()]), "a frozenset"),
+    ],
+)
+def test_the_log_describes_any_value(logged, first, second, words):
+    compiled = lc.jit(lambda x, other: x + 1, backend="reference")
+    for other in (first, second):
+        compiled(np.ones(2), other)
+    assert words in logged()[1]
 
 
 def test_a_dump_has_every_stage_even_of_a_cached_build(monkeypatch, tmp_path):

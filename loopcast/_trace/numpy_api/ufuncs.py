@@ -63,19 +63,23 @@ def _handle(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict
     operands = (*inputs, *options.get("out", ()))
     if method != "at" and any(isinstance(x, masks.Selected) for x in operands):
         return masks.apply_ufunc(ufunc, method, inputs, options)
+    is_plain = method == "__call__" and options.keys() <= {"out"}
+    if is_plain and (own := context.current().by_plugin(ufunc, inputs, {})) is not NotImplemented:
+        outs = options.get("out", (None,) * ufunc.nout)
+        pairs = zip(own if ufunc.nout > 1 else [own], outs, strict=True)
+        made = [deliver(as_array(result).read(), out) for result, out in pairs]
+        return tuple(made) if ufunc.nout > 1 else made[0]
+    return context.without_lowerings(_dispatch, ufunc, method, inputs, options)
+
+
+def _dispatch(
+    ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
     name = ufunc.__name__ if getattr(np, ufunc.__name__, None) is ufunc else ""
     outs = options.pop("out", (None,) * ufunc.nout)
     if method == "outer":
         left, right = map(as_array, inputs)
         inputs, method = (left[(..., *[None] * right.ndim)], right), "__call__"
-    is_plain = method == "__call__" and not options
-    if is_plain and (own := context.current().by_plugin(ufunc, inputs, {})) is not NotImplemented:
-        pairs = zip(own if ufunc.nout > 1 else [own], outs, strict=True)
-        made = [
-            x if out is None else deliver(as_array(x).read(), out, "same_kind", True)
-            for x, out in pairs
-        ]
-        return tuple(made) if ufunc.nout > 1 else made[0]
     if method == "__call__" and _lowering(ufunc):
         return _call(ufunc, inputs, outs, **options)
     if method == "__call__" and name in PRODUCTS and options.keys() <= _options_of(name):
