@@ -71,9 +71,22 @@ def _is_tensor(value: Any) -> bool:
 
 
 def _is_written(value: Any) -> bool:
-    """Whether anything in the graph updates it in place, sooner or later."""
+    """Whether it has been updated in place, in the graph or before."""
     tensor = _example(value)
     return isinstance(tensor, Tensor) and not tensor.is_inference() and tensor._version > 0
+
+
+def _is_written_after(node: fx.Node, operand: fx.Node) -> bool:
+    if not (_is_written(operand) and _is_plain(operand)):
+        return False
+    memory = _example(operand).untyped_storage()
+    while (node := node.next).op != "output":
+        # An operation in place gives what it has written, but for an assignment.
+        target = node.args[0] if _name(node) == "setitem" else node
+        is_in_place = any(_example(x) is _example(target) for x in node.all_input_nodes)
+        if is_in_place and _is_plain(target) and _example(target).untyped_storage() is memory:
+            return True
+    return False
 
 
 def _is_plain(value: Any) -> bool:
@@ -110,7 +123,7 @@ def _become(node: fx.Node, function: Any, *args: Any) -> None:
 
     def preserved(operand: fx.Node) -> fx.Node:
         """Our backward pass reads every operand. Eager's may not, so later code may write."""
-        if not (result.requires_grad and _is_written(operand)):
+        if not (result.requires_grad and _is_written_after(node, operand)):
             return operand
         with node.graph.inserting_before(node):
             copy = node.graph.call_method("clone", (operand,))

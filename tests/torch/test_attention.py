@@ -193,10 +193,21 @@ def test_an_operand_that_is_updated_on_the_way(update):
     agrees(attention, *operands())
 
 
-def test_a_bias_that_is_updated_afterwards():
+def test_operands_that_were_updated_before_the_call_are_not_copied():
+    with loopcast.torch.report() as report:
+        with_gradients(compiled(sdpa), *(x.mul_(2) for x in operands()))
+    assert sum(report.regions.values()) == 2
+
+
+def assign(x):
+    x[0] = 1.0
+
+
+@pytest.mark.parametrize("update", [lambda x: x.mul_(0.5), assign])
+def test_a_bias_that_is_updated_afterwards(update):
     def attention(q, k, v, bias):
         out = (q @ k.mT + (bias := bias.clone())).softmax(-1) @ v
-        bias *= 0.5
+        update(bias[1:])
         return out + bias[:, :4]
 
     trains_alike(attention, *operands(), torch.randn(QUERIES, KEYS))
