@@ -18,10 +18,13 @@ from loopcast.codegen.errors import Position
 _OWN_FOLDERS = tuple(
     folder + os.sep for folder in (os.path.dirname(os.path.dirname(__file__)), *np.__path__)
 )
+# Once Dynamo is loaded, a call passes through the wrapper that turns it off.
+_DYNAMO_WRAPPER = os.path.join("torch", "_dynamo", "eval_frame.py")
 
 
 def _is_users(frame: FrameType) -> bool:
-    return not frame.f_code.co_filename.startswith(_OWN_FOLDERS)
+    file = frame.f_code.co_filename
+    return not (file.startswith(_OWN_FOLDERS) or file.endswith(_DYNAMO_WRAPPER))
 
 
 def _user_frame() -> FrameType:
