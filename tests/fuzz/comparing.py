@@ -1,0 +1,142 @@
+"""Runs a function in NumPy and compiled, and raises if the two break the contract."""
+
+import contextlib
+import os
+import warnings
+from unittest import mock
+
+import numpy as np
+
+import loopcast as lc
+from loopcast._agreement import differing_bits, disagreeing
+from loopcast._jit import Jitted
+from loopcast._kernel_decorator import Kernel
+from loopcast._options import Options
+from loopcast.backends.reference.interpreter import interpret
+from loopcast.codegen.graph.lower import lower
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.pipeline import stages
+from support.pipelines import PIPELINES
+from support.programs import completed
+
+# What NumPy raises for shapes that do not fit and for indices out of range.
+REFUSALS = (IndexError, ValueError)
+
+
+@contextlib.contextmanager
+def quietly():
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+def compare(
+    function, arguments, calls, *, kernel=False, precise=None, pipeline=None, target=None, **options
+):
+    """`arguments` makes those of a call. `precise` gives, by its place, each inexact result's
+    wider answer and precision. With a `pipeline`, the interpreter runs what each pass makes.
+    """
+    if pipeline:
+        compiled = (_StagedKernel if kernel else _Staged)(function, PIPELINES[pipeline])
+    else:
+        compiled = (lc.kernel if kernel else lc.jit)(function, **options)
+    with mock.patch.dict(os.environ, {"LOOPCAST_CPU": target or ""}):
+        for sizes in calls:
+            with _noting(f"in the call with {sizes}"):
+                call = _Call(function, precise, lambda sizes=sizes: arguments(**sizes))
+                if pipeline:
+                    compiled.check_each_stage(call.check)
+                    continue
+                results = call.check(compiled)
+                if precise and results and options.get("threads", 1) > 1:
+                    alone = lc.jit(function, **options | {"threads": 1})
+                    if sizes is calls[0]:
+                        for ours, theirs in zip(results, call.check(alone), strict=True):
+                            _check("a result, against one thread's,", ours, theirs)
+
+
+class _Call:
+    def __init__(self, function, precise, arguments):
+        self.arguments, self.after, self.refusal = arguments, arguments(), None
+        with quietly():
+            try:
+                self.expected = function(*self.after)
+            except REFUSALS as error:
+                self.refusal = error
+            else:
+                self.precise = precise(*arguments()) if precise else {}
+
+    def check(self, compiled):
+        given = self.arguments()
+        try:
+            results = compiled(*given)
+        except lc.LoopcastError as error:
+            if self.refusal and isinstance(error, REFUSALS):
+                return None
+            raise
+        assert not self.refusal, f"NumPy raises {self.refusal!r}"
+        for place, (ours, theirs) in enumerate(zip(results, self.expected, strict=True)):
+            _check(f"result {place}", ours, theirs, *self.precise.get(place, ()))
+        for place, (ours, theirs) in enumerate(zip(given, self.after, strict=True)):
+            if isinstance(ours, np.ndarray):
+                _check(f"argument {place}", ours, theirs)
+                _check(f"the memory around argument {place}", ours.base, theirs.base)
+        return results
+
+
+def _check(label, actual, expected, precise=None, precision=None):
+    assert type(actual) is type(expected), f"{label} is a {type(actual)}, not a {type(expected)}"
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    ours, theirs = (f"{x.dtype}{list(x.shape)}" for x in (actual, expected))
+    assert ours == theirs, f"{label} is {ours}, not {theirs}"
+    if precision is None:
+        wrong = differing_bits(actual, expected)
+    else:
+        wrong = disagreeing(actual, expected, np.dtype(precision), np.asarray(precise))
+    assert not wrong.any(), (
+        f"{label}, {ours}, has {actual[wrong][:4]} for {expected[wrong][:4]} "
+        f"at {np.argwhere(wrong)[:4].tolist()}; {wrong.sum()} elements differ"
+    )
+
+
+@contextlib.contextmanager
+def _noting(note):
+    try:
+        yield
+    except Exception as error:
+        error.add_note(note)
+        raise
+
+
+class _Staged(Jitted):
+    """Interprets its program as it is after one of the passes."""
+
+    def __init__(self, function, passes):
+        super().__init__(function, Options.checked("reference", "numpy", "exact", 1))
+        self.passes, self.stage, self.programs = passes, 0, []
+
+    def check_each_stage(self, check):
+        self.programs = []
+        for self.stage, name in enumerate(["lowering", *(step.name for step in self.passes)]):
+            before, after = ([None, *self.programs][self.stage :] + [None] * 2)[:2]
+            if self.stage == 0 or after is not before:
+                with _noting(f"after {name}"):
+                    check(self)
+
+    def _build(self, traced, kind):
+        logical = lower(traced.graph)
+        programs = [logical, *(program for _, program in stages(logical, self.passes))]
+
+        def run(arguments):
+            self.programs, program = programs, programs[self.stage]
+            for param, argument in zip(logical.params, arguments, strict=True):
+                # A new array may lie where the last stage has left the right answer.
+                if isinstance(param, ir.Buffer) and param.role is ir.Role.OUT:
+                    argument[...] = 77
+            return interpret(program, completed(program, arguments))
+
+        return run
+
+
+class _StagedKernel(_Staged, Kernel):
+    pass
