@@ -1,1 +1,1 @@
-"""Differential testing: generated programs, compiled and held against NumPy. See docs/testing.md."""
+"""Differential testing: generated programs, compiled and held against NumPy."""

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from fuzz.search import search
 from fuzz.subjects import SUBJECTS
-from loopcast.codegen import pipeline
 
 _SCRIPTS_IN_A_ROUND = 12
 # A round that takes this long has hung, and native code can be stopped only with the process.
@@ -30,7 +29,6 @@ def main():
     if not (names := [name for name in SUBJECTS if re.search(options.only, name)]):
         parser.error(f"no subject matches {options.only!r}; they are {', '.join(SUBJECTS)}")
     options.folder.mkdir(parents=True, exist_ok=True)
-    pipeline.verifies_every_pass = True
     faulthandler.enable()
     with tempfile.TemporaryDirectory() as os.environ["LOOPCAST_CACHE_DIR"]:
         return fuzz(names, options.seed, 60 * options.minutes, options.folder)

@@ -116,10 +116,12 @@ class _Staged(Jitted):
         self.passes, self.stage, self.programs = passes, 0, []
 
     def check_each_stage(self, check):
-        self.programs = []
-        for self.stage, name in enumerate(["lowering", *(step.name for step in self.passes)]):
-            before, after = ([None, *self.programs][self.stage :] + [None] * 2)[:2]
-            if self.stage == 0 or after is not before:
+        # A call that is refused while tracing has no programs.
+        self.programs = [None] * (len(self.passes) + 1)
+        for stage, name in enumerate(["lowering", *(step.name for step in self.passes)]):
+            # The first run leaves this call's programs, which show the passes that do nothing.
+            if stage == 0 or self.programs[stage] is not self.programs[stage - 1]:
+                self.stage = stage
                 with _noting(f"after {name}"):
                     check(self)
 
