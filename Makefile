@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-triton test-all lint bench gpu
+.PHONY: setup demo test test-triton test-all fuzz lint bench gpu
 
 setup: .venv/.dev
 
@@ -31,6 +31,10 @@ test-triton: setup .venv/triton-3.6
 
 test-all: setup
 	$(BIN)/pytest -n 2 $(ARGS)
+
+MINUTES ?= 10
+fuzz: setup
+	PYTHONPATH=tests $(BIN)/python -P -m fuzz --minutes $(MINUTES) $(if $(SEED),--seed $(SEED)) $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fuzz import library_calls
 from fuzz.inputs import DTYPES, FLOATS, INTEGERS, spelt
 from fuzz.soundness import is_float
 
@@ -47,6 +48,8 @@ class Statements:
             self.reduction: 12,
             self.scan: 4,
             self.product: 7,
+            self.library_value: 24,
+            self.library_update: 5,
             self.update: 10,
             self.loop: 2,
             self.math: 4,
@@ -260,7 +263,28 @@ class Statements:
             self.choose(forms), f"{fits}contracts_exactly({a}, {b})", f"product_elements({a}, {b})"
         )
 
+    def library_value(self):
+        return self.library_call(library_calls.VALUES)
+
+    def library_call(self, templates, also="True"):
+        condition, text = self.choose([(c, text) for c in templates for text in templates[c]])
+        a, rng = self.name(), self.rng
+        words = {"a": a, "b": self.operand(), "c": self.operand(), "p": self.partner()}
+        words |= {"i": rng.randint(-3, 3), "j": rng.randint(-3, 5), "n": rng.randint(1, 3)}
+        words |= {"d": self.axis(a), "e": self.axis(a), "t": spelt(self.choose(DTYPES))}
+        words["mask"] = f"({a} {self.choose(_COMPARISONS)} {self.choose('012')})"
+        words["p"] = f"({words['p']})"
+        used = [words[word] for word in "abcp" if f"{{{word}}}" in text]
+        cost = f"greatest_elements({', '.join(used)})"
+        return Statement(text.format(**words), f"{also} and {condition}".format(**words), cost)
+
     # Updates
+
+    def library_update(self):
+        # NumPy lets a few of these write to a copy of a scalar, where loopcast refuses them.
+        return self.library_call(library_calls.UPDATES, "type({a}) is np.ndarray")._replace(
+            is_update=True
+        )
 
     def update(self):
         a, b, operator = self.name(), self.partner(), self.choose("+-*^+-")

@@ -11,7 +11,8 @@ _SEEDS = st.binary(min_size=11, max_size=11)
 
 class Choices(random.Random):
     def __init__(self, draw):
-        super().__init__(draw(_SEEDS))
+        # Hypothesis starts each search with zeros, which would always give the same script.
+        super().__init__(draw(_SEEDS.filter(any)))
         self._draw = draw
 
     def parts(self, count):

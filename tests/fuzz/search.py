@@ -38,7 +38,7 @@ def search(generator, seed, count, path):
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
-        max_examples=count + 1,
+        max_examples=count,
         database=None,
         deadline=None,
         phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],

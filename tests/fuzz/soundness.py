@@ -17,7 +17,7 @@ def is_float(x):
 def wide(x):
     """In a float with more digits."""
     x = np.asarray(x)
-    return x.astype(np.longdouble if x.dtype.itemsize >= 8 else np.float64)
+    return x.astype(np.float64 if is_float(x) and x.itemsize < 8 else np.longdouble)
 
 
 def _finite(x):
@@ -27,6 +27,14 @@ def _finite(x):
 
 def elements(*operands):
     return math.prod(np.broadcast_shapes(*map(np.shape, operands)))
+
+
+def greatest_elements(*operands):
+    """What they broadcast to, or else all that an outer product of them could have."""
+    try:
+        return elements(*operands)
+    except ValueError:
+        return math.prod(map(np.size, operands)) // 30
 
 
 def product_elements(a, b):
@@ -94,6 +102,17 @@ def contracts_exactly(a, b):
         return False
     left, right = _finite(a), _finite(b)
     return _is_whole(left) and _is_whole(right) and _holds(np.abs(left) @ np.abs(right), np.float32)
+
+
+def multiplies_and_sums_exactly(a, b):
+    """Whichever elements are paired."""
+    dtype = (np.zeros(1, a.dtype) + np.zeros(1, b.dtype)).dtype
+    if not is_float(np.zeros(1, dtype)):
+        return True
+    left, right = (np.asarray(x).astype(np.float64) for x in (a, b))
+    most = np.abs(left).sum() * np.abs(right).max(initial=0)
+    # The sign of a sum of zeros depends on whether it starts from one, which NumPy's do not all do.
+    return _is_whole(left) and _is_whole(right) and _holds(most, dtype) and left.all() & right.all()
 
 
 def is_moderate(*operands):

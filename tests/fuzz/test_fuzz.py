@@ -1,0 +1,57 @@
+"""A few seeded scripts of each subject. `make fuzz` runs many more."""
+
+import numpy as np
+import pytest
+
+from fuzz.comparing import compare
+from fuzz.inputs import array
+from fuzz.search import search
+from fuzz.subjects import SUBJECTS
+from loopcast._trace.context import is_tracing
+
+# The others get one. Most of a script's time goes to the passes, of which these have few.
+COUNTS = {"jit-reference": 40, "kernel-reference": 4, "ir-text": 15, "signature": 15}
+
+
+@pytest.mark.parametrize("times", [1, pytest.param(30, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("name", SUBJECTS)
+def test_nothing_is_found(name, times, tmp_path):
+    count = times * COUNTS.get(name, 1)
+    outcome = search(SUBJECTS[name], f"{name}-{times}", count, tmp_path / "script.py")
+    assert outcome.finding is None, str(outcome.finding)
+    assert outcome.scripts_run > count // 3
+
+
+def test_a_finding_is_shortened(tmp_path):
+    def generator(rng):
+        return "".join(f"assert {part.randint(0, 4)}\n" for part in rng.parts(8) if part)
+
+    finding = search(generator, 0, 20, tmp_path / "script.py").finding
+    assert (finding.script, finding.summary) == ("assert 0\n", "AssertionError")
+
+
+def gives_another_zero(x):
+    return [x * (-0.0 if is_tracing() else 0.0)]
+
+
+def gives_another_dtype(x):
+    return [x.astype(np.float64 if is_tracing() else np.float32)]
+
+
+def writes_another_number(x):
+    x[0] = 2 if is_tracing() else 1
+    return []
+
+
+@pytest.mark.parametrize("how", [{"backend": "reference"}, {"pipeline": "gpu"}], ids=str)
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (gives_another_zero, "result 0, .* 5 elements differ"),
+        (gives_another_dtype, "result 0 is float64"),
+        (writes_another_number, "argument 0"),
+    ],
+)
+def test_a_difference_is_noticed(function, message, how):
+    with pytest.raises(AssertionError, match=message):
+        compare(function, lambda: [array((5,), "float32")], [{}], **how)
