@@ -101,7 +101,11 @@ class Elements:
                 return b.cast(operand, node.dtype)
             return b.scan(node.reducer, operand, along[0], node.dtype)
         if node.reducer not in POSITIONAL:
-            return b.reduce(node.reducer, [operand], along, [node.dtype])[0]
+            [result] = b.reduce(node.reducer, [operand], along, [node.dtype])
+            if node.reducer == "add" and node.dtype.is_float and not along:
+                # A sum starts from 0.0, so that of a lone -0.0 is 0.0.
+                return b.apply("add", result, b.const(0, node.dtype))
+            return result
         lengths = tuple(n for d in node.dimensions if (n := node.operand.shape[d]) != 1)
         strides = ir.row_major_strides(lengths)
         place = total(stride * axis for axis, stride in zip(along, strides, strict=True))

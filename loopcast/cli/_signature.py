@@ -6,6 +6,7 @@ import ast
 import keyword
 import math
 import re
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -110,8 +111,10 @@ def _argument(text: str) -> Argument:
     if text.isidentifier() and not keyword.iskeyword(text):
         return ScalarType(_PYTHON_SCALARS.get(text) or _dtype(text))
     try:
-        return Constant(ast.literal_eval(text))
-    except (SyntaxError, TypeError, ValueError):
+        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+            return Constant(ast.literal_eval(text))
+    # Python's parser gives the last two for what is nested too deeply.
+    except (SyntaxError, TypeError, ValueError, OverflowError, MemoryError, RecursionError):
         raise ParseError(f"{text!r} is not {_FORMS}") from None
 
 

@@ -65,12 +65,16 @@ def test_keywords_and_no_arguments():
         ("a=1, a=2", "a is given twice"),
         ("a=1, f32[n]", "follows a keyword"),
         ("f32(n)", "is not an array"),
+        ("1if", "is not an array"),
+        pytest.param("-" * 9000 + "1", "is not an array", id="nested"),
+        pytest.param("1" + "+1" * 9000, "is not an array", id="chained"),
+        pytest.param("9" * 400 + "+1j", "is not an array", id="overflowing"),
         ("bool", "write True or False"),
         (f"f64[{2**62}]", "no array can be as large"),
         (f"f32[{'1,' * 65}]", "at most 64 dimensions"),
     ],
 )
-def test_a_malformed_signature_names_the_cause(text, cause):
+def test_a_malformed_signature_names_the_cause(text, cause, recwarn):
     with pytest.raises(ParseError) as error:
         parse_signature(text)
-    assert cause in str(error.value)
+    assert cause in str(error.value) and not recwarn

@@ -11,7 +11,8 @@ from loopcast.cli._signature import parse_signature
 _TESTS = Path(__file__).parents[1]
 _TOKEN = re.compile(r'"[^"\n]*"|\w+|//|\s+|.')
 _ODD_WORDS = ["0", "-1", "1e999", "0.5", "nan", "inf", "-inf", "true", str(2**63), "9" * 300]
-_ODD_WORDS += ["9" * 5000, "(" * 300, "-" * 3000, "\0", "\ud800", "²", "٣", "é", "\r", "\x0c", "\n"]
+_ODD_WORDS += ["9" * 400 + "+1j", "1+" * 9000]
+_ODD_WORDS += ["9" * 5000, "(" * 300, "-" * 9000, "\0", "\ud800", "²", "٣", "é", "\r", "\x0c", "\n"]
 _ODD_WORDS += [*"\"'\\#?*%{}[]()<>,:;=.", "//", '"\\ud800"', "int", "float", "bool", "m8", "u64"]
 _SIGNATURES = [
     "i32[n,m], f16[n,1], f16[m]",

@@ -116,6 +116,12 @@ def test_empty_and_zero_dimensional_arrays(backend, agrees, normal):
     agrees(function, normal(0, 3), normal(), backend=backend)
 
 
+def test_the_sum_of_a_lone_negative_zero_is_positive():
+    x = np.full((3, 1), -0.0)
+    totals = lc.jit(lambda x: [x.sum(1), x.mean(1), x @ -x[0], x.sum(())], backend="reference")(x)
+    assert not any(np.signbit(total).any() for total in totals)
+
+
 def test_results_follow_the_layout_of_their_operands(normal):
     def function(x, y):
         return x + 1, x + y, x.astype(np.float64), x.copy(), x.sum(0), np.zeros_like(x), x.cumsum(1)

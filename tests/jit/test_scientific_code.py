@@ -93,6 +93,7 @@ LOWERED = """
     x[x > 0].sum(), x[x > 0].mean(), abs(x[x > 0]).max(), x[u > -1].std(0), (y[x > 0] > 0).any()
     x[u > -1].sum(1).min(), np.count_nonzero(i[i >= 0]), u[(i * 9)[i == 0]].sum(), x[x > 9].prod()
     m = u > 0; x[m] /= np.linalg.norm(x[m], axis=1, keepdims=True) * u[m][:, None]; x[m][:, 0].sum()
+    x[x > 9].max(initial=-1), x[u > 0].min(0, initial=k), i[i > 0].sum(initial=k)
     np.nanmean(g[x > 0]), np.dot(x[x > 0], y[x > 0]), x[u > 0].size, x[i[i > 0], i[i > 0]].sum()
     m = i > 0; np.add.at(u, i[m], i[m]); x[i[m]] = v; y[i[m], i[m] - 1] += 1; v[i[i < -9]] = 0
     m = x > 0; z = np.empty_like(x); z[m] = 1 / (1 + np.exp(-x[m])); z[~m] = np.exp(x[~m]); z

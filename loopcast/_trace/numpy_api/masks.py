@@ -231,7 +231,7 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
         if (
             function not in (*_REDUCTIONS, np.nansum, np.nanmean, np.nanvar, np.nanstd)
             or len(args) > 2
-            or kwargs.keys() - {"axis", "dtype", "ddof", "keepdims"}
+            or kwargs.keys() - {"axis", "dtype", "ddof", "keepdims", "initial"}
         ):
             self._refuse()
         return self._reduced(function, *args[1:], **kwargs)
@@ -260,7 +260,7 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
             return Selected(function(self.values, tuple(axes), **options), mask)
         if options.get("keepdims") and extra:
             self._refuse()
-        if function in (np.max, np.min):
+        if function in (np.max, np.min) and options.get("initial") is None:
             cause = (
                 f"zero-size array to reduction operation {function.__name__}, which has no identity"
             )
