@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import io
 import itertools
 import os
 import platform
@@ -19,6 +20,7 @@ from loopcast._runtime.cache import DiskCache
 from loopcast.backends.cpp import CppBackend, toolchain
 from loopcast.backends.cpu import processor
 from loopcast.backends.llvm import LlvmBackend, engine, pool
+from loopcast.backends.protocol import index_error
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.parser import parse
 from loopcast.codegen.options import MathMode
@@ -27,6 +29,15 @@ from loopcast.codegen.targets import CPU_TARGETS
 from support.programs import outputs
 from support.tools import require_program, sampled
 from support.values import assert_same_bits
+
+SANITIZERS = [
+    "-fsanitize=address,undefined,float-cast-overflow",
+    "-fno-sanitize-recover=all",
+    "-O1",
+]
+# As in driver.cpp.
+_NUMBER, _READ, _WRITTEN = range(3)
+_OUTCOME = struct.Struct("2q32q")
 
 
 class Machine(NamedTuple):
@@ -43,6 +54,10 @@ class Machine(NamedTuple):
     @property
     def is_foreign(self):
         return self.target.architecture != platform.machine().replace("arm64", "aarch64")
+
+    @property
+    def is_native(self):
+        return self.target in processor.runnable_targets()
 
     @property
     def is_llvm(self):
@@ -63,6 +78,9 @@ class Machine(NamedTuple):
             return []
         libc = Path(output_of(self.compiler, "-print-file-name=libc.so.6").decode().strip())
         return [require_program("qemu-aarch64"), "-L", libc.resolve().parents[1]]
+
+    def backend(self, math):
+        return (LlvmBackend if self.is_llvm else CppBackend)(math, self.target)
 
 
 NEON = Machine("neon", "g++")
@@ -101,21 +119,53 @@ def output_of(*command, given=b""):
     return done.stdout
 
 
+class Driven:
+    """An `Executable` that runs in driver.cpp, where each buffer touches an inaccessible page."""
+
+    def __init__(self, machine, program, source, sanitized=False):
+        self.machine, self.program, self.most_threads = machine, program, 0
+        extra = SANITIZERS if sanitized else []
+        self.library = library(machine, source, [*toolchain.flags(machine.target), *extra])
+        if not (machine.is_native or machine.is_foreign):
+            pytest.skip(f"compiles, but needs a processor with {machine.target_name} to run")
+        text = Path(__file__).with_name("driver.cpp").read_text()
+        self.driver = _compiled(machine.compiler, text, "-std=c++17", *extra)
+
+    def __call__(self, arguments, edge="end"):
+        given, spans = [], []
+        for param, argument in zip(self.program.all_params, arguments, strict=True):
+            if isinstance(param, ir.Buffer):
+                low, high = byte_bounds(argument) if argument.size else [argument.ctypes.data] * 2
+                kind = _READ if param.role is ir.Role.IN else _WRITTEN
+                given.append(struct.pack("3Q", argument.ctypes.data - low, kind, high - low))
+                given.append(ctypes.string_at(low, high - low))
+                spans += [(low, high - low)] * (kind == _WRITTEN)
+            else:
+                dtype = param.dtype.numpy if isinstance(param, ir.Value) else np.int64
+                given.append(struct.pack("8s2Q", np.array(argument, dtype).tobytes(), _NUMBER, 0))
+        command = *self.machine.emulator, self.driver, self.library, edge
+        answer = io.BytesIO(output_of(*command, given=b"".join(given)))
+        status, threads, *results = _OUTCOME.unpack(answer.read(_OUTCOME.size))
+        self.most_threads = max(self.most_threads, threads)
+        for address, size in spans:
+            ctypes.memmove(address, answer.read(size), size)
+        if status:
+            raise index_error(self.program.checks[status - 1], *results[:2])
+        return tuple(results[: len(self.program.results)])
+
+
 class Built:
     """A `guarded` program runs in the driver, where an access past a buffer's end is fatal."""
 
     def __init__(self, program, machine, math=MathMode.EXACT, guarded=False):
         self.machine, self.guarded = machine, guarded
-        self.backend = (LlvmBackend if machine.is_llvm else CppBackend)(math, machine.target)
+        self.backend = machine.backend(math)
         self.logical = parse(program) if isinstance(program, str) else program
         self.program = run_passes(self.logical, self.backend.passes)
         self.source = self.backend.source(self.program)
 
     def library(self, flags=None):
-        if self.machine.is_llvm:
-            return _linked(self.machine, self.source)
-        flags = toolchain.flags(self.machine.target) if flags is None else flags
-        return _compiled(self.machine.compiler, self.source, *flags, "-shared", "-fPIC")
+        return library(self.machine, self.source, flags)
 
     def assembly(self):
         if self.machine.is_llvm:
@@ -125,33 +175,10 @@ class Built:
 
     @functools.cached_property
     def executable(self):
-        machine = self.machine
-        if not machine.is_foreign and machine.target not in processor.runnable_targets():
-            self.library()
-            pytest.skip(f"compiles, but needs a processor with {machine.target_name} to run")
-        if machine.is_foreign or self.guarded:
-            return functools.partial(self._drive, self.library())
-        with mock.patch.dict(os.environ, CXX=machine.compiler):
+        if self.guarded or not self.machine.is_native:
+            return Driven(self.machine, self.program, self.source)
+        with mock.patch.dict(os.environ, CXX=self.machine.compiler):
             return self.backend.build(self.program, self.source, DiskCache())
-
-    def _drive(self, library, arguments):
-        given, spans = b"", []
-        for param, argument in zip(self.program.all_params, arguments, strict=True):
-            if isinstance(param, ir.Buffer):
-                low, high = byte_bounds(argument) if argument.size else [argument.ctypes.data] * 2
-                given += struct.pack("3Q", argument.ctypes.data - low, True, high - low)
-                given += ctypes.string_at(low, high - low)
-                spans.append((low, high - low))
-            else:
-                dtype = param.dtype.numpy if isinstance(param, ir.Value) else np.int64
-                given += struct.pack("8s2Q", np.array(argument, dtype).tobytes(), False, 0)
-        source = Path(__file__).with_name("driver.cpp").read_text()
-        driver = _compiled(self.machine.compiler, source, "-std=c++17")
-        written = output_of(*self.machine.emulator, driver, library, given=given)
-        assert len(written) == sum(size for _, size in spans)
-        for address, size in spans:
-            ctypes.memmove(address, written, size)
-            written = written[size:]
 
     def run(self, arguments, threads=2):
         return outputs(self.program, arguments, self.executable, threads)
@@ -164,6 +191,13 @@ class Built:
         names = [p.name for p in self.logical.params if getattr(p, "role", "in") != "in"]
         for name, (actual, expected) in zip(names, self.both(*arguments), strict=True):
             assert_same_bits(actual, expected, name)
+
+
+def library(machine, source, flags=None):
+    if machine.is_llvm:
+        return _linked(machine, source)
+    flags = toolchain.flags(machine.target) if flags is None else flags
+    return _compiled(machine.compiler, source, *flags, "-shared", "-fPIC")
 
 
 def _linked(machine, source):
