@@ -123,7 +123,7 @@ class Driven:
     """An `Executable` that runs in driver.cpp, where each buffer touches an inaccessible page."""
 
     def __init__(self, machine, program, source, sanitized=False):
-        self.machine, self.program, self.most_threads = machine, program, 0
+        self.machine, self.program, self.threads_used = machine, program, 0
         extra = SANITIZERS if sanitized else []
         self.library = library(machine, source, [*toolchain.flags(machine.target), *extra])
         if not (machine.is_native or machine.is_foreign):
@@ -145,8 +145,7 @@ class Driven:
                 given.append(struct.pack("8s2Q", np.array(argument, dtype).tobytes(), _NUMBER, 0))
         command = *self.machine.emulator, self.driver, self.library, edge
         answer = io.BytesIO(output_of(*command, given=b"".join(given)))
-        status, threads, *results = _OUTCOME.unpack(answer.read(_OUTCOME.size))
-        self.most_threads = max(self.most_threads, threads)
+        status, self.threads_used, *results = _OUTCOME.unpack(answer.read(_OUTCOME.size))
         for address, size in spans:
             ctypes.memmove(address, answer.read(size), size)
         if status:
