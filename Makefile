@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-triton test-all fuzz lint bench gpu
+.PHONY: setup demo test test-triton test-memory test-all fuzz lint bench gpu
 
 setup: .venv/.dev
 
@@ -28,6 +28,9 @@ TRITON_TESTS := tests/backends/triton tests/gpu -n 2 -m 'not exhaustive or every
 test-triton: setup .venv/triton-3.6
 	$(BIN)/pytest $(TRITON_TESTS) $(ARGS)
 	PYTHONPATH=$(CURDIR)/.venv/triton-3.6 $(BIN)/pytest $(TRITON_TESTS) $(ARGS)
+
+test-memory: setup
+	$(BIN)/pytest tests/memory -n 2 -m memory $(ARGS)
 
 test-all: setup
 	$(BIN)/pytest -n 2 $(ARGS)

@@ -29,9 +29,15 @@ def writes(x, rows, columns):
     x[rows, columns] = -1
 
 
+@pytest.fixture(scope="module")
+def x():
+    """Shared, because getting its pages takes longer than a test."""
+    return np.empty((ROWS, COLUMNS), np.int8)
+
+
 @pytest.mark.parametrize("backend", ["cpp", "llvm"])
-def test_an_array_of_more_than_2_to_the_31_elements(backend):
-    x = np.zeros((ROWS, COLUMNS), np.int8)
+def test_an_array_of_more_than_2_to_the_31_elements(x, backend):
+    x.fill(0)
     rows, columns = (index.astype(np.int32) for index in np.divmod(PLACES, COLUMNS))
     x[rows, columns] = VALUES
     read, write = (lc.jit(function, backend=backend) for function in (reads, writes))

@@ -22,15 +22,33 @@ TARGETS = [target.name for target in processor.runnable_targets()]
 MAIN_TARGETS = list(dict.fromkeys([TARGETS[0], *TARGETS[-2:]]))
 # Rows, columns and threads. On one thread, its scratch memory is the last before the guard.
 SIZES = {"fixed": [(37, 149, 1)], "changing": [(19, 13, 1), (66, 255, 1), (203, 1031, 3)]}
+# `make test-memory` has no time for these, which go through memory much as others do.
+LEFT_OUT = {
+    *("smooth_blend", "whiten_image", "gated_residual", "box_muller", "mish_f64", "cosine_rows"),
+    *("log_softmax", "layer_norm", "rms_norm", "n_body", "double_buffered", "lu", "product"),
+    *("linear_bfloat16", "integer_scores", "linear_weight_only", "dot_bool", "dot_u8", "dot_u16"),
+    *("dot_i32", "dot_u32", "dot_i64", "dot_u64"),
+}
+# It gives these fixed sizes, and the others changing ones.
+FIXED = {
+    "shifted_prelu",
+    "channels_first",
+    "trapezoids",
+    "linear_relu",
+    "self_attention",
+    "softmax",
+}
 
 
 def cases():
-    """For `make test-memory`, the programs take turns on the targets and the builders."""
+    """The programs take turns on the builders, and for `make test-memory` on the targets."""
     rota = itertools.cycle(itertools.product(BUILDERS, MAIN_TARGETS))
-    for name, (builder, turn) in zip(PROGRAMS, rota, strict=False):
+    for name in sorted(PROGRAMS, key=LEFT_OUT.__contains__):
+        builder, turn = next(rota)
+        chosen = None if name in LEFT_OUT else (turn, "fixed" if name in FIXED else "changing")
         for target, sizes in itertools.product(TARGETS, SIZES):
-            is_chosen = target == turn and sizes == "changing"
-            yield pytest.param(name, target, builder, sizes, marks=[pytest.mark.memory] * is_chosen)
+            marks = [pytest.mark.memory] if (target, sizes) == chosen else []
+            yield pytest.param(name, target, builder, sizes, marks=marks)
 
 
 def arguments_of(program, *shape):

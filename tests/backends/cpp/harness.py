@@ -33,7 +33,10 @@ from support.values import assert_same_bits
 SANITIZERS = [
     "-fsanitize=address,undefined,float-cast-overflow",
     "-fno-sanitize-recover=all",
-    "-O1",
+    # Without these, g++ takes eight times as long over attention.
+    "-Og",
+    "-fno-sanitize-address-use-after-scope",
+    "--param=asan-instrumentation-with-call-threshold=0",
 ]
 # As in driver.cpp.
 _NUMBER, _READ, _WRITTEN = range(3)
