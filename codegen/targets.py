@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+CACHE_LINE = 64
+
 
 @dataclass(frozen=True)
 class CpuTarget:

@@ -29,6 +29,13 @@ def _lanewise(name: str, arity: int = 1) -> str:
     return "\n".join([scalar("float", "f"), scalar("double", ""), vector])
 
 
+def _prefetch(name: str, locality: int) -> str:
+    # In integers, since a pointer may not leave its array.
+    return f"""template <class T> inline void {name}(const T* p, i64 offset) {{
+  __builtin_prefetch((const void*)((i64)p + offset * sizeof(T)), 0, {locality});
+}}"""
+
+
 _LOAD, _STORE = "template <class V, class T", "template <class T, class V"
 
 # What every source has.
@@ -109,6 +116,8 @@ template <class T> inline void atomic_add(T* p, T a) {
   return r;
 }}""",
     "store": f"{_STORE}> inline void store(T* p, V a) {{ __builtin_memcpy(p, &a, sizeof a); }}",
+    "prefetch": _prefetch("prefetch", locality=3),
+    "prefetch_later": _prefetch("prefetch_later", locality=2),
     "load_if": _each_lane(
         f"{_LOAD}, class M> inline V load_if(const T* p, M mask)", "if (mask[k]) r[k] = p[k]"
     ),

@@ -187,6 +187,9 @@ class _Function(Expressions):
                 self.line(f"{self.parameter(op.values[0])} = {self.compute(op)};")
             case ir.Store() if op.combine in (None, "any", "add"):
                 self.store(op)
+            case ir.Prefetch():
+                function = self.prelude.helper("prefetch_later" if op.later else "prefetch")
+                self.line(f"{function}({self.names(op.buffer)}, {self.index(op.offset)});")
             case ir.For() | ir.While():
                 self.loop(op)
             case ir.If():

@@ -7,6 +7,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from loopcast.codegen.errors import BackendError
@@ -65,6 +66,7 @@ def build_library(
     compiler: tuple[str, ...], target: CpuTarget, source: Path, library: Path
 ) -> None:
     command = [*compiler, *flags(target), "-w", "-Wno-psabi", "-shared", "-fPIC"]
+    command += _placement_flags(compiler, target)
     # Its temporary files go where there is known to be room.
     done = _run([*command, str(source), "-o", str(library)], TMPDIR=str(library.parent))
     if done.returncode or not library.exists() or not library.stat().st_size:
@@ -72,6 +74,14 @@ def build_library(
             f"{_failure(compiler, done)}\n"
             f"  The source is in {source}. If the compiler is at fault, {_ADVICE}."
         )
+
+
+def _placement_flags(compiler: tuple[str, ...], target: CpuTarget) -> list[str]:
+    """Skylake and its heirs run a loop a third slower if its jump crosses a 32-byte boundary."""
+    if target.architecture != "x86_64" or sys.platform != "linux":
+        return []
+    flag = "-mbranches-within-32B-boundaries"
+    return [flag if "clang" in identity(compiler) else f"-Wa,{flag}"]
 
 
 def assembly(compiler: tuple[str, ...], target: CpuTarget, source: str) -> str:

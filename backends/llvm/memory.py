@@ -66,6 +66,11 @@ class Memory(Expressions):
             aligned = integer(op.buffer.dtype.size, Type("i32"))
             self.external(None, f"llvm.masked.{name}", value, at, aligned, mask)
 
+    def prefetch(self, op: ir.Prefetch) -> None:
+        for_reading, locality, of_data = 0, 2 if op.later else 3, 1
+        flags = (integer(flag, Type("i32")) for flag in (for_reading, locality, of_data))
+        self.external(None, "llvm.prefetch.p0", self._address(op, op.offset), *flags)
+
     def _add_where(self, op: ir.Store, axis: Axis, value: Operand, mask: Operand) -> None:
         pointers = self._pointers(op, axis)
 
@@ -87,7 +92,7 @@ class Memory(Expressions):
 
     # Addresses. A vector's is `base + stride * axis`, or `base + offsets`.
 
-    def _address(self, op: ir.Load | ir.Store, index: Index) -> Operand:
+    def _address(self, op: ir.Load | ir.Store | ir.Prefetch, index: Index) -> Operand:
         return self.offset(stored(op.buffer.dtype), self.operands[op.buffer], self.index(index))
 
     def _first(self, op: ir.Load | ir.Store, axis: Axis) -> Operand:

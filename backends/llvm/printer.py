@@ -129,6 +129,8 @@ class _Function(Memory):
                 self.operands[value] = self.rename(made, value.name) if is_new else made
             case ir.Store() if op.combine in (None, "any", "add"):
                 self.store(op)
+            case ir.Prefetch():
+                self.prefetch(op)
             case ir.For():
                 self.for_loop(op)
             case ir.While():

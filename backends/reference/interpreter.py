@@ -240,7 +240,7 @@ class _Machine:
                 return self.while_loop(op)
             case ir.If():
                 return self.branch(op)
-            case ir.Barrier():
+            case ir.Barrier() | ir.Prefetch():
                 pass
             case _:
                 raise NotImplementedError(type(op))

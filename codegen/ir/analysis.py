@@ -31,7 +31,7 @@ def written_buffers(op: ir.Op) -> set[ir.Buffer]:
 
 
 def has_effects(op: ir.Op) -> bool:
-    effects = ir.Store | ir.CheckIndex | ir.Barrier | ir.Run
+    effects = ir.Store | ir.Prefetch | ir.CheckIndex | ir.Barrier | ir.Run
     return any(isinstance(inner, effects) for inner in nested(op))
 
 
@@ -98,7 +98,7 @@ def cost(op: ir.Op) -> int:
     """Roughly how many instructions one vector of this op takes."""
     if isinstance(op, ir.Apply):
         return OPERATORS[op.operator].cost
-    if isinstance(op, ir.Const | ir.DefineAxis | ir.Alloc):
+    if isinstance(op, ir.Const | ir.DefineAxis | ir.Alloc | ir.Prefetch):
         return 0
     if op.blocks:
         return 20 * sum(cost(inner) for block in op.blocks for inner in block.ops)

@@ -222,6 +222,9 @@ class Builder:
         self._stores[buffer] += 1
         self.emit(ir.Store(buffer, tuple(indices), value, mask, combine, position=self.position))
 
+    def prefetch(self, buffer: Buffer, offset: Index, later: bool = False) -> None:
+        self.emit(ir.Prefetch(buffer, offset, later, position=self.position))
+
     # Control. A body is a function that builds it and returns what it yields.
 
     def block(self, body: Body, params: Sequence[Value] = (), isolated: bool = False) -> ir.Block:

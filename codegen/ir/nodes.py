@@ -379,6 +379,15 @@ class Store(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class Prefetch(Op):
+    """A hint that a cache line is needed soon, or else `later`. It may lie outside the buffer."""
+
+    buffer: Buffer
+    offset: Index
+    later: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class Alloc(Op):
     output = "buffer"
     buffer: Buffer

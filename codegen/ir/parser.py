@@ -327,6 +327,9 @@ class _Parser:
             combine = tokens.take("name") if tokens.next.kind == "name" else None
             tokens.expect("=")
             return ir.Store(buffer, indices, self.value(), self.mask(), combine)
+        if tokens.accept("prefetch"):
+            buffer, offset = self.lookup(Buffer), index.total(self.indices())
+            return ir.Prefetch(buffer, offset, tokens.accept("later"))
         if tokens.next.text == "temp":
             buffer = self.buffer()
             if not tokens.accept("="):

@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 KEYWORDS = frozenset(
     {"at", "axis", "store", "temp", "barrier", "for", "par", "while", "if", "else", "kernel"}
     | {"check", "yield", "return", "min", "max", "size", "in", "out", "inout", "threads", "worker"}
-    | {"routine", "run"}
+    | {"routine", "run", "prefetch"}
 )
 
 
@@ -215,6 +215,8 @@ class _Printer:
                 return (
                     f"store {self.access(op)} {op.combine or ''}= {name(op.value)}{self.masked(op)}"
                 )
+            case ir.Prefetch():
+                return f"prefetch {name(op.buffer)}[{self.index(op.offset)}]{' later' * op.later}"
             case ir.Alloc():
                 return self.buffer(op.buffer)
             case ir.Place():

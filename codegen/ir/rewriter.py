@@ -160,6 +160,8 @@ class Rewriter:
                 return b.reduce(op.reducer, self.each(op.operands), self.surviving(op.axes), wanted)
             case ir.Store():
                 return self.access(op)
+            case ir.Prefetch():
+                b.prefetch(self.buffer(op.buffer), self.index(op.offset), op.later)
             case ir.For() | ir.While():
                 return self.copy_loop(op, self.each(op.initial))
             case ir.If():

@@ -81,6 +81,8 @@ class _Verifier:
             self.access(op)
         elif isinstance(op, ir.Compute | ir.Reduce):
             self.computation(op)
+        elif isinstance(op, ir.Prefetch):
+            self.require(not axes_of(op.offset), "a prefetch has an axis")
         elif isinstance(op, ir.Routine):
             self.routine(op)
         elif isinstance(op, ir.Run):

@@ -34,6 +34,8 @@ class _Flattener(Rewriter):
                 )
             case ir.Load() | ir.Store():
                 return self.access(op, [self.index(address(op))])
+            case ir.Prefetch():
+                pass  # a hint for a schedule that is yet to be chosen
             case _:
                 return super().rewrite(op)
         return None

@@ -5,8 +5,7 @@ from __future__ import annotations
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, product
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
-
-CACHE_LINE = 64
+from loopcast.codegen.targets import CACHE_LINE
 
 
 def hoist_scratch(program: ir.Program) -> ir.Program:

@@ -12,11 +12,13 @@ from loopcast.codegen.ir.nodes import Axis, Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.passes.block_for_cpu import THREADED_WORK
 from loopcast.codegen.passes.blocking.survey import Survey
-from loopcast.codegen.passes.multiplying.microkernel import Product
+from loopcast.codegen.passes.multiplying.lookahead import Upcoming, upcoming_tile
+from loopcast.codegen.passes.multiplying.microkernel import Product, result_matrix, running_total
 from loopcast.codegen.passes.multiplying.packing import (
     Extent,
     Matrix,
     Operand,
+    RowReader,
     pack_scalars,
     pack_vectors,
 )
@@ -26,6 +28,10 @@ from loopcast.codegen.targets import CpuTarget
 
 # For an open tile that no product has.
 _OTHER_TILE_WIDTH = 64
+# A smaller operand is likely to be in the cache already.
+_DISTANT_BYTES = 128 << 10
+# In ops. It is written out for each row of a square that is transposed.
+_SHORT_RECIPE = 4
 
 
 def multiply_tiles(program: ir.Program, target: CpuTarget) -> ir.Program:
@@ -69,13 +75,16 @@ class _Multiplier(Rewriter):
             self.takers[plan.scalars].append((plan, False))
             self.takers[plan.vectors].append((plan, True))
         self.packed: dict[tuple[Plan, bool], Matrix] = {}
+        # The products that a loop adds up in memory.
+        self.totals: dict[ir.Contract, Matrix] = {}
+        self.spans: dict[Axis, ir.Range] = {}
 
     def range(self, span: ir.Range) -> ir.Range:
         new = super().range(span)
         if span.axis is not None:
-            width = new.stride
+            self.spans[span.axis], width = new, new.stride
             length = minimum(width, new.stop - new.variable) if new.may_have_tail else width
-            self.extents[span.axis] = Extent(length, width)
+            self.extents[span.axis] = Extent(length, width, new.stop - new.start)
         return new
 
     def visit(self, op: ir.Op) -> None:
@@ -97,28 +106,75 @@ class _Multiplier(Rewriter):
             new = b.axis(old.name, width if old.count is None else self.index(old.count))
             self.bind_axis(old, new, Index.of(new))
             if span is None or old in self.whole:
-                self.extents[old] = Extent(new.extent, new.extent)
+                self.extents[old] = Extent(new.extent, new.extent, new.extent)
             return None
         if isinstance(op, ir.For) and op.range.axis in self.whole:
             self.symbols[op.range.variable] = self.index(op.range.start)
             return self.enter(op.body, self.each(op.initial))
+        if isinstance(op, ir.For) and (summed := self.summed_by(op)):
+            return self.sum_in_memory(op, summed)
         if not isinstance(op, ir.Contract) or (plan := self.plans.get(op)) is None:
             return super().rewrite(op)
         scalars, vectors = (self.packed.get((plan, v)) or self.pack(plan, v) for v in (False, True))
         b.position = op.position
-        extents = (self.extents[axis] for axis in (plan.rows, plan.lanes, plan.depth))
-        result = Product(b, plan, scalars, vectors, self.target.has_fma).build(*extents)
+        rows, lanes, depth = (self.extents[axis] for axis in (plan.rows, plan.lanes, plan.depth))
+        is_summed = op in self.totals
+        result = self.totals[op] if is_summed else result_matrix(b, plan, rows, lanes)
+        ahead = self.upcoming(plan)
+        product = Product(b, plan, scalars, vectors, result, is_summed, ahead, self.target.has_fma)
+        product.build(rows, lanes, depth)
+        return None if is_summed else self.added(self[op.initial], plan, result)
+
+    def added(self, initial: Value, plan: Plan, result: Matrix) -> Value:
+        b = self.builder
         product = b.load(result.buffer, result.at(self.axis(plan.lanes), self.axis(plan.rows)))
-        initial = self[op.initial]
         return product if b.constant_of(initial) == 0 else b.apply("add", initial, product)
+
+    def summed_by(self, loop: ir.For) -> list[ir.Contract]:
+        """The products that make what the loop carries, if it does nothing else with that."""
+        found = []
+        for carried, following in zip(loop.body.params, loop.body.yields, strict=True):
+            users = [op for op in loop.body.ops if not op.uses.isdisjoint((carried, following))]
+            match users:
+                case [ir.Contract() as op] if op in self.plans and op.result is following:
+                    is_only_added = op.initial is carried and carried not in (op.left, op.right)
+                    if not is_only_added or loop.range.axis in carried.axes:
+                        return []
+                    found.append(op)
+                case _:
+                    return []
+        return found if all(a in self.extents for op in found for a in op.result.axes) else []
+
+    def sum_in_memory(self, loop: ir.For, summed: list[ir.Contract]) -> list[Value]:
+        """The micro-kernel adds its registers to the total, which spares a pass for each trip."""
+        b = self.builder
+        for op in summed:
+            plan = self.plans[op]
+            self.totals[op] = running_total(
+                b, plan, self.extents[plan.rows], self.extents[plan.lanes]
+            )
+        b.loop(self.range(loop.range), [], lambda: self.inline(ir.Block(loop.body.ops)))
+        pairs = zip(self.each(loop.initial), summed, strict=True)
+        return [self.added(initial, self.plans[op], self.totals[op]) for initial, op in pairs]
+
+    def upcoming(self, plan: Plan) -> Upcoming | None:
+        """With several products, each tile is used for long enough to hide its fetching."""
+        loads = _whole_loads(self.recipe(plan.vectors), plan.vectors)
+        if len(self.plans) > 1 or not loads or plan.lanes not in self.spans:
+            return None
+        load = loads[0]
+        if self.survey.size(plan.vectors.axes) * load.buffer.dtype.size < _DISTANT_BYTES:
+            return None
+        depth = self.spans.get(plan.depth) or self.axis(plan.depth)
+        at = self.index(load.indices[0])
+        return upcoming_tile(self.buffer(load.buffer), at, self.spans[plan.lanes], depth)
 
     def pack(self, plan: Plan, as_vectors: bool) -> Matrix:
         value, kept = (plan.vectors, plan.lanes) if as_vectors else (plan.scalars, plan.rows)
         recipe = self.recipe(value)
         if not as_vectors and (direct := self.in_place(plan, recipe)):
             return direct
-        loads = [op for op in recipe if isinstance(op, ir.Load) and op.result.axes == value.axes]
-        if loads:
+        if loads := _whole_loads(recipe, value):
             in_depth = stride_along(loads[0], kept) != 1
         else:  # it is computed here, along the kernel's vectors
             in_depth = all(other.lanes is not kept for other in self.plans.values())
@@ -129,7 +185,8 @@ class _Multiplier(Rewriter):
             return self[value], self.axis(kept), self.axis(plan.depth)
 
         name = value.name or (loads[0].buffer.name if loads else "operand")
-        operand = Operand(name, self.extents[kept], self.extents[plan.depth], in_depth, build)
+        extents = self.extents[kept], self.extents[plan.depth]
+        operand = Operand(name, *extents, in_depth, build, self.row_reader(plan, recipe, kept))
         if as_vectors:
             return pack_vectors(self.builder, plan, operand, self.target.vector_bytes)
         return pack_scalars(self.builder, plan, operand)
@@ -147,6 +204,25 @@ class _Multiplier(Rewriter):
             found[wanted] = op
             pending += [v for v in op.uses if isinstance(v, Value) and v.axes]
         return sorted(found.values(), key=lambda op: op.result.key)
+
+    def row_reader(self, plan: Plan, recipe: list[ir.Compute], kept: Axis) -> RowReader | None:
+        """For a short recipe that gives a stretch of the depth in one register."""
+        loads = [op for op in recipe if isinstance(op, ir.Load)]
+        if (
+            not 0 < len(recipe) <= _SHORT_RECIPE
+            or any(op.result.dtype.size > plan.word.size for op in recipe)
+            or any(stride_along(op, plan.depth) not in (0, 1) for op in loads)
+        ):
+            return None
+
+        def read(row: Index, start: Index, lane: Axis) -> Value:
+            copier = self.fork()
+            copier.bind_axis(kept, None, row)
+            copier.bind_axis(plan.depth, lane, start + lane)
+            copier.inline(ir.Block(tuple(recipe)))
+            return copier[recipe[-1].result]
+
+        return read
 
     def in_place(self, plan: Plan, recipe: list[ir.Compute]) -> Matrix | None:
         """Scalars are read one by one, so those that need no converting need no packing."""
@@ -171,3 +247,7 @@ class _Multiplier(Rewriter):
             copier.bind_axis(old, new, Index.of(new))
         copier.inline(ir.Block(tuple(recipe)))
         return copier[value], copier.axis(kept), copier.axis(depth)
+
+
+def _whole_loads(recipe: list[ir.Compute], value: Value) -> list[ir.Load]:
+    return [op for op in recipe if isinstance(op, ir.Load) and op.result.axes == value.axes]

@@ -8,7 +8,7 @@ from collections import defaultdict
 from loopcast.codegen.dtypes import U8
 from loopcast.codegen.index import ZERO, Index
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.passes.hoist_scratch import CACHE_LINE
+from loopcast.codegen.targets import CACHE_LINE
 
 
 def plan_memory(program: ir.Program) -> ir.Program:

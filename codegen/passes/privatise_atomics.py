@@ -10,7 +10,7 @@ from loopcast.codegen.ir.analysis import accesses
 from loopcast.codegen.ir.builder import Builder
 from loopcast.codegen.ir.nodes import Buffer
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
-from loopcast.codegen.passes.hoist_scratch import CACHE_LINE
+from loopcast.codegen.targets import CACHE_LINE
 
 _MOST_ELEMENTS = 1 << 16
 

@@ -14,7 +14,7 @@ from loopcast.backends.cpu.entry import Entry
 from loopcast.backends.protocol import Backend, BuildCache
 from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.operators import Array
-from loopcast.codegen.passes.hoist_scratch import CACHE_LINE
+from loopcast.codegen.targets import CACHE_LINE
 
 # A workspace up to this size is kept for the thread's next call.
 KEPT_BYTES = 64 << 20

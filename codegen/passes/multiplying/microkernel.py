@@ -3,34 +3,62 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from loopcast.codegen.dtypes import F32, I32
-from loopcast.codegen.index import ONE, ZERO, Index, minimum
+from loopcast.codegen.index import ONE, ZERO, Index, estimate, minimum
 from loopcast.codegen.ir.builder import Builder, new_range
 from loopcast.codegen.ir.expr import Expr
 from loopcast.codegen.ir.nodes import Value
+from loopcast.codegen.passes.blocking.survey import power_of_two_below
+from loopcast.codegen.passes.multiplying.lookahead import Upcoming
 from loopcast.codegen.passes.multiplying.packing import Extent, Matrix, panel_stride
 from loopcast.codegen.passes.multiplying.plan import Plan
 
 # Takes a scalar that has been broadcast, a vector and the sum so far.
 Step = Callable[[Expr, Expr, Expr], Expr]
+# Takes the steps along the depth from one word to another, and the sums so far.
+Walk = Callable[[Index, Index, Sequence[Value]], Sequence[Value]]
+# How many steps along the depth go by for each line that is fetched ahead.
+_FASTEST_PACE, _SLOWEST_PACE = 4, 16
 
 
+def result_matrix(b: Builder, plan: Plan, rows: Extent, lanes: Extent) -> Matrix:
+    """Its `kept` axis is the lanes, and its `depth` is the rows."""
+    stride = panel_stride(plan, lanes)
+    size = stride * (rows.room + plan.block_rows - 1)
+    return Matrix(b.alloc("product", plan.accumulator, [size]), ZERO, ONE, stride)
+
+
+def running_total(b: Builder, plan: Plan, rows: Extent, lanes: Extent) -> Matrix:
+    """A result that starts at zero, for products to add to."""
+    result = result_matrix(b, plan, rows, lanes)
+    element = b.axis("element", result.buffer.count)
+    b.store(result.buffer, [Index.of(element)], b.const(0, plan.accumulator))
+    return result
+
+
+@dataclass
 class Product:
-    def __init__(
-        self, b: Builder, plan: Plan, scalars: Matrix, vectors: Matrix, has_fma: bool
-    ) -> None:
-        self.b, self.plan, self.scalars, self.vectors = b, plan, scalars, vectors
-        self.has_fma = has_fma
+    b: Builder
+    plan: Plan
+    scalars: Matrix
+    vectors: Matrix
+    result: Matrix
+    adds_to_result: bool
+    # The next tile of the vectors.
+    upcoming: Upcoming | None
+    has_fma: bool
 
-    def build(self, rows: Extent, lanes: Extent, depth: Extent) -> Matrix:
-        """The result's `kept` axis is the lanes, and its `depth` is the rows."""
-        b, plan, stride = self.b, self.plan, panel_stride(self.plan, lanes)
-        size = stride * (rows.room + plan.block_rows - 1)
-        self.result = Matrix(b.alloc("product", plan.accumulator, [size]), ZERO, ONE, stride)
+    def build(self, rows: Extent, lanes: Extent, depth: Extent) -> None:
+        b, plan = self.b, self.plan
         self.rows, self.words = rows.length, depth.length.ceil_div(plan.group)
         self.lane = b.axis("lane", plan.block_lanes, is_fixed=True)
+        # How many steps a strip of rows and a whole tile can have.
+        self.strip_steps = depth.room.ceil_div(plan.group)
+        self.strips = rows.room.ceil_div(plan.block_rows)
+        self.tile_steps = lanes.room.ceil_div(plan.block_lanes) * self.strips * self.strip_steps
 
         def multiply(step: Step) -> None:
             columns = new_range("column", 0, lanes.length, plan.block_lanes)
@@ -42,7 +70,6 @@ class Product:
             b.branch(is_safe, lambda: multiply(self.dot), lambda: multiply(self.widened_pairs))
         else:
             multiply(self.dot if plan.dot else self.multiply_add)
-        return self.result
 
     def multiply_add(self, x: Expr, y: Expr, total: Expr) -> Expr:
         return x.apply("fma", y, total) if self.has_fma and x.dtype.is_float else x * y + total
@@ -95,7 +122,33 @@ class Product:
             return following
 
         sums = [Value(plan.accumulator, start.value.axes, f"sum{k}") for k in range(count)]
-        span = new_range("k", 0, self.words)
-        body = functools.partial(advance, Index.of(span.variable))
-        for row, total in zip(rows, b.loop(span, [start.value] * count, body, sums), strict=True):
-            b.store(self.result.buffer, self.result.at(column + self.lane, row), total)
+
+        def walk(begin: Index, end: Index, totals: Sequence[Value]) -> Sequence[Value]:
+            span = new_range("k", begin, end)
+            return b.loop(span, totals, functools.partial(advance, Index.of(span.variable)), sums)
+
+        totals = self.walk_and_fetch(walk, [start.value] * count, column, first)
+        for row, total in zip(rows, totals, strict=True):
+            at = self.result.at(column + self.lane, row)
+            if self.adds_to_result:
+                total = b.apply("add", b.load(self.result.buffer, at), total)
+            b.store(self.result.buffer, at, total)
+
+    def walk_and_fetch(
+        self, walk: Walk, totals: Sequence[Value], column: Index, first: Index
+    ) -> Sequence[Value]:
+        """Lines are asked for evenly along the depth, since a burst would stall the products."""
+        b, plan, upcoming = self.b, self.plan, self.upcoming
+        if upcoming is None:
+            return walk(ZERO, self.words, totals)
+        even_pace = estimate(self.tile_steps) / upcoming.lines
+        pace = power_of_two_below(max(min(even_pace, _SLOWEST_PACE), _FASTEST_PACE))
+        strip = column // plan.block_lanes * self.strips + first // plan.block_rows
+        fetched = b.named("fetched", strip * self.strip_steps.ceil_div(pace))
+
+        def stretch(number: Index, *now: Value) -> Sequence[Value]:
+            upcoming.fetch(b, fetched + number)
+            begin, end = number * pace, (number + 1) * pace
+            return walk(begin, end if self.words % pace == 0 else minimum(end, self.words), now)
+
+        return b.repeat(new_range("line", 0, self.words.ceil_div(pace)), stretch, *totals)

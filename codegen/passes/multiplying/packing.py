@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import I32, U16, DType
-from loopcast.codegen.index import ONE, ZERO, Index
+from loopcast.codegen.index import ONE, ZERO, Index, minimum
 from loopcast.codegen.ir.builder import Builder, new_range
 from loopcast.codegen.ir.expr import Expr
 from loopcast.codegen.ir.nodes import Axis, Buffer, Value
@@ -18,11 +18,19 @@ from loopcast.codegen.passes.multiplying.plan import Plan
 # Products of bfloat16 numbers no smaller than this, and their sums, are never subnormal.
 _SMALLEST_SAFE_BF16 = (127 - 55) << 7
 
+# Gives one row's elements along an axis, from a place in the depth.
+RowReader = Callable[[Index, Index, Axis], Value]
+
 
 class Extent(NamedTuple):
     length: Index
     # No less than the length, and where possible a constant.
     room: Index
+    # All that the tiles cover.
+    whole: Index
+
+    def is_multiple_of(self, count: int) -> bool:
+        return self.room % count == 0 and self.whole % count == 0
 
 
 class Operand(NamedTuple):
@@ -34,6 +42,7 @@ class Operand(NamedTuple):
     is_contiguous_in_depth: bool
     # Gives its value, and the two axes that the value has.
     build: Callable[[], tuple[Value, Axis, Axis]]
+    read_row: RowReader | None
 
 
 class Matrix(NamedTuple):
@@ -86,29 +95,45 @@ def pack_vectors(b: Builder, plan: Plan, operand: Operand, vector_bytes: int) ->
         f"{operand.name}_panel", plan.word, [block * operand.kept.room.ceil_div(width)]
     )
     panel = Matrix(buffer, ZERO, ONE, Index.of(width), blocks=(width, block))
-    turns = operand.is_contiguous_in_depth
-    source = _by_rows(b, plan, operand, count) if turns else _by_depth(b, plan, operand, stride)
     lane = b.axis("lane", count, is_fixed=True)
 
-    def turn(column: Index, word: Index) -> None:
-        places = (source.at(column + k, (word + lane) * group) for k in range(count))
-        square = [b.load(source.buffer, place, dtype=plan.word) for place in places]
+    def turn(read: RowReader, column: Index, word: Index) -> None:
+        square = [read(column + k, word, lane) for k in range(count)]
         for k, row in enumerate(transposed(b, square, lane)):
             b.store(panel.buffer, panel.row(column, lane, word + k), row)
 
-    def interleave(column: Index, word: Index) -> None:
+    def interleave(source: Matrix, column: Index, word: Index) -> None:
         bits, joined = plan.element.bits, Expr(b, b.const(0, I32))
         for k in range(group):
             part = Expr(b, b.load(source.buffer, source.at(column + lane, word * group + k)))
             joined |= part.bitcast(dtypes.unsigned(bits)).cast(I32) << k * bits
         b.store(panel.buffer, panel.row(column, lane, word), joined.value)
 
+    def read_operand(row: Index, word: Index, lane: Axis) -> Value:
+        assert operand.read_row is not None
+        rows = operand.kept.length
+        # Past the last row, that row is read again.
+        value = operand.read_row(row if rows % count == 0 else minimum(row, rows - 1), word, lane)
+        return b.broadcast(b.cast(value, plan.element), frozenset([lane]))
+
+    def read_copy(source: Matrix, row: Index, word: Index, lane: Axis) -> Value:
+        return b.load(source.buffer, source.at(row, (word + lane) * group), dtype=plan.word)
+
+    copy = None
+    if not operand.is_contiguous_in_depth:
+        copy = _by_depth(b, plan, operand, stride)
+        fill, step = functools.partial(interleave, copy), 1
+    elif operand.read_row and group == 1 and operand.depth.is_multiple_of(count):
+        fill, step = functools.partial(turn, read_operand), count
+    else:
+        copy = _by_rows(b, plan, operand, count)
+        fill, step = functools.partial(turn, functools.partial(read_copy, copy)), count
+
     def band(column: Index) -> None:
-        steps = new_range("word", 0, words, count if turns else 1)
-        b.repeat(steps, functools.partial(turn if turns else interleave, column))
+        b.repeat(new_range("word", 0, words, step), functools.partial(fill, column))
 
     b.repeat(new_range("column", 0, operand.kept.length, count), band)
-    return panel._replace(is_safe=source.is_safe)
+    return panel._replace(is_safe=copy.is_safe if copy else None)
 
 
 def _by_rows(

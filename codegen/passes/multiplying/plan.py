@@ -100,9 +100,13 @@ def tile_width(axis: Axis, plans: list[Plan], survey: Survey) -> int | None:
     length = survey.extent(axis).constant
     summing, down = [p for p in plans if p.depth is axis], [p for p in plans if p.rows is axis]
     if across := [plan for plan in plans if plan.lanes is axis]:
-        # The scalars are fetched anew for each tile of columns, so a long row takes wider tiles.
-        width = _PANEL_BYTES // across[0].accumulator.size
-        return 2 * width if len(plans) == 1 and (length or 0) >= 8 * width else width
+        # Scalars are converted anew for each tile of columns, so a long row takes wider tiles.
+        plan = across[0]
+        width = _PANEL_BYTES // plan.accumulator.size
+        is_converted = plan.scalars.dtype is not plan.accumulator
+        return (
+            2 * width if is_converted and len(plans) == 1 and (length or 0) >= 8 * width else width
+        )
     if down:
         unit = math.lcm(down[0].block_rows, 2)
         return _even_share(length, _ROWS_AND_DEPTH if summing else _ROWS, unit)

@@ -22,7 +22,7 @@ from loopcast.backends.cpu.entry import Entry, field_bits
 from loopcast.backends.llvm.types import INDEX, POINTER, Operand, integer
 from loopcast.codegen.dtypes import I64
 from loopcast.codegen.index import Index, Symbol
-from loopcast.codegen.passes.hoist_scratch import CACHE_LINE
+from loopcast.codegen.targets import CACHE_LINE
 
 # A shortcut has its number of threads built in, and a fork may take them away.
 _forks = ctypes.c_int64()

@@ -1,0 +1,64 @@
+"""Finds the memory that follows a product, so that it arrives while the product is computed."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.builder import Builder
+from loopcast.codegen.ir.nodes import Axis
+from loopcast.codegen.targets import CACHE_LINE
+
+
+class Upcoming(NamedTuple):
+    """Runs of memory, `apart` elements from each other."""
+
+    buffer: ir.Buffer
+    start: Index
+    apart: Index
+    runs: int
+    run_length: int
+
+    @property
+    def per_line(self) -> int:
+        return CACHE_LINE // self.buffer.dtype.size
+
+    @property
+    def lines_per_run(self) -> int:
+        return math.ceil(self.run_length / self.per_line)
+
+    @property
+    def lines(self) -> int:
+        return self.runs * self.lines_per_run
+
+    def fetch(self, b: Builder, number: Index) -> None:
+        """Numbers past the last line ask for that one again."""
+        line = Index.of(b.index(minimum(number, self.lines - 1)))
+        # The last element stands for its line, as the first may share one with the tile before.
+        within = (line % self.lines_per_run + 1) * self.per_line - 1
+        at = self.start + line // self.lines_per_run * self.apart + within
+        b.prefetch(self.buffer, at, later=True)
+
+
+def upcoming_tile(
+    buffer: ir.Buffer, address: Index, kept: ir.Range, depth: ir.Range | Axis
+) -> Upcoming | None:
+    """The loop over the depth, if there is one, is taken to run inside that over the kept axis."""
+    axes = [span.axis if isinstance(span, ir.Range) else span for span in (kept, depth)]
+    tiled = [axis for axis in axes if axis is not None and axis.extent.constant]
+    strides = {axis: stride for axis in tiled if (stride := address.stride(axis)) is not None}
+    along = next((axis for axis, stride in strides.items() if stride == 1), None)
+    is_gathered = any(isinstance(s, ir.Value) and s.axes for s in address.symbols)
+    if along is None or len(strides) != 2 or is_gathered:
+        return None
+    moves: dict[Symbol, Index] = dict.fromkeys(strides, ZERO)
+    moves[kept.variable] = kept.stride + kept.variable
+    if isinstance(depth, ir.Range):
+        following = depth.stride + depth.variable
+        wraps = minimum(maximum(following - depth.stop + 1, 0), 1)
+        moves[depth.variable] = following - wraps * (following - depth.start)
+        moves[kept.variable] = wraps * kept.stride + kept.variable
+    [across] = strides.keys() - {along}
+    return Upcoming(buffer, address.substitute(moves), strides[across], across.width, along.width)
