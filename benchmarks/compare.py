@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import ctypes
 import importlib.util
+import math
 import platform
 import sys
 from collections.abc import Sequence
@@ -34,19 +35,31 @@ def add_workload_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--small", action="store_true", help="tiny arrays, to try the harness")
 
 
+def add_timing_options(parser: argparse.ArgumentParser, rounds: int, turn: float) -> None:
+    def count(text: str) -> int:
+        if int(text) < 1:
+            raise argparse.ArgumentTypeError("it must be at least 1")
+        return int(text)
+
+    def seconds(text: str) -> float:
+        if not 0 <= float(text) < math.inf:
+            raise argparse.ArgumentTypeError("it must be a time from 0 up")
+        return float(text)
+
+    parser.add_argument("--rounds", type=count, default=rounds, help="default: %(default)s")
+    parser.add_argument(
+        "--turn", type=seconds, default=turn, help="seconds per contender per round (%(default)s)"
+    )
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     peers = [name for name in CONTENDERS if name != OURS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.compare", description=__doc__)
     add_workload_options(parser)
     parser.add_argument("--group", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--peers", nargs="+", choices=peers, default=peers)
-    parser.add_argument("--rounds", type=int, default=5, help="default: %(default)s")
-    parser.add_argument(
-        "--turn", type=float, default=0.1, help="seconds per contender per round (%(default)s)"
-    )
+    add_timing_options(parser, rounds=5, turn=0.1)
     options = parser.parse_args(argv)
-    if options.rounds < 1 or not 0 <= options.turn < float("inf"):
-        parser.error("--rounds must be at least 1, and --turn a time from 0 up")
     needed = dict.fromkeys(PACKAGES[name] for name in options.peers)
     if missing := [package for package in needed if importlib.util.find_spec(package) is None]:
         parser.error(f"{', '.join(missing)} not installed; run `make bench`, or choose --peers")

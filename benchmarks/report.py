@@ -50,17 +50,20 @@ def report(outcomes: Sequence[Outcome], peers: Sequence[str]) -> str:
     ]
     means = [_mean_speedup(outcomes, [peer]) for peer in peers]
     rows.append(["geometric mean", "", *means, "", _mean_speedup(outcomes, peers)])
-    faults = [
-        f"- {outcome.workload.name}, {name}: {fault}"
-        for outcome in outcomes
-        for name, fault in outcome.faults.items()
-    ]
     parts = [
         "Microseconds per call. A ratio is the peer's time over loopcast's, so higher is better.",
         table(["workload", "kind", *peers, OURS, "vs best"], rows, text_columns=2),
-        "\n".join(faults),
+        listed_faults(outcomes),
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def listed_faults(outcomes: Iterable[Outcome]) -> str:
+    return "\n".join(
+        f"- {outcome.workload.name}, {name}: {fault}"
+        for outcome in outcomes
+        for name, fault in outcome.faults.items()
+    )
 
 
 def _time(outcome: Outcome, name: str) -> str:

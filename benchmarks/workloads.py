@@ -40,9 +40,9 @@ class Workload:
     function: Function
     make_args: Callable[[Data], Sequence[Array]]
     # Whether loopcast promises NumPy's very bits: there is no sum and no math function.
-    is_exact: bool
-    is_in_place: bool
-    group: str
+    is_exact: bool = False
+    is_in_place: bool = False
+    group: str = "fused"
 
 
 def least_bytes(workload: Workload, args: Sequence[Array]) -> int:
