@@ -20,10 +20,12 @@ from loopcast.codegen.passes.mask_tails import mask_tails
 from loopcast.codegen.passes.merge_axes import merge_axes
 from loopcast.codegen.passes.multiply_tiles import multiply_tiles
 from loopcast.codegen.passes.plan_memory import plan_memory
+from loopcast.codegen.passes.prefetch_rows import prefetch_rows
 from loopcast.codegen.passes.privatise_atomics import privatise_atomics
 from loopcast.codegen.passes.remove_dead_code import remove_dead_code
 from loopcast.codegen.passes.share_kernels import share_kernels
 from loopcast.codegen.passes.shuffle_reductions import shuffle_reductions
+from loopcast.codegen.passes.shuffle_strides import shuffle_strides
 from loopcast.codegen.passes.simplify import simplify
 from loopcast.codegen.passes.split_axes import split_axes
 from loopcast.codegen.passes.split_lanes import split_lanes
@@ -32,6 +34,7 @@ from loopcast.codegen.passes.spread_loops import spread_loops
 from loopcast.codegen.passes.tighten_contractions import tighten_contractions
 from loopcast.codegen.passes.total_across_grid import total_across_grid
 from loopcast.codegen.passes.unify_dtypes import unify_dtypes
+from loopcast.codegen.passes.unroll_channels import unroll_channels
 from loopcast.codegen.passes.widen_halves import widen_halves
 from loopcast.codegen.pipeline import Pass, step
 from loopcast.codegen.targets import CpuTarget
@@ -60,11 +63,14 @@ def cpu_passes(target: CpuTarget, math: MathMode) -> list[Pass]:
         step(hoist_scratch),
         step(plan_memory),
         # Vectors
+        step(prefetch_rows),
         step(locate_extrema),
         step(mask_divergence),
         step(split_lanes, target),
         step(mask_tails),
         Pass("simplify_loops", simplify),
+        step(unroll_channels),
+        step(shuffle_strides),
         step(shuffle_reductions),
         step(compute_lane_indices, target),
         # Instructions

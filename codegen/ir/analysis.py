@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from loopcast.codegen.index import ZERO, Index
+from loopcast.codegen.index import ZERO, Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import OPERATORS
 
@@ -67,7 +67,14 @@ def stride_along(op: ir.Load | ir.Store, axis: ir.Axis) -> Index | None:
     return stride if stride is None else stride // taken
 
 
-def flip_along(op: ir.Op, axis: ir.Axis) -> tuple[Index, bool] | None:
+def near_stride(op: ir.Load | ir.Store, axis: ir.Axis, lanes: int) -> int | None:
+    """A stride other than 1 at which shuffling whole registers beats going lane by lane."""
+    stride = stride_along(op, axis)
+    step = None if stride is None else stride.constant
+    return step if step and step != 1 and 4 * abs(step) <= 3 * lanes else None
+
+
+def flip_along(op: ir.Op, axis: Symbol) -> tuple[Index, bool] | None:
     """For a condition that changes once along the axis: at which lane, and whether to true."""
     if not isinstance(op, ir.NonNegative) or (stride := op.index.stride(axis)) not in (1, -1):
         return None
@@ -89,7 +96,8 @@ def has_separate_stores(kernel: ir.Kernel, axis: ir.Axis) -> bool:
 def captures(kernel: ir.Kernel) -> list[ir.Entity]:
     """A kernel's parameters: its buffers in order of use, then its sizes and scalars."""
     used = kernel.body.uses
-    buffers = dict.fromkeys(op.buffer for op in accesses(kernel) if op.buffer in used)
+    naming = (op for op in nested(kernel) if isinstance(op, ir.Load | ir.Store | ir.Prefetch))
+    buffers = dict.fromkeys(op.buffer for op in naming if op.buffer in used)
     symbols = (entity for entity in used if not isinstance(entity, ir.Buffer))
     return [*buffers, *sorted(symbols, key=lambda symbol: (symbol.name, symbol.key))]
 

@@ -49,3 +49,14 @@ def combine(
     if a.dtype.is_float:
         wins = wins | (b.is_nan() & (a.eq(a) | earlier))
     return [select(wins, b, a).value, select(wins, b_at, a_at).value]
+
+
+def combine_in_order(
+    builder: Builder, reducer: str, first: Sequence[Value], second: Sequence[Value]
+) -> list[Value]:
+    """`argmax` or `argmin` where the second position is the later one, and so loses every tie."""
+    a, a_at, b, b_at = (Expr(builder, value) for value in (*first, *second))
+    wins = ~(b <= a if reducer == "argmax" else b >= a)
+    if a.dtype.is_float:
+        wins &= a.eq(a)
+    return [select(wins, b, a).value, select(wins, b_at, a_at).value]

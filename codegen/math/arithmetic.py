@@ -67,14 +67,14 @@ class Arithmetic:
         """`a * b + c`, rounded once or twice."""
         return a.apply("fma", b, c) if self.has_fma else a * b + c
 
-    def polynomial(self, x: Expr, polynomial: Polynomial) -> Expr:
+    def polynomial(self, x: Expr, polynomial: Polynomial, largest: int = 1) -> Expr:
         terms = polynomial[self.dtype]
         if len(terms) < 8:
             return self._horner(x, [x.like(term) for term in terms])
         # Two chains in x * x halve the latency. The largest terms keep Horner's smaller error.
-        first, *rest = (x.like(term) for term in terms)
-        even, odd = (self._horner(x * x, rest[start::2]) for start in (0, 1))
-        return self._horner(x, [first, even, odd])
+        constants = [x.like(term) for term in terms]
+        even, odd = (self._horner(x * x, constants[largest + k :: 2]) for k in (0, 1))
+        return self._horner(x, [*constants[:largest], even, odd])
 
     def odd_tail(self, x: Expr, polynomial: Polynomial) -> Expr:
         """`x**3 * P(x**2)`: what an odd function adds to x."""

@@ -7,11 +7,12 @@ import math
 
 from loopcast.codegen.index import Symbol, estimate, product
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import combined_axes, cost, lane_bytes, stride_along
+from loopcast.codegen.ir.analysis import combined_axes, cost, lane_bytes, near_stride, stride_along
 from loopcast.codegen.ir.nodes import Axis
 from loopcast.codegen.ir.rewriter import map_kernels
 from loopcast.codegen.passes.blocking.axes import distribute, name_axes
 from loopcast.codegen.passes.blocking.roll import roll
+from loopcast.codegen.passes.blocking.segments import branch_on_segments
 from loopcast.codegen.passes.blocking.survey import Survey, power_of_two_below
 from loopcast.codegen.passes.blocking.transpose import stage_transposes
 from loopcast.codegen.targets import CpuTarget
@@ -23,6 +24,8 @@ THREADED_WORK = 400_000
 _TASK_WORK = 100_000
 # The tile of a transposed access: (along its contiguous axis, along the lanes).
 _CROSSED_TILE = (16, 256)
+# A tile takes rows up to this long whole, so that it reads memory in order.
+_SHORT_ROW = 128
 _SHORT = 4
 
 
@@ -59,6 +62,7 @@ def _block(kernel: ir.Kernel, target: CpuTarget) -> ir.Kernel:
     for axis, lanes in loops:
         width = _width(survey, lanes, target) if axis is lanes else 1
         kernel = roll(kernel, axis.name, width, layout, lanes.name)
+    kernel = branch_on_segments(kernel)
     is_serial = kernel.par is None or threaded is None or threaded.bounds[1] < 0
     return dataclasses.replace(kernel, threaded=None if is_serial else threaded)
 
@@ -92,6 +96,9 @@ def _access_cost(op: ir.Load | ir.Store, lanes: Axis, count: int, extent: int) -
     stride = stride_along(op, lanes)
     if stride == 1:
         return 1 if extent >= count else 4
+    # Stores are shuffled only if a short loop fills their gaps.
+    if (near := near_stride(op, lanes, count)) and (isinstance(op, ir.Load) or near <= _SHORT):
+        return abs(near) + 1 if extent >= count else count
     # Near elements share a cache line, and far ones do not even share a page.
     distance = 64 if stride is None else abs(estimate(stride))
     each = 1 if distance <= _SHORT else 1.5 if distance < 1024 else 3
@@ -122,6 +129,8 @@ def _grid(survey: Survey, lanes: Axis, width: int) -> dict[str, int]:
         return grid
     if crossed := _crossed(survey, lanes):
         along, across = _CROSSED_TILE
+        if crossed.extent.bounds[1] <= _SHORT_ROW:
+            along, across = _SHORT_ROW, width
         return {**grid, crossed.name: along, lanes.name: max(across, width)}
     points = survey.size([*survey.parallel, *(a for a in survey.tiles if _in_grid(survey, a))])
     points //= survey.size(_short(survey, lanes))

@@ -5,19 +5,19 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 
-from loopcast.codegen.dtypes import BOOL
-from loopcast.codegen.index import ZERO, Index, maximum, minimum
+from loopcast.codegen.dtypes import BOOL, I64
+from loopcast.codegen.index import ZERO, Index, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
 from loopcast.codegen.ir.analysis import combined_axes, flip_along
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.nodes import Axis, Value
 from loopcast.codegen.ir.rewriter import Rewriter
+from loopcast.codegen.passes.blocking.segments import Segment, segments
 
 # A float sum starts afresh after this many terms in each lane, and after this many such runs,
 # which keeps it about as accurate as a pairwise sum.
 _RUN_LENGTHS = (64 * 128, 64)
-_MOST_SEGMENTS = 9
 
 State = list[Value]
 
@@ -46,7 +46,7 @@ class Sweep:
         b, state = self.builder, []
         for op in self.carrying:
             b.position = op.position
-            state += self._start(op)
+            state += self._start(op, length)
         for start, stop, decided in self._segments(length):
             width = self.lanes.width if self.lanes else 1
             runs = [n * width for n in _RUN_LENGTHS if (stop - start).bounds[1] > 2 * n * width]
@@ -60,7 +60,7 @@ class Sweep:
             if not isinstance(op, ir.Scan):
                 self.rewriter.bind(op.values, partial)
 
-    def _start(self, op: ir.Op) -> State:
+    def _start(self, op: ir.Op, length: Index) -> State:
         b = self.builder
         axes = self.rewriter.axis_set(op.values[0].axes - {self.axis})
         if isinstance(op, ir.Reduce):
@@ -75,31 +75,36 @@ class Sweep:
         if isinstance(op, ir.Scan):
             return [reducers.scan_identity(b, op.reducer, op.result.dtype)]
         assert isinstance(op, ir.Reduce)
-        return reducers.identity_values(b, op.reducer, op.results)
+        state = reducers.identity_values(b, op.reducer, op.results)
+        if position := self._rising_position(op):
+            # No later element wins a tie, not even one with the identity.
+            first = self.rewriter.index(position.substitute({self.axis: ZERO}))
+            exists = b.nonnegative(length - 1)
+            state[1] = b.apply("select", exists, b.index(first, state[1].dtype), state[1])
+        return state
 
-    def _segments(self, length: Index) -> list[tuple[Index, Index, dict[ir.Op, bool]]]:
-        """Cut the range where a condition on the axis flips, so that no part has to test it."""
-        whole: list[tuple[Index, Index, dict[ir.Op, bool]]] = [(ZERO, length, {})]
+    def _rising_position(self, op: ir.Reduce) -> Index | None:
+        """The positions of an `argmax` or `argmin`, if the loop meets them in order."""
+        if op.reducer not in reducers.POSITIONAL or op.axes != (self.axis,):
+            return None
+        for made in self.ops:
+            if isinstance(made, ir.IndexValue) and made.result is op.operands[1]:
+                low, high = made.index.bounds
+                fits = made.result.dtype.lowest <= low and high <= made.result.dtype.highest
+                is_plain = not any(isinstance(s, Value) and s.axes for s in made.index.symbols)
+                rises = made.index.stride(self.axis) == 1 and (fits or made.result.dtype is I64)
+                return made.index if rises and is_plain else None
+        return None
+
+    def _segments(self, length: Index) -> list[Segment]:
+        # A scan takes its carry from the last lane, so only its final tile may be partial.
+        if any(isinstance(op, ir.Scan) for op in self.carrying):
+            return segments({}, length)
         flips: dict[ir.Op, tuple[Index, bool]] = {}
         for op in self.ops:
             if (flip := flip_along(op, self.axis)) and not ir.axes_of(flip[0]):
                 flips[op] = self.rewriter.index(flip[0]), flip[1]
-        cuts = list(dict.fromkeys(cut for cut, _ in flips.values()))
-        cuts = sorted(cuts, key=lambda cut: sum((cut - other).is_nonnegative() for other in cuts))
-        in_order = all((b - a).is_nonnegative() for a, b in itertools.pairwise(cuts))
-        # A scan takes its carry from the last lane, so only its final tile may be partial.
-        has_scan = any(isinstance(op, ir.Scan) for op in self.carrying)
-        if not in_order or has_scan or len(cuts) >= _MOST_SEGMENTS:
-            return whole
-        limits = [ZERO, *(minimum(maximum(cut, 0), length) for cut in cuts), length]
-        return [
-            (
-                start,
-                stop,
-                {op: (cuts.index(cut) < n) == rises for op, (cut, rises) in flips.items()},
-            )
-            for n, (start, stop) in enumerate(itertools.pairwise(limits))
-        ]
+        return segments(flips, length)
 
     def _loop(
         self, start: Index, stop: Index, runs: list[int], state: State, decided: dict[ir.Op, bool]
@@ -144,7 +149,8 @@ class Sweep:
         if isinstance(op, ir.Reduce):
             others = r.surviving(axis for axis in op.axes if axis is not self.axis)
             terms = b.reduce(op.reducer, r.each(op.operands), others)
-            return reducers.combine(b, op.reducer, so_far, terms)
+            combine = reducers.combine_in_order if self._rising_position(op) else reducers.combine
+            return combine(b, op.reducer, so_far, terms)
         if isinstance(op, ir.Contract):
             assert lanes is not None, "a contraction is expanded before its axis becomes serial"
             return [b.contract(r[op.left], r[op.right], lanes, so_far[0])]

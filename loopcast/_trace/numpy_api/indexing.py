@@ -240,7 +240,8 @@ def confined(indices: TracedArray, length: Any, mode: Any) -> Any:
 def take(
     a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise"
 ) -> TracedArray:
-    array = as_array(a).ravel() if axis is None else as_array(a)
+    array = as_array(a)
+    array = array.ravel() if axis is None or not array.ndim else array
     d = as_dimension(0 if axis is None else axis, array.ndim)
     if ZERO in array.extents[:d]:  # NumPy never looks at the indices
         shape = (*array.extents[:d], *as_array(indices).extents, *array.extents[d + 1 :])

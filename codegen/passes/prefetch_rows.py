@@ -1,0 +1,97 @@
+"""The next row, for kernels that sweep each row several times."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from loopcast.codegen.index import ZERO, Index, estimate
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import cost, stride_along
+from loopcast.codegen.ir.rewriter import Rewriter, map_kernels
+from loopcast.codegen.targets import CACHE_LINE
+
+# In bytes. A shorter row is over too soon for the processor's own prefetcher to stop. A longer
+# one goes to the second cache, and one that is longer still would not stay even there.
+_SHORTEST_ROW, _NEAR_ROW, _LONGEST_ROW = 1 << 10, 8 << 10, 256 << 10
+# A smaller array is likely to be in the cache already.
+_DISTANT_BYTES = 1 << 20
+
+Hints = dict[ir.Block, list[ir.Prefetch]]
+
+
+def prefetch_rows(program: ir.Program) -> ir.Program:
+    """Where loops follow one another over a row, let the costliest ask for the next row.
+
+    Needs: the output of `block_for_cpu`. Guarantees: the same results. Memory would otherwise be
+    idle in every sweep but the first. A single sweep gets no hints, since they only slow it.
+
+        for j1, j in tiles(0, n) { load x[n * i + j1 + j] ... }
+        for j1, j in tiles(0, n) { ... }    ->    for ... { prefetch x[n * i + n + j1]; ... }
+    """
+
+    def prefetch(kernel: ir.Kernel) -> ir.Kernel:
+        hints = dict(_hints(kernel.body, []))
+        return _Fetcher(hints).run_on(kernel) if any(hints.values()) else kernel
+
+    return map_kernels(program, prefetch)
+
+
+def _hints(block: ir.Block, around: list[ir.Range]) -> Iterator[tuple[ir.Block, list[ir.Prefetch]]]:
+    sweeps: dict[tuple[ir.Axis, Index], list[ir.For]] = defaultdict(list)
+    for op in block.ops:
+        if isinstance(op, ir.For) and op.range.axis and op.range.start == 0:
+            sweeps[op.range.axis, op.range.stop].append(op)
+        else:
+            for inner in op.blocks:
+                yield from _hints(inner, [*around, *op.loop_ranges])
+    for loops in sweeps.values():
+        if len(loops) > 1:
+            costliest = max(loops, key=cost)
+            rows = dict.fromkeys(row for loop in loops for row in _rows(loop))
+            yield costliest.body, [h for row in rows for h in _next(*row, costliest.range, around)]
+
+
+def _rows(loop: ir.For) -> Iterator[tuple[ir.Buffer, Index]]:
+    """Where each contiguous access begins, if any loop beside this one could tell."""
+    axis, variable = loop.range.axis, loop.range.variable
+    assert axis is not None
+    for op in loop.body.ops:
+        if isinstance(op, ir.Load | ir.Store) and stride_along(op, axis) == 1:
+            start = op.indices[0].substitute({axis: ZERO, variable: ZERO})
+            is_computed = any(isinstance(symbol, ir.Value) for symbol in start.symbols)
+            if not is_computed and op.indices[0].stride(variable) == 1 and op.buffer in loop.uses:
+                yield op.buffer, start
+
+
+def _next(
+    buffer: ir.Buffer, start: Index, sweep: ir.Range, around: list[ir.Range]
+) -> list[ir.Prefetch]:
+    """The hints for one trip of the sweep."""
+
+    def typical(index: Index) -> int:
+        return estimate(index.substitute({span.variable: span.start for span in around}))
+
+    moving = [span for span in around if span.variable in start.symbols]
+    row_bytes = typical(sweep.stop) * buffer.dtype.size
+    is_distant = row_bytes * math.prod(typical(span.trips) for span in moving) >= _DISTANT_BYTES
+    if not (is_distant and _SHORTEST_ROW <= row_bytes <= _LONGEST_ROW):
+        return []
+    assert sweep.axis is not None
+    following = start.substitute({moving[-1].variable: moving[-1].stride + moving[-1].variable})
+    return [
+        ir.Prefetch(buffer, following + sweep.variable + offset, later=row_bytes > _NEAR_ROW)
+        for offset in range(0, sweep.axis.width, CACHE_LINE // buffer.dtype.size)
+    ]
+
+
+class _Fetcher(Rewriter):
+    def __init__(self, hints: Hints) -> None:
+        super().__init__()
+        self.hints = hints
+
+    def inline(self, block: ir.Block) -> Sequence[ir.Value]:
+        for hint in self.hints.get(block, ()):
+            self.rewrite(hint)
+        return super().inline(block)
