@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import axis_name
+from loopcast.codegen.graph.reshaping import Coordinates, reshaped
 from loopcast.codegen.graph.roots import Root, extent, points
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.reasons import Topic, because
@@ -25,7 +26,6 @@ _SHORT_COLUMN = 256
 # These bound the time that fusion takes, and the size of a kernel.
 _MOST_TRIED, _MOST_MEMBERS = 4, 64
 
-Coordinates = tuple[Index, ...]
 AxisMap = dict[Symbol, Symbol]
 
 
@@ -48,9 +48,18 @@ class Group:
         reads = [(self._homes[use.node], use.at) for use in root.reads]
         return [*reads, *((self._homes[node], root.written) for node in root.results)]
 
+    def fitted(self, root: Root) -> Root:
+        """A call's loops are as it wrote them, so a root that joins one has to take its shape."""
+        if next(iter(self.members)).store is None or root.domain.node is not root.node:
+            return root
+        for use in root.reads:
+            if len(root.axes) > len(self.axes) and (home := self._homes[use.node]) in self.written:
+                return reshaped(root, use, next(iter(self.touched[home])), self.axes) or root
+        return root
+
     def align(self, root: Root) -> AxisMap:
         """Give the root the group's axes: first where they meet in memory, then by extent."""
-        found: AxisMap = {}
+        found: AxisMap = {axis: axis for axis in root.axes if axis in self.axes}
 
         def pair(own: Iterable[Symbol], theirs: Iterable[Symbol]) -> None:
             for a in own:
@@ -145,7 +154,7 @@ def fuse(roots: Sequence[Root], homes: dict[g.Node, g.Node]) -> list[Group]:
     writer: dict[g.Node, int] = {}
     users: dict[g.Node, set[int]] = defaultdict(set)
     first_open = 0
-    for root in roots:
+    for root in _factors_first(roots, homes):
         read, own = {homes[use.node] for use in root.reads}, {homes[node] for node in root.results}
         before = [
             *(writer.get(home, -1) for home in read),
@@ -164,15 +173,43 @@ def fuse(roots: Sequence[Root], homes: dict[g.Node, g.Node]) -> list[Group]:
         writer.update(dict.fromkeys(own, number))
         for home in read | own:
             users[home].add(number)
-        if isinstance(root.node, g.HostStep) or (isinstance(root.node, g.Call) and not root.store):
+        if _is_barrier(root):
             first_open = len(groups)
     return groups
+
+
+def _is_barrier(root: Root) -> bool:
+    return isinstance(root.node, g.HostStep) or (isinstance(root.node, g.Call) and not root.store)
+
+
+def _factors_first(roots: Sequence[Root], homes: dict[g.Node, g.Node]) -> list[Root]:
+    """Small arrays made from arguments alone go ahead of a call, so their users can join it."""
+    changing = {homes[node] for root in roots for node in root.results}
+    ordered: list[Root] = []
+    last_call: int | None = None
+    for root in roots:
+        is_small = root.domain.node is root.node and points(root.axes) <= _TINY
+        is_ready = changing.isdisjoint(homes[use.node] for use in root.reads)
+        if (
+            last_call is not None
+            and is_small
+            and is_ready
+            and not isinstance(root.node, g.HostStep | g.Call)
+        ):
+            ordered.insert(last_call, root)
+            last_call += 1
+            continue
+        if _is_barrier(root) or root.store:
+            last_call = len(ordered) if root.store else None
+        ordered.append(root)
+    return ordered
 
 
 def _joins(root: Root, group: Group, depends: bool) -> bool:
     """Add the root to the group, if it may and should be."""
     if isinstance(root.node, g.HostStep | g.Call):
         return group.refuses(root, "a call or a step on the host waits for its operands")
+    root = group.fitted(root)
     axes = group.align(root)
     if not (depends or set(axes.values()) == set(group.axes)):
         return group.refuses(root, "they read the same array, but loop over different axes")

@@ -47,13 +47,12 @@ class Root:
     store: ir.Store | None = None
     # Whether it cuts a long chain, and so is the last of its kernel.
     is_cut: bool = False
+    # Those of its domain's coordinates, unless it has taken another's: see `reshaping`.
+    axes: list[Symbol] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.results = self.results or [self.node]
-
-    @property
-    def axes(self) -> list[Symbol]:
-        return [c.atom for c in self.domain.at if isinstance(c.atom, Symbol)]
+        self.axes = self.axes or [c.atom for c in self.domain.at if isinstance(c.atom, Symbol)]
 
     @property
     def innermost(self) -> Symbol | None:

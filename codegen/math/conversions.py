@@ -6,6 +6,7 @@ sets the last bit if anything was lost. The second step then sees a tie only whe
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from loopcast.codegen import dtypes
@@ -63,6 +64,17 @@ def _widen_bfloat16(x: Expr, result: DType) -> Expr:
 def _narrow_to_bfloat16(x: Expr, result: DType) -> Expr:
     rounded = _shift_to_nearest(x.bitcast(U32), 16).named("rounded")
     return select(x.is_nan(), 0x7FC0, rounded).convert(U16).bitcast(result)
+
+
+def round_to_bfloat16(x: Expr) -> Expr:
+    """As a float32, which spares packing the lanes and spreading them again."""
+    rounded = (_shift_to_nearest(x.bitcast(U32), 16) << 16).bitcast(F32).named("rounded")
+    return select(x.is_nan(), math.nan, rounded)
+
+
+def truncate_to_bfloat16(x: Expr) -> Expr:
+    """For a float32 that bfloat16 holds exactly."""
+    return (x.bitcast(U32) >> 16).convert(U16).bitcast(BF16)
 
 
 def _widen_float16(x: Expr, result: DType) -> Expr:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from loopcast.codegen.dtypes import DType
+from loopcast.codegen.dtypes import BF16, F32, DType
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.expr import Expr
@@ -34,6 +34,9 @@ class _Expander(Rewriter):
     def __init__(self, target: CpuTarget) -> None:
         super().__init__()
         self.target = target
+        # The float32 that each bfloat16 was rounded from, and those that are as short as one.
+        self.unrounded: dict[Value, Value] = {}
+        self.short: set[Value] = set()
 
     def rewrite(self, op: ir.Op) -> Results:
         match op:
@@ -50,10 +53,37 @@ class _Expander(Rewriter):
         folds = source is dtype or isinstance(self.builder.definition(operand), ir.Const)
         if folds or conversions.is_native(source, dtype, self.target, bool(operand.axes)):
             return self.builder.cast(operand, dtype, "convert")
+        if {source, dtype} == {BF16, F32}:
+            return self.widen(operand) if source is BF16 else self.narrow(operand)
         if between := conversions.stepping_stone(source, dtype):
             return self.convert(self.convert(operand, between), dtype)
-        routine = conversions.routine(source, dtype)
+        return self.routine(operand, dtype)
+
+    def routine(self, operand: Value, dtype: DType) -> Value:
+        source, routine = operand.dtype, conversions.routine(operand.dtype, dtype)
         return self.call(f"{dtype}_from_{source}", lambda x: routine(x, dtype), [operand], dtype)
+
+    def widen(self, operand: Value) -> Value:
+        if (wide := self.unrounded.get(operand)) is None:
+            wide = self.routine(operand, F32)
+        elif not self.is_short(wide):
+            wide = self.call("round_to_bf16_f32", conversions.round_to_bfloat16, [wide], F32)
+        self.short.add(wide)
+        return wide
+
+    def narrow(self, operand: Value) -> Value:
+        if self.is_short(operand):
+            result = self.call("cut_to_bf16_f32", conversions.truncate_to_bfloat16, [operand], BF16)
+        else:
+            result = self.routine(operand, BF16)
+        self.unrounded[result] = operand
+        return result
+
+    def is_short(self, value: Value) -> bool:
+        match self.builder.definition(value):
+            case ir.Apply(operator="select" | "greater_of" | "lesser_of", operands=(*_, a, b)):
+                return {a, b} <= self.short
+        return value in self.short
 
     def call(
         self, stem: str, body: Callable[..., Expr], operands: Sequence[Value], dtype: DType

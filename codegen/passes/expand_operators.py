@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -65,11 +66,25 @@ def _saturated(x: Expr, dtype: DType) -> Expr:
     """NaN gives 0. The highest integer may lie between two floats."""
     beyond = float(dtype.highest + 1)
     highest = min(float(dtype.highest), float(np.nextafter(x.dtype.numpy.type(beyond), 0)))
-    known = (
-        x if dtype.lowest == 0 else select(x.is_nan(), 0, x)
-    )  # greater_of drops a NaN on its left
-    clamped = known.apply("greater_of", dtype.lowest).apply("lesser_of", highest).convert(dtype)
+    low, high = _bounds(x)
+    # greater_of drops a NaN on its left.
+    known = x if dtype.lowest == 0 else select(x.is_nan(), 0, x)
+    if low < dtype.lowest or dtype.lowest == 0:
+        known = known.apply("greater_of", dtype.lowest)
+    clamped = (known.apply("lesser_of", highest) if high > highest else known).convert(dtype)
     return clamped if highest == dtype.highest else select(x >= beyond, dtype.highest, clamped)
+
+
+def _bounds(x: Expr) -> tuple[float, float]:
+    """What a clip has made sure of, for an x that is not NaN."""
+    op = x.builder.definition(x.value)
+    if isinstance(op, ir.Apply) and op.operator in ("greater_of", "lesser_of"):
+        pick = max if op.operator == "greater_of" else min
+        limit, operand = (Expr(x.builder, value) for value in op.operands)
+        if limit.constant is not None and math.isfinite(limit.constant):
+            low, high = _bounds(operand)
+            return pick(low, limit.constant), pick(high, limit.constant)
+    return -math.inf, math.inf
 
 
 def _same(x: Expr) -> Expr:

@@ -101,6 +101,14 @@ class Scalar:
     def __format__(self, style: str) -> str:
         return format(self.pin(), style)
 
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(self.example, np.generic):
+            raise TypeError(f"{type(self.example).__name__!r} object is not subscriptable")
+        return np.where(True, self, self)[key]
+
+    # Python would otherwise iterate by subscripts.
+    __iter__ = None
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self.example, name):
             raise AttributeError(

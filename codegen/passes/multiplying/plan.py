@@ -100,13 +100,13 @@ def tile_width(axis: Axis, plans: list[Plan], survey: Survey) -> int | None:
     length = survey.extent(axis).constant
     summing, down = [p for p in plans if p.depth is axis], [p for p in plans if p.rows is axis]
     if across := [plan for plan in plans if plan.lanes is axis]:
-        # Scalars are converted anew for each tile of columns, so a long row takes wider tiles.
+        # Scalars are converted anew for each tile of columns, so a long row takes wider tiles,
+        # unless there would be a few that threads cannot share evenly.
         plan = across[0]
         width = _PANEL_BYTES // plan.accumulator.size
-        is_converted = plan.scalars.dtype is not plan.accumulator
-        return (
-            2 * width if is_converted and len(plans) == 1 and (length or 0) >= 8 * width else width
-        )
+        count = (length or 0) / (2 * width)
+        is_converted = plan.scalars.dtype is not plan.accumulator and len(plans) == 1
+        return 2 * width if is_converted and (count in (4, 6) or count >= 8) else width
     if down:
         unit = math.lcm(down[0].block_rows, 2)
         return _even_share(length, _ROWS_AND_DEPTH if summing else _ROWS, unit)

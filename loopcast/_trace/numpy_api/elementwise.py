@@ -111,7 +111,10 @@ def _sign(x: Node) -> Node:
     positive = apply("select", apply("gt", _refusing_bools("sign", x), 0), 1, x)
     if x.dtype.kind == "uint":
         return positive
-    return apply("select", apply("lt", x, 0), -1, apply("select", apply("eq", x, 0), 0, positive))
+    # ml_dtypes keeps the sign of a zero, and NumPy drops it.
+    keeps_zero = x.dtype is BF16
+    rest = positive if keeps_zero else apply("select", apply("eq", x, 0), 0, positive)
+    return apply("select", apply("lt", x, 0), -1, rest)
 
 
 def _ignoring_nan(operator: str, a: Node, b: Node) -> Node:

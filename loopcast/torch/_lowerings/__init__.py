@@ -1,6 +1,7 @@
 """ATen's operators, each as a few lines of NumPy on traced arrays. docs/torch.md lists them."""
 
 from loopcast.torch._lowerings import attention as attention
+from loopcast.torch._lowerings import convolution as convolution
 from loopcast.torch._lowerings import creation as creation
 from loopcast.torch._lowerings import elementwise as elementwise
 from loopcast.torch._lowerings import indexing as indexing

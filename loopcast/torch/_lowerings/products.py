@@ -21,7 +21,7 @@ def _are_operands(*operands: Any, **_: Any) -> Any:
 
 
 @lowers("_int_mm", Role.PRODUCT, when=_are_operands)
-def _product(a: Array, b: Array) -> Array:
+def summed_product(a: Array, b: Array) -> Array:
     """In the dtype that it is summed in."""
     trace, sizes = context.current(), (a.extents[-2], b.extents[-1], a.extents[-1])
     if all(size.constant is not None for size in sizes):
@@ -38,12 +38,12 @@ def _product(a: Array, b: Array) -> Array:
 @lowers("mm", Role.PRODUCT, when=_are_operands)
 @lowers("bmm", Role.BATCHED_PRODUCT, when=_are_operands)
 def _multiply(a: Array, b: Array) -> Array:
-    return cast(_product(a, b), a.element)
+    return cast(summed_product(a, b), a.element)
 
 
 @lowers("addmm baddbmm", Role.PRODUCT, when=_are_operands)
 def _multiply_add(addend: Array, a: Array, b: Array, beta: Any, alpha: Any) -> Array:
-    result = _product(a, b)
+    result = summed_product(a, b)
     if alpha != 1:
         result = result * cast(alpha, result.element)
     # With a beta of 0, not even a NaN is added.
