@@ -126,8 +126,8 @@ def lane_bytes(kernel: ir.Kernel, axis: ir.Axis) -> int:
                 # Elements that are fetched one by one gain nothing from more lanes.
                 stride = stride_along(op, axis)
                 sizes += [op.buffer.dtype.size, 8 if stride is None else 1 if stride == 1 else 4]
-            elif isinstance(op, ir.Cast) and (op.operand.dtype.is_half or op.result.dtype.is_half):
-                sizes.append(4)
+            elif isinstance(op, ir.Cast) and op.kind != "bitcast":
+                sizes += [4 for value in (op.operand, op.result) if value.dtype.is_half]
             elif isinstance(op, ir.Apply) and op.operator in ("floordiv", "mod", "fmod"):
                 sizes.append(2)
     return max(sizes)

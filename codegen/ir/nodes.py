@@ -352,7 +352,7 @@ class Reduce(Op):
 class Load(Compute):
     """A lane whose mask is false is not read, and gives zero.
 
-    From a flat temporary, a wider integer can be loaded: it is several elements, the first lowest.
+    From a flat buffer, a wider integer can be loaded: it is several elements, the first lowest.
     """
 
     buffer: Buffer

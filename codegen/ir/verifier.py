@@ -110,7 +110,8 @@ class _Verifier:
         if op.mask is not None:
             self.takes(op.mask, BOOL, "the mask")
         if isinstance(op, ir.Load):
-            dtype, is_flat = op.result.dtype, op.buffer.role is ir.Role.TEMP and rank == 1
+            dtype = op.result.dtype
+            is_flat = op.buffer.shape is None or (op.buffer.role is ir.Role.TEMP and rank == 1)
             takes_several = is_flat and dtype.is_integer and dtype.bits > op.buffer.dtype.bits
             wanted = dtype if takes_several and op.mask is None else op.buffer.dtype
             self.gives(op.result, axes_of(*op.indices, op.mask), wanted)

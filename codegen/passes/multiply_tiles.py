@@ -172,8 +172,6 @@ class _Multiplier(Rewriter):
     def pack(self, plan: Plan, as_vectors: bool) -> Matrix:
         value, kept = (plan.vectors, plan.lanes) if as_vectors else (plan.scalars, plan.rows)
         recipe = self.recipe(value)
-        if not as_vectors and (direct := self.in_place(plan, recipe)):
-            return direct
         if loads := _whole_loads(recipe, value):
             in_depth = stride_along(loads[0], kept) != 1
         else:  # it is computed here, along the kernel's vectors
@@ -186,7 +184,8 @@ class _Multiplier(Rewriter):
 
         name = value.name or (loads[0].buffer.name if loads else "operand")
         extents = self.extents[kept], self.extents[plan.depth]
-        operand = Operand(name, *extents, in_depth, build, self.row_reader(plan, recipe, kept))
+        sources = self.row_reader(plan, recipe, kept), self.in_place(plan, recipe, kept)
+        operand = Operand(name, *extents, in_depth, build, *sources)
         if as_vectors:
             return pack_vectors(self.builder, plan, operand, self.target.vector_bytes)
         return pack_scalars(self.builder, plan, operand)
@@ -224,17 +223,13 @@ class _Multiplier(Rewriter):
 
         return read
 
-    def in_place(self, plan: Plan, recipe: list[ir.Compute]) -> Matrix | None:
-        """Scalars are read one by one, so those that need no converting need no packing."""
+    def in_place(self, plan: Plan, recipe: list[ir.Compute], kept: Axis) -> Matrix | None:
         match recipe:
-            case [ir.Load(mask=None) as load] if (
-                plan.dot is None and load.result.dtype is plan.element
-            ):
-                along, down = stride_along(load, plan.rows), stride_along(load, plan.depth)
+            case [ir.Load(mask=None) as load] if load.result.dtype is plan.element:
+                along, down = stride_along(load, kept), stride_along(load, plan.depth)
                 if along is not None and down is not None and 1 in (along, down):
-                    start = load.indices[0].substitute({plan.rows: ZERO, plan.depth: ZERO})
-                    start, along, down = self.indices((start, along, down))
-                    return Matrix(self.buffer(load.buffer), start, along, down)
+                    start = load.indices[0].substitute({kept: ZERO, plan.depth: ZERO})
+                    return Matrix(self.buffer(load.buffer), *self.indices((start, along, down)))
         return None
 
     def recomputed(

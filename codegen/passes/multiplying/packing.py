@@ -33,18 +33,6 @@ class Extent(NamedTuple):
         return self.room % count == 0 and self.whole % count == 0
 
 
-class Operand(NamedTuple):
-    """A matrix with one axis that is kept and one that is summed over."""
-
-    name: str
-    kept: Extent
-    depth: Extent
-    is_contiguous_in_depth: bool
-    # Gives its value, and the two axes that the value has.
-    build: Callable[[], tuple[Value, Axis, Axis]]
-    read_row: RowReader | None
-
-
 class Matrix(NamedTuple):
     """In memory. Strides count elements."""
 
@@ -66,6 +54,26 @@ class Matrix(NamedTuple):
         return [self.start + self.kept_stride * kept + self.depth_stride * depth]
 
 
+class Operand(NamedTuple):
+    """One side of a product: a matrix of a kept axis and the depth."""
+
+    name: str
+    kept: Extent
+    depth: Extent
+    is_contiguous_in_depth: bool
+    # Gives its value, and the two axes that the value has.
+    build: Callable[[], tuple[Value, Axis, Axis]]
+    read_row: RowReader | None
+    # Where it lies, if it is in memory and needs no converting.
+    in_place: Matrix | None
+
+    def whole_words(self, length: int) -> Matrix | None:
+        """Where it lies, if its rows can be read in runs of this many elements."""
+        found = self.in_place
+        has_runs = found and found.depth_stride == 1 and self.depth.is_multiple_of(length)
+        return found if has_runs else None
+
+
 def _rounded(size: Index, unit: int) -> Index:
     return size.ceil_div(unit) * unit
 
@@ -77,6 +85,10 @@ def panel_stride(plan: Plan, lanes: Extent) -> Index:
 
 
 def pack_scalars(b: Builder, plan: Plan, operand: Operand) -> Matrix:
+    """They are read one word at a time, so those that need no converting need no packing."""
+    direct = operand.in_place if plan.group == 1 else operand.whole_words(plan.group)
+    if direct and plan.dot != "dot_u8_i8":
+        return _checked(b, plan, operand, direct)
     if operand.is_contiguous_in_depth or plan.dot:
         return _by_rows(b, plan, operand, 1, is_unsigned=plan.dot == "dot_u8_i8")
     return _by_depth(b, plan, operand, _rounded(operand.kept.room, 16))
@@ -109,31 +121,36 @@ def pack_vectors(b: Builder, plan: Plan, operand: Operand, vector_bytes: int) ->
             joined |= part.bitcast(dtypes.unsigned(bits)).cast(I32) << k * bits
         b.store(panel.buffer, panel.row(column, lane, word), joined.value)
 
+    def within(row: Index) -> Index:
+        """Past the last row, that row is read again."""
+        rows = operand.kept.length
+        return row if rows % count == 0 else minimum(row, rows - 1)
+
     def read_operand(row: Index, word: Index, lane: Axis) -> Value:
         assert operand.read_row is not None
-        rows = operand.kept.length
-        # Past the last row, that row is read again.
-        value = operand.read_row(row if rows % count == 0 else minimum(row, rows - 1), word, lane)
+        value = operand.read_row(within(row), word, lane)
         return b.broadcast(b.cast(value, plan.element), frozenset([lane]))
 
-    def read_copy(source: Matrix, row: Index, word: Index, lane: Axis) -> Value:
-        return b.load(source.buffer, source.at(row, (word + lane) * group), dtype=plan.word)
+    def read_words(row: Index, word: Index, lane: Axis) -> Value:
+        assert source is not None
+        at = source.at(within(row) if direct else row, (word + lane) * group)
+        return b.load(source.buffer, at, dtype=plan.word)
 
-    copy = None
+    source, direct = None, operand.whole_words(count * group)
     if not operand.is_contiguous_in_depth:
-        copy = _by_depth(b, plan, operand, stride)
-        fill, step = functools.partial(interleave, copy), 1
+        source = _by_depth(b, plan, operand, stride)
+        fill, step = functools.partial(interleave, source), 1
     elif operand.read_row and group == 1 and operand.depth.is_multiple_of(count):
         fill, step = functools.partial(turn, read_operand), count
     else:
-        copy = _by_rows(b, plan, operand, count)
-        fill, step = functools.partial(turn, functools.partial(read_copy, copy)), count
+        source = _checked(b, plan, operand, direct) if direct else _by_rows(b, plan, operand, count)
+        fill, step = functools.partial(turn, read_words), count
 
     def band(column: Index) -> None:
         b.repeat(new_range("word", 0, words, step), functools.partial(fill, column))
 
     b.repeat(new_range("column", 0, operand.kept.length, count), band)
-    return panel._replace(is_safe=copy.is_safe if copy else None)
+    return panel._replace(is_safe=source.is_safe if source else None)
 
 
 def _by_rows(
@@ -159,11 +176,21 @@ def _filled(b: Builder, plan: Plan, operand: Operand, to: Matrix, is_unsigned: b
     b.store(to.buffer, to.at(kept, depth), (element ^ -128 if is_unsigned else element).value)
     if operand.depth.length % plan.group != 0:
         _pad(b, plan.element, to, operand, plan.group - 1)
+    return to._replace(is_safe=_is_safe(element, kept, depth)) if plan.dot == "dot_bf16" else to
+
+
+def _checked(b: Builder, plan: Plan, operand: Operand, in_place: Matrix) -> Matrix:
     if plan.dot != "dot_bf16":
-        return to
+        return in_place
+    value, kept, depth = operand.build()
+    return in_place._replace(is_safe=_is_safe(Expr(b, value), kept, depth))
+
+
+def _is_safe(element: Expr, kept: Axis, depth: Axis) -> Value:
+    b = element.builder
     # Zero wraps round to the largest number.
     [least] = b.reduce("min", [((element.bitcast(U16) & 0x7FFF) - 1).value], [kept, depth])
-    return to._replace(is_safe=(Expr(b, least) >= _SMALLEST_SAFE_BF16 - 1).value)
+    return (Expr(b, least) >= _SMALLEST_SAFE_BF16 - 1).value
 
 
 def _pad(b: Builder, dtype: DType, to: Matrix, operand: Operand, count: int) -> None:
