@@ -174,3 +174,47 @@ def _table_rows(d: Data, shape: Shape) -> Sequence[Array]:
 @cases(_table_rows, (4096, 512), (700_000, 3), (2_000_000, 1))
 def pick_rows(table: Array, rows: Array, xp: Any = np) -> Array:
     return table[rows] * 2
+
+
+# Other layouts
+
+
+@cases(_floats, _USUAL, (700_000, 3))
+def mirrored(x: Array, xp: Any = np) -> Array:
+    return x - x[::-1, ::-1]
+
+
+@cases(_floats, _USUAL, (3, 700_000))
+def stacked(x: Array, xp: Any = np) -> Array:
+    return xp.stack([xp.exp(x), xp.tanh(x), xp.sqrt(xp.abs(x))])
+
+
+@cases(_floats, _USUAL)
+def interleaved(x: Array, xp: Any = np) -> Array:
+    even, odd = x[:, :-1:2], x[:, 1::2]
+    return xp.stack([even + odd, even - odd], axis=-1)
+
+
+@cases(_floats, _USUAL)
+def periodic(x: Array, xp: Any = np) -> Array:
+    return xp.roll(x, 1, 0) + xp.roll(x, -1, 0) + xp.roll(x, 1, 1) + xp.roll(x, -1, 1)
+
+
+@cases(_floats, _USUAL, (700_000, 3))
+def column_argmin(x: Array, xp: Any = np) -> Array:
+    return x.argmin(axis=0)
+
+
+@cases(_pixels, _USUAL, (700_000, 3), (2_000_000, 1))
+def column_totals(x: Array, xp: Any = np) -> Array:
+    return xp.cumsum(x, axis=0, dtype=xp.int32)
+
+
+@cases(lambda d, shape: [d.uniform(*shape)], (8192, 256), (40_000, 48), (200_000, 10), (700_000, 3))
+def gram(x: Array, xp: Any = np) -> Array:
+    return x.T @ x
+
+
+@cases(lambda d, shape: [d.uniform(*shape), d.uniform(shape[1], shape[1])], (700_000, 3))
+def rotate_points(x: Array, rotation: Array, xp: Any = np) -> Array:
+    return x @ rotation

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks import assembly, attention_memory, compare, latency, programs
+from benchmarks import assembly, attention_memory, cliffs, compare, latency, programs
 from benchmarks.checking import Reference
 from benchmarks.contenders import CONTENDERS, Entry
 from benchmarks.harness import Outcome, measure
@@ -134,6 +134,14 @@ def test_the_assembly_report(capsys):
     _, name, packed, scalar, *_ = capsys.readouterr().out.splitlines()[-1].split("|")
     assert name.strip() == "smooth_blend"
     assert int(packed) > int(scalar)
+
+
+@pytest.mark.parametrize(
+    "only", [["--only", "grey"], pytest.param([], marks=pytest.mark.exhaustive)], ids=["one", "all"]
+)
+def test_the_search_for_cliffs(only, capsys):
+    assert cliffs.main(["--small", "--peers", "numpy", "--rounds", "1", "--turn", "0", *only]) == 0
+    assert "| grey " in capsys.readouterr().out
 
 
 def test_the_latency_report(capsys):

@@ -35,7 +35,7 @@ class _Flattener(Rewriter):
             case ir.Load() | ir.Store():
                 return self.access(op, [self.index(address(op))])
             case ir.Prefetch():
-                pass  # a hint for a schedule that is yet to be chosen
+                pass  # the passes that follow choose the schedule, and their own hints
             case _:
                 return super().rewrite(op)
         return None

@@ -229,7 +229,8 @@ class _Multiplier(Rewriter):
                 along, down = stride_along(load, kept), stride_along(load, plan.depth)
                 if along is not None and down is not None and 1 in (along, down):
                     start = load.indices[0].substitute({kept: ZERO, plan.depth: ZERO})
-                    return Matrix(self.buffer(load.buffer), *self.indices((start, along, down)))
+                    start, along, down = self.indices((start, along, down))
+                    return Matrix(self.buffer(load.buffer), start, along, down)
         return None
 
     def recomputed(

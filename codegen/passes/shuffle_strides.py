@@ -71,7 +71,7 @@ def _spans(block: ir.Block, written: set[ir.Buffer]) -> dict[ir.Op, range]:
     for op in block.ops:
         if isinstance(op, ir.Load) and (comb := _comb(op)):
             families[comb.family].append((op, comb))
-    found = {}
+    found: dict[ir.Op, range] = {}
     for left in families.values():
         while left:
             first = min((comb for _, comb in left), key=lambda comb: comb.start)
@@ -112,7 +112,8 @@ class _Shuffler(Rewriter):
             return self.shuffled_load(comb, self.spans[op])
         if comb and isinstance(op, ir.Store):
             self.waiting[comb] = op
-            return self.store_if_gapless(comb)
+            self.store_if_gapless(comb)
+            return None
         return super().rewrite(op)
 
     def register_at(self, comb: _Comb, place: int) -> list[Index]:

@@ -163,6 +163,27 @@ def test_what_surrounds_a_convolution_is_fused():
     assert report.regions.total() == 1
 
 
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (nn.Conv2d(33, 40, 1, (2, 1)), (2, 33, 15, 9)),
+        (nn.Conv1d(32, 32, 1, bias=False), (1, 32, 70)),
+    ],
+)
+def test_a_pointwise_convolution_is_compiled(layer, shape):
+    with torch.no_grad():
+        agrees(nn.Sequential(layer, nn.ReLU()), torch.randn(shape))
+
+
+def test_a_batch_norm_runs_where_a_pointwise_convolution_stores():
+    block = nn.Sequential(nn.Conv2d(32, 48, 1), nn.BatchNorm2d(48), nn.ReLU()).eval()
+    block[1].running_var.uniform_(1, 2)
+    with torch.no_grad(), loopcast.torch.report() as report:
+        agrees(block, torch.randn(2, 32, 7, 9))
+    [region] = report.regions
+    assert re.findall(r"temp \w+: f32\[(.*)\]", region.stage("ir")) == ["48", "48"]
+
+
 @pytest.mark.parametrize("index", [-1, 5])
 def test_an_index_out_of_range_names_the_line(index):
     function = compiled(lambda table, ids: functional.embedding(ids, table))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from loopcast.codegen.dtypes import BOOL
-from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum
+from loopcast.codegen.index import ZERO, Index, Symbol, estimate, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import flip_along
 from loopcast.codegen.ir.rewriter import Results, Rewriter
@@ -24,17 +24,21 @@ class Segment(NamedTuple):
 
 
 def segments(flips: Mapping[ir.Op, tuple[Index, bool]], length: Index) -> list[Segment]:
-    """One segment that decides nothing, if the flips are many or their order is unknown."""
-    cuts = list(dict.fromkeys(cut for cut, _ in flips.values()))
-    cuts = sorted(cuts, key=lambda cut: sum((cut - other).is_nonnegative() for other in cuts))
-    in_order = all((b - a).is_nonnegative() for a, b in itertools.pairwise(cuts))
-    if not in_order or len(cuts) >= _MOST_SEGMENTS:
+    """In the likely order of the flips. Sizes that change that order empty some segments."""
+    cuts = sorted(dict.fromkeys(cut for cut, _ in flips.values()), key=estimate)
+    if len(cuts) >= _MOST_SEGMENTS:
         return [Segment(ZERO, length, {})]
-    limits = [ZERO, *(minimum(maximum(cut, 0), length) for cut in cuts), length]
-    return [
-        Segment(*ends, {op: (cuts.index(cut) < n) == rises for op, (cut, rises) in flips.items()})
-        for n, ends in enumerate(itertools.pairwise(limits))
-    ]
+    reached = itertools.accumulate(cuts, maximum)
+    limits = [ZERO, *(minimum(maximum(cut, 0), length) for cut in reached), length]
+
+    def decided(number: int) -> dict[ir.Op, bool]:
+        return {
+            op: (cut in cuts[:number]) == rises
+            for op, (cut, rises) in flips.items()
+            if cut in cuts[:number] or (cut - cuts[number]).is_nonnegative()
+        }
+
+    return [Segment(*ends, decided(n)) for n, ends in enumerate(itertools.pairwise(limits))]
 
 
 def branch_on_segments(kernel: ir.Kernel) -> ir.Kernel:
