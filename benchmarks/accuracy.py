@@ -26,6 +26,8 @@ class Function(NamedTuple):
     # Takes float64 or long double.
     precise: Callable[..., Array]
     arity: int = 1
+    # SciPy's `expit` gives 0 for most results that would be subnormal, and so must ours.
+    has_subnormals: bool = True
 
 
 def _precise_erf(x: Array) -> Array:
@@ -56,7 +58,7 @@ _UFUNCS: list[Any] = [
 FUNCTIONS = {
     **{ufunc.__name__: Function(ufunc, ufunc, ufunc.nin) for ufunc in _UFUNCS},
     "erf": Function(_from_scipy(special.erf), _precise_erf),
-    "expit": Function(_from_scipy(special.expit), special.expit),
+    "expit": Function(_from_scipy(special.expit), special.expit, has_subnormals=False),
     # These become multiplications.
     **{f"x**{exponent}": _constant_power(exponent) for exponent in (3, 4)},
 }
@@ -104,11 +106,13 @@ def measure(function: Function, dtype: Any, options: argparse.Namespace) -> dict
     worst = dict.fromkeys(options.targets, Worst(-1, []))
 
     def attempt(batch: Batch) -> None:
-        answers = Answers(function.precise(*(x.astype(wide) for x in batch)), dtype)
+        precise = function.precise(*(x.astype(wide) for x in batch))
+        answers = Answers(precise, dtype)
+        is_exempt = (abs(precise) < float(limits(dtype).tiny)) & (not function.has_subnormals)
         for target in worst:
             if target not in compiled:
                 compiled[target] = _compile(function, batch, target, options.backend)
-            errors = answers.errors(compiled[target](*batch))
+            errors = np.where(is_exempt, 0, answers.errors(compiled[target](*batch)))
             if errors[place := errors.argmax()] > worst[target].ulps:
                 worst[target] = Worst(float(errors[place]), [float(x[place]) for x in batch])
 

@@ -9,8 +9,10 @@ import math
 import platform
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from benchmarks.contenders import CONTENDERS, OURS, PACKAGES
+from benchmarks.floors import peak_multiply_adds
 from benchmarks.harness import measure
 from benchmarks.report import describe_machine, report
 from benchmarks.workloads import GROUPS, WORKLOADS, Data
@@ -58,6 +60,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     add_workload_options(parser)
     parser.add_argument("--group", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--peers", nargs="+", choices=peers, default=peers)
+    parser.add_argument(
+        "--chart", type=Path, metavar="FILE", help="draw the ratios, as .svg or .png"
+    )
     add_timing_options(parser, rounds=5, turn=0.1)
     options = parser.parse_args(argv)
     needed = dict.fromkeys(PACKAGES[name] for name in options.peers)
@@ -69,13 +74,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     outcomes = []
     for workload in chosen:
         print(f"{workload.name}...", file=sys.stderr)
-        data = Data(options.small)
-        outcomes.append(measure(workload, contenders, data, options.rounds, options.turn))
+        # The loops' floors would depend on their data.
+        how = options.rounds, options.turn, workload.group != "loops"
+        outcomes.append(measure(workload, contenders, Data(options.small), *how))
     print(describe_machine(contenders))
+    if any(workload.multiply_adds for workload in chosen):
+        print(f"\nThe FMA units reach {2e-9 * peak_multiply_adds():.0f} GFLOP/s in float32.")
     for group in GROUPS:
         if part := [outcome for outcome in outcomes if outcome.workload.group == group]:
             ran = {name for outcome in part for name in (*outcome.seconds, *outcome.faults)}
             print(f"\n### {group}\n\n{report(part, [p for p in options.peers if p in ran])}")
+    if options.chart:
+        from benchmarks import chart  # only this needs Matplotlib
+
+        chart.draw(outcomes, options.peers, options.chart)
     return int(any(OURS in outcome.faults for outcome in outcomes))
 
 

@@ -19,7 +19,7 @@ from benchmarks.checking import Reference
 from benchmarks.compare import add_workload_options
 from benchmarks.contenders import OURS, compiled
 from benchmarks.report import table
-from benchmarks.workloads import WORKLOADS, Array, Data, Workload, least_bytes
+from benchmarks.workloads import WORKLOADS, Array, Data, Workload, traffic
 from loopcast.backends.arrays import GpuKind, kind_of
 
 # At this size an array of float32 is larger than an H100's L2 cache.
@@ -105,7 +105,7 @@ def measure(workload: Workload, is_small: bool) -> Outcome:
         else:
             outcome.faults[name] = fault
     if workload.group == "fused":
-        half = math.ceil(least_bytes(workload, args) / 2)
+        half = math.ceil(sum(traffic(workload, args)) / 2)
         copy = functools.partial(gpu_bytes(half).copy_, gpu_bytes(half))
         outcome.seconds["copy"] = median_seconds(copy, flushed, most_calls)
     return outcome

@@ -7,11 +7,16 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from benchmarks import floors
 from benchmarks.checking import Reference
 from benchmarks.contenders import OURS, Contender
 from benchmarks.workloads import Data, Workload
 
+# Among the contenders' times, the least that any could take.
+FLOOR = "floor"
 _FEWEST_CALLS = 3
+
+Call = Callable[[], object]
 
 
 class Outcome(NamedTuple):
@@ -22,12 +27,16 @@ class Outcome(NamedTuple):
 
 
 def measure(
-    workload: Workload, contenders: Mapping[str, Contender], data: Data, rounds: int, turn: float
+    workload: Workload,
+    contenders: Mapping[str, Contender],
+    data: Data,
+    rounds: int,
+    turn: float,
+    with_floor: bool = False,
 ) -> Outcome:
-    """In each of `rounds` rounds, each contender is timed for `turn` seconds."""
     args = workload.make_args(data)
     reference = Reference(workload, args)
-    calls: dict[str, Callable[[], object]] = {}
+    calls: dict[str, Call] = {}
     faults: dict[str, str] = {}
     for name, prepare in contenders.items():
         try:
@@ -42,16 +51,26 @@ def measure(
         else:
             faults[name] = fault
 
+    if with_floor:
+        calls[FLOOR] = floors.mover(workload, args)
+    seconds = best_medians(calls, rounds, turn)
+    if with_floor:
+        seconds[FLOOR] = max(seconds[FLOOR], floors.arithmetic_seconds(workload, args))
+    return Outcome(workload, seconds, faults)
+
+
+def best_medians(calls: Mapping[str, Call], rounds: int, turn: float) -> dict[str, float]:
+    """In each of `rounds` rounds, each call is timed for `turn` seconds."""
     names = list(calls)
     medians: dict[str, list[float]] = {name: [] for name in names}
     for _ in range(rounds):
         for name in names:
             medians[name].append(median_seconds(calls[name], turn))
         names = names[1:] + names[:1]
-    return Outcome(workload, {name: min(found) for name, found in medians.items()}, faults)
+    return {name: min(found) for name, found in medians.items()}
 
 
-def median_seconds(call: Callable[[], object], turn: float) -> float:
+def median_seconds(call: Call, turn: float) -> float:
     # The last contender's threads spin for a while before they sleep, and ours have to wake.
     time.sleep(turn / 4)
     call()

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.contenders import OURS, PACKAGES
-from benchmarks.harness import Outcome
+from benchmarks.harness import FLOOR, Outcome
 from loopcast.backends.cpu import processor
 
 
@@ -39,20 +39,23 @@ def describe_machine(contenders: Iterable[str]) -> str:
 
 
 def report(outcomes: Sequence[Outcome], peers: Sequence[str]) -> str:
+    floor = ["of floor"] * any(FLOOR in outcome.seconds for outcome in outcomes)
     rows = [
         [
             outcome.workload.name,
             outcome.workload.kind,
             *(_time(outcome, name) for name in (*peers, OURS)),
             _mean_speedup([outcome], peers),
+            *(_share_of_floor(outcome) for _ in floor),
         ]
         for outcome in outcomes
     ]
     means = [_mean_speedup(outcomes, [peer]) for peer in peers]
     rows.append(["geometric mean", "", *means, "", _mean_speedup(outcomes, peers)])
+    rows[-1] += [""] * len(floor)
     parts = [
         "Microseconds per call. A ratio is the peer's time over loopcast's, so higher is better.",
-        table(["workload", "kind", *peers, OURS, "vs best"], rows, text_columns=2),
+        table(["workload", "kind", *peers, OURS, "vs best", *floor], rows, text_columns=2),
         listed_faults(outcomes),
     ]
     return "\n\n".join(filter(None, parts))
@@ -72,11 +75,18 @@ def _time(outcome: Outcome, name: str) -> str:
     return "failed" if name in outcome.faults else "-"
 
 
+def _share_of_floor(outcome: Outcome) -> str:
+    seconds = outcome.seconds
+    return f"{seconds[FLOOR] / seconds[OURS]:.0%}" if {FLOOR, OURS} <= seconds.keys() else "-"
+
+
+def speedup(outcome: Outcome, peers: Sequence[str]) -> float | None:
+    """Against the fastest of these peers, if loopcast and any of them ran."""
+    seconds = outcome.seconds
+    theirs = [seconds[peer] for peer in peers if peer in seconds]
+    return min(theirs) / seconds[OURS] if theirs and OURS in seconds else None
+
+
 def _mean_speedup(outcomes: Iterable[Outcome], peers: Sequence[str]) -> str:
-    """Over the workloads that loopcast and any of these peers ran, against the fastest of them."""
-    ratios = [
-        min(theirs) / seconds[OURS]
-        for _, seconds, _ in outcomes
-        if OURS in seconds and (theirs := [seconds[peer] for peer in peers if peer in seconds])
-    ]
+    ratios = [ratio for outcome in outcomes if (ratio := speedup(outcome, peers))]
     return f"{statistics.geometric_mean(ratios):.2f}x" if ratios else "-"

@@ -16,23 +16,23 @@ from torch.nn import functional
 
 from benchmarks.attention_memory import megabytes
 
-_WORDS, _WIDTH, _HEADS, _LAYERS = 4096, 256, 4, 4
+_WORDS, _WIDTH, _HEAD, _LAYERS = 4096, 256, 64, 4
 _M_MMAP_THRESHOLD = -3
 
 
 class Block(nn.Module):
-    def __init__(self, dropout: float) -> None:
+    def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
         self.dropout = dropout
-        self.mix = nn.Sequential(nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, 3 * _WIDTH))
-        self.project = nn.Sequential(nn.Linear(_WIDTH, _WIDTH), nn.Dropout(dropout))
+        self.mix = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.project = nn.Sequential(nn.Linear(width, width), nn.Dropout(dropout))
         self.feed = nn.Sequential(
-            *(nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, 4 * _WIDTH), nn.GELU()),
-            *(nn.Linear(4 * _WIDTH, _WIDTH), nn.Dropout(dropout)),
+            *(nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU()),
+            *(nn.Linear(4 * width, width), nn.Dropout(dropout)),
         )
 
     def forward(self, x: torch.Tensor) -> Any:
-        q, k, v = (t.unflatten(2, (_HEADS, -1)).transpose(1, 2) for t in self.mix(x).chunk(3, 2))
+        q, k, v = (t.unflatten(2, (-1, _HEAD)).transpose(1, 2) for t in self.mix(x).chunk(3, 2))
         mixed = functional.scaled_dot_product_attention(q, k, v, None, self.dropout, True)
         x = x + self.project(mixed.transpose(1, 2).flatten(2))
         return x + self.feed(x)
@@ -56,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parser.parse_args(argv)
     # Freed tensors then go back to the system at once, so that resident memory is live memory.
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 16)
-    blocks = (Block(options.dropout) for _ in range(_LAYERS))
+    blocks = (Block(_WIDTH, options.dropout) for _ in range(_LAYERS))
     model = nn.Sequential(nn.Embedding(_WORDS, _WIDTH), *blocks, nn.Linear(_WIDTH, _WORDS))
     ids = torch.randint(_WORDS, (4, options.positions))
 

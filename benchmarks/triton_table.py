@@ -12,7 +12,7 @@ from benchmarks.compare import add_workload_options
 from benchmarks.contenders import compiled
 from benchmarks.report import table
 from benchmarks.triton_cases import CASES
-from benchmarks.workloads import WORKLOADS, Data, Workload, least_bytes
+from benchmarks.workloads import WORKLOADS, Data, Workload, traffic
 from loopcast.backends.triton import TritonBackend
 from loopcast.backends.triton.resources import resources_of
 from loopcast.backends.triton.traffic import counting
@@ -51,10 +51,10 @@ class Moved(NamedTuple):
 
 def measure(workload: Workload, data: Data) -> Moved:
     args = workload.make_args(data)
-    least = least_bytes(workload, args)
-    with counting() as traffic:
+    least = sum(traffic(workload, args))
+    with counting() as moved:
         compiled(workload, "triton-interpret")(*args)
-    return Moved(traffic.launches, least, traffic.requested / least, traffic.distinct / least)
+    return Moved(moved.launches, least, moved.requested / least, moved.distinct / least)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

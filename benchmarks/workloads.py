@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -43,14 +44,16 @@ class Workload:
     is_exact: bool = False
     is_in_place: bool = False
     group: str = "fused"
+    # For a product: how many it needs, given its arguments.
+    multiply_adds: Callable[..., int] | None = None
 
 
-def least_bytes(workload: Workload, args: Sequence[Array]) -> int:
-    """Each argument is read once. The result, or else each argument that changes, is written."""
+def traffic(workload: Workload, args: Sequence[Array]) -> tuple[int, int]:
+    """The least bytes read and written: each argument, and those that change or else the result."""
     after = [np.copy(arg) for arg in args]
     result = np.asarray(workload.function(*after))
     changed = [new for new, old in zip(after, args, strict=True) if not np.array_equal(new, old)]
-    return sum(array.nbytes for array in (*args, *(changed or [result])))
+    return sum(arg.nbytes for arg in args), sum(array.nbytes for array in changed or [result])
 
 
 GROUPS = ("fused", "products", "loops")
@@ -64,10 +67,13 @@ def workload(
     exact: bool = False,
     in_place: bool = False,
     group: str = "fused",
+    multiply_adds: Callable[..., int] | None = None,
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         name = function.__name__
-        WORKLOADS[name] = Workload(name, kind, function, make_args, exact, in_place, group)
+        WORKLOADS[name] = Workload(
+            name, kind, function, make_args, exact, in_place, group, multiply_adds
+        )
         return function
 
     return register
@@ -202,11 +208,22 @@ def trapezoids(y: Array, step: Array, xp: Any = np) -> Array:
 # Matrix products
 
 
+def _product(
+    kind: str, make_args: Callable[[Data], Sequence[Array]], exact: bool = False
+) -> Callable[[Function], Function]:
+    """Of the first two arguments. The second has the depth, either way round."""
+
+    def multiply_adds(a: Array, b: Array, *_: Array) -> int:
+        return math.prod(a.shape[-2:-1]) * math.prod(b.shape)
+
+    return workload(kind, make_args, exact=exact, group="products", multiply_adds=multiply_adds)
+
+
 def _matrices(d: Data) -> Sequence[Array]:
     return d.normal(d.rows // 2, d.columns // 2), d.normal(d.columns // 2, d.rows // 2 + 40)
 
 
-@workload("float32", _matrices, group="products")
+@_product("float32", _matrices)
 def product(a: Array, b: Array, xp: Any = np) -> Array:
     return a @ b
 
@@ -217,12 +234,12 @@ def _layer(d: Data, dtype: Any = np.float32) -> Sequence[Array]:
     return [x.astype(dtype) for x in (d.normal(d.rows // 8, inputs), weight, d.normal(outputs))]
 
 
-@workload("float32, fused", _layer, group="products")
+@_product("float32, fused", _layer)
 def linear_relu(x: Array, weight: Array, bias: Array, xp: Any = np) -> Array:
     return xp.maximum(x @ weight.T + bias, 0)
 
 
-@workload("bfloat16", lambda d: _layer(d, bfloat16), group="products")
+@_product("bfloat16", lambda d: _layer(d, bfloat16))
 def linear_bfloat16(x: Array, weight: Array, bias: Array, xp: Any = np) -> Array:
     wide = x.astype(xp.float32) @ weight.astype(xp.float32).T + bias.astype(xp.float32)
     return wide.astype(x.dtype)
@@ -233,22 +250,27 @@ def _bytes(d: Data) -> Sequence[Array]:
     return [d.integers(-128, 128, rows, inputs, dtype=np.int8) for rows in (d.rows // 8, d.rows)]
 
 
-@workload("int8", _bytes, exact=True, group="products")
+@_product("int8", _bytes, exact=True)
 def integer_scores(x: Array, weight: Array, xp: Any = np) -> Array:
     return x.astype(xp.int32) @ weight.astype(xp.int32).T
 
 
-@workload("matrix-vector", lambda d: (d.normal(), d.normal(d.columns)), group="products")
+@_product("matrix-vector", lambda d: (d.normal(), d.normal(d.columns)))
 def residual(a: Array, x: Array, xp: Any = np) -> Array:
     return a @ x - 1
 
 
-@workload("small matrices", lambda d: [d.normal(d.rows * 32, 4, 4) for _ in "ab"], group="products")
+@_product("small matrices", lambda d: [d.normal(d.rows * 32, 4, 4) for _ in "ab"])
 def compose_poses(a: Array, b: Array, xp: Any = np) -> Array:
     return a @ b
 
 
-@workload("attention", lambda d: [d.normal(1, 8, d.rows // 2, 48) for _ in "qkv"], group="products")
+@workload(
+    "attention",
+    lambda d: [d.normal(1, 8, d.rows // 2, 48) for _ in "qkv"],
+    group="products",
+    multiply_adds=lambda q, k, v: q.shape[-2] * (k.size + v.size),
+)
 def self_attention(q: Array, k: Array, v: Array, xp: Any = np) -> Array:
     scores = q @ xp.swapaxes(k, -1, -2) * q.shape[-1] ** -0.5
     weights = xp.exp(scores - scores.max(-1, keepdims=True))

@@ -144,6 +144,29 @@ def test_the_search_for_cliffs(only, capsys):
     assert "| grey " in capsys.readouterr().out
 
 
+def test_a_product_gets_a_floor_and_a_bar(tmp_path, capsys):
+    chart = tmp_path / "chart.svg"
+    assert compare.main([*QUICK, "linear_relu", "leapfrog", "--chart", str(chart)]) == 0
+    out = capsys.readouterr().out
+    assert "GFLOP/s" in out and out.count("% |") == 3
+    assert "linear_relu (products)" in chart.read_text()
+
+
+@pytest.mark.parametrize(("name", "count"), [("product", 19 * 74 * 59), ("residual", 38 * 148)])
+def test_multiply_adds_are_counted(name, count):
+    workload = WORKLOADS[name]
+    assert workload.multiply_adds(*workload.make_args(Data(is_small=True))) == count
+
+
+@pytest.mark.exhaustive
+def test_the_networks_agree_with_eager(capsys):
+    require_module("torch")
+    from benchmarks import models
+
+    assert models.main(["--small", "--peers", "eager", "--rounds", "1", "--turn", "0"]) == 0
+    assert "| transformer_training " in capsys.readouterr().out
+
+
 def test_the_latency_report(capsys):
     assert latency.main(["--small", "--starters"]) == 0
     rows = [line.split("|")[1].strip() for line in capsys.readouterr().out.splitlines() if line]

@@ -58,7 +58,7 @@ def test_the_race_names_what_it_had_no_time_for(race, capsys):
 def test_the_least_bytes_count_each_update(race):
     workload = race.WORKLOADS["leapfrog"]
     args = workload.make_args(race.Data(is_small=True))
-    assert race.least_bytes(workload, args) == 5 * args[0].nbytes
+    assert race.traffic(workload, args) == (3 * args[0].nbytes, 2 * args[0].nbytes)
 
 
 def test_missing_packages_are_named():
