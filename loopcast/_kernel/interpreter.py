@@ -18,6 +18,7 @@ from loopcast._kernel.iteration import Iteration
 from loopcast._kernel.slots import Hidden, Variables
 from loopcast._kernel.source import Source, contains, source_of
 from loopcast._trace import context, number_calls, trees
+from loopcast._trace.libraries import is_library
 from loopcast._trace.stand_ins import is_numpys
 from loopcast.codegen.errors import (
     InvalidTypeError,
@@ -140,7 +141,7 @@ class _Function(Iteration):
         if not isinstance(function, FunctionType):
             return isinstance(function, _Inner)
         module = str(function.__globals__.get("__name__"))
-        is_foreign = trees.is_library(module) and not module.startswith(_LIBRARY)
+        is_foreign = is_library(module) and not module.startswith(_LIBRARY)
         return not is_foreign and source_of(function.__code__) is not None
 
     def define(self, node: ast.FunctionDef) -> _Inner:

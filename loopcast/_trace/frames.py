@@ -6,25 +6,16 @@ import bisect
 import dis
 import functools
 import linecache
-import os
 import sys
 import traceback
 from types import CodeType, FrameType
 
-import numpy as np
-
+from loopcast._trace.libraries import is_library
 from loopcast.codegen.errors import Position
-
-_OWN_FOLDERS = tuple(
-    folder + os.sep for folder in (os.path.dirname(os.path.dirname(__file__)), *np.__path__)
-)
-# Once Dynamo is loaded, a call passes through the wrapper that turns it off.
-_DYNAMO_WRAPPER = os.path.join("torch", "_dynamo", "eval_frame.py")
 
 
 def _is_users(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    return not (file.startswith(_OWN_FOLDERS) or file.endswith(_DYNAMO_WRAPPER))
+    return not is_library(frame.f_globals.get("__name__"))
 
 
 def _user_frame() -> FrameType:

@@ -1,5 +1,7 @@
 """Bad input gets a LoopcastError that is also NumPy's exception, and names the user's line."""
 
+import statistics
+
 import numpy as np
 import pytest
 
@@ -36,6 +38,7 @@ def assign(target, key, value):
         (lambda x: np.zeros(int(x.sum())), TypeError, "shape of a result"),
         (lambda x: x[(None,) * 63], ValueError, "64 dimensions"),
         (lambda x: np.fft.fft(x), TypeError, "np.fft.fft"),
+        (lambda x: statistics.median(x[0]), TypeError, "values"),
         (lambda x: x.tobytes(), TypeError, "ndarray.tobytes"),
         (lambda x: np.add(x, x, signature="ff->f"), TypeError, "signature"),
         (lambda x: np.unique(x), TypeError, "np.unique gives depends on array values"),

@@ -1,6 +1,8 @@
 """Names, docstrings and file names never change what the generated code means."""
 
 import linecache
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -85,3 +87,14 @@ def test_text_stays_text(number, backend, agrees):
 
     function.__name__ = text
     agrees(function, dict(zip((text, "other"), arrays(2), strict=True)), backend=backend)
+
+
+def test_a_module_named_as_one_of_pythons_is_followed(monkeypatch, agrees):
+    wave = types.ModuleType("wave")
+    wave.__file__ = "/nowhere/wave.py"
+    exec("def step(x): return x * SPEED", vars(wave))
+    monkeypatch.setitem(sys.modules, "wave", wave)
+    compiled = [lc.jit(f, backend="reference") for f in (wave.step, lambda x: wave.step(x))]
+    for wave.SPEED in (1.0, 2.0):
+        for function in compiled:
+            agrees(function, np.ones(2))

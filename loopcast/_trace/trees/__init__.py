@@ -5,7 +5,7 @@ So a changed global or an edited helper is a changed argument like any other.
 """
 
 from loopcast._trace.trees.flatten import Flattened, is_leaf
-from loopcast._trace.trees.kinds import Wrapper, is_library
+from loopcast._trace.trees.kinds import Wrapper
 from loopcast._trace.trees.recognition import UnrecognisableError, recognise, values_of
 from loopcast._trace.trees.substitution import Substitution
 
@@ -15,7 +15,6 @@ __all__ = [
     "UnrecognisableError",
     "Wrapper",
     "is_leaf",
-    "is_library",
     "recognise",
     "values_of",
 ]

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopcast._trace import bytecode
+from loopcast._trace.libraries import is_library
 from loopcast._trace.trees import kinds
 from loopcast._trace.trees.kinds import Kind, Parts, Role
 from loopcast._trace.trees.notes import Note, Notes
@@ -290,7 +291,7 @@ def _is_ordinary(name: str, value: object) -> bool:
 def _imported(name: str, package: str | None) -> list[ModuleType]:
     """The user's modules that an import statement may give, if they are loaded."""
     full = importlib.util.resolve_name(name, package) if package else name
-    wanted = () if kinds.is_library(full) else dict.fromkeys((full, full.partition(".")[0]))
+    wanted = () if is_library(full) else dict.fromkeys((full, full.partition(".")[0]))
     return [sys.modules[n] for n in wanted if n in sys.modules]
 
 

@@ -9,7 +9,6 @@ import collections
 import copy
 import enum
 import functools
-import sys
 import types
 import typing
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from loopcast._trace.libraries import is_library
 from loopcast._trace.stand_ins import BUILTINS, ModuleView
 from loopcast._trace.trees import patches
 
@@ -28,11 +28,6 @@ Parts = dict[Any, Any]
 MISSING = object()
 # Constants that can change, and are compared by their bytes.
 BUFFERS = (bytearray, memoryview, array.array)
-# Their functions and objects are taken as they are. pytest puts calls of its own in an `assert`.
-_LIBRARIES = frozenset(
-    {"numpy", "ml_dtypes", "scipy", "torch", "cupy", "jax", "loopcast", "pytest", "_pytest"}
-    | sys.stdlib_module_names
-) - {"__main__"}
 _RECORDS = (
     *(types.SimpleNamespace, argparse.Namespace),
     *(collections.UserDict, collections.UserList, collections.ChainMap),
@@ -82,10 +77,6 @@ Kind = Fixed | Mutable
 
 def _per_type(function: Callable[[type], T]) -> Callable[[type], T]:
     return functools.lru_cache(4096)(function)
-
-
-def is_library(module: object) -> bool:
-    return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
 
 
 @_per_type

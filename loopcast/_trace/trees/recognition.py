@@ -13,6 +13,7 @@ from types import MethodType
 from typing import Any, Generic, Protocol, TypeVar
 
 from loopcast._trace import bytecode
+from loopcast._trace.libraries import is_library
 from loopcast._trace.trees import kinds
 from loopcast._trace.trees.flatten import Branch, Flattened, is_leaf
 from loopcast._trace.trees.kinds import Role
@@ -154,7 +155,7 @@ class _Recogniser(Generic[T]):
     def function(self, found: T, branch: Branch) -> None:
         check, function = self.check, branch.value
         names, cells = bytecode.names_in(function.__code__), function.__closure__ or ()
-        if not all(map(kinds.is_library, names.imports)):
+        if not all(map(is_library, names.imports)):
             raise UnrecognisableError
         if not all(map(kinds.CELL.read, cells)):  # one is yet to be assigned
             raise UnrecognisableError
