@@ -188,11 +188,18 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         for traced, runner in family.runners.items():
             if (bindings := traced.bind(leaves)) is not None:
                 return Plan(traced, bindings, runner, kind)
-        # Another thread's trace may have added to the notes since this call was flattened.
-        flat = trees.Flattened(call.tree, self._notes)
-        if (flat.key, *call.kwargs) != structure:
-            raise _ProvisionalTraceError
-        traced = self._trace(call, leaves, family.history, clusters)
+        # What works with constants may not with symbols, as when a library checks for an int.
+        for history in (family.history, History()):
+            # Another trace may have added to the notes since this call was flattened.
+            flat = trees.Flattened(call.tree, self._notes)
+            if (flat.key, *call.kwargs) != structure:
+                raise _ProvisionalTraceError
+            try:
+                traced = self._trace(call, leaves, history, clusters)
+                break
+            except Exception as error:
+                if not (history.has_varied and _may_come_of_symbols(error)):
+                    raise
         self._journal.compiles(lambda: facts_of(flat, names_in(call), list(call.kwargs)))
         if kind is not arrays.NUMPY and any(
             isinstance(leaves[number], np.ndarray) for number in traced.written
@@ -223,6 +230,12 @@ def _settled(attempt: Callable[[Call], R], call: Call) -> R:
         "the state that the function uses is different each time that it is traced; "
         "pass in the values that it needs"
     )
+
+
+def _may_come_of_symbols(error: Exception) -> bool:
+    """The library's other errors are those that NumPy would raise."""
+    is_final = isinstance(error, LoopcastError | _ProvisionalTraceError)
+    return isinstance(error, UnsupportedError) or not is_final
 
 
 def _exactly(leaf: Any) -> object:

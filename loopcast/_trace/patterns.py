@@ -68,6 +68,8 @@ class History:
 
     def __init__(self) -> None:
         self._calls: list[list[Any]] = []
+        # Whether the latest patterns have a symbol.
+        self.has_varied = False
 
     def generalise(self, leaves: Sequence[Any]) -> list[Pattern]:
         """Patterns that fit this call, and as many of the earlier ones as they easily can."""
@@ -90,6 +92,7 @@ class History:
                 patterns.append(
                     exact_text(leaf) if len(set(map(exact_text, seen))) == 1 else Symbol("scalar")
                 )
+        self.has_varied = any(isinstance(p, Symbol) for p in patterns) or bool(sizes_in(patterns))
         return patterns
 
 

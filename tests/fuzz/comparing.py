@@ -40,7 +40,11 @@ def compare(
         compiled = (_StagedKernel if kernel else _Staged)(function, PIPELINES[pipeline])
     else:
         compiled = (lc.kernel if kernel else lc.jit)(function, **options)
-    with mock.patch.dict(os.environ, {"LOOPCAST_CPU": target or ""}):
+    with (
+        mock.patch.dict(os.environ, {"LOOPCAST_CPU": target or ""}),
+        # A second trace with constants would hide a fault that only symbolic sizes meet.
+        mock.patch("loopcast._jit._may_come_of_symbols", lambda _: False),
+    ):
         for sizes in calls:
             with _noting(f"in the call with {sizes}"):
                 call = _Call(function, precise, lambda sizes=sizes: arguments(**sizes))

@@ -122,6 +122,12 @@ EXTERNAL = """
 BACKENDS = ["reference", "llvm", "cpp", "triton-interpret"]
 
 
+@pytest.fixture(autouse=True)
+def _symbolic(monkeypatch):
+    """A second trace with constants would hide a fault that only symbolic sizes meet."""
+    monkeypatch.setattr("loopcast._jit._may_come_of_symbols", lambda _: False)
+
+
 def bodies(text):
     return [line.strip() for line in text.replace("\n        ", " ").strip().splitlines()]
 

@@ -4,9 +4,11 @@ import collections
 import dataclasses
 import functools
 import math
+import statistics
 import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -37,6 +39,21 @@ def test_a_hundred_lengths_cost_three_compiles(function, agrees, builds, normal)
         if length or "len" not in function.__code__.co_names:
             agrees(compiled, normal(length), rtol=1e-5)
     assert len(builds) <= 3
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, k: x * np.fft.fftfreq(len(x)),
+        lambda x, k: x * float(Fraction(1, len(x))),
+        lambda x, k: x * statistics.mean([k, 1]),
+        lambda x, k: x[np.mgrid[: len(x)] % 2 == 0],
+    ],
+)
+def test_what_works_in_the_first_call_works_when_its_numbers_change(function, agrees, normal):
+    compiled = lc.jit(function, backend="reference")
+    for length in (3, 4, 5):
+        agrees(compiled, normal(length), length / 2)
 
 
 def test_sizes_that_were_equal_may_part(agrees, builds, normal):
