@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from loopcast.codegen.dtypes import exact_text
 from loopcast.codegen.graph import nodes as g
@@ -11,8 +11,11 @@ from loopcast.codegen.graph.patterns import source
 from loopcast.codegen.graph.uses import Use, Uses
 
 
-def are_equal(a: g.Node, b: g.Node) -> bool:
-    """True if all their elements provably are. False means only that no proof was found."""
+def are_equal(a: g.Node, b: g.Node, have_one_value: Callable[[g.Node, g.Node], bool]) -> bool:
+    """True if all their elements provably are. False means only that no proof was found.
+
+    `have_one_value` is asked about two parameters.
+    """
     if a.shape != b.shape:
         return False
     uses, at = Uses(), point(new_axes(a.shape))
@@ -23,6 +26,8 @@ def are_equal(a: g.Node, b: g.Node) -> bool:
             continue
         seen.add(pair)
         x, y = left.node, right.node
+        if isinstance(x, g.Parameter) and isinstance(y, g.Parameter) and have_one_value(x, y):
+            continue
         if (operation := _operation(left)) is None or operation != _operation(right):
             return False
         if isinstance(x, g.Reduce) and isinstance(y, g.Reduce):

@@ -16,6 +16,7 @@ from loopcast._trace import bytecode, number_calls, refusals, run_time, scalars
 from loopcast._trace.array import FUNCTIONS, TracedArray
 from loopcast._trace.numpy_api.creation import UNDISPATCHED
 from loopcast._trace.numpy_api.index_tricks import INDEX_TRICKS
+from loopcast._trace.numpy_api.masks import Selected
 from loopcast._trace.scalars import Scalar
 from loopcast.codegen.dtypes import F64
 from loopcast.codegen.errors import InvalidTypeError
@@ -143,7 +144,8 @@ def _import(*args: Any, **kwargs: Any) -> Any:
 
 def _len(value: Any) -> Any:
     """`__len__` has to give a real int, which would tie the trace to one length."""
-    return value.shape[0] if isinstance(value, TracedArray) and value.ndim else len(value)
+    has_shape = isinstance(value, TracedArray | Selected) and value.ndim
+    return value.shape[0] if has_shape else len(value)
 
 
 def _converted(kind: type, *args: Any, **kwargs: Any) -> Any:

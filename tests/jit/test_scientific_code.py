@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import loopcast as lc
+from loopcast.codegen.graph.nodes import Scan
 from support.tools import sampled
 
 # Each entry is a function's body, whose last statement is returned. x, y and g are [n, m], v is
@@ -97,6 +98,11 @@ LOWERED = """
     np.nanmean(g[x > 0]), np.dot(x[x > 0], y[x > 0]), x[u > 0].size, x[i[i > 0], i[i > 0]].sum()
     m = i > 0; np.add.at(u, i[m], i[m]); x[i[m]] = v; y[i[m], i[m] - 1] += 1; v[i[i < -9]] = 0
     m = x > 0; z = np.empty_like(x); z[m] = 1 / (1 + np.exp(-x[m])); z[~m] = np.exp(x[~m]); z
+    y[x > k / 9] = x[x > k / 9]; v[np.roll(v, 1) > 0] = v[np.roll(v, 1) > 0] * 2
+    y[x > 0] = x.T[x.T > 0] + y[x > 0]; c[:, v[None] * u[:, None] > 0] = c[:, x == x.max()]
+    w = x[u > 0]; np.add(y[u[::-1] > 0], 1, out=w); x[u > 0] = w[:, ::-1][:, np.arange(len(v))]
+    p, q = np.where(x > 0); y[p, q] += p; p.mean(), len(q), x[u > 0].shape, np.ptp(x[x > 0].copy())
+    w = np.flatnonzero(u > 0); x[w, :] = v; y[w, k] = u[w - 1]; np.add.at(s, (w // 2, 0), 1)
     np.piecewise(x, [x < 0, x > 1], [lambda t: -t, 2, np.sqrt]), np.piecewise(i, i > 0, [7])
     np.sum([x, y], axis=0), np.mean([v[0], 1]), np.maximum.reduce([x, y, g]), np.transpose([v, v])
     np.r_[v, 0, 1:3, u], np.r_[i, 1], np.c_[x, u], np.c_[v], x.imag, x.T.ravel("K"), x.T.strides
@@ -251,3 +257,15 @@ def test_indices_that_are_written_out_are_checked_while_compiling():
         assert compiled(np.arange(n)).tolist() == [0, n - 3]
     with pytest.raises(IndexError, match="index -3"):
         compiled(np.arange(2))
+
+
+def test_masks_from_equal_numbers_are_one_mask(builds, agrees):
+    def function(x, low, high):
+        x[x > low * 2] = x[::-1][x > high * 2]
+
+    compiled, x = lc.jit(function, backend="reference"), np.arange(5.0)
+    for low in (0.1, 0.6):
+        agrees(compiled, x, low, low)
+    assert not any(isinstance(node, Scan) for node in builds[-1].graph.nodes)
+    with pytest.raises(ValueError, match="different numbers"):
+        compiled(x, 0.1, 0.6)

@@ -23,7 +23,7 @@ GROUPS = {
     "New arrays": ["creation"],
     "Views, joins and splits": ["shapes"],
     "Padding, repeats, diagonals and windows": ["rearranging"],
-    "Gathers, scatters and indices": ["indexing", "assignment", "index_tricks"],
+    "Gathers, scatters and indices": ["indexing", "assignment", "index_tricks", "masks"],
     "Calculus and filters": ["calculus"],
     "Others": ["composites"],
 }

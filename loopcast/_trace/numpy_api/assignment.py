@@ -29,11 +29,10 @@ SCATTER: list[Callable[..., None]] = []
 def setitem(a: TracedArray, key: Any, value: Any) -> None:
     if a.is_scalar:
         raise InvalidTypeError("a NumPy scalar does not support item assignment")
-    if partial := masks.with_all_indices(key):
-        value = _for_all_indices(a, *partial, value)
-        _scatter(
-            a, indexing.select(a, partial[0]), lambda s: _assigned(value, s, a), None, partial[1]
-        )
+    if partial := masks.with_all_indices(a, key):
+        key, mask = partial
+        value = _spread(value, mask)
+        _scatter(a, indexing.select(a, key), lambda s: _assigned(value, s, a), None, mask.array)
         return
     if not (masks.is_mask(key) and type(key) is not tuple and scalars.is_number(value)):
         key = masks.with_known_masks_as_indices(a, key)
@@ -76,13 +75,9 @@ def _spread(value: Any, mask: masks.Mask) -> Any:
     if isinstance(value, masks.Selected):
         raise UnsupportedError(
             "the shape of what a mask selects depends on array values, so it can be assigned only "
-            "through the same mask, and not inside a kernel's loop; use np.where"
+            "through a mask of the same axis, and not inside a kernel's loop; use np.where"
         )
     return mask.unpacked(as_array(value))
-
-
-def _for_all_indices(a: TracedArray, key: tuple[Any, ...], mask: TracedArray, value: Any) -> Any:
-    return _spread(value, masks.Mask(mask, a.ndim - len(key)))
 
 
 def _scatter(
@@ -131,9 +126,9 @@ def _target(a: Any) -> TracedArray:
 def at(ufunc: np.ufunc, a: Any, key: Any, *operands: Any) -> None:
     """`ufunc.at`. Unlike a call, it takes a Python number as an array, and casts as it must."""
     a, where = _target(a), None
-    if partial := masks.with_all_indices(key):
-        key, where = partial
-        operands = tuple(_for_all_indices(a, *partial, operand) for operand in operands)
+    if partial := masks.with_all_indices(a, key):
+        key, mask = partial
+        where, operands = mask.array, tuple(_spread(operand, mask) for operand in operands)
     others, key = list(map(as_array, operands)), masks.with_known_masks_as_indices(a, key)
     if masks.masked(a, key) or not (selection := indexing.select(a, key)).arrays:
         a[key] = ufunc(a[key], *others).astype(a.dtype)  # no element is named twice

@@ -26,7 +26,7 @@ from loopcast.codegen.index import ONE, ZERO, Index, Symbol
 
 SHAPE_OF_MASKED = (
     "the shape of an array selected by a mask depends on its values, so it can only be reduced, "
-    "or assigned through the same mask; use np.where(mask, x, 0), or a loop in lc.kernel"
+    "or assigned through a mask; use np.where(mask, x, 0), or a loop in lc.kernel"
 )
 Item = slice | Index | TracedArray | None
 

@@ -1,13 +1,13 @@
 """Subscripts with a mask.
 
 How many elements a mask selects is not known while compiling. So `x[mask]` stands for all of `x`
-beside the mask, which serves until it is reduced, or assigned through the same mask.
+beside the mask, which serves until it is reduced, or assigned through a mask.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -15,9 +15,13 @@ import numpy as np
 from loopcast._trace import context, limits, refusals, scalars
 from loopcast._trace.array import FUNCTIONS, TracedArray, implements
 from loopcast._trace.numpy_api import indexing
+from loopcast._trace.numpy_api.creation import arange, full
+from loopcast._trace.numpy_api.shapes import broadcast_to
 from loopcast._trace.operands import as_array, as_dimensions, is_traced
+from loopcast.codegen.dtypes import exact_text
 from loopcast.codegen.errors import InvalidValueError, OutOfRangeError, UnsupportedError
 from loopcast.codegen.graph.equality import are_equal
+from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import ONE, ZERO
 from loopcast.codegen.ir.reducers import identity
 
@@ -47,10 +51,31 @@ class Positions(_Unknowable):
         )
         self.mask = mask
 
+    def __len__(self) -> int:
+        return self.mask.ndim
+
+    def __iter__(self) -> Iterator[Selected]:
+        return map(self._along, range(self.mask.ndim))
+
+    def __getitem__(self, key: Any) -> Any:
+        return tuple(self)[key]
+
+    def _along(self, d: int) -> Selected:
+        line = arange(self.mask.shape[d])[(..., *[None] * (self.mask.ndim - 1 - d))]
+        indices = broadcast_to(line, self.mask.shape).copy()
+        # As a subscript the whole is still the mask, which would not show the change.
+        indices.storage.why_frozen = "the indices of a mask cannot be changed in place; copy them"
+        return Selected(indices, Mask(self.mask, 0))
+
 
 @implements(np.nonzero, method="nonzero")
 def nonzero(a: TracedArray) -> Positions:
+    if not a.ndim:
+        raise InvalidValueError("a 0-d array has no indices; use np.atleast_1d")
     return Positions(a.astype(bool))
+
+
+implements(np.flatnonzero)(lambda a: nonzero(a.ravel())[0].copy())
 
 
 class Mask(NamedTuple):
@@ -62,7 +87,9 @@ class Mask(NamedTuple):
         return indexing.getitem(self.array, (..., *[None] * self.trailing))
 
     def is_same(self, other: Mask) -> bool:
-        return self.trailing == other.trailing and are_equal(self.array.read(), other.array.read())
+        return self.trailing == other.trailing and are_equal(
+            self.array.read(), other.array.read(), _have_one_value
+        )
 
     def _widened(self, array: TracedArray) -> TracedArray | None:
         """An operand that is the same for every selected element, with room for the mask."""
@@ -76,8 +103,29 @@ class Mask(NamedTuple):
     def operand(self, value: Any) -> Any:
         """What stands for it where all elements are computed. None if nothing can."""
         if isinstance(value, Selected):
-            return value.values if self.is_same(value.mask) else None
+            return value.values if self.is_same(value.mask) else self._moved(value)
         return value if scalars.is_number(value) else self._widened(as_array(value))
+
+    def _moved(self, value: Selected) -> TracedArray | None:
+        """What another mask selects, at the places that this one does."""
+        scope, other = context.scope(), value.mask
+        if other.trailing != self.trailing or scope.parent is not None:
+            return None
+        chosen, shape = other.array.ravel(), value.values.shape
+        count, d = chosen.sum(), value.ndim - 1 - self.trailing
+        fits = (count == self.array.sum()) | (count == 1)
+        scope.require(
+            scope.index_of(fits.read()) - 1, "the two masks select different numbers of elements"
+        )
+        before, after = shape[:d], shape[d + other.array.ndim :]
+        if chosen.size == 0:
+            return full((*before, *self.array.shape, *after), 0, value.dtype)
+        # Where each selected element lies. The last entry takes the others.
+        sources = full(chosen.size + 1, 0, np.intp)
+        sources[np.where(chosen, chosen.cumsum() - 1, chosen.size)] = arange(chosen.size)
+        ranks = np.maximum(np.minimum(self.array.cumsum(), count) - 1, 0)
+        rows = value.values.reshape(*before, chosen.size, *after)
+        return indexing.take(rows, sources[ranks].reshape(self.array.shape), d)
 
     def unpacked(self, packed: TracedArray) -> TracedArray:
         """Moves one value for each selected element to where that element is."""
@@ -91,6 +139,15 @@ class Mask(NamedTuple):
             return np.zeros_like(packed, shape=())  # type: ignore[return-value]
         places = np.maximum(self.array.cumsum() - 1, 0).reshape(self.array.shape)
         return indexing.take(packed, places, d)
+
+
+def _have_one_value(a: Node, b: Node) -> bool:
+    """As `3 * sigma` has, in each of two masks."""
+    trace = context.current()
+    first, second = trace.parameters.get(a), trace.parameters.get(b)
+    if first is None or second is None or a.dtype is not b.dtype:
+        return False
+    return trace.guards.observe(lambda call: exact_text(first(call)) == exact_text(second(call)))
 
 
 def is_mask(entry: Any) -> bool:
@@ -147,25 +204,30 @@ def with_known_masks_as_indices(a: TracedArray, key: Any) -> Any:
     return tuple(indices)
 
 
-def with_all_indices(key: Any) -> tuple[tuple[Any, ...], TracedArray] | None:
+def with_all_indices(a: TracedArray, key: Any) -> tuple[tuple[Any, ...], Mask] | None:
     """For `[i[mask], j[mask]]`: all the indices, with 0 for the rest, and the mask."""
-    entries = key if isinstance(key, tuple) else (key,)
+    entries = list(key) if isinstance(key, tuple) else [key]
     if not isinstance(first := next(iter(entries), None), Selected):
         return None
-    for entry in entries:
-        if not (isinstance(entry, Selected) and entry.ndim == 1 and entry.mask.is_same(first.mask)):
+    count, mask = len(entries), first.mask.array
+    while entries[count - 1] is ... or _is_whole(entries[count - 1]):
+        count -= 1
+    for number, entry in enumerate(entries[:count]):
+        if isinstance(entry, Selected) and entry.ndim == 1 and entry.values.element.is_integer:
+            entries[number] = np.where(mask, first._operand(entry), 0)
+        elif not scalars.is_number(entry) or is_mask(entry):
             first._refuse()
-        if not entry.values.element.is_integer:
-            first._refuse()
-    mask = first.mask.array
-    return tuple(np.where(mask, entry.values, 0) for entry in entries), mask
+    return tuple(entries), Mask(mask, a.ndim - count)
+
+
+def _is_whole(entry: Any) -> bool:
+    return isinstance(entry, slice) and entry.start is entry.stop is entry.step is None
 
 
 @implements(method="__getitem__")
 def getitem(a: TracedArray, key: Any) -> Any:
-    if partial := with_all_indices(key):
-        key, mask = partial
-        return Selected(indexing.getitem(a, key), Mask(mask, a.ndim - len(key)))
+    if partial := with_all_indices(a, key):
+        return Selected(indexing.getitem(a, partial[0]), partial[1])
     key = with_known_masks_as_indices(a, key)
     if (found := masked(a, key)) is None:
         return indexing.getitem(a, key)
@@ -191,12 +253,19 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
     def size(self) -> Any:
         return np.broadcast_to(self.mask.aligned(), self.values.shape).sum().item()
 
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        d, shape = self.ndim - 1 - self.mask.trailing, self.values.shape
+        return (*shape[:d], self.mask.array.sum().item(), *shape[d + self.mask.array.ndim :])
+
     def __getitem__(self, key: Any) -> Selected:
         """Where the selected dimension comes first, and is left whole."""
         first, *rest = key if isinstance(key, tuple) and key else (key,)
         is_basic = all(x is None or x is ... or isinstance(x, slice | int) for x in rest)
-        is_whole = isinstance(first, slice) and first == slice(None)
-        if not (is_basic and is_whole and self.ndim == self.mask.trailing + 1):
+        # One array of indices stays where it is. More might move to the front.
+        is_gather = len(rest) == 1 and not (is_mask(rest[0]) or isinstance(rest[0], Selected))
+        is_kept = _is_whole(first) and self.ndim == self.mask.trailing + 1
+        if not (is_kept and (is_basic or is_gather)):
             self._refuse()
         rank = self.mask.array.ndim
         values = indexing.getitem(self.values, (*[first] * rank, *rest))
@@ -204,6 +273,9 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
 
     def astype(self, *args: Any, **kwargs: Any) -> Selected:
         return Selected(self.values.astype(*args, **kwargs), self.mask)
+
+    def copy(self) -> Selected:
+        return Selected(self.values.copy(), self.mask)
 
     def __pow__(self, exponent: Any) -> Any:
         return self._mapped(pow, (self, exponent), {})
@@ -223,6 +295,8 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
             return self._mapped(FUNCTIONS[function], args, kwargs)
         if function is np.count_nonzero:
             return np.sum(self != 0, *args[1:], **kwargs)
+        if function is np.ptp:
+            return np.subtract(np.max(*args, **kwargs), np.min(*args, **kwargs))
         if function is np.linalg.norm and len(args) == 1 and "ord" not in kwargs:
             floats = self if self.dtype.kind == "f" else self.astype(float)
             return np.sqrt(np.sum(floats * floats, **kwargs))
@@ -277,12 +351,12 @@ def apply_ufunc(
     ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
     outs = options.pop("out", ())
-    first = next(x for x in (*inputs, *outs) if isinstance(x, Selected))
+    first = next(x for x in (*outs, *inputs) if isinstance(x, Selected))
     if method != "__call__" or ufunc.signature or "where" in options:
         first._refuse()
     if not outs:
         return first._mapped(functools.partial(ufunc, **options), inputs, {})
-    if not all(isinstance(out, Selected) for out in outs):
+    if not all(isinstance(out, Selected) and out.mask.is_same(first.mask) for out in outs):
         first._refuse()
     ufunc(*map(first._operand, inputs), out=tuple(map(first._operand, outs)), **options)
     return outs if ufunc.nout > 1 else outs[0]
@@ -299,7 +373,7 @@ def _data_dependent(name: str) -> Callable[..., NoReturn]:
 
 
 _NAMES = """
-    argwhere flatnonzero compress extract trim_zeros unique unique_all unique_counts
+    argwhere compress extract trim_zeros unique unique_all unique_counts
     unique_inverse unique_values intersect1d union1d setdiff1d setxor1d roots
 """
 DATA_DEPENDENT = tuple(getattr(np, name) for name in _NAMES.split())
