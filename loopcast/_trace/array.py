@@ -215,7 +215,9 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         return np.square(self) if is_two else np.power(self, exponent)
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        return self._needs_value() if ndigits is None else METHODS["round"](self, ndigits)
+        if ndigits is not None:
+            return METHODS["round"](self, ndigits)
+        return METHODS["__round__"](self) if self.is_scalar else self._needs_value()
 
     def __copy__(self) -> Any:
         return METHODS["copy"](self, "K")

@@ -73,6 +73,8 @@ def _on_arrays(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         args = tuple(map(_stacked, args))
     elif args and function in FUNCTIONS and function not in _TAKE_SEQUENCES:
         args = _stacked(args[0]), *args[1:]
+        if not any(isinstance(x, TracedArray) for x in args):
+            args = tuple(map(_stacked, args))
     return (FUNCTIONS[np.take] if function is np.take else function)(*args, **kwargs)
 
 

@@ -252,6 +252,9 @@ def math_function(function: Any, operands: Sequence[Any]) -> Any:
     return RunTimeNumber(_MATH[function](*floats))
 
 
+implements(method="__round__")(lambda a: math_function(round, [a]))
+
+
 def _outgrows(number: Any, other: Any) -> bool:
     """Whether a Python int may not fit the dtype of a narrow NumPy integer."""
     if python_dtype(number) is not WEAK_INT or python_dtype(other):

@@ -158,13 +158,40 @@ def _converted(kind: type, *args: Any, **kwargs: Any) -> Any:
     return run_time.math_function(int, [value.item() if isinstance(value, TracedArray) else value])
 
 
+def _extremum(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Python's `max` or `min`, without the branch that it would take on an array's element."""
+    if kwargs or not args:
+        return function(*args, **kwargs)
+    a = args[0]
+    if len(args) == 1 and isinstance(a, TracedArray) and a.ndim == 1 and a.size:
+        # No comparison with a NaN is true, so one counts only in the first place.
+        extreme = (np.fmax if function is max else np.fmin).reduce(a)
+        return np.where(a[0] != a[0], a[0], extreme)[()]
+    values = list(a) if len(args) == 1 else args
+    if not (all(map(_is_one_number, values)) and any(map(run_time.is_run_time, values))):
+        return function(values)
+    return functools.reduce(functools.partial(run_time.extremum, function is max), values)
+
+
+def _is_one_number(value: Any) -> bool:
+    return value.is_scalar if isinstance(value, TracedArray) else scalars.is_number(value)
+
+
+_CALLED: dict[str, Callable[..., Any]] = {
+    "float": _converted,
+    "int": _converted,
+    "max": _extremum,
+    "min": _extremum,
+}
+
+
 class Builtins(dict[str, Any]):
-    """`float` and `int` take a stand-in where they are called, and elsewhere are the types."""
+    """Some take a stand-in where they are called, and elsewhere are themselves."""
 
     def __getitem__(self, name: str) -> Any:
         value = super().__getitem__(name)
-        if name in ("float", "int") and bytecode.is_loading_callee(sys._getframe(1)):
-            return functools.partial(_converted, value)
+        if name in _CALLED and bytecode.is_loading_callee(sys._getframe(1)):
+            return functools.partial(_CALLED[name], value)
         return value
 
 

@@ -53,6 +53,10 @@ LOWERED = """
     np.allclose(x, y), np.allclose(x, x), np.array_equal(g, g, True), np.array_equal(x, v)
     float(x[0, 0]) * v, int(x.argmax()), i.sum().item() // 2, int(v[0] * 9), np.zeros(2, float)
     math.sqrt(abs(v[0])) * u, math.floor(v[1]), float(len(v)), (x > 0).any().item(), v.dtype == int
+    x / max(x.std(), 1e-8), min(v[0], v[1], 9), max(t * 2 for t in v[:3]), max(g[2]), min(g[1, 1:])
+    p = u.argmax(); u[max(p - 1, 0) : p + 2].sum(), round(v[0] * 9), max(i), max(k, 3), min("ab")
+    np.fft.fftshift(x), np.fft.ifftshift(c, (1, -1)), np.apply_over_axes(np.sum, c, [0, -1])
+    np.place(x, x > 0, v[:3]); np.place(y.T, y > 0, 2); np.outer([1, 2], [v[0], v[1]])
     x[0] = x[1]; x[2:4] += x[:2]; y[:, 0] = y[:, -2]; y[1:3] = y[2:4]; u[:2] = u[1] * u[3:5]
     np.isposinf(1 / (x > 0)), np.isneginf(np.log(i + 0.0)), np.fix(x * 3), x.real, x.conj()
     np.nansum(g), np.nanprod(g, 0), np.nancumsum(g, 1), np.nancumprod(g), np.nansum(i)
@@ -121,6 +125,7 @@ EXTERNAL = """
     x.sort(); v[::-1].sort(); np.percentile(y, [10, 50], 0), np.nanmedian(g, 1), np.lexsort(x.T)
     np.linalg.solve(s, u), np.linalg.inv(s), np.linalg.svd(x)[1], np.linalg.norm(x, 2)
     np.interp(x, np.sort(v), v), np.histogram(x, k + 1), np.digitize(v, [0, 1]), np.isin(i, [0, 3])
+    np.angle(x), np.isreal(v), np.iscomplex(i), np.array_equiv(x, v)
     np.gcd(i, 6), np.lcm(i, 4, out=i), np.logaddexp.reduce(x), np.add.reduceat(v, [0, 2])
     np.linalg.lstsq(x.T, v), np.linalg.eigvals(s + s.T), np.linalg.matrix_power(s, -1)
     np.pad(x, 1, "mean"), np.gradient(v, np.sort(v)), np.cov(x, aweights=abs(v)), np.delete(x, 1, 0)

@@ -171,6 +171,19 @@ def putmask(a: Any, mask: Any, values: Any) -> None:
     deliver(node, a, where=chosen.reshape(target.shape))
 
 
+@implements(np.place)
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    target, chosen, values = _target(arr), as_array(mask).astype(bool), as_array(vals).ravel()
+    if chosen.size != target.size or values.size == 0:
+        raise InvalidValueError("np.place takes a mask of the array's size, and at least one value")
+    is_array = isinstance(vals, TracedArray | np.ndarray) and vals.ndim > 0
+    if is_array and not np.can_cast(values.dtype, target.dtype):
+        raise InvalidTypeError(f"np.place cannot cast {values.dtype} to {target.dtype}; use astype")
+    filling(vals, as_array(vals).extents, target.element)  # refuses what does not fit
+    ranks = (chosen.cumsum() - 1) % values.size
+    putmask(target, chosen, values[ranks])
+
+
 @implements(np.put, method="put")
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     target, places = _target(a), as_array(ind).ravel()

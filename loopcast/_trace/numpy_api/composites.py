@@ -60,6 +60,15 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return a.copy("K")
 
 
+def _shifted(sign: int, x: TracedArray, axes: Any = None) -> Any:
+    dimensions = as_dimensions(axes, x.ndim)
+    return roll(x, [sign * (x.shape[d] // 2) for d in dimensions], dimensions)
+
+
+implements(np.fft.fftshift)(functools.partial(_shifted, 1))
+implements(np.fft.ifftshift)(functools.partial(_shifted, -1))
+
+
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> Any:
     a, counts = as_array(A), list(map(scalars.size, as_shape(reps)))
@@ -187,6 +196,16 @@ def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
 implements(np.isposinf)(lambda x, out=None: np.logical_and(np.isinf(x), x > 0, out=out))
 implements(np.isneginf)(lambda x, out=None: np.logical_and(np.isinf(x), x < 0, out=out))
 implements(np.fix)(lambda x, out=None: np.trunc(x, out=out))
+
+
+@implements(np.apply_over_axes)
+def apply_over_axes(func: Any, a: TracedArray, axes: Any) -> Any:
+    for axis in _integers(axes, "an axis"):
+        result = func(a, d := as_dimension(axis, a.ndim))
+        if a.ndim - result.ndim not in (0, 1):
+            raise InvalidValueError("the function must keep the axis, or drop only that")
+        a = result if result.ndim == a.ndim else np.expand_dims(result, d)
+    return a
 
 
 @implements(np.select)

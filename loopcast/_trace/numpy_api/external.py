@@ -37,7 +37,7 @@ _NAMES = """
     median nanmedian percentile nanpercentile quantile nanquantile
     histogram histogram2d histogramdd histogram_bin_edges
     polyfit polyder polyint polyadd polysub vander insert delete resize packbits unpackbits
-    ravel_multi_index geomspace logspace
+    ravel_multi_index geomspace logspace angle isreal iscomplex array_equiv
     linalg.solve linalg.inv linalg.pinv linalg.det linalg.slogdet linalg.cholesky linalg.qr
     linalg.eigh linalg.eigvalsh linalg.svd linalg.svdvals linalg.matrix_rank linalg.cond
     linalg.tensorsolve linalg.tensorinv linalg.lstsq linalg.eig linalg.eigvals
