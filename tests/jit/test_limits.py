@@ -63,6 +63,13 @@ def shuffles(x, n):
     return x
 
 
+def bit_views(x, n):
+    for _ in range(300):
+        x = x.view(np.int64).view(np.float64)
+    x[0] = n
+    return x
+
+
 def highest_rank(x, n):
     y = x.reshape((2, 3) + (1,) * (limits.MOST_DIMENSIONS - 4) + (2, -1))
     return (y * 2).sum(0), y.T.max((1, -1)), y.T.copy()
@@ -80,7 +87,7 @@ def many_axes(x, n):
     sampled(
         [
             (function.__name__, backend)
-            for function in (chain, clock, sizes, shuffles, highest_rank, many_axes)
+            for function in (chain, clock, sizes, shuffles, bit_views, highest_rank, many_axes)
             for backend in BACKENDS
         ],
         lambda name, backend: backend == "reference",

@@ -96,7 +96,11 @@ def view(a: TracedArray, dtype: Any = None, type: Any = None) -> TracedArray:
     strides = a.window.strides if old.size == new.size else _resized_strides(a, new)
     if a.is_scalar:
         return TracedArray.holding(_reinterpreted(a.read(), new))
-    storage = _Reinterpreted(a.viewed(a.window), new)
+    base = a.viewed(a.window)
+    # A chain of views would be read and written by recursion.
+    if a.storage.base is not None and old.size == new.size and a.window.covers(a.storage.shape):
+        base = a.storage.base
+    storage = _Reinterpreted(base, new)
     return TracedArray(storage, Window.whole(storage.shape, strides), a.is_writeable)
 
 
