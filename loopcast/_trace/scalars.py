@@ -113,6 +113,16 @@ class Scalar:
             return computed(ufunc, *inputs)
         return UFUNC_HANDLER[0](ufunc, method, inputs, options)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """Through `__array__`, a Python number would decide a dtype as an array does."""
+        if not all(issubclass(kind, Scalar | np.ndarray) for kind in types):
+            return NotImplemented
+
+        def plain(x: Any) -> Any:
+            return x.pin() if isinstance(x, Scalar) and x.is_known else x
+
+        return function.__wrapped__(*map(plain, args), **{k: plain(x) for k, x in kwargs.items()})
+
 
 # Arrays handle every other call. They are defined later, and put their handler here.
 UFUNC_HANDLER: list[Callable[..., Any]] = []

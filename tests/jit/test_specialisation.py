@@ -12,6 +12,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from numpy import where
 
 import loopcast as lc
 
@@ -47,6 +48,7 @@ def test_a_hundred_lengths_cost_three_compiles(function, agrees, builds, normal)
         lambda x, k: x * np.fft.fftfreq(len(x)),
         lambda x, k: x * float(Fraction(1, len(x))),
         lambda x, k: x * statistics.mean([k, 1]),
+        lambda x, k: x[:2] * where([True, False], k, np.float32([1, 2])),
         lambda x, k: x[np.mgrid[: len(x)] % 2 == 0],
     ],
 )
