@@ -40,6 +40,11 @@ class Names:
         if used & {"repr", "str"} or any(name.startswith("FORMAT_") for name in operations):
             self.attributes += FORMATTERS
         self.is_reflective = bool(used & REFLECTION) or "MATCH_CLASS" in operations
+        # Other than with a constant, as in `out is None`.
+        self.compares_identity = "id" in self.globals or any(
+            following.opname == "IS_OP" and load.opname != "LOAD_CONST"
+            for load, following in itertools.pairwise(found)
+        )
         # The level, which counts leading dots, is pushed two instructions before the import.
         self.imports: tuple[str, ...] = tuple(
             "." * found[number - 2].argval + instruction.argval

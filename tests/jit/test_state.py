@@ -270,3 +270,18 @@ def test_an_assert_under_pytest_does_not_capture_pytest():
         return x
 
     assert len(Flattened((checked,), {}).branches) < 10
+
+
+def test_an_array_that_is_passed_twice_is_one_object():
+    def accumulate(a, out):
+        if out is not a:
+            out[...] = 0
+        out += a
+
+    written, compared = jit(accumulate), jit(lambda a, b: a + (a is b))
+    for is_same in (False, False, True, True, False):
+        a = np.ones(3)
+        out = a if is_same else np.ones(3)
+        assert (compared(a, out) == 1 + is_same).all()
+        written(a, out)
+        assert (out == 1 + is_same).all()

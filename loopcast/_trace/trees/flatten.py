@@ -105,7 +105,7 @@ class Flattened:
         self.branches: dict[int, Branch] = {}
         self.names: set[str] = set()
         self.global_names: list[str] = []
-        self.is_reflective = False
+        self.is_reflective = self.compares_identity = False
         self._notes = notes
         self._key: list[object] = []
         # The branches of which only the attributes that code names are followed.
@@ -115,7 +115,9 @@ class Flattened:
         self._follow(self.root, dict(enumerate(tree)))
         while self._pending:
             self._visit(*self._pending.pop())
-        self.key = tuple(self._key)
+        # For a leaf that is the same array as an earlier one, if code can tell: that one's number.
+        self.twins = _twins(self.leaves) if self.compares_identity else {}
+        self.key = (*self._key, *self.twins.items())
 
     @property
     def size(self) -> int:
@@ -209,6 +211,7 @@ class Flattened:
         names = bytecode.names_in(code)
         self._name(names.attributes)
         self.global_names += names.globals
+        self.compares_identity |= names.compares_identity
         if names.is_reflective:
             self._name_all()
         if attributes := vars(function):
@@ -276,6 +279,12 @@ class Flattened:
 
 _METHODS = (FunctionType, staticmethod, classmethod, property, kinds.Wrapper)
 _GETTERS = (operator.attrgetter, operator.methodcaller)
+
+
+def _twins(leaves: Sequence[Any]) -> dict[int, int]:
+    firsts: dict[int, int] = {}
+    pairs = ((n, firsts.setdefault(id(x), n)) for n, x in enumerate(leaves) if not is_countable(x))
+    return {number: first for number, first in pairs if number != first}
 
 
 def _is_hashed_by_identity(key: object) -> bool:

@@ -15,7 +15,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from loopcast._trace import bytecode
 from loopcast._trace.libraries import is_library
 from loopcast._trace.trees import kinds
-from loopcast._trace.trees.flatten import Branch, Flattened, is_leaf
+from loopcast._trace.trees.flatten import Branch, Flattened, is_countable, is_leaf
 from loopcast._trace.trees.kinds import Role
 
 # Stands for an object of the tree that is being checked.
@@ -53,7 +53,18 @@ def recognise(flat: Flattened, roots: Sequence[T], checker: Checker[T]) -> list[
     recogniser = _Recogniser(flat, checker)
     recogniser.parts(flat.root, enumerate(roots))
     recogniser.tell_apart()
-    return [recogniser.found[place] for place in flat.places]
+    leaves = [recogniser.found[place] for place in flat.places]
+    if flat.compares_identity:
+        _tell_arrays_apart(flat, leaves, checker)
+    return leaves
+
+
+def _tell_arrays_apart(flat: Flattened, found: Sequence[T], checker: Checker[T]) -> None:
+    arrays = [pair for pair in zip(flat.leaves, found, strict=True) if not is_countable(pair[0])]
+    if len(arrays) > _MOST_BRANCHES:
+        raise UnrecognisableError
+    for (a, first), (b, second) in itertools.combinations(arrays, 2):
+        (checker.same if a is b else checker.distinct)(first, second)
 
 
 def values_of(table: T, like: Mapping[Any, Any], checker: Checker[T]) -> dict[Any, T]:

@@ -82,10 +82,11 @@ class Substitution:
         return f"{entry}a {type(branch.value).__name__} from outside"
 
     def _replace_ends(self, replace: Callable[[Any, str], Any], names: list[str]) -> None:
-        flat = self._flat
-        for leaf, (branch, slot) in zip(flat.leaves, flat.places, strict=True):
+        flat, made = self._flat, []
+        for number, (leaf, (branch, slot)) in enumerate(zip(flat.leaves, flat.places, strict=True)):
             name = names[slot] if branch is flat.root else self._names.get(branch, "arg")
-            if (new := replace(leaf, slot if isinstance(slot, str) else name)) is not leaf:
+            made.append(replace(leaf, slot if isinstance(slot, str) else name))
+            if (new := made[flat.twins.get(number, number)]) is not leaf:
                 self._new[branch][slot] = new
         for branch, slot in flat.counters:
             counter = effects.Counter(branch.followed[slot], self._describe(branch, slot))
