@@ -199,7 +199,7 @@ implements(np.fix)(lambda x, out=None: np.trunc(x, out=out))
 
 
 @implements(np.apply_over_axes)
-def apply_over_axes(func: Any, a: TracedArray, axes: Any) -> Any:
+def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
     for axis in _integers(axes, "an axis"):
         result = func(a, d := as_dimension(axis, a.ndim))
         if a.ndim - result.ndim not in (0, 1):
