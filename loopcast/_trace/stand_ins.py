@@ -16,6 +16,7 @@ from loopcast._trace import bytecode, number_calls, refusals, run_time, scalars
 from loopcast._trace.array import FUNCTIONS, TracedArray
 from loopcast._trace.numpy_api.creation import UNDISPATCHED
 from loopcast._trace.numpy_api.index_tricks import INDEX_TRICKS
+from loopcast._trace.numpy_api.masks import Selected
 from loopcast._trace.scalars import Scalar
 from loopcast.codegen.dtypes import F64
 from loopcast.codegen.errors import InvalidTypeError
@@ -143,7 +144,8 @@ def _import(*args: Any, **kwargs: Any) -> Any:
 
 def _len(value: Any) -> Any:
     """`__len__` has to give a real int, which would tie the trace to one length."""
-    return value.shape[0] if isinstance(value, TracedArray) and value.ndim else len(value)
+    has_shape = isinstance(value, TracedArray | Selected) and value.ndim
+    return value.shape[0] if has_shape else len(value)
 
 
 def _converted(kind: type, *args: Any, **kwargs: Any) -> Any:
@@ -156,13 +158,40 @@ def _converted(kind: type, *args: Any, **kwargs: Any) -> Any:
     return run_time.math_function(int, [value.item() if isinstance(value, TracedArray) else value])
 
 
+def _extremum(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Python's `max` or `min`, without the branch that it would take on an array's element."""
+    if kwargs or not args:
+        return function(*args, **kwargs)
+    a = args[0]
+    if len(args) == 1 and isinstance(a, TracedArray) and a.ndim == 1 and a.size:
+        # No comparison with a NaN is true, so one counts only in the first place.
+        extreme = (np.fmax if function is max else np.fmin).reduce(a)
+        return np.where(a[0] != a[0], a[0], extreme)[()]
+    values = list(a) if len(args) == 1 else args
+    if not (all(map(_is_one_number, values)) and any(map(run_time.is_run_time, values))):
+        return function(values)
+    return functools.reduce(functools.partial(run_time.extremum, function is max), values)
+
+
+def _is_one_number(value: Any) -> bool:
+    return value.is_scalar if isinstance(value, TracedArray) else scalars.is_number(value)
+
+
+_CALLED: dict[str, Callable[..., Any]] = {
+    "float": _converted,
+    "int": _converted,
+    "max": _extremum,
+    "min": _extremum,
+}
+
+
 class Builtins(dict[str, Any]):
-    """`float` and `int` take a stand-in where they are called, and elsewhere are the types."""
+    """Some take a stand-in where they are called, and elsewhere are themselves."""
 
     def __getitem__(self, name: str) -> Any:
         value = super().__getitem__(name)
-        if name in ("float", "int") and bytecode.is_loading_callee(sys._getframe(1)):
-            return functools.partial(_converted, value)
+        if name in _CALLED and bytecode.is_loading_callee(sys._getframe(1)):
+            return functools.partial(_CALLED[name], value)
         return value
 
 

@@ -1,5 +1,7 @@
 """Bad input gets a LoopcastError that is also NumPy's exception, and names the user's line."""
 
+import statistics
+
 import numpy as np
 import pytest
 
@@ -36,14 +38,16 @@ def assign(target, key, value):
         (lambda x: np.zeros(int(x.sum())), TypeError, "shape of a result"),
         (lambda x: x[(None,) * 63], ValueError, "64 dimensions"),
         (lambda x: np.fft.fft(x), TypeError, "np.fft.fft"),
+        (lambda x: statistics.median(x[0]), TypeError, "values"),
         (lambda x: x.tobytes(), TypeError, "ndarray.tobytes"),
         (lambda x: np.add(x, x, signature="ff->f"), TypeError, "signature"),
         (lambda x: np.unique(x), TypeError, "np.unique gives depends on array values"),
         (lambda x: np.nonzero(x), TypeError, "lc.kernel"),
         (lambda x: np.where(x > 0)[0], TypeError, "lc.kernel"),
-        (lambda x: len(x[x > 0]), TypeError, "lc.kernel"),
-        (lambda x: x[x > 0] + x[x > 1], TypeError, "same mask"),
-        (lambda x: x[x > 0].cumsum(), TypeError, "same mask"),
+        (lambda x: range(len(x[x > 0])), TypeError, "lc.kernel"),
+        (lambda x: (x[x > 0] + x[x > 1]).sum(), ValueError, "different numbers"),
+        (lambda x: x[x > 0].cumsum(), TypeError, "through a mask"),
+        (lambda x: np.where(x > 0)[0].__iadd__(1), TypeError, "in place"),
         (lambda x: x[x[0] > 0], IndexError, "mask of shape (4,)"),
         (lambda x: x[[True, False]], IndexError, "mask of length 2"),
         (lambda x: x[x > 1].max(), ValueError, "zero-size"),

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import loopcast as lc
+from loopcast.codegen.graph.nodes import Scan
 from support.tools import sampled
 
 # Each entry is a function's body, whose last statement is returned. x, y and g are [n, m], v is
@@ -52,6 +53,10 @@ LOWERED = """
     np.allclose(x, y), np.allclose(x, x), np.array_equal(g, g, True), np.array_equal(x, v)
     float(x[0, 0]) * v, int(x.argmax()), i.sum().item() // 2, int(v[0] * 9), np.zeros(2, float)
     math.sqrt(abs(v[0])) * u, math.floor(v[1]), float(len(v)), (x > 0).any().item(), v.dtype == int
+    x / max(x.std(), 1e-8), min(v[0], v[1], 9), max(t * 2 for t in v[:3]), max(g[2]), min(g[1, 1:])
+    p = u.argmax(); u[max(p - 1, 0) : p + 2].sum(), round(v[0] * 9), max(i), max(k, 3), min("ab")
+    np.fft.fftshift(x), np.fft.ifftshift(c, (1, -1)), np.apply_over_axes(np.sum, c, [0, -1])
+    np.place(x, x > 0, v[:3]); np.place(y.T, y > 0, 2); np.outer([1, 2], [v[0], v[1]])
     x[0] = x[1]; x[2:4] += x[:2]; y[:, 0] = y[:, -2]; y[1:3] = y[2:4]; u[:2] = u[1] * u[3:5]
     np.isposinf(1 / (x > 0)), np.isneginf(np.log(i + 0.0)), np.fix(x * 3), x.real, x.conj()
     np.nansum(g), np.nanprod(g, 0), np.nancumsum(g, 1), np.nancumprod(g), np.nansum(i)
@@ -97,6 +102,11 @@ LOWERED = """
     np.nanmean(g[x > 0]), np.dot(x[x > 0], y[x > 0]), x[u > 0].size, x[i[i > 0], i[i > 0]].sum()
     m = i > 0; np.add.at(u, i[m], i[m]); x[i[m]] = v; y[i[m], i[m] - 1] += 1; v[i[i < -9]] = 0
     m = x > 0; z = np.empty_like(x); z[m] = 1 / (1 + np.exp(-x[m])); z[~m] = np.exp(x[~m]); z
+    y[x > k / 9] = x[x > k / 9]; v[np.roll(v, 1) > 0] = v[np.roll(v, 1) > 0] * 2
+    y[x > 0] = x.T[x.T > 0] + y[x > 0]; c[:, v[None] * u[:, None] > 0] = c[:, x == x.max()]
+    w = x[u > 0]; np.add(y[u[::-1] > 0], 1, out=w); x[u > 0] = w[:, ::-1][:, np.arange(len(v))]
+    p, q = np.where(x > 0); y[p, q] += p; p.mean(), len(q), x[u > 0].shape, np.ptp(x[x > 0].copy())
+    w = np.flatnonzero(u > 0); x[w, :] = v; y[w, k] = u[w - 1]; np.add.at(s, (w // 2, 0), 1)
     np.piecewise(x, [x < 0, x > 1], [lambda t: -t, 2, np.sqrt]), np.piecewise(i, i > 0, [7])
     np.sum([x, y], axis=0), np.mean([v[0], 1]), np.maximum.reduce([x, y, g]), np.transpose([v, v])
     np.r_[v, 0, 1:3, u], np.r_[i, 1], np.c_[x, u], np.c_[v], x.imag, x.T.ravel("K"), x.T.strides
@@ -115,11 +125,18 @@ EXTERNAL = """
     x.sort(); v[::-1].sort(); np.percentile(y, [10, 50], 0), np.nanmedian(g, 1), np.lexsort(x.T)
     np.linalg.solve(s, u), np.linalg.inv(s), np.linalg.svd(x)[1], np.linalg.norm(x, 2)
     np.interp(x, np.sort(v), v), np.histogram(x, k + 1), np.digitize(v, [0, 1]), np.isin(i, [0, 3])
+    np.angle(x), np.isreal(v), np.iscomplex(i), np.array_equiv(x, v)
     np.gcd(i, 6), np.lcm(i, 4, out=i), np.logaddexp.reduce(x), np.add.reduceat(v, [0, 2])
     np.linalg.lstsq(x.T, v), np.linalg.eigvals(s + s.T), np.linalg.matrix_power(s, -1)
     np.pad(x, 1, "mean"), np.gradient(v, np.sort(v)), np.cov(x, aweights=abs(v)), np.delete(x, 1, 0)
 """
 BACKENDS = ["reference", "llvm", "cpp", "triton-interpret"]
+
+
+@pytest.fixture(autouse=True)
+def _symbolic(monkeypatch):
+    """A second trace with constants would hide a fault that only symbolic sizes meet."""
+    monkeypatch.setattr("loopcast._jit._may_come_of_symbols", lambda _: False)
 
 
 def bodies(text):
@@ -245,3 +262,15 @@ def test_indices_that_are_written_out_are_checked_while_compiling():
         assert compiled(np.arange(n)).tolist() == [0, n - 3]
     with pytest.raises(IndexError, match="index -3"):
         compiled(np.arange(2))
+
+
+def test_masks_from_equal_numbers_are_one_mask(builds, agrees):
+    def function(x, low, high):
+        x[x > low * 2] = x[::-1][x > high * 2]
+
+    compiled, x = lc.jit(function, backend="reference"), np.arange(5.0)
+    for low in (0.1, 0.6):
+        agrees(compiled, x, low, low)
+    assert not any(isinstance(node, Scan) for node in builds[-1].graph.nodes)
+    with pytest.raises(ValueError, match="different numbers"):
+        compiled(x, 0.1, 0.6)

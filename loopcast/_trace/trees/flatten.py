@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopcast._trace import bytecode
+from loopcast._trace.libraries import is_library
 from loopcast._trace.trees import kinds
 from loopcast._trace.trees.kinds import Kind, Parts, Role
 from loopcast._trace.trees.notes import Note, Notes
@@ -104,7 +105,7 @@ class Flattened:
         self.branches: dict[int, Branch] = {}
         self.names: set[str] = set()
         self.global_names: list[str] = []
-        self.is_reflective = False
+        self.is_reflective = self.compares_identity = False
         self._notes = notes
         self._key: list[object] = []
         # The branches of which only the attributes that code names are followed.
@@ -114,7 +115,9 @@ class Flattened:
         self._follow(self.root, dict(enumerate(tree)))
         while self._pending:
             self._visit(*self._pending.pop())
-        self.key = tuple(self._key)
+        # For a leaf that is the same array as an earlier one, if code can tell: that one's number.
+        self.twins = _twins(self.leaves) if self.compares_identity else {}
+        self.key = (*self._key, *self.twins.items())
 
     @property
     def size(self) -> int:
@@ -208,6 +211,7 @@ class Flattened:
         names = bytecode.names_in(code)
         self._name(names.attributes)
         self.global_names += names.globals
+        self.compares_identity |= names.compares_identity
         if names.is_reflective:
             self._name_all()
         if attributes := vars(function):
@@ -277,6 +281,12 @@ _METHODS = (FunctionType, staticmethod, classmethod, property, kinds.Wrapper)
 _GETTERS = (operator.attrgetter, operator.methodcaller)
 
 
+def _twins(leaves: Sequence[Any]) -> dict[int, int]:
+    firsts: dict[int, int] = {}
+    pairs = ((n, firsts.setdefault(id(x), n)) for n, x in enumerate(leaves) if not is_countable(x))
+    return {number: first for number, first in pairs if number != first}
+
+
 def _is_hashed_by_identity(key: object) -> bool:
     hasher: object = type(key).__hash__
     return hasher is object.__hash__ and type(key) is not Role
@@ -290,7 +300,7 @@ def _is_ordinary(name: str, value: object) -> bool:
 def _imported(name: str, package: str | None) -> list[ModuleType]:
     """The user's modules that an import statement may give, if they are loaded."""
     full = importlib.util.resolve_name(name, package) if package else name
-    wanted = () if kinds.is_library(full) else dict.fromkeys((full, full.partition(".")[0]))
+    wanted = () if is_library(full) else dict.fromkeys((full, full.partition(".")[0]))
     return [sys.modules[n] for n in wanted if n in sys.modules]
 
 
