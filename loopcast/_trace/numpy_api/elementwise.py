@@ -218,7 +218,8 @@ UFUNCS: dict[str, Callable[..., Node]] = {
 # SciPy's.
 SPECIAL_UFUNCS: dict[str, Callable[..., Node]] = {
     "erf": functools.partial(apply, "erf"),
-    "expit": lambda x: apply("div", 1, apply("add", 1, apply("exp", apply("neg", x)))),
+    # With `1 + exp(-x)`, the error would reach 3.8 ulp.
+    "expit": lambda x: apply("div", 1, apply("add", 2, apply("expm1", apply("neg", x)))),
 }
 
 
