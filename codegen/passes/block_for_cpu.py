@@ -11,6 +11,7 @@ from loopcast.codegen.ir.analysis import combined_axes, cost, lane_bytes, near_s
 from loopcast.codegen.ir.nodes import Axis
 from loopcast.codegen.ir.rewriter import map_kernels
 from loopcast.codegen.passes.blocking.axes import distribute, name_axes
+from loopcast.codegen.passes.blocking.next_tile import prefetch_next_tile
 from loopcast.codegen.passes.blocking.roll import roll
 from loopcast.codegen.passes.blocking.segments import branch_on_segments
 from loopcast.codegen.passes.blocking.survey import Survey, power_of_two_below
@@ -23,7 +24,9 @@ _OPEN_TILE_WIDTH = 256
 THREADED_WORK = 400_000
 _TASK_WORK = 100_000
 # The tile of a transposed access: (along its contiguous axis, along the lanes).
-_CROSSED_TILE = (16, 256)
+_CROSSED_TILE = (64, 128)
+# What it takes to load a vector of such a tile, turn it, store it and load it again.
+_STAGED_COST = 8
 # A tile takes rows up to this long whole, so that it reads memory in order.
 _SHORT_ROW = 128
 _SHORT = 4
@@ -47,6 +50,7 @@ def _block(kernel: ir.Kernel, target: CpuTarget) -> ir.Kernel:
     threaded = survey.cost_beyond(THREADED_WORK) if kernel.threaded is None else kernel.threaded
     # Each axis that becomes loops, outermost first, with the axis in the vectors of those loops.
     loops: list[tuple[Axis, Axis]] = []
+    crossed = None
     for axes in survey.connected_axes():
         lanes = min(reversed(axes), key=lambda axis: _cost_with_lanes(survey, axis, target))
         order = survey.nesting(axis for axis in axes if axis not in survey.parallel)
@@ -62,7 +66,7 @@ def _block(kernel: ir.Kernel, target: CpuTarget) -> ir.Kernel:
     for axis, lanes in loops:
         width = _width(survey, lanes, target) if axis is lanes else 1
         kernel = roll(kernel, axis.name, width, layout, lanes.name)
-    kernel = branch_on_segments(kernel)
+    kernel = branch_on_segments(prefetch_next_tile(kernel) if crossed else kernel)
     is_serial = kernel.par is None or threaded is None or threaded.bounds[1] < 0
     return dataclasses.replace(kernel, threaded=None if is_serial else threaded)
 
@@ -76,6 +80,7 @@ def _cost_with_lanes(survey: Survey, lanes: Axis, target: CpuTarget) -> float:
     count, extent = _lane_count(survey, lanes, target), max(estimate(lanes.extent), 1)
     share = math.ceil(extent / count) / extent
     result, grid = 0.0, set(survey.parallel) - {lanes, *_short(survey, lanes)}
+    crossed = _crossed(survey, lanes)
     for work in survey.work:
         op = work.op
         # The grid is outermost, so nothing is hoisted out of it.
@@ -86,6 +91,9 @@ def _cost_with_lanes(survey: Survey, lanes: Axis, target: CpuTarget) -> float:
         each: float = cost(op)
         if isinstance(op, ir.Load | ir.Store):
             each = _access_cost(op, lanes, count, extent)
+            is_staged = crossed and isinstance(op, ir.Load) and stride_along(op, crossed) == 1
+            if is_staged and extent >= count and op.result.axes <= set(survey.parallel):
+                each = min(each, _STAGED_COST)
         elif isinstance(op, ir.Reduce) and lanes in combined_axes(op):
             result += 12 * len(op.results) * points / extent
         result += points * share * each

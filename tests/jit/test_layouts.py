@@ -92,3 +92,15 @@ def test_numpy_scalars_take_subscripts(agrees):
     function = lc.jit(lambda s, x: (s[...] * x, s[None] + x[:1], s[()] * x, np.take(x[0], [0], 0)))
     for number in (1.5, 2.5, 3.5):
         agrees(function, np.float32(number), np.arange(3, dtype=np.float32))
+
+
+@pytest.mark.parametrize("backend", ["cpp", pytest.param("llvm", marks=rest)])
+@pytest.mark.parametrize("order", [(0, 2, 3, 1), (0, 3, 1, 2)], ids=str)
+def test_a_large_transposition_is_turned_and_fetched_ahead(agrees, normal, backend, order):
+    def function(x):
+        return np.ascontiguousarray(x.transpose(order)) * 2
+
+    x = normal(2, 70, 50, 45)
+    agrees(function, x, backend=backend)
+    blocked = lc.jit(function).lower(x).stage("block_for_cpu")
+    assert "shuffle" in blocked and "prefetch" in blocked

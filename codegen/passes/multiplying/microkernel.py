@@ -22,6 +22,8 @@ Step = Callable[[Expr, Expr, Expr], Expr]
 Walk = Callable[[Index, Index, Sequence[Value]], Sequence[Value]]
 # How many steps along the depth go by for each line that is fetched ahead.
 _FASTEST_PACE, _SLOWEST_PACE = 4, 16
+# Rows of scalars that span more bytes than this leave the core's own caches between two uses.
+_LONG_SPAN = 1 << 19
 
 
 def result_matrix(b: Builder, plan: Plan, rows: Extent, lanes: Extent) -> Matrix:
@@ -59,6 +61,8 @@ class Product:
         self.strip_steps = depth.room.ceil_div(plan.group)
         self.strips = rows.room.ceil_div(plan.block_rows)
         self.tile_steps = lanes.room.ceil_div(plan.block_lanes) * self.strips * self.strip_steps
+        span = estimate(self.scalars.kept_stride * rows.room) * self.scalars.buffer.dtype.size
+        self.are_scalars_far = self.scalars.depth_stride == 1 and span > _LONG_SPAN
 
         def multiply(step: Step) -> None:
             columns = new_range("column", 0, lanes.length, plan.block_lanes)
@@ -127,7 +131,7 @@ class Product:
             span = new_range("k", begin, end)
             return b.loop(span, totals, functools.partial(advance, Index.of(span.variable)), sums)
 
-        totals = self.walk_and_fetch(walk, [start.value] * count, column, first)
+        totals = self.walk_and_fetch(walk, [start.value] * count, column, first, read)
         for row, total in zip(rows, totals, strict=True):
             at = self.result.at(column + self.lane, row)
             if self.adds_to_result:
@@ -135,7 +139,7 @@ class Product:
             b.store(self.result.buffer, at, total)
 
     def walk_and_fetch(
-        self, walk: Walk, totals: Sequence[Value], column: Index, first: Index
+        self, walk: Walk, totals: Sequence[Value], column: Index, first: Index, read: list[Index]
     ) -> Sequence[Value]:
         """Lines are asked for evenly along the depth, since a burst would stall the products."""
         b, plan, upcoming = self.b, self.plan, self.upcoming
@@ -149,6 +153,9 @@ class Product:
         def stretch(number: Index, *now: Value) -> Sequence[Value]:
             upcoming.fetch(b, fetched + number)
             begin, end = number * pace, (number + 1) * pace
+            for row in read if self.are_scalars_far else ():
+                [at] = self.scalars.at(row + plan.block_rows, begin * plan.group)
+                b.prefetch(self.scalars.buffer, at, later=True)
             return walk(begin, end if self.words % pace == 0 else minimum(end, self.words), now)
 
         return b.repeat(new_range("line", 0, self.words.ceil_div(pace)), stretch, *totals)
