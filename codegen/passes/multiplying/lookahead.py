@@ -33,13 +33,14 @@ class Upcoming(NamedTuple):
     def lines(self) -> int:
         return self.runs * self.lines_per_run
 
-    def fetch(self, b: Builder, number: Index) -> None:
-        """Numbers past the last line ask for that one again."""
-        line = Index.of(b.index(minimum(number, self.lines - 1)))
-        # The last element stands for its line, as the first may share one with the tile before.
-        within = (line % self.lines_per_run + 1) * self.per_line - 1
-        at = self.start + line // self.lines_per_run * self.apart + within
-        b.prefetch(self.buffer, at, later=True)
+    def fetch(self, b: Builder, number: Index, count: int) -> None:
+        """One group of `count` lines in a run. Numbers past the last ask for that one again."""
+        groups = math.ceil(self.lines_per_run / count)
+        group = Index.of(b.index(minimum(number, self.runs * groups - 1)))
+        first = self.start + group // groups * self.apart + group % groups * count * self.per_line
+        for line in range(min(count, self.lines_per_run)):
+            # The last element stands for its line, as the first may share one with the tile before.
+            b.prefetch(self.buffer, first + (line + 1) * self.per_line - 1, later=True)
 
 
 def upcoming_tile(

@@ -11,7 +11,7 @@ from loopcast.codegen.index import ONE, ZERO, Index, estimate, minimum
 from loopcast.codegen.ir.builder import Builder, new_range
 from loopcast.codegen.ir.expr import Expr
 from loopcast.codegen.ir.nodes import Value
-from loopcast.codegen.passes.blocking.survey import power_of_two_below
+from loopcast.codegen.passes.blocking.survey import power_of_two_above
 from loopcast.codegen.passes.multiplying.lookahead import Upcoming
 from loopcast.codegen.passes.multiplying.packing import Extent, Matrix, panel_stride
 from loopcast.codegen.passes.multiplying.plan import Plan
@@ -20,10 +20,12 @@ from loopcast.codegen.passes.multiplying.plan import Plan
 Step = Callable[[Expr, Expr, Expr], Expr]
 # Takes the steps along the depth from one word to another, and the sums so far.
 Walk = Callable[[Index, Index, Sequence[Value]], Sequence[Value]]
-# How many steps along the depth go by for each line that is fetched ahead.
-_FASTEST_PACE, _SLOWEST_PACE = 4, 16
+# Every so many steps along the depth, up to so many lines are fetched ahead.
+_PACE, _MOST_LINES = 16, 4
 # Rows of scalars that span more bytes than this leave the core's own caches between two uses.
 _LONG_SPAN = 1 << 19
+# A processor does not foresee loads this many bytes apart, so each is asked for some steps ahead.
+_LONG_STRIDE, _STEPS_AHEAD = 2048, 8
 
 
 def result_matrix(b: Builder, plan: Plan, rows: Extent, lanes: Extent) -> Matrix:
@@ -61,8 +63,10 @@ class Product:
         self.strip_steps = depth.room.ceil_div(plan.group)
         self.strips = rows.room.ceil_div(plan.block_rows)
         self.tile_steps = lanes.room.ceil_div(plan.block_lanes) * self.strips * self.strip_steps
-        span = estimate(self.scalars.kept_stride * rows.room) * self.scalars.buffer.dtype.size
-        self.are_scalars_far = self.scalars.depth_stride == 1 and span > _LONG_SPAN
+        scalars, size = self.scalars, self.scalars.buffer.dtype.size
+        span = estimate(scalars.kept_stride * rows.room) * size
+        self.are_rows_far = scalars.depth_stride == 1 and span > _LONG_SPAN
+        self.are_steps_far = estimate(scalars.depth_stride) * size >= _LONG_STRIDE
 
         def multiply(step: Step) -> None:
             columns = new_range("column", 0, lanes.length, plan.block_lanes)
@@ -120,6 +124,9 @@ class Product:
 
         def advance(word: Index, *totals: Value) -> list[Value]:
             vector, following = self.vector(column, word), []
+            if self.are_steps_far:
+                [at] = scalars.at(first + count - 1, (word + _STEPS_AHEAD) * plan.group)
+                b.prefetch(scalars.buffer, at)
             for row, total in zip(read, totals, strict=True):
                 scalar = b.load(scalars.buffer, scalars.at(row, word * plan.group), dtype=plan.word)
                 following.append(step(self.spread(scalar), vector, Expr(b, total)).value)
@@ -145,17 +152,17 @@ class Product:
         b, plan, upcoming = self.b, self.plan, self.upcoming
         if upcoming is None:
             return walk(ZERO, self.words, totals)
-        even_pace = estimate(self.tile_steps) / upcoming.lines
-        pace = power_of_two_below(max(min(even_pace, _SLOWEST_PACE), _FASTEST_PACE))
+        stretches = estimate(self.tile_steps) / _PACE
+        lines = min(power_of_two_above(upcoming.lines / stretches), _MOST_LINES)
         strip = column // plan.block_lanes * self.strips + first // plan.block_rows
-        fetched = b.named("fetched", strip * self.strip_steps.ceil_div(pace))
+        fetched = b.named("fetched", strip * self.strip_steps.ceil_div(_PACE))
 
         def stretch(number: Index, *now: Value) -> Sequence[Value]:
-            upcoming.fetch(b, fetched + number)
-            begin, end = number * pace, (number + 1) * pace
-            for row in read if self.are_scalars_far else ():
+            upcoming.fetch(b, fetched + number, lines)
+            begin, end = number * _PACE, (number + 1) * _PACE
+            for row in read if self.are_rows_far else ():
                 [at] = self.scalars.at(row + plan.block_rows, begin * plan.group)
                 b.prefetch(self.scalars.buffer, at, later=True)
-            return walk(begin, end if self.words % pace == 0 else minimum(end, self.words), now)
+            return walk(begin, end if self.words % _PACE == 0 else minimum(end, self.words), now)
 
-        return b.repeat(new_range("line", 0, self.words.ceil_div(pace)), stretch, *totals)
+        return b.repeat(new_range("line", 0, self.words.ceil_div(_PACE)), stretch, *totals)
