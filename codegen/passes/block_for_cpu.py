@@ -92,7 +92,7 @@ def _cost_with_lanes(survey: Survey, lanes: Axis, target: CpuTarget) -> float:
         if isinstance(op, ir.Load | ir.Store):
             each = _access_cost(op, lanes, count, extent)
             is_staged = crossed and isinstance(op, ir.Load) and stride_along(op, crossed) == 1
-            if is_staged and extent >= count and op.result.axes <= set(survey.parallel):
+            if is_staged and extent >= count and work.axes <= set(survey.parallel):
                 each = min(each, _STAGED_COST)
         elif isinstance(op, ir.Reduce) and lanes in combined_axes(op):
             result += 12 * len(op.results) * points / extent
