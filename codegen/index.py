@@ -286,14 +286,18 @@ class Index:
 
     def evaluate(self, value_of: Callable[[Symbol], Any]) -> Any:
         """The value, given that of each symbol: an integer, or an array of them."""
+        return self._evaluate(value_of, _EVALUATE)
+
+    def _evaluate(self, value_of: Callable[[Symbol], Any], operations: _Operations) -> Any:
         result: Any = 0
         for monomial, term in self.terms.items():
             for atom in monomial:
                 if isinstance(atom, Symbol):
                     term = term * value_of(atom)
                 else:
-                    left, right = atom.left.evaluate(value_of), atom.right.evaluate(value_of)
-                    term = term * _EVALUATE[atom.kind](left, right)
+                    left = atom.left._evaluate(value_of, operations)
+                    right = atom.right._evaluate(value_of, operations)
+                    term = term * operations[atom.kind](left, right)
             result = result + term
         return result
 
@@ -373,7 +377,7 @@ def atom_count(index: Index) -> int:
 
 def estimate(index: Index) -> int:
     """A typical value, for cost models. A size that is not known is taken to be large."""
-    return int(index.evaluate(lambda symbol: int(min(max(symbol.low, 1024), symbol.high))))
+    return int(index._evaluate(lambda s: int(min(max(s.low, 1024), s.high)), _ESTIMATE))
 
 
 def spell_in_python(term: Compound, left: str, right: str) -> str:
@@ -387,12 +391,18 @@ def bracket(index: Index, text: str) -> str:
     return text if index.atom is not None or text.isdigit() else f"({text})"
 
 
+_Operations = dict[str, Callable[[Any, Any], Any]]
 # Written without branches, so that they take arrays too.
-_EVALUATE: dict[str, Callable[[Any, Any], Any]] = {
+_EVALUATE: _Operations = {
     "//": operator.floordiv,
     "%": operator.mod,
     "min": lambda a, b: b + (a - b) * (a < b),
     "max": lambda a, b: b + (a - b) * (a > b),
+}
+# Unknown sizes all get the same guess, so a divisor such as `m - n` can come out as zero.
+_ESTIMATE: _Operations = _EVALUATE | {
+    "//": lambda a, b: a // (b or 1),
+    "%": lambda a, b: a % (b or 1),
 }
 
 

@@ -104,3 +104,9 @@ def test_a_large_transposition_is_turned_and_fetched_ahead(agrees, normal, backe
     agrees(function, x, backend=backend)
     blocked = lc.jit(function).lower(x).stage("block_for_cpu")
     assert "shuffle" in blocked and "prefetch" in blocked
+
+
+def test_a_size_may_be_divided_by_a_difference_of_sizes(agrees, normal):
+    function = lc.jit(lambda x, start, stop: x.reshape(-1, stop - start).max(1), backend="llvm")
+    for start, stop in [(2, 5), (3, 7)]:
+        agrees(function, normal(24), start, stop)
