@@ -293,3 +293,17 @@ def test_the_bits_do_not_depend_on_threads(dtype, shapes):
     assert_close(first, wide(a) @ wide(b), "f32")
     for other in others:
         assert_same_bits(other, first)
+
+
+def test_the_rows_of_a_product_may_lie_between_loaded_bounds():
+    @lc.kernel(backend="llvm")
+    def grouped(a, b, starts):
+        out = np.empty((a.shape[0], b.shape[1]), a.dtype)
+        for group in range(len(starts) - 1):
+            first, last = starts[group], starts[group + 1]
+            for n in lc.tiles(b.shape[1]):
+                out[first:last, n] = lc.dot(a[first:last], b[:, n])
+        return out
+
+    a, b = small("f32", (9, 256), (256, 128))
+    np.testing.assert_array_equal(grouped(a, b, np.array([0, 2, 2, 9])), a @ b)

@@ -152,7 +152,7 @@ class Product:
         b, plan, upcoming = self.b, self.plan, self.upcoming
         if upcoming is None:
             return walk(ZERO, self.words, totals)
-        stretches = estimate(self.tile_steps) / _PACE
+        stretches = max(estimate(self.tile_steps), 1) / _PACE
         lines = min(power_of_two_above(upcoming.lines / stretches), _MOST_LINES)
         strip = column // plan.block_lanes * self.strips + first // plan.block_rows
         fetched = b.named("fetched", strip * self.strip_steps.ceil_div(_PACE))
