@@ -57,6 +57,11 @@ def address(op: ir.Load | ir.Store) -> Index:
     return op.buffer.offset(op.indices)
 
 
+def is_gathered(index: Index) -> bool:
+    """Whether it names a value that differs from lane to lane."""
+    return any(isinstance(symbol, ir.Value) and symbol.axes for symbol in index.symbols)
+
+
 def stride_along(op: ir.Load | ir.Store, axis: ir.Axis) -> Index | None:
     """The distance between neighbouring lanes, where 1 is side by side. None where it varies."""
     offset = address(op)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from loopcast.codegen.index import ZERO, estimate, product
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import stride_along
+from loopcast.codegen.ir.analysis import is_gathered, stride_along
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 from loopcast.codegen.targets import CACHE_LINE
 
@@ -35,8 +35,7 @@ class _Fetcher(Rewriter):
     def hints(self, op: ir.Load | ir.Store) -> list[ir.Prefetch]:
         [address], variable = op.indices, self.innermost.variable
         axes = [symbol for symbol in address.symbols if isinstance(symbol, ir.Axis)]
-        is_gathered = any(isinstance(s, ir.Value) and s.axes for s in address.symbols)
-        if len(axes) != 1 or is_gathered or variable not in address.symbols:
+        if len(axes) != 1 or is_gathered(address) or variable not in address.symbols:
             return []
         [axis] = axes
         if stride_along(op, axis) != 1:

@@ -9,7 +9,7 @@ from loopcast.codegen.dtypes import BOOL, I64
 from loopcast.codegen.index import ZERO, Index, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
-from loopcast.codegen.ir.analysis import combined_axes, flip_along
+from loopcast.codegen.ir.analysis import combined_axes, flip_along, is_gathered
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.nodes import Axis, Value
 from loopcast.codegen.ir.rewriter import Rewriter
@@ -91,9 +91,8 @@ class Sweep:
             if isinstance(made, ir.IndexValue) and made.result is op.operands[1]:
                 low, high = made.index.bounds
                 fits = made.result.dtype.lowest <= low and high <= made.result.dtype.highest
-                is_plain = not any(isinstance(s, Value) and s.axes for s in made.index.symbols)
                 rises = made.index.stride(self.axis) == 1 and (fits or made.result.dtype is I64)
-                return made.index if rises and is_plain else None
+                return made.index if rises and not is_gathered(made.index) else None
         return None
 
     def _segments(self, length: Index) -> list[Segment]:

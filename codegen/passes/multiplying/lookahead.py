@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import is_gathered
 from loopcast.codegen.ir.builder import Builder
 from loopcast.codegen.ir.nodes import Axis
 from loopcast.codegen.targets import CACHE_LINE
@@ -51,8 +52,7 @@ def upcoming_tile(
     tiled = [axis for axis in axes if axis is not None and axis.extent.constant]
     strides = {axis: stride for axis in tiled if (stride := address.stride(axis)) is not None}
     along = next((axis for axis, stride in strides.items() if stride == 1), None)
-    is_gathered = any(isinstance(s, ir.Value) and s.axes for s in address.symbols)
-    if along is None or len(strides) != 2 or is_gathered:
+    if along is None or len(strides) != 2 or is_gathered(address):
         return None
     moves: dict[Symbol, Index] = dict.fromkeys(strides, ZERO)
     moves[kept.variable] = kept.stride + kept.variable

@@ -14,6 +14,7 @@ from loopcast.codegen.ir.expr import Expr
 from loopcast.codegen.ir.nodes import Axis, Buffer, Value
 from loopcast.codegen.passes.blocking.transpose import transposed
 from loopcast.codegen.passes.multiplying.plan import Plan
+from loopcast.codegen.targets import CACHE_LINE
 
 # Products of bfloat16 numbers no smaller than this, and their sums, are never subnormal.
 _SMALLEST_SAFE_BF16 = (127 - 55) << 7
@@ -156,7 +157,7 @@ def pack_vectors(b: Builder, plan: Plan, operand: Operand, vector_bytes: int) ->
 def _by_rows(
     b: Builder, plan: Plan, operand: Operand, row_unit: int, is_unsigned: bool = False
 ) -> Matrix:
-    line = 64 // plan.element.size
+    line = CACHE_LINE // plan.element.size
     stride = _rounded(operand.depth.room, line) + line
     size = stride * _rounded(operand.kept.room, row_unit)
     buffer = b.alloc(f"{operand.name}_rows", plan.element, [size])
