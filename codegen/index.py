@@ -376,8 +376,20 @@ def atom_count(index: Index) -> int:
 
 
 def estimate(index: Index) -> int:
-    """A typical value, for cost models. A size that is not known is taken to be large."""
-    return int(index._evaluate(lambda s: int(min(max(s.low, 1024), s.high)), _ESTIMATE))
+    """A typical value, for cost models. A size that is not known is taken to be large.
+
+    So is a difference such as `n - skip`: any one symbol may be small, if that makes it larger.
+    """
+
+    def guess(small: Symbol | None) -> int:
+        def value_of(symbol: Symbol) -> int:
+            return int(min(max(symbol.low, 64 if symbol is small else 1024), symbol.high))
+
+        return int(index._evaluate(value_of, _ESTIMATE))
+
+    plain = guess(None)
+    largest = max(map(guess, index.symbols), default=plain)
+    return largest if largest > abs(plain) else plain
 
 
 def spell_in_python(term: Compound, left: str, right: str) -> str:
@@ -399,7 +411,7 @@ _EVALUATE: _Operations = {
     "min": lambda a, b: b + (a - b) * (a < b),
     "max": lambda a, b: b + (a - b) * (a > b),
 }
-# Unknown sizes all get the same guess, so a divisor such as `m - n` can come out as zero.
+# Unknown sizes may get the same guess, so a divisor such as `m - n` can come out as zero.
 _ESTIMATE: _Operations = _EVALUATE | {
     "//": lambda a, b: a // (b or 1),
     "%": lambda a, b: a % (b or 1),

@@ -29,7 +29,7 @@ from loopcast.codegen.targets import CpuTarget
 # For an open tile that no product has.
 _OTHER_TILE_WIDTH = 64
 # A smaller operand is likely to be in the cache already.
-_DISTANT_BYTES = 128 << 10
+_LARGE_OPERAND_BYTES = 128 << 10
 # In ops. It is written out for each row of a square that is transposed.
 _SHORT_RECIPE = 4
 
@@ -163,7 +163,7 @@ class _Multiplier(Rewriter):
         if len(self.plans) > 1 or not loads or plan.lanes not in self.spans:
             return None
         load = loads[0]
-        if self.survey.size(plan.vectors.axes) * load.buffer.dtype.size < _DISTANT_BYTES:
+        if self.survey.size(plan.vectors.axes) * load.buffer.dtype.size < _LARGE_OPERAND_BYTES:
             return None
         depth = self.spans.get(plan.depth) or self.axis(plan.depth)
         at = self.index(load.indices[0])

@@ -148,3 +148,9 @@ def test_a_low_digit_does_not_enter_a_division(outer, unit, low):
     for point in POINTS:
         above, below = (flat + low + 7).evaluate(point.get), divisor.evaluate(point.get)
         assert ((flat + low + 7) // divisor).evaluate(point.get) == above // below
+
+
+def test_a_difference_of_unknown_sizes_is_estimated_as_large():
+    for size in (n - z, 1000 - index.minimum(z, 1000), (n - z) * (n - z), n - z - 1):
+        assert index.estimate(size) > 900
+    assert [index.estimate(size) for size in (n, -n, m, n // (n - z))] == [1024, -1024, 9, 1024]

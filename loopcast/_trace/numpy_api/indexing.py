@@ -25,8 +25,9 @@ from loopcast.codegen.graph.layout import dense_layout, new_axes, point
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol
 
 SHAPE_OF_MASKED = (
-    "the shape of an array selected by a mask depends on its values, so it can only be reduced, "
-    "or assigned through a mask; use np.where(mask, x, 0), or a loop in lc.kernel"
+    "the shape of an array selected by a mask depends on its values, so it can only be reduced "
+    "(as by sum, mean or max, which need no sorting) or assigned through a mask; "
+    "use np.where(mask, x, 0), or a loop in lc.kernel"
 )
 Item = slice | Index | TracedArray | None
 
