@@ -11,7 +11,7 @@ import itertools
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 Bound = int | float  # an integer, or an infinity
@@ -117,7 +117,7 @@ class Index:
     @property
     def symbols(self) -> frozenset[Symbol]:
         if self._symbols is None:
-            self._symbols = frozenset().union(*(_symbols(a) for m in self.terms for a in m))
+            self._symbols = frozenset([s for m in self.terms for a in m for s in _symbols(a)])
         return self._symbols
 
     @property
@@ -201,6 +201,8 @@ class Index:
 
     def __floordiv__(self, other: IndexLike) -> Index:
         divisor = Index.of(other)
+        if divisor == 1:
+            return self
         quotient, rest = self._divide(divisor)
         if rest == 0 or rest.is_within(divisor):
             return quotient
@@ -256,7 +258,7 @@ class Index:
     # Rewriting
 
     def substitute(self, mapping: Mapping[Symbol, Index]) -> Index:
-        if not any(symbol in mapping for symbol in self.symbols):
+        if mapping.keys().isdisjoint(self.symbols):
             return self
 
         def replace(atom: Atom) -> Index:
@@ -418,9 +420,9 @@ _ESTIMATE: _Operations = _EVALUATE | {
 }
 
 
-def _symbols(atom: Atom) -> frozenset[Symbol]:
+def _symbols(atom: Atom) -> Collection[Symbol]:
     if isinstance(atom, Symbol):
-        return frozenset((atom,))
+        return (atom,)
     return atom.left.symbols | atom.right.symbols
 
 

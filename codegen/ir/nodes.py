@@ -164,9 +164,9 @@ class Op:
         defined = getattr(self, self.output, ())
         return defined if isinstance(defined, tuple) else (defined,)
 
-    @property
+    @cached_property
     def values(self) -> tuple[Value, ...]:
-        return tuple(entity for entity in self.defines if isinstance(entity, Value))
+        return tuple([entity for entity in self.defines if isinstance(entity, Value)])
 
     @property
     def blocks(self) -> tuple[Block, ...]:

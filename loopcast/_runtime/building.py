@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 from loopcast._runtime import progress
 from loopcast._runtime.backends import GPU_BACKEND_NAMES, make_backend
@@ -29,19 +30,37 @@ def build(
     graph: Graph | None = None,
 ) -> Run:
     """`name` is that of a back end, and `graph` is what the program came from."""
-    if isinstance(kind, GpuKind) or name == "triton-interpret":
-        return by_size_class(program, lambda sized: _build(sized, name, math, threads, kind, graph))
-    return _build(program, name, math, threads, kind, graph)
+    with progress.doing(f"compiling {program.name}"), without_collection():
+        return start_build(program, name, math, threads, kind, graph)()
 
 
-def _build(
+def start_build(
     program: Program,
     name: str,
     math: MathMode,
     threads: int | None,
     kind: ArrayKind,
     graph: Graph | None,
-) -> Run:
+) -> Callable[[], Run]:
+    """Generates the source, and returns the rest of `build`, which seldom holds the GIL."""
+
+    def build_sized(sized: Program) -> Run:
+        with progress.doing(f"compiling {sized.name}"), without_collection():
+            return _generate(sized, name, math, threads, kind, graph)()
+
+    if isinstance(kind, GpuKind) or name == "triton-interpret":
+        return lambda: by_size_class(program, build_sized)
+    return _generate(program, name, math, threads, kind, graph)
+
+
+def _generate(
+    program: Program,
+    name: str,
+    math: MathMode,
+    threads: int | None,
+    kind: ArrayKind,
+    graph: Graph | None,
+) -> Callable[[], Run]:
     if isinstance(kind, GpuKind) and name not in GPU_BACKEND_NAMES:
         raise InvalidTypeError(
             f'backend="{name}" runs on the host, so it cannot take {kind}; '
@@ -52,11 +71,14 @@ def _build(
     if isinstance(kind, GpuKind) and _is_tuning_requested():
         from loopcast._runtime.tuning import TunedRunner
 
-        return TunedRunner(math, program, cache, kind)
-    with progress.doing(f"compiling {program.name}"), without_collection():
-        program, source = printed(program, backend, cache)
+        return lambda: TunedRunner(math, program, cache, kind)
+    program, source = printed(program, backend, cache)
+
+    def finish() -> Run:
         with progress.doing("building machine code"):
             return Runner(backend, program, cache, threads or default_threads(), kind, source)
+
+    return finish
 
 
 def _is_tuning_requested() -> bool:

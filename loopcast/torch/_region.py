@@ -11,7 +11,7 @@ import torch
 
 from loopcast._lowered import Lowered
 from loopcast._runtime.backends import make_backend
-from loopcast._runtime.building import build
+from loopcast._runtime.building import start_build
 from loopcast._runtime.journal import Journal, array_text
 from loopcast._runtime.locks import new_lock
 from loopcast._runtime.runner import Run
@@ -35,8 +35,8 @@ _TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
 class _Program(NamedTuple):
     traced: Traced
     lowered: Lowered
-    # Builds it for a number of threads.
-    runner: Callable[[int], Run]
+    # For a number of threads: generates the source, and returns what builds it. Each happens once.
+    start_build: Callable[[int], Callable[[], Run]]
 
 
 class _Plan(NamedTuple):
@@ -71,15 +71,15 @@ class Region:
             for shape, strides, dtype in plan.results
         ]
         tensors = [*(inputs[number] for number in program.traced.sources), *results]
-        run = program.runner(self._threads())
+        run = program.start_build(self._threads())()
         run([*plan.numbers, *(self._moved(tensors) if self._is_on_gpu else tensors)])
         for report in OPEN_REPORTS:
             report.regions[program.lowered] += 1
         return results
 
     def prepare(self, facts: Facts, builder: Executor) -> Future[Run]:
-        """Find or trace the program for calls like this, and have `builder` build it."""
-        return builder.submit(self._program(facts)[0].runner, self._threads())
+        """Generate the source for calls like this, and have `builder` build it."""
+        return builder.submit(self._program(facts)[0].start_build(self._threads()))
 
     def _threads(self) -> int:
         return self._settings.options.threads or torch.get_num_threads()
@@ -98,11 +98,13 @@ class Region:
             name, math = self._settings.options.backend, self._settings.options.math
 
             @functools.cache
-            def runner(threads: int) -> Run:
-                return build(lower(traced.graph), name, math, threads, self._kind, traced.graph)
+            def start(threads: int) -> Callable[[], Run]:
+                graph = traced.graph
+                finish = start_build(lower(graph), name, math, threads, self._kind, graph)
+                return functools.cache(finish)
 
             lowered = Lowered(traced.graph, make_backend(name, math, self._kind))
-            self._programs.append(program := _Program(traced, lowered, runner))
+            self._programs.append(program := _Program(traced, lowered, start))
             return program, traced.guards.example
 
     def _plan(self, key: Any, inputs: Sequence[Any]) -> _Plan:
