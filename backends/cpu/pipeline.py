@@ -8,6 +8,7 @@ from loopcast.codegen.passes.block_for_cpu import block_for_cpu
 from loopcast.codegen.passes.bound_temporaries import bound_temporaries
 from loopcast.codegen.passes.broadcast_operands import broadcast_operands
 from loopcast.codegen.passes.compute_lane_indices import compute_lane_indices
+from loopcast.codegen.passes.divide_by_products import divide_by_products
 from loopcast.codegen.passes.expand_contractions import expand_contractions
 from loopcast.codegen.passes.expand_math import expand_math
 from loopcast.codegen.passes.expand_operators import expand_operators
@@ -74,6 +75,7 @@ def cpu_passes(target: CpuTarget, math: MathMode) -> list[Pass]:
         step(shuffle_reductions),
         step(compute_lane_indices, target),
         # Instructions
+        *([step(divide_by_products)] if target.has_fma else []),
         *([step(fuse_multiply_add)] if contracts else []),
         step(expand_operators),
         step(expand_math, target),

@@ -5,6 +5,7 @@ import pytest
 from numpy import prod
 
 import loopcast as lc
+from support.values import assert_same_bits
 
 
 def bytes_of(rows):
@@ -111,3 +112,21 @@ def test_a_written_array_may_not_overlap_itself():
         compiled(strided(np.zeros(9), (3, 3), (8, 8)))
     compiled(interleaved := strided(np.zeros(9), (3, 2), (16, 24)))
     assert (interleaved == 1).all()
+
+
+@pytest.mark.parametrize("backend", ["cpp", "llvm"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_integers_over_a_constant_keep_every_bit(backend, dtype):
+    rng, precision = np.random.default_rng(0), np.finfo(dtype).nmant + 1
+    # Of the most bits that two products can take, and of more.
+    odd = [int(rng.integers(2 ** (k - 1), 2**k)) | 1 for k in [precision - 4, precision] * 4]
+    divisors = [255, -127.5, 3, 1000, 32767, 0.1, 1e-30, 0, np.inf, *(n / 2**20 for n in odd)]
+    wide = rng.integers(-(2**63), 2**63, 200_000) >> rng.integers(0, 48, 200_000)
+    x = np.concatenate([np.arange(-(2**15), 2**16), wide])
+
+    def quotients(x):
+        return [x.astype(dtype) / divisor for divisor in divisors]
+
+    with np.errstate(all="ignore"):
+        for got, want in zip(lc.jit(quotients, backend=backend)(x), quotients(x), strict=True):
+            assert_same_bits(got, want)
