@@ -29,11 +29,19 @@ class GraphBuilder:
     def __init__(self, policy: Policy, locate: Callable[[], Position | None]) -> None:
         self.policy, self._locate = policy, locate
         self.nodes: list[Node] = []
+        # An array of indices is swept once, however many gathers take it.
+        self._fetched_extremes: dict[Node, list[Index]] = {}
 
     def _add(self, node: N) -> N:
         node.position = self._locate()
         self.nodes.append(node)
         return node
+
+    def start_over(self) -> list[Node]:
+        """Takes the nodes out, for a rewrite that puts them back one by one."""
+        old, self.nodes = self.nodes, []
+        self._fetched_extremes.clear()
+        return old
 
     @contextlib.contextmanager
     def located(self, position: Position | None) -> Iterator[None]:
@@ -147,13 +155,18 @@ class GraphBuilder:
 
     def checked_index(self, index: Node, size: Index, dimension: int, wraps: bool = True) -> Node:
         """Indices, made ready for a gather. Negative ones count from the end, or are refused."""
-        index, everywhere = self.cast(index, I64), range(len(index.shape))
-        for extreme in [self.reduce(reducer, index, everywhere) for reducer in ("min", "max")]:
-            found = Index.of(self.fetch(extreme))
+        for found in self._extremes(index):
             # A check lets `-size` pass, so a negative index is held against a size of 0.
             room = size if wraps else size * maximum(minimum(found, 0) + 1, 0)
             self.check(found, room, dimension)
-        return self.from_start(index, size) if wraps else index
+        return self.from_start(index, size) if wraps else self.cast(index, I64)
+
+    def _extremes(self, index: Node) -> list[Index]:
+        if index not in self._fetched_extremes:
+            wide, everywhere = self.cast(index, I64), range(len(index.shape))
+            extremes = [self.reduce(reducer, wide, everywhere) for reducer in ("min", "max")]
+            self._fetched_extremes[index] = [Index.of(self.fetch(found)) for found in extremes]
+        return self._fetched_extremes[index]
 
     def from_start(self, index: Node, size: Index) -> Node:
         """Indices that are in range, with none left that counts from the end."""

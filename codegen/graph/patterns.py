@@ -47,12 +47,11 @@ def apply_patterns(builder: GraphBuilder, outputs: Iterable[g.Node]) -> dict[g.N
 
     Guarantees: no `MatMul` is left.
     """
-    old = builder.nodes
     replaced: dict[g.Node, g.Node] = {}
-    if not any(isinstance(node, g.MatMul) for node in old):
+    if not any(isinstance(node, g.MatMul) for node in builder.nodes):
         return {}
+    old = builder.start_over()
     patterns, dropped = _find(old, set(outputs))
-    builder.nodes = []
     for node in old:
         redirect(node, replaced)
         if node in dropped:

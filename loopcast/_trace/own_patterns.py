@@ -81,8 +81,7 @@ def _apply(patterns: Sequence[Callable[[Node], Any]]) -> dict[g.Node, g.Node]:
     builder = context.graph()
     replaced: dict[g.Node, g.Node] = {}
     overwritten: set[g.Node] = set()
-    old, builder.nodes = builder.nodes, []
-    for node in old:
+    for node in builder.start_over():
         redirect(node, replaced)
         builder.nodes.append(node)
         if isinstance(node, g.InPlace):

@@ -120,6 +120,22 @@ def test_nothing_is_written_by_or_after_a_bad_gather(backend):
     assert x[:, 0].tolist() == [5, 1, 1]
 
 
+@pytest.mark.parametrize("backend", ["cpp", "reference", "triton-interpret"])
+def test_indices_are_swept_once_and_checked_against_each_array(agrees, backend):
+    def function(x, y, indices):
+        first = np.sort(x[indices]) + y[indices]
+        indices += 1
+        return first + x[indices]
+
+    x, y = np.arange(9.0), np.arange(5.0)
+    agrees(function, x, y, np.array([4, -5, 0]), backend=backend)
+    compiled = lc.jit(function, backend=backend)
+    assert compiled.lower(x, y, np.array([4, -5, 0])).stage("graph").count("reduce min") == 2
+    for args in [(x, y, np.array([5, 0, 0])), (y, x, np.array([4, 0, 0]))]:
+        with pytest.raises(IndexError, match=r"index 5 .* size 5"):
+            compiled(*args)
+
+
 def test_a_refused_call_has_written_nothing():
     def function(x, y):
         x += 1
