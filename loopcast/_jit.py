@@ -26,10 +26,11 @@ from loopcast._runtime.segments import Segments
 from loopcast._runtime.shortcuts import MISS, Shortcuts
 from loopcast._trace import context, frames, overlap, trees
 from loopcast._trace.guards import Bindings
+from loopcast._trace.naming import name_of
 from loopcast._trace.operands import check_array_type
 from loopcast._trace.patterns import History, kind_of, outlined
 from loopcast._trace.plugin import Plugin
-from loopcast._trace.tracing import Call, Traced, addressable, name_of, names_in, trace_call
+from loopcast._trace.tracing import Call, Traced, addressable, names_in, trace_call
 from loopcast.backends import arrays
 from loopcast.codegen.dtypes import exact_text
 from loopcast.codegen.errors import (

@@ -11,8 +11,8 @@ from loopcast._export.interface import Result
 from loopcast._trace import context, refusals, scalars, trees
 from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.guards import Guards
+from loopcast._trace.naming import name_of
 from loopcast._trace.operands import as_array
-from loopcast._trace.tracing import name_of
 from loopcast._trace.trees import kinds
 from loopcast._trace.window import Window
 from loopcast.backends.arrays import is_array

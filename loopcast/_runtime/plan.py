@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._runtime.allocation import allocator
 from loopcast._runtime.runner import Run
 from loopcast._runtime.uploads import fresh_copy, uploaded
 from loopcast._trace.guards import Bindings
@@ -14,8 +15,6 @@ from loopcast._trace.results import Outcome
 from loopcast._trace.tracing import Traced
 from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind
 from loopcast.codegen.dtypes import ARRAY_DTYPES
-from loopcast.codegen.graph.layout import memory_order
-from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.operators import Array
 
 _PORTABLE_DTYPES = frozenset(dtype.numpy for dtype in ARRAY_DTYPES)
@@ -31,7 +30,7 @@ class Plan:
         graph, homes = traced.graph, traced.graph.homes()
         self.numbers = [bindings[size] for size in graph.sizes]
         self.numbers += [evaluate(bindings) for evaluate in traced.parameters]
-        self.allocators = [_allocator(homes[node], bindings, kind) for node in graph.outputs]
+        self.allocators = [allocator(homes[node], bindings, kind) for node in graph.outputs]
 
     def run(self, leaves: Sequence[Any], given: Sequence[Any]) -> Any:
         """`given` are the leaves as the caller has them, which the result may be or show."""
@@ -60,10 +59,3 @@ class Plan:
         if self._kind is NUMPY or array.dtype not in _PORTABLE_DTYPES:
             return NUMPY.copy(array)
         return fresh_copy(array, self._kind)
-
-
-def _allocator(node: Node, bindings: Bindings, kind: ArrayKind) -> Callable[[], Any]:
-    order = memory_order([node.layout])
-    shape = [node.shape[d].evaluate(bindings.__getitem__) for d in order]
-    back = None if order == sorted(order) else np.argsort(order).tolist()
-    return kind.allocator(shape, node.dtype.numpy, back)

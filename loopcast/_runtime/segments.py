@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._runtime.allocation import allocator
 from loopcast._runtime.runner import Run
 from loopcast.backends.arrays import NUMPY, ArrayKind, kind_of
 from loopcast.codegen.errors import LoopcastError, UnsupportedError
@@ -70,11 +71,7 @@ class _Call:
 
     def array(self, node: g.Node) -> Any:
         if node not in self.arrays:
-            order, shape = memory_order([node.layout]), self.evaluate(node.shape)
-            back = np.argsort(order).tolist()
-            self.arrays[node] = self._kind.allocator(
-                [shape[d] for d in order], node.dtype.numpy, back
-            )()
+            self.arrays[node] = allocator(node, self._numbers, self._kind)()
         return self.arrays[node]
 
     def hand_over(self, step: Handover) -> None:

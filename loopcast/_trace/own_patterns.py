@@ -10,8 +10,8 @@ import numpy as np
 
 from loopcast._trace import context
 from loopcast._trace.array import TracedArray
+from loopcast._trace.naming import name_of
 from loopcast._trace.operands import as_array
-from loopcast._trace.plugin import label
 from loopcast.codegen import dtypes
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.graph import nodes as g
@@ -93,9 +93,9 @@ def _apply(patterns: Sequence[Callable[[Node], Any]]) -> dict[g.Node, g.Node]:
                 given = pattern(Node(node, overwritten))
                 if given is not None and given is not False:
                     because(
-                        None, Topic.PLUGIN, f"the pattern {label(pattern)} matches", node.position
+                        None, Topic.PLUGIN, f"the pattern {name_of(pattern)} matches", node.position
                     )
-                    replaced[node] = _in_place_of(node, as_array(given), label(pattern))
+                    replaced[node] = _in_place_of(node, as_array(given), name_of(pattern))
                     break
     return replaced
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._trace.naming import name_of
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.pipeline import Pass
@@ -66,20 +67,16 @@ def passes_of(plugins: Plugins) -> tuple[Pass, ...]:
     return tuple(_checked_pass(run) for plugin in plugins for run in plugin.passes)
 
 
-def label(function: object) -> str:
-    return getattr(function, "__name__", type(function).__name__)
-
-
 def _checked_pass(run: Callable[[Program], Program]) -> Pass:
     def checked(program: Program) -> Program:
         result = run(program)
         if not isinstance(result, Program) or _interface(result) != _interface(program):
             raise InvalidTypeError(
-                f"the pass {label(run)} must return a program with the same stage and parameters"
+                f"the pass {name_of(run)} must return a program with the same stage and parameters"
             )
-        return because(result, Topic.PLUGIN, f"the pass {label(run)} has run", None)
+        return because(result, Topic.PLUGIN, f"the pass {name_of(run)} has run", None)
 
-    return Pass(label(run), checked)
+    return Pass(name_of(run), checked)
 
 
 def _interface(program: Program) -> object:

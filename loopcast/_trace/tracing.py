@@ -18,6 +18,7 @@ from loopcast._trace import numpy_api as numpy_api
 from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.context import Trace
 from loopcast._trace.guards import Bindings, Guards
+from loopcast._trace.naming import name_of
 from loopcast._trace.overlap import Clusters
 from loopcast._trace.own_patterns import with_patterns
 from loopcast._trace.patterns import ArrayPattern, Pattern, Swapped, is_writeable, match, sizes_in
@@ -62,10 +63,6 @@ class Traced:
         """The value of each symbol, if this trace is right for the leaves."""
         bindings = match(self.patterns, leaves)
         return bindings if bindings is not None and self.guards.hold(bindings) else None
-
-
-def name_of(function: Any) -> str:
-    return getattr(getattr(function, "func", function), "__name__", type(function).__name__)
 
 
 def trace_call(

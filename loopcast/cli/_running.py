@@ -17,7 +17,8 @@ from loopcast._runtime.runner import Run
 from loopcast._runtime.segments import Segments
 from loopcast._runtime.uploads import fresh_copy
 from loopcast._trace import trees
-from loopcast._trace.tracing import Traced, name_of
+from loopcast._trace.naming import name_of
+from loopcast._trace.tracing import Traced
 from loopcast.backends import arrays
 from loopcast.cli._inputs import Shape, Sizes, multiples, ragged, side_for, spelt
 from loopcast.cli._machine import arrays_for

@@ -11,11 +11,12 @@ import operator
 from torch import fx
 
 from loopcast.torch._kinds import Kind, Kinds
-from loopcast.torch._lowerings import LOWERINGS, Role
+from loopcast.torch._lowerings import Role
 from loopcast.torch._tensors import tensors_in, traced
 
 # This bounds the time that one region takes to compile.
 _MOST_NODES = 256
+_PRODUCTS = (Role.PRODUCT, Role.BATCHED_PRODUCT)
 
 # A node that runs by itself, or the nodes of a region. Views are left out.
 Piece = fx.Node | list[fx.Node]
@@ -34,8 +35,8 @@ def cut(graph: fx.Graph, kinds: Kinds) -> list[Piece]:
             ends = _writes(node) or any(kinds.base(x) in region for x in node.all_input_nodes)
         elif region and _device(node) != _device(next(iter(region))):
             ends = True
-        elif _role(node) in (Role.PRODUCT, Role.BATCHED_PRODUCT):
-            ends = not _continues_attention(node, region)
+        elif kinds.role(node) in _PRODUCTS:
+            ends = not _continues_attention(node, region, kinds)
             moved = _prologue(node, region, kinds) if ends else []
         else:
             ends = len(region) >= _MOST_NODES
@@ -64,10 +65,6 @@ def _is_part(node: fx.Node, kinds: Kinds) -> bool:
     return node.target is operator.getitem and kinds[node] is Kind.COMPILED
 
 
-def _role(node: fx.Node) -> Role:
-    return LOWERINGS[node.target].role if node.target in LOWERINGS else Role.OTHER
-
-
 def _device(node: fx.Node) -> object:
     return tensors_in(traced(node))[0].device
 
@@ -77,12 +74,10 @@ def _writes(node: fx.Node) -> bool:
     return schema is not None and bool(schema.is_mutable)
 
 
-def _continues_attention(node: fx.Node, region: dict[fx.Node, None]) -> bool:
+def _continues_attention(node: fx.Node, region: dict[fx.Node, None], kinds: Kinds) -> bool:
     """Two batched products stay together, so that the tensor graph's pattern can see both."""
-    return [_role(node), _role(node)] == [
-        Role.BATCHED_PRODUCT,
-        *(role for role in map(_role, region) if role in (Role.PRODUCT, Role.BATCHED_PRODUCT)),
-    ]
+    roles = map(kinds.role, [*region, node])
+    return [role for role in roles if role in _PRODUCTS] == [Role.BATCHED_PRODUCT] * 2
 
 
 def _prologue(product: fx.Node, region: dict[fx.Node, None], kinds: Kinds) -> list[fx.Node]:
@@ -90,12 +85,12 @@ def _prologue(product: fx.Node, region: dict[fx.Node, None], kinds: Kinds) -> li
     # These fuse with what they are computed from.
     anchored: set[fx.Node] = set()
     for node in region:
-        is_cheap = _role(node) in (Role.ELEMENTWISE, Role.COPY)
+        is_cheap = kinds.role(node) in (Role.ELEMENTWISE, Role.COPY)
         if not is_cheap or any(kinds.base(x) in anchored for x in node.all_input_nodes):
             anchored.add(node)
     moved = {product}
     for node in reversed(region):
-        may_move = node not in anchored or _role(node) is Role.COPY
+        may_move = node not in anchored or kinds.role(node) is Role.COPY
         if may_move and moved.issuperset(readers(node, kinds)):
             moved.add(node)
     return [node for node in region if node in moved]

@@ -5,6 +5,7 @@ import pytest
 
 import loopcast as lc
 from loopcast.codegen.dtypes import ARRAY_DTYPES
+from support.tools import require_module
 from support.values import assert_same_bits, random_values
 
 from .places import assert_exact, on
@@ -159,7 +160,7 @@ def test_autotuning_updates_an_argument_once(gpu, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("backend", ["auto", "reference"])
 def test_tensors_on_the_cpu(backend):
-    torch, table = pytest.importorskip("torch"), X[0, ::-1]
+    torch, table = require_module("torch"), X[0, ::-1]
 
     def function(x, y):
         x[0] += 1

@@ -5,6 +5,7 @@ import pytest
 
 from loopcast.backends.triton.loader import load
 from loopcast.codegen.errors import OutOfRangeError
+from support.tools import require_module
 
 from .harness import Lowered, program
 
@@ -77,7 +78,7 @@ class OnHost:
 
 
 def test_the_launcher_takes_torch_tensors(lowered):
-    torch = pytest.importorskip("torch")
+    torch = require_module("torch")
     from loopcast.backends.triton import mends
 
     module, interpreted = load(lowered.source), lowered.executable._module

@@ -18,7 +18,7 @@ from loopcast.backends.triton.traffic import counting
 from loopcast.codegen.errors import OutOfRangeError
 from loopcast.codegen.options import MathMode
 from loopcast.codegen.targets import GPU_TARGETS
-from support.tools import sampled
+from support.tools import require_module, sampled
 
 from .harness import Lowered, kernel
 
@@ -254,7 +254,7 @@ def test_the_table_gives_a_reason_where_one_is_needed(capsys):
 
 
 def test_the_source_runs_without_loopcast(tmp_path):
-    pytest.importorskip("torch")
+    require_module("torch")
     module = source(lambda x: np.cumsum(x * x), np.empty(70000, np.float32))
     [launcher] = re.findall(r"^def (\w+)\(x, \w+, workspace\)", module, re.MULTILINE)
     [size] = re.findall(r"workspace: uint8 tensor of (\d+)", module)

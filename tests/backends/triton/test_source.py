@@ -21,6 +21,7 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.parser import parse
 from loopcast.codegen.pipeline import run_passes
 from loopcast.codegen.targets import GPU_TARGETS
+from support.tools import require_module
 
 from .harness import Lowered, kernel
 
@@ -132,7 +133,7 @@ def test_a_launch_binds_the_arguments_as_they_are_compiled_ahead_of_time(name, m
         def get_current_target(self):
             return GPUTarget("cuda", 90, 32)
 
-    torch = pytest.importorskip("torch")
+    torch = require_module("torch")
     monkeypatch.setattr(triton.runtime.driver, "_active", Driver())
     lowered, launched = renamed(name), []
     module = load(lowered.source)
