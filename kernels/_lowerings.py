@@ -23,7 +23,12 @@ from loopcast.codegen.index import Symbol, estimate, product
 from loopcast.codegen.promotion import Policy
 from loopcast.kernels._attention import attend
 from loopcast.kernels._common import working_dtype
-from loopcast.kernels._matmul import is_worth_tiling, tiled_product
+from loopcast.kernels._matmul import (
+    deep_product,
+    is_worth_splitting,
+    is_worth_tiling,
+    tiled_product,
+)
 from loopcast.kernels._scatter import count, scatter_in_order
 
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
@@ -53,8 +58,11 @@ def _product(node: g.Node) -> Match | None:
         return None
 
     def replace() -> g.Node:
+        results = product(node.shape).constant
+        is_deep = results is not None and is_worth_splitting(results, depth)
+        multiply = deep_product if is_deep else tiled_product
         with as_library(node.position):
-            result: g.Node = tiled_product(*map(TracedArray.holding, node.operands)).read()
+            result: g.Node = multiply(*map(TracedArray.holding, node.operands)).read()
         return result
 
     return Match((), node, replace)

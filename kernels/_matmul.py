@@ -9,6 +9,8 @@ from loopcast.kernels._common import Array, require, summing_dtype
 
 # A product that is thinner or smaller than this does not repay tiling.
 THINNEST, _SMALLEST = 4, 16
+# A result this small is a tile or two, so threads share its sum, in parts of this depth.
+_FEW_RESULTS, _PART, _FEWEST_PARTS = 1 << 15, 1024, 4
 
 
 @lc.kernel
@@ -27,9 +29,13 @@ def is_worth_tiling(rows: int, columns: int, depth: int) -> bool:
     return not is_thin and (rows >= _SMALLEST or columns >= _SMALLEST)
 
 
+def is_worth_splitting(results: int, depth: int) -> bool:
+    return results <= _FEW_RESULTS and depth >= _FEWEST_PARTS * _PART
+
+
 @lc.kernel
 def tiled_product(a: Array, b: Array) -> Array:
-    """Every large `@` becomes this. Both operands have the same leading dimensions."""
+    """A large `@` becomes this. Both operands have the same leading dimensions."""
     *batches, rows, depth = a.shape
     columns = b.shape[-1]
     out = np.empty((*batches, rows, columns), summing_dtype(a, b))
@@ -40,3 +46,19 @@ def tiled_product(a: Array, b: Array) -> Array:
                 acc += lc.dot(a[*batch, m, k], b[*batch, k, n])
             out[*batch, m, n] = acc
     return out
+
+
+@lc.kernel
+def deep_product(a: Array, b: Array) -> Array:
+    """`tiled_product` for a small result of a long sum, as in `x.T @ x`."""
+    *batches, rows, depth = a.shape
+    columns, count = b.shape[-1], (depth + _PART - 1) // _PART
+    parts = np.empty((count, *batches, rows, columns), summing_dtype(a, b))
+    for part in lc.parallel(count):
+        for batch in lc.parallel(batches):
+            for m, n in lc.tiles(rows, columns):
+                acc = lc.zeros((m, n), parts.dtype)
+                for k in lc.tiles(range(part * _PART, min(part * _PART + _PART, depth))):
+                    acc += lc.dot(a[*batch, m, k], b[*batch, k, n])
+                parts[part, *batch, m, n] = acc
+    return parts.sum(0, parts.dtype)
