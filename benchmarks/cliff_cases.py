@@ -150,6 +150,11 @@ def halve(image: Array, xp: Any = np) -> Array:
 # Integers and gathers
 
 
+@cases(_keys(np.int32), _USUAL)
+def buckets(key: Array, xp: Any = np) -> Array:
+    return (key - 5000) // 60
+
+
 @cases(_keys(np.uint32), _USUAL)
 def hash_32(key: Array, xp: Any = np) -> Array:
     key = (key ^ key >> 16) * xp.uint32(0x7FEB352D)
@@ -218,3 +223,9 @@ def gram(x: Array, xp: Any = np) -> Array:
 @cases(lambda d, shape: [d.uniform(*shape), d.uniform(shape[1], shape[1])], (700_000, 3))
 def rotate_points(x: Array, rotation: Array, xp: Any = np) -> Array:
     return x @ rotation
+
+
+@cases(lambda d, shape: [d.normal(*shape) for _ in "ab"], (700_000, 3))
+def cross_products(a: Array, b: Array, xp: Any = np) -> Array:
+    pairs = [(1, 2), (2, 0), (0, 1)]
+    return xp.stack([a[:, i] * b[:, j] - a[:, j] * b[:, i] for i, j in pairs], axis=1)

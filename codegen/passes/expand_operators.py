@@ -144,6 +144,11 @@ def _exponent_of_two(b: Expr) -> int | None:
 def _floor_divide(a: Expr, b: Expr) -> Expr:
     if (bits := _exponent_of_two(b)) is not None:
         return a >> bits
+    if a.dtype.is_signed and a.dtype.bits >= 32 and (divisor := b.constant or 0) > 0:
+        # ~a // b is ~(a // b). That saves the remainder, whose product is slow in wide lanes.
+        sign = a >> (a.dtype.bits - 1)
+        natural = (a ^ sign).bitcast(dtypes.unsigned(a.dtype.bits))
+        return natural.apply("quot", divisor).bitcast(a.dtype) ^ sign
     quotient = _divided("quot", a, b)
     if a.dtype.is_signed:
         quotient = select(_rounded_up(a - quotient * _safe_divisor(b), b), quotient - 1, quotient)

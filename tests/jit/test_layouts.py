@@ -110,3 +110,24 @@ def test_a_size_may_be_divided_by_a_difference_of_sizes(agrees, normal):
     function = lc.jit(lambda x, start, stop: x.reshape(-1, stop - start).max(1), backend="llvm")
     for start, stop in [(2, 5), (3, 7)]:
         agrees(function, normal(24), start, stop)
+
+
+@pytest.mark.parametrize("backend", ["cpp", "llvm", "triton-interpret"])
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.int8, marks=rest)])
+def test_a_small_product_of_a_long_sum_is_taken_in_parts(agrees, backend, dtype):
+    gram = lc.jit(lambda x, y: x.mT @ y + 1, backend=backend)
+    for depth in (4096, 5001, 6150, 70):
+        x, y = (np.random.default_rng(n).integers(-9, 9, (2, depth, n)) for n in (5, 19))
+        x, y = x.astype(dtype), y.astype(dtype)
+        agrees(gram, x, y)
+        assert ("deep_product" in gram.lower(x, y).stage("graph")) == (depth > 70)
+
+
+def test_a_stack_of_computed_channels_needs_no_masks(agrees, normal):
+    def cross(a, b):
+        pairs = [(1, 2), (2, 0), (0, 1)]
+        return np.stack([a[:, i] * b[:, j] - a[:, j] * b[:, i] for i, j in pairs], 1)
+
+    a, b = normal(1024, 3), normal(1024, 3)
+    agrees(cross, a, b)
+    assert " if " not in lc.jit(cross).lower(a, b).stage("block_for_cpu")

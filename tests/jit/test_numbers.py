@@ -130,3 +130,11 @@ def test_integers_over_a_constant_keep_every_bit(backend, dtype):
     with np.errstate(all="ignore"):
         for got, want in zip(lc.jit(quotients, backend=backend)(x), quotients(x), strict=True):
             assert_same_bits(got, want)
+
+
+@pytest.mark.parametrize("backend", ["cpp", "llvm", "triton-interpret"])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_floor_division_by_a_constant_at_the_ends_of_the_range(agrees, backend, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.array([*range(low, low + 9), *range(-520, 520), *range(high - 8, high + 1)], dtype)
+    agrees(lambda x: [x // n for n in (3, 7, 255, high, -7, low)], x, backend=backend)

@@ -81,6 +81,8 @@ def plan_phases(block: ir.Block, axis: Axis, lanes: str | None) -> Phases:
 def _cost(op: ir.Op, lanes: str | None) -> int:
     if isinstance(op, ir.Reduce | ir.Contract):
         return 100  # it stands for a whole loop over another axis
+    if isinstance(op, ir.NonNegative):
+        return 0  # a loop is cut where it flips, and then it is a constant
     if isinstance(op, ir.Load) and any(
         axis.name == lanes and stride_along(op, axis) != 1 for axis in op.result.axes
     ):
