@@ -304,7 +304,7 @@ class Statements:
                 f"{fits} and converts({b}, {a}.dtype) and not np.may_share_memory({a}, {b})",
                 cost,
             ),
-            Statement(f"np.add.at({a}, {at}, 1)", f"{fits} and {a}.flags.writeable", cost),
+            Statement(f"np.add.at({a}, {at}, 1)", f"{fits} and scatters_into({a})", cost),
         ]
         return self.choose(forms)._replace(is_update=True)
 

@@ -134,8 +134,7 @@ UPDATES = {
         "np.put_along_axis({a}, {a}.argmax({d}, keepdims=True), {n}, {d})",
         "{a}[0], {a}[-1] = {a}[-1].copy(), {a}[0].copy()",
     ],
-    # NumPy's `at` writes even to a read-only array, which loopcast refuses.
-    "{a}.flags.writeable": ["np.multiply.at({a}, [0, -1, 0], {n})"],
+    "scatters_into({a})": ["np.multiply.at({a}, [0, -1, 0], {n})"],
     _APART: [
         "np.copyto({a}, {p}, where={mask})",
         "np.putmask({a}, {mask}, {p})",

@@ -59,6 +59,14 @@ def assigns(target, value):
     return converts(value, target.dtype)
 
 
+def scatters_into(x):
+    """NumPy's `ufunc.at` writes even to a read-only array, which loopcast refuses.
+
+    It also takes a Python int as an int64, so that a uint64 goes through float64.
+    """
+    return x.flags.writeable and (x.dtype != np.uint64 or bool(np.all(x < 2**59)))
+
+
 def has_no_nan(x):
     """The sign and the payload of one are unspecified."""
     return not np.isnan(x).any()

@@ -85,6 +85,26 @@ def test_a_read_only_array_stays_so(name, tmp_path):
             lc.jit(write)(READ_ONLY[name](tmp_path))
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, none: np.fill_diagonal(x, none),
+        lambda x, none: np.fill_diagonal(x, none, wrap=True),
+        lambda x, none: np.put(x, [0, 99], none),
+        lambda x, none: np.putmask(x, x > 0, none),
+        lambda x, none: x.flat.__setitem__(slice(None), none),
+        lambda x, none: x.flat.__setitem__([0, 1], []),
+        lambda x, none: x.flat.__setitem__(x.ravel() > 0, none),
+    ],
+)
+def test_no_values_to_repeat_write_nothing(write):
+    compiled = lc.jit(write, backend="reference")
+    ours, theirs = grid(), grid()
+    compiled(ours, np.ones(0, ours.dtype))
+    write(theirs, np.ones(0, ours.dtype))
+    np.testing.assert_array_equal(ours, theirs)
+
+
 def test_swapped_bytes_are_never_shown_in_another_order(agrees):
     compiled = lc.jit(lambda x: x.view(np.uint8) + 0, backend="reference")
     agrees(compiled, grid())

@@ -152,6 +152,12 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
         deliver(filling(source, as_array(dst).extents, source.element), dst, casting, where)
 
 
+def _is_empty(values: Any) -> bool:
+    """Where NumPy would repeat the values, it writes nothing if there are none."""
+    is_listed = not (scalars.is_number(values) or isinstance(values, masks.Selected))
+    return is_listed and bool(as_array(values).size == 0)
+
+
 def _cycled(values: Any, like: TracedArray, shape: Any) -> Any:
     """The values, repeated for as long as it takes to fill the shape."""
     if scalars.is_number(values):
@@ -167,6 +173,9 @@ def putmask(a: Any, mask: Any, values: Any) -> None:
     target, chosen = as_array(a), as_array(mask).astype(bool)
     if chosen.size != target.size:
         raise InvalidValueError("putmask: mask and data must be the same size")
+    if _is_empty(values):
+        target.check_writeable()
+        return
     node = _assigned(_cycled(values, target, target.shape), target.extents, target)
     deliver(node, a, where=chosen.reshape(target.shape))
 
@@ -206,7 +215,9 @@ def fill_diagonal(a: TracedArray, val: Any, wrap: Any = False) -> None:
         _Flat(a)[:: a.shape[1] + 1] = val
         return
     diagonal = indexing.diagonal_of(a, range(a.ndim))
-    diagonal[...] = _cycled(val, a, diagonal.shape)
+    a.check_writeable()
+    if not _is_empty(val):
+        diagonal[...] = _cycled(val, a, diagonal.shape)
 
 
 class _Flat:
@@ -228,6 +239,8 @@ class _Flat:
         array = self._array
         array.check_writeable()
         flat = array.reshape(-1)
+        if _is_empty(value) and not scalars.is_number(key):
+            return
         flat[key] = value if masks.is_mask(key) else _cycled(value, array, flat[key].shape)
         if flat.storage is not array.storage:
             array[...] = flat.reshape(array.shape)
