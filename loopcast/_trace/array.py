@@ -141,7 +141,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         self.check_writeable()
         limits.count_operation()
         if not self.window.is_empty:
-            self.storage.write(self.window, value)
+            self.storage.write(self.window.for_writing(), value)
 
     # As loopcast sees it
 

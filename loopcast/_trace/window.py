@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from loopcast._trace.guards import Guards
-from loopcast.codegen.errors import InvalidValueError
+from loopcast.codegen.errors import InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import Layout, Shape, new_axes, point
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol, product, total
 from loopcast.codegen.ir.nodes import row_major_strides
@@ -48,6 +48,24 @@ class Window:
     def at(self, place: Sequence[Index]) -> tuple[Index, ...]:
         mapping = dict(zip(self.axes, place, strict=True))
         return tuple(c.substitute(mapping).recombined() for c in self.coordinates)
+
+    def for_writing(self) -> Window:
+        """With a coordinate that follows each axis that may turn out to be empty.
+
+        A store runs along the axes of its coordinates. A slice of a dimension of 1 is in none of
+        them, so it would be written even when it is empty. Such an axis is 0, if it is anything.
+        """
+        followed = {symbol for coordinate in self.coordinates for symbol in coordinate.symbols}
+        axes = zip(self.axes, self.shape, strict=True)
+        lost = [axis for axis, size in axes if axis not in followed and size.bounds[0] <= 0]
+        if not lost:
+            return self
+        if not self.coordinates:
+            raise UnsupportedError(
+                "a 0-d array cannot be written through a slice that may be empty; use shape (1,)"
+            )
+        *outer, last = self.coordinates
+        return replace(self, coordinates=(*outer, last + total(map(Index.of, lost))))
 
     def through(self, axes: tuple[Symbol, ...], place: Sequence[Index]) -> Window:
         """The view whose element at `axes` is this one's at `place`, which is affine."""

@@ -94,3 +94,42 @@ def test_arrays_that_native_code_cannot_address(backend):
         np.testing.assert_array_equal(lc.jit(function, backend=backend)(x), np.full(9, 2))
         assert (x == 1).all()
     assert not records["tag"].any()
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_an_empty_slice_of_a_dimension_of_one_writes_nothing(backend, start, agrees, normal):
+    def function(x, y, z, bounds):
+        x[:, bounds[0] :] = 5
+        y[:, bounds[0] :] += 2 * y[::-1, bounds[0] :]
+        z[None][: bounds[0]] = 7
+
+    agrees(function, normal(4, 1), normal(4, 1), normal(3), np.array([start]), backend=backend)
+
+
+def test_each_row_of_one_element_has_its_own_empty_slice(backend, normal):
+    def function(x, starts, out):
+        for i in lc.parallel(len(x)):
+            row = x[i].copy()
+            row[starts[i] :] += x[i, starts[i] :] * 2
+            out[i] = row
+            out[i, : starts[i]] = 5
+
+    x, starts = normal(6, 1), np.arange(6) % 2
+    ours, theirs = np.zeros_like(x), np.zeros_like(x)
+    lc.kernel(function, backend=backend)(x, starts, ours)
+    function(x, starts, theirs)
+    np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("flatten", [np.ravel, lambda part: part.reshape(-1)])
+def test_what_may_be_a_view_or_a_copy_is_not_written(backend, flatten, agrees, normal):
+    def reads(x, bounds):
+        x[:, bounds[0] :].flat[:] = 1
+        return flatten(x[:, bounds[0] :]).max()
+
+    def writes(x, bounds):
+        flatten(x[:, bounds[0] :])[:] = 1
+
+    agrees(reads, normal(4, 3), np.array([1]), backend=backend)
+    with pytest.raises(lc.LoopcastError, match="depends on its run-time length"):
+        lc.jit(writes, backend=backend)(normal(4, 3), np.array([0]))

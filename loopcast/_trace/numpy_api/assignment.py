@@ -238,9 +238,10 @@ class _Flat:
     def __setitem__(self, key: Any, value: Any) -> None:
         array = self._array
         array.check_writeable()
-        flat = array.reshape(-1)
         if _is_empty(value) and not scalars.is_number(key):
             return
+        flat = array.reshape(-1)
+        flat = flat.copy() if flat.storage.why_frozen else flat
         flat[key] = value if masks.is_mask(key) else _cycled(value, array, flat[key].shape)
         if flat.storage is not array.storage:
             array[...] = flat.reshape(array.shape)

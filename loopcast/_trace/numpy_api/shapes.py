@@ -190,8 +190,18 @@ def reshape(a: TracedArray, shape: Any, order: Any = "C") -> TracedArray:
         cause = f"cannot reshape array of size {guards.hint(count)} into shape"
         raise InvalidValueError(f"{cause} {guards.shape_text(sizes)}")
     if (window := a.window.reshaped(new, guards)) is None:
-        return reshape(a.copy(), shape)
+        return reshape(_in_place_of_view(a.copy(), a), shape)
     return a.viewed(window)
+
+
+def _in_place_of_view(result: TracedArray, a: TracedArray) -> TracedArray:
+    """NumPy may find, for some run-time lengths, that it needs no copy. A write would reach `a`."""
+    if result.storage is not a.storage and not context.guards().is_known(*a.extents):
+        result.storage.why_frozen = (
+            "whether this reshaped slice is a view depends on its run-time length, so it cannot be "
+            "written; write to the slice itself, or to a copy"
+        )
+    return result
 
 
 @implements(method="reshape")
@@ -203,7 +213,7 @@ def _reshape_method(a: TracedArray, *shape: Any, order: Any = "C") -> TracedArra
 def ravel(a: TracedArray, order: Any = "C") -> TracedArray:
     if order == "K" and all(context.guards().at_least(s, 1) for s in a.window.strides):
         a, order = transpose(a, memory_order([a.window.layout(context.guards())])), "C"
-    return reshape(astype(a, a.dtype, order, copy=False), a.size, order)
+    return reshape(_in_place_of_view(astype(a, a.dtype, order, copy=False), a), a.size, order)
 
 
 # Joining and splitting
