@@ -62,7 +62,6 @@ VALUES = {
         "np.array_equal({a}, {b}) & ({a} > 0)",
         "np.isposinf({a})",
         "np.fix({a})",
-        "np.round({a}, {i})",
         "np.divmod({a}, {p})[{n} % 2]",
         "np.modf({a})[{n} % 2]",
         "np.frexp({a})[0]",
@@ -118,6 +117,7 @@ VALUES = {
         "np.convolve({a}.ravel(), {b}.ravel()[:{n}], 'same')",
         "np.correlate({a}.ravel()[:{n}], {b}.ravel(), 'full')",
     ],
+    "rounds_within({a}, {i})": ["np.round({a}, {i})"],
     _INTEGERS: ["np.cross({a}[..., :3], {b}[..., :3])"],
 }
 

@@ -59,6 +59,11 @@ def assigns(target, value):
     return converts(value, target.dtype)
 
 
+def rounds_within(x, decimals):
+    """NumPy rounds an integer to tens or more in float64, and converts the result back."""
+    return is_float(x) or decimals >= 0 or converts(np.round(x / 1.0, decimals), x.dtype)
+
+
 def scatters_into(x):
     """NumPy's `ufunc.at` writes even to a read-only array, which loopcast refuses.
 
