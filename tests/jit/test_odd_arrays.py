@@ -105,6 +105,15 @@ def test_no_values_to_repeat_write_nothing(write):
     np.testing.assert_array_equal(ours, theirs)
 
 
+def test_an_empty_value_may_have_extra_dimensions(agrees):
+    def assign(x, places, value):
+        x[places] = value
+
+    agrees(assign, np.ones(3), np.zeros(0, int), np.ones((4, 2, 0)), backend="reference")
+    with pytest.raises(ValueError, match="broadcast"):
+        lc.jit(assign)(np.ones(3), np.zeros(1, int), np.ones((0, 2, 1)))
+
+
 def test_swapped_bytes_are_never_shown_in_another_order(agrees):
     compiled = lc.jit(lambda x: x.view(np.uint8) + 0, backend="reference")
     agrees(compiled, grid())

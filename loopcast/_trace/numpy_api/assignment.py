@@ -41,11 +41,20 @@ def setitem(a: TracedArray, key: Any, value: Any) -> None:
         return
     selection = indexing.select(a, key)
     if selection.arrays:
-        _scatter(a, selection, lambda shape: _assigned(value, shape, a), None)
+        _scatter(a, selection, lambda shape: _assigned(_trailing(value, shape), shape, a), None)
         return
     target = TracedArray(a.storage, selection.window, a.is_writeable)
     if not _is_same_view(target, value):  # as after `a[1:] += b`
         target.write(_assigned(value, target.extents, a))
+
+
+def _trailing(value: Any, shape: tuple[Index, ...]) -> Any:
+    """Through index arrays, NumPy drops extra dimensions of any length from an empty value."""
+    if isinstance(value, TracedArray | np.ndarray) and (extra := value.ndim - len(shape)) > 0:
+        array = as_array(value)
+        if ZERO in array.extents[extra:]:
+            return array.reshape(array.shape[extra:])
+    return value
 
 
 def _is_same_view(a: TracedArray, b: Any) -> bool:
