@@ -114,6 +114,17 @@ def test_an_empty_value_may_have_extra_dimensions(agrees):
         lc.jit(assign)(np.ones(3), np.zeros(1, int), np.ones((0, 2, 1)))
 
 
+@pytest.mark.parametrize("shape", [(0,), (0, 2), (3, 0), (0, 0)])
+def test_an_empty_dimension_of_a_mask_matches_any_length(shape, agrees):
+    def assign(x, mask):
+        x[mask] = 7
+        return x[mask].sum()
+
+    agrees(assign, np.ones((3, 2)), np.ones(shape, bool), backend="reference")
+    with pytest.raises(IndexError):
+        lc.jit(assign)(np.ones((3, 2)), np.ones((0, 5), bool))
+
+
 def test_swapped_bytes_are_never_shown_in_another_order(agrees):
     compiled = lc.jit(lambda x: x.view(np.uint8) + 0, backend="reference")
     agrees(compiled, grid())

@@ -173,6 +173,9 @@ def masked(a: TracedArray, key: Any) -> tuple[TracedArray, Mask] | None:
         if len(selection.arrays) != mask.ndim or not mask.ndim:
             raise UnsupportedError(indexing.SHAPE_OF_MASKED)
         view, leading = indexing.gathered_together(a, selection), selection.leading
+    if ZERO in mask.extents:  # NumPy lets an empty dimension of a mask match any length
+        cuts = (slice(0 if size == 0 else None) for size in mask.extents)
+        view = view[(*[slice(None)] * leading, *cuts)]
     guards, covered = context.guards(), view.extents[leading : leading + mask.ndim]
     if not all(map(guards.equal, mask.extents, covered)):
         shapes = map(guards.shape_text, (mask.extents, covered))
