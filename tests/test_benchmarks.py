@@ -178,6 +178,7 @@ def test_the_memory_report(capsys):
     assert capsys.readouterr().out.startswith("300 positions: ")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", programs.PROGRAMS)
 def test_the_example_programs_agree_with_numpy(name, capsys):
     assert programs.main(["--small", "--only", name, "--rounds", "1", "--turn", "0"]) == 0

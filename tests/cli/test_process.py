@@ -46,6 +46,7 @@ def test_the_examples_in_the_help_work(loopcast, monkeypatch, tmp_path, command)
         assert loopcast(*shlex.split(example)).text or "--html" in example
 
 
+@pytest.mark.exhaustive
 def test_reports_and_pages_are_the_same_on_every_run():
     script = "from loopcast.cli._app import app; import sys\n"
     script += "for command in (['explain'], ['show', '--html', '/dev/stdout']):\n"
@@ -57,7 +58,7 @@ def test_reports_and_pages_are_the_same_on_every_run():
     assert first == second
 
 
-@pytest.mark.parametrize("backend", ["cpp", "triton"])
+@pytest.mark.parametrize(["backend"], sampled([("cpp",), ("triton",)], lambda b: b == "cpp"))
 def test_a_pipe_gets_the_same_plain_text_on_every_run(loopcast, backend):
     command = [*SOFTMAX, "--backend", backend]
     expected = loopcast(*command[3:]).text
@@ -81,7 +82,7 @@ def test_a_terminal_gets_the_same_text_in_colour(loopcast):
     assert plain == loopcast(*SOFTMAX[3:]).text
 
 
-@pytest.mark.parametrize("stage", ["graph", "source"])
+@pytest.mark.parametrize(["stage"], sampled([("graph",), ("source",)], lambda s: s == "graph"))
 def test_a_closed_pipe_is_quiet(stage):
     reader, writer = os.pipe()
     os.close(reader)

@@ -14,7 +14,7 @@ SIZES = {
     "reference": (19, 23),
     "triton-interpret": (19, 23),
 }
-# The back ends on which each module's programs are in the default run.
+# In the default run, a module's programs take turns on these back ends.
 USUAL = {
     programs: ["cpp", "reference", "triton-interpret"],
     python_forms: ["reference"],
@@ -26,10 +26,10 @@ RUNS = [
         function,
         backend,
         id=f"{function.__name__}-{backend}",
-        marks=[] if backend in usual else [pytest.mark.exhaustive],
+        marks=[] if usual and backend == usual[number % len(usual)] else [pytest.mark.exhaustive],
     )
     for module, usual in USUAL.items()
-    for function in programs_in(module)
+    for number, function in enumerate(programs_in(module))
     for backend in SIZES
 ]
 

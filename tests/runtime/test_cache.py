@@ -15,7 +15,9 @@ import loopcast as lc
 from loopcast._runtime.cache import DiskCache, trim
 from support.tools import require_program
 
-CPU_BACKENDS = pytest.mark.parametrize("backend", ["cpp", "llvm"])
+CPU_BACKENDS = pytest.mark.parametrize(
+    "backend", ["cpp", pytest.param("llvm", marks=pytest.mark.exhaustive)]
+)
 
 
 def caller(folder, backend, before="", launcher=(), **variables):

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from loopcast.codegen.dtypes import ARRAY_DTYPES, BF16, BOOL, F16, F32, F64, I8, I32, I64, U64
+from loopcast.codegen.dtypes import ARRAY_DTYPES, BF16, BOOL, F16, F32, F64, I8, I32, U64
 from loopcast.codegen.ir.nodes import Block
 from loopcast.codegen.ir.printer import number_text
 from loopcast.codegen.operators import MATH_FUNCTIONS, OPERATORS, Family
@@ -97,18 +97,18 @@ def all_operators(dtype):
     return [(o.name, operands(o)) for o in OPERATORS.values() if takes(o, dtype) and not o.only]
 
 
-@across_machines("dtype", ARRAY_DTYPES, default=(BOOL, I8, I64, U64, BF16, F32, F64))
+@across_machines("dtype", ARRAY_DTYPES, default=(I8, U64, BF16, F32))
 def test_exact_operators(machine, dtype):
     inexact = MATH_FUNCTIONS if dtype.is_float else ()
     check_elementwise(machine, dtype, [e for e in all_operators(dtype) if e[0] not in inexact])
 
 
-@across_machines("dtype", [t for t in ARRAY_DTYPES if t.is_float], default=(F32, F64), each=5)
+@across_machines("dtype", [t for t in ARRAY_DTYPES if t.is_float], default=(F32,), each=5)
 def test_math_functions(machine, dtype):
     check_elementwise(machine, dtype, [e for e in all_operators(dtype) if e[0] in MATH_FUNCTIONS])
 
 
-@across_machines("dtype", ARRAY_DTYPES, default=(I32, F32), each=2)
+@across_machines("dtype", ARRAY_DTYPES, default=(I32,), each=2)
 def test_constant_operands(machine, dtype):
     """Constants take paths of their own: folding, shifts for divisions, and literals."""
     if dtype.is_float:
@@ -126,7 +126,7 @@ def test_constant_operands(machine, dtype):
     check_elementwise(machine, dtype, expressions, prologue)
 
 
-@across_machines("dtype", ARRAY_DTYPES, default=(I8, U64, F16, F32, F64))
+@across_machines("dtype", ARRAY_DTYPES, default=(U64, F16, F64))
 def test_casts_round_once_and_saturate(machine, dtype):
     """A kernel for each cast, so that the vector width is that of the pair."""
     casts = [("cast", target) for target in ARRAY_DTYPES]

@@ -88,7 +88,7 @@ def test_operators_agree_with_the_reference(dtype):
     check_elementwise(dtype, *all_operators(dtype))
 
 
-@pytest.mark.parametrize("dtype", sampled(ARRAY_DTYPES, [BOOL, I8, F32]))
+@pytest.mark.parametrize("dtype", sampled(ARRAY_DTYPES, [BOOL, I8]))
 def test_operators_compile(dtype):
     assert "st.global" in all_operators(dtype)[0].ptx()
 
@@ -110,7 +110,7 @@ def with_constants(dtype):
     return elementwise(dtype, expressions, prologue)
 
 
-@EVERY_DTYPE
+@pytest.mark.parametrize("dtype", sampled(ARRAY_DTYPES, [BOOL, I8, F32]))
 def test_constants_keep_their_value_and_dtype(dtype):
     check_elementwise(dtype, *with_constants(dtype))
 
