@@ -133,3 +133,11 @@ def test_what_may_be_a_view_or_a_copy_is_not_written(backend, flatten, agrees, n
     agrees(reads, normal(4, 3), np.array([1]), backend=backend)
     with pytest.raises(lc.LoopcastError, match="depends on its run-time length"):
         lc.jit(writes, backend=backend)(normal(4, 3), np.array([0]))
+
+
+def test_a_0d_array_is_not_written_through_a_slice_that_may_be_empty(backend):
+    def function(x, bounds):
+        x[None][: bounds[0]] = 1
+
+    with pytest.raises(lc.LoopcastError, match=r"use shape \(1,\)"):
+        lc.jit(function, backend=backend)(np.zeros(()), np.array([0]))
