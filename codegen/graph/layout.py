@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from loopcast.codegen.index import ONE, Index, Symbol
+from loopcast.codegen.index import Index, Symbol
+from loopcast.codegen.ir.nodes import row_major_strides
 
 Shape = tuple[Index, ...]
 # For each dimension, a number that grows with its stride. 0 is no preference, as in a broadcast.
@@ -42,11 +43,9 @@ def following(shape: Shape, layouts: Iterable[Layout]) -> Layout:
 
 
 def dense_strides(shape: Shape, order: Sequence[int]) -> Shape:
-    strides, stride = [ONE] * len(shape), ONE
-    for dimension in reversed(order):
-        strides[dimension] = stride
-        stride *= shape[dimension]
-    return tuple(strides)
+    """The strides with no gaps, for dimensions that go from the outermost inward in this order."""
+    strides = dict(zip(order, row_major_strides(tuple(shape[d] for d in order)), strict=True))
+    return tuple(strides[d] for d in range(len(shape)))
 
 
 def new_axes(shape: Shape) -> tuple[Symbol, ...]:

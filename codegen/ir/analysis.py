@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from loopcast.codegen.index import ZERO, Index, Symbol
 from loopcast.codegen.ir import nodes as ir
@@ -51,6 +51,29 @@ def dependents(ops: Iterable[ir.Op], sources: Iterable[ir.Op]) -> set[ir.Op]:
             found.add(op)
             tainted.update(op.defines)
     return found
+
+
+def recipe_of(
+    value: ir.Value,
+    producers: Mapping[ir.Value, ir.Op],
+    written: set[ir.Buffer],
+    is_remade: Callable[[ir.Value], bool],
+) -> list[ir.Compute]:
+    """The ops, in order, that make it again lane by lane, from memory that stays as it is.
+
+    It is empty if the value has other sources. Operands that are not remade are taken as they are.
+    """
+    found: dict[ir.Value, ir.Compute] = {}
+    pending = [value]
+    while pending:
+        if (wanted := pending.pop()) in found:
+            continue
+        op = producers.get(wanted)
+        if not isinstance(op, ir.Compute) or combined_axes(op) or not written.isdisjoint(op.uses):
+            return []
+        found[wanted] = op
+        pending += [v for v in op.uses if isinstance(v, ir.Value) and is_remade(v)]
+    return sorted(found.values(), key=lambda op: op.result.key)
 
 
 def address(op: ir.Load | ir.Store) -> Index:

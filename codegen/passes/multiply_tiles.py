@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from loopcast.codegen.index import ZERO, Index, minimum
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import combined_axes, stride_along, written_buffers
+from loopcast.codegen.ir.analysis import recipe_of, stride_along, written_buffers
 from loopcast.codegen.ir.nodes import Axis, Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.passes.block_for_cpu import THREADED_WORK
@@ -191,18 +191,7 @@ class _Multiplier(Rewriter):
         return pack_scalars(self.builder, plan, operand)
 
     def recipe(self, value: Value) -> list[ir.Compute]:
-        """The ops that make it from memory that stays as it is, or none if it has other sources."""
-        found: dict[Value, ir.Compute] = {}
-        pending = [value]
-        while pending:
-            if (wanted := pending.pop()) in found:
-                continue
-            op = self.producers.get(wanted)
-            if op is None or combined_axes(op) or not self.written.isdisjoint(op.uses):
-                return []
-            found[wanted] = op
-            pending += [v for v in op.uses if isinstance(v, Value) and v.axes]
-        return sorted(found.values(), key=lambda op: op.result.key)
+        return recipe_of(value, self.producers, self.written, lambda v: bool(v.axes))
 
     def row_reader(self, plan: Plan, recipe: list[ir.Compute], kept: Axis) -> RowReader | None:
         """For a short recipe that gives a stretch of the depth in one register."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import combined_axes, stride_along, written_buffers
+from loopcast.codegen.ir.analysis import recipe_of, stride_along, written_buffers
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.expr import Expr, select
 from loopcast.codegen.ir.nodes import Axis, Value
@@ -74,22 +74,10 @@ class _Rescaler(Rewriter):
         return None
 
     def recipe(self, value: Value, axis: Axis) -> tuple[ir.Op, ...]:
-        """Empty unless it is made lane by lane, from contiguous memory that stays as it is."""
-        found: dict[Value, ir.Op] = {}
-        pending = [value]
-        while pending:
-            if (wanted := pending.pop()) in found:
-                continue
-            op = self.producers.get(wanted)
-            if not isinstance(op, ir.Compute) or combined_axes(op):
-                return ()
-            if isinstance(op, ir.Load) and (
-                op.buffer in self.written or stride_along(op, axis) != 1
-            ):
-                return ()
-            found[wanted] = op
-            pending += [v for v in op.uses if isinstance(v, Value) and axis in v.axes]
-        return tuple(found[v] for v in sorted(found, key=lambda v: v.key))
+        """Empty unless what it reads is contiguous."""
+        ops = recipe_of(value, self.producers, self.written, lambda v: axis in v.axes)
+        is_contiguous = all(stride_along(op, axis) == 1 for op in ops if isinstance(op, ir.Load))
+        return tuple(ops) if is_contiguous else ()
 
     def rewrite(self, op: ir.Op) -> Results:
         if op in self.totals:
