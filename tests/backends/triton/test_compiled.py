@@ -7,9 +7,9 @@ import pytest
 
 import loopcast as lc
 from benchmarks.triton_cases import CASES, Case
+from benchmarks.triton_resources import resources_of
 from benchmarks.workloads import WORKLOADS
 from loopcast.backends.triton import TritonBackend
-from loopcast.backends.triton.resources import resources_of
 from loopcast.backends.triton.spelling import LIBDEVICE_FUNCTIONS
 from loopcast.codegen.ir.parser import parse
 from loopcast.codegen.operators import OPERATORS
