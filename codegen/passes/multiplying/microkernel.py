@@ -15,13 +15,15 @@ from loopcast.codegen.passes.blocking.survey import power_of_two_above
 from loopcast.codegen.passes.multiplying.lookahead import Upcoming
 from loopcast.codegen.passes.multiplying.packing import Extent, Matrix, panel_stride
 from loopcast.codegen.passes.multiplying.plan import Plan
+from loopcast.codegen.targets import CACHE_LINE
 
 # Takes a scalar that has been broadcast, a vector and the sum so far.
 Step = Callable[[Expr, Expr, Expr], Expr]
 # Takes the steps along the depth from one word to another, and the sums so far.
 Walk = Callable[[Index, Index, Sequence[Value]], Sequence[Value]]
-# Every so many steps along the depth, up to so many lines are fetched ahead.
-_PACE, _MOST_LINES = 16, 4
+# Every so many steps along the depth, and more seldom in a sweep of narrow blocks, up to so many
+# lines are fetched ahead.
+_PACE, _SLOWEST_PACE, _MOST_LINES = 16, 64, 4
 # Rows of scalars that span more bytes than this leave the core's own caches between two uses.
 _LONG_SPAN = 1 << 19
 # A processor does not foresee loads this many bytes apart, so each is asked for some steps ahead.
@@ -59,18 +61,35 @@ class Product:
         b, plan = self.b, self.plan
         self.rows, self.words = rows.length, depth.length.ceil_div(plan.group)
         self.lane = b.axis("lane", plan.block_lanes, is_fixed=True)
-        # How many steps a strip of rows and a whole tile can have.
-        self.strip_steps = depth.room.ceil_div(plan.group)
-        self.strips = rows.room.ceil_div(plan.block_rows)
-        self.tile_steps = lanes.room.ceil_div(plan.block_lanes) * self.strips * self.strip_steps
         scalars, size = self.scalars, self.scalars.buffer.dtype.size
-        span = estimate(scalars.kept_stride * rows.room) * size
-        self.are_rows_far = scalars.depth_stride == 1 and span > _LONG_SPAN
         self.are_steps_far = estimate(scalars.depth_stride) * size >= _LONG_STRIDE
+        # A narrow block does too little with a strip of scalars to repay fetching it. So the strip
+        # stays in the nearest cache for a sweep of all the blocks, and the vectors stream past it.
+        is_narrow = plan.block_lanes * plan.word.size <= CACHE_LINE
+        blocks = lanes.room.ceil_div(plan.block_lanes)
+        self.sweep = estimate(blocks) if is_narrow and not self.are_steps_far else 1
+        span = estimate(scalars.kept_stride * rows.room) * size
+        self.are_rows_far = self.sweep == 1 and scalars.depth_stride == 1 and span > _LONG_SPAN
+        self.strips = rows.room.ceil_div(plan.block_rows)
+        self.pace = min(_PACE * self.sweep, _SLOWEST_PACE)
+        self.block_stretches = depth.room.ceil_div(plan.group).ceil_div(self.pace)
+        self.tile_stretches = blocks * self.strips * self.block_stretches
 
         def multiply(step: Step) -> None:
-            columns = new_range("column", 0, lanes.length, plan.block_lanes)
-            b.repeat(columns, functools.partial(self.panel, step))
+            def each_column(body: Callable[[Index], None]) -> None:
+                b.repeat(new_range("column", 0, lanes.length, plan.block_lanes), body)
+
+            def panel(column: Index) -> None:
+                start = self.start(step, column)
+                self.each_strip(lambda row, count: self.block(step, start, column, row, count))
+
+            def strip(row: Index, count: int) -> None:
+                each_column(lambda at: self.block(step, self.start(step, at), at, row, count))
+
+            if self.sweep > 1:
+                self.each_strip(strip)
+            else:
+                each_column(panel)
 
         if plan.dot == "dot_bf16":
             is_safe = b.both(self.scalars.is_safe, self.vectors.is_safe)
@@ -96,23 +115,28 @@ class Product:
     def spread(self, scalar: Value) -> Expr:
         return Expr(self.b, self.b.broadcast(scalar, frozenset([self.lane])))
 
-    def panel(self, step: Step, column: Index) -> None:
+    def start(self, step: Step, column: Index) -> Expr:
+        """What each sum begins with: zero, less what the offset of unsigned scalars will add."""
         b, plan = self.b, self.plan
-        start = self.spread(b.const(0, plan.accumulator))
-        if plan.dot == "dot_u8_i8":
-            offsets = self.spread(b.const(0x80808080, I32))
+        zero = self.spread(b.const(0, plan.accumulator))
+        if plan.dot != "dot_u8_i8":
+            return zero
+        offsets = self.spread(b.const(0x80808080, I32))
 
-            def offset(word: Index, total: Value) -> list[Value]:
-                return [step(offsets, self.vector(column, word), Expr(b, total)).value]
+        def offset(word: Index, total: Value) -> list[Value]:
+            return [step(offsets, self.vector(column, word), Expr(b, total)).value]
 
-            start = -Expr(b, b.repeat(new_range("k", 0, self.words), offset, start.value)[0])
-        # A known remainder gets a block of its own. An unknown one repeats the last row.
-        rest = (self.rows % plan.block_rows).constant or 0
+        return -Expr(b, b.repeat(new_range("k", 0, self.words), offset, zero.value)[0])
+
+    def each_strip(self, body: Callable[[Index, int], None]) -> None:
+        """A known remainder gets a strip of its own. An unknown one repeats the last row."""
+        count = self.plan.block_rows
+        rest = (self.rows % count).constant or 0
         if self.rows != rest:
-            strips = new_range("row", 0, self.rows - rest, plan.block_rows)
-            b.repeat(strips, lambda row: self.block(step, start, column, row, plan.block_rows))
+            strips = new_range("row", 0, self.rows - rest, count)
+            self.b.repeat(strips, lambda row: body(row, count))
         if rest:
-            self.block(step, start, column, self.rows - rest, rest)
+            body(self.rows - rest, rest)
 
     def block(self, step: Step, start: Expr, column: Index, first: Index, count: int) -> None:
         b, plan, scalars = self.b, self.plan, self.scalars
@@ -152,17 +176,19 @@ class Product:
         b, plan, upcoming = self.b, self.plan, self.upcoming
         if upcoming is None:
             return walk(ZERO, self.words, totals)
-        stretches = max(estimate(self.tile_steps), 1) / _PACE
+        pace, each = self.pace, self.block_stretches
+        stretches = max(estimate(self.tile_stretches), 1)
         lines = min(power_of_two_above(upcoming.lines / stretches), _MOST_LINES)
-        strip = column // plan.block_lanes * self.strips + first // plan.block_rows
-        fetched = b.named("fetched", strip * self.strip_steps.ceil_div(_PACE))
+        across, down = column // plan.block_lanes, first // plan.block_rows
+        done = down * self.sweep + across if self.sweep > 1 else across * self.strips + down
+        fetched = b.named("fetched", done * each)
 
         def stretch(number: Index, *now: Value) -> Sequence[Value]:
             upcoming.fetch(b, fetched + number, lines)
-            begin, end = number * _PACE, (number + 1) * _PACE
+            begin, end = number * pace, (number + 1) * pace
             for row in read if self.are_rows_far else ():
                 [at] = self.scalars.at(row + plan.block_rows, begin * plan.group)
                 b.prefetch(self.scalars.buffer, at, later=True)
-            return walk(begin, end if self.words % _PACE == 0 else minimum(end, self.words), now)
+            return walk(begin, end if self.words % pace == 0 else minimum(end, self.words), now)
 
-        return b.repeat(new_range("line", 0, self.words.ceil_div(_PACE)), stretch, *totals)
+        return b.repeat(new_range("line", 0, self.words.ceil_div(pace)), stretch, *totals)
