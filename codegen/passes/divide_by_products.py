@@ -1,29 +1,26 @@
-"""Division of a converted integer by a constant, as in `pixels / 255`, without the divider."""
+"""Division by a constant, as in `pixels / 255`, without the divider."""
 
 from __future__ import annotations
 
-import math
-from fractions import Fraction
+from collections.abc import Sequence
 
-import numpy as np
-
-from loopcast.codegen.dtypes import DType
+from loopcast.codegen.dtypes import F64, I64
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.expr import Expr
+from loopcast.codegen.ir.analysis import cost
+from loopcast.codegen.ir.expr import Expr, where_any
 from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.math.reciprocal import SMALLEST_F64_DIVIDEND, split_reciprocal
 
-# With a divisor this near to 1, no product of a 64-bit integer overflows or is subnormal.
-_LARGEST_DIVISOR = 2.0**32
+# With more work than this for each float64 division, the divider keeps up with the rest.
+_WORK_PER_DIVISION = 8
 
 
 def divide_by_products(program: ir.Program) -> ir.Program:
     """Multiply by a reciprocal that is held in two parts.
 
-    Needs: a unified program with no 16-bit arithmetic, for a target with FMA. Guarantees: no bit
-    changes. With `p` bits of precision, the two products are within `2 ** (2 - 2p)` of the
-    quotient, relatively. A quotient by a number of `k` significant bits is at least
-    `2 ** -(p + k + 1)` from any tie, so both round alike if `k` is at most `p - 4`. Only an integer
-    is known to be neither infinite nor tiny.
+    Needs: a blocked program with no 16-bit arithmetic, for a target with FMA. Guarantees: no bit
+    changes. The products of a tiny number lose bits, so the dividend must be a converted integer,
+    or else be tested. The test pays only in float64, and where the divider sets the pace.
 
         y = div(x, 255.0)    ->    y = fma(x, high, mul(x, low))
     """
@@ -31,14 +28,28 @@ def divide_by_products(program: ir.Program) -> ir.Program:
 
 
 class _Divider(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.worth_a_test: set[ir.Op] = set()
+
+    def inline(self, block: ir.Block) -> Sequence[ir.Value]:
+        work = [op for op in block.ops if isinstance(op, ir.Apply) and op.result.axes]
+        slow = {op for op in work if op.operator == "div" and op.result.dtype is F64}
+        if sum(cost(op) for op in work if op not in slow) <= _WORK_PER_DIVISION * len(slow):
+            self.worth_a_test |= slow
+        return super().inline(block)
+
     def rewrite(self, op: ir.Op) -> Results:
         if isinstance(op, ir.Apply) and op.operator == "div":
             x, divisor = (Expr(self.builder, value) for value in self.each(op.operands))
-            if _is_converted_integer(x) and divisor.constant is not None:
-                parts = _reciprocal(float(divisor.constant), x.dtype)
-                if parts is not None:
-                    high, low = parts
-                    return x.apply("fma", high, x * low).value
+            is_whole = _is_converted_integer(x)
+            is_wanted = is_whole or op in self.worth_a_test
+            if is_wanted and (parts := split_reciprocal(float(divisor.constant or 0), x.dtype)):
+                high, low = parts
+                quotient = x.apply("fma", high, x * low)
+                if not is_whole:
+                    [quotient] = where_any(_is_tiny(x), lambda: [x / divisor], [quotient])
+                return quotient.value
         return super().rewrite(op)
 
 
@@ -47,14 +58,6 @@ def _is_converted_integer(x: Expr) -> bool:
     return isinstance(op, ir.Cast) and op.kind != "bitcast" and op.operand.dtype.is_integer
 
 
-def _reciprocal(divisor: float, dtype: DType) -> tuple[float, float] | None:
-    """Its first bits and the rest. They have one sign, so that zero keeps the quotient's."""
-    if not 1 / _LARGEST_DIVISOR <= abs(divisor) <= _LARGEST_DIVISOR:
-        return None
-    precision = int(np.finfo(dtype.numpy).nmant) + 1
-    significand, exponent = math.frexp(divisor)
-    if not math.ldexp(significand, precision - 4).is_integer():
-        return None
-    exact, last_place = 1 / Fraction(divisor), Fraction(2) ** (1 - exponent - precision)
-    high = math.trunc(exact / last_place) * last_place
-    return float(high), math.copysign(float(exact - high), divisor)
+def _is_tiny(x: Expr) -> Expr:
+    """Zero is common and needs no division. One step below it lies a NaN, which is not less."""
+    return (abs(x).bitcast(I64) - 1).bitcast(F64) < SMALLEST_F64_DIVIDEND
