@@ -24,6 +24,11 @@ class CpuTarget:
     # The operators that sum products of narrow numbers within each lane.
     dots: tuple[str, ...] = ()
 
+    @property
+    def has_mask_registers(self) -> bool:
+        """With them, a masked load or store of any dtype is as quick as a whole one."""
+        return self.vector_bytes == 64
+
 
 _DOTS = ("dot_i16", "dot_u8_i8", "dot_bf16")
 CPU_TARGETS = {

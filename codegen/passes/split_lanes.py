@@ -6,13 +6,14 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import overload
 
-from loopcast.codegen.index import Index
+from loopcast.codegen.index import Index, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
 from loopcast.codegen.ir.analysis import lane_bytes
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.nodes import Axis, Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
+from loopcast.codegen.passes.blocking.overlap import has_narrow_access, is_repeatable
 from loopcast.codegen.targets import CpuTarget
 
 
@@ -20,7 +21,8 @@ def split_lanes(program: ir.Program, target: CpuTarget) -> ir.Program:
     """Cut each value into pieces of one register, and peel the tail off each tile loop.
 
     Needs: the output of `block_for_cpu`, with no divergent control flow. Guarantees: the widest
-    dtype along an axis fills one register. Only loops of one piece have tails.
+    dtype along an axis fills one register. Only loops of one piece have tails. Where masks are
+    slow and lanes can be done twice, the last piece overlaps the one before, and there is no tail.
 
         for j1, j in tiles(0, n) { body }    ->    for j1 in range(0, n // 32 * 32, 32) { 4 bodies }
                                                    for j1, j in tiles(n // 32 * 32, n) { 1 body }
@@ -36,6 +38,7 @@ class _Splitter(Rewriter):
         # How many pieces each axis has at the current op, and which is being built.
         self.counts = {axis: axis.width // self.lanes[axis] for axis in axes}
         self.piece = 0
+        self.sizes, self.are_masks_slow = kernel.uses, not target.has_mask_registers
         self.pieces: dict[tuple[Value, int], Value] = {}
 
     @overload
@@ -155,15 +158,51 @@ class _Splitter(Rewriter):
         state = self.flat(op.initial, op.results)
         if middle != start:
             state = list(self.loop(op, state, new_range(name, start, middle, axis.width)))
-        if middle != stop:
-            # The tail goes on with the first piece of each carried value.
-            slots = enumerate(self.slots(op.results))
-            firsts = [n for n, (value, piece) in slots if piece == 0 or axis not in value.axes]
-            count, self.counts[axis] = self.counts[axis], 1
-            tail = new_range(name, middle, stop, axis=self.axis(axis))
-            for n, value in zip(
-                firsts, self.loop(op, [state[n] for n in firsts], tail), strict=True
-            ):
-                state[n] = value
-            self.counts[axis] = count
+        if middle == stop:
+            return state
+        # The tail goes on with the first piece of each carried value.
+        slots = enumerate(self.slots(op.results))
+        firsts = [n for n, (value, piece) in slots if piece == 0 or axis not in value.axes]
+        count, self.counts[axis] = self.counts[axis], 1
+        tail = new_range(name, middle, stop, axis=self.axis(axis))
+        ends = self.tail(op, [state[n] for n in firsts], tail, stop - start)
+        for n, value in zip(firsts, ends, strict=True):
+            state[n] = value
+        self.counts[axis] = count
         return state
+
+    def tail(
+        self, op: ir.For, initial: Sequence[Value], span: ir.Range, length: Index
+    ) -> Sequence[Value]:
+        b, spare = self.builder, length - span.stride
+
+        def masked() -> Sequence[Value]:
+            return self.loop(op, initial, span)
+
+        def overlapping() -> Sequence[Value]:
+            return self.overlapping(op, initial, span)
+
+        if not (self.are_masks_slow and span.may_have_tail and is_repeatable(op)):
+            return masked()
+        is_slowest = has_narrow_access(op)
+        if spare.is_nonnegative() and (is_slowest or not initial):
+            return overlapping()
+        # The code for both is worth having only if every row has a tail.
+        if spare.bounds[1] >= 0 and is_slowest and op.range.stop.symbols <= self.sizes:
+            return b.branch(b.nonnegative(spare), overlapping, masked)
+        return masked()
+
+    def overlapping(self, op: ir.For, initial: Sequence[Value], span: ir.Range) -> Sequence[Value]:
+        """The last piece is moved back to end with the range. What it repeats is not carried."""
+        b, lane = self.builder, span.axis
+        assert lane is not None
+        pieces = new_range(span.variable.name, span.start, span.stop, span.stride)
+
+        def piece(*carried: Value) -> list[Value]:
+            start = b.named("start", minimum(Index.of(pieces.variable), span.stop - span.stride))
+            self.symbols[op.range.variable] = start
+            pairs = zip(self.run_block(op.body, op.results, *carried), carried, strict=True)
+            is_new = start + lane - pieces.variable
+            return [b.apply("select", b.nonnegative(is_new), new, old) for new, old in pairs]
+
+        return b.loop(pieces, initial, piece, self.carried(op.body.params))
