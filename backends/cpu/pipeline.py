@@ -20,6 +20,7 @@ from loopcast.codegen.passes.mask_divergence import mask_divergence
 from loopcast.codegen.passes.mask_tails import mask_tails
 from loopcast.codegen.passes.merge_axes import merge_axes
 from loopcast.codegen.passes.multiply_tiles import multiply_tiles
+from loopcast.codegen.passes.narrow_sums import narrow_sums
 from loopcast.codegen.passes.plan_memory import plan_memory
 from loopcast.codegen.passes.prefetch_rows import prefetch_rows
 from loopcast.codegen.passes.privatise_atomics import privatise_atomics
@@ -59,6 +60,7 @@ def cpu_passes(target: CpuTarget, math: MathMode) -> list[Pass]:
         step(split_axes),
         step(merge_axes),
         step(split_reductions, CPU_CHUNKING),
+        step(narrow_sums),
         step(block_for_cpu, target),
         step(bound_temporaries),
         step(hoist_scratch),

@@ -155,7 +155,8 @@ class GraphBuilder:
 
     def checked_index(self, index: Node, size: Index, dimension: int, wraps: bool = True) -> Node:
         """Indices, made ready for a gather. Negative ones count from the end, or are refused."""
-        for found in self._extremes(index):
+        always_fits = _is_natural(index.dtype) and index.dtype.highest < size.bounds[0]
+        for found in () if always_fits else self._extremes(index):
             # A check lets `-size` pass, so a negative index is held against a size of 0.
             room = size if wraps else size * maximum(minimum(found, 0) + 1, 0)
             self.check(found, room, dimension)
@@ -163,13 +164,18 @@ class GraphBuilder:
 
     def _extremes(self, index: Node) -> list[Index]:
         if index not in self._fetched_extremes:
-            wide, everywhere = self.cast(index, I64), range(len(index.shape))
-            extremes = [self.reduce(reducer, wide, everywhere) for reducer in ("min", "max")]
+            # The largest uint64 numbers count as negative, as in NumPy.
+            values = self.cast(index, I64) if index.dtype.bits == 64 else index
+            reducers = ("max",) if _is_natural(index.dtype) else ("min", "max")
+            everywhere = range(len(index.shape))
+            extremes = [self.cast(self.reduce(r, values, everywhere), I64) for r in reducers]
             self._fetched_extremes[index] = [Index.of(self.fetch(found)) for found in extremes]
         return self._fetched_extremes[index]
 
     def from_start(self, index: Node, size: Index) -> Node:
         """Indices that are in range, with none left that counts from the end."""
+        if _is_natural(index.dtype):
+            return self.cast(index, I64)
         index = self.cast(index, I64)
         wrapped = self.apply("add", index, self.size(size))
         return self.apply("select", self.apply("lt", index, self.constant(0)), wrapped, index)
@@ -281,3 +287,8 @@ class GraphBuilder:
         squares = self.apply("mul", deviation, deviation)
         variance = self._average(squares, dimensions, working, correction)
         return self.cast(self.apply("sqrt", variance) if root else variance, dtype)
+
+
+def _is_natural(dtype: DType) -> bool:
+    """Whether no index of this dtype is negative."""
+    return dtype.is_integer and not dtype.is_signed and dtype.bits < 64
