@@ -111,6 +111,11 @@ def unit_rows_f64(x: Array, xp: Any = np) -> Array:
     return x / xp.sqrt((x * x).sum(axis=1, keepdims=True))
 
 
+@cases(_doubles, (256, 256), _USUAL)
+def slopes_f64(x: Array, xp: Any = np) -> Array:
+    return (x[2:, 1:-1] - x[:-2, 1:-1]) / 0.3 + (x[1:-1, 2:] - x[1:-1, :-2]) / 0.7
+
+
 # Images with their channels last
 
 
@@ -147,7 +152,19 @@ def halve(image: Array, xp: Any = np) -> Array:
     return xp.maximum(image[:-1:2, :-1:2], image[1::2, 1::2])
 
 
+@cases(_pixels, _USUAL, _PRIME)
+def majority(cells: Array, xp: Any = np) -> Array:
+    lit = cells >> 7
+    around = lit[:-2, 1:-1] + lit[2:, 1:-1] + lit[1:-1, :-2] + lit[1:-1, 2:]
+    return (around + lit[1:-1, 1:-1] > 2).astype(xp.uint8)
+
+
 # Integers and gathers
+
+
+@cases(lambda d, shape: [*_pixels(d, shape), *_pixels(d, shape)], _USUAL, (60_000, 35))
+def differing_bytes(a: Array, b: Array, xp: Any = np) -> Array:
+    return (a != b).sum(axis=1)
 
 
 @cases(_keys(np.int32), _USUAL)
