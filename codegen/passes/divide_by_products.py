@@ -43,8 +43,8 @@ class _Divider(Rewriter):
         if isinstance(op, ir.Apply) and op.operator == "div":
             x, divisor = (Expr(self.builder, value) for value in self.each(op.operands))
             is_whole = _is_converted_integer(x)
-            is_wanted = is_whole or op in self.worth_a_test
-            if is_wanted and (parts := split_reciprocal(float(divisor.constant or 0), x.dtype)):
+            by = divisor.constant if is_whole or op in self.worth_a_test else None
+            if by is not None and (parts := split_reciprocal(float(by), x.dtype)):
                 high, low = parts
                 quotient = x.apply("fma", high, x * low)
                 if not is_whole:
@@ -59,5 +59,5 @@ def _is_converted_integer(x: Expr) -> bool:
 
 
 def _is_tiny(x: Expr) -> Expr:
-    """Zero is common and needs no division. One step below it lies a NaN, which is not less."""
+    """Zero is common and needs no division. Its bits, less 1, are a NaN's, so it is not tiny."""
     return (abs(x).bitcast(I64) - 1).bitcast(F64) < SMALLEST_F64_DIVIDEND

@@ -174,7 +174,7 @@ class _Splitter(Rewriter):
     def tail(
         self, op: ir.For, initial: Sequence[Value], span: ir.Range, length: Index
     ) -> Sequence[Value]:
-        b, spare = self.builder, length - span.stride
+        b, past_one_register = self.builder, length - span.stride
 
         def masked() -> Sequence[Value]:
             return self.loop(op, initial, span)
@@ -184,12 +184,12 @@ class _Splitter(Rewriter):
 
         if not (self.are_masks_slow and span.may_have_tail and is_repeatable(op)):
             return masked()
-        is_slowest = has_narrow_access(op)
-        if spare.is_nonnegative() and (is_slowest or not initial):
+        is_narrow = has_narrow_access(op)
+        if past_one_register.is_nonnegative() and (is_narrow or not initial):
             return overlapping()
-        # The code for both is worth having only if every row has a tail.
-        if spare.bounds[1] >= 0 and is_slowest and op.range.stop.symbols <= self.sizes:
-            return b.branch(b.nonnegative(spare), overlapping, masked)
+        # Code for both pays only where masks are slowest, and all rows end at the same place.
+        if past_one_register.bounds[1] >= 0 and is_narrow and op.range.stop.symbols <= self.sizes:
+            return b.branch(b.nonnegative(past_one_register), overlapping, masked)
         return masked()
 
     def overlapping(self, op: ir.For, initial: Sequence[Value], span: ir.Range) -> Sequence[Value]:
