@@ -156,10 +156,12 @@ class GraphBuilder:
     def checked_index(self, index: Node, size: Index, dimension: int, wraps: bool = True) -> Node:
         """Indices, made ready for a gather. Negative ones count from the end, or are refused."""
         always_fits = _is_natural(index.dtype) and index.dtype.highest < size.bounds[0]
+        # The extremes of no indices are identities. Then 0 is held against a size of at least 1.
+        has_any = product(minimum(length, 1) for length in index.shape)
         for found in () if always_fits else self._extremes(index):
             # A check lets `-size` pass, so a negative index is held against a size of 0.
             room = size if wraps else size * maximum(minimum(found, 0) + 1, 0)
-            self.check(found, room, dimension)
+            self.check(found * has_any, room + 1 - has_any, dimension)
         return self.from_start(index, size) if wraps else self.cast(index, I64)
 
     def _extremes(self, index: Node) -> list[Index]:

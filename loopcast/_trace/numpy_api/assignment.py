@@ -111,7 +111,7 @@ def _scatter(
         TracedArray.holding(indexing.checked(array, selection.window.shape[d], dimension), False)
         for d, (array, dimension) in selection.arrays.items()
     ]
-    if ZERO in shape:
+    if ZERO in (*shape, *target.extents):
         return
     # The dimensions of the index arrays become one, which goes first.
     given = moveaxis(given, range(leading, leading + len(common)), range(len(common)))

@@ -176,8 +176,6 @@ def common_shape(selection: Selection) -> tuple[Index, ...]:
 
 
 def checked(indices: TracedArray, size: Index, dimension: int) -> g.Node:
-    if size == 0:
-        raise OutOfRangeError(f"every index is out of bounds for axis {dimension} with size 0")
     known = _known_index(indices, indices.extents, point(new_axes(indices.extents)))
     if known is not None and known.is_within(size):
         return indices.read()
@@ -206,11 +204,13 @@ def _gather(a: TracedArray, selection: Selection) -> g.Node:
             place[d] = known
             continue
         inside = checked(array, size, dimension)
+        if size == 0:
+            continue
         spread = Window.whole(inside.shape, inside.strides).broadcast(common, scope)
         symbol = Symbol("index", 0, size.bounds[1] - 1)
         lookups.append((symbol, graph.view(inside, axes, spread.at(picked), dense_layout(shape))))
         place[d] = Index.of(symbol)
-    if ZERO in shape:
+    if ZERO in (*shape, *window.shape):
         return graph.empty(a.element, shape)
     coordinates = window.at([place[d] for d in range(len(window.axes))])
     return graph.view(a.storage.node, axes, coordinates, dense_layout(shape), lookups)
@@ -228,11 +228,13 @@ def _known_index(
 
 
 def confined(indices: TracedArray, length: Any, mode: Any) -> Any:
-    """What the `mode` of `take` and its kin makes of indices that are out of range."""
+    """What `take` and its kin make of indices: bools are 0 and 1, and `mode` has its say."""
     if mode not in ("raise", "wrap", "clip"):
         raise InvalidValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
-    if mode == "raise" or indices.element.is_float:
+    if indices.element.is_float:
         return indices
+    if mode == "raise":
+        return indices.astype(np.uint8) if indices.element is BOOL else indices
     wide = indices.astype(np.intp)
     return wide % length if mode == "wrap" else wide.clip(0, length - 1)
 
@@ -247,7 +249,7 @@ def take(
     if ZERO in array.extents[:d]:  # NumPy never looks at the indices
         shape = (*array.extents[:d], *as_array(indices).extents, *array.extents[d + 1 :])
         return deliver(context.graph().empty(array.element, shape), out)
-    if mode != "raise":
+    if mode != "raise" or as_array(indices).element is BOOL:
         indices = confined(as_array(indices), array.shape[d], mode)
     return deliver(getitem(array, (*[slice(None)] * d, indices)).read(), out)
 
