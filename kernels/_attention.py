@@ -118,14 +118,36 @@ def attention_backward(
     masks = None if mask is None else np.broadcast_to(mask, (*q.shape[:-1], keys))
     expected = (grad.astype(dtype) * out.astype(dtype)).sum(-1)
 
+    def weigh(batch: Batch, shared: Batch, m: slice, n: slice) -> Array:
+        scores = lc.dot(q[*batch, m, :], k[*shared, n, :].T) * factor
+        scores = masked(scores, masks, causal, batch, m, n).astype(dtype)
+        return np.exp(scores - lse[*batch, m, None]).astype(dtype)
+
+    # Where a mask adds -1e9 to a whole row, its log-sum-exp has lost the total to rounding.
+    totals = None if mask is None or mask.dtype == bool else row_totals(q, k, weigh, causal)
+
     def tile(batch: Batch, shared: Batch, m: slice, n: slice) -> tuple[Array, Array]:
         """The weights, made again from the log-sum-exp, and the gradient of the scores."""
-        scores = lc.dot(q[*batch, m, :], k[*shared, n, :].T) * factor
-        weights = np.exp(masked(scores, masks, causal, batch, m, n) - lse[*batch, m, None])
+        weights = weigh(batch, shared, m, n)
+        if totals is not None:
+            weights = weights * (1 / totals[*batch, m, None])
         slopes = lc.dot(grad[*batch, m, :], v[*shared, n, :].T) - expected[*batch, m, None]
-        return weights.astype(dtype), (weights * slopes).astype(dtype)
+        return weights, (weights * slopes).astype(dtype)
 
     return gradients(grad, q, k, v, tile, factor, causal)
+
+
+def row_totals(
+    q: Array, k: Array, weigh: Callable[[Batch, Batch, slice, slice], Array], causal: bool
+) -> Array:
+    keys, totals = k.shape[-2], np.empty(q.shape[:-1], working_dtype(q))
+    for batch in lc.parallel(q.shape[:-2]):
+        for m in lc.tiles(q.shape[-2]):
+            total = lc.zeros(m, totals.dtype)
+            for n in lc.tiles(min(m.stop, keys) if causal else keys):
+                total += weigh(batch, shared_head(batch, q, k), m, n).sum(1)
+            totals[*batch, m] = total
+    return totals
 
 
 def gradients(

@@ -126,6 +126,17 @@ def test_sizes_that_change_and_no_access_outside(monkeypatch, target, dtype):
         check(*kernels, dtype, *(fenced(x, at_end % 2) for x in given), options)
 
 
+PADDED = [(backend, dtype) for backend in BACKENDS for dtype in ("float32", "float64")]
+
+
+@pytest.mark.parametrize(("backend", "dtype"), sampled(PADDED, lambda b, _: b == "reference"))
+def test_gradients_of_a_row_that_a_finite_mask_hides(backend, dtype):
+    grad, q, k, v = arrays("f32", *[(2, 70, 8)] * 4)
+    mask = np.zeros((70, 70), dtype)
+    mask[-1] = -1e30
+    check(*both_on(backend), "f32", grad, q, k, v, mask, {})
+
+
 @pytest.mark.parametrize(["backend"], sampled(zip(BACKENDS), lambda name: name == "reference"))
 def test_masked_rows_and_transposed_heads(backend):
     grad, q, k, v = (x.swapaxes(0, 1) for x in arrays("f32", *[(140, 2, 8)] * 4))
