@@ -91,7 +91,7 @@ class Expressions:
             case ast.Name(name):
                 return self.lookup(name)
             case ast.Attribute(owner, name):
-                return functions.attribute(evaluate(owner), name)
+                return stand_in(getattr(evaluate(owner), name))
             case ast.Subscript(owner, key):
                 return self.subscript(node, python_range(evaluate(owner)), evaluate(key))
             case ast.Slice():
@@ -228,7 +228,8 @@ class Expressions:
             return functions.range_steps(*args)
         if function in (enumerate, zip, reversed):
             extra = [kwargs["start"]] if "start" in kwargs else []
-            if sequence := functions.over_sequences(function, [*args, *extra]):
+            strict = bool(kwargs.get("strict"))
+            if sequence := functions.over_sequences(function, [*args, *extra], strict):
                 return sequence
         if function is print and self.is_at_run_time:
             raise UnsupportedError(f"print {effects.ONLY_ONCE}")

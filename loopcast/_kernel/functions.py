@@ -17,12 +17,13 @@ from loopcast._trace.array import TracedArray
 from loopcast._trace.operands import as_array
 from loopcast._trace.run_time import RunTimeNumber, converted, is_run_time
 from loopcast._trace.scalars import Scalar
-from loopcast._trace.stand_ins import stand_in
+from loopcast._trace.stand_ins import array_extremum
 from loopcast.codegen.dtypes import BOOL, F64, I64, WEAK_FLOAT
 from loopcast.codegen.errors import InvalidValueError, UnsupportedError
 from loopcast.codegen.index import ZERO, Index, maximum
 
 _ZERO_STEP = "the step of a range must not be zero"
+_UNEVEN_ZIP = "the arguments of a strict zip must have one length"
 
 
 class Indexed(NamedTuple):
@@ -55,14 +56,6 @@ def negation(value: Truth) -> Truth:
 def at_run_time(number: Any) -> RunTimeNumber:
     dtype = run_time.python_dtype(number)
     return RunTimeNumber(converted(number, F64 if dtype is WEAK_FLOAT else I64))
-
-
-def attribute(owner: Any, name: str) -> Any:
-    if name == "item" and isinstance(owner, TracedArray):
-        dtype = owner.element
-        wide = BOOL if dtype.is_bool else F64 if dtype.is_float else I64
-        return lambda: RunTimeNumber(converted(owner, wide))
-    return stand_in(getattr(owner, name))
 
 
 def is_among(value: Any, collection: Any) -> Truth:
@@ -117,13 +110,15 @@ def _counted(sequence: Indexed) -> Callable[[Any], Any]:
     return lambda n: sequence.item(scalars.size(start + scalars.as_index(n, "a trip") * step))
 
 
-def over_sequences(function: Any, args: Sequence[Any]) -> Indexed | None:
+def over_sequences(function: Any, args: Sequence[Any], strict: bool) -> Indexed | None:
     """`enumerate`, `zip` and `reversed`, of ranges and arrays."""
     sequences = list(map(indexed, args[:1] if function is enumerate else args))
     if not (known := [s for s in sequences if s is not None]) or len(known) < len(sequences):
         return None
     items, first = list(map(_counted, known)), args[1] if function is enumerate and args[1:] else 0
     count = functools.reduce(context.guards().least, (s.steps.trips for s in known))
+    for sequence in known if strict else ():
+        context.scope().require(count - sequence.steps.trips, _UNEVEN_ZIP)
     if function is reversed:
         return Indexed(Steps(ZERO, count), lambda n: items[0](scalars.size(count - 1) - n))
     if function is enumerate:
@@ -135,7 +130,7 @@ def on_run_time_values(function: Any, args: Sequence[Any]) -> Any:
     """The result of a built-in that would otherwise need values, or `NotImplemented`."""
     function = getattr(function, "__wrapped__", function)
     if function in (min, max) and len(args) == 1 and isinstance(args[0], TracedArray):
-        return args[0].max(0) if function is max else args[0].min(0)
+        return array_extremum(function, args[0])
     if function in (any, all) and args and isinstance(args[0], TracedArray):
         return truth(args[0].any(0) if function is any else args[0].all(0))
     if function in (any, all) and args and isinstance(args[0], tuple | list):

@@ -15,7 +15,6 @@ from loopcast._trace.array import TracedArray
 from loopcast._trace.operands import filling
 from loopcast._trace.run_time import RunTimeNumber
 from loopcast.codegen import dtypes
-from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import new_range
@@ -175,8 +174,6 @@ def _defer(span: ir.Range, assumed: list[Index], index: Index, size: Index) -> b
 
 def breakable_loop(control: Control, steps: Steps, loop: Loop, going: Callable[[], Truth]) -> None:
     """A `for` that may end early is a `while` with a counter."""
-    if steps.is_tiled:
-        raise UnsupportedError("a loop over tiles cannot end early; put its body under an if")
     guards, outer = context.guards(), control.variables.get(Hidden.COUNTER)
     control.variables[Hidden.COUNTER] = 0
 

@@ -106,11 +106,14 @@ def _free_in(function: ast.FunctionDef | ast.Lambda) -> Names:
 def contains(nodes: Iterable[ast.AST], kinds: tuple[type[ast.stmt], ...]) -> bool:
     """Whether one of these jumps may leave the nodes."""
     for node in nodes:
-        is_loop = isinstance(node, ast.For | ast.While)
-        escaping = tuple(kind for kind in kinds if kind is ast.Return or not is_loop)
-        if isinstance(node, kinds) or (
-            not isinstance(node, ast.FunctionDef) and contains(ast.iter_child_nodes(node), escaping)
-        ):
+        if isinstance(node, kinds):
+            return True
+        if isinstance(node, ast.For | ast.While):
+            # A `break` in a loop's `else` belongs to the loop around it.
+            returns = tuple(kind for kind in kinds if kind is ast.Return)
+            if contains(node.body, returns) or contains(node.orelse, kinds):
+                return True
+        elif not isinstance(node, ast.FunctionDef) and contains(ast.iter_child_nodes(node), kinds):
             return True
     return False
 

@@ -164,13 +164,17 @@ def _extremum(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     a = args[0]
     if len(args) == 1 and isinstance(a, TracedArray) and a.ndim == 1 and a.size:
-        # No comparison with a NaN is true, so one counts only in the first place.
-        extreme = (np.fmax if function is max else np.fmin).reduce(a)
-        return np.where(a[0] != a[0], a[0], extreme)[()]
+        return array_extremum(function, a)
     values = list(a) if len(args) == 1 else args
     if not (all(map(_is_one_number, values)) and any(map(run_time.is_run_time, values))):
         return function(values)
     return functools.reduce(functools.partial(run_time.extremum, function is max), values)
+
+
+def array_extremum(function: Callable[..., Any], a: TracedArray) -> Any:
+    """No comparison with a NaN is true, so `max` and `min` give one only from the first place."""
+    extreme = (np.fmax if function is max else np.fmin).reduce(a)
+    return np.where(a[0] != a[0], a[0], extreme)[()]
 
 
 def _is_one_number(value: Any) -> bool:

@@ -176,3 +176,31 @@ def swap_then_break(a, b):
         if abs(a[0] - b[0]) < 0.04:
             break
     return a, b, trip
+
+
+@case(lambda n: (normal(n, 7) * (np.arange(n) != 2)[:, None],))
+def jumps_in_an_else(a):
+    stopped = skipped = 0
+    for i in range(len(a)):
+        for j in range(a.shape[1]):
+            if a[i, j] != 0:
+                break
+        else:
+            break
+        stopped += 1
+    for i in range(len(a)):
+        for j in range(a.shape[1]):
+            if a[i, j] != 0:
+                break
+        else:
+            continue
+        skipped += 1
+    return stopped, skipped
+
+
+@case(lambda n: (np.where(normal(n, 7) > 0.5, np.nan, normal(n, 7)),))
+def extremes_beside_nan(a):
+    out = np.empty((len(a), 2))
+    for i in lc.parallel(len(a)):
+        out[i, 0], out[i, 1] = min(a[i]), max(a[i])
+    return out

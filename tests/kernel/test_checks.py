@@ -104,3 +104,26 @@ def test_it_names_the_line_and_stays_inside_the_array(function, backend):
     assert caught.value.position.text.endswith("# fails")
     assert (padded[:10] == 7).all()
     assert (padded[20:] == 7).all()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_strict_zip_needs_equal_lengths(backend):
+    @lc.kernel(backend=backend)
+    def dot(x, y):
+        total = 0
+        for a, b in zip(x, y, strict=True):
+            total += a * b
+        return total
+
+    assert dot(np.arange(8), np.arange(8)) == 140
+    for lengths in [(8, 6), (6, 8)]:
+        with pytest.raises(ValueError, match="strict zip"):
+            dot(*map(np.arange, lengths))
+
+
+def test_a_uint64_does_not_wrap_into_a_python_int():
+    def first(x):
+        return x[0].item()
+
+    with pytest.raises(TypeError, match="uint64"):
+        lc.kernel(first)(np.array([2**63 + 5], np.uint64))
