@@ -170,3 +170,11 @@ def test_barriers_stand_only_between_accesses_to_one_buffer():
     assert memory_order(start + shift) == "load barrier store"
     recurrence = "for k in range(1, n) {\na = load y[k - 1, 31 - j]\nstore y[k, j] = a\n}\n}"
     assert memory_order(start + recurrence) == "load barrier store barrier"
+
+
+def test_a_store_is_fenced_from_its_own_earlier_trips():
+    start = "par i in range(0, 1) {\naxis j = 32\n"
+    sliding = "for k in range(0, n) {\na = load y[k, j]\nstore z[k + j] = a\n}\n}"
+    assert memory_order(start + sliding) == "load barrier store"
+    tiled = "for k, j in tiles(0, 64) {\na = load y[0, k + j]\nstore z[k + j] = a\n}\n}"
+    assert memory_order(start + tiled) == "load store"
