@@ -53,6 +53,9 @@ class _Hoister(Rewriter):
                 b.par([self.range(span) for span in op.ranges], lambda: self.inline(body))
             case ir.Load() | ir.Store() if op.buffer in self.starts:
                 return self.access(op, [self.starts[op.buffer] + self.index(op.indices[0])])
+            case ir.Prefetch() if op.buffer in self.starts:
+                at = self.starts[op.buffer] + self.index(op.offset)
+                b.prefetch(self.buffers[op.buffer], at, op.later)
             case ir.Alloc():
                 pass
             case _:
