@@ -15,6 +15,7 @@ from scipy import special
 
 import loopcast as lc
 from benchmarks.accuracy_inputs import Array, Batch, Inputs, limits
+from benchmarks.compare import count
 from loopcast.backends.cpu import processor
 
 MOST_ULPS = 3
@@ -133,15 +134,9 @@ def _parser() -> argparse.ArgumentParser:
     ends = list(dict.fromkeys([runnable[0], runnable[-1]]))
     add("--targets", nargs="+", choices=runnable, default=ends, help="default: %(default)s")
     add("--backend", choices=["cpp", "llvm"], default="cpp")
-    add("--step", type=_positive, default=127, help="between float32 inputs. Default: %(default)s")
-    add("--rounds", type=_positive, default=3, help="of random inputs. Default: %(default)s")
+    add("--step", type=count, default=127, help="between float32 inputs. Default: %(default)s")
+    add("--rounds", type=count, default=3, help="of random inputs. Default: %(default)s")
     return parser
-
-
-def _positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("it must be at least 1")
-    return int(text)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

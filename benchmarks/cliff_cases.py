@@ -23,7 +23,6 @@ CASES: list[Case] = []
 
 _USUAL, _PRIME = (1024, 2048), (1021, 2053)
 _ROWS = [_USUAL, _PRIME, (700_000, 3), (200_000, 10), (60_000, 35), (3, 700_000)]
-_SIZES = [(8, 125), (80, 125), (400, 250), _USUAL, (10_240, 2048)]
 _IMAGE = (720, 1280, 3)
 
 
@@ -101,7 +100,7 @@ def middle_variance(x: Array, xp: Any = np) -> Array:
     return x.var(axis=1)
 
 
-@cases(_floats, _USUAL, *(size for size in _SIZES if size != _USUAL))
+@cases(_floats, _USUAL, (8, 125), (80, 125), (400, 250), (10_240, 2048))
 def standardise(x: Array, xp: Any = np) -> Array:
     return (x - x.mean(axis=1, keepdims=True)) / x.std(axis=1, keepdims=True)
 

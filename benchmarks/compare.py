@@ -37,12 +37,13 @@ def add_workload_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--small", action="store_true", help="tiny arrays, to try the harness")
 
 
-def add_timing_options(parser: argparse.ArgumentParser, rounds: int, turn: float) -> None:
-    def count(text: str) -> int:
-        if int(text) < 1:
-            raise argparse.ArgumentTypeError("it must be at least 1")
-        return int(text)
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be at least 1")
+    return int(text)
 
+
+def add_timing_options(parser: argparse.ArgumentParser, rounds: int, turn: float) -> None:
     def seconds(text: str) -> float:
         if not 0 <= float(text) < math.inf:
             raise argparse.ArgumentTypeError("it must be a time from 0 up")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from benchmarks import floors
 from benchmarks.checking import Reference
-from benchmarks.contenders import OURS, Contender
+from benchmarks.contenders import CONTENDERS, OURS, Contender
 from benchmarks.workloads import Data, Workload
 
 # Among the contenders' times, the least that any could take.
@@ -42,7 +42,9 @@ def measure(
         try:
             if (entry := prepare(workload, args)) is None:
                 continue
-            fault = reference.fault(entry.to_numpy(entry.call()), is_ours=name == OURS)
+            # A benchmark's own contenders are loopcast with other options.
+            is_ours = name == OURS or name not in CONTENDERS
+            fault = reference.fault(entry.to_numpy(entry.call()), is_ours=is_ours)
         except Exception as error:
             faults[name] = f"{type(error).__name__}: {error}".splitlines()[0]
             continue

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import functools
-import math
 import os
 import sys
 import tempfile
@@ -79,7 +78,7 @@ def _row(name: str, options: argparse.Namespace) -> tuple[list[str], bool]:
     got, want = calls[OURS]().double(), _step(model, x, weights).double()
     agrees = bool((got - want).norm() <= _MOST_ERROR[network.dtype] * want.norm())
     seconds = best_medians(calls, options.rounds, options.turn)
-    ratio = min((seconds[peer] for peer in options.peers), default=math.nan) / seconds[OURS]
+    ratio = min(seconds[peer] for peer in options.peers) / seconds[OURS]
     cells = [f"{seconds[who] * 1e3:.1f}" for who in calls]
     cells += [f"{ratio:.2f}x" if agrees else "wrong"]
     return [name, *cells, *(f"{first[who]:.1f}" for who in calls if who != "eager")], agrees

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.compare import add_timing_options
 from benchmarks.harness import median_seconds
 
 _EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -51,8 +52,7 @@ def check(got: Any, expected: Any) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.programs", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PROGRAMS, default=PROGRAMS, metavar="NAME")
-    parser.add_argument("--rounds", type=int, default=5, help="default: %(default)s")
-    parser.add_argument("--turn", type=float, default=0.3, help="seconds; default: %(default)s")
+    add_timing_options(parser, rounds=5, turn=0.3)
     parser.add_argument("--small", action="store_true", help="tiny arrays, to test the programs")
     options = parser.parse_args(argv)
     print("| Program | Size | NumPy, ms | loopcast, ms | Speed-up | First call, s |")
