@@ -29,8 +29,14 @@ class CpuTarget:
         """With them, a masked load or store of any dtype is as quick as a whole one."""
         return self.vector_bytes == 64
 
+    def lane_bits(self, lanes: int) -> int:
+        """The widest integers of which this many fit one register."""
+        return min(8 * self.vector_bytes // lanes, 64)
 
-_DOTS = ("dot_i16", "dot_u8_i8", "dot_bf16")
+
+# The x86 instruction that adds each kind of dot product to a total, with VNNI or bfloat16.
+ACCUMULATING_DOTS = {"dot_i16": "vpdpwssd", "dot_u8_i8": "vpdpbusd", "dot_bf16": "vdpbf16ps"}
+_DOTS = tuple(ACCUMULATING_DOTS)
 CPU_TARGETS = {
     target.name: target
     for target in (

@@ -20,6 +20,7 @@ from loopcast.codegen.graph.layout import dense_layout
 from loopcast.codegen.graph.patterns import PATTERNS, Match
 from loopcast.codegen.graph.uses import Use
 from loopcast.codegen.index import Symbol, estimate, product
+from loopcast.codegen.passes.privatise_atomics import MOST_PRIVATE_ELEMENTS
 from loopcast.codegen.promotion import Policy
 from loopcast.kernels._attention import attend
 from loopcast.kernels._common import working_dtype
@@ -33,8 +34,6 @@ from loopcast.kernels._scatter import count, scatter_in_order
 
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
 _FEWEST_QUERIES = 16
-# On a CPU, atomic additions pay only where each thread can have a copy of the counters.
-_MOST_COUNTERS = 1 << 16
 _attend_kernel = kernel(attend)
 
 
@@ -45,9 +44,11 @@ def as_library(position: Position | None) -> Iterator[None]:
     policy, outer = trace.policy, trace.position
     trace.policy = trace.graph.policy = Policy.NUMPY
     trace.position = position
-    yield
-    trace.policy = trace.graph.policy = policy
-    trace.position = outer
+    try:
+        yield
+    finally:
+        trace.policy = trace.graph.policy = policy
+        trace.position = outer
 
 
 def _product(node: g.Node) -> Match | None:
@@ -140,8 +141,10 @@ def _scatter(
     is_sum = ufunc is np.add and where is None and rows.ndim == 1
     is_exact = out.itemsize >= 4 and np.result_type(out.dtype, rows.dtype).kind in "iu"
     counters = product(out.storage.shape).bounds[1]
+    # On a CPU, atomic additions pay only where each thread can have a copy of the counters.
+    are_few = counters <= min(MOST_PRIVATE_ELEMENTS, estimate(rows.extents[0]))
     with as_library(context.current().locate()):
-        if is_sum and is_exact and counters <= min(_MOST_COUNTERS, estimate(rows.extents[0])):
+        if is_sum and is_exact and are_few:
             count(out, places, rows)
         else:
             scatter_in_order(out, places, rows, ufunc, where)

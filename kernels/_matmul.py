@@ -19,7 +19,7 @@ def matmul(a: Array, b: Array) -> Array:
     require(a.ndim > 1 and b.ndim > 1, "a and b need at least two dimensions", a, b)
     require(a.shape[-1] == b.shape[-2], "inner sizes must match", a, b)
     wide = summing_dtype(a, b)
-    product = lc.dot(a, b)  # which comes back to `tiled_product`, if that is the best way
+    product = lc.dot(a, b)  # which comes back to a kernel below, if tiling is the best way
     return product.astype(np.result_type(a.dtype, b.dtype)) if wide.kind == "f" else product
 
 
@@ -35,7 +35,7 @@ def is_worth_splitting(results: int, depth: int) -> bool:
 
 @lc.kernel
 def tiled_product(a: Array, b: Array) -> Array:
-    """A large `@` becomes this. Both operands have the same leading dimensions."""
+    """A large `@` becomes this or `deep_product`. The operands' leading dimensions are equal."""
     *batches, rows, depth = a.shape
     columns = b.shape[-1]
     out = np.empty((*batches, rows, columns), summing_dtype(a, b))

@@ -1,4 +1,4 @@
-"""Writes through arrays of indices. Each line is walked in order, so repeats need no atomics."""
+"""Writes through arrays of indices. All but `count` walk each line in order, with no atomics."""
 
 from __future__ import annotations
 

@@ -30,7 +30,15 @@ from loopcast._trace.naming import name_of
 from loopcast._trace.operands import check_array_type
 from loopcast._trace.patterns import History, kind_of, outlined
 from loopcast._trace.plugin import Plugin
-from loopcast._trace.tracing import Call, Traced, addressable, names_in, trace_call
+from loopcast._trace.tracing import (
+    Call,
+    ProvisionalTraceError,
+    Traced,
+    addressable,
+    names_in,
+    settled,
+    trace_call,
+)
 from loopcast.backends import arrays
 from loopcast.codegen.dtypes import exact_text
 from loopcast.codegen.errors import (
@@ -46,12 +54,6 @@ R = TypeVar("R")
 
 # Beyond these, the oldest are forgotten. The disk cache still has their builds.
 _MOST_PLANS, _MOST_FAMILIES, _MOST_TRACES = 1024, 256, 64
-# Each provisional trace learns something, and a function has only so much to teach.
-_MOST_ATTEMPTS = 16
-
-
-class _ProvisionalTraceError(Exception):
-    """The call has to be flattened and traced again."""
 
 
 class _Family:
@@ -67,7 +69,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
 
     def __init__(self, function: Callable[P, R], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._options, self._entry = options, self.inlined(function)
+        self._options, self._entry = options, self._inlined(function)
         self._plans: dict[Hashable, Plan] = {}
         self._families: dict[Hashable, _Family] = defaultdict(_Family)
         self._notes: dict[int, object] = {}
@@ -91,7 +93,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
             for shortcut in self._shortcuts.newest_first:
                 if (result := shortcut(args, kwargs)) is not MISS:
                     return result  # type: ignore[no-any-return]
-            return unseen(_settled)(self._call, Call(self._entry, args, kwargs))  # type: ignore[no-any-return]
+            return unseen(settled)(self._call, Call(self._entry, args, kwargs))  # type: ignore[no-any-return]
         except LoopcastError as error:
             error.position = error.position or frames.current_position()
             raise
@@ -103,7 +105,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         """Generate the source for a first call with these arguments. Nothing is built or run."""
         name = backend_name(backend or self._options.backend)
         with self._lock:
-            traced, kind = _settled(self._first_trace, Call(self._entry, args, kwargs))
+            traced, kind = settled(self._first_trace, Call(self._entry, args, kwargs))
         return Lowered(traced.graph, make_backend(name, self._options.math, kind))
 
     def _first_trace(self, call: Call) -> tuple[Traced, arrays.ArrayKind]:
@@ -131,7 +133,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         plugins = self._options.plugins
         traced = trace_call(call, leaves, patterns, policy, self._notes, clusters, plugins)
         if traced.is_provisional:
-            raise _ProvisionalTraceError
+            raise ProvisionalTraceError
         return traced
 
     def _call(self, call: Call) -> Any:
@@ -194,7 +196,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
             # Another trace may have added to the notes since this call was flattened.
             flat = trees.Flattened(call.tree, self._notes)
             if (flat.key, *call.kwargs) != structure:
-                raise _ProvisionalTraceError
+                raise ProvisionalTraceError
             try:
                 traced = self._trace(call, leaves, history, clusters)
                 break
@@ -221,21 +223,9 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         return build(lower(graph), *how)
 
 
-def _settled(attempt: Callable[[Call], R], call: Call) -> R:
-    for _ in range(_MOST_ATTEMPTS):
-        try:
-            return attempt(call)
-        except _ProvisionalTraceError:
-            continue
-    raise UnsupportedError(
-        "the state that the function uses is different each time that it is traced; "
-        "pass in the values that it needs"
-    )
-
-
 def _may_come_of_symbols(error: Exception) -> bool:
     """The library's other errors are those that NumPy would raise."""
-    is_final = isinstance(error, LoopcastError | _ProvisionalTraceError)
+    is_final = isinstance(error, LoopcastError | ProvisionalTraceError)
     return isinstance(error, UnsupportedError) or not is_final
 
 

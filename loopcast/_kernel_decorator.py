@@ -33,14 +33,14 @@ class _Interpreted(trees.Wrapper):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return interpret(self.__wrapped__, args, kwargs)
 
-    def inlined(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _inlined(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return _Interpreted(function)
 
 
 class Kernel(Jitted[P, R]):
     """What `kernel` returns. Call it as you would the function."""
 
-    def inlined(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _inlined(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return _Interpreted(function)
 
 

@@ -64,18 +64,20 @@ class Lowered:
         return ("graph", "ir", *(step.name for step in self._backend.passes[1:]), "source")
 
     def stage(self, name: str) -> str:
-        """One of `stages`, or "asm": what the back end's own compiler makes of the source."""
+        """One of `stages`, or "logical" (before any pass), or "asm" (the source, compiled)."""
         backend, passes = self._backend, self._backend.passes
         if name == "asm" and isinstance(backend, Assembler):
             if self.external_calls:
                 return self._each_region(name)
             return backend.assembly(self._program, self.source)
-        known = (*self.stages, "asm") if isinstance(backend, Assembler) else self.stages
+        known = (*self.stages, "logical", *["asm"] * isinstance(backend, Assembler))
         name = passes[0].name if name in ("ir", passes[0].name) else one_of("stage", name, known)
         if name in ("graph", "source"):
             return print_graph(self._graph) if name == "graph" else self.source
         if self.external_calls:
             return self._each_region(name)
+        if name == "logical":
+            return print_program(lower(self._graph))
         return print_program(next(p for n, p in stages(lower(self._graph), passes) if n == name))
 
 

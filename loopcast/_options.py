@@ -39,7 +39,7 @@ def backend_name(name: str) -> str:
 
 
 def one_of(option: str, value: str, choices: Iterable[str]) -> str:
-    if not isinstance(value, str) or value not in (known := list(map(str, choices))):
-        known = list(map(str, choices))
+    known = list(map(str, choices))
+    if not isinstance(value, str) or value not in known:
         raise InvalidValueError(f"unknown {option} {value!r}; use one of {', '.join(known)}")
     return value

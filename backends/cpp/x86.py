@@ -9,7 +9,7 @@ from __future__ import annotations
 from loopcast.backends.cpp.types import Types, Vector
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import F16, F32, F64, I8, I16, I32, I64, U32, U64, DType
-from loopcast.codegen.targets import CpuTarget
+from loopcast.codegen.targets import ACCUMULATING_DOTS, CpuTarget
 
 _AVX512 = ("__AVX512VL__", "__AVX512BW__", "__AVX512DQ__", "__FMA__", "__F16C__")
 # The macros that g++ defines when it has a target's builtins.
@@ -32,7 +32,6 @@ _ARITHMETIC = {
     "lesser_of": ("min", "ab"),
     "fma": ("vfmadd", "abc"),
 }
-_ACCUMULATING_DOTS = {"dot_i16": "vpdpwssd", "dot_u8_i8": "vpdpbusd", "dot_bf16": "vdpbf16ps"}
 # The conversions that change the width of a lane, and whether AVX-512 takes a rounding for each.
 _CONVERSIONS = {
     (I32, F64): ("cvtdq2pd", False),
@@ -121,7 +120,7 @@ class X86:
         typed, shorts = self.types.vector(vector), self._register(Vector(I16, 2 * vector.lanes))
         head = f"inline {typed} {name}({typed} a, {typed} b, {typed} c)"
         if "dot_u8_i8" in self.dots:
-            instruction = _ACCUMULATING_DOTS[name]
+            instruction = ACCUMULATING_DOTS[name]
             if for_clang or name == "dot_bf16":
                 # These builtins take other types in each version of the compiler.
                 statement = f'asm("{instruction} %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));'

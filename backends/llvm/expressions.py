@@ -18,7 +18,7 @@ from loopcast.codegen.dtypes import F16, DType
 from loopcast.codegen.index import Atom, Compound, Index
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.nodes import Value
-from loopcast.codegen.targets import CpuTarget
+from loopcast.codegen.targets import ACCUMULATING_DOTS, CpuTarget
 
 # For floats, signed integers, and the rest.
 _BINARY = {
@@ -42,8 +42,6 @@ _INTRINSICS = {
     "abs": "fabs",
     **{name: name for name in ("sqrt", "fma", "copysign", "floor", "ceil", "trunc", "rint")},
 }
-# Their intrinsics take other types in each version of LLVM.
-_ACCUMULATING_DOTS = {"dot_i16": "vpdpwssd", "dot_u8_i8": "vpdpbusd", "dot_bf16": "vdpbf16ps"}
 _PAIRWISE_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 
 
@@ -139,7 +137,7 @@ class Expressions(Writer):
             return self.select(self.apply(_EXTREMA[operator], dtype, operands), *operands)
         if operator in _INTRINSICS:
             return self.intrinsic(_INTRINSICS[operator], *operands)
-        if operator in _ACCUMULATING_DOTS:
+        if operator in ACCUMULATING_DOTS:
             return self.dot(operator, *operands)
         if operator == "select":
             return self.select(*operands)
@@ -154,7 +152,8 @@ class Expressions(Writer):
     def dot(self, operator: str, a: Operand, b: Operand, total: Operand) -> Operand:
         kind = total.type
         if "dot_u8_i8" in self.target.dots:
-            statement = f'asm "{_ACCUMULATING_DOTS[operator]} $3, $2, $0", "=v,0,v,v"'
+            # Their intrinsics take other types in each version of LLVM.
+            statement = f'asm "{ACCUMULATING_DOTS[operator]} $3, $2, $0", "=v,0,v,v"'
             return self.emit(
                 kind, f"call {kind} {statement}({total}, {a}, {b}) nounwind memory(none)"
             )

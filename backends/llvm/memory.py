@@ -78,7 +78,7 @@ class Memory(Expressions):
             at, term = self.lane(pointers, k), self.lane(value, k)
             self.when(self.lane(mask, k), lambda: self._write(op, at, term))
 
-        self.count(integer(0), integer(axis.width), add)
+        self.count(integer(axis.width), add)
 
     def _write(self, op: ir.Store, at: Operand, value: Operand) -> None:
         dtype = op.buffer.dtype

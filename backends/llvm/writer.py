@@ -135,11 +135,12 @@ class Writer:
         self._start(end)
         return state
 
-    def count(self, start: Operand, stop: Operand, body: Callable[[Operand], object]) -> None:
+    def count(self, stop: Operand, body: Callable[[Operand], object]) -> None:
         def advance(state: State) -> State:
             body(state[0])
             return [self.binary("add nsw", state[0], integer(1, INDEX))]
 
+        start = integer(0)
         self.loop([start], ["k"], lambda state: self.compare("icmp slt", state[0], stop), advance)
 
     def branch(

@@ -48,7 +48,7 @@ def read_element(tensor, offset):
 def check_index(index, size, axis, check):
     if not -size <= index < size:
         if axis is None:
-            raise ValueError(f"the lengths of two arrays differ (check {check})")
+            raise ValueError(f"a check failed (check {check})")
         cause = f"index {index} is out of bounds for axis {axis} with size {size}"
         raise IndexError(f"{cause} (check {check})")""",
 )

@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import PurePath
 
 from loopcast.codegen.errors import Position, UnsupportedError
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.names import Names, comment
+from loopcast.codegen.ir.names import Names, source_note
 from loopcast.codegen.ir.printer import print_op
 
 _WIDTH = 100
@@ -41,9 +40,8 @@ class FunctionWriter:
     def line(self, text: str) -> None:
         indent = "    " * self._depth
         if self._position is not None and self._position != self._shown:
-            file, number, source = self._shown = self._position
-            note = f"{PurePath(file).name}:{number}" + (f": {source.strip()}" if source else "")
-            self.lines.append(f"{indent}# {comment(note)}")
+            self._shown = self._position
+            self.lines.append(f"{indent}# {source_note(self._position)}")
         self.lines.append(indent + text)
 
     def call(self, head: str, arguments: Sequence[str], tail: str = "") -> None:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 
-from loopcast.codegen.errors import Position
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.index import Index, Symbol
-from loopcast.codegen.ir.names import Names, comment, identifier
+from loopcast.codegen.ir.names import Names, comment, identifier, source_note
 from loopcast.codegen.ir.nodes import Kernel, row_major_strides
 from loopcast.codegen.ir.printer import number_text
 
@@ -23,15 +21,11 @@ def print_graph(graph: g.Graph) -> str:
             continue
         if node.position not in (None, position):
             assert node.position is not None
-            lines.append(f"  # {_source_line(position := node.position)}")
+            lines.append(f"  # {source_note(position := node.position)}")
         result = "" if isinstance(node, g.HostStep | g.Call) else f"{printer.declaration(node)} = "
         lines.append(f"  {result}{printer.operation(node)}")
     results = [*map(printer.name, graph.outputs), *map(printer.index, graph.returned_sizes)]
     return "\n".join([*lines, *[f"  return {', '.join(results)}"] * bool(results), "}", ""])
-
-
-def _source_line(position: Position) -> str:
-    return comment(f"{os.path.basename(position.file)}:{position.line}: {position.text}")
 
 
 class _Printer:

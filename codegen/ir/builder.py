@@ -33,7 +33,7 @@ class Builder:
         self.position: Position | None = None
         self._scopes = [_Scope()]
         self._definitions: dict[Value, ir.Op] = {}
-        # A load is shared only within one block, and until its buffer is stored to.
+        # A load of a buffer that can change is shared only within one block, and until a store.
         self._epoch = 0
         self._stores: Counter[Buffer] = Counter()
 

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from loopcast.codegen.dtypes import DType, Number
 from loopcast.codegen.errors import Position
-from loopcast.codegen.index import ONE, Index, Symbol, product, total
+from loopcast.codegen.index import ONE, Index, Symbol, minimum, product, total
 from loopcast.codegen.ir.caching import cached_property
 
 
@@ -130,6 +130,12 @@ class Range(NamedTuple):
     @property
     def may_have_tail(self) -> bool:
         return self.axis is not None and (self.stop - self.start) % self.stride != 0
+
+    @property
+    def tile_length(self) -> Index:
+        """How many lanes of the current tile exist."""
+        whole = self.stride
+        return minimum(whole, self.stop - self.variable) if self.may_have_tail else whole
 
 
 @dataclass(frozen=True, eq=False)

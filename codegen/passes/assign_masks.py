@@ -39,7 +39,7 @@ class _Assigner(PassingRewriter):
         if not _is_bool_vector(value):
             return value.dtype
         [axis] = value.axes
-        return MASKS[min(8 * self.target.vector_bytes // axis.width, 64)]
+        return MASKS[self.target.lane_bits(axis.width)]
 
     def converted(self, value: Value, dtype: DType) -> Value:
         """The new value in `dtype`, if it is a vector of bools."""

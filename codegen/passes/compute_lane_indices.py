@@ -53,7 +53,7 @@ class _Computer(Rewriter):
         for operator, lanes, limit in (("lt", -varying, base + 1), ("ge", varying, -base)):
             if isinstance(axis := lanes.atom, Axis):
                 # Clamped to the vector, the limit fits in lanes of any width.
-                dtype = dtypes.signed(min(8 * self.target.vector_bytes // axis.width, 64))
+                dtype = dtypes.signed(self.target.lane_bits(axis.width))
                 clamped = minimum(maximum(limit, 0), axis.width)
                 return b.apply(operator, b.index(axis, dtype), b.index(clamped, dtype))
         value = self.vector(index)

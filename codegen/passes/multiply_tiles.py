@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 
-from loopcast.codegen.index import ZERO, Index, minimum
+from loopcast.codegen.index import ZERO, Index
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import recipe_of, stride_along, written_buffers
 from loopcast.codegen.ir.nodes import Axis, Value
@@ -82,9 +82,8 @@ class _Multiplier(Rewriter):
     def range(self, span: ir.Range) -> ir.Range:
         new = super().range(span)
         if span.axis is not None:
-            self.spans[span.axis], width = new, new.stride
-            length = minimum(width, new.stop - new.variable) if new.may_have_tail else width
-            self.extents[span.axis] = Extent(length, width, new.stop - new.start)
+            self.spans[span.axis] = new
+            self.extents[span.axis] = Extent(new.tile_length, new.stride, new.stop - new.start)
         return new
 
     def visit(self, op: ir.Op) -> None:

@@ -12,7 +12,7 @@ from loopcast.codegen.ir.nodes import Buffer
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.targets import CACHE_LINE
 
-_MOST_ELEMENTS = 1 << 16
+MOST_PRIVATE_ELEMENTS = 1 << 16
 
 
 def privatise_atomics(program: ir.Program) -> ir.Program:
@@ -38,7 +38,7 @@ def _privatise(kernel: ir.Kernel, threads: Symbol) -> list[ir.Op]:
     chosen = [
         buffer
         for buffer in dict.fromkeys(op.buffer for op in touched)
-        if buffer.shape is not None and buffer.count.bounds[1] <= _MOST_ELEMENTS
+        if buffer.shape is not None and buffer.count.bounds[1] <= MOST_PRIVATE_ELEMENTS
         if buffer in kernel.uses and all(is_added[op] for op in touched if op.buffer is buffer)
     ]
     if not chosen or kernel.par is None:

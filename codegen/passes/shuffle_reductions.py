@@ -29,7 +29,7 @@ class _Shuffler(Rewriter):
             axis, x = self.axis(op.axis), self[op.operand]
             neutral = reducers.scan_identity(b, op.reducer, x.dtype)
             # Sklansky's scan: the upper half of each group takes the last lane of the lower half.
-            # Only its last round crosses 128 bits, which is the slow kind of shuffle.
+            # Its early rounds stay within 128 bits, which is the quick kind of shuffle.
             for half in _distances(axis.width):
                 lanes = (
                     k - k % half - 1 if k & half else axis.width + k for k in range(axis.width)

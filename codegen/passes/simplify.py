@@ -13,7 +13,7 @@ def simplify(program: ir.Program) -> ir.Program:
     """Fold constants, share repeated work, and drop what is dead or trivially decided.
 
     Needs: a unified program. Guarantees: the same bits in every result. No serial loop is known
-    to run less than twice, unless it has a tail; no branch has a constant condition.
+    to run less than twice, unless it is over tiles; no branch has a constant condition.
 
         for j in range(0, 8, 8) { store y[j] = a }    ->    store y[0] = a
         x / 4.0                                       ->    x * 0.25

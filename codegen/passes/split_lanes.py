@@ -22,7 +22,7 @@ def split_lanes(program: ir.Program, target: CpuTarget) -> ir.Program:
 
     Needs: the output of `block_for_cpu`, with no divergent control flow. Guarantees: the widest
     dtype along an axis fills one register. Only loops of one piece have tails. Where masks are
-    slow and lanes can be done twice, the last piece overlaps the one before, and there is no tail.
+    slow and lanes can be done twice, the last piece may overlap the one before instead.
 
         for j1, j in tiles(0, n) { body }    ->    for j1 in range(0, n // 32 * 32, 32) { 4 bodies }
                                                    for j1, j in tiles(n // 32 * 32, n) { 1 body }

@@ -54,7 +54,7 @@ def _split(kernel: ir.Kernel, chunking: Chunking) -> list[ir.Op]:
     across = max(survey.size(work.axes - {axis}) for work in survey.work if axis in work.axes)
     # Loops inside make an element count for more.
     across = max(across, survey.total_cost // (_TYPICAL_COST * survey.size([axis])))
-    down_columns = survey.outermost_first(survey.axes)[-1] in survey.parallel
+    down_columns = survey.reduces_down_columns
     fewest = chunking.fewest_rows if down_columns else chunking.fewest_steps
     chunk = power_of_two_above(max(chunking.elements / across, fewest))
     worthwhile = down_columns or survey.size(survey.parallel) < chunking.enough_outputs

@@ -62,7 +62,7 @@ def _split(kernel: ir.Kernel, enough_programs: int) -> list[ir.Op]:
     if len({op.axis for op in scans}) != 1 or not _can_split(kernel, scans):
         return [kernel]
     survey, axis = Survey(kernel), scans[0].axis
-    down_columns = survey.outermost_first(survey.axes)[-1] in survey.parallel
+    down_columns = survey.reduces_down_columns
     chunk = _BAND if down_columns else _CHUNK
     programs = survey.size(survey.parallel) // (_COLUMNS_PER_PROGRAM if down_columns else 1)
     if programs >= enough_programs or axis.extent.bounds[1] < _FEWEST_CHUNKS * chunk:

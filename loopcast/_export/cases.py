@@ -20,7 +20,7 @@ from loopcast._options import Options
 from loopcast._trace import number_calls, scalars, trees
 from loopcast._trace.operands import check_array_type
 from loopcast._trace.patterns import ArrayPattern, History, Pattern
-from loopcast._trace.tracing import Call, Traced, trace_call
+from loopcast._trace.tracing import Call, ProvisionalTraceError, Traced, settled, trace_call
 from loopcast.backends import arrays
 from loopcast.codegen.dtypes import I64, U64
 from loopcast.codegen.errors import LoopcastError, UnsupportedError
@@ -31,8 +31,6 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import Array
 
 Point = Mapping[Symbol, Any]
-# Each provisional trace learns something, and a function has only so much to teach.
-_MOST_ATTEMPTS = 16
 
 
 @dataclass(eq=False)
@@ -119,7 +117,7 @@ class Tracer:
         """Raises an `UnsupportedError` if the function has a result there that C cannot have."""
         self._records.clear()
         try:
-            traced, leaves = self._settled(point)
+            traced, leaves = settled(self._attempt, point)
         except UnsupportedError:
             raise
         except Exception as error:
@@ -161,24 +159,20 @@ class Tracer:
         empty = {size: point[size] == 0 for size in self.sizes.values()}
         return Region(point, empty, list(reader.guards()))
 
-    def _settled(self, point: Point) -> tuple[Traced, list[Any]]:
+    def _attempt(self, point: Point) -> tuple[Traced, list[Any]]:
         """The trace, and for each leaf the argument or the constant that it is."""
-        for _ in range(_MOST_ATTEMPTS):
-            found = trees.Flattened(self._call.tree, self._notes).leaves
-            leaves = [self._marks.get(id(leaf)) or _constant(leaf) for leaf in found]
-            examples = [self._example(x, point) if isinstance(x, Argument) else x for x in leaves]
-            patterns = [
-                self._pattern(leaf, point) if isinstance(leaf, Argument) else fixed
-                for leaf, fixed in zip(leaves, History().generalise(examples), strict=True)
-            ]
-            policy, plugins = self._options.promotion, self._options.plugins
-            traced = trace_call(self._call, examples, patterns, policy, self._notes, (), plugins)
-            if not traced.is_provisional:
-                return traced, leaves
-        raise UnsupportedError(
-            "the state that the function uses is different each time that it is traced; "
-            "pass in the values that it needs"
-        )
+        found = trees.Flattened(self._call.tree, self._notes).leaves
+        leaves = [self._marks.get(id(leaf)) or _constant(leaf) for leaf in found]
+        examples = [self._example(x, point) if isinstance(x, Argument) else x for x in leaves]
+        patterns = [
+            self._pattern(leaf, point) if isinstance(leaf, Argument) else fixed
+            for leaf, fixed in zip(leaves, History().generalise(examples), strict=True)
+        ]
+        policy, plugins = self._options.promotion, self._options.plugins
+        traced = trace_call(self._call, examples, patterns, policy, self._notes, (), plugins)
+        if traced.is_provisional:
+            raise ProvisionalTraceError
+        return traced, leaves
 
     def _example(self, argument: Argument, point: Point) -> Any:
         if argument.shape is None:

@@ -11,6 +11,7 @@ from loopcast._export.interface import Result
 from loopcast._trace import context, refusals, scalars, trees
 from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.guards import Guards
+from loopcast._trace.limits import DEEPEST_RESULT
 from loopcast._trace.naming import name_of
 from loopcast._trace.operands import as_array
 from loopcast._trace.trees import kinds
@@ -20,8 +21,6 @@ from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.graph.layout import Shape, dense_layout
 from loopcast.codegen.index import product
 from loopcast.codegen.ir.nodes import row_major_strides
-
-_DEEPEST = 100
 
 
 @dataclass(eq=False)
@@ -43,7 +42,7 @@ class Flattening(trees.Wrapper):
     def __signature__(self) -> inspect.Signature:
         return inspect.signature(self.__wrapped__, follow_wrapped=False)
 
-    def inlined(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _inlined(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return Flattening(function, self._note)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> list[TracedArray]:
@@ -66,7 +65,7 @@ def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...]
     elif value is not None:
         kind = kinds.kind_of(value)
         is_container = kind in (kinds.TUPLE, kinds.LIST, kinds.DEQUE, kinds.DICT, kinds.OBJECT)
-        if kind is None or not is_container or len(path) > _DEEPEST:
+        if kind is None or not is_container or len(path) > DEEPEST_RESULT:
             raise UnsupportedError(
                 f"a {type(value).__name__} cannot be returned to C; "
                 "return arrays and numbers, in tuples, lists, dicts or objects"

@@ -23,12 +23,11 @@ from loopcast._export.cases import Case, Point, Refusal, Region, Tracer, is_inde
 from loopcast._export.conditions import Computed, Relation
 from loopcast._export.formulas import in_order
 from loopcast._export.interface import Argument
+from loopcast._trace.example_sizes import example_sizes
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.index import Index, Symbol
 
 _MOST_TRACES = 400
-# A size starts as this times a prime, as in `loopcast show`, so both see the same first case.
-_SIZE_UNIT = 960
 # Guards that lie further out than this only keep ints within 64 bits.
 _FURTHEST = 1 << 40
 _SMALL_SIZES, _SMALL_INTEGERS, _MOST_SMALL_POINTS = range(1, 5), range(-4, 5), 400
@@ -61,8 +60,7 @@ def find_cases(tracer: Tracer) -> Findings:
 
 def _first_point(tracer: Tracer) -> Point:
     written = {n for argument in tracer.arguments for n in argument.shape or ()}
-    primes = (n for n in itertools.count(7) if all(n % d for d in range(2, math.isqrt(n) + 1)))
-    sizes = (_SIZE_UNIT * prime for prime in primes if _SIZE_UNIT * prime not in written)
+    sizes = (size for size in example_sizes() if size not in written)
     scalars = zip(tracer.scalars.items(), itertools.count(4, 2))
     return {
         **dict(zip(tracer.sizes.values(), sizes, strict=False)),

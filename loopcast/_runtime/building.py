@@ -42,7 +42,10 @@ def start_build(
     kind: ArrayKind,
     graph: Graph | None,
 ) -> Callable[[], Run]:
-    """Generates the source, and returns the rest of `build`, which seldom holds the GIL."""
+    """Generates the source, and returns the rest of `build`, which seldom holds the GIL.
+
+    For Triton, generating the source is part of the rest.
+    """
 
     def build_sized(sized: Program) -> Run:
         with progress.doing(f"compiling {sized.name}"), without_collection():

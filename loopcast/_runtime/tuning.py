@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import statistics
 import sys
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from loopcast._runtime.locks import new_lock
 from loopcast._runtime.runner import Runner
 from loopcast.backends.arrays import GpuKind, relocated
 from loopcast.backends.protocol import BuildCache
@@ -38,7 +38,7 @@ class TunedRunner:
         self._runner = functools.cache(self._build)
         self._default = self._runner("default")
         self._winners: dict[tuple[int, ...], Runner] = {}
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[int, ...]:
         # Sizes that do not vary are in the source. The others count by their power of two.

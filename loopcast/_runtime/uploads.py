@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from typing import Any, NamedTuple
 
+from loopcast._runtime.locks import new_lock
 from loopcast.backends.arrays import ArrayKind, GpuKind, relocated
 from loopcast.codegen.operators import Array
 
@@ -19,7 +19,7 @@ class _Upload(NamedTuple):
 _uploads: dict[int, dict[ArrayKind, _Upload]] = {}
 # Their originals are gone. A finaliser must not wait for a GPU, so the next upload frees them.
 _retired: dict[ArrayKind, list[_Upload]] = {}
-_lock = threading.RLock()
+_lock = new_lock()
 
 
 def uploaded(array: Array, kind: ArrayKind) -> Any:

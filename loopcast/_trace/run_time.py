@@ -123,12 +123,8 @@ class RunTimeNumber(Scalar):
             return scalars.UFUNC_HANDLER[0](function, "__call__", tuple(operands), {})
         if function in _UFUNC_OF:
             return _operate(function, operands)
-        if function in _MATH or function in _TO_INT:
+        if function in _TO_INT or getattr(function, "__self__", None) is math:
             return math_function(function, operands)
-        if getattr(function, "__self__", None) is math:
-            raise UnsupportedError(
-                f"math.{function.__name__} is not supported; use other functions"
-            )
         return function(*(x.as_array() if isinstance(x, RunTimeNumber) else x for x in operands))
 
 

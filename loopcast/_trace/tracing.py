@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,16 @@ from loopcast.codegen.graph.nodes import Graph
 from loopcast.codegen.index import Index, Symbol, total
 from loopcast.codegen.operators import Array
 from loopcast.codegen.promotion import Policy
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Each provisional trace learns something, and a function has only so much to teach.
+_MOST_ATTEMPTS = 16
+
+
+class ProvisionalTraceError(Exception):
+    """The call has to be flattened and traced again."""
 
 
 class Call(NamedTuple):
@@ -250,3 +260,16 @@ def addressable(leaf: Any) -> Any:
     copy = leaf.astype(leaf.dtype.newbyteorder("="))
     copy.flags.writeable = leaf.flags.writeable
     return copy if leaf.dtype.isnative else copy.view(Swapped)
+
+
+def settled(attempt: Callable[[T], R], argument: T) -> R:
+    """Repeats it for as long as it raises `ProvisionalTraceError`."""
+    for _ in range(_MOST_ATTEMPTS):
+        try:
+            return attempt(argument)
+        except ProvisionalTraceError:
+            continue
+    raise UnsupportedError(
+        "the state that the function uses is different each time that it is traced; "
+        "pass in the values that it needs"
+    )

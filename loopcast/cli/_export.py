@@ -25,7 +25,6 @@ from loopcast.cli._symbolic import trace_signature
 from loopcast.codegen.errors import InvalidValueError, LoopcastError
 from loopcast.codegen.targets import CPU_TARGETS, CpuTarget
 
-# A paragraph that starts with \b is not rewrapped.
 EXAMPLES = [
     "export examples/dequantize.py:dequantize --args 'i32[n,m], f16[n,1], f16[m]' -o build",
     "export model.py:norm --args 'f32[n,768], float' -o build --name norm32 --target avx512",

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from loopcast._trace.limits import MOST_DIMENSIONS
 from loopcast.codegen.dtypes import ARRAY_DTYPES, F16, F32, F64, I64, WEAK_FLOAT, WEAK_INT, DType
 from loopcast.codegen.errors import ParseError
 
@@ -18,7 +19,6 @@ _DTYPES = {name: dtype for dtype in ARRAY_DTYPES for name in (dtype.name, dtype.
 _DTYPES |= {"fp16": F16, "fp32": F32, "fp64": F64, "half": F16, "single": F32, "double": F64}
 _LIBRARY_PREFIX = re.compile(r"^(np|numpy|torch|ml_dtypes)\.(?=[a-z])")
 _PYTHON_SCALARS = {"int": WEAK_INT, "float": WEAK_FLOAT}
-_MOST_DIMENSIONS = 64  # NumPy's limit
 _FORMS = "an array (f32[n,4]), a scalar (float, int, f32) or a literal (2.5, True, None)"
 
 
@@ -127,8 +127,8 @@ def _dtype(name: str) -> DType:
 
 def _array(dtype: DType, sizes: str) -> ArrayType:
     shape = tuple(map(_size, sizes.strip().removesuffix(",").split(","))) if sizes.strip() else ()
-    if len(shape) > _MOST_DIMENSIONS:
-        raise ParseError(f"an array has at most {_MOST_DIMENSIONS} dimensions, not {len(shape)}")
+    if len(shape) > MOST_DIMENSIONS:
+        raise ParseError(f"an array has at most {MOST_DIMENSIONS} dimensions, not {len(shape)}")
     if math.prod(n or 1 for n in shape if isinstance(n, int)) * dtype.size > I64.highest:
         raise ParseError(f"no array can be as large as {dtype.name}[{sizes}]")
     return ArrayType(dtype, shape)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from loopcast._options import Options
+from loopcast._trace.example_sizes import SIZE_UNIT, example_sizes
 from loopcast._trace.naming import name_of
 from loopcast._trace.operands import check_array_type
 from loopcast._trace.patterns import ArrayPattern, History, Pattern, integer
@@ -29,8 +30,6 @@ from loopcast.codegen.errors import LoopcastError, UnsupportedError
 from loopcast.codegen.graph.nodes import Graph
 from loopcast.codegen.index import ONE, Index, Symbol
 
-# A size is this times a prime. It has the factors that reshapes ask for, and divides no other size.
-_SIZE_UNIT = 2**6 * 3 * 5
 _NUMBER = re.compile(r"(?<![\w.])\d+\b")
 
 # The number behind each named size, and behind the open scalar at each place in the call.
@@ -102,14 +101,10 @@ def _checked(leaf: Any) -> Any:
 def _choose_examples(arguments: list[Argument]) -> Examples:
     written = [size for a in arguments if isinstance(a, ArrayType) for size in a.shape]
     names = dict.fromkeys(size for size in written if isinstance(size, str))
-    unused = (_SIZE_UNIT * p for p in primes_from(7) if _SIZE_UNIT * p not in written)
+    unused = (size for size in example_sizes() if size not in written)
     scalars = [place for place, a in enumerate(arguments) if isinstance(a, ScalarType)]
     # Scalars are small, to serve as offsets, and a step from one does not reach the next.
     return dict([*zip(names, unused, strict=False), *zip(scalars, itertools.count(4, 2))])
-
-
-def primes_from(start: int) -> Iterator[int]:
-    return (n for n in itertools.count(start) if all(n % d for d in range(2, math.isqrt(n) + 1)))
 
 
 def _example(argument: Argument, place: int, examples: Examples) -> Any:
@@ -145,7 +140,7 @@ def _with_names(message: str, examples: Examples, signature: Signature) -> str:
     taken = ", ".join(
         f"{value} for {_label(key, signature)}"
         for key, value in examples.items()
-        if value in left or (isinstance(key, str) and max(left, default=0) >= _SIZE_UNIT)
+        if value in left or (isinstance(key, str) and max(left, default=0) >= SIZE_UNIT)
     )
     return f"{message} (traced with {taken}; write a number to try another)" if taken else message
 
@@ -158,7 +153,7 @@ def _refuse_pinned(
 ) -> None:
     """A graph that is right only for the example would show a number that nobody wrote."""
     for key, value in examples.items():
-        step = _SIZE_UNIT if isinstance(key, str) else 1
+        step = SIZE_UNIT if isinstance(key, str) else 1
         nearby = (value + step, value - step, value * 2)
         if all(traced.bind(leaves({**examples, key: other})) is None for other in nearby):
             raise UnsupportedError(

@@ -131,3 +131,9 @@ def test_a_stack_of_computed_channels_needs_no_masks(agrees, normal):
     a, b = normal(1024, 3), normal(1024, 3)
     agrees(cross, a, b)
     assert " if " not in lc.jit(cross).lower(a, b).stage("block_for_cpu")
+
+
+def test_the_logical_stage_comes_before_casts_are_made_explicit():
+    lowered = lc.jit(lambda a, b: a * b).lower(np.ones(3, np.int32), np.ones(3, np.float32))
+    assert "cast(" not in lowered.stage("logical")
+    assert "cast(" in lowered.stage("ir")

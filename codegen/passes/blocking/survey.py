@@ -38,6 +38,11 @@ class Survey:
             if all(_spans(other, op.axis) for other in spanning)
         )
 
+    @property
+    def reduces_down_columns(self) -> bool:
+        """Whether the innermost axis is one that is kept."""
+        return self.outermost_first(self.axes)[-1] in self.parallel
+
     def _collect(self, block: ir.Block, repeats: Index) -> None:
         for op in block.ops:
             if not op.blocks and cost(op):

@@ -15,8 +15,8 @@ from loopcast.codegen.ir.nodes import Axis, Value
 from loopcast.codegen.ir.rewriter import Rewriter
 from loopcast.codegen.passes.blocking.segments import Segment, segments
 
-# A float sum starts afresh after this many terms in each lane, and after this many such runs,
-# which keeps it about as accurate as a pairwise sum.
+# The terms in each lane of a float sum's outer and inner runs. Each run starts afresh, which
+# keeps the sum about as accurate as a pairwise one.
 _RUN_LENGTHS = (64 * 128, 64)
 
 State = list[Value]

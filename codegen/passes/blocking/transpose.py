@@ -49,10 +49,7 @@ class _Stager(Rewriter):
         return super().rewrite(op)
 
     def length(self, span: ir.Range) -> Index:
-        whole = span.stride
-        return self.index(
-            minimum(whole, span.stop - span.variable) if span.may_have_tail else whole
-        )
+        return self.index(span.tile_length)
 
     def staged(self, op: ir.Load, along: Axis, lanes: Axis) -> Value:
         b, dtype = self.builder, op.result.dtype

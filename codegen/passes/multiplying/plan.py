@@ -105,8 +105,10 @@ def tile_width(axis: Axis, plans: list[Plan], survey: Survey) -> int | None:
         plan = across[0]
         width = _PANEL_BYTES // plan.accumulator.size
         count = (length or 0) / (2 * width)
+        tiles = math.ceil(count)
+        is_even = count >= 8 or (tiles >= 4 and tiles % 2 == 0 and tiles - count < 1 / 4)
         is_converted = plan.scalars.dtype is not plan.accumulator and len(plans) == 1
-        return 2 * width if is_converted and (count in (4, 6) or count >= 8) else width
+        return 2 * width if is_converted and is_even else width
     if down:
         unit = math.lcm(down[0].block_rows, 2)
         return _even_share(length, _ROWS_AND_DEPTH if summing else _ROWS, unit)

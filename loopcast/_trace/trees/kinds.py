@@ -47,7 +47,7 @@ class Wrapper:
 
     __wrapped__: Callable[..., Any]
 
-    def inlined(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _inlined(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """What a trace calls in its place, given the copy of `__wrapped__` that sees stand-ins."""
         return function
 
@@ -226,7 +226,7 @@ def _read_wrapped(value: Any) -> Parts:
 
 
 def _inline(wrapper: Wrapper, parts: Parts) -> Any:
-    inlined = wrapper.inlined(parts[Role.CONTENTS])
+    inlined = wrapper._inlined(parts[Role.CONTENTS])
     # The attributes that the user has set on a decorated function are the wrapper's.
     for name, value in parts.items():
         if name is not Role.CONTENTS:
