@@ -202,8 +202,8 @@ class GraphBuilder:
         self, base: Node, axes: Sequence[Symbol], coordinates: Sequence[Index], value: Node
     ) -> Node:
         """Write `value`, which has the shape of `axes`, into `base`."""
-        if not isinstance(value, g.Elementwise) or value.dtype is not base.dtype:
-            # Fusion may have to store the value first, so it is a node of its own.
+        if value is base or not isinstance(value, g.Elementwise) or value.dtype is not base.dtype:
+            # Fusion may have to store the value first, so it is a node with memory of its own.
             value = self.copy(value, base.dtype)
         fields = (base, value, tuple(axes), tuple(coordinates))
         return self._add(g.Update(base.dtype, base.shape, base.layout, *fields, name=base.name))

@@ -29,6 +29,33 @@ def test_updates_that_read_their_own_array_elsewhere(backend, agrees, normal):
     agrees(function, normal(131), normal(35, 35), backend=backend)
 
 
+def test_a_computed_array_is_assigned_to_a_view_of_itself(backend, agrees, normal):
+    def function(x):
+        flipped, turned, copied, mixed, kept = (x * k for k in range(2, 7))
+        flipped[::-1] = flipped
+        turned.T[...] = turned
+        np.copyto(copied[:, ::-1], copied)
+        mixed[np.arange(len(x))[::-1]] = mixed
+        before = [+kept, kept.copy(), np.array(kept), kept.astype(x.dtype)]
+        for earlier in before:
+            kept[0] += 1
+            kept[::-1] = earlier
+        return flipped, turned, copied, mixed, kept
+
+    agrees(function, normal(35, 35), backend=backend)
+
+
+def test_a_computed_array_is_its_own_index(backend, agrees):
+    def function(order):
+        inverse, counted, added = order + 0, order + 0, order + 0
+        inverse[inverse] = np.arange(len(order))
+        np.add.at(counted, counted, 1)
+        np.add.at(added, order, added)
+        return inverse, counted, added
+
+    agrees(function, np.random.default_rng(0).permutation(67), backend=backend)
+
+
 def test_filling_a_new_array(backend, agrees, normal):
     def function(x):
         out = np.empty((x.shape[0], 3), np.float64)
