@@ -296,6 +296,7 @@ class Statements:
             *[Statement(f"{part} = {other}", f"assigns({part}, {other})")] * 2,
             *[Statement(f"{part} {operator}= {other}", f"np.ndim({part})")] * 2,
             Statement(f"{a} {operator}= {b}"),
+            Statement(f"np.flip({a}, {self.axis(a)})[...] = {a}", f"np.ndim({a}) > 1"),
             Statement(f"{a}[...] = {a} * {b}", f"converts({a} * {b}, {a}.dtype)", both),
             Statement(f"{a}[{a} > {b}] = 7", cost=both),
             Statement(f"np.subtract({b}, {a}, out={a})"),

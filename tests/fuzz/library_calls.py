@@ -103,10 +103,11 @@ VALUES = {
         "np.nansum({a}, {d})",
         "np.nancumsum({a}, {d})",
         "np.cumulative_sum({a}, axis={d}, include_initial=True)",
-        "{a}.sum({d}, where={mask})",
         "{a}[{mask}].sum()",
         "np.apply_along_axis(np.cumsum, {d}, {a})",
     ],
+    # ml_dtypes gives -0 where a mask selects nothing.
+    _SUMS + " and {a}.dtype != bfloat16": ["{a}.sum({d}, where={mask})"],
     _CONTRACTS: [
         "np.vecdot({a}, {b})",
         "np.vdot({a}, {b})",

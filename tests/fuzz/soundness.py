@@ -97,6 +97,9 @@ def sums_exactly(x, axis, dtype=None):
     if not is_float(np.zeros((), dtype)):
         return converts(x, dtype)
     terms = _finite(np.asarray(x).astype(dtype))
+    # ml_dtypes starts a sum from -0, where NumPy and loopcast start from 0.
+    if dtype == ml_dtypes.bfloat16 and np.signbit(terms[terms == 0]).any():
+        return False
     return _is_whole(terms) and _holds(np.abs(terms).sum(axis), dtype)
 
 
