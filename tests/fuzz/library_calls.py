@@ -104,8 +104,9 @@ VALUES = {
         "np.nancumsum({a}, {d})",
         "np.cumulative_sum({a}, axis={d}, include_initial=True)",
         "{a}[{mask}].sum()",
-        "np.apply_along_axis(np.cumsum, {d}, {a})",
     ],
+    # Each row is traced, and a trace has a limit.
+    _SUMS + " and {a}.size < 1000": ["np.apply_along_axis(np.cumsum, {d}, {a})"],
     # ml_dtypes gives -0 where a mask selects nothing.
     _SUMS + " and {a}.dtype != bfloat16": ["{a}.sum({d}, where={mask})"],
     _CONTRACTS: [
