@@ -141,8 +141,8 @@ def cost(op: ir.Op) -> int:
     return 6 if isinstance(op, ir.Scan) else 1
 
 
-def lane_bytes(kernel: ir.Kernel, axis: ir.Axis) -> int:
-    """The size of the widest element that has the axis.
+def lane_count(kernel: ir.Kernel, axis: ir.Axis, vector_bytes: int) -> int:
+    """How many of the widest element that has the axis fit a register.
 
     16-bit floats convert through float32, and bytes are divided in 16 bits.
     """
@@ -151,14 +151,22 @@ def lane_bytes(kernel: ir.Kernel, axis: ir.Axis) -> int:
         if axis in op.uses:
             sizes += [value.dtype.size for value in op.values if axis in value.axes]
             if isinstance(op, ir.Load | ir.Store):
-                # Elements that are fetched one by one gain nothing from more lanes.
-                stride = stride_along(op, axis)
-                sizes += [op.buffer.dtype.size, 8 if stride is None else 1 if stride == 1 else 4]
+                sizes += [op.buffer.dtype.size, _access_bytes(op, axis, vector_bytes)]
             elif isinstance(op, ir.Cast) and op.kind != "bitcast":
                 sizes += [4 for value in (op.operand, op.result) if value.dtype.is_half]
             elif isinstance(op, ir.Apply) and op.operator in ("floordiv", "mod", "fmod"):
                 sizes.append(2)
-    return max(sizes)
+    return vector_bytes // max(sizes)
+
+
+def _access_bytes(op: ir.Load | ir.Store, axis: ir.Axis, vector_bytes: int) -> int:
+    """Elements that are fetched one by one gain nothing from more lanes."""
+    stride = stride_along(op, axis)
+    if stride is None or stride == 1:
+        return 8 if stride is None else 1
+    # One instruction shuffles 16 bytes, but not on the x86 processors whose registers end there.
+    is_shuffled = op.buffer.dtype.size == 1 and near_stride(op, axis, 8) and vector_bytes > 16
+    return vector_bytes // 16 if is_shuffled else 4
 
 
 def inlinable_values(block: ir.Block) -> set[ir.Value]:

@@ -7,7 +7,7 @@ import math
 
 from loopcast.codegen.index import Symbol, estimate, product
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import combined_axes, cost, lane_bytes, near_stride, stride_along
+from loopcast.codegen.ir.analysis import combined_axes, cost, lane_count, near_stride, stride_along
 from loopcast.codegen.ir.nodes import Axis
 from loopcast.codegen.ir.rewriter import map_kernels
 from loopcast.codegen.passes.blocking.axes import distribute, name_axes
@@ -71,13 +71,10 @@ def _block(kernel: ir.Kernel, target: CpuTarget) -> ir.Kernel:
     return dataclasses.replace(kernel, threaded=None if is_serial else threaded)
 
 
-def _lane_count(survey: Survey, axis: Axis, target: CpuTarget) -> int:
-    return target.vector_bytes // lane_bytes(survey.kernel, axis)
-
-
 def _cost_with_lanes(survey: Survey, lanes: Axis, target: CpuTarget) -> float:
     """Roughly how many instructions the kernel takes with this axis in its vectors."""
-    count, extent = _lane_count(survey, lanes, target), max(estimate(lanes.extent), 1)
+    count = lane_count(survey.kernel, lanes, target.vector_bytes)
+    extent = max(estimate(lanes.extent), 1)
     share = math.ceil(extent / count) / extent
     result, grid = 0.0, set(survey.parallel) - {lanes, *_short(survey, lanes)}
     crossed = _crossed(survey, lanes)
@@ -121,7 +118,7 @@ def _short(survey: Survey, lanes: Axis) -> list[Axis]:
 
 def _width(survey: Survey, lanes: Axis, target: CpuTarget) -> int:
     """Several registers side by side hide latency, until their temporaries no longer fit."""
-    count = _lane_count(survey, lanes, target)
+    count = lane_count(survey.kernel, lanes, target.vector_bytes)
     body = sum(cost(work.op) for work in survey.work if lanes in work.axes)
     if not _crossed(survey, lanes):
         body += sum(4 * count for _, stride in survey.strides(lanes) if stride != 1)

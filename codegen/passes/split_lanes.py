@@ -9,7 +9,7 @@ from typing import overload
 from loopcast.codegen.index import Index, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
-from loopcast.codegen.ir.analysis import lane_bytes
+from loopcast.codegen.ir.analysis import lane_count
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.nodes import Axis, Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
@@ -34,7 +34,7 @@ class _Splitter(Rewriter):
     def __init__(self, kernel: ir.Kernel, target: CpuTarget) -> None:
         super().__init__()
         axes = [op.axis for op in kernel.body.walk() if isinstance(op, ir.DefineAxis)]
-        self.lanes = {a: min(target.vector_bytes // lane_bytes(kernel, a), a.width) for a in axes}
+        self.lanes = {a: min(lane_count(kernel, a, target.vector_bytes), a.width) for a in axes}
         # How many pieces each axis has at the current op, and which is being built.
         self.counts = {axis: axis.width // self.lanes[axis] for axis in axes}
         self.piece = 0
