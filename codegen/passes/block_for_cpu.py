@@ -30,6 +30,8 @@ _STAGED_COST = 8
 # A tile takes rows up to this long whole, so that it reads memory in order.
 _SHORT_ROW = 128
 _SHORT = 4
+# Where the threads have a grid of rows already, they share out only rows longer than this.
+_LONG_RUN = 4096
 
 
 def block_for_cpu(program: ir.Program, target: CpuTarget) -> ir.Program:
@@ -140,6 +142,8 @@ def _grid(survey: Survey, lanes: Axis, width: int) -> dict[str, int]:
     points = survey.size([*survey.parallel, *(a for a in survey.tiles if _in_grid(survey, a))])
     points //= survey.size(_short(survey, lanes))
     chunk = max(power_of_two_below(_TASK_WORK * points / max(survey.total_cost, 1)), width)
+    if survey.kernel.par and any(span.axis is None for span in survey.kernel.par.ranges):
+        chunk = max(chunk, _LONG_RUN)
     rows = product(axis.extent for axis in outer).bounds[0]
     if not grid or (lanes.extent.bounds[1] > chunk and rows < 256):
         grid[lanes.name] = chunk

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir import reducers
 from loopcast.codegen.ir.analysis import combined_axes, dependents
 from loopcast.codegen.ir.rewriter import Rewriter, map_kernels
-from loopcast.codegen.passes.blocking.chunks import Parts, each_chunk, stage
-from loopcast.codegen.passes.blocking.survey import Survey, power_of_two_above
+from loopcast.codegen.passes.blocking.chunks import Parts, each_band, each_chunk, stage
+from loopcast.codegen.passes.blocking.survey import Survey, power_of_two_above, power_of_two_below
 
 _TYPICAL_COST = 64
+# Rows of this many elements are read in bands, and a chunk of them has up to so many rows.
+_LONG_ROW, _MOST_BANDED_ROWS = 256, 64
 
 
 class Chunking(NamedTuple):
@@ -22,10 +28,12 @@ class Chunking(NamedTuple):
     fewest_steps: int
     # The same, down the columns of an array.
     fewest_rows: int
+    # If given, a chunk reads only so many long rows side by side, and keeps its results in memory.
+    band_rows: int | None = None
 
 
-# A band of long rows is read side by side, and a prefetcher follows only so many.
-CPU_CHUNKING = Chunking(16, 32768, 64, 16)
+# A prefetcher follows only so many rows, and those a power of two apart share a set of the cache.
+CPU_CHUNKING = Chunking(16, 32768, 64, 16, band_rows=4)
 # Each chunk's results go through memory, which must stay a small part of what it reads.
 GPU_CHUNKING = Chunking(128, 8192, 4096, 64)
 
@@ -65,32 +73,91 @@ def _split(kernel: ir.Kernel, chunking: Chunking) -> list[ir.Op]:
     )
     if not (possible and worthwhile and axis.extent.bounds[1] >= 4 * chunk):
         return [kernel]
+    band = chunking.band_rows if _gains_from_bands(survey, reductions) else None
+    if band:
+        chunk = max(chunk, _banded_chunk(survey, axis, chunking))
+    return _Stages(kernel, survey, axis, reductions, chunk, band).ops()
 
-    parts = {
-        value: Parts.of(value, axis, chunk, survey, f"{value.name or 'reduction'}_parts")
-        for op in reductions
-        for value in op.results
-    }
 
-    def reduce_chunk(r: Rewriter, number: Index) -> None:
-        for op in ops:
-            is_elsewhere = op in later or (isinstance(op, ir.Store) and axis not in op.uses)
-            if not (is_elsewhere or isinstance(op, ir.DefineAxis)):
+def _gains_from_bands(survey: Survey, reductions: list[ir.Reduce]) -> bool:
+    """Integers are summed in a narrow dtype, which pays only over many rows at once."""
+    are_floats = all(value.dtype.is_float for op in reductions for value in op.results)
+    has_long_rows = survey.size(survey.parallel[-1:]) >= _LONG_ROW
+    return are_floats and has_long_rows and survey.reduces_down_columns
+
+
+def _banded_chunk(survey: Survey, axis: ir.Axis, chunking: Chunking) -> int:
+    """Longer chunks leave fewer results to add up, but the threads need enough of them."""
+    rows = survey.size([axis])
+    shared = rows * survey.size(survey.parallel[:-1]) / chunking.enough_outputs
+    return min(_MOST_BANDED_ROWS, power_of_two_below(rows / 4), power_of_two_above(shared))
+
+
+@dataclass
+class _Stages:
+    kernel: ir.Kernel
+    survey: Survey
+    axis: ir.Axis
+    reductions: list[ir.Reduce]
+    chunk: int
+    band: int | None
+
+    def __post_init__(self) -> None:
+        self.later = dependents(self.kernel.body.ops, self.reductions)
+        self.parts = {
+            v: Parts.of(v, self.axis, self.chunk, self.survey, f"{v.name or 'reduction'}_parts")
+            for op in self.reductions
+            for v in op.results
+        }
+
+    def ops(self) -> list[ir.Op]:
+        kernel, axis = self.kernel, self.axis
+        return [
+            *(ir.Alloc(kept.buffer, position=kernel.position) for kept in self.parts.values()),
+            stage(kernel, axis, "parts", self.first),
+            stage(kernel, axis, "total", self.second),
+        ]
+
+    def first(self, r: Rewriter) -> None:
+        if self.band:
+            steps = partial(self.begin, r), partial(self.add_band, r)
+            each_band(r, self.axis, self.chunk, self.band, *steps)
+        else:
+            each_chunk(r, self.axis, self.chunk, partial(self.reduce_chunk, r))
+
+    def second(self, r: Rewriter) -> None:
+        part = r.builder.axis(self.axis.name, self.axis.extent.ceil_div(self.chunk))
+        for op in self.kernel.body.ops:
+            if isinstance(op, ir.Reduce) and op in self.reductions:
+                r.bind(op.results, r.builder.reduce(op.reducer, self.load(r, part, op), [part]))
+            elif not isinstance(op, ir.DefineAxis) and self.axis not in op.uses:
                 r.visit(op)
-        for value, kept in parts.items():
-            r.builder.store(kept.buffer, kept.at(r, number), r[value])
 
-    def first(r: Rewriter) -> None:
-        each_chunk(r, axis, chunk, lambda number: reduce_chunk(r, number))
+    def reduce_chunk(self, r: Rewriter, number: Index) -> None:
+        self.reduce_tile(r)
+        for op in self.reductions:
+            self.store(r, number, op, r.each(op.results))
 
-    def second(r: Rewriter) -> None:
-        part = r.builder.axis(axis.name, axis.extent.ceil_div(chunk))
-        for op in ops:
-            if isinstance(op, ir.Reduce) and op in reductions:
-                loaded = [r.builder.load(parts[v].buffer, parts[v].at(r, part)) for v in op.results]
-                r.bind(op.results, r.builder.reduce(op.reducer, loaded, [part]))
-            elif not isinstance(op, ir.DefineAxis) and axis not in op.uses:
+    def begin(self, r: Rewriter, number: Index) -> None:
+        for op in self.reductions:
+            self.store(r, number, op, reducers.identity_values(r.builder, op.reducer, op.results))
+
+    def add_band(self, r: Rewriter, number: Index) -> None:
+        self.reduce_tile(r)
+        for op in self.reductions:
+            so_far, new = self.load(r, number, op), r.each(op.results)
+            self.store(r, number, op, reducers.combine(r.builder, op.reducer, so_far, new))
+
+    def reduce_tile(self, r: Rewriter) -> None:
+        for op in self.kernel.body.ops:
+            is_second = op in self.later or (isinstance(op, ir.Store) and self.axis not in op.uses)
+            if not (is_second or isinstance(op, ir.DefineAxis)):
                 r.visit(op)
 
-    allocs = [ir.Alloc(kept.buffer, position=kernel.position) for kept in parts.values()]
-    return [*allocs, stage(kernel, axis, "parts", first), stage(kernel, axis, "total", second)]
+    def load(self, r: Rewriter, number: Index | ir.Axis, op: ir.Reduce) -> list[ir.Value]:
+        kept = (self.parts[result] for result in op.results)
+        return [r.builder.load(each.buffer, each.at(r, number)) for each in kept]
+
+    def store(self, r: Rewriter, number: Index, op: ir.Reduce, values: Sequence[ir.Value]) -> None:
+        for result, value in zip(op.results, values, strict=True):
+            r.builder.store(self.parts[result].buffer, self.parts[result].at(r, number), value)

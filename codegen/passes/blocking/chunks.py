@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from loopcast.codegen.index import Index, product, total
+from loopcast.codegen.index import Index, minimum, product, total
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.nodes import Axis, Value
@@ -55,3 +55,25 @@ def each_chunk(rewriter: Rewriter, axis: Axis, chunk: int, body: Callable[[Index
     span = new_range(f"{axis.name}0", 0, axis.extent, axis=tile)
     rewriter.bind_axis(axis, tile, Index.of(span.variable) + tile)
     rewriter.builder.par([span], lambda: body(Index.of(span.variable) // chunk))
+
+
+def each_band(
+    rewriter: Rewriter,
+    axis: Axis,
+    chunk: int,
+    band: int,
+    begin: Callable[[Index], None],
+    body: Callable[[Index], None],
+) -> None:
+    """A grid of chunks, each of which runs `begin`, and then `body` for one band after another."""
+    b, tile = rewriter.builder, rewriter.builder.axis(axis.name, band)
+    chunks = new_range(f"{axis.name}0", 0, axis.extent, chunk)
+    first = Index.of(chunks.variable)
+    bands = new_range(f"{axis.name}1", first, minimum(first + chunk, axis.extent), axis=tile)
+    rewriter.bind_axis(axis, tile, Index.of(bands.variable) + tile)
+
+    def one_chunk() -> None:
+        begin(first // chunk)
+        b.loop(bands, [], lambda: body(first // chunk))
+
+    b.par([chunks], one_chunk)
