@@ -124,6 +124,12 @@ def grey(image: Array, xp: Any = np) -> Array:
     return ((77 * red + 150 * green + 29 * blue) >> 8).astype(xp.uint8)
 
 
+@cases(lambda d, shape: [*_pixels(d, shape), *_pixels(d, shape), *_pixels(d, shape[:2])], _IMAGE)
+def blend(front: Array, back: Array, alpha: Array, xp: Any = np) -> Array:
+    weight = alpha[..., None].astype(xp.uint16)
+    return ((front * weight + back * (255 - weight)) // 255).astype(xp.uint8)
+
+
 @cases(lambda d, shape: [*_pixels(d, shape), d.uniform(shape[-1])], _IMAGE, (720, 1280, 4))
 def white_balance(image: Array, gain: Array, xp: Any = np) -> Array:
     return xp.minimum(image * gain * 2, 255).astype(xp.uint8)
@@ -234,6 +240,11 @@ def column_totals(x: Array, xp: Any = np) -> Array:
 @cases(lambda d, shape: [d.uniform(*shape)], (8192, 256), (40_000, 48), (200_000, 10), (700_000, 3))
 def gram(x: Array, xp: Any = np) -> Array:
     return x.T @ x
+
+
+@cases(lambda d, shape: [d.uniform(*shape), d.uniform(shape[0], 256)], (128, 3000), (128, 3072))
+def weight_gradient(x: Array, upstream: Array, xp: Any = np) -> Array:
+    return x.T @ upstream
 
 
 @cases(lambda d, shape: [d.uniform(*shape), d.uniform(shape[1], shape[1])], (700_000, 3))

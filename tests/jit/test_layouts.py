@@ -23,6 +23,7 @@ def channels(x, y):
     [
         (np.uint8, 3),
         (np.float32, 2),
+        *(pytest.param(np.int8, n, marks=rest) for n in (2, 4, 6)),
         *(pytest.param(d, n, marks=rest) for d in (np.int16, np.float16, float) for n in (3, 4, 7)),
     ],
 )
@@ -38,6 +39,24 @@ def test_the_first_of_equal_extremes_wins(agrees, normal, backend):
     x[4, 3] = -0.0
     i = np.full((2, 150), np.iinfo(np.int32).min, np.int32)
     agrees(lambda x, i: (x.argmax(1), x.argmin(1), x.argmax(0), i.argmax(1)), x, i, backend=backend)
+
+
+@BACKENDS
+@pytest.mark.parametrize("shape", [(203, 300), pytest.param((3, 67, 4101), marks=rest)], ids=str)
+def test_long_rows_are_reduced_in_bands(agrees, normal, backend, shape):
+    def function(x, y):
+        y += x
+        return x.sum(-2), y.max(-2), (x * y).sum(-2), np.sign(x + 0.5).prod(-2), y.sum()
+
+    x, y = normal(*shape).round(), normal(*shape).round()
+    y[..., -1, 7] = np.nan
+    agrees(function, x, y, backend=backend)
+
+
+@BACKENDS
+def test_a_transposed_factor_whose_rows_are_a_power_of_two_apart(agrees, normal, backend):
+    a, b = normal(300, 512).round(), normal(300, 70).round()
+    agrees(lambda a, b: a[:, :301].T @ b, a, b, backend=backend)
 
 
 def test_pieces_whose_order_depends_on_the_sizes(agrees, normal):

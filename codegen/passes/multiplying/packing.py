@@ -18,6 +18,8 @@ from loopcast.codegen.targets import CACHE_LINE
 
 # Products of bfloat16 numbers no smaller than this, and their sums, are never subnormal.
 _SMALLEST_SAFE_BF16 = (127 - 55) << 7
+# In bytes.
+_CACHE_WAY = 2048
 
 # Gives one row's elements along an axis, from a place in the depth.
 RowReader = Callable[[Index, Index, Axis], Value]
@@ -85,10 +87,16 @@ def panel_stride(plan: Plan, lanes: Extent) -> Index:
     return whole if whole == plan.block_lanes else _rounded(whole, 16) + 16
 
 
+def _steps_collide(matrix: Matrix) -> bool:
+    """Whether its steps along the depth fall in so few sets of a cache that none stays there."""
+    stride = matrix.depth_stride.constant
+    return bool(stride and stride * matrix.buffer.dtype.size % _CACHE_WAY == 0)
+
+
 def pack_scalars(b: Builder, plan: Plan, operand: Operand) -> Matrix:
     """They are read one word at a time, so those that need no converting need no packing."""
     direct = operand.in_place if plan.group == 1 else operand.whole_words(plan.group)
-    if direct and plan.dot != "dot_u8_i8":
+    if direct and plan.dot != "dot_u8_i8" and not _steps_collide(direct):
         return _checked(b, plan, operand, direct)
     if operand.is_contiguous_in_depth or plan.dot:
         return _by_rows(b, plan, operand, 1, is_unsigned=plan.dot == "dot_u8_i8")
