@@ -9,6 +9,9 @@ from loopcast.codegen.index import ZERO, Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import OPERATORS
 
+# The longest stride at which bytes are worth shuffling sixteen at a time.
+_NEAR_BYTES = 6
+
 
 def nested(op: ir.Op) -> Iterator[ir.Op]:
     """The op, and every op inside it."""
@@ -146,27 +149,28 @@ def lane_count(kernel: ir.Kernel, axis: ir.Axis, vector_bytes: int) -> int:
 
     16-bit floats convert through float32, and bytes are divided in 16 bits.
     """
-    sizes = [1]
+    sizes, most = [1], vector_bytes
     for op in kernel.body.walk():
         if axis in op.uses:
             sizes += [value.dtype.size for value in op.values if axis in value.axes]
             if isinstance(op, ir.Load | ir.Store):
-                sizes += [op.buffer.dtype.size, _access_bytes(op, axis, vector_bytes)]
+                sizes.append(op.buffer.dtype.size)
+                most = min(most, _useful_lanes(op, axis, vector_bytes))
             elif isinstance(op, ir.Cast) and op.kind != "bitcast":
                 sizes += [4 for value in (op.operand, op.result) if value.dtype.is_half]
             elif isinstance(op, ir.Apply) and op.operator in ("floordiv", "mod", "fmod"):
                 sizes.append(2)
-    return vector_bytes // max(sizes)
+    return min(vector_bytes // max(sizes), most)
 
 
-def _access_bytes(op: ir.Load | ir.Store, axis: ir.Axis, vector_bytes: int) -> int:
+def _useful_lanes(op: ir.Load | ir.Store, axis: ir.Axis, vector_bytes: int) -> int:
     """Elements that are fetched one by one gain nothing from more lanes."""
     stride = stride_along(op, axis)
     if stride is None or stride == 1:
-        return 8 if stride is None else 1
+        return vector_bytes // 8 if stride is None else vector_bytes
     # One instruction shuffles 16 bytes, but not on the x86 processors whose registers end there.
-    is_shuffled = op.buffer.dtype.size == 1 and near_stride(op, axis, 8) and vector_bytes > 16
-    return vector_bytes // 16 if is_shuffled else 4
+    are_near_bytes = op.buffer.dtype.size == 1 and 0 < abs(stride.constant or 0) <= _NEAR_BYTES
+    return 16 if are_near_bytes and vector_bytes > 16 else vector_bytes // 4
 
 
 def inlinable_values(block: ir.Block) -> set[ir.Value]:

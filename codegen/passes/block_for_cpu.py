@@ -142,12 +142,16 @@ def _grid(survey: Survey, lanes: Axis, width: int) -> dict[str, int]:
     points = survey.size([*survey.parallel, *(a for a in survey.tiles if _in_grid(survey, a))])
     points //= survey.size(_short(survey, lanes))
     chunk = max(power_of_two_below(_TASK_WORK * points / max(survey.total_cost, 1)), width)
-    if survey.kernel.par and any(span.axis is None for span in survey.kernel.par.ranges):
+    if _has_grid_of_rows(survey.kernel):
         chunk = max(chunk, _LONG_RUN)
     rows = product(axis.extent for axis in outer).bounds[0]
     if not grid or (lanes.extent.bounds[1] > chunk and rows < 256):
         grid[lanes.name] = chunk
     return grid
+
+
+def _has_grid_of_rows(kernel: ir.Kernel) -> bool:
+    return kernel.par is not None and any(span.axis is None for span in kernel.par.ranges)
 
 
 def _crossed(survey: Survey, lanes: Axis) -> Axis | None:

@@ -16,6 +16,7 @@ from loopcast.codegen.passes.blocking.chunks import Parts, each_band, each_chunk
 from loopcast.codegen.passes.blocking.survey import Survey, power_of_two_above, power_of_two_below
 
 _TYPICAL_COST = 64
+_FEWEST_CHUNKS = 4
 # Rows of this many elements are read in bands, and a chunk of them has up to so many rows.
 _LONG_ROW, _MOST_BANDED_ROWS = 256, 64
 
@@ -71,7 +72,7 @@ def _split(kernel: ir.Kernel, chunking: Chunking) -> list[ir.Op]:
         op in reductions or (axis not in combined_axes(op) and (axis in op.uses or not op.blocks))
         for op in ops
     )
-    if not (possible and worthwhile and axis.extent.bounds[1] >= 4 * chunk):
+    if not (possible and worthwhile and axis.extent.bounds[1] >= _FEWEST_CHUNKS * chunk):
         return [kernel]
     band = chunking.band_rows if _gains_from_bands(survey, reductions) else None
     if band:
@@ -80,7 +81,7 @@ def _split(kernel: ir.Kernel, chunking: Chunking) -> list[ir.Op]:
 
 
 def _gains_from_bands(survey: Survey, reductions: list[ir.Reduce]) -> bool:
-    """Integers are summed in a narrow dtype, which pays only over many rows at once."""
+    """Integer sums and positions are widened after each band, which then has to be long."""
     are_floats = all(value.dtype.is_float for op in reductions for value in op.results)
     has_long_rows = survey.size(survey.parallel[-1:]) >= _LONG_ROW
     return are_floats and has_long_rows and survey.reduces_down_columns
@@ -90,7 +91,8 @@ def _banded_chunk(survey: Survey, axis: ir.Axis, chunking: Chunking) -> int:
     """Longer chunks leave fewer results to add up, but the threads need enough of them."""
     rows = survey.size([axis])
     shared = rows * survey.size(survey.parallel[:-1]) / chunking.enough_outputs
-    return min(_MOST_BANDED_ROWS, power_of_two_below(rows / 4), power_of_two_above(shared))
+    longest = min(_MOST_BANDED_ROWS, power_of_two_below(rows / _FEWEST_CHUNKS))
+    return min(longest, power_of_two_above(shared))
 
 
 @dataclass

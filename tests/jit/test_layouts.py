@@ -42,7 +42,7 @@ def test_the_first_of_equal_extremes_wins(agrees, normal, backend):
 
 
 @BACKENDS
-@pytest.mark.parametrize("shape", [(203, 300), pytest.param((3, 67, 4101), marks=rest)], ids=str)
+@pytest.mark.parametrize("shape", [(523, 300), pytest.param((3, 67, 4101), marks=rest)], ids=str)
 def test_long_rows_are_reduced_in_bands(agrees, normal, backend, shape):
     def function(x, y):
         y += x

@@ -66,6 +66,7 @@ def each_band(
     body: Callable[[Index], None],
 ) -> None:
     """A grid of chunks, each of which runs `begin`, and then `body` for one band after another."""
+    assert chunk % band == 0
     b, tile = rewriter.builder, rewriter.builder.axis(axis.name, band)
     chunks = new_range(f"{axis.name}0", 0, axis.extent, chunk)
     first = Index.of(chunks.variable)

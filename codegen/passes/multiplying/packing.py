@@ -18,8 +18,8 @@ from loopcast.codegen.targets import CACHE_LINE
 
 # Products of bfloat16 numbers no smaller than this, and their sums, are never subnormal.
 _SMALLEST_SAFE_BF16 = (127 - 55) << 7
-# In bytes.
-_CACHE_WAY = 2048
+# Rows a multiple of this many bytes apart fall in at most two sets of the nearest cache.
+_COLLIDING_BYTES = 2048
 
 # Gives one row's elements along an axis, from a place in the depth.
 RowReader = Callable[[Index, Index, Axis], Value]
@@ -90,7 +90,7 @@ def panel_stride(plan: Plan, lanes: Extent) -> Index:
 def _steps_collide(matrix: Matrix) -> bool:
     """Whether its steps along the depth fall in so few sets of a cache that none stays there."""
     stride = matrix.depth_stride.constant
-    return bool(stride and stride * matrix.buffer.dtype.size % _CACHE_WAY == 0)
+    return bool(stride and stride * matrix.buffer.dtype.size % _COLLIDING_BYTES == 0)
 
 
 def pack_scalars(b: Builder, plan: Plan, operand: Operand) -> Matrix:
