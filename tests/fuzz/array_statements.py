@@ -259,8 +259,11 @@ class Statements:
             forms = [f"{a} @ {b}"]
         else:
             fits = ""
+        text = self.choose(forms)
         return Statement(
-            self.choose(forms), f"{fits}contracts_exactly({a}, {b})", f"product_elements({a}, {b})"
+            text,
+            f"{fits}contracts_exactly({a}, {b}, widens={'einsum' not in text})",
+            f"product_elements({a}, {b})",
         )
 
     def library_value(self):

@@ -110,14 +110,16 @@ def multiplies_exactly(x, axis):
     return _is_whole(factors) and _holds(np.maximum(np.abs(factors), 1).prod(axis), x.dtype)
 
 
-def contracts_exactly(a, b):
+def contracts_exactly(a, b, widens=True):
+    """NumPy's `@` sums 16-bit floats in float32, and its `einsum` does not always."""
     if not (is_float(a) or is_float(b) or is_float(np.zeros(1, a.dtype) + np.zeros(1, b.dtype))):
         return True
     # A BLAS may skip a zero, and so miss the NaN that it makes of an infinity.
     if not (np.isfinite(a).all() and np.isfinite(b).all()) and not (np.all(a) and np.all(b)):
         return False
     left, right = _finite(a), _finite(b)
-    return _is_whole(left) and _is_whole(right) and _holds(np.abs(left) @ np.abs(right), np.float32)
+    dtype = np.float32 if widens else (np.zeros(1, a.dtype) + np.zeros(1, b.dtype)).dtype
+    return _is_whole(left) and _is_whole(right) and _holds(np.abs(left) @ np.abs(right), dtype)
 
 
 def multiplies_and_sums_exactly(a, b):
