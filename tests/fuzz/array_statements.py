@@ -305,7 +305,7 @@ class Statements:
             Statement(f"np.subtract({b}, {a}, out={a})"),
             Statement(
                 f"{a}[{at}] = {b}",
-                f"{fits} and converts({b}, {a}.dtype) and not np.may_share_memory({a}, {b})",
+                f"{fits} and assigns_in_order({a}, {at}, {b})",
                 cost,
             ),
             Statement(f"np.add.at({a}, {at}, 1)", f"{fits} and scatters_into({a})", cost),

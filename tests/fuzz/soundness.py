@@ -59,6 +59,12 @@ def assigns(target, value):
     return converts(value, target.dtype)
 
 
+def assigns_in_order(target, indices, value):
+    """NumPy promises no order among repeated indices, and follows their layout in memory."""
+    is_ordered = np.ndim(indices) < 2 or np.asarray(indices).flags.c_contiguous
+    return is_ordered and converts(value, target.dtype) and not np.may_share_memory(target, value)
+
+
 def rounds_within(x, decimals):
     """NumPy rounds an integer to tens or more in float64, and converts the result back."""
     return is_float(x) or decimals >= 0 or converts(np.round(x / 1.0, decimals), x.dtype)
