@@ -37,7 +37,7 @@ def _block(kernel: ir.Kernel, target: GpuTarget, tuning: GpuTuning) -> ir.Kernel
     looped = []
     for axis in survey.nesting(set(survey.axes).difference(survey.parallel)):
         low, high = axis.extent.bounds
-        if low == high == widths[axis] > 1:
+        if axis.extent.constant == widths[axis] > 1:
             continue
         is_same_throughout = axis not in survey.tiles and axis.extent.symbols <= kernel.uses
         if 0 < low <= high <= widths[axis] > 1 and is_same_throughout:

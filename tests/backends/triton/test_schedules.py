@@ -253,6 +253,18 @@ def test_the_table_gives_a_reason_where_one_is_needed(capsys):
     assert "- `sobel`: " in page
 
 
+def test_a_slice_whose_bound_varies_but_can_have_only_one_value():
+    def function(x, out):
+        for i in lc.parallel(len(x)):
+            for start in range(i):
+                out[i, start:] += x[i, start:]
+
+    x, ours, theirs = quarters(2, 8), quarters(2, 8), quarters(2, 8)
+    lc.kernel(function, backend="triton-interpret")(x, ours)
+    function(x, theirs)
+    np.testing.assert_array_equal(ours, theirs)
+
+
 def test_the_source_runs_without_loopcast(tmp_path):
     require_module("torch")
     module = source(lambda x: np.cumsum(x * x), np.empty(70000, np.float32))
