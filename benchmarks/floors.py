@@ -41,6 +41,8 @@ extern "C" long multiply_add(float seed, float* sink) {
 """
 # The instruction that takes several narrow numbers in each float32 lane.
 _DOTS = {"bfloat16": "dot_bf16", "int8": "dot_u8_i8"}
+# AMX takes 256 lanes a cycle, where two FMA units take 32.
+_MATRIX_GAIN = 8
 
 
 @functools.cache
@@ -69,8 +71,10 @@ def arithmetic_seconds(workload: Workload, args: Sequence[Array]) -> float:
     if workload.multiply_adds is None:
         return 0
     dtype = args[0].dtype
-    has_dot = _DOTS.get(dtype.name) in processor.default_target().dots
-    per_lane: int = 4 // dtype.itemsize if has_dot else 1
+    target = processor.default_target()
+    per_lane: int = 1
+    if _DOTS.get(dtype.name) in target.dots:
+        per_lane = 4 // dtype.itemsize * (_MATRIX_GAIN if target.has_matrices else 1)
     return workload.multiply_adds(*args) / per_lane / peak_multiply_adds()
 
 

@@ -23,6 +23,8 @@ class CpuTarget:
     has_wide_conversion: bool
     # The operators that sum products of narrow numbers within each lane.
     dots: tuple[str, ...] = ()
+    # Whether it has registers that each hold a square of lanes, and multiplies them.
+    has_matrices: bool = False
 
     @property
     def has_mask_registers(self) -> bool:
@@ -45,6 +47,7 @@ CPU_TARGETS = {
         CpuTarget("avx512", "x86_64", 64, 32, True, True, True, True, _DOTS[:1]),
         CpuTarget("avx512_vnni", "x86_64", 64, 32, True, True, True, True, _DOTS[:2]),
         CpuTarget("avx512_bf16", "x86_64", 64, 32, True, True, True, True, _DOTS),
+        CpuTarget("amx", "x86_64", 64, 32, True, True, True, True, _DOTS, has_matrices=True),
         CpuTarget("neon", "aarch64", 16, 32, True, True, True, True),
     )
 }

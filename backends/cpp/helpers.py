@@ -5,6 +5,8 @@ Clang turns these into the right instructions. g++ needs telling: see `x86`.
 
 from __future__ import annotations
 
+from loopcast.backends.cpu import amx
+
 
 def _each_lane(head: str, statement: str, result: str = "V") -> str:
     # A branch for each of 32 lanes, at every access of a tail, takes g++ seconds to optimise.
@@ -148,4 +150,33 @@ def _scattered(names: str, template: str, param: str, offset: str) -> dict[str, 
 PORTABLE |= _scattered("load_strided store_strided add_strided", "", "i64 stride", "k * stride")
 PORTABLE |= _scattered("gather scatter add_scattered", ", class I", "I offsets", "offsets[k]")
 
-NAMES = frozenset({*PORTABLE, "lanes", "bitcast", "widen_half", "narrow_to_half"})
+
+def _matrix_dot(name: str, instruction: str) -> str:
+    return f"""template <int C, int A, int B> inline void matrix_{name}() {{
+  asm volatile("{instruction} %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(C), "i"(A), "i"(B));
+}}"""
+
+
+def _matrix_move(name: str, const: str, text: str) -> str:
+    return f"""template <int R, class T> inline void matrix_{name}({const}T* p, i64 stride) {{
+  asm volatile("{text}" : : "i"(R), "r"(p), "r"(stride * sizeof(T)) : "memory");
+}}"""
+
+
+# These have no portable form. Only a target with matrix registers uses them.
+MATRIX = {
+    "Matrices": f"""\
+struct Matrices {{
+  static constexpr i64 shape[] = {{{", ".join(map(hex, amx.CONFIGURATION))}}};
+  Matrices() {{ asm volatile("ldtilecfg %0" : : "m"(shape)); }}
+  ~Matrices() {{ asm volatile("tilerelease"); }}
+}};""",
+    "matrix_zero": """\
+template <int R> inline void matrix_zero() { asm volatile("tilezero %%tmm%c0" : : "i"(R)); }""",
+    "matrix_load": _matrix_move("load", "const ", "tileloadd (%1,%2,1), %%tmm%c0"),
+    "matrix_store": _matrix_move("store", "", "tilestored %%tmm%c0, (%1,%2,1)"),
+    **{f"matrix_{name}": _matrix_dot(name, text) for name, text in amx.DOT_INSTRUCTIONS.items()},
+}
+
+ON_DEMAND = PORTABLE | MATRIX
+NAMES = frozenset({*ON_DEMAND, "lanes", "bitcast", "widen_half", "narrow_to_half"})

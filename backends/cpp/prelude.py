@@ -17,13 +17,13 @@ class Prelude:
         self.target, self.types = target, Types()
         self.types.element(I64)
         self._x86 = X86(target, self.types) if target.architecture == "x86_64" else None
-        self._portable: set[str] = set()
+        self._helpers: set[str] = set()
         self._specialised: dict[str, None] = {}
         self._builtin: dict[str | None, None] = {}
         self._clang_builtin: dict[str | None, None] = {}
 
     def helper(self, name: str) -> str:
-        self._portable.add(name)
+        self._helpers.add(name)
         return name
 
     def returning(self, name: str, result: Vector) -> str:
@@ -78,8 +78,8 @@ class Prelude:
         return self.helper(name) if stores else self.returning(name, vector)
 
     def lines(self) -> list[str]:
-        portable = [text for name, text in helpers.PORTABLE.items() if name in self._portable]
-        lines = [*self.types.definitions(), "", helpers.COMMON, *portable, *self._specialised]
+        needed = [text for name, text in helpers.ON_DEMAND.items() if name in self._helpers]
+        lines = [*self.types.definitions(), "", helpers.COMMON, *needed, *self._specialised]
         for negation, definitions in (("!", self._builtin), ("", self._clang_builtin)):
             if builtin := [text for text in definitions if text]:
                 present = " && ".join(f"defined({m})" for m in FEATURE_MACROS[self.target.name])

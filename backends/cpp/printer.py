@@ -29,7 +29,7 @@ _KEYWORDS = """
     void volatile wchar_t while xor xor_eq
 """
 _OPENMP = ("omp_get_thread_num", "omp_in_parallel")
-_OWN_NAMES = {ENTRY_POINT, "Arguments", "arguments", "results", *_OPENMP, "std"}
+_OWN_NAMES = {ENTRY_POINT, "Arguments", "arguments", "results", "matrices", *_OPENMP, "std"}
 _RESERVED = frozenset({*_KEYWORDS.split(), *_OWN_NAMES, *helpers.NAMES})
 
 
@@ -190,6 +190,11 @@ class _Function(Expressions):
             case ir.Prefetch():
                 function = self.prelude.helper("prefetch_later" if op.later else "prefetch")
                 self.line(f"{function}({self.names(op.buffer)}, {self.index(op.offset)});")
+            case ir.MatrixOp():
+                self.matrix(op)
+            case ir.Matrices():
+                with self.scope(f"if ({self.prelude.helper('Matrices')} matrices; true)"):
+                    self.ops(op.body)
             case ir.For() | ir.While():
                 self.loop(op)
             case ir.If():
@@ -231,6 +236,12 @@ class _Function(Expressions):
                 function = self.prelude.helper("atomic_add")
                 text = self.call(function, f"&{self.element(op)}", op.value).text
         self.line(f"if ({guard}) {text};" if guard else f"{text};")
+
+    def matrix(self, op: ir.MatrixOp) -> None:
+        function, rows = self.prelude.helper(f"matrix_{op.action}"), ""
+        if op.buffer is not None:
+            rows = f"&{self.names(op.buffer)}[{self.index(op.offset)}], {self.index(op.stride)}"
+        self.line(f"{function}<{', '.join(map(str, op.registers))}>({rows});")
 
     def for_head(self, span: ir.Range) -> str:
         i = self.names(span.variable)

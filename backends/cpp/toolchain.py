@@ -14,12 +14,14 @@ from loopcast.codegen.errors import BackendError
 from loopcast.codegen.targets import CpuTarget
 
 _AVX512_FLAGS = ["-march=x86-64-v4", "-mprefer-vector-width=512"]
+_BF16_FLAGS = [*_AVX512_FLAGS, "-mavx512vnni", "-mavx512bf16"]
 _TARGET_FLAGS = {
     "baseline": [],
     "avx2": ["-mavx2", "-mfma", "-mf16c"],
     "avx512": _AVX512_FLAGS,
     "avx512_vnni": [*_AVX512_FLAGS, "-mavx512vnni"],
-    "avx512_bf16": [*_AVX512_FLAGS, "-mavx512vnni", "-mavx512bf16"],
+    "avx512_bf16": _BF16_FLAGS,
+    "amx": [*_BF16_FLAGS, "-mamx-tile", "-mamx-int8", "-mamx-bf16"],
     "neon": [],
 }
 _COMPILERS = ("g++", "clang++", "c++")

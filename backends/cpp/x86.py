@@ -12,13 +12,15 @@ from loopcast.codegen.dtypes import F16, F32, F64, I8, I16, I32, I64, U32, U64, 
 from loopcast.codegen.targets import ACCUMULATING_DOTS, CpuTarget
 
 _AVX512 = ("__AVX512VL__", "__AVX512BW__", "__AVX512DQ__", "__FMA__", "__F16C__")
+_BF16 = (*_AVX512, "__AVX512VNNI__", "__AVX512BF16__")
 # The macros that g++ defines when it has a target's builtins.
 FEATURE_MACROS = {
     "baseline": ("__SSE2__",),
     "avx2": ("__AVX2__", "__FMA__", "__F16C__"),
     "avx512": _AVX512,
     "avx512_vnni": (*_AVX512, "__AVX512VNNI__"),
-    "avx512_bf16": (*_AVX512, "__AVX512VNNI__", "__AVX512BF16__"),
+    "avx512_bf16": _BF16,
+    "amx": _BF16,
 }
 
 _LETTER = {8: "b", 16: "w", 32: "d", 64: "q"}

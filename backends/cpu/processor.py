@@ -7,13 +7,16 @@ import platform
 
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
+from loopcast.backends.cpu import amx
 from loopcast.codegen.errors import BackendError, InvalidValueError
 from loopcast.codegen.targets import CPU_TARGETS, CpuTarget
 
 # As NumPy names them. It asks the operating system too, which has to save the wider registers.
 _AVX512 = ("AVX512F", "AVX512CD", "AVX512VL", "AVX512BW", "AVX512DQ")
+_BF16 = (*_AVX512, "AVX512VNNI", "AVX512BF16")
 _FEATURES = {
-    "avx512_bf16": (*_AVX512, "AVX512VNNI", "AVX512BF16"),
+    "amx": _BF16,
+    "avx512_bf16": _BF16,
     "avx512_vnni": (*_AVX512, "AVX512VNNI"),
     "avx512": _AVX512,
     "avx2": ("AVX2", "FMA3", "F16C"),
@@ -22,10 +25,18 @@ _FEATURES = {
 }
 
 
+def _runs(target: CpuTarget) -> bool:
+    has_features = all(map(_multiarray_umath.__cpu_features__.get, _FEATURES[target.name]))
+    return has_features and (not target.has_matrices or amx.is_usable())
+
+
 def runnable_targets() -> list[CpuTarget]:
     """The targets whose code this processor runs, the fastest first."""
-    present = _multiarray_umath.__cpu_features__
-    return [CPU_TARGETS[n] for n, needed in _FEATURES.items() if all(map(present.get, needed))]
+    return [CPU_TARGETS[name] for name in _FEATURES if _runs(CPU_TARGETS[name])]
+
+
+def plainest_target() -> CpuTarget:
+    return next(CPU_TARGETS[name] for name in reversed(_FEATURES) if _runs(CPU_TARGETS[name]))
 
 
 def default_target() -> CpuTarget:
@@ -41,5 +52,5 @@ def default_target() -> CpuTarget:
 
 
 def require_runnable(target: CpuTarget) -> None:
-    if target not in runnable_targets():
+    if not _runs(target):
         raise BackendError(f"this processor cannot run {target.name} code")

@@ -24,6 +24,7 @@ _PROCESSORS = {
     "avx512": ("x86-64-v4", ""),
     "avx512_vnni": ("x86-64-v4", "+avx512vnni"),
     "avx512_bf16": ("x86-64-v4", "+avx512vnni,+avx512bf16"),
+    "amx": ("x86-64-v4", "+avx512vnni,+avx512bf16,+amx-tile,+amx-int8,+amx-bf16"),
     "neon": ("generic", "+neon"),
 }
 _pool_is_linked = threading.Event()
@@ -45,20 +46,16 @@ def object_code(source: str, target: CpuTarget) -> bytes:
 
 def _plain_code(source: str) -> bytes:
     """For what is written as it should run. Optimising it would take longer than all the rest."""
-    machine = _machine(_host(), level=0)
+    machine = _machine(processor.plainest_target(), level=0)
     code: bytes = machine.emit_object(_parsed(source, machine))
     return code
-
-
-def _host() -> CpuTarget:
-    return processor.runnable_targets()[-1]
 
 
 @no_fork()
 def load_plain(source: str) -> Any:
     """Like `load`, for a small helper. It raises OSError where memory may not be executed."""
     llvm.check_jit_execution()
-    return _engine(_plain_code(source), _host())
+    return _engine(_plain_code(source), processor.plainest_target())
 
 
 @no_fork()
@@ -83,7 +80,7 @@ def link_pool() -> None:
     """Make the process's one thread pool known to the code that is loaded from now on."""
     with no_fork():
         if not _pool_is_linked.is_set():
-            engine = load_plain(pool.source(_host()))
+            engine = load_plain(pool.source(processor.plainest_target()))
             llvm.add_symbol(pool.RUN, engine.get_function_address(pool.RUN))
             # Never freed, not even at exit: the workers run this code for as long as the process.
             engine.detach()

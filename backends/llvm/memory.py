@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from loopcast.backends.cpu import amx
 from loopcast.backends.llvm.expressions import Expressions
 from loopcast.backends.llvm.types import Operand, Type, integer, lane_numbers, stored, type_of
 from loopcast.codegen.dtypes import BOOL
@@ -9,6 +10,9 @@ from loopcast.codegen.index import ZERO, Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import stride_along
 from loopcast.codegen.ir.nodes import Axis, Value
+
+_MATRIX_INTRINSICS = {"zero": "tilezero", "load": "tileloadd64", "store": "tilestored64"}
+_MATRIX_INTRINSICS |= amx.DOT_INSTRUCTIONS
 
 
 class Memory(Expressions):
@@ -70,6 +74,19 @@ class Memory(Expressions):
         for_reading, locality, of_data = 0, 2 if op.later else 3, 1
         flags = (integer(flag, Type("i32")) for flag in (for_reading, locality, of_data))
         self.external(None, "llvm.prefetch.p0", self._address(op, op.offset), *flags)
+
+    def configure_matrices(self) -> None:
+        shape = self.allocate(len(amx.CONFIGURATION))
+        for number, word in enumerate(amx.CONFIGURATION):
+            self.line(f"store {integer(word)}, {self.offset('i64', shape, integer(number))}")
+        self.external(None, "llvm.x86.ldtilecfg", shape)
+
+    def matrix(self, op: ir.MatrixOp) -> None:
+        arguments = [integer(number, Type("i8")) for number in op.registers]
+        if (buffer := op.buffer) is not None:
+            start = self.offset(stored(buffer.dtype), self.operands[buffer], self.index(op.offset))
+            arguments += [start, self.index(op.stride * buffer.dtype.size)]
+        self.external(None, f"llvm.x86.{_MATRIX_INTRINSICS[op.action]}", *arguments)
 
     def _add_where(self, op: ir.Store, axis: Axis, value: Operand, mask: Operand) -> None:
         pointers = self._pointers(op, axis)

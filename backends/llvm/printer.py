@@ -131,6 +131,12 @@ class _Function(Memory):
                 self.store(op)
             case ir.Prefetch():
                 self.prefetch(op)
+            case ir.MatrixOp():
+                self.matrix(op)
+            case ir.Matrices():
+                self.configure_matrices()
+                self.block(op.body)
+                self.external(None, "llvm.x86.tilerelease")
             case ir.For():
                 self.for_loop(op)
             case ir.While():

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopcast.backends.protocol import index_error
+from loopcast.backends.reference.matrices import MatrixRegisters
 from loopcast.backends.reference.memory import Memory, uninitialised
 from loopcast.backends.reference.races import RaceWatch
 from loopcast.codegen import operators
@@ -68,6 +69,7 @@ class _Machine:
         self.stage, self.point = program.stage, 0
         self.races: RaceWatch | None = None
         self.workers: set[Symbol] = set()
+        self.matrices = MatrixRegisters()
 
     def watched(self, op: ir.Load | ir.Store, indices: Sequence[Array], active: Array) -> Memory:
         memory = self.memory[op.buffer]
@@ -202,6 +204,14 @@ class _Machine:
                 axes = in_order(op.axes)
                 values, where = self.get(op.value, axes, op.buffer.dtype), self.accessed(op, axes)
                 self.watched(op, *where).write(*where, values, op.combine)
+            case ir.MatrixOp(buffer=ir.Buffer() as buffer):
+                offset, stride = self.scalar(op.offset), self.scalar(op.stride)
+                self.matrices.move(op, self.memory[buffer], offset, stride)
+            case ir.MatrixOp():
+                self.matrices.compute(op)
+            case ir.Matrices():
+                self.matrices = MatrixRegisters()
+                self.run(op.body)
             case ir.Alloc(buffer):
                 fresh = uninitialised(self.scalar(buffer.count), buffer.dtype.numpy)
                 shape = [self.scalar(size) for size in buffer.shape or ()]

@@ -20,6 +20,12 @@ def nested(op: ir.Op) -> Iterator[ir.Op]:
         yield from block.walk()
 
 
+def is_scheduled(program: ir.Program) -> bool:
+    """Whether it is past the point from which a whole pipeline can take it."""
+    ops = program.body.walk()
+    return program.stage > ir.Stage.UNIFIED or any(isinstance(op, ir.Matrices) for op in ops)
+
+
 def accesses(op: ir.Op) -> list[ir.Load | ir.Store]:
     return [inner for inner in nested(op) if isinstance(inner, ir.Load | ir.Store)]
 
@@ -30,11 +36,17 @@ def ordered_accesses(op: ir.Op) -> list[ir.Load | ir.Store]:
 
 
 def written_buffers(op: ir.Op) -> set[ir.Buffer]:
-    return {inner.buffer for inner in nested(op) if isinstance(inner, ir.Store)}
+    return {
+        inner.buffer
+        for inner in nested(op)
+        if isinstance(inner, ir.Store)
+        or (isinstance(inner, ir.MatrixOp) and inner.action == "store")
+        if inner.buffer is not None
+    }
 
 
 def has_effects(op: ir.Op) -> bool:
-    effects = ir.Store | ir.Prefetch | ir.CheckIndex | ir.Barrier | ir.Run
+    effects = ir.Store | ir.MatrixOp | ir.Prefetch | ir.CheckIndex | ir.Barrier | ir.Run
     return any(isinstance(inner, effects) for inner in nested(op))
 
 
@@ -127,8 +139,9 @@ def has_separate_stores(kernel: ir.Kernel, axis: ir.Axis) -> bool:
 def captures(kernel: ir.Kernel) -> list[ir.Entity]:
     """A kernel's parameters: its buffers in order of use, then its sizes and scalars."""
     used = kernel.body.uses
-    naming = (op for op in nested(kernel) if isinstance(op, ir.Load | ir.Store | ir.Prefetch))
-    buffers = dict.fromkeys(op.buffer for op in naming if op.buffer in used)
+    naming = ir.Load | ir.Store | ir.MatrixOp | ir.Prefetch
+    named = (op.buffer for op in nested(kernel) if isinstance(op, naming))
+    buffers = dict.fromkeys(buffer for buffer in named if buffer and buffer in used)
     symbols = (entity for entity in used if not isinstance(entity, ir.Buffer))
     return [*buffers, *sorted(symbols, key=lambda symbol: (symbol.name, symbol.key))]
 
@@ -195,7 +208,7 @@ def inlinable_values(block: ir.Block) -> set[ir.Value]:
             if isinstance(op, ir.Compute):
                 candidates[op.result] = op
                 fresh.add(op.result)
-            elif op.blocks or isinstance(op, ir.Store | ir.Barrier):
+            elif op.blocks or isinstance(op, ir.Store | ir.MatrixOp | ir.Barrier):
                 fresh.clear()
         counts.update(block.yields)
 

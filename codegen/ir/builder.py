@@ -225,6 +225,20 @@ class Builder:
     def prefetch(self, buffer: Buffer, offset: Index, later: bool = False) -> None:
         self.emit(ir.Prefetch(buffer, offset, later, position=self.position))
 
+    def matrix(
+        self,
+        action: str,
+        registers: Sequence[int],
+        buffer: Buffer | None = None,
+        offset: Index = ZERO,
+        stride: Index = ZERO,
+    ) -> None:
+        if buffer is not None and action == "store":
+            self._stores[buffer] += 1
+        self.emit(
+            ir.MatrixOp(action, tuple(registers), buffer, offset, stride, position=self.position)
+        )
+
     # Control. A body is a function that builds it and returns what it yields.
 
     def block(self, body: Body, params: Sequence[Value] = (), isolated: bool = False) -> ir.Block:
@@ -284,6 +298,9 @@ class Builder:
             self.emit(ir.Par(tuple(ranges), self.block(body), position=self.position))
         else:
             body()
+
+    def matrices(self, body: Body) -> None:
+        self.emit(ir.Matrices(self.block(body), position=self.position))
 
     def kernel(
         self, name: str, body: Body, threaded: Index | None = None, launch: ir.Launch | None = None

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from loopcast.codegen.dtypes import DType, Number
 from loopcast.codegen.errors import Position
-from loopcast.codegen.index import ONE, Index, Symbol, minimum, product, total
+from loopcast.codegen.index import ONE, ZERO, Index, Symbol, minimum, product, total
 from loopcast.codegen.ir.caching import cached_property
 
 
@@ -414,7 +414,32 @@ class Barrier(Op):
     """Makes one GPU program's stores visible to all its threads."""
 
 
+@dataclass(frozen=True, eq=False)
+class MatrixOp(Op):
+    """One of the actions in `matrices`, on numbered registers. A product adds to its first.
+
+    A load or a store moves rows that lie `stride` elements apart in a flat buffer.
+    """
+
+    action: str
+    registers: tuple[int, ...]
+    buffer: Buffer | None = None
+    offset: Index = ZERO
+    stride: Index = ZERO
+
+
 # Control
+
+
+@dataclass(frozen=True, eq=False)
+class Matrices(Op):
+    """The matrix registers exist only in here, and start as zeros."""
+
+    body: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
 
 
 @dataclass(frozen=True, eq=False)

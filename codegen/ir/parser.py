@@ -17,6 +17,7 @@ from loopcast.codegen import dtypes, index, promotion
 from loopcast.codegen.dtypes import BOOL, DType, Number
 from loopcast.codegen.errors import LoopcastError, Position
 from loopcast.codegen.index import Index, Symbol
+from loopcast.codegen.ir import matrices
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.lexer import Tokens
@@ -330,6 +331,15 @@ class _Parser:
         if tokens.accept("prefetch"):
             buffer, offset = self.lookup(Buffer), index.total(self.indices())
             return ir.Prefetch(buffer, offset, tokens.accept("later"))
+        if tokens.accept("matrix"):
+            action, registers = tokens.take("name"), tuple(tokens.enclosed("()", tokens.integer))
+            if action not in matrices.MOVES:
+                return ir.MatrixOp(action, registers)
+            buffer, offset = self.lookup(Buffer), index.total(self.indices())
+            tokens.expect("stride")
+            return ir.MatrixOp(action, registers, buffer, offset, self.index())
+        if tokens.accept("matrices"):
+            return ir.Matrices(self.block())
         if tokens.next.text == "temp":
             buffer = self.buffer()
             if not tokens.accept("="):

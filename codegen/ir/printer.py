@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 KEYWORDS = frozenset(
     {"at", "axis", "store", "temp", "barrier", "for", "par", "while", "if", "else", "kernel"}
     | {"check", "yield", "return", "min", "max", "size", "in", "out", "inout", "threads", "worker"}
-    | {"routine", "run", "prefetch"}
+    | {"routine", "run", "prefetch", "matrix", "matrices"}
 )
 
 
@@ -217,6 +217,12 @@ class _Printer:
                 )
             case ir.Prefetch():
                 return f"prefetch {name(op.buffer)}[{self.index(op.offset)}]{' later' * op.later}"
+            case ir.MatrixOp(buffer=buffer):
+                offset, stride = self.index(op.offset), self.index(op.stride)
+                rows = f" {name(buffer)}[{offset}] stride {stride}" if buffer else ""
+                return f"matrix {op.action}({', '.join(map(str, op.registers))}){rows}"
+            case ir.Matrices():
+                return "matrices"
             case ir.Alloc():
                 return self.buffer(op.buffer)
             case ir.Place():

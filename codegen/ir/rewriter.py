@@ -162,6 +162,11 @@ class Rewriter:
                 return self.access(op)
             case ir.Prefetch():
                 b.prefetch(self.buffer(op.buffer), self.index(op.offset), op.later)
+            case ir.MatrixOp():
+                buffer = op.buffer and self.buffer(op.buffer)
+                b.matrix(op.action, op.registers, buffer, *self.indices((op.offset, op.stride)))
+            case ir.Matrices():
+                b.matrices(lambda: self.inline(op.body))
             case ir.For() | ir.While():
                 return self.copy_loop(op, self.each(op.initial))
             case ir.If():

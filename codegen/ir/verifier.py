@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 
 from loopcast.codegen.dtypes import BOOL, I64, DType
 from loopcast.codegen.errors import VerifyError
+from loopcast.codegen.index import ONE
+from loopcast.codegen.ir import matrices, reducers
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir import reducers
 from loopcast.codegen.ir.nodes import Stage, Value, axes_of
 from loopcast.codegen.ir.printer import print_op
 from loopcast.codegen.operators import OPERATORS, Family
@@ -37,6 +38,7 @@ class _Verifier:
         # The axes along which lanes may have taken different paths to the current op.
         self.divergent = ir.NO_AXES
         self.tiled: set[ir.Axis] = set()
+        self.has_matrices = False
 
     def require(self, condition: bool, rule: str) -> None:
         if not condition:
@@ -83,6 +85,13 @@ class _Verifier:
             self.computation(op)
         elif isinstance(op, ir.Prefetch):
             self.require(not axes_of(op.offset), "a prefetch has an axis")
+        elif isinstance(op, ir.MatrixOp):
+            self.matrix(op)
+        elif isinstance(op, ir.Matrices):
+            self.require(not self.has_matrices, "the matrix registers are in use")
+            self.has_matrices = True
+            self.region(op, in_kernel)
+            self.has_matrices = False
         elif isinstance(op, ir.Routine):
             self.routine(op)
         elif isinstance(op, ir.Run):
@@ -124,6 +133,18 @@ class _Verifier:
         # Lanes of an axis that has only one do not collide.
         colliding = (axes_of(op.value, op.mask) | self.divergent) - axes_of(*op.indices)
         self.require(all(axis.high == 0 for axis in colliding), "lanes store to one address")
+
+    def matrix(self, op: ir.MatrixOp) -> None:
+        self.require(self.has_matrices, "this op belongs inside `matrices`")
+        self.require(op.action in matrices.ARITIES, f"a matrix cannot {op.action}")
+        count, valid = matrices.ARITIES[op.action], set(range(matrices.REGISTERS))
+        counts = {len(op.registers), len(valid.intersection(op.registers))}
+        self.require(counts == {count}, f"{op.action} takes {count} different registers")
+        self.require(not axes_of(op.offset, op.stride), "a matrix's address has an axis")
+        if op.buffer is not None:
+            self.require(op.buffer.strides == (ONE,), f"{op.buffer.name} is not flat")
+            may_move = op.action == "load" or op.buffer.role is not ir.Role.IN
+            self.require(may_move, f"{op.buffer.name} is read-only")
 
     def computation(self, op: ir.Compute | ir.Reduce) -> None:
         match op:

@@ -56,6 +56,9 @@ class _Hoister(Rewriter):
             case ir.Prefetch() if op.buffer in self.starts:
                 at = self.starts[op.buffer] + self.index(op.offset)
                 b.prefetch(self.buffers[op.buffer], at, op.later)
+            case ir.MatrixOp(buffer=ir.Buffer() as buffer) if buffer in self.starts:
+                at = self.starts[buffer] + self.index(op.offset)
+                b.matrix(op.action, op.registers, self.buffers[buffer], at, self.index(op.stride))
             case ir.Alloc():
                 pass
             case _:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from loopcast._export.interface import Status
+from loopcast.backends.cpu import amx
 from loopcast.codegen.targets import CpuTarget
 
 _INTEGERS = "\n".join(
@@ -154,14 +155,22 @@ _AVX512 = {
     (0x80000001, 0, "c"): {"lahf": 0, "lzcnt": 5},
 }
 _VNNI = _AVX512 | {(7, 0, "c"): {"vnni": 11}}
+_BF16 = _VNNI | {(7, 1, "a"): {"bf16": 5}}
 _FEATURES = {
     "avx2": _AVX2,
     "avx512": _AVX512,
     "avx512_vnni": _VNNI,
-    "avx512_bf16": _VNNI | {(7, 1, "a"): {"bf16": 5}},
+    "avx512_bf16": _BF16,
+    "amx": _BF16 | {(7, 0, "d"): {"amx-bf16": 22, "amx-tile": 24, "amx-int8": 25}},
 }
 # For each width of vector, the registers that the operating system has to save.
 _SAVED_STATE = {32: 0x06, 64: 0xE6}
+_ASK_FOR_MATRICES = """\
+  // Linux has to permit the matrix registers.
+  long refusal = {}L;
+  asm volatile("syscall" : "+a"(refusal) : "D"({:#x}L), "S"({}L) : "rcx", "r11", "memory");
+  if (refusal) return false;
+""".format(*amx.PERMISSION_CALL)
 
 
 def processor_check(target: CpuTarget) -> str:
@@ -173,6 +182,7 @@ def processor_check(target: CpuTarget) -> str:
         f"{sum(1 << bit for bit in bits.values()):#x}) return false;\n"
         for (leaf, subleaf, register), bits in _FEATURES[target.name].items()
     )
+    tests += _ASK_FOR_MATRICES * target.has_matrices
     state = _SAVED_STATE[target.vector_bytes]
     return f"""\
 #define ANY_CPU __attribute__((target("no-sse3,no-popcnt,no-bmi,no-bmi2,no-lzcnt,no-movbe")))

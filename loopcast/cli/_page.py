@@ -20,11 +20,12 @@ from loopcast._explain import Casts, Journal, Note
 from loopcast._explain.notes import in_reading_order
 from loopcast._options import Options, one_of
 from loopcast.cli._output import highlighted
-from loopcast.cli._stages import is_scheduled, source_of
+from loopcast.cli._stages import source_of
 from loopcast.cli._subject import Parts, backend_for, target_name
 from loopcast.codegen.errors import InvalidValueError, Position
 from loopcast.codegen.graph.nodes import External
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import is_scheduled
 from loopcast.codegen.ir.names import source_note
 from loopcast.codegen.ir.printer import print_with_ops
 from loopcast.codegen.passes.remove_dead_code import remove_dead_code

@@ -23,13 +23,13 @@ from loopcast.backends import arrays
 from loopcast.cli._inputs import Shape, Sizes, multiples, ragged, side_for, spelt
 from loopcast.cli._machine import arrays_for
 from loopcast.cli._signature import Argument, ArrayType, Constant, ScalarType, Signature
-from loopcast.cli._stages import is_scheduled
 from loopcast.cli._subject import Function, Parts, Subject, parts_of
 from loopcast.cli._symbolic import trace_signature
 from loopcast.codegen.errors import InvalidValueError, LoopcastError, UnsupportedError
 from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import is_scheduled
 from loopcast.codegen.passes.blocking.survey import Survey
 from loopcast.codegen.passes.narrow_sizes import narrow_sizes
 from loopcast.codegen.promotion import Policy

@@ -12,14 +12,10 @@ from loopcast.backends.protocol import Assembler, Backend
 from loopcast.cli._subject import Parts
 from loopcast.codegen.errors import InvalidValueError, LoopcastError, VerifyError
 from loopcast.codegen.graph.printer import print_graph
-from loopcast.codegen.ir.nodes import Program, Stage
+from loopcast.codegen.ir.analysis import is_scheduled
+from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.ir.printer import print_program
 from loopcast.codegen.pipeline import Pass, run_passes
-
-
-def is_scheduled(program: Program) -> bool:
-    """Whether it is past the point from which a whole pipeline can take it."""
-    return program.stage > Stage.UNIFIED
 
 
 @contextlib.contextmanager

@@ -9,7 +9,8 @@ from loopcast._options import Options, one_of
 from loopcast._runtime.backends import make_backend
 from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.ir import parser
-from loopcast.codegen.ir.nodes import Program, Stage
+from loopcast.codegen.ir.analysis import is_scheduled
+from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.ir.printer import print_program
 from loopcast.codegen.ir.verifier import verify
 from loopcast.codegen.pipeline import run_passes
@@ -49,6 +50,6 @@ def compile(
 
 def _unscheduled(program: Program) -> Program:
     verify(of_type(program, Program, "a program"))
-    if program.stage > Stage.UNIFIED:
+    if is_scheduled(program):
         raise InvalidValueError(f"{program.name} is scheduled already; give its logical form")
     return program

@@ -166,6 +166,7 @@ int main(void) {
         (None, "g++", "SandyBridge"),
         pytest.param(None, "clang++", "qemu64", marks=pytest.mark.exhaustive),
         pytest.param("avx512_bf16", "g++", "qemu64", marks=pytest.mark.exhaustive),
+        pytest.param("amx", "g++", "Haswell", marks=pytest.mark.exhaustive),
         pytest.param("avx512", "clang++", "Haswell", marks=pytest.mark.exhaustive),
     ],
 )

@@ -21,7 +21,7 @@ FLOATS = list(DTYPES)
 DTYPES |= {f"{kind}{8 * n}": np.dtype(f"{kind}{n}").type for kind in "iu" for n in (1, 2, 4, 8)}
 DTYPES["bool"] = np.bool_
 BACKENDS = ["reference", "cpp", "triton-interpret"]
-TARGETS = ["avx2", "avx512_bf16", "baseline", "avx512_vnni", "avx512"]
+TARGETS = ["avx2", "amx", "avx512_bf16", "baseline", "avx512_vnni", "avx512"]
 
 
 def in_turns(names, cases, places, each=None, default=None):

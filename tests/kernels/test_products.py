@@ -26,7 +26,7 @@ from .harness import (
     wide,
 )
 
-PLACES = [*TARGETS, "avx2-clang++", "avx512_bf16-clang++"]
+PLACES = [*TARGETS, "avx2-clang++", "avx512_bf16-clang++", "amx-clang++"]
 
 
 def product(a, b):
@@ -197,7 +197,9 @@ def test_uses(backend, use):
     check(lc.jit(USES[use], backend=backend), *small("f32", (36, 36), (36, 36)))
 
 
-@pytest.mark.parametrize(["place"], sampled(zip(PLACES), lambda name: name == "avx512_vnni"))
+@pytest.mark.parametrize(
+    ["place"], sampled(zip(PLACES), lambda name: name in ("avx512_vnni", "amx"))
+)
 def test_int8_is_exact_at_its_extremes(monkeypatch, place):
     use_target(monkeypatch, *place.split("-"))
     compiled = lc.jit(as_int32)
@@ -220,6 +222,8 @@ def built(function, machine, *args):
         ("avx512", "i8", "vpmaddwd"),
         ("avx512_vnni", "i8", "vpdpbusd"),
         ("avx512_bf16", "bf16", "vdpbf16ps"),
+        ("amx", "i8", "tdpbssd"),
+        ("amx", "bf16", "tdpbf16ps"),
         ("avx2", "f32", "vfmadd231ps"),
     ],
 )
@@ -237,7 +241,9 @@ def test_neon(dtype):
     np.testing.assert_array_equal(actual, expected)
 
 
-@pytest.mark.parametrize(["place"], sampled(zip(PLACES), lambda name: name == "avx512_bf16"))
+@pytest.mark.parametrize(
+    ["place"], sampled(zip(PLACES), lambda name: name in ("avx512_bf16", "amx"))
+)
 def test_bfloat16_keeps_its_special_values(monkeypatch, place):
     use_target(monkeypatch, *place.split("-"))
     compiled = lc.jit(widening)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from loopcast.codegen.index import Index
@@ -13,6 +14,7 @@ from loopcast.codegen.ir.analysis import (
     combined_axes,
     cost,
     has_effects,
+    nested,
     ordered_accesses,
     stride_along,
     written_buffers,
@@ -90,6 +92,14 @@ def _cost(op: ir.Op, lanes: str | None) -> int:
     return cost(op)
 
 
+def _places(op: ir.Op) -> Iterator[tuple[ir.Buffer, Index]]:
+    for access in ordered_accesses(op):
+        yield access.buffer, address(access)
+    for inner in nested(op):
+        if isinstance(inner, ir.MatrixOp) and inner.buffer:
+            yield inner.buffer, inner.offset
+
+
 def _earliest_times(
     block: ir.Block, axis: Axis, inside: set[ir.Op]
 ) -> tuple[dict[ir.Op, int], dict[ir.Op, int]]:
@@ -102,9 +112,9 @@ def _earliest_times(
     for op in block.ops:
         at = max((ready.get(entity, 0) for entity in op.uses), default=0)
         places: dict[ir.Buffer, set[Index]] = defaultdict(set)
-        for access in ordered_accesses(op):
-            if access.buffer.role is not ir.Role.IN:
-                places[access.buffer].add(address(access))
+        for buffer, place in _places(op):
+            if buffer.role is not ir.Role.IN:
+                places[buffer].add(place)
         written = written_buffers(op)
         for buffer, own in places.items():
             for earlier, theirs, they_write in touched[buffer]:

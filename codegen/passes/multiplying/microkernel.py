@@ -13,6 +13,7 @@ from loopcast.codegen.ir.expr import Expr
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.passes.blocking.survey import power_of_two_above
 from loopcast.codegen.passes.multiplying.lookahead import Upcoming
+from loopcast.codegen.passes.multiplying.matrix_kernel import MatrixProduct
 from loopcast.codegen.passes.multiplying.packing import Extent, Matrix, panel_stride
 from loopcast.codegen.passes.multiplying.plan import Plan
 from loopcast.codegen.targets import CACHE_LINE
@@ -33,7 +34,7 @@ _LONG_STRIDE, _STEPS_AHEAD = 2048, 8
 def result_matrix(b: Builder, plan: Plan, rows: Extent, lanes: Extent) -> Matrix:
     """Its `kept` axis is the lanes, and its `depth` is the rows."""
     stride = panel_stride(plan, lanes)
-    size = stride * (rows.room + plan.block_rows - 1)
+    size = stride * (rows.room + max(plan.block_rows, plan.side) - 1)
     return Matrix(b.alloc("product", plan.accumulator, [size]), ZERO, ONE, stride)
 
 
@@ -91,12 +92,19 @@ class Product:
             else:
                 each_column(panel)
 
+        def quickly() -> None:
+            if plan.on_matrices:
+                parts = self.scalars, self.vectors, self.result, self.adds_to_result, self.upcoming
+                MatrixProduct(b, plan, *parts, rows, lanes, depth).build()
+            else:
+                multiply(self.dot if plan.dot else self.multiply_add)
+
         if plan.dot == "dot_bf16":
             is_safe = b.both(self.scalars.is_safe, self.vectors.is_safe)
             assert is_safe is not None
-            b.branch(is_safe, lambda: multiply(self.dot), lambda: multiply(self.widened_pairs))
+            b.branch(is_safe, quickly, lambda: multiply(self.widened_pairs))
         else:
-            multiply(self.dot if plan.dot else self.multiply_add)
+            quickly()
 
     def multiply_add(self, x: Expr, y: Expr, total: Expr) -> Expr:
         return x.apply("fma", y, total) if self.has_fma and x.dtype.is_float else x * y + total

@@ -48,7 +48,7 @@ class Matrix(NamedTuple):
     # If it is in blocks of columns: how wide each is, and how far apart they lie.
     blocks: tuple[int, Index] | None = None
 
-    def row(self, column: Index, lane: Axis, depth: Index) -> list[Index]:
+    def row(self, column: Index, lane: Axis | int, depth: Index) -> list[Index]:
         """A vector of the kept axis, which lies within one block."""
         width, apart = self.blocks or (1, ONE)
         return self.at(column // width * apart + column % width + lane, depth)
@@ -95,11 +95,14 @@ def _steps_collide(matrix: Matrix) -> bool:
 
 def pack_scalars(b: Builder, plan: Plan, operand: Operand) -> Matrix:
     """They are read one word at a time, so those that need no converting need no packing."""
-    direct = operand.in_place if plan.group == 1 else operand.whole_words(plan.group)
-    if direct and plan.dot != "dot_u8_i8" and not _steps_collide(direct):
+    direct = operand.in_place if plan.group == 1 else operand.whole_words(plan.depth_unit)
+    # Matrices load more quickly from aligned rows, and the check of bfloat16 reads them anyway.
+    is_copied = plan.dot == "dot_u8_i8" or (plan.on_matrices and plan.dot == "dot_bf16")
+    has_whole_rows = operand.kept.is_multiple_of(plan.side)
+    if direct and has_whole_rows and not is_copied and not _steps_collide(direct):
         return _checked(b, plan, operand, direct)
     if operand.is_contiguous_in_depth or plan.dot:
-        return _by_rows(b, plan, operand, 1, is_unsigned=plan.dot == "dot_u8_i8")
+        return _by_rows(b, plan, operand, plan.side, is_unsigned=plan.dot == "dot_u8_i8")
     return _by_depth(b, plan, operand, _rounded(operand.kept.room, 16))
 
 
@@ -109,7 +112,7 @@ def pack_vectors(b: Builder, plan: Plan, operand: Operand, vector_bytes: int) ->
     if not operand.is_contiguous_in_depth and group == 1:
         return _by_depth(b, plan, operand, stride)
     count = vector_bytes // plan.word.size
-    words = operand.depth.length.ceil_div(group)
+    words = _rounded(operand.depth.length.ceil_div(group), plan.side)
     width = plan.block_lanes
     block = _rounded(operand.depth.room.ceil_div(group), count) * width
     buffer = b.alloc(
@@ -173,7 +176,7 @@ def _by_rows(
 
 
 def _by_depth(b: Builder, plan: Plan, operand: Operand, stride: Index) -> Matrix:
-    size = stride * (operand.depth.room + plan.group - 1)
+    size = stride * (operand.depth.room + plan.depth_unit - 1)
     buffer = b.alloc(f"{operand.name}_columns", plan.element, [size])
     return _filled(b, plan, operand, Matrix(buffer, ZERO, ONE, stride), False)
 
@@ -183,8 +186,8 @@ def _filled(b: Builder, plan: Plan, operand: Operand, to: Matrix, is_unsigned: b
     element = Expr(b, value).cast(plan.element)
     # Flipping the sign bit adds 128, which the micro-kernel takes off again.
     b.store(to.buffer, to.at(kept, depth), (element ^ -128 if is_unsigned else element).value)
-    if operand.depth.length % plan.group != 0:
-        _pad(b, plan.element, to, operand, plan.group - 1)
+    if operand.depth.length % plan.depth_unit != 0:
+        _pad(b, plan.element, to, operand, plan.depth_unit - 1)
     return to._replace(is_safe=_is_safe(element, kept, depth)) if plan.dot == "dot_bf16" else to
 
 
@@ -203,6 +206,6 @@ def _is_safe(element: Expr, kept: Axis, depth: Axis) -> Value:
 
 
 def _pad(b: Builder, dtype: DType, to: Matrix, operand: Operand, count: int) -> None:
-    """Zeros fill the last word."""
+    """Zeros fill the last word, or the last square of words."""
     kept, extra = b.axis("row", operand.kept.length), b.axis("pad", count)
     b.store(to.buffer, to.at(kept, operand.depth.length + extra), b.const(0, dtype))

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 from loopcast.codegen.dtypes import BF16, I8, I16, I32, U8, DType
+from loopcast.codegen.ir import matrices
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import combined_axes
 from loopcast.codegen.ir.nodes import Axis, Value
@@ -18,6 +19,15 @@ _PANEL_BYTES, _DEPTH_BYTES = 256, 2048
 # A register sums this many terms in a row. More would round worse than BLAS does.
 _WIDE_DEPTH = 256
 _ROWS, _ROWS_AND_DEPTH = 264, 132
+# Matrix registers multiply so quickly that reading the scalars again for each tile is what costs.
+_WIDEST_MATRIX_TILE, _FEWEST_TILES = 256, 4
+# For each dtype of operand, best first: what to pack it in, and the dot that takes that.
+_VECTOR_DOTS = {
+    I8: [(I8, "dot_u8_i8"), (I16, "dot_i16")],
+    U8: [(I16, "dot_i16")],
+    I16: [(I16, "dot_i16")],
+    BF16: [(BF16, "dot_bf16")],
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,22 @@ class Plan:
     # The block of the result that registers hold.
     block_rows: int
     block_lanes: int
+    # Whether matrix registers do the work. They take whole squares of words.
+    on_matrices: bool
+
+    @property
+    def side(self) -> int:
+        """How many rows, and how many words of the depth, one instruction takes."""
+        return matrices.SIDE if self.on_matrices else 1
+
+    @property
+    def depth_unit(self) -> int:
+        """Operands are padded with zeros to a multiple of this depth."""
+        return self.group * self.side
+
+    @property
+    def strip_rows(self) -> int:
+        return 2 * self.side if self.on_matrices else self.block_rows
 
     @property
     def group(self) -> int:
@@ -77,22 +103,28 @@ def _is_of_matrices(op: ir.Contract) -> bool:
 def _plan(op: ir.Contract, lanes: Axis, survey: Survey, target: CpuTarget) -> Plan:
     scalars, vectors = (op.right, op.left) if lanes in op.left.axes else (op.left, op.right)
     [rows], accumulator = op.result.axes - {lanes}, op.result.dtype
-    choices = {
-        I8: [(I8, "dot_u8_i8"), (I16, "dot_i16")],
-        U8: [(I16, "dot_i16")],
-        I16: [(I16, "dot_i16")],
-        BF16: [(BF16, "dot_bf16")],
-    }
-    narrow = (c for c in choices.get(op.operand_dtype, []) if c[1] in target.dots)
-    element, dot = next(narrow if accumulator.bits == 32 else iter(()), (accumulator, None))
+    element, dot, on_matrices = _instruction(op.operand_dtype, accumulator, target)
     # Besides the block, registers hold one row of vectors, a scalar, and at times a product.
     per_register = target.vector_bytes // accumulator.size
     needed = survey.extent(lanes).bounds[1] / per_register
-    across = power_of_two_above(min(target.registers // 8, needed))
+    across = power_of_two_above(min(2 if on_matrices else target.registers // 8, needed))
     spare = across + 1 + (dot == "dot_i16" or not target.has_fma)
     down = min((target.registers - spare) // across, 12)
     fields = (scalars, vectors, rows, op.axis, lanes, accumulator, element, dot)
-    return Plan(*fields, down, across * per_register)
+    return Plan(*fields, down, across * per_register, on_matrices)
+
+
+def _instruction(
+    operand: DType, accumulator: DType, target: CpuTarget
+) -> tuple[DType, str | None, bool]:
+    """The dtype to pack in, the dot that takes it, and whether that is a matrix's."""
+    for dot, taken in matrices.DOTS.items():
+        if target.has_matrices and taken == (operand, accumulator):
+            return operand, dot, True
+    for element, dot in _VECTOR_DOTS.get(operand, []):
+        if accumulator.bits == 32 and dot in target.dots:
+            return element, dot, False
+    return accumulator, None, False
 
 
 def tile_width(axis: Axis, plans: list[Plan], survey: Survey) -> int | None:
@@ -104,18 +136,29 @@ def tile_width(axis: Axis, plans: list[Plan], survey: Survey) -> int | None:
         # unless there would be a few that threads cannot share evenly.
         plan = across[0]
         width = _PANEL_BYTES // plan.accumulator.size
+        if plan.on_matrices and len(plans) == 1:
+            return _matrix_tile_width(length, width, plan.block_lanes)
         count = (length or 0) / (2 * width)
         tiles = math.ceil(count)
-        is_even = count >= 8 or (tiles >= 4 and tiles % 2 == 0 and tiles - count < 1 / 4)
+        is_even = count >= 8 or (
+            tiles >= _FEWEST_TILES and tiles % 2 == 0 and tiles - count < 1 / 4
+        )
         is_converted = plan.scalars.dtype is not plan.accumulator and len(plans) == 1
         return 2 * width if is_converted and is_even else width
     if down:
-        unit = math.lcm(down[0].block_rows, 2)
+        unit = math.lcm(down[0].strip_rows, 2)
         return _even_share(length, _ROWS_AND_DEPTH if summing else _ROWS, unit)
     if not summing:
         return None
     size = summing[0].element.size
     return _even_share(length, _DEPTH_BYTES // size if size < 4 else _WIDE_DEPTH, 64)
+
+
+def _matrix_tile_width(length: int | None, least: int, unit: int) -> int:
+    if not length:
+        return 2 * least
+    tiles = max(2 * math.ceil(length / _WIDEST_MATRIX_TILE / 2), _FEWEST_TILES)
+    return max(math.ceil(length / tiles / unit) * unit, least)
 
 
 def _even_share(length: int | None, most: int, unit: int) -> int:

@@ -65,6 +65,9 @@ int64_t thread_count() {
 int main(int, char** argv) {
   rlimit no_core_file = {};
   setrlimit(RLIMIT_CORE, &no_core_file);
+#ifdef __x86_64__
+  syscall(158, 0x1023, 18);  // asks for the matrix registers, if there are any
+#endif
   void* library = dlopen(argv[1], RTLD_NOW);
   if (!library) return fputs(dlerror(), stderr), 1;
   auto call = reinterpret_cast<int (*)(uint64_t*, int64_t*)>(dlsym(library, "loopcast_call"));

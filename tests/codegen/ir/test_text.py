@@ -156,6 +156,8 @@ _KERNEL_FORMS = [
     "total: i32{i} = dot_i16(a, a, a)",
     "total: i32{i} = dot_u8_i8(a, a, a)",
     "total: f32{i} = dot_bf16(bits, bits, bits)",
+    "matrices {\nmatrix zero(0)\nmatrix load(7) bytes[n] stride 64\nmatrix dot_i8(0, 1, 7)\n}",
+    "matrices {\nmatrix store(0) y[0] stride 2 * n\n}",
 ]
 _HOST_FORMS = [
     "check n in 4",

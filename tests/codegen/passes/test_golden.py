@@ -1,7 +1,7 @@
 """Small programs before and after one pass.
 
-golden/PASS.CASE.lcir holds a program, a dividing line, and what the pass makes of it on AVX2 or
-the GPU. To write the second halves afresh, run this file with LOOPCAST_UPDATE_GOLDEN=1.
+golden/PASS.CASE.lcir holds a program, a dividing line, and what the pass makes of it on AVX2,
+AMX or the GPU. To write the second halves afresh, run this file with LOOPCAST_UPDATE_GOLDEN=1.
 """
 
 import math
@@ -28,7 +28,7 @@ DIVIDER = "\n# ---- becomes ----\n\n"
 
 def before_and_after(path):
     name, case = path.stem.split(".")
-    first = {"fast": "avx2-fast", "gpu": "gpu"}.get(case, "avx2")
+    first = {"fast": "avx2-fast", "gpu": "gpu", "amx": "amx"}.get(case, "avx2")
     steps = PIPELINES[first] + PIPELINES["gpu"] + PIPELINES["scalar"]
     step = next(step for step in steps if step.name == name)
     before = parse(path.read_text().partition(DIVIDER)[0], path.name)

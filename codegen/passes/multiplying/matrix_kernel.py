@@ -1,0 +1,91 @@
+"""The product of two packed matrices, in matrix registers."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from dataclasses import dataclass
+
+from loopcast.codegen.index import Index, estimate
+from loopcast.codegen.ir.builder import Builder, new_range
+from loopcast.codegen.ir.matrices import SIDE
+from loopcast.codegen.passes.blocking.survey import power_of_two_above
+from loopcast.codegen.passes.multiplying.lookahead import Upcoming
+from loopcast.codegen.passes.multiplying.packing import Extent, Matrix
+from loopcast.codegen.passes.multiplying.plan import Plan
+
+# Four registers hold two by two squares of the result. Each operand has two of the others.
+_FIRST_LEFT, _FIRST_RIGHT = 4, 6
+# So many lines are fetched ahead in one step along the depth.
+_MOST_LINES = 8
+
+
+@dataclass
+class MatrixProduct:
+    """Rows and lanes past the tile's last are computed too, from scratch that may hold anything."""
+
+    b: Builder
+    plan: Plan
+    scalars: Matrix
+    vectors: Matrix
+    result: Matrix
+    adds_to_result: bool
+    upcoming: Upcoming | None
+    rows: Extent
+    lanes: Extent
+    depth: Extent
+
+    def build(self) -> None:
+        columns = new_range("column", 0, self.lanes.length, self.plan.block_lanes)
+        self.b.matrices(lambda: self.b.repeat(columns, self.panel))
+
+    def panel(self, column: Index) -> None:
+        """Squares of rows go in pairs, and an odd one goes alone."""
+        squares = self.rows.length.ceil_div(SIDE)
+        paired = squares // 2 * 2
+        for start, stop, height in ((Index.of(0), paired, 2), (paired, squares, 1)):
+            if start != stop:
+                strips = new_range("row", start * SIDE, stop * SIDE, height * SIDE)
+                self.b.repeat(strips, functools.partial(self.block, column, height))
+
+    def block(self, column: Index, height: int, row: Index) -> None:
+        b, plan = self.b, self.plan
+        squares = list(itertools.product(range(height), range(plan.block_lanes // SIDE)))
+
+        def move_total(action: str, down: int, across: int) -> None:
+            [at] = self.result.at(column + across * SIDE, row + down * SIDE)
+            b.matrix(action, [2 * down + across], self.result.buffer, at, self.result.depth_stride)
+
+        def advance(step: Index) -> None:
+            left, right = self.scalars, self.vectors
+            self.fetch(column, row, step)
+            for down, across in squares:
+                a, w = _FIRST_LEFT + down, _FIRST_RIGHT + across
+                if across == 0:
+                    [at] = left.at(row + down * SIDE, step * plan.depth_unit)
+                    b.matrix("load", [a], left.buffer, at, left.kept_stride)
+                if down == 0:
+                    [at] = right.row(column, across * SIDE, step * SIDE)
+                    b.matrix("load", [w], right.buffer, at, right.depth_stride)
+                b.matrix(str(plan.dot), [2 * down + across, a, w])
+
+        for down, across in squares:
+            if self.adds_to_result:
+                move_total("load", down, across)
+            else:
+                b.matrix("zero", [2 * down + across])
+        b.repeat(new_range("k", 0, self.depth.length.ceil_div(plan.depth_unit)), advance)
+        for square in squares:
+            move_total("store", *square)
+
+    def fetch(self, column: Index, row: Index, step: Index) -> None:
+        """This step's even share of the next tile."""
+        if self.upcoming is None:
+            return
+        plan = self.plan
+        strips = self.rows.room.ceil_div(plan.strip_rows)
+        steps = self.depth.room.ceil_div(plan.depth_unit)
+        total = estimate(self.lanes.room.ceil_div(plan.block_lanes) * strips * steps)
+        lines = min(power_of_two_above(self.upcoming.lines / max(total, 1)), _MOST_LINES)
+        done = column // plan.block_lanes * strips + row // plan.strip_rows
+        self.upcoming.fetch(self.b, done * steps + step, lines)
