@@ -7,7 +7,7 @@ from pathlib import Path
 from loopcast.backends.cpp import toolchain
 from loopcast.backends.cpp.library import load
 from loopcast.backends.cpp.printer import print_cpp
-from loopcast.backends.cpu import processor
+from loopcast.backends.cpu import amx, processor
 from loopcast.backends.cpu.pipeline import cpu_passes
 from loopcast.backends.protocol import BuildCache, Executable
 from loopcast.codegen.errors import BackendError
@@ -27,6 +27,7 @@ class CppBackend:
 
     def source(self, program: Program) -> str:
         verify(program, Stage.VECTOR)
+        amx.require_for(program, self.target)
         return print_cpp(program, self.target, toolchain.flags(self.target))
 
     def assembly(self, program: Program, source: str) -> str:

@@ -7,7 +7,10 @@ import functools
 import struct
 import sys
 
+from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.ir.matrices import REGISTERS, ROW_BYTES, SIDE
+from loopcast.codegen.ir.nodes import Matrices, Program
+from loopcast.codegen.targets import CpuTarget
 
 DOT_INSTRUCTIONS = {"dot_i8": "tdpbssd", "dot_bf16": "tdpbf16ps"}
 # What `ldtilecfg` reads, in 64-bit words: the first palette, with every register at its largest.
@@ -16,6 +19,12 @@ CONFIGURATION: tuple[int, ...] = struct.unpack(
 )
 # Linux's `arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)`. It lasts for the whole process.
 PERMISSION_CALL = (158, 0x1023, 18)
+
+
+def require_for(program: Program, target: CpuTarget) -> None:
+    """Text that was scheduled for one target may be given with another."""
+    if not target.has_matrices and any(isinstance(op, Matrices) for op in program.body.walk()):
+        raise InvalidValueError(f"{target.name} has no matrix registers; use the target amx")
 
 
 @functools.cache

@@ -5,7 +5,7 @@ llvmlite is imported only to build: the passes and the source do not need it.
 
 from __future__ import annotations
 
-from loopcast.backends.cpu import processor
+from loopcast.backends.cpu import amx, processor
 from loopcast.backends.cpu.entry import ENTRY_POINT, Entry
 from loopcast.backends.cpu.pipeline import cpu_passes
 from loopcast.backends.llvm.printer import print_llvm
@@ -26,6 +26,7 @@ class LlvmBackend:
 
     def source(self, program: Program) -> str:
         verify(program, Stage.VECTOR)
+        amx.require_for(program, self.target)
         return print_llvm(program, self.target)
 
     def assembly(self, program: Program, source: str) -> str:

@@ -9,9 +9,12 @@ import pytest
 
 import loopcast as lc
 import loopcast.ir
+from loopcast.backends.cpp import CppBackend
+from loopcast.backends.llvm import LlvmBackend
 from loopcast.codegen.ir.parser import parse
 from loopcast.codegen.ir.printer import print_program
 from loopcast.codegen.pipeline import run_passes
+from loopcast.codegen.targets import CPU_TARGETS
 from support.pipelines import PIPELINES
 from support.programs import kernel, outputs
 from support.tools import sampled
@@ -58,6 +61,13 @@ def test_what_an_earlier_call_left_in_scratch_does_not_count(monkeypatch):
         check_fenced(compiled, a, b)
 
 
+def test_a_subnormal_total_survives_the_tiles_that_follow(monkeypatch):
+    use_target(monkeypatch, "amx")
+    a, b = map(np.zeros_like, small("bf16", (32, 2048), (2048, 32)))
+    a[:, 0] = b[0] = 2.0**-70
+    np.testing.assert_array_equal(lc.jit(widening)(a, b), np.float32(2.0**-140))
+
+
 def test_attention(monkeypatch):
     use_target(monkeypatch, "amx")
     q, k, v = arrays("bf16", (2, 150, 40), (2, 171, 40), (2, 171, 24))
@@ -82,3 +92,10 @@ def test_text_that_uses_them_is_not_compiled_for_another_target():
     program = parse(kernel("size n", "matrices {\nmatrix zero(0)\n}"))
     with pytest.raises(lc.LoopcastError, match="scheduled already"):
         loopcast.ir.compile(program)
+
+
+@pytest.mark.parametrize("backend", [CppBackend, LlvmBackend])
+def test_text_that_uses_them_is_not_printed_for_another_target(backend):
+    program = parse(kernel("size n", "matrices {\nmatrix zero(0)\n}", "vector"))
+    with pytest.raises(lc.LoopcastError, match="avx2 has no matrix registers"):
+        backend(target=CPU_TARGETS["avx2"]).source(program)

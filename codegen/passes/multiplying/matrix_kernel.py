@@ -29,7 +29,6 @@ class MatrixProduct:
     scalars: Matrix
     vectors: Matrix
     result: Matrix
-    adds_to_result: bool
     upcoming: Upcoming | None
     rows: Extent
     lanes: Extent
@@ -49,12 +48,8 @@ class MatrixProduct:
                 self.b.repeat(strips, functools.partial(self.block, column, height))
 
     def block(self, column: Index, height: int, row: Index) -> None:
-        b, plan = self.b, self.plan
+        b, plan, result = self.b, self.plan, self.result
         squares = list(itertools.product(range(height), range(plan.block_lanes // SIDE)))
-
-        def move_total(action: str, down: int, across: int) -> None:
-            [at] = self.result.at(column + across * SIDE, row + down * SIDE)
-            b.matrix(action, [2 * down + across], self.result.buffer, at, self.result.depth_stride)
 
         def advance(step: Index) -> None:
             left, right = self.scalars, self.vectors
@@ -70,13 +65,11 @@ class MatrixProduct:
                 b.matrix(str(plan.dot), [2 * down + across, a, w])
 
         for down, across in squares:
-            if self.adds_to_result:
-                move_total("load", down, across)
-            else:
-                b.matrix("zero", [2 * down + across])
+            b.matrix("zero", [2 * down + across])
         b.repeat(new_range("k", 0, self.depth.length.ceil_div(plan.depth_unit)), advance)
-        for square in squares:
-            move_total("store", *square)
+        for down, across in squares:
+            [at] = result.at(column + across * SIDE, row + down * SIDE)
+            b.matrix("store", [2 * down + across], result.buffer, at, result.depth_stride)
 
     def fetch(self, column: Index, row: Index, step: Index) -> None:
         """This step's even share of the next tile."""

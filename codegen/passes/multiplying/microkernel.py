@@ -94,8 +94,7 @@ class Product:
 
         def quickly() -> None:
             if plan.on_matrices:
-                parts = self.scalars, self.vectors, self.result, self.adds_to_result, self.upcoming
-                MatrixProduct(b, plan, *parts, rows, lanes, depth).build()
+                self.on_matrices(rows, lanes, depth)
             else:
                 multiply(self.dot if plan.dot else self.multiply_add)
 
@@ -105,6 +104,17 @@ class Product:
             b.branch(is_safe, quickly, lambda: multiply(self.widened_pairs))
         else:
             quickly()
+
+    def on_matrices(self, rows: Extent, lanes: Extent, depth: Extent) -> None:
+        """Vectors add to a total. The matrices would flush it, and make one long serial sum."""
+        b, plan, total = self.b, self.plan, self.result
+        part = result_matrix(b, plan, rows, lanes) if self.adds_to_result else total
+        operands = self.scalars, self.vectors
+        MatrixProduct(b, plan, *operands, part, self.upcoming, rows, lanes, depth).build()
+        if self.adds_to_result:
+            at = [Index.of(b.axis("element", total.depth_stride * rows.length))]
+            added = b.apply("add", b.load(total.buffer, at), b.load(part.buffer, at))
+            b.store(total.buffer, at, added)
 
     def multiply_add(self, x: Expr, y: Expr, total: Expr) -> Expr:
         return x.apply("fma", y, total) if self.has_fma and x.dtype.is_float else x * y + total

@@ -43,7 +43,7 @@ class Plan:
     # The dtype that operands are packed in. Narrow ones go several to a lane, through `dot`.
     element: DType
     dot: str | None
-    # The block of the result that registers hold.
+    # The block of the result that vector registers hold. Matrices take the same lanes.
     block_rows: int
     block_lanes: int
     # Whether matrix registers do the work. They take whole squares of words.
