@@ -6,30 +6,28 @@ import functools
 import itertools
 from dataclasses import dataclass
 
-from loopcast.codegen.index import Index, estimate
+from loopcast.codegen.index import Index
 from loopcast.codegen.ir.builder import Builder, new_range
 from loopcast.codegen.ir.matrices import SIDE
-from loopcast.codegen.passes.blocking.survey import power_of_two_above
-from loopcast.codegen.passes.multiplying.lookahead import Upcoming
 from loopcast.codegen.passes.multiplying.packing import Extent, Matrix
 from loopcast.codegen.passes.multiplying.plan import Plan
 
 # Four registers hold two by two squares of the result. Each operand has two of the others.
 _FIRST_LEFT, _FIRST_RIGHT = 4, 6
-# So many lines are fetched ahead in one step along the depth.
-_MOST_LINES = 8
 
 
 @dataclass
 class MatrixProduct:
-    """Rows and lanes past the tile's last are computed too, from scratch that may hold anything."""
+    """Rows and lanes past the tile's last are computed too, from scratch that may hold anything.
+
+    Nothing is fetched ahead, since that slows the loads of the registers by more than it saves.
+    """
 
     b: Builder
     plan: Plan
     scalars: Matrix
     vectors: Matrix
     result: Matrix
-    upcoming: Upcoming | None
     rows: Extent
     lanes: Extent
     depth: Extent
@@ -53,7 +51,6 @@ class MatrixProduct:
 
         def advance(step: Index) -> None:
             left, right = self.scalars, self.vectors
-            self.fetch(column, row, step)
             for down, across in squares:
                 a, w = _FIRST_LEFT + down, _FIRST_RIGHT + across
                 if across == 0:
@@ -70,15 +67,3 @@ class MatrixProduct:
         for down, across in squares:
             [at] = result.at(column + across * SIDE, row + down * SIDE)
             b.matrix("store", [2 * down + across], result.buffer, at, result.depth_stride)
-
-    def fetch(self, column: Index, row: Index, step: Index) -> None:
-        """This step's even share of the next tile."""
-        if self.upcoming is None:
-            return
-        plan = self.plan
-        strips = self.rows.room.ceil_div(plan.strip_rows)
-        steps = self.depth.room.ceil_div(plan.depth_unit)
-        total = estimate(self.lanes.room.ceil_div(plan.block_lanes) * strips * steps)
-        lines = min(power_of_two_above(self.upcoming.lines / max(total, 1)), _MOST_LINES)
-        done = column // plan.block_lanes * strips + row // plan.strip_rows
-        self.upcoming.fetch(self.b, done * steps + step, lines)

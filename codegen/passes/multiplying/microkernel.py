@@ -109,8 +109,7 @@ class Product:
         """Vectors add to a total. The matrices would flush it, and make one long serial sum."""
         b, plan, total = self.b, self.plan, self.result
         part = result_matrix(b, plan, rows, lanes) if self.adds_to_result else total
-        operands = self.scalars, self.vectors
-        MatrixProduct(b, plan, *operands, part, self.upcoming, rows, lanes, depth).build()
+        MatrixProduct(b, plan, self.scalars, self.vectors, part, rows, lanes, depth).build()
         if self.adds_to_result:
             at = [Index.of(b.axis("element", total.depth_stride * rows.length))]
             added = b.apply("add", b.load(total.buffer, at), b.load(part.buffer, at))

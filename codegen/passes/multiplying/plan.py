@@ -19,8 +19,6 @@ _PANEL_BYTES, _DEPTH_BYTES = 256, 2048
 # A register sums this many terms in a row. More would round worse than BLAS does.
 _WIDE_DEPTH = 256
 _ROWS, _ROWS_AND_DEPTH = 264, 132
-# Matrix registers multiply so quickly that reading the scalars again for each tile is what costs.
-_WIDEST_MATRIX_TILE, _FEWEST_TILES = 256, 4
 # For each dtype of operand, best first: what to pack it in, and the dot that takes that.
 _VECTOR_DOTS = {
     I8: [(I8, "dot_u8_i8"), (I16, "dot_i16")],
@@ -140,9 +138,7 @@ def tile_width(axis: Axis, plans: list[Plan], survey: Survey) -> int | None:
             return _matrix_tile_width(length, width, plan.block_lanes)
         count = (length or 0) / (2 * width)
         tiles = math.ceil(count)
-        is_even = count >= 8 or (
-            tiles >= _FEWEST_TILES and tiles % 2 == 0 and tiles - count < 1 / 4
-        )
+        is_even = count >= 8 or (tiles >= 4 and tiles % 2 == 0 and tiles - count < 1 / 4)
         is_converted = plan.scalars.dtype is not plan.accumulator and len(plans) == 1
         return 2 * width if is_converted and is_even else width
     if down:
@@ -155,9 +151,10 @@ def tile_width(axis: Axis, plans: list[Plan], survey: Survey) -> int | None:
 
 
 def _matrix_tile_width(length: int | None, least: int, unit: int) -> int:
+    """Up to twice the least, in an even number of tiles."""
     if not length:
         return 2 * least
-    tiles = max(2 * math.ceil(length / _WIDEST_MATRIX_TILE / 2), _FEWEST_TILES)
+    tiles = max(2 * math.ceil(length / (4 * least)), 4)
     return max(math.ceil(length / tiles / unit) * unit, least)
 
 
