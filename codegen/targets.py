@@ -31,6 +31,11 @@ class CpuTarget:
         """With them, a masked load or store of any dtype is as quick as a whole one."""
         return self.vector_bytes == 64
 
+    @property
+    def has_quick_gather(self) -> bool:
+        """The other x86 targets include processors on which the instruction loses to a loop."""
+        return self.has_matrices
+
     def lane_bits(self, lanes: int) -> int:
         """The widest integers of which this many fit one register."""
         return min(8 * self.vector_bytes // lanes, 64)

@@ -75,6 +75,8 @@ class Prelude:
             self.helper("atomic_add")
         if self._x86 and name in ("load_if", "store_if"):
             self._builtin[self._x86.masked_access(vector.stored, stores)] = None
+        if self._x86 and name == "gather":
+            self._builtin[self._x86.gather(vector)] = None
         return self.helper(name) if stores else self.returning(name, vector)
 
     def lines(self) -> list[str]:

@@ -53,6 +53,7 @@ class X86:
     def __init__(self, target: CpuTarget, types: Types) -> None:
         self.types, self.widest = types, target.vector_bytes
         self.has_fma, self.dots = target.has_fma, target.dots
+        self.has_quick_gather = target.has_quick_gather
 
     # Builtins take whole registers, of `char` and `long long` where we have i8 and i64.
 
@@ -247,6 +248,18 @@ class X86:
             return _define(f"inline void store_if({pointer}, {name} a, {masked})", call)
         head = f"template <> inline {name} load_if<{name}>({pointer}, {masked})"
         return _define(head, self._unpadded(f"{self._register(vector)}({call})", vector))
+
+    def gather(self, vector: Vector) -> str | None:
+        element = vector.dtype
+        if not self.has_quick_gather or vector.lanes != 8 or element.bits < 32:
+            return None
+        name, offsets = self.types.vector(vector), Vector(I64, 8)
+        words = Vector(dtypes.signed(element.bits), 8)
+        builtin = f"__builtin_ia32_gatherdiv{512 // element.bits}{_MODE[element.bits]}"
+        arguments = f"{self._register(words)}{{}}, p, {self._padded('offsets', offsets)}"
+        params = f"const {self.types.element(element)}* p, {self.types.vector(offsets)} offsets"
+        head = f"template <> inline {name} gather<{name}>({params})"
+        return _define(head, f"{name}({builtin}({arguments}, -1, {element.size}))")
 
 
 def _define(head: str, result: str, before: str = "") -> str:
