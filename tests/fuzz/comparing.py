@@ -130,6 +130,8 @@ class _Staged(Jitted):
                     check(self)
 
     def _build(self, traced, kind):
+        if traced.graph.externals:  # it is several programs, which are run only as they are lowered
+            return super()._build(traced, kind)
         logical = lower(traced.graph)
         programs = [logical, *(program for _, program in stages(logical, self.passes))]
 
