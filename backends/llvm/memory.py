@@ -68,7 +68,16 @@ class Memory(Expressions):
             at = self._first(op, axis) if is_contiguous else self._pointers(op, axis)
             name = f"{'store' if is_contiguous else 'scatter'}.{value.type.suffix}.{at.type.suffix}"
             aligned = integer(op.buffer.dtype.size, Type("i32"))
-            self.external(None, f"llvm.masked.{name}", value, at, aligned, mask)
+            self.external(None, f"llvm.masked.{name}", value, at, aligned, self._opaque(mask))
+
+    def _opaque(self, mask: Operand) -> Operand:
+        """On AVX-512, LLVM 22 stores too much if it narrows under a mask known to be one lane."""
+        if not self.target.has_mask_registers:
+            return mask
+        packed, word = Type(f"i{mask.type.lanes}"), Type("i64")
+        bits = self.cast("zext", self.cast("bitcast", mask, packed), word)
+        hidden = self.emit(word, f'call i64 asm "", "=r,0"({bits}) nounwind memory(none)')
+        return self.cast("bitcast", self.cast("trunc", hidden, packed), mask.type)
 
     def prefetch(self, op: ir.Prefetch) -> None:
         for_reading, locality, of_data = 0, 2 if op.later else 3, 1
