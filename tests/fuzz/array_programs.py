@@ -57,6 +57,8 @@ class _Writer:
         ]
         # The variables of each call that NumPy has not refused yet.
         self.scopes = {number: self._scope(sizes) for number, sizes in enumerate(self.calls)}
+        # The variables that are real NumPy scalars while the function is traced.
+        self.numbers = {name for name, x in self.scopes[0].items() if isinstance(x, np.generic)}
 
     def _scope(self, sizes):
         try:
@@ -116,6 +118,11 @@ class _Writer:
                 is_array = isinstance(value, np.ndarray | np.generic)
                 if not is_array or value.size > self.most_elements or value.ndim > 5:
                     return False
+        if (used := _VARIABLE.findall(statement.text)) and self.numbers.issuperset(used):
+            # A scalar's own methods make real arrays, which cannot be assigned traced values.
+            if isinstance(values[0], np.ndarray) and not statement.text.startswith("np."):
+                return False
+            self.numbers.update([name] * isinstance(values[0], np.generic))
         self.scopes = {n: self.scopes[n] | {name: value} for n, value in values.items()}
         self.lines.append(f"{name} = {statement.text}")
         self.precise_lines.append(self.lines[-1])
