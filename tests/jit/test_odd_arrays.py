@@ -152,3 +152,20 @@ def test_other_kinds_are_refused_by_name(argument, words):
         with pytest.raises(TypeError, match=words) as caught:
             lc.jit(function)(argument, np.ones(1))
         assert isinstance(caught.value, lc.LoopcastError)
+
+
+@pytest.mark.parametrize("dtypes", [[np.uint8], [np.int64], [np.uint8, np.int8]])
+def test_index_arrays_write_through_a_view_with_elements_of_another_size(dtypes):
+    def change(x, places):
+        view = x
+        for dtype in dtypes:
+            view = view.view(dtype)
+        view[places] += 2
+        view[1:, places] = 5
+        np.add.at(view[0], places, 1)
+
+    ours, theirs = (np.arange(24, dtype=np.int16).reshape(3, 8) for _ in range(2))
+    places = np.array([0, -1, 0])
+    lc.jit(change)(ours, places)
+    change(theirs, places)
+    np.testing.assert_array_equal(ours, theirs)

@@ -119,7 +119,17 @@ def _scatter(
     rows = given.reshape(scalars.size(product(common)), *given.shape[len(common) :])
     target = moveaxis(target, range(leading, leading + count), range(count))
     vectors = tuple(broadcast_to(x, lengths).reshape(-1) for x in places)
-    SCATTER[0](target, vectors, rows, ufunc, None if where is None else where.reshape(-1))
+    # The scatter is a loop, and no loop can write through such a view.
+    out = target.copy() if _has_resized_elements(a) and not context.scope().has_values else target
+    SCATTER[0](out, vectors, rows, ufunc, None if where is None else where.reshape(-1))
+    if out is not target:
+        target.write(out.read())
+
+
+def _has_resized_elements(a: TracedArray) -> bool:
+    while (base := a.storage.base) is not None and base.itemsize == a.itemsize:
+        a = base
+    return base is not None
 
 
 def _target(a: Any) -> TracedArray:
