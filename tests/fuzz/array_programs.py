@@ -18,6 +18,8 @@ _VARIABLE = re.compile(r"\b[xv]\d+\b")
 _MOST_STATEMENTS, _TRIES = 10, 30
 # Each inexact step may use up some of the slack that the agreement rule gives.
 _MOST_INEXACT_STEPS = 2
+# A statement's cost is an estimate, and one such as np.kron may ask for more memory than there is.
+_UNUSABLE = (TypeError, OverflowError, AttributeError, MemoryError)
 
 
 def array_program(rng, engine):
@@ -86,7 +88,7 @@ class _Writer:
         try:
             cost = eval(statement.cost, self.globals | scope)
             return cost <= self.most_elements and eval(statement.condition, self.globals | scope)
-        except (*REFUSALS, TypeError, OverflowError, AttributeError):
+        except (*REFUSALS, *_UNUSABLE):
             return False
 
     def _update(self, statement):
@@ -95,7 +97,7 @@ class _Writer:
             copies = {name: _copy(value) for name, value in scope.items()}
             try:
                 exec(statement.text, self.globals | copies)
-            except (*REFUSALS, TypeError, OverflowError):
+            except (*REFUSALS, TypeError, OverflowError, MemoryError):
                 return False
         for scope in self.scopes.values():
             exec(statement.text, self.globals, scope)
@@ -112,7 +114,7 @@ class _Writer:
                 # Now and then a later call is one that has to be refused.
                 if number == 0 or rng.random() < 0.9:
                     return False
-            except (TypeError, OverflowError, AttributeError):
+            except _UNUSABLE:
                 return False
             else:
                 is_array = isinstance(value, np.ndarray | np.generic)
