@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from loopcast.codegen.errors import InvalidValueError, LoopcastError, OutOfRangeError
+from loopcast.codegen.errors import LoopcastError, OutOfRangeError
 from loopcast.codegen.ir.nodes import CheckIndex, Program
 from loopcast.codegen.pipeline import Pass
 
@@ -54,6 +54,6 @@ class Assembler(Protocol):
 def index_error(check: CheckIndex, index: int, size: int) -> LoopcastError:
     """What an executable raises when a `CheckIndex` fails."""
     if check.dimension is None:
-        return InvalidValueError(check.cause or "a check failed", check.position)
+        return check.error(check.cause or "a check failed", check.position)
     cause = f"index {index} is out of bounds for axis {check.dimension} with size {size}"
     return OutOfRangeError(cause, check.position)

@@ -53,6 +53,18 @@ class IntegerOverflowError(LoopcastError, OverflowError):
     """A Python integer does not fit the dtype that it has to take."""
 
 
+class DivisionByZeroError(LoopcastError, ZeroDivisionError):
+    """A Python number is divided by zero."""
+
+
+class UnassignedError(LoopcastError, UnboundLocalError):
+    """A variable is read on a path that has not assigned it."""
+
+
+class OperatorError(LoopcastError, RuntimeError):
+    """An operator meets a value for which PyTorch raises a RuntimeError."""
+
+
 class OutOfMemoryError(LoopcastError, MemoryError):
     """There is no room for a result or a temporary."""
 
@@ -75,3 +87,14 @@ class VerifyError(LoopcastError):
 
 class BackendError(LoopcastError, RuntimeError):
     """A back end cannot build or run here: its compiler or its device is missing or broken."""
+
+
+# What a check can raise as the program runs, each with the built-in that names it in IR text.
+CHECK_ERRORS: dict[type[LoopcastError], str] = {
+    InvalidValueError: "ValueError",
+    OutOfRangeError: "IndexError",
+    IntegerOverflowError: "OverflowError",
+    DivisionByZeroError: "ZeroDivisionError",
+    UnassignedError: "UnboundLocalError",
+    OperatorError: "RuntimeError",
+}

@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.dtypes import BOOL, I64, WEAK_INT, DType, Number
-from loopcast.codegen.errors import Position
+from loopcast.codegen.errors import InvalidValueError, LoopcastError, Position
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import Layout, Shape, dense_layout, following, new_axes, point
 from loopcast.codegen.graph.nodes import Node
-from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum, product, total
+from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, minimum, product, total
 from loopcast.codegen.ir.folding import holds
 from loopcast.codegen.ir.nodes import Block, Buffer, Store, Value
 from loopcast.codegen.ir.reducers import POSITIONAL
@@ -86,8 +86,20 @@ class GraphBuilder:
         self._add(g.Fetch(BOOL, (), (), scalar, value))
         return value
 
-    def check(self, index: Index, size: Index, dimension: int | None, cause: str = "") -> None:
-        self._add(g.Check(BOOL, (), (), index, size, dimension, cause))
+    def check(
+        self,
+        index: Index,
+        size: Index,
+        dimension: int | None,
+        cause: str = "",
+        error: type[LoopcastError] = InvalidValueError,
+    ) -> None:
+        self._add(g.Check(BOOL, (), (), index, size, dimension, cause, error))
+
+    def refuse(self, failed: Node, cause: str, error: type[LoopcastError]) -> None:
+        """Stop the program with an error if any element of an array of bools is true."""
+        anywhere = self.reduce("or", failed, range(len(failed.shape)))
+        self.check(Index.of(self.fetch(self.cast(anywhere, I64))), ONE, None, cause, error)
 
     def call(self, body: Block, arguments: dict[Buffer, Node]) -> dict[Buffer, Node]:
         """Gives what each argument that the body writes has become."""

@@ -80,7 +80,7 @@ class _Lowering:
                     buffer = self.buffers[self.homes[node.operand]]
                     b.emit(ir.Load(node.value, buffer, (), position=b.position))
                 case g.Check():
-                    check = node.index, node.size, node.dimension, node.cause
+                    check = node.index, node.size, node.dimension, node.cause, node.error
                     b.emit(ir.CheckIndex(*check, position=b.position))
                 case g.Call():
                     _Inliner(_Members(self, group), node, first).inline(node.body)

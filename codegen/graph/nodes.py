@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from loopcast.codegen.dtypes import DType, Number
-from loopcast.codegen.errors import Position
+from loopcast.codegen.errors import LoopcastError, Position
 from loopcast.codegen.graph.layout import Layout, Shape, dense_strides, memory_order
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir.nodes import Block, Buffer, Value
@@ -223,7 +223,8 @@ class Check(HostStep):
     index: Index
     size: Index
     dimension: int | None
-    cause: str = ""
+    cause: str
+    error: type[LoopcastError]
 
 
 @dataclass(eq=False, repr=False)

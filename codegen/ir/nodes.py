@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from loopcast.codegen.dtypes import DType, Number
-from loopcast.codegen.errors import Position
+from loopcast.codegen.errors import InvalidValueError, LoopcastError, Position
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol, minimum, product, total
 from loopcast.codegen.ir.caching import cached_property
 
@@ -583,13 +583,14 @@ class Run(Op):
 class CheckIndex(Op):
     """Stops the program with an IndexError unless `-size <= index < size`.
 
-    With no dimension it stands for some other check, and the error is a ValueError for `cause`.
+    With no dimension it stands for some other check, which raises `error` for `cause`.
     """
 
     index: Index
     size: Index
     dimension: int | None
     cause: str = ""
+    error: type[LoopcastError] = InvalidValueError
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar, cast
 
 from loopcast.codegen import dtypes, index, promotion
 from loopcast.codegen.dtypes import BOOL, DType, Number
-from loopcast.codegen.errors import LoopcastError, Position
+from loopcast.codegen.errors import CHECK_ERRORS, InvalidValueError, LoopcastError, Position
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import matrices
 from loopcast.codegen.ir import nodes as ir
@@ -363,8 +363,11 @@ class _Parser:
             tokens.expect("in")
             size = self.index()
             dimension = tokens.integer() if tokens.accept("axis") else None
-            cause = tokens.string() if tokens.accept("else") else ""
-            return ir.CheckIndex(checked, size, dimension, cause)
+            if not tokens.accept("else"):
+                return ir.CheckIndex(checked, size, dimension)
+            named = (error for error, name in CHECK_ERRORS.items() if tokens.accept(name))
+            error = next(named, InvalidValueError)
+            return ir.CheckIndex(checked, size, dimension, tokens.string(), error)
         raise tokens.unexpected("a statement")
 
     def region(self, declared: Sequence[_Declared]) -> ir.Op:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable
 
 from loopcast.codegen.dtypes import Number, exact_text
-from loopcast.codegen.errors import Position
+from loopcast.codegen.errors import CHECK_ERRORS, InvalidValueError, Position
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.names import Names, identifier
@@ -250,6 +250,7 @@ class _Printer:
                 return f"run {name(op.label)}({', '.join(places)})"
             case ir.CheckIndex():
                 dimension = "" if op.dimension is None else f" axis {op.dimension}"
-                cause = f" else {json.dumps(op.cause)}" if op.cause else ""
+                error = "" if op.error is InvalidValueError else f"{CHECK_ERRORS[op.error]} "
+                cause = f" else {error}{json.dumps(op.cause)}" if op.cause or error else ""
                 return f"check {self.index(op.index)} in {self.index(op.size)}{dimension}{cause}"
         raise NotImplementedError(type(op))

@@ -82,5 +82,6 @@ def _failure(check: ir.CheckIndex) -> str:
     line = spelling.text(spelling.place(check.position))
     if check.dimension is None:
         cause = spelling.text(check.cause or "a check failed")
-        return f"fail({Status.BAD_VALUE.in_c}, {line}, {cause})"
+        status = Status.BAD_INDEX if issubclass(check.error, IndexError) else Status.BAD_VALUE
+        return f"fail({status.in_c}, {line}, {cause})"
     return f"fail_index({line}, {check.dimension}, culprit[0], culprit[1])"

@@ -15,7 +15,7 @@ from loopcast._trace.context import Trace
 from loopcast._trace.scope import LENGTHS_DIFFER, Memory, Scope
 from loopcast._trace.window import Window
 from loopcast.codegen.dtypes import BOOL, I64, U64
-from loopcast.codegen.errors import UnsupportedError
+from loopcast.codegen.errors import InvalidValueError, LoopcastError, UnsupportedError
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.builder import GraphBuilder
 from loopcast.codegen.graph.elements import Elements
@@ -44,7 +44,14 @@ class _Builder(GraphBuilder):
     def fetch(self, scalar: Node) -> Value:
         return self._scope.value_of(scalar)
 
-    def check(self, index: Index, size: Index, dimension: int | None, cause: str = "") -> None:
+    def check(
+        self,
+        index: Index,
+        size: Index,
+        dimension: int | None,
+        cause: str = "",
+        error: type[LoopcastError] = InvalidValueError,
+    ) -> None:
         scope = self._scope
         scope.mask = scope.builder.both(scope.mask, scope.test(index, size, dimension)[1])
 
