@@ -7,6 +7,7 @@ from loopcast.codegen.passes.block_for_gpu import block_for_gpu
 from loopcast.codegen.passes.blocking.gpu_tiles import is_dot
 from loopcast.codegen.passes.bound_temporaries import bound_temporaries
 from loopcast.codegen.passes.broadcast_operands import broadcast_operands
+from loopcast.codegen.passes.divide_magnitudes import divide_magnitudes
 from loopcast.codegen.passes.expand_contractions import expand_contractions
 from loopcast.codegen.passes.expand_operators import expand_operators
 from loopcast.codegen.passes.flatten_addresses import flatten_addresses
@@ -16,6 +17,7 @@ from loopcast.codegen.passes.hoist_scratch import hoist_scratch
 from loopcast.codegen.passes.insert_barriers import insert_barriers
 from loopcast.codegen.passes.locate_extrema import locate_extrema
 from loopcast.codegen.passes.mask_divergence import mask_divergence
+from loopcast.codegen.passes.mask_narrowing import mask_narrowing
 from loopcast.codegen.passes.mask_tails import mask_tails
 from loopcast.codegen.passes.merge_axes import merge_axes
 from loopcast.codegen.passes.overlay_pieces import overlay_pieces
@@ -73,8 +75,10 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         Pass("simplify_loops", simplify),
         # Instructions
         step(plain_reductions),
-        step(expand_operators, has_float_extrema=True),
+        step(expand_operators, has_float_extrema=True, masks_shift_counts=True),
+        step(divide_magnitudes),
         step(plain_arithmetic, math),
+        step(mask_narrowing),
         Pass("mask_expansions", mask_divergence),
         step(broadcast_operands, elementwise=False),
         step(remove_dead_code),

@@ -16,10 +16,19 @@ HELPERS = dict(
         _on_device("combine_or", "a | b"),
         _on_device("maximum", "tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)"),
         _on_device("minimum", "tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)"),
-        # Triton's own round toward zero. The divisor of an index is positive.
-        _on_device("floor_div", "tl.where(a % b < 0, a // b - 1, a // b)"),
-        _on_device("floor_mod", "tl.where(a % b < 0, a % b + b, a % b)"),
     ],
+    floor_div='''\
+@triton.jit
+def floor_div(a, b):
+    """Python's `a // b` for a positive b. Triton's is not safe on a negative a."""
+    sign = tl.where(a < 0, -1, 0)
+    return ((a ^ sign) // b) ^ sign''',
+    floor_mod='''\
+@triton.jit
+def floor_mod(a, b):
+    """Python's `a % b` for a positive b. Triton's is not safe on a negative a."""
+    sign = tl.where(a < 0, -1, 0)
+    return (((a ^ sign) % b) ^ sign) + (b & sign)''',
     copy_of='''\
 @triton.jit
 def copy_of(a):

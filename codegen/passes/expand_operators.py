@@ -16,30 +16,34 @@ from loopcast.codegen.ir.rewriter import Results, Rewriter
 Rules = dict[str, Callable[..., Expr]]
 
 
-def expand_operators(program: ir.Program, has_float_extrema: bool = False) -> ir.Program:
+def expand_operators(
+    program: ir.Program, has_float_extrema: bool = False, masks_shift_counts: bool = False
+) -> ir.Program:
     """Spell out flooring division, wide shifts, NaN in max, bool arithmetic and saturating casts.
 
     Needs: a unified program with no 16-bit arithmetic. Guarantees: every cast is a `convert`
     between numbers or a `bitcast`; bools meet only `and`, `or`, `xor` and `not`; and nothing is
     left that could trap or be undefined on any target. Integer powers may become per-lane loops.
-    Float `max` and `min` stay on a target that has them, NaN and all.
+    Float `max` and `min` stay on a target that has them, NaN and all. `masks_shift_counts`
+    picks the form of shift that Triton compiles right.
 
         c = floordiv(a, b)    ->    q = quot(a, safe_b); c = select(rounded_up, q - 1, q)
     """
-    return _Expander(has_float_extrema).run(program)
+    return _Expander(has_float_extrema, masks_shift_counts).run(program)
 
 
 class _Expander(Rewriter):
-    def __init__(self, has_float_extrema: bool) -> None:
+    def __init__(self, has_float_extrema: bool, masks_shift_counts: bool) -> None:
         super().__init__()
         self.floats = _FLOAT if has_float_extrema else _FLOAT | _FLOAT_EXTREMA
+        self.integers = _INTEGER | _MASKED_SHIFTS if masks_shift_counts else _INTEGER
 
     def rewrite(self, op: ir.Op) -> Results:
         if isinstance(op, ir.Cast) and op.kind == "cast":
             return _cast(Expr(self.builder, self[op.operand]), op.result.dtype).value
         if isinstance(op, ir.Apply):
             dtype = op.signature[-1]
-            rules = _BOOL if dtype.is_bool else self.floats if dtype.is_float else _INTEGER
+            rules = _BOOL if dtype.is_bool else self.floats if dtype.is_float else self.integers
             if op.operator in rules:
                 return rules[op.operator](*(Expr(self.builder, self[v]) for v in op.operands)).value
         return super().rewrite(op)
@@ -167,13 +171,17 @@ def _modulo(a: Expr, b: Expr) -> Expr:
     )
 
 
-def _shift(operator: str) -> Callable[[Expr, Expr], Expr]:
+def _shift(operator: str, masks_count: bool = False) -> Callable[[Expr, Expr], Expr]:
     def expand(a: Expr, count: Expr) -> Expr:
         last = a.dtype.bits - 1
         fits = count.bitcast(dtypes.unsigned(a.dtype.bits)) <= last
-        shifted = a.apply(operator, select(fits, count, last))
-        fills_with_sign = operator == "shift_right" and a.dtype.is_signed
-        return shifted if fills_with_sign else select(fits, shifted, 0)
+        if operator == "shift_right" and a.dtype.is_signed:
+            return a >> select(fits, count, last)
+        if masks_count:
+            # LLVM makes one instruction of the form below. In Triton 3.7 and 3.8 that is PTX's
+            # shift, which reads only 32 bits of the count.
+            return select(fits, a, 0).apply(operator, count & last)
+        return select(fits, a.apply(operator, select(fits, count, last)), 0)
 
     return expand
 
@@ -216,6 +224,10 @@ _INTEGER: Rules = {
     "shl": _shift("shift_left"),
     "shr": _shift("shift_right"),
     "pow": _integer_power,
+}
+_MASKED_SHIFTS: Rules = {
+    "shl": _shift("shift_left", masks_count=True),
+    "shr": _shift("shift_right", masks_count=True),
 }
 
 
