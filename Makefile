@@ -19,15 +19,19 @@ demo: setup
 test: setup
 	$(BIN)/pytest -n 2 -m 'not exhaustive' $(ARGS)
 
-# The oldest Triton that is supported goes in a folder of its own, ahead of the newest on the path.
-.venv/triton-3.6: | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $@.part triton==3.6.0
+# An older Triton goes in a folder of its own, ahead of the newest on the path.
+.venv/triton-%: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $@.part 'triton==$*.*'
 	mv $@.part $@
 
 TRITON_TESTS := tests/backends/triton tests/gpu -n 2 -m 'not exhaustive or every_kernel'
-test-triton: setup .venv/triton-3.6
+# The oldest and the newest get every kernel. Those between, which PyTorch installs, get a sample.
+TRITON_SAMPLE := tests/backends/triton tests/gpu -n 2 -m 'not exhaustive'
+test-triton: setup .venv/triton-3.6 .venv/triton-3.7 .venv/triton-3.8
 	$(BIN)/pytest $(TRITON_TESTS) $(ARGS)
 	PYTHONPATH=$(CURDIR)/.venv/triton-3.6 $(BIN)/pytest $(TRITON_TESTS) $(ARGS)
+	PYTHONPATH=$(CURDIR)/.venv/triton-3.7 $(BIN)/pytest $(TRITON_SAMPLE) $(ARGS)
+	PYTHONPATH=$(CURDIR)/.venv/triton-3.8 $(BIN)/pytest $(TRITON_SAMPLE) $(ARGS)
 
 test-memory: setup
 	$(BIN)/pytest tests/memory -n 2 -m memory $(ARGS)
