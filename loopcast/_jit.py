@@ -237,7 +237,7 @@ def _exactly(leaf: Any) -> object:
         kind = arrays.kind_of(leaf)
         kind.check(leaf)
         layout = kind.describe(leaf)
-        return kind, layout.dtype, layout.shape, layout.strides
+        return kind, layout.dtype, layout.shape, layout.strides, layout.is_writeable
     return type(leaf), exact_text(leaf)
 
 

@@ -64,7 +64,7 @@ def is_foreign_type(candidate: type) -> bool:
 
 def imported(value: Any) -> Any:
     """A foreign array as one of a known kind, in the same memory. Anything else as it is."""
-    return from_dlpack(value) if is_foreign_type(type(value)) else value
+    return from_dlpack(value, kind_of) if is_foreign_type(type(value)) else value
 
 
 def kind_of(array: object) -> ArrayKind:

@@ -27,6 +27,7 @@ class _CupyKind(GpuKind):
     """CuPy works on the thread's current device, so each operation makes that the arrays' own."""
 
     def __init__(self, index: int) -> None:
+        super().__init__()
         self._cupy: Any = sys.modules["cupy"]
         self._index = index
 
@@ -38,7 +39,11 @@ class _CupyKind(GpuKind):
             raise UnsupportedError("a GPU cannot address an unaligned array; pass a copy")
 
     def describe(self, array: Any) -> Layout:
-        return Layout(self, array.dtype, array.shape, array.strides, array.data.ptr)
+        is_writeable = self.is_writeable(array)
+        return Layout(self, array.dtype, array.shape, array.strides, array.data.ptr, is_writeable)
+
+    def owner_of(self, array: Any) -> object:
+        return array if array.base is None else array.base
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
@@ -56,7 +61,10 @@ class _CupyKind(GpuKind):
     def view(self, array: Any, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Any:
         size = array.dtype.itemsize
         start, steps = array.data + offset * size, tuple(stride * size for stride in strides)
-        return self._cupy.ndarray(tuple(shape), array.dtype, memptr=start, strides=steps)
+        view = self._cupy.ndarray(tuple(shape), array.dtype, memptr=start, strides=steps)
+        if not self.is_writeable(array):  # an array that is made from a pointer has no base
+            self.forbid_writes(view)
+        return view
 
     def copy(self, array: Any) -> Any:
         with self.on_device():

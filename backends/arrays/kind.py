@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -21,6 +22,7 @@ class Layout(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     address: int
+    is_writeable: bool = True
 
     @property
     def ndim(self) -> int:
@@ -87,12 +89,31 @@ class ArrayKind(ABC):
     def to_numpy(self, array: Any) -> Array:
         """A view of host memory, or else a copy that waits for the current stream."""
 
+    def is_writeable(self, array: Any) -> bool:
+        return True
+
     def note_write(self, array: Any) -> None:  # noqa: B027
         """Tell a library that keeps count that an array has been updated in place."""
 
 
 class GpuKind(ArrayKind):
     """Its operations are queued on the library's current stream for the device."""
+
+    def __init__(self) -> None:
+        # Neither PyTorch nor CuPy has read-only arrays. These are their owners, by identity.
+        self._read_only: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+    def forbid_writes(self, array: Any) -> None:
+        """Make loopcast take the array and its views as read-only."""
+        owner = self.owner_of(array)
+        self._read_only[id(owner)] = owner
+
+    def is_writeable(self, array: Any) -> bool:
+        return not self._read_only or id(self.owner_of(array)) not in self._read_only
+
+    @abstractmethod
+    def owner_of(self, array: Any) -> object:
+        """The object that an array and its views share, and keep alive."""
 
     @property
     @abstractmethod

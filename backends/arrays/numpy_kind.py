@@ -25,7 +25,11 @@ class _NumpyKind(ArrayKind):
             raise InvalidTypeError(f"a {name} is not supported; pass a plain ndarray")
 
     def describe(self, array: Array) -> Layout:
-        return Layout(self, array.dtype, array.shape, array.strides, array.ctypes.data)
+        address, is_writeable = array.ctypes.data, self.is_writeable(array)
+        return Layout(self, array.dtype, array.shape, array.strides, address, is_writeable)
+
+    def is_writeable(self, array: Array) -> bool:
+        return array.flags.writeable
 
     def address(self, array: Array) -> int:
         return array.ctypes.data

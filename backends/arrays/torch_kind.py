@@ -31,6 +31,7 @@ def _new_kind(device: Any) -> ArrayKind:
 
 class _TorchKind(ArrayKind):
     def __init__(self, device: Any) -> None:
+        super().__init__()
         self._torch: Any = sys.modules["torch"]
         self._device = device
         self._torch_dtypes = {t.numpy: getattr(self._torch, t.numpy.name) for t in ARRAY_DTYPES}
@@ -60,7 +61,8 @@ class _TorchKind(ArrayKind):
     def describe(self, array: Any) -> Layout:
         dtype = self._numpy_dtypes[array.dtype]
         strides = tuple([stride * dtype.itemsize for stride in array.stride()])
-        return Layout(self, dtype, tuple(array.shape), strides, array.data_ptr())
+        shape, is_writeable = tuple(array.shape), self.is_writeable(array)
+        return Layout(self, dtype, shape, strides, array.data_ptr(), is_writeable)
 
     def address(self, array: Any) -> int:
         return array.data_ptr()  # type: ignore[no-any-return]
@@ -106,6 +108,9 @@ class _TorchKind(ArrayKind):
 
 
 class _TorchGpuKind(_TorchKind, GpuKind):
+    def owner_of(self, array: Any) -> object:
+        return array.untyped_storage()
+
     def to_numpy(self, array: Any) -> Array:
         bits: Array = self._bits(array).cpu().numpy()
         return bits.view(self._numpy_dtypes[array.dtype])

@@ -92,11 +92,11 @@ def _path(branch: Branch, outer: str, slot: Any) -> str:
 
 def _described(value: Any, branch: Branch | None) -> str:
     if arrays.is_array(value):
-        layout, flags = arrays.describe(value), getattr(value, "flags", None)
+        layout = arrays.describe(value)
         strides = [stride // max(layout.itemsize, 1) for stride in layout.strides]
         text = array_text(layout.dtype, layout.shape, strides)
         text += "" if layout.kind is arrays.NUMPY else f" ({layout.kind})"
-        return text + " (read-only)" * (not getattr(flags, "writeable", True))
+        return text + " (read-only)" * (not layout.is_writeable)
     if isinstance(value, FunctionType):
         return f"the function {value.__qualname__} (code {id(value.__code__):#x})"
     if type(value) in (str, bytes) and len(value) > _LONGEST:

@@ -40,8 +40,7 @@ def outlined(leaf: Any) -> Any:
 
 
 def is_writeable(array: Array | Layout) -> bool:
-    """Only NumPy has read-only arrays."""
-    return isinstance(array, Layout) or array.flags.writeable
+    return array.is_writeable if isinstance(array, Layout) else array.flags.writeable
 
 
 def kind_of(leaf: Any) -> object:

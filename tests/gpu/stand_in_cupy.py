@@ -7,6 +7,8 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
+from loopcast.backends.arrays.numpy_kind import NUMPY, array_at
+
 from .stand_in_driver import Event
 
 
@@ -31,10 +33,13 @@ def _array_type(machine):
             self._host = host = np.ndarray(shape, dtype, memptr.block, memptr.offset, strides)
             self.shape, self.dtype, self.strides = host.shape, host.dtype, host.strides
             self.data, self.device = memptr, SimpleNamespace(id=memptr.device_id)
+            self.base = None
 
         def _showing(self, host):
             offset = host.ctypes.data - self._host.ctypes.data if host.size else 0
-            return ndarray(host.shape, host.dtype, self.data + offset, host.strides)
+            view = ndarray(host.shape, host.dtype, self.data + offset, host.strides)
+            view.base = self if self.base is None else self.base
+            return view
 
         def _elements(self):
             assert self.device.id == machine.device, "the array is not on the current device"
@@ -96,9 +101,16 @@ def install(machine, patch):
         copy[...] = host
         return copy
 
+    def from_dlpack(producer):
+        host = array_at(NUMPY.describe(np.from_dlpack(producer)), producer)  # never read-only
+        memory = MemoryPointer(host.reshape(-1).view(np.uint8), 0, machine.device)
+        machine.add_block(machine.device, memory.ptr, host.nbytes)
+        return ndarray(host.shape, host.dtype, memory)
+
     streams = {index: Stream(null=True) for index in range(2)}
     cupy = ModuleType("cupy")
     cupy.ndarray, cupy.empty, cupy.array = ndarray, ndarray, array
+    cupy.from_dlpack = from_dlpack
     cupy.cuda = SimpleNamespace(
         Device=Device,
         Stream=Stream,

@@ -37,7 +37,7 @@ def _tensor_type(machine, index):
 def install(machine, patch):
     types = [_tensor_type(machine, index) for index in range(2)]
     streams = {index: SimpleNamespace(cuda_stream=0) for index in range(2)}
-    real_empty, real_to = torch.empty, torch.Tensor.to
+    real_empty, real_to, real_from_dlpack = torch.empty, torch.Tensor.to, torch.from_dlpack
 
     def type_on(device):
         if isinstance(device, str | torch.device) and torch.device(device).type == "cuda":
@@ -60,12 +60,17 @@ def install(machine, patch):
         machine.wait()
         return tensor.clone().as_subclass(tensor_type)
 
+    def from_dlpack(producer):
+        on_host = SimpleNamespace(__dlpack__=producer.__dlpack__, __dlpack_device__=lambda: (1, 0))
+        return real_from_dlpack(on_host).as_subclass(types[machine.device])
+
     @contextlib.contextmanager
     def use(stream):
         with mock.patch.dict(streams, {machine.device: stream}):
             yield
 
     patch.setattr(torch, "empty", empty)
+    patch.setattr(torch, "from_dlpack", from_dlpack)
     patch.setattr(torch.Tensor, "to", to)
     for name, replacement in {
         "is_available": lambda: True,
