@@ -59,7 +59,9 @@ def is_array(value: object) -> bool:
 
 def is_foreign_type(candidate: type) -> bool:
     """Whether its instances are another library's arrays, which come in through DLPack."""
-    return _finder(candidate) is None and hasattr(candidate, "__dlpack__")
+    # NumPy's scalars have the method too, since 2.6.
+    is_known = is_array_type(candidate) or issubclass(candidate, np.generic)
+    return not is_known and hasattr(candidate, "__dlpack__")
 
 
 def imported(value: Any) -> Any:
