@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from loopcast._kernel_decorator import kernel
 from loopcast._trace import context, scalars
 from loopcast._trace.array import TracedArray
+from loopcast._trace.numpy_api import float_products
 from loopcast._trace.numpy_api.assignment import SCATTER
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.errors import Position
@@ -30,6 +32,7 @@ from loopcast.kernels._matmul import (
     is_worth_tiling,
     tiled_product,
 )
+from loopcast.kernels._multiplying import multiply_runs, running_products
 from loopcast.kernels._scatter import count, scatter_in_order
 
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
@@ -150,5 +153,14 @@ def _scatter(
             scatter_in_order(out, places, rows, ufunc, where)
 
 
+def _in_library(function: Callable[..., TracedArray], *arguments: Any) -> TracedArray:
+    with as_library(context.current().locate()):
+        return function(*arguments)
+
+
 PATTERNS.extend([_attention, _product])
 SCATTER.append(_scatter)
+float_products.KERNELS.update(
+    multiply_runs=functools.partial(_in_library, multiply_runs),
+    running_products=functools.partial(_in_library, running_products),
+)

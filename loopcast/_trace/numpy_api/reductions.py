@@ -10,6 +10,7 @@ import numpy as np
 
 from loopcast._trace import context
 from loopcast._trace.array import TracedArray, implements
+from loopcast._trace.numpy_api import float_products
 from loopcast._trace.numpy_api.elementwise import apply, deliver
 from loopcast._trace.numpy_api.shapes import ravel
 from loopcast._trace.operands import (
@@ -21,7 +22,7 @@ from loopcast._trace.operands import (
     optional_dtype,
 )
 from loopcast.codegen import promotion
-from loopcast.codegen.dtypes import BOOL
+from loopcast.codegen.dtypes import BOOL, DType
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import dense_layout, memory_order
 from loopcast.codegen.graph.nodes import Node
@@ -86,17 +87,32 @@ def _accumulation(reducer: str) -> Callable[..., TracedArray]:
         where: Any = True,
     ) -> TracedArray:
         def build(x: Node, dimensions: Sequence[int]) -> Node:
-            terms, wanted = _only_where(x, where, reducer), optional_dtype(_or_outs(dtype, out))
-            total = context.graph().accumulate(reducer, terms, dimensions, wanted)
+            graph, terms = context.graph(), _only_where(x, where, reducer)
+            wanted = _total_dtype(x.dtype, dtype, out)
+            if reducer == "mul" and wanted.is_float:
+                first = graph.cast(filling(1 if initial is None else initial, (), wanted), wanted)
+                order = float_products.walking_order(array)
+                return float_products.multiplied(
+                    graph.cast(terms, wanted), order, dimensions, first
+                )
+            total = graph.accumulate(reducer, terms, dimensions, wanted)
             return _starting_from(initial, reducer, total)
 
-        return _reduced(a, axis, out, keepdims, build)
+        return _reduced(array := as_array(a), axis, out, keepdims, build)
 
     return reduction
 
 
-def _or_outs(dtype: Any, out: Any) -> Any:
-    return getattr(out, "dtype", None) if dtype is None else dtype
+def _asked_dtype(terms: DType, dtype: Any, out: Any) -> DType | None:
+    """What the terms are combined in, if `dtype` or `out` has a say."""
+    if dtype is None and isinstance(out, TracedArray):
+        return promotion.common_dtype([terms, out.element], promotion.Policy.NUMPY)
+    return optional_dtype(dtype)
+
+
+def _total_dtype(terms: DType, dtype: Any, out: Any) -> DType:
+    asked = _asked_dtype(terms, dtype, out)
+    return asked or promotion.reduction_dtype("sum", terms, context.graph().policy)
 
 
 def _extremum(reducer: str) -> Callable[..., TracedArray]:
@@ -263,11 +279,16 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any
 
 
 def scan(reducer: str, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> TracedArray:
-    array = as_array(a)
+    return delivered(_scanned(reducer, as_array(a), axis, dtype, out), out)
+
+
+def _scanned(reducer: str, array: TracedArray, axis: Any, dtype: Any, out: Any) -> Node:
     array = ravel(array) if axis is None or not array.ndim else array
     dimension = as_dimension(0 if axis is None else axis, array.ndim)
-    wanted = optional_dtype(_or_outs(dtype, out))
-    return delivered(context.graph().scan(reducer, array.read(), dimension, wanted), out)
+    graph, terms = context.graph(), array.read()
+    if reducer == "mul" and (wanted := _total_dtype(terms.dtype, dtype, out)).is_float:
+        return float_products.running(graph.cast(terms, wanted), dimension)
+    return graph.scan(reducer, terms, dimension, _asked_dtype(terms.dtype, dtype, out))
 
 
 @implements(np.cumsum, method="cumsum")
@@ -291,7 +312,7 @@ def _cumulative(
 ) -> TracedArray:
     if axis is None and x.ndim > 1:
         raise InvalidValueError("an array of more than one dimension needs an axis")
-    running = scan(reducer, x, axis, _or_outs(dtype, out))
+    running = TracedArray.holding(_scanned(reducer, x, axis, dtype, out))
     if include_initial:
         d = as_dimension(0 if axis is None else axis, running.ndim)
         widths = [(int(other == d), 0) for other in range(running.ndim)]

@@ -12,7 +12,7 @@ from loopcast.codegen import promotion
 from loopcast.codegen.dtypes import U8, DType
 from loopcast.codegen.promotion import Policy
 from loopcast.torch._lowerings.table import Array, lowers
-from loopcast.torch._lowerings.working import axes_of, cast, is_nonempty, named, widened
+from loopcast.torch._lowerings.working import axes_of, cast, is_nonempty, named, widened, working
 
 
 def _total_dtype(x: Array, dtype: Any) -> DType:
@@ -23,12 +23,13 @@ def _accumulate(
     reduce: Callable[..., Array], x: Array, dim: Any = None, keepdim: bool = False, *, dtype: Any
 ) -> Array:
     wanted = _total_dtype(x, dtype)
-    return reduce(cast(x, wanted), axes_of(x, dim), wanted.numpy, keepdims=keepdim)
+    total = reduce(cast(x, wanted), axes_of(x, dim), working(wanted).numpy, keepdims=keepdim)
+    return cast(total, wanted)
 
 
 def _run(scan: Callable[..., Array], x: Array, dim: int, dtype: Any) -> Array:
     wanted = _total_dtype(x, dtype)
-    return scan(cast(x, wanted), dim, wanted.numpy) if x.ndim else cast(x, wanted)
+    return cast(scan(cast(x, wanted), dim, working(wanted).numpy) if x.ndim else x, wanted)
 
 
 def _extreme(reduce: Callable[..., Array], x: Array, dim: Any = None, keepdim: bool = False) -> Any:
