@@ -107,25 +107,26 @@ def filling(value: Any, shape: Shape, dtype: DType) -> g.Node:
     return array.read(shape)
 
 
+def storing_error(number: Any, dtype: DType) -> type[Exception] | None:
+    """What NumPy raises when the number is assigned to an element."""
+    try:
+        with np.errstate(all="ignore"):
+            np.empty(1, dtype.numpy)[0] = number
+    except (OverflowError, ValueError) as error:
+        return type(error)
+    return None
+
+
 def _check_storable(value: Any, dtype: DType) -> None:
     """NumPy casts arrays as best it can, but refuses a NaN or a huge number given on its own."""
-
-    def failure(number: Any) -> type[Exception] | None:
-        try:
-            with np.errstate(all="ignore"):
-                np.empty(1, dtype.numpy)[0] = number
-        except (OverflowError, ValueError) as error:
-            return type(error)
-        return None
-
     if isinstance(value, list | tuple):
         for item in elements(value):
             _check_storable(item, dtype)
     elif scalars.is_number(value) and getattr(value, "is_known", True):
         if isinstance(value, Scalar):
-            failed = context.guards().observe(lambda b: failure(value.evaluate(b)))
+            failed = context.guards().observe(lambda b: storing_error(value.evaluate(b), dtype))
         else:
-            failed = failure(value)
+            failed = storing_error(value, dtype)
         if failed is not None:
             kind = InvalidValueError if failed is ValueError else IntegerOverflowError
             raise kind(f"{value!r} is out of bounds for {dtype.numpy}; use a dtype that holds it")

@@ -14,6 +14,7 @@ from loopcast._trace.numpy_api import indexing, masks
 from loopcast._trace.numpy_api.creation import full
 from loopcast._trace.numpy_api.elementwise import apply, deliver
 from loopcast._trace.numpy_api.shapes import broadcast_to, moveaxis
+from loopcast._trace.numpy_api.value_checks import check_stored
 from loopcast._trace.operands import as_array, check_fits, filling, number_node
 from loopcast.codegen import promotion
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
@@ -45,6 +46,7 @@ def setitem(a: TracedArray, key: Any, value: Any) -> None:
         return
     target = TracedArray(a.storage, selection.window, a.is_writeable)
     if not _is_same_view(target, value):  # as after `a[1:] += b`
+        check_stored(value, a.element)
         target.write(_assigned(value, target.extents, a))
 
 

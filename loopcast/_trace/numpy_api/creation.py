@@ -13,6 +13,7 @@ import numpy as np
 from loopcast._trace import context, limits, number_calls, scalars, small_arrays
 from loopcast._trace.array import PROPERTIES, TracedArray, implements
 from loopcast._trace.numpy_api.shapes import astype, layout_for
+from loopcast._trace.numpy_api.value_checks import check_stored
 from loopcast._trace.operands import as_array, as_dtype, as_shape, filling
 from loopcast._trace.scalars import Scalar, Size
 from loopcast.codegen.dtypes import I64
@@ -165,6 +166,9 @@ def array(
             number_calls.resolved(object), dtype, copy=copy, order=order or "K", ndmin=ndmin
         )
         return real if isinstance(object, np.ndarray) else number_calls.made_from_numbers(real)
+    if isinstance(object, list | tuple) and dtype is not None:
+        for element in limits.elements(object):
+            check_stored(element, as_dtype(dtype))
     a = as_array(object)
     a = a[...] if a.is_scalar else a
     a = astype(a, a.dtype if dtype is None else dtype, order or "K", copy=copy)

@@ -79,8 +79,6 @@ def _refusing_bools(name: str, x: Node) -> Node:
 
 def _power(base: Node, exponent: Node) -> Node:
     result = apply("pow", base, exponent)
-    if result.dtype.is_integer and observed(exponent, lambda n: n < 0):
-        raise InvalidValueError("integers to negative integer powers are not allowed; use a float")
     if not result.dtype.is_float:
         return result
     short_cut = observed(exponent, _POWER_SHORT_CUTS.get)

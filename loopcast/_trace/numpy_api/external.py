@@ -49,16 +49,12 @@ class _LinearAlgebraError(LoopcastError, np.linalg.LinAlgError):
     """A matrix is singular, or does not suit the operation in some other way."""
 
 
-class _ZeroDivisionError(LoopcastError, ZeroDivisionError):
-    """Weights add up to zero."""
-
-
 _OUR_ERRORS: dict[type[Exception], type[LoopcastError]] = {
     np.linalg.LinAlgError: _LinearAlgebraError,
     np.exceptions.AxisError: errors.InvalidAxisError,
     IndexError: errors.OutOfRangeError,
     OverflowError: errors.IntegerOverflowError,
-    ZeroDivisionError: _ZeroDivisionError,
+    ZeroDivisionError: errors.DivisionByZeroError,
     ValueError: errors.InvalidValueError,
     TypeError: InvalidTypeError,
 }

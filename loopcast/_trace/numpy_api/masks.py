@@ -281,7 +281,8 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
         return Selected(self.values.copy(), self.mask)
 
     def __pow__(self, exponent: Any) -> Any:
-        return self._mapped(pow, (self, exponent), {})
+        is_two = type(exponent) is int and exponent == 2
+        return np.square(self) if is_two else np.power(self, exponent)
 
     def __getattr__(self, name: str) -> Any:
         function = getattr(np, name) if hasattr(np.ndarray, name) and hasattr(np, name) else None
@@ -357,6 +358,8 @@ def apply_ufunc(
     first = next(x for x in (*outs, *inputs) if isinstance(x, Selected))
     if method != "__call__" or ufunc.signature or "where" in options:
         first._refuse()
+    if ufunc is np.power:
+        options["where"] = first.mask.aligned()  # it must not raise for what the mask leaves out
     if not outs:
         return first._mapped(functools.partial(ufunc, **options), inputs, {})
     if not all(isinstance(out, Selected) and out.mask.is_same(first.mask) for out in outs):

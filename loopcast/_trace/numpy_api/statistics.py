@@ -13,7 +13,7 @@ from loopcast._trace.array import FUNCTIONS, TracedArray, implements
 from loopcast._trace.numpy_api import reductions
 from loopcast._trace.numpy_api.external import in_numpy
 from loopcast._trace.operands import as_array, as_dimensions
-from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
+from loopcast.codegen.errors import DivisionByZeroError, InvalidTypeError, InvalidValueError
 
 
 def _may_hold_nan(a: TracedArray) -> bool:
@@ -116,7 +116,7 @@ implements(np.nanstd)(functools.partial(_spread, np.std))
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
 ) -> Any:
-    a, scope = as_array(a), context.scope()
+    a = as_array(a)
     dimensions = as_dimensions(axis, a.ndim)
     if weights is None:
         mean = a.mean(axis, keepdims=keepdims)
@@ -132,8 +132,8 @@ def average(
             w = w.transpose(np.argsort(dimensions)).reshape(shape)
         dtype = np.result_type(a.dtype, w.dtype, *["f8"] * (a.dtype.kind in "biu"))
         total = w.sum(axis, dtype, keepdims=keepdims)
-        is_divisible = scope.index_of((total != 0).all().read())
-        scope.require(is_divisible - 1, "weights sum to zero, so they cannot be normalised")
+        cause = "weights sum to zero, so they cannot be normalised"
+        context.graph().refuse((total == 0).read(), cause, DivisionByZeroError)
         mean = np.multiply(a, w, dtype=dtype).sum(axis, keepdims=keepdims) / total
     if returned and total.shape != mean.shape:
         total = np.broadcast_to(total, mean.shape).copy()

@@ -14,6 +14,7 @@ from loopcast._trace.numpy_api.elementwise import SPECIAL_UFUNCS, TYPED_BY_LOOP,
 from loopcast._trace.numpy_api.external import call_numpy
 from loopcast._trace.numpy_api.floats import FLOAT_UFUNCS
 from loopcast._trace.numpy_api.shapes import layout_for
+from loopcast._trace.numpy_api.value_checks import check_exponent
 from loopcast._trace.operands import as_array, as_dtype, broadcast_nodes, check_fits
 from loopcast.codegen.errors import InvalidTypeError, UnsupportedError
 from loopcast.codegen.graph.nodes import Node
@@ -150,6 +151,8 @@ def _call(
     graph, shape = context.graph(), () if where is True else as_array(where).extents
     delivered = []
     for node, out in zip(results if isinstance(results, tuple) else [results], outs, strict=True):
+        if ufunc is np.power and node.dtype.is_integer:
+            check_exponent(nodes[1], getattr(out, "extents", node.shape or shape), where)
         if shape and not node.shape:
             node = graph.spread(node, shape)
         if out is None and (layout := layout_for(order, node.shape)):

@@ -13,7 +13,8 @@ import torch
 from loopcast._trace import context
 from loopcast._trace.array import TracedArray
 from loopcast._trace.numpy_api.creation import arange
-from loopcast._trace.numpy_api.elementwise import OPERATOR_OF, SPECIAL_UFUNCS
+from loopcast._trace.numpy_api.elementwise import OPERATOR_OF, SPECIAL_UFUNCS, UFUNCS
+from loopcast._trace.operands import broadcast_nodes
 from loopcast.codegen.dtypes import BOOL, I64, DType
 from loopcast.kernels._general_attention import survival
 from loopcast.kernels._lowerings import as_library
@@ -29,6 +30,11 @@ from loopcast.torch._lowerings.working import (
 )
 
 Formula = Callable[..., Array]
+
+
+def _raised(base: Array, exponent: Array) -> Array:
+    """Unlike NumPy, eager has an answer for an integer to a negative power."""
+    return TracedArray.holding(UFUNCS["power"](*broadcast_nodes(base, exponent)))
 
 
 def _is_float(x: torch.Tensor, *_: Any, **__: Any) -> bool:
@@ -122,7 +128,7 @@ _define(f"{_both('div')} {_both('true_divide')}", operator.truediv, True, keeps_
 _define("floor_divide floor_divide.Scalar", operator.floordiv, keeps_scalar=True)
 _define(f"{_both('remainder')} remainder.Scalar_Tensor", operator.mod)
 _define(_both("copysign"), np.copysign, to_float=True)
-_define("pow.Tensor_Tensor pow.Scalar", np.power)
+_define("pow.Tensor_Tensor pow.Scalar", _raised)
 _define("bitwise_not", np.invert)
 _define("round", lambda x: np.rint(x) if x.element.is_float else x)
 _define("sign sgn", _sign)
