@@ -129,8 +129,14 @@ def of_number(value: Number) -> DType:
     return WEAK_INT if isinstance(value, int) else WEAK_FLOAT
 
 
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The same dtype in this machine's byte order."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
 def from_numpy(dtype: np.dtype[Any]) -> DType:
-    if dtype not in _BY_NUMPY:
+    """The dtype of its values, whatever its byte order."""
+    if (dtype := native(dtype)) not in _BY_NUMPY:
         supported = ", ".join(t.numpy.name for t in ARRAY_DTYPES)
         raise InvalidTypeError(f"dtype {dtype} is not supported; convert it to one of {supported}")
     return _BY_NUMPY[dtype]

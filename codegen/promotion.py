@@ -11,7 +11,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loopcast.codegen import dtypes
+from loopcast.codegen import dtypes, installed_numpy
 from loopcast.codegen.dtypes import BF16, BOOL, F16, F32, F64, I8, I64, U8, U64, DType
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.operators import OPERATORS, Family
@@ -195,7 +195,8 @@ def _differ_in_sign_at_64_bits(operands: Sequence[DType]) -> bool:
 def _numpy_working_dtype(operator: str, operands: Sequence[DType]) -> DType:
     family, common = OPERATORS[operator].family, _numpy_common(operands)
     _check_family(operator, operands, common)
-    if family is Family.SELECT and tuple(operands) == (dtypes.WEAK_FLOAT, BF16):
+    widens = family is Family.SELECT and installed_numpy.WHERE_WIDENS_BFLOAT16
+    if widens and tuple(operands) == (dtypes.WEAK_FLOAT, BF16):
         # `result_type` gives this in one order only, and no ufunc does.
         return _by("NumPy chooses between a Python float and bfloat16 in float32", F32)
     if family is Family.DIVISION and not common.is_float:

@@ -30,11 +30,11 @@ from loopcast._trace.naming import name_of
 from loopcast._trace.operands import check_array_type
 from loopcast._trace.patterns import History, kind_of, outlined
 from loopcast._trace.plugin import Plugin
+from loopcast._trace.staging import addressable, origin_of
 from loopcast._trace.tracing import (
     Call,
     ProvisionalTraceError,
     Traced,
-    addressable,
     names_in,
     settled,
     trace_call,
@@ -155,7 +155,8 @@ class Jitted(trees.Wrapper, Generic[P, R]):
                 raise UnsupportedError(
                     "arguments that overlap must be aligned and in native byte order"
                 )
-            leaves = [*leaves, *overlap.shared_leaves(leaves, clusters)]
+            shared = overlap.shared_leaves(leaves, clusters)
+            leaves, given = [*leaves, *shared], [*given, *shared]
             plan = self._plan(call, structure, leaves, clusters)
         try:
             return self._run(call, flat, plan, leaves, given)
@@ -166,7 +167,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
     def _run(
         self, call: Call, flat: trees.Flattened, plan: Plan, leaves: list[Any], given: list[Any]
     ) -> Any:
-        if len(leaves) == len(given) and all(map(operator.is_, leaves, flat.leaves)):
+        if len(leaves) == len(flat.leaves) and all(map(operator.is_, leaves, flat.leaves)):
             self._shortcuts.count(call, flat, plan)
         return plan.run(leaves, given)
 
@@ -231,8 +232,8 @@ def _may_come_of_symbols(error: Exception) -> bool:
 
 def _exactly(leaf: Any) -> object:
     if isinstance(leaf, np.ndarray):
-        flags = leaf.flags
-        return type(leaf), leaf.dtype, leaf.shape, leaf.strides, flags.writeable, flags.aligned
+        flags, form = leaf.flags, origin_of(leaf) or type(leaf)
+        return form, leaf.dtype, leaf.shape, leaf.strides, flags.writeable, flags.aligned
     if arrays.is_array_type(type(leaf)):
         kind = arrays.kind_of(leaf)
         kind.check(leaf)

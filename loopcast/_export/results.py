@@ -51,6 +51,8 @@ class Flattening(trees.Wrapper):
         taken: set[Storage] = set()
         for path, value in _leaves(self.__wrapped__(*args, **kwargs), ()):
             array = as_array(value)
+            if not array.dtype.isnative:
+                raise UnsupportedError("C takes results in native byte order; convert with astype")
             record.results.append(Result(path, array.element, array.ndim))
             record.shapes.append(array.extents)
             outputs.append(_output(array, taken))

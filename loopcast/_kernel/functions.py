@@ -137,7 +137,7 @@ def on_run_time_values(function: Any, args: Sequence[Any]) -> Any:
         either = operator.or_ if function is any else operator.and_
         return functools.reduce(either, map(truth, args[0]), function is all)
     if function is sum and args and isinstance(args[0], TracedArray):
-        return sum(args[1:], args[0].sum(0, args[0].dtype if args[0].dtype != bool else None))
+        return sum(args[1:], args[0].sum(0, args[0].dtype.type if args[0].dtype != bool else None))
     values = args[0] if function in (min, max) and len(args) == 1 else args
     if not isinstance(values, list | tuple) or not any(
         is_run_time(x) or isinstance(x, Scalar) for x in values

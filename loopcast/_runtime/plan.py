@@ -43,16 +43,15 @@ class Plan:
                 kind.note_write(leaves[number])
         outputs = [allocate() for allocate in self.allocators]
         sizes = runner([*self.numbers, *inputs, *outputs])
-        return self.result(leaves, given, outputs, sizes)
+        return self.result(given, outputs, sizes)
 
     def result(
         self,
-        leaves: Sequence[Any],
         given: Sequence[Any],
         outputs: Sequence[Any],
         sizes: Sequence[int],
     ) -> Any:
-        outcome = Outcome(leaves, given, self.bindings, outputs, sizes, self._copy_constant)
+        outcome = Outcome(given, self.bindings, outputs, sizes, self._copy_constant)
         return self.traced.fill_result(outcome)
 
     def _copy_constant(self, array: Array) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 from loopcast._trace import bytecode, context, limits, refusals, scalars
 from loopcast._trace.scope import Memory
 from loopcast._trace.window import Window
+from loopcast.codegen import installed_numpy
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import Shape
@@ -71,6 +72,8 @@ class Storage(Memory):
 
     # The array whose memory it shows as another dtype, if it has none of its own.
     base: TracedArray | None = None
+    # How NumPy would have it. The program has native byte order, and the strides of the windows.
+    is_swapped = has_other_strides = False
 
     def __init__(self, trace: context.Trace, node: Node, input: Node | None = None) -> None:
         super().__init__(node)
@@ -113,6 +116,11 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         node.name = node.name or trace.assigned_name()
         window = Window.whole(node.shape, node.strides)
         return TracedArray(Storage(trace, node), window, True, may_be_scalar and not node.shape)
+
+    def in_byte_order(self, dtype: np.dtype[Any]) -> TracedArray:
+        """Gives a new array the byte order of a dtype. Scalars have only the native one."""
+        self.storage.is_swapped = not (dtype.isnative or self.is_scalar)
+        return self
 
     def viewed(self, window: Window, is_writeable: bool = True) -> TracedArray:
         if self.is_scalar:
@@ -170,7 +178,8 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.element.numpy
+        dtype = self.element.numpy
+        return dtype.newbyteorder() if self.storage.is_swapped else dtype
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -210,9 +219,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         METHODS["__setitem__"](self, key, value)
 
     def __pow__(self, exponent: Any) -> Any:
-        # As ndarray does. It matters for bools, whose square is an int8.
-        is_two = not self.is_scalar and type(exponent) is int and exponent == 2
-        return np.square(self) if is_two else np.power(self, exponent)
+        return np.power(self, exponent) if self.is_scalar else raised(self, exponent)
 
     def __round__(self, ndigits: int | None = None) -> Any:
         if ndigits is not None:
@@ -263,6 +270,12 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 _OUTSIDE = "call it outside the compiled function, or write it with supported operations"
+
+
+def raised(base: Any, exponent: Any) -> Any:
+    """`**` of an ndarray. It differs from `np.power` for bools."""
+    is_square = type(exponent) is int and exponent == 2 and installed_numpy.SQUARE_OF_BOOLS_IS_INT8
+    return np.square(base) if is_square else np.power(base, exponent)
 
 
 def refused_branch() -> UnsupportedError:

@@ -36,8 +36,6 @@ class Trace:
         # The nodes that have been the contents of an array.
         self.owned: set[Node] = set()
         self.operations_left = math.inf
-        # Whether an argument was copied into native byte order.
-        self.has_swapped_bytes = False
         # The first thing that could not be compiled, in case the user's code catches the error.
         self.refusal: UnsupportedError | None = None
 

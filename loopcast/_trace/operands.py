@@ -44,7 +44,9 @@ def as_array(value: Any) -> TracedArray:
         return TracedArray.holding(context.graph().copy(node, dtypes.strong(node.dtype)))
     if is_traced(value):
         stacked: TracedArray = FUNCTIONS[np.stack](value)
-        return stacked
+        # With nothing to promote, NumPy keeps the byte order.
+        is_lone = len(value) == 1 and isinstance(value[0], TracedArray)
+        return stacked.in_byte_order(value[0].dtype) if is_lone else stacked
     return _constant_array(value)
 
 
@@ -58,14 +60,15 @@ def _constant_array(value: Any) -> TracedArray:
         raise InvalidValueError(str(error)) from None
     if array.dtype == object and not array.ndim:
         raise InvalidTypeError(f"a {type(value).__name__} cannot be an operand; pass an array")
-    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    given, array = array.dtype, array.astype(dtypes.native(array.dtype), copy=False)
     trace, dtype = context.current(), dtypes.from_numpy(array.dtype)
     shape = tuple(map(Index.of, array.shape))
     graph = trace.scope.outermost.graph
     node = graph.input("table", dtype, shape, row_major_strides(shape), dense_layout(shape))
     trace.sources[node] = array
     trace.owned.add(node)
-    return TracedArray(Storage(trace, node, node), Window.whole(shape, node.strides), False)
+    table = TracedArray(Storage(trace, node, node), Window.whole(shape, node.strides), False)
+    return table.in_byte_order(given)
 
 
 def check_array_type(value: object) -> None:
@@ -157,6 +160,32 @@ def check_fits(node: g.Node, dtype: DType) -> None:
         raise IntegerOverflowError(f"{cause}; use a wider dtype")
 
 
+def common_dtype(*values: Any) -> np.dtype[Any]:
+    """Of arrays and numbers. A Python number decides only the kind."""
+
+    def described(value: Any) -> Any:
+        if scalars.is_number(value):
+            return getattr(value, "example", value)
+        return value.dtype if isinstance(value, np.ndarray) else as_array(value).dtype
+
+    return np.result_type(*map(described, values))
+
+
+def is_weak(value: Any) -> bool:
+    """Whether it is a Python int or float."""
+    return type(value.example if isinstance(value, Scalar) else value) in (int, float)
+
+
+def joining(value: Any, dtype: Any, checks_ints: bool) -> TracedArray:
+    """An array, or a Python number in the dtype that it takes beside others."""
+    if not is_weak(value):
+        return as_array(value)
+    node, element = number_node(value), as_dtype(dtype)
+    if checks_ints:
+        check_fits(node, element)
+    return as_array(value).astype(element.numpy)  # type: ignore[no-any-return]
+
+
 def as_dtype(dtype: Any) -> DType:
     try:
         return dtypes.from_numpy(np.dtype(dtype))
@@ -167,7 +196,13 @@ def as_dtype(dtype: Any) -> DType:
 
 
 def optional_dtype(dtype: Any) -> DType | None:
-    return None if dtype is None else as_dtype(dtype)
+    """The `dtype=` of a ufunc or a reduction."""
+    if dtype is None:
+        return None
+    element = as_dtype(dtype)
+    if not np.dtype(dtype).isnative:
+        raise InvalidTypeError(f"dtype= cannot choose a byte order; give {element.numpy}")
+    return element
 
 
 def as_indices(sizes: Any, role: str) -> Shape:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopcast._trace.guards import Bindings
+from loopcast._trace.staging import origin_of
 from loopcast.backends.arrays import Layout, describe, is_array
 from loopcast.codegen.dtypes import I32, I64, exact_text
 from loopcast.codegen.graph.layout import Shape
@@ -30,10 +31,6 @@ class ArrayPattern(NamedTuple):
 Pattern = ArrayPattern | Index | Symbol | str
 
 
-class Swapped(np.ndarray):
-    """A copy of an argument, in native byte order where that was not."""
-
-
 def outlined(leaf: Any) -> Any:
     """A leaf as patterns take it: another library's array gives way to its layout."""
     return describe(leaf) if is_array(leaf) and not isinstance(leaf, np.ndarray) else leaf
@@ -48,7 +45,7 @@ def kind_of(leaf: Any) -> object:
     if isinstance(leaf, np.ndarray | Layout):
         return (
             type(leaf) is Layout,
-            type(leaf) is Swapped,
+            origin_of(leaf),
             leaf.dtype,
             leaf.ndim,
             is_writeable(leaf),

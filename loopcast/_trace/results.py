@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any
 
@@ -19,9 +20,10 @@ from loopcast._trace.scalars import Scalar, Size
 from loopcast._trace.trees import effects, kinds
 from loopcast._trace.window import Window
 from loopcast.backends import arrays
+from loopcast.backends.arrays.numpy_kind import array_at
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.graph.nodes import Node
-from loopcast.codegen.index import Index, product
+from loopcast.codegen.index import Index, Symbol, product
 from loopcast.codegen.ir.nodes import row_major_strides
 from loopcast.codegen.operators import Array
 
@@ -30,8 +32,7 @@ from loopcast.codegen.operators import Array
 class Outcome:
     """One call, once its program has run."""
 
-    leaves: Sequence[Any]
-    # The same as the caller has them, before any was copied to be aligned.
+    # The leaves as the caller has them, and not their copies: see `staging`.
     given: Sequence[Any]
     bindings: Bindings
     outputs: Sequence[Any]
@@ -108,6 +109,8 @@ class Results:
         self.types: set[type] = set()
         self._survey(returned, ())
         self.fill = self._filler(returned)
+        if swapped := {n for storage, n in self._output_of.items() if storage.is_swapped}:
+            self.fill = _with_swapped_outputs(self.fill, swapped)
 
     def _survey(self, value: Any, around: tuple[int, ...]) -> None:
         name = type(value).__name__
@@ -179,16 +182,12 @@ class Results:
                 "or blank the rest with np.where",
                 storage.node.position,
             )
-        if storage.base is not None and guards.is_known(window.offset, storage.base.window.offset):
+        if storage.base is not None:
             base, dtype = self._array(storage.base), array.dtype
-            return _view(array, lambda outcome: _reinterpreted(base(outcome), dtype))
-        if storage.base is not None or not guards.is_known(window.offset):
-            # Only the running program knows where it lies.
-            array = TracedArray.holding(array.read())
-            storage, self._sharers[array.storage] = array.storage, {id(array): array}
+            return self._view(array, lambda outcome: _reinterpreted(base(outcome), dtype))
         source = self._trace.sources.get(storage.input) if storage.input else None
         if isinstance(source, int):
-            return _view(array, lambda outcome: outcome.leaves[source])
+            return self._view(array, lambda outcome: outcome.given[source])
         # A reshaped array is computed in the shape that it was made in, where it fuses.
         is_reshaped = source is None and product(window.shape) == product(storage.shape)
         is_reshaped &= window.strides == row_major_strides(window.shape)
@@ -206,7 +205,26 @@ class Results:
         number = self._output_of[storage]
         if is_alone or (may_be_written and array.window.covers(storage.node.shape)):
             return Output(number)
-        return _view(array, Output(number))
+        return self._view(array, Output(number))
+
+    def _view(self, array: TracedArray, base: Filler) -> Filler:
+        window, guards = array.window, self._trace.guards
+        place = () if window.is_empty else window.coordinates
+        symbols = {s for c in place for s in c.symbols}.difference(window.axes)
+        unknown = sorted(
+            (s for s in symbols if not guards.is_known(Index.of(s))), key=lambda s: s.key
+        )
+        return _view(array, base, {s: self._filler(RunTimeNumber(Index.of(s))) for s in unknown})
+
+
+def _with_swapped_outputs(fill: Filler, swapped: set[int]) -> Filler:
+    def converted(number: int, output: Any) -> Any:
+        is_swapped = number in swapped and isinstance(output, np.ndarray)
+        return output.astype(output.dtype.newbyteorder()) if is_swapped else output
+
+    return lambda outcome: fill(
+        replace(outcome, outputs=[converted(*each) for each in enumerate(outcome.outputs)])
+    )
 
 
 def _kind_of(value: Any) -> kinds.Kind | None:
@@ -227,23 +245,41 @@ def _reinterpreted(array: Any, dtype: np.dtype[Any]) -> Any:
     return array.view(in_its_library)
 
 
-def _view(array: TracedArray, base: Filler) -> Filler:
+def _view(array: TracedArray, base: Filler, numbers: Mapping[Symbol, Filler]) -> Filler:
+    """`numbers` give the symbols in its place that only the running program has."""
     window: Window = array.window
     dtype, is_writeable = array.dtype, array.is_writeable
+    has_other_strides = array.storage.has_other_strides
 
     def fill(outcome: Outcome) -> Any:
-        whole, value_of = base(outcome), outcome.bindings.__getitem__
-        kind, shape = arrays.kind_of(whole), [size.evaluate(value_of) for size in window.shape]
+        whole = base(outcome)
+        values = {**outcome.bindings, **{s: found(outcome) for s, found in numbers.items()}}
+        kind = arrays.kind_of(whole)
+        shape = [size.evaluate(values.__getitem__) for size in window.shape]
         if 0 in shape:
             view = kind.allocator(shape, dtype)()
+        elif has_other_strides:
+            view = _view_by_coordinates(whole, window, shape, values)
         else:
-            first = [
-                int(c.evaluate(lambda s: outcome.bindings.get(s, 0))) for c in window.coordinates
-            ]
-            strides = [stride.evaluate(value_of) for stride in window.strides]
-            view = kind.view(whole[(*first, ...)], 0, shape, strides)
+            strides = [stride.evaluate(values.__getitem__) for stride in window.strides]
+            view = kind.view(whole[(*_place(window, values), ...)], 0, shape, strides)
         if not is_writeable and isinstance(view, np.ndarray):
             view.flags.writeable = False
         return view
 
     return fill
+
+
+def _place(window: Window, values: Bindings) -> list[int]:
+    """Where an element lies in the storage. An axis with no value is at 0."""
+    return [int(c.evaluate(lambda symbol: values.get(symbol, 0))) for c in window.coordinates]
+
+
+def _view_by_coordinates(whole: Array, window: Window, shape: list[int], values: Bindings) -> Array:
+    def address(along: Bindings) -> int:
+        steps = map(operator.mul, _place(window, {**values, **along}), whole.strides)
+        return int(whole.ctypes.data + sum(steps))
+
+    first = address({})
+    strides = tuple(address({axis: 1}) - first for axis in window.axes)
+    return array_at(arrays.Layout(arrays.NUMPY, whole.dtype, tuple(shape), strides, first), whole)

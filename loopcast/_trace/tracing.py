@@ -21,10 +21,11 @@ from loopcast._trace.guards import Bindings, Guards
 from loopcast._trace.naming import name_of
 from loopcast._trace.overlap import Clusters
 from loopcast._trace.own_patterns import with_patterns
-from loopcast._trace.patterns import ArrayPattern, Pattern, Swapped, is_writeable, match, sizes_in
+from loopcast._trace.patterns import ArrayPattern, Pattern, is_writeable, match, sizes_in
 from loopcast._trace.plugin import Plugins, passes_of
 from loopcast._trace.results import Filler, Results
 from loopcast._trace.scalars import NumpyInteger, Scalar, Symbolic, size
+from loopcast._trace.staging import origin_of
 from loopcast._trace.window import Window
 from loopcast.codegen import dtypes
 from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
@@ -122,7 +123,6 @@ def _trace(
     assert example is not None
     trace = Trace(policy, Guards(example), plugins)
     trace.operations_left = limits.MOST_OPERATIONS
-    trace.has_swapped_bytes = any(isinstance(leaf, Swapped) for leaf in leaves)
     try:
         with trace.running():
             inputs = _Inputs(trace, leaves, patterns, clusters)
@@ -241,25 +241,13 @@ class _Inputs:
             trace.sources[node] = number
             trace.owned.add(node)
             storage = Storage(trace, node, node)
+            if origin := origin_of(leaf):
+                storage.is_swapped, storage.has_other_strides = origin
         self.arrays[number] = TracedArray(storage, window, is_writeable(leaf))
         return self.arrays[number]
 
     def written(self) -> tuple[int, ...]:
         return tuple(n for n, a in self.arrays.items() if a.storage.node is not a.storage.input)
-
-
-def needs_copy(array: Array) -> bool:
-    """Whether native code cannot address it as it is."""
-    is_whole = not any(stride % (array.itemsize or 1) for stride in array.strides)
-    return not (array.dtype.isnative and array.flags.aligned and is_whole)
-
-
-def addressable(leaf: Any) -> Any:
-    if not (isinstance(leaf, np.ndarray) and needs_copy(leaf)):
-        return leaf
-    copy = leaf.astype(leaf.dtype.newbyteorder("="))
-    copy.flags.writeable = leaf.flags.writeable
-    return copy if leaf.dtype.isnative else copy.view(Swapped)
 
 
 def settled(attempt: Callable[[T], R], argument: T) -> R:

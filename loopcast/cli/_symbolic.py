@@ -21,7 +21,8 @@ from loopcast._trace.example_sizes import SIZE_UNIT, example_sizes
 from loopcast._trace.naming import name_of
 from loopcast._trace.operands import check_array_type
 from loopcast._trace.patterns import ArrayPattern, History, Pattern, integer
-from loopcast._trace.tracing import Call, Traced, addressable, trace_call
+from loopcast._trace.staging import addressable
+from loopcast._trace.tracing import Call, Traced, trace_call
 from loopcast._trace.trees import Flattened
 from loopcast.cli._loading import users_code
 from loopcast.cli._signature import Argument, ArrayType, Constant, ScalarType, Signature

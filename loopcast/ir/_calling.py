@@ -13,7 +13,7 @@ from loopcast._runtime.building import build
 from loopcast._runtime.runner import Run
 from loopcast._trace import overlap
 from loopcast._trace.patterns import element_strides, is_writeable, outlined
-from loopcast._trace.tracing import addressable
+from loopcast._trace.staging import addressable
 from loopcast.backends import arrays
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.index import Index, Symbol

@@ -8,7 +8,7 @@ import numpy as np
 from fuzz import soundness
 from fuzz.array_statements import Statements
 from fuzz.comparing import REFUSALS, quietly
-from fuzz.inputs import DTYPES, LAYOUTS, VALUES
+from fuzz.inputs import COPIED_LAYOUTS, DTYPES, LAYOUTS, VALUES
 from fuzz.scripts import draw_calls, function, scope_of, script
 
 _SHAPES = ["n, m", "n, m", "n, m", "m, k", "m, n", "k, m", "m,", "n, 1", "n,", "2, n, m", "n, 3, m"]
@@ -36,12 +36,14 @@ def array_program(rng, engine):
 
 def _arguments(rng):
     lines, common = [], (rng.choice(DTYPES), rng.choice(VALUES))
-    for number in range(3):
+    overlaps = [None, *(rng.choice([None] * 30 + _OVERLAPS) for _ in range(2))]
+    # A write to a copied argument that overlaps another is refused.
+    layouts = LAYOUTS if any(overlaps) else LAYOUTS + COPIED_LAYOUTS
+    for number, overlap in enumerate(overlaps):
         shape = rng.choice(_SHAPES[:3] + _SHAPES[:-1] if number == 0 else _SHAPES)
         dtype, values = rng.choice([common, (rng.choice(DTYPES), rng.choice(VALUES))])
-        made = f"array(({shape}), {dtype!r}, {values!r}, {rng.choice(LAYOUTS)!r}, seed={number})"
-        overlap = rng.choice([None] * 30 + _OVERLAPS)
-        lines.append(f"x{number} = {overlap if number and overlap else made}")
+        made = f"array(({shape}), {dtype!r}, {values!r}, {rng.choice(layouts)!r}, seed={number})"
+        lines.append(f"x{number} = {overlap or made}")
     return function("arguments", "nmks", [*lines, "return x0, x1, x2, s"])
 
 

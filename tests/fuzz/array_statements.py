@@ -117,6 +117,7 @@ class Statements:
                 Statement(f"np.copysign({a}, {b})", f"has_no_nan({b})", pair),
                 Statement(f"np.signbit({a})", f"has_no_nan({a})"),
                 Statement(f"{a} ** {self.choose([0, 1, 2, 3, 5])}", f"not is_float({a})"),
+                Statement(f"{a} ** ({b})", f"not is_float(np.add({a}, {b}))", pair),
                 Statement(f"np.nan_to_num({a})"),
             ]
         )
@@ -146,7 +147,8 @@ class Statements:
                 *[Statement(f"{a}.astype({dtype})", f"converts({a}, {dtype})")] * 5,
                 Statement(f"{held}.astype({dtype})", f"converts({held}, {dtype})"),
                 Statement(
-                    f"{a}.view({bits})", f"has_no_nan({a}) and {a}.itemsize == {bits}().itemsize"
+                    f"{a}.view({bits})",
+                    f"has_no_nan({a}) and {a}.dtype.isnative and {a}.itemsize == {bits}().itemsize",
                 ),
             ]
         )
@@ -226,7 +228,7 @@ class Statements:
                 Statement(
                     f"{terms}.sum({how}, dtype={dtype})", f"sums_exactly({terms}, {axes}, {dtype})"
                 ),
-                Statement(f"{terms}.prod({how})", f"multiplies_exactly({terms}, {axes})"),
+                Statement(f"{name}.prod({how})", f"multiplies_alike({name}, {axes})"),
                 Statement(f"{name}.{extreme}({how})", f"has_one_zero({name})"),
                 Statement(f"{name}.{extreme}({how}) + 0"),
                 Statement(f"{name} == {name}.{extreme}(axis={axes}, keepdims=True)"),
@@ -243,7 +245,7 @@ class Statements:
         return self.choose(
             [
                 *[Statement(f"{terms}.cumsum({along})", f"sums_exactly({terms}, {along})")] * 3,
-                Statement(f"{terms}.cumprod({along})", f"multiplies_exactly({terms}, {along})"),
+                Statement(f"{name}.cumprod({along})"),
                 Statement(f"np.{extreme}.accumulate({name}, {axis}) + 0"),
             ]
         )

@@ -12,6 +12,8 @@ INTEGERS = [name for name, dtype in _DTYPES.items() if dtype.is_integer]
 DTYPES = ["float32", "int32", "float32", *_DTYPES, *FLOATS]
 VALUES = ["small", "small", "spotted", "ordinary", "ordinary", "special", "bits"]
 LAYOUTS = ["C", "C", "C", "C", "F", "padded", "stepped", "reversed"]
+# Those that native code cannot address, so that a call copies them.
+COPIED_LAYOUTS = ["swapped", "unaligned"]
 # Elements around each array, which show a write that leaves it.
 _MARGIN = 67
 
@@ -28,6 +30,10 @@ def array(shape, dtype, values="small", layout="C", seed=0):
         whole = [size + 3 for size in shape]
     count = int(np.prod(whole))
     memory = _elements(count + 2 * _MARGIN, _DTYPES[dtype], values, np.random.default_rng(seed))
+    if layout == "swapped" and dtype != "bfloat16":  # ml_dtypes ignores the byte order at times
+        memory = memory.astype(memory.dtype.newbyteorder())
+    if layout == "unaligned":
+        memory = np.frombuffer(bytearray(b"\0" + memory.tobytes()), memory.dtype, offset=1)
     view = memory[_MARGIN:-_MARGIN].reshape(whole, order="F" if layout == "F" else "C")
     if layout == "padded":
         return view[(*[slice(1, -2)] * len(shape), ...)]

@@ -87,8 +87,8 @@ VALUES = {
         "np.unravel_index({a}.argmin(), {a}.shape)[-1]",
         "np.bincount(" + _PLACES + ".ravel(), minlength=3)",
     ],
+    "not is_float({a}) and {a}.dtype.isnative": ["{a}.view(np.uint8)"],
     "not is_float({a})": [
-        "{a}.view(np.uint8)",
         "np.polyval([{i}, {j}, {n}], {a})",
         "np.reciprocal({a} | 1)",
     ],

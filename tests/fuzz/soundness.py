@@ -75,7 +75,7 @@ def scatters_into(x):
 
     It also takes a Python int as an int64, so that a uint64 goes through float64.
     """
-    return x.flags.writeable and (x.dtype != np.uint64 or bool(np.all(x < 2**59)))
+    return x.flags.writeable and (x.dtype.type is not np.uint64 or bool(np.all(x < 2**59)))
 
 
 def has_no_nan(x):
@@ -109,8 +109,9 @@ def sums_exactly(x, axis, dtype=None):
     return _is_whole(terms) and _holds(np.abs(terms).sum(axis), dtype)
 
 
-def multiplies_exactly(x, axis):
-    if not is_float(x):
+def multiplies_alike(x, axis):
+    """Where NumPy rounds a product of float16 depends on its buffers, so that has to be exact."""
+    if x.dtype.type is not np.float16:
         return True
     factors = _finite(x)
     return _is_whole(factors) and _holds(np.maximum(np.abs(factors), 1).prod(axis), x.dtype)
@@ -142,7 +143,7 @@ def multiplies_and_sums_exactly(a, b):
 def is_moderate(*operands):
     """Far from overflow and underflow, where a relative error means nothing."""
     for x in map(np.asarray, operands):
-        sizes, limit = np.abs(_finite(x)), 2.0**7 if x.dtype == np.float16 else 2.0**30
+        sizes, limit = np.abs(_finite(x)), 2.0**7 if x.dtype.type is np.float16 else 2.0**30
         if np.any((sizes > limit) | ((sizes < 1 / limit) & (sizes > 0))):
             return False
     return True

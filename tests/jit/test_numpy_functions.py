@@ -124,7 +124,8 @@ def test_the_sum_of_a_lone_negative_zero_is_positive():
 
 def test_results_follow_the_layout_of_their_operands(normal):
     def function(x, y):
-        return x + 1, x + y, x.astype(np.float64), x.copy(), x.sum(0), np.zeros_like(x), x.cumsum(1)
+        along = x.sum(0), x.cumsum(1), x.prod(1), x.cumprod(2), np.roll(x[:, :2], 1, 1)
+        return x + 1, x + y, x.astype(np.float64), x.copy(), np.zeros_like(x), *along
 
     x, y = normal(3, 4, 5).transpose(2, 0, 1), normal(5, 3, 4)
     for args in ((x, y), (np.asfortranarray(y), y[:, :1, :1])):

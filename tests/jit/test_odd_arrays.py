@@ -47,7 +47,6 @@ def cases(names):
 
 def assert_same(got, want):
     for ours, theirs in zip(got, want, strict=True):
-        theirs = np.asarray(theirs, theirs.dtype.newbyteorder("="))
         np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
@@ -123,6 +122,90 @@ def test_an_empty_dimension_of_a_mask_matches_any_length(shape, agrees):
     agrees(assign, np.ones((3, 2)), np.ones(shape, bool), backend="reference")
     with pytest.raises(IndexError):
         lc.jit(assign)(np.ones((3, 2)), np.ones((0, 5), bool))
+
+
+def in_records(shape, dtype):
+    """A field that follows one byte. With a dtype of rows, each row is contiguous."""
+    field = np.zeros(shape, [("tag", "u1"), ("field", dtype)])["field"]
+    field[...] = grid()
+    return field
+
+
+COPIED = {
+    "big-endian": lambda: grid().astype(">f8"),
+    "big-endian, reversed": lambda: grid().astype(">f8", "F")[::-1],
+    "big-endian, with gaps": lambda: np.tile(grid(), 5).astype(">f8")[:, 1::5],
+    "unaligned": lambda: unaligned(None),
+    "field": lambda: in_records((3, 4), "f8"),
+    "field of rows": lambda: in_records(3, ("f8", 4)),
+    "big-endian field": lambda: in_records((3, 4), ">f8"),
+}
+VIEWS_OR_COPIES = """
+    np.asarray(a), np.asarray(a, np.float64), np.asarray(a, a.dtype), a.astype("f8", copy=False)
+    np.ascontiguousarray(a), np.ascontiguousarray(a[1]), np.asfortranarray(a), a.ravel()
+    a.reshape(-1), a[:, ::2].reshape(-1), a.reshape(3, 2, 2), a[1:, ::-2].T, a[1, 2, ...]
+    a[a[:, 0].argmax()], a.T[a[1].argmin(), ::-1], a.reshape(2, 6)[a[:2, 0].argmax(), None]
+    a.copy(), np.zeros_like(a), a[[0, 2]], np.sort(a), a + 0, np.arange(len(a), dtype=a.dtype)
+    np.roll(a, 1), np.pad(a, 1), a.round(1), np.array([a]), np.linspace(a, 1, 2), a.astype(">i2")
+"""
+
+
+@pytest.mark.parametrize("name", COPIED)
+def test_a_copied_argument_has_numpys_views_and_dtypes(name):
+    text = ", ".join(VIEWS_OR_COPIES.strip().splitlines())
+    function = eval(f"lambda a: ({text})", {"np": np})
+    ours, theirs = COPIED[name](), COPIED[name]()
+    results = lc.jit(function, backend="reference")(ours), function(theirs)
+    assert_same(*results)
+    for mark, (got, want) in enumerate(zip(*results, strict=True)):
+        got[...] = want[...] = mark
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize("name", COPIED)
+def test_a_write_reaches_a_copied_argument_only_where_numpys_does(name):
+    def update(a):
+        np.asarray(a, np.float64)[0] += 10
+        a.ravel()[5] = -1
+        np.ascontiguousarray(a[2])[:] = 7
+        return a.dtype, a.dtype == np.float64
+
+    ours, theirs = COPIED[name](), COPIED[name]()
+    assert lc.jit(update, backend="reference")(ours) == update(theirs)
+    np.testing.assert_array_equal(ours, theirs)
+
+
+def test_one_function_takes_copied_arguments_and_others_in_turn():
+    compiled = lc.jit(lambda a: (np.asarray(a, np.float64), a[1:], a.copy()), backend="reference")
+    for make in (*COPIED.values(), grid, *COPIED.values()):
+        got, want = compiled(x := make()), compiled.__wrapped__(x)
+        assert_same(got, want)
+        assert [np.shares_memory(x, a) for a in got] == [np.shares_memory(x, a) for a in want]
+
+
+def test_what_cannot_be_had_of_a_copied_argument():
+    with pytest.raises(TypeError, match="strides"):
+        lc.jit(lambda a: a.strides)(COPIED["field"]())
+    with pytest.raises(TypeError, match="byte order"):
+        lc.jit(lambda a: a.sum(dtype=a.dtype))(COPIED["big-endian"]())
+    with pytest.raises(ValueError, match="without a copy"):
+        lc.jit(lambda a: np.asarray(a, np.float64, copy=False))(COPIED["big-endian"]())
+
+
+def _rows_by_value(a):
+    best, doubled = a[:, 0].argmax(), a * 2
+    return a[best], a.view(np.int32)[best, 1:], a[best].view(np.int64), doubled[best], doubled
+
+
+@pytest.mark.parametrize("backend", ["reference", "llvm", "cpp", "triton-interpret"])
+def test_a_row_that_is_chosen_by_value_is_returned_as_a_view(backend):
+    compiled = lc.jit(_rows_by_value, backend=backend)
+    for make in (grid, lambda: -grid(), lambda: np.tile(grid(), (2, 2)), COPIED["field of rows"]):
+        ours, theirs = make(), make()
+        results = compiled(ours), _rows_by_value(theirs)
+        for mark, (got, want) in enumerate(zip(*results, strict=True)):
+            assert_same([ours, *results[0]], [theirs, *results[1]])
+            got[...] = want[...] = mark
 
 
 def test_swapped_bytes_are_never_shown_in_another_order(agrees):

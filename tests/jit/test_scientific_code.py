@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 import warnings
 
 import numpy as np
@@ -127,7 +128,7 @@ EXTERNAL = """
     np.interp(x, np.sort(v), v), np.histogram(x, k + 1), np.digitize(v, [0, 1]), np.isin(i, [0, 3])
     np.angle(x), np.isreal(v), np.iscomplex(i), np.array_equiv(x, v)
     np.gcd(i, 6), np.lcm(i, 4, out=i), np.logaddexp.reduce(x), np.add.reduceat(v, [0, 2])
-    np.linalg.lstsq(x.T, v), np.linalg.eigvals(s + s.T), np.linalg.matrix_power(s, -1)
+    np.linalg.lstsq(x.T, v), np.linalg.eigvalsh(s + s.T), np.linalg.matrix_power(s, -1)
     np.pad(x, 1, "mean"), np.gradient(v, np.sort(v)), np.cov(x, aweights=abs(v)), np.delete(x, 1, 0)
 """
 BACKENDS = ["reference", "llvm", "cpp", "triton-interpret"]
@@ -173,12 +174,12 @@ def sharing(results, args):
     return [(a.flags.writeable, [np.shares_memory(a, b) for b in arrays]) for a in arrays]
 
 
-def check(body, backend, alike):
+def check(body, backend, alike, stored=copy.copy):
     """Gives the compiled function. Its second call has symbolic sizes, and its third uses them."""
     function = function_of(body)
     compiled = lc.jit(function, backend=backend)
     for sizes in ((5, 6, 2), (7, 9, 3), (6, 11, 4))[: 2 if backend.startswith("triton") else 3]:
-        theirs = copy.deepcopy(ours := arguments(*sizes))
+        ours, theirs = (tuple(map(stored, arguments(*sizes))) for _ in range(2))
         with warnings.catch_warnings(action="ignore"):
             want, got = function(*theirs), compiled(*ours)
         alike((got, ours), (want, theirs), 2e-6)
@@ -201,6 +202,34 @@ def test_lowered(number, backend, alike):
 def test_called_in_numpy(number, backend, alike):
     compiled = check(bodies(EXTERNAL)[number], backend, alike)
     assert compiled.lower(*arguments(5, 6, 2)).external_calls
+
+
+def swapped(x):
+    return x.astype(x.dtype.newbyteorder()) if isinstance(x, np.ndarray) else x
+
+
+def packed(x):
+    """Each row is a field of a record, after one byte."""
+    if not isinstance(x, np.ndarray):
+        return x
+    rows = np.zeros(len(x), [("tag", "u1"), ("row", x.dtype, x.shape[1:])])["row"]
+    rows[...] = x
+    return rows
+
+
+# What these are refused for is tested in test_odd_arrays.py.
+PORTABLE = [
+    body for body in [*bodies(LOWERED), *bodies(EXTERNAL)] if not re.search(r"view\(|strides", body)
+]
+STORED = {"swapped": swapped, "packed": packed}
+
+
+@pytest.mark.parametrize(
+    ("number", "stored"),
+    sampled([(n, how) for n in range(len(PORTABLE)) for how in STORED], lambda n, _: n % 16 == 1),
+)
+def test_arguments_that_are_copied_to_be_addressed(number, stored, alike):
+    check(PORTABLE[number], "reference", alike, STORED[stored])
 
 
 @pytest.mark.parametrize("backend", ["reference", "llvm"])

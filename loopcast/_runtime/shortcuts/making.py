@@ -185,8 +185,8 @@ class _Maker:
         f, fill, values = self.f, self.plan.traced.fill_result, []
         if not results.is_plain(fill):
             leaves = f"({'O' * len(self.leaves)})"
-            layout = f"{leaves}{leaves}({'O' * len(outputs)})({'L' * len(sizes)})"
-            return f.called(self.plan.result, layout, [*self.leaves * 2, *outputs, *sizes])
+            layout = f"{leaves}({'O' * len(outputs)})({'L' * len(sizes)})"
+            return f.called(self.plan.result, layout, [*self.leaves, *outputs, *sizes])
 
         def layout_of(part: results.Filler) -> str:
             match part:

@@ -15,8 +15,8 @@ from loopcast._trace.numpy_api.creation import full
 from loopcast._trace.numpy_api.elementwise import apply, deliver
 from loopcast._trace.numpy_api.shapes import broadcast_to, moveaxis
 from loopcast._trace.numpy_api.value_checks import check_stored
-from loopcast._trace.operands import as_array, check_fits, filling, number_node
-from loopcast.codegen import promotion
+from loopcast._trace.operands import as_array, check_fits, filling, is_weak, joining, number_node
+from loopcast.codegen import installed_numpy, promotion
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import point
 from loopcast.codegen.graph.nodes import Node
@@ -145,8 +145,13 @@ def _target(a: Any) -> TracedArray:
 
 
 def at(ufunc: np.ufunc, a: Any, key: Any, *operands: Any) -> None:
-    """`ufunc.at`. Unlike a call, it takes a Python number as an array, and casts as it must."""
+    """`ufunc.at`. Unlike a call, it casts as it must."""
     a, where = _target(a), None
+    if installed_numpy.AT_KEEPS_NUMBERS_WEAK and any(map(is_weak, operands)):
+        [number] = operands
+        kind = type(getattr(number, "example", number))
+        _, taken, *_ = ufunc.resolve_dtypes((a.dtype, kind, *[None] * ufunc.nout))
+        operands = (joining(number, taken, checks_ints=True),)
     if partial := masks.with_all_indices(a, key):
         key, mask = partial
         where, operands = mask.array, tuple(_spread(operand, mask) for operand in operands)

@@ -62,7 +62,8 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     flat = as_array(ary).ravel()
     given = (x for x in (to_begin, flat[1:] - flat[:-1], to_end) if x is not None)
-    return np.concatenate([as_array(x).ravel() for x in given], dtype=flat.dtype)
+    dtype = flat.dtype.type if to_begin is None and to_end is None else flat.dtype
+    return np.concatenate([as_array(x).ravel() for x in given], dtype=dtype)
 
 
 @implements(np.correlate)

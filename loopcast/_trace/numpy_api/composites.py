@@ -15,8 +15,17 @@ from loopcast._trace.numpy_api.elementwise import deliver, where
 from loopcast._trace.numpy_api.external import in_numpy
 from loopcast._trace.numpy_api.indexing import along, confined
 from loopcast._trace.numpy_api.shapes import broadcast_to, concatenate, moveaxis, reshape
-from loopcast._trace.operands import as_array, as_dimension, as_dimensions, as_indices, as_shape
+from loopcast._trace.operands import (
+    as_array,
+    as_dimension,
+    as_dimensions,
+    as_indices,
+    as_shape,
+    common_dtype,
+    joining,
+)
 from loopcast._trace.run_time import RunTimeNumber
+from loopcast.codegen import installed_numpy
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
 
 
@@ -51,13 +60,14 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     shifts, axes = _integers(shift, "a shift"), _integers(axis, "an axis")
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise InvalidValueError("shift and axis must have the same length, or be single numbers")
-    count = len(axes) if len(shifts) == 1 else len(shifts)
+    result, count = np.empty_like(a), len(axes) if len(shifts) == 1 else len(shifts)
     for number in range(count):
         d = as_dimension(axes[number % len(axes)], a.ndim)
         if length := a.shape[d]:
             cut = length - shifts[number % len(shifts)] % length
             a = concatenate([along(a, d, cut, None), along(a, d, None, cut)], d)
-    return a.copy("K")
+    result[...] = a
+    return result
 
 
 def _shifted(sign: int, x: TracedArray, axes: Any = None) -> Any:
@@ -81,7 +91,7 @@ def tile(A: Any, reps: Any) -> Any:
 
 @implements(np.append)
 def append(arr: Any, values: Any, axis: Any = None) -> TracedArray:
-    return concatenate([arr, values], axis)
+    return concatenate([as_array(arr), as_array(values)], axis)
 
 
 @implements(np.column_stack)
@@ -216,9 +226,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
         raise InvalidValueError("np.select takes at least one condition, and a choice for each")
     if not all(condition.element.is_bool for condition in conditions):
         raise InvalidTypeError("the conditions of np.select must be bool")
-    dtype = np.result_type(
-        *(x.dtype if isinstance(x, TracedArray) else getattr(x, "example", x) for x in choices)
-    )
+    dtype = common_dtype(*choices)
     *others, result = (as_array(x).astype(dtype) for x in choices)
     for condition, choice in zip(conditions[::-1], others[::-1], strict=True):
         result = where(condition, choice, result)
@@ -248,6 +256,8 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
         raise InvalidTypeError(f"np.choose takes integers, not {which.dtype}; use astype")
     is_valid = ((which >= 0) & (which < len(options))).all()
     scope.require(scope.index_of(is_valid.read()) - 1, "invalid entry in choice array")
+    dtype = common_dtype(*options)
+    options = [joining(x, dtype, installed_numpy.CHOOSE_CHECKS_INTS) for x in options]
     chosen = select([which == number for number in range(len(options))], options, False)
     return deliver(chosen.read(), out, "unsafe")
 

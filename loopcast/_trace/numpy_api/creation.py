@@ -14,7 +14,7 @@ from loopcast._trace import context, limits, number_calls, scalars, small_arrays
 from loopcast._trace.array import PROPERTIES, TracedArray, implements
 from loopcast._trace.numpy_api.shapes import astype, layout_for
 from loopcast._trace.numpy_api.value_checks import check_stored
-from loopcast._trace.operands import as_array, as_dtype, as_shape, filling
+from loopcast._trace.operands import as_array, as_dtype, as_shape, filling, is_weak
 from loopcast._trace.scalars import Scalar, Size
 from loopcast.codegen.dtypes import I64
 from loopcast.codegen.errors import InvalidValueError
@@ -31,7 +31,7 @@ def _made(shape: Shape, value: Any, dtype: Any, layout: Layout | None) -> Traced
         if value is None
         else graph.copy(filling(value, shape, element), element, layout)
     )
-    return TracedArray.holding(node, False)
+    return TracedArray.holding(node, False).in_byte_order(np.dtype(dtype))
 
 
 @implements(np.full)
@@ -96,7 +96,8 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
         raise InvalidValueError("the step of np.arange cannot be zero")
     count = guards.dimension((last - first if jump > 0 else first - last).ceil_div(abs(jump)))
     node = graph.arange(first, stride, count)
-    return TracedArray.holding(graph.cast(node, I64 if dtype is None else as_dtype(dtype)))
+    dtype = I64.numpy if dtype is None else dtype
+    return TracedArray.holding(graph.cast(node, as_dtype(dtype))).in_byte_order(np.dtype(dtype))
 
 
 def _is_whole(number: Any) -> bool:
@@ -151,6 +152,8 @@ def linspace(
     y = np.moveaxis(y, 0, axis)
     if dtype is not None:
         y = (np.floor(y) if as_dtype(dtype).is_integer else y).astype(dtype)
+    elif len(typed := [x.dtype for x in ends if not is_weak(x)]) == 1 and typed[0].kind == "f":
+        y = y.astype(typed[0], copy=False)  # with nothing to promote, the byte order stays
     return (y, step) if retstep else y
 
 
@@ -172,6 +175,8 @@ def array(
     a = as_array(object)
     a = a[...] if a.is_scalar else a
     a = astype(a, a.dtype if dtype is None else dtype, order or "K", copy=copy)
+    if copy is False and a is not object:
+        raise InvalidValueError("this array cannot be made without a copy; leave out copy=False")
     return a[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else a
 
 

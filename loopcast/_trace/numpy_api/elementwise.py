@@ -19,7 +19,7 @@ from loopcast._trace.operands import (
     observed,
     python_int_outside,
 )
-from loopcast.codegen import dtypes, promotion
+from loopcast.codegen import dtypes, installed_numpy, promotion
 from loopcast.codegen.dtypes import BF16, BOOL, F32, I8, I64, U64, DType, Number
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph import nodes as g
@@ -42,7 +42,7 @@ def apply(operator: str, *operands: Node | Number) -> Node:
         if family is Family.COMPARISON and _may_not_fit(node, dtype):
             wide = (x if x.dtype is U64 else graph.cast(x, I64) for x in nodes)
             return graph.apply(operator, *wide)
-        if family is not Family.SELECT:  # np.where wraps
+        if family is not Family.SELECT:  # that is up to `where`
             check_fits(node, dtype)
     return result
 
@@ -75,6 +75,10 @@ def _refusing_bools(name: str, x: Node) -> Node:
     if x.dtype.is_bool:
         raise InvalidTypeError(f"{name} is not defined for bool; cast to an integer first")
     return x
+
+
+def _positive(x: Node) -> Node:
+    return x if installed_numpy.POSITIVE_TAKES_BOOLS else _refusing_bools("positive", x)
 
 
 def _power(base: Node, exponent: Node) -> Node:
@@ -194,7 +198,7 @@ UFUNCS: dict[str, Callable[..., Node]] = {
     "square": _square,
     "reciprocal": _reciprocal,
     "sign": _sign,
-    "positive": functools.partial(_refusing_bools, "positive"),
+    "positive": _positive,
     "conjugate": lambda x: x,
     "bitwise_count": _bit_count,
     "fabs": functools.partial(apply, "abs"),
@@ -263,6 +267,11 @@ def deliver(node: Node, out: Any, casting: Any = "same_kind", where: Any = True)
     return out
 
 
+def deliver_like(node: Node, out: Any, like: TracedArray) -> TracedArray:
+    """A new array has the byte order of `like`."""
+    return deliver(node, None).in_byte_order(like.dtype) if out is None else deliver(node, out)
+
+
 @implements(np.where)
 def where(condition: Any, *choices: Any) -> Any:
     if not choices:
@@ -270,7 +279,11 @@ def where(condition: Any, *choices: Any) -> Any:
     if len(choices) != 2:
         raise InvalidValueError("either both or neither of x and y should be given")
     mask, chosen, otherwise = broadcast_nodes(condition, *choices)
-    return TracedArray.holding(apply("select", _truth(mask), chosen, otherwise), False)
+    result = apply("select", _truth(mask), chosen, otherwise)
+    if installed_numpy.WHERE_CHECKS_INTS:
+        for choice in (chosen, otherwise):
+            check_fits(choice, result.dtype)
+    return TracedArray.holding(result, False)
 
 
 @implements(np.clip, method="clip")
@@ -303,12 +316,14 @@ def clip(
 
 @implements(np.round, np.around, method="round")
 def round_(a: Any, decimals: Any = 0, out: Any = None) -> TracedArray:
-    graph, x, digits = context.graph(), as_array(a).read(), int(decimals)
+    array, digits = as_array(a), int(decimals)
+    graph, x = context.graph(), array.read()
     if x.dtype.is_integer and digits >= 0:
-        return deliver(x, out)
+        is_kept = out is None and not installed_numpy.ROUND_COPIES_INTEGERS
+        return array if is_kept else deliver_like(x, out, array)
     if digits == 0:
         return deliver(apply("rint", x), out)
     there, back = ("mul", "div") if digits > 0 else ("div", "mul")
     scale = 10.0 ** min(abs(digits), 308)
     rounded = apply(back, apply("rint", apply(there, _refusing_bools("round", x), scale)), scale)
-    return deliver(graph.cast(rounded, dtypes.strong(x.dtype)), out)
+    return deliver_like(graph.cast(rounded, dtypes.strong(x.dtype)), out, array)

@@ -93,13 +93,16 @@ class _Invocation:
             raise ours(f"{self._name}: {error}") from None
 
     def __call__(self, *values: Any) -> list[Array]:
-        return [np.asarray(part) for part in elements(self.result(values))]
+        parts = map(np.asarray, elements(self.result(values)))
+        return [part.astype(dtypes.native(part.dtype), copy=False) for part in parts]
 
 
 def _arrival(stand_in: TracedArray | Scalar) -> Callable[[Any], Any]:
     """What turns its value into the kind of object that the uncompiled code would pass."""
     if isinstance(stand_in, RunTimeNumber):
         return np.ndarray.item
+    if isinstance(stand_in, TracedArray) and not stand_in.dtype.isnative:
+        return operator.methodcaller("astype", stand_in.dtype)
     is_scalar = isinstance(stand_in, TracedArray) and stand_in.is_scalar
     return operator.itemgetter(()) if is_scalar else _read_only
 
@@ -218,7 +221,8 @@ def call_numpy(function: Callable[..., Any], name: str, /, *args: Any, **kwargs:
 
 def _like(node: g.Node, example: Any) -> Any:
     array = TracedArray.holding(node, not isinstance(example, np.ndarray))
-    return array if isinstance(example, np.ndarray | np.generic) else RunTimeNumber(array)
+    is_numpys = isinstance(example, np.ndarray | np.generic)
+    return array.in_byte_order(example.dtype) if is_numpys else RunTimeNumber(array)
 
 
 def in_numpy(function: Callable[..., Any]) -> Callable[..., Any]:

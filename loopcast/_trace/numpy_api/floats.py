@@ -10,7 +10,7 @@ import ml_dtypes
 
 from loopcast._trace import context
 from loopcast._trace.numpy_api.elementwise import apply, widened
-from loopcast.codegen import dtypes
+from loopcast.codegen import dtypes, installed_numpy
 from loopcast.codegen.dtypes import BF16, F16, F64, I32, I64, DType
 from loopcast.codegen.graph.nodes import Node
 
@@ -98,8 +98,8 @@ def _nextafter(x: Node, goal: Node) -> Node:
     least = context.graph().constant(float(_limits(x.dtype).smallest_subnormal), x.dtype)
     moved = apply("select", apply("eq", x, 0), apply("copysign", least, goal), moved)
     differ = apply("or", apply("lt", x, goal), apply("gt", x, goal))
-    # Of two zeros NumPy gives the second, but for float16.
-    first, second = (goal, x) if x.dtype is F16 else (x, goal)
+    is_turned = x.dtype is F16 and installed_numpy.FLOAT16_NEXTAFTER_GIVES_FIRST
+    first, second = (goal, x) if is_turned else (x, goal)
     return apply("select", differ, moved, apply("select", apply("ne", first, first), first, second))
 
 

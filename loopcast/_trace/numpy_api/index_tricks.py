@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._trace import number_calls, scalars
+from loopcast._trace import number_calls
 from loopcast._trace.array import TracedArray, implements, unsupported
 from loopcast._trace.limits import elements
 from loopcast._trace.numpy_api.creation import arange
-from loopcast._trace.operands import as_array
+from loopcast._trace.operands import common_dtype, joining
 from loopcast._trace.scalars import Size
 from loopcast.codegen.errors import InvalidValueError
 
@@ -46,9 +46,8 @@ def _joined(original: Any, key: Any) -> Any:
     if isinstance(given[0], str):
         raise unsupported("a string in np.r_ or np.c_")
     items = [np.r_[_pinned(x)] if isinstance(x, slice) else x for x in given]
-    # A Python number decides only the kind of the dtype.
-    kinds = [getattr(x, "example", x) if scalars.is_number(x) else as_array(x).dtype for x in items]
-    parts = [np.atleast_1d(as_array(x).astype(np.result_type(*kinds))) for x in items]
+    dtype = common_dtype(*items)
+    parts = [np.atleast_1d(joining(x, dtype, checks_ints=True).astype(dtype)) for x in items]
     if original is np.r_:
         return np.concatenate(parts)
     return np.concatenate([part[:, None] if part.ndim == 1 else part for part in parts], -1)

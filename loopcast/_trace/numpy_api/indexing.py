@@ -10,7 +10,7 @@ import numpy as np
 
 from loopcast._trace import context, limits, refusals, scalars
 from loopcast._trace.array import TracedArray, implements
-from loopcast._trace.numpy_api.elementwise import deliver
+from loopcast._trace.numpy_api.elementwise import deliver_like
 from loopcast._trace.operands import as_array, as_dimension, is_traced
 from loopcast._trace.scalars import Scalar
 from loopcast._trace.window import Window, broadcast_shapes
@@ -150,7 +150,8 @@ def selected(a: TracedArray, key: Any) -> g.Node:
 def getitem(a: TracedArray, key: Any) -> TracedArray:
     selection = select(a, key)
     if selection.arrays:
-        return TracedArray.holding(_gather(a, selection), selection.is_element)
+        gathered = TracedArray.holding(_gather(a, selection), selection.is_element)
+        return gathered.in_byte_order(a.dtype)
     view = TracedArray(a.storage, selection.window, a.is_writeable)
     return (
         TracedArray.holding(view.read(), selection.is_element)
@@ -248,10 +249,12 @@ def take(
     d = as_dimension(0 if axis is None else axis, array.ndim)
     if ZERO in array.extents[:d]:  # NumPy never looks at the indices
         shape = (*array.extents[:d], *as_array(indices).extents, *array.extents[d + 1 :])
-        return deliver(context.graph().empty(array.element, shape), out)
-    if mode != "raise" or as_array(indices).element is BOOL:
-        indices = confined(as_array(indices), array.shape[d], mode)
-    return deliver(getitem(array, (*[slice(None)] * d, indices)).read(), out)
+        node = context.graph().empty(array.element, shape)
+    else:
+        if mode != "raise" or as_array(indices).element is BOOL:
+            indices = confined(as_array(indices), array.shape[d], mode)
+        node = getitem(array, (*[slice(None)] * d, indices)).read()
+    return deliver_like(node, out, array)
 
 
 def along_axis(array: TracedArray, indices: TracedArray, axis: Any) -> tuple[TracedArray, ...]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from loopcast._trace import context, limits, refusals, scalars
-from loopcast._trace.array import FUNCTIONS, TracedArray, implements
+from loopcast._trace.array import FUNCTIONS, TracedArray, implements, raised
 from loopcast._trace.numpy_api import indexing
 from loopcast._trace.numpy_api.creation import arange, full
 from loopcast._trace.numpy_api.shapes import broadcast_to
@@ -281,8 +281,7 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
         return Selected(self.values.copy(), self.mask)
 
     def __pow__(self, exponent: Any) -> Any:
-        is_two = type(exponent) is int and exponent == 2
-        return np.square(self) if is_two else np.power(self, exponent)
+        return raised(self, exponent)
 
     def __getattr__(self, name: str) -> Any:
         function = getattr(np, name) if hasattr(np.ndarray, name) and hasattr(np, name) else None

@@ -71,6 +71,7 @@ _SOURCES: dict[str, Callable[[Index, Index], Index]] = {
 @implements(np.pad)
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     a, graph = as_array(array), context.graph()
+    dtype = a.dtype
     if callable(mode):
         raise UnsupportedError("np.pad cannot be compiled with a function as its mode; use slices")
     known = {"constant_values"} if mode == "constant" else set()
@@ -94,7 +95,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
             else:
                 borders.append(graph.cast(filling(values[d][side], shape, a.element), a.element))
         a = TracedArray.holding(graph.concatenate([borders[0], a.read(), borders[1]], d))
-    return a[...].copy(order)
+    return a[...].astype(dtype, order)
 
 
 @implements(np.repeat, method="repeat")
@@ -284,7 +285,7 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any
     if not results:
         raise InvalidValueError("np.apply_along_axis needs at least one line")
     first = results[0]
-    stacked = np.stack([x.astype(first.dtype) for x in results]).reshape(
+    stacked = np.stack(results, dtype=first.dtype, casting="unsafe").reshape(
         (*lines.shape[:-1], *first.shape)
     )
     return np.moveaxis(stacked, range(-first.ndim, 0), range(d, d + first.ndim))

@@ -57,6 +57,7 @@ class _Reinterpreted(Storage):
 
     def __init__(self, base: TracedArray, dtype: DType) -> None:
         self.trace, self.input, self.base, self.dtype = base.storage.trace, None, base, dtype
+        self.has_other_strides = base.storage.has_other_strides
         Memory.__init__(self, self.node)
 
     @property
@@ -85,14 +86,13 @@ def view(a: TracedArray, dtype: Any = None, type: Any = None) -> TracedArray:
         dtype, type = None, dtype
     if type not in (None, np.ndarray):
         raise UnsupportedError("a view cannot be a subclass of ndarray; leave the type out")
-    old, new, trace = a.element, a.element if dtype is None else as_dtype(dtype), context.current()
-    if dtype is not None and trace.has_swapped_bytes:
-        raise UnsupportedError(
-            "an argument is not in native byte order, so its bytes cannot be viewed; "
-            "convert it with astype before the call"
-        )
-    if new is old:
+    old, new = a.element, a.element if dtype is None else as_dtype(dtype)
+    if dtype is None or a.dtype == dtype:
         return a.viewed(a.window)
+    if not (a.dtype.isnative and np.dtype(dtype).isnative):
+        raise UnsupportedError(
+            "a view as another dtype takes native byte order on both sides; convert with astype"
+        )
     strides = a.window.strides if old.size == new.size else _resized_strides(a, new)
     if a.is_scalar:
         return TracedArray.holding(_reinterpreted(a.read(), new))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._trace import context, scalars
+from loopcast._trace import context, refusals, scalars
 from loopcast._trace.array import PROPERTIES, TracedArray, implements
 from loopcast._trace.numpy_api.elementwise import deliver
 from loopcast._trace.operands import (
@@ -19,8 +19,12 @@ from loopcast._trace.operands import (
     as_dtype,
     as_indices,
     as_shape,
+    common_dtype,
+    is_weak,
+    joining,
 )
 from loopcast._trace.window import broadcast_shapes
+from loopcast.codegen import installed_numpy
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import Layout, Shape, dense_layout, memory_order
 from loopcast.codegen.index import ONE, product
@@ -29,7 +33,6 @@ from loopcast.codegen.ir.nodes import row_major_strides
 PROPERTIES["T"] = np.transpose
 PROPERTIES["mT"] = lambda a: np.swapaxes(a, -1, -2)
 PROPERTIES["real"] = implements(np.real)(lambda val: val)
-PROPERTIES["strides"] = lambda a: tuple(scalars.size(s * a.element.size) for s in a.window.strides)
 PROPERTIES["itemsize"] = lambda a: a.element.size
 PROPERTIES["nbytes"] = lambda a: a.size * a.element.size
 implements(method="conj")(implements(method="conjugate")(lambda a: a))
@@ -37,6 +40,20 @@ implements(np.iscomplexobj)(lambda x: False)
 implements(np.isrealobj)(lambda x: True)
 implements(np.shape)(lambda a: as_array(a).shape)
 implements(np.ndim)(lambda a: as_array(a).ndim)
+
+
+def _strides(a: TracedArray) -> tuple[Any, ...]:
+    if a.storage.has_other_strides:
+        raise refusals.remember(
+            UnsupportedError(
+                "the strides of an unaligned or byte-swapped argument with gaps are not known; "
+                "pass a copy"
+            )
+        )
+    return tuple(scalars.size(stride * a.element.size) for stride in a.window.strides)
+
+
+PROPERTIES["strides"] = _strides
 
 
 @implements(np.size)
@@ -78,22 +95,20 @@ def astype(
     subok: bool = True,
     copy: Any = True,
 ) -> TracedArray:
-    wanted = as_dtype(dtype)
+    wanted, dtype = as_dtype(dtype), np.dtype(dtype)
     if casting not in ("no", "equiv", "safe", "same_kind", "unsafe"):
         raise InvalidValueError(f"casting={casting!r} is not supported; use 'safe' or 'unsafe'")
-    if not np.can_cast(a.dtype, wanted.numpy, casting):
-        raise InvalidTypeError(f"cannot cast {a.dtype} to {wanted.numpy} by the rule {casting!r}")
-    if not copy and wanted is a.element and is_laid_out(a, order):
+    if not np.can_cast(a.dtype, dtype, casting):
+        raise InvalidTypeError(f"cannot cast {a.dtype} to {dtype} by the rule {casting!r}")
+    if not copy and dtype == a.dtype and is_laid_out(a, order):
         return a
     node = context.graph().copy(a.read(), wanted, layout_for(order, a.extents))
-    return TracedArray.holding(node, a.is_scalar)
+    return TracedArray.holding(node, a.is_scalar).in_byte_order(dtype)
 
 
 implements(np.astype)(lambda x, dtype, *, copy=True: astype(x, dtype, copy=copy))
 implements(method="copy")(lambda a, order="C": astype(a, a.dtype, order))
-implements(np.copy)(
-    lambda a, order="K": TracedArray.holding(astype(a, a.dtype, order).read(), False)
-)
+implements(np.copy)(lambda a, order="K": astype(a[...], a.dtype, order))
 implements(method="flatten")(lambda a, order="C": np.ravel(a, order).copy())
 
 
@@ -167,7 +182,8 @@ def broadcast_to(array: Any, shape: Any, subok: Any = False) -> TracedArray:
 def broadcast_arrays(*args: Any) -> tuple[TracedArray, ...]:
     arrays = list(map(as_array, args))
     shape = broadcast_shapes([a.extents for a in arrays], context.scope())
-    return tuple(broadcast_to(a, list(map(scalars.size, shape))) for a in arrays)
+    sizes = list(map(scalars.size, shape))
+    return tuple(a if a.extents == shape and a.ndim else broadcast_to(a, sizes) for a in arrays)
 
 
 @implements(np.reshape)
@@ -223,9 +239,13 @@ def ravel(a: TracedArray, order: Any = "C") -> TracedArray:
 def concatenate(
     arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> TracedArray:
-    guards, parts = context.guards(), list(map(as_array, arrays))
-    if not parts:
+    guards, given = context.guards(), list(arrays)
+    if not given:
         raise InvalidValueError("need at least one array to concatenate")
+    if numbers := list(filter(is_weak, given)):
+        common = common_dtype(*given if dtype is None else [np.empty(0, dtype), *numbers])
+        given = [joining(x, common, installed_numpy.CONCATENATE_CHECKS_INTS) for x in given]
+    parts = list(map(as_array, given))
     if axis is None:
         parts, axis = list(map(ravel, parts)), 0
     if not all(part.ndim for part in parts):
@@ -240,7 +260,8 @@ def concatenate(
             shapes = " and ".join(map(guards.shape_text, (first, part.extents)))
             raise InvalidValueError(f"shapes {shapes} must match except along axis {d}")
         nodes.append(part.read(shape))
-    return deliver(context.graph().concatenate(nodes, d), out, casting)
+    joined = deliver(context.graph().concatenate(nodes, d), out, casting)
+    return joined if dtype is None or out is not None else joined.in_byte_order(np.dtype(dtype))
 
 
 @implements(np.stack)

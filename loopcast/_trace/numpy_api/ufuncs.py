@@ -15,7 +15,15 @@ from loopcast._trace.numpy_api.external import call_numpy
 from loopcast._trace.numpy_api.floats import FLOAT_UFUNCS
 from loopcast._trace.numpy_api.shapes import layout_for
 from loopcast._trace.numpy_api.value_checks import check_exponent
-from loopcast._trace.operands import as_array, as_dtype, broadcast_nodes, check_fits
+from loopcast._trace.operands import (
+    as_array,
+    as_dtype,
+    broadcast_nodes,
+    check_fits,
+    is_weak,
+    optional_dtype,
+)
+from loopcast.codegen import installed_numpy
 from loopcast.codegen.errors import InvalidTypeError, UnsupportedError
 from loopcast.codegen.graph.nodes import Node
 
@@ -79,8 +87,7 @@ def _dispatch(
     name = ufunc.__name__ if getattr(np, ufunc.__name__, None) is ufunc else ""
     outs = options.pop("out", (None,) * ufunc.nout)
     if method == "outer":
-        left, right = map(as_array, inputs)
-        inputs, method = (left[(..., *[None] * right.ndim)], right), "__call__"
+        inputs, method = _crossed(*inputs), "__call__"
     if method == "__call__" and _lowering(ufunc):
         return _call(ufunc, inputs, outs, **options)
     if method == "__call__" and name in PRODUCTS and options.keys() <= _options_of(name):
@@ -92,6 +99,14 @@ def _dispatch(
     if (method == "reduce" and name in REDUCTIONS) or (method == "accumulate" and name in SCANS):
         return _combined(name, method, as_array(inputs[0]), {"axis": 0, "out": outs[0], **options})
     return _in_numpy(ufunc, method, inputs, outs, options)
+
+
+def _crossed(left: Any, right: Any) -> tuple[Any, Any]:
+    """The operands of `outer`, as those of a call."""
+    if installed_numpy.OUTER_KEEPS_NUMBERS_WEAK and (is_weak(left) or is_weak(right)):
+        return left, right
+    right = as_array(right)
+    return as_array(left)[(..., *[None] * right.ndim)], right
 
 
 def _options_of(product: str) -> set[str]:
@@ -168,9 +183,10 @@ _LENIENT = ("same_kind", "unsafe")
 def _in_loop_dtypes(ufunc: np.ufunc, nodes: list[Node], result: Any, casting: Any) -> list[Node]:
     """Where promotion does not decide, the ufunc says which of its loops it would run."""
     given = [{"int": int, "float": float}.get(n.dtype.name, n.dtype.numpy) for n in nodes]
+    asked = optional_dtype(result)
     wanted = (
         *[None] * len(nodes),
-        *[None if result is None else as_dtype(result).numpy] * ufunc.nout,
+        *[None if asked is None else asked.numpy] * ufunc.nout,
     )
     try:
         loop = ufunc.resolve_dtypes(
