@@ -15,6 +15,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from loopcast.torch._attention_forms import Step, multi_head, whole, written
+from loopcast.torch._dynamo_nodes import IN_PLACE, example_of, name_of
 from loopcast.torch._settings import Settings
 from loopcast.torch._tensors import SYMBOLIC, dimension_order, hint, why_unaddressable
 
@@ -24,73 +25,52 @@ _SCALINGS = {
     **dict.fromkeys(("mul", "imul", "mul_"), "mul"),
     **dict.fromkeys(("truediv", "itruediv", "div", "div_"), "div"),
 }
-_IN_PLACE = frozenset(
-    "i" + name
-    for name in "add sub mul truediv floordiv mod pow and or xor lshift rshift matmul".split()  # noqa: SIM905
-)
 _WHOLE_PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 
 
 def fuse_attention(module: fx.GraphModule, settings: Settings) -> None:
     graph = module.graph
-    if any(_name(node) == "_enter_dual_level" for node in graph.nodes):
+    if any(name_of(node) == "_enter_dual_level" for node in graph.nodes):
         return  # the operator has no forward-mode derivative
     for node in list(graph.nodes):
-        if _name(node) == "scaled_dot_product_attention":
+        if name_of(node) == "scaled_dot_product_attention":
             _replace_whole(node, settings)
-        elif _name(node) in _PRODUCTS:
+        elif name_of(node) in _PRODUCTS:
             _replace_written(node, settings)
-        elif _name(node) == "multi_head_attention_forward":
+        elif name_of(node) == "multi_head_attention_forward":
             are_plain = all(_is_plain(x) for x in node.all_input_nodes if _is_tensor(x))
             if settings.fuses_random and are_plain and _are_operands(*node.args[:3]):
                 node.target = multi_head
-        elif _name(node) == "tag_activation_checkpoint":
+        elif name_of(node) == "tag_activation_checkpoint":
             fuse_attention(getattr(module, node.args[0].target), settings)
     module.recompile()
 
 
-def _name(node: Any) -> str:
-    """The same for a function, an operator and a method. Empty for a function of the user's."""
-    if not isinstance(node, fx.Node) or node.op not in ("call_function", "call_method"):
-        return ""
-    if isinstance(node.target, str):
-        return node.target
-    owner = str(getattr(node.target, "__module__", ""))
-    is_known = owner in ("torch", "_operator") or owner.startswith(
-        ("torch.nn.", "torch._C", "torch.autograd", "torch.ops.higher_order")
-    )
-    return getattr(node.target, "__name__", "") if is_known else ""
-
-
-def _example(value: Any) -> Any:
-    return value.meta.get("example_value") if isinstance(value, fx.Node) else value
-
-
 def _is_tensor(value: Any) -> bool:
-    return isinstance(_example(value), Tensor)
+    return isinstance(example_of(value), Tensor)
 
 
 def _is_written(value: Any) -> bool:
     """Whether it has been updated in place, in the graph or before."""
-    tensor = _example(value)
+    tensor = example_of(value)
     return isinstance(tensor, Tensor) and not tensor.is_inference() and tensor._version > 0
 
 
 def _is_written_after(node: fx.Node, operand: fx.Node) -> bool:
     if not (_is_written(operand) and _is_plain(operand)):
         return False
-    memory = _example(operand).untyped_storage()
+    memory = example_of(operand).untyped_storage()
     while (node := node.next).op != "output":
         # An operation in place gives what it has written, but for an assignment.
-        target = node.args[0] if _name(node) == "setitem" else node
-        is_in_place = any(_example(x) is _example(target) for x in node.all_input_nodes)
-        if is_in_place and _is_plain(target) and _example(target).untyped_storage() is memory:
+        target = node.args[0] if name_of(node) == "setitem" else node
+        is_in_place = any(example_of(x) is example_of(target) for x in node.all_input_nodes)
+        if is_in_place and _is_plain(target) and example_of(target).untyped_storage() is memory:
             return True
     return False
 
 
 def _is_plain(value: Any) -> bool:
-    tensor = _example(value)
+    tensor = example_of(value)
     return type(tensor) is FakeTensor and not why_unaddressable(tensor)
 
 
@@ -98,7 +78,7 @@ def _are_operands(*nodes: Any) -> bool:
     """Float matrices that are certain not to be empty."""
     return all(
         _is_plain(node)
-        and (x := _example(node)).is_floating_point()
+        and (x := example_of(node)).is_floating_point()
         and x.ndim > 1
         and statically_known_true(x.numel() > 0)
         for node in nodes
@@ -114,11 +94,11 @@ def _fits(shape: Sequence[Any], whole: Sequence[Any]) -> bool:
 
 
 def _may_drop(dropout: Any, settings: Settings) -> bool:
-    return settings.fuses_random or hint(_example(dropout)) == 0
+    return settings.fuses_random or hint(example_of(dropout)) == 0
 
 
 def _become(node: fx.Node, function: Any, *args: Any) -> None:
-    result = _example(node)
+    result = example_of(node)
     node.op, node.target, node.kwargs = "call_function", function, {}
 
     def preserved(operand: fx.Node) -> fx.Node:
@@ -145,11 +125,11 @@ def _replace_whole(node: fx.Node, settings: Settings) -> None:
     dropout, causal = given.get("dropout_p", 0.0), given.get("is_causal", False)
     if not (_are_operands(q, k, v, node) and (mask is None or _is_plain(mask))):
         return
-    scores = (*_example(node).shape[:-1], _example(k).shape[-2])
-    if mask is not None and not _fits(_example(mask).shape, scores):
+    scores = (*example_of(node).shape[:-1], example_of(k).shape[-2])
+    if mask is not None and not _fits(example_of(mask).shape, scores):
         return
     is_grouped = bool(given.get("enable_gqa"))
-    heads = _example(k).shape[-3:-2], _example(v).shape[-3:-2]
+    heads = example_of(k).shape[-3:-2], example_of(v).shape[-3:-2]
     if is_grouped and not (_fits(*heads) and _fits(*reversed(heads))):
         return
     if _may_drop(dropout, settings):
@@ -162,20 +142,20 @@ def _replace_written(last: fx.Node, settings: Settings) -> None:
     inside: list[fx.Node] = []
 
     def through_casts(node: Any) -> Any:
-        while _name(node) in _CASTS and _are_operands(node, node.args[0]):
+        while name_of(node) in _CASTS and _are_operands(node, node.args[0]):
             inside.append(node)
             node = node.args[0]
         inside.append(node)
         return node
 
     node, dropout = through_casts(last.args[0]), 0.0
-    if _name(node) == "dropout" and node.args:
+    if name_of(node) == "dropout" and node.args:
         given = {**dict(zip(("input", "p", "training"), node.args, strict=False)), **node.kwargs}
         dropout = given.get("p", 0.5) if given.get("training", given.get("train", True)) else 0.0
         node = through_casts(node.args[0])
-    if _name(node) != "softmax" or not node.args or not _are_operands(node):
+    if name_of(node) != "softmax" or not node.args or not _are_operands(node):
         return
-    scores = _example(node)
+    scores = example_of(node)
     if (node.args[1] if node.args[1:] else node.kwargs.get("dim")) not in (-1, scores.ndim - 1):
         return
     steps: list[Step] = []
@@ -183,52 +163,53 @@ def _replace_written(last: fx.Node, settings: Settings) -> None:
     while (found := _step(node, scores.shape)) is not None:
         steps.insert(0, found[1])
         node = through_casts(found[0])
-    if _name(node) not in _PRODUCTS or len(node.args) != 2 or node.kwargs:
+    if name_of(node) not in _PRODUCTS or len(node.args) != 2 or node.kwargs:
         return
     operands = (*node.args, last.args[1])
     if (
         _are_operands(*operands, last)
-        and _fits(scores.shape[-2:], _example(node).shape[-2:])
+        and _fits(scores.shape[-2:], example_of(node).shape[-2:])
         and _is_in_order(steps)
         and _may_drop(dropout, settings)
         and all(len(step.users) == 1 for step in inside)
         and not any(x in inside for x in (*operands, *(x for step in steps for x in step)))
-        and len({(x.dtype is torch.float64, x.device) for x in map(_example, (*inside, last))}) == 1
+        and len({(x.dtype is torch.float64, x.device) for x in map(example_of, (*inside, last))})
+        == 1
         and _is_undisturbed(node, last, inside)
     ):
-        _become(last, written, _example(node).dtype, *operands, steps, dropout)
+        _become(last, written, example_of(node).dtype, *operands, steps, dropout)
         for unused in inside:
             last.graph.erase_node(unused)
 
 
 def _step(node: Any, shape: Sequence[Any]) -> tuple[Any, Step] | None:
     """The scores before this node, and what it does to them, if it is a step that can fuse."""
-    name = _name(node)
+    name = name_of(node)
     if not name or node.kwargs:
         return None
     match name, node.args:
         case ("masked_fill" | "masked_fill_", (scores, mask, int() | float() as fill)):
             return (scores, ("fill", mask, fill)) if _is_plain(mask) else None
         case ("where", (mask, scores, int() | float() as fill)) if _is_plain(mask):
-            return (scores, ("keep", mask, fill)) if _example(mask).dtype is torch.bool else None
+            return (scores, ("keep", mask, fill)) if example_of(mask).dtype is torch.bool else None
         case ("where", (mask, int() | float() as fill, scores)) if _is_plain(mask):
-            return (scores, ("fill", mask, fill)) if _example(mask).dtype is torch.bool else None
+            return (scores, ("fill", mask, fill)) if example_of(mask).dtype is torch.bool else None
         case (_, (scores, other)) if name in _SCALINGS or name in ("add", "iadd", "add_"):
             if name in ("mul", "add") and _leads_to_product(other) > _leads_to_product(scores):
                 scores, other = other, scores
-            is_number = isinstance(_example(other), (int, float, *SYMBOLIC))
+            is_number = isinstance(example_of(other), (int, float, *SYMBOLIC))
             if name not in _SCALINGS:
                 return (scores, ("add", other)) if _is_plain(other) else None
             # A scale is applied to the queries, so it must be the same for every key.
-            if is_number or (_is_plain(other) and _fits(_example(other).shape, (*shape[:-1], 1))):
+            if is_number or (_is_plain(other) and _fits(example_of(other).shape, (*shape[:-1], 1))):
                 return scores, (_SCALINGS[name], other)
     return None
 
 
 def _leads_to_product(node: Any) -> bool:
-    if _name(node) in (*_CASTS, *_SCALINGS, "add"):
+    if name_of(node) in (*_CASTS, *_SCALINGS, "add"):
         return len(node.users) == 1 and any(map(_leads_to_product, node.args[:2]))
-    return _name(node) in _PRODUCTS
+    return name_of(node) in _PRODUCTS
 
 
 def _is_in_order(steps: Sequence[Step]) -> bool:
@@ -241,13 +222,15 @@ def _is_undisturbed(first: fx.Node, last: fx.Node, inside: Sequence[fx.Node]) ->
     """Whether nothing between them can write to an operand, or change the autograd mode."""
     node = first
     while (node := node.next) is not last:
-        name, is_call = _name(node), node.op.startswith("call")
-        writes = name.endswith("_") or name in _IN_PLACE or "out" in node.kwargs
+        name, is_call = name_of(node), node.op.startswith("call")
+        writes = name.endswith("_") or name in IN_PLACE or "out" in node.kwargs
         # That may be `inplace`.
         writes |= any(argument is True for argument in node.args) or bool(
             node.kwargs.get("inplace")
         )
-        writes |= any(_example(x) is _example(node) for x in node.all_input_nodes if _is_written(x))
-        if is_call and node not in inside and (writes or not name or _example(node) is None):
+        writes |= any(
+            example_of(x) is example_of(node) for x in node.all_input_nodes if _is_written(x)
+        )
+        if is_call and node not in inside and (writes or not name or example_of(node) is None):
             return False
     return True

@@ -10,13 +10,16 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
+from loopcast.torch._layouts import LAYOUTS, with_eager_layout
 from loopcast.torch._lowerings import LOWERINGS
+from loopcast.torch._rehearsal import is_refused
+from loopcast.torch._resizing import MODES
 from loopcast.torch._tensors import tensors_in, why_unaddressable
 
 aten = torch.ops.aten
 
-# Eager's 16-bit kernels for these round their weights, and the decompositions do not.
-_ONLY_WIDE = (aten.grid_sampler_2d, aten.upsample_bilinear2d, aten.upsample_trilinear3d)
+# Eager's 16-bit kernel for this rounds its weights, and the decomposition does not.
+_ONLY_WIDE = (aten.grid_sampler_2d,)
 _BATCH_NORMS = (
     aten._native_batch_norm_legit.no_stats,
     aten._native_batch_norm_legit_functional.default,
@@ -27,13 +30,14 @@ _BEYOND_CORE = (
     *_BATCH_NORMS,
     *(aten._adaptive_avg_pool2d, aten._addmm_activation, aten.addmv, aten.dist),
     *(aten._batch_norm_no_update, aten.native_group_norm, aten.linalg_vector_norm),
-    *(aten.narrow_copy, aten.permute_copy, aten.unbind_copy, aten.view_copy.default),
+    *(aten.narrow_copy, aten.permute_copy, aten.unbind_copy),
 )
 # Flash attention's gives the weights in place of the log-sum-exp, and so wrong gradients.
 # The others' lose eager's accuracy, or its treatment of edge values.
 _KEPT_WHOLE = (
     aten._scaled_dot_product_flash_attention_for_cpu,
     *(aten.special_log_ndtr, aten.mvlgamma, aten.max_unpool2d, aten.max_unpool3d),
+    *MODES,
 )
 
 
@@ -41,11 +45,13 @@ _KEPT_WHOLE = (
 def decompositions() -> dict[Any, Callable[..., Any]]:
     stock = {**dict(core_aten_decompositions().items()), **get_decompositions(_BEYOND_CORE)}
     stock |= {norm: functools.partial(_batch_norm, stock[norm]) for norm in _BATCH_NORMS}
+    stock |= {aten.roll.default: _roll, aten.view_copy.default: _view_copy}
     table = {
         operator: _where_supported(operator, decompose)
         for operator, decompose in stock.items()
         if operator not in LOWERINGS and _may_decompose(operator)
     }
+    table |= {operator: with_eager_layout(operator, table.get(operator)) for operator in LAYOUTS}
     return {**table, aten.split_with_sizes.default: _split}
 
 
@@ -60,7 +66,7 @@ def _where_supported(operator: Any, decompose: Callable[..., Any]) -> Callable[.
         tensors = tensors_in([*args, *kwargs.values()])
         is_rounded = operator.overloadpacket in _ONLY_WIDE and all(x.itemsize <= 2 for x in tensors)
         # One call of ATen is better than one for each part.
-        if is_rounded or any(map(why_unaddressable, tensors)):
+        if is_rounded or any(map(why_unaddressable, tensors)) or is_refused(operator, args, kwargs):
             return NotImplemented
         return decompose(*args, **kwargs)
 
@@ -79,6 +85,24 @@ def _batch_norm(
         shift = -mean * scale if bias is None else bias - mean * scale
         out = (x * scale.view(channels) + shift.view(channels)).to(x.dtype)
     return out, mean, rstd, *others
+
+
+def _roll(x: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> torch.Tensor:
+    """By joining slices as eager does, which decides the strides."""
+    if x.numel() == 0:
+        return x.clone()
+    if not dims:
+        return _roll(x.contiguous().view(-1), shifts, [0]).view(x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        size = x.shape[dim]
+        start = (size - shift) % size
+        x = torch.cat([x.narrow(dim, start, size - start), x.narrow(dim, 0, start)], dim)
+    return x
+
+
+def _view_copy(x: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
+    """Unlike a view, it takes any strides."""
+    return x.clone(memory_format=torch.contiguous_format).view(size)
 
 
 def _split(x: torch.Tensor, sizes: Sequence[int], dim: int = 0) -> list[torch.Tensor]:

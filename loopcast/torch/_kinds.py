@@ -11,6 +11,7 @@ from torch import fx
 
 from loopcast.torch import _operators
 from loopcast.torch._lowerings import Role, arguments_of
+from loopcast.torch._rehearsal import is_refused
 from loopcast.torch._settings import Settings
 from loopcast.torch._tensors import SYMBOLIC, is_dense, tensors_in, traced, why_unaddressable
 
@@ -54,6 +55,11 @@ class Kinds(dict[fx.Node, Kind]):
         lowering = self._settings.lowering(node.target)
         return Role.OTHER if lowering is None else lowering.role
 
+    def checks(self, node: fx.Node) -> bool:
+        """Whether it can raise for the values that it meets."""
+        lowering = self._settings.lowering(node.target)
+        return lowering is not None and lowering.checks
+
     def _kind(self, node: fx.Node) -> Kind:
         target = node.target
         if target is operator.getitem and self[node.all_input_nodes[0]] is Kind.COMPILED:
@@ -88,7 +94,10 @@ class Kinds(dict[fx.Node, Kind]):
             return "it moves data between devices"
         if lowering.role is not Role.VIEW and not self._may_be_dense(node, results):
             return "its result has gaps in memory"
-        return "" if lowering.accepts(*args, **kwargs) else "it has no lowering for these arguments"
+        if not lowering.accepts(*args, **kwargs):
+            return "it has no lowering for these arguments"
+        is_invalid = is_refused(node.target, *traced((node.args, node.kwargs)))
+        return "eager raises for these arguments" if is_invalid else ""
 
     def _may_be_dense(self, node: fx.Node, results: list[torch.Tensor]) -> bool:
         """A region's results are dense and start their storage. Whether nobody could tell."""

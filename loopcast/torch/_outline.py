@@ -17,7 +17,7 @@ from loopcast.codegen.errors import Position
 from loopcast.codegen.index import Index, Symbol, product, total
 from loopcast.torch._cutting import readers
 from loopcast.torch._kinds import Kind, Kinds
-from loopcast.torch._lowerings import Role, arguments_of
+from loopcast.torch._lowerings import arguments_of
 from loopcast.torch._tensors import (
     DTYPES,
     dimension_order,
@@ -96,7 +96,7 @@ def outline(
     described = Outline(
         tensors_in(traced(members[0]))[0].device,
         tuple(_input(traced(node), sizes) for node in inputs),
-        tuple(_step(node, refs, kinds.role(node)) for node in nodes),
+        tuple(_step(node, refs, kinds.checks(node)) for node in nodes),
         tuple(_output(traced(node), refs[node]) for node in outputs),
     )
     return described, list(inputs), outputs
@@ -109,7 +109,7 @@ def _input(value: Any, sizes: Sizes) -> Input:
     return sizes.index(value) if type(value) in (int, torch.SymInt) else None
 
 
-def _step(node: fx.Node, refs: dict[fx.Node, Any], role: Role) -> Step:
+def _step(node: fx.Node, refs: dict[fx.Node, Any], checks: bool) -> Step:
     is_part = node.target is operator.getitem
     given: Any = (node.args, {}) if is_part else arguments_of(node)
     arguments, results = fx.map_arg(given, refs.__getitem__), tensors_in(traced(node))
@@ -121,7 +121,7 @@ def _step(node: fx.Node, refs: dict[fx.Node, Any], role: Role) -> Step:
         tuple(DTYPES[x.dtype] for x in results),
         tuple(x.ndim for x in results),
         position,
-        position if role is Role.INDEXING else None,
+        position if checks else None,
     )
 
 

@@ -18,7 +18,7 @@ from loopcast._runtime.runner import Run
 from loopcast._trace.guards import Bindings
 from loopcast.backends.arrays import GpuKind, kind_of
 from loopcast.codegen.dtypes import exact_text
-from loopcast.codegen.errors import InvalidTypeError
+from loopcast.codegen.errors import InvalidTypeError, OperatorError, OutOfRangeError
 from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.ir.names import source_note
 from loopcast.torch._outline import Outline, TensorInput
@@ -30,6 +30,10 @@ from loopcast.torch._tracing import Facts, Traced, trace_outline
 # Beyond these, the oldest are forgotten.
 _MOST_REGIONS, _MOST_PLANS = 4096, 1024
 _TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
+
+
+class OperatorIndexError(OutOfRangeError, OperatorError):
+    """An index is out of range. Some of eager's kernels raise IndexError, others RuntimeError."""
 
 
 class _Program(NamedTuple):
@@ -72,7 +76,10 @@ class Region:
         ]
         tensors = [*(inputs[number] for number in program.traced.sources), *results]
         run = program.start_build(self._threads())()
-        run([*plan.numbers, *(self._moved(tensors) if self._is_on_gpu else tensors)])
+        try:
+            run([*plan.numbers, *(self._moved(tensors) if self._is_on_gpu else tensors)])
+        except OutOfRangeError as error:
+            raise OperatorIndexError(error.cause, error.position) from None
         for report in OPEN_REPORTS:
             report.regions[program.lowered] += 1
         return results

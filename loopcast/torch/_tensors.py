@@ -39,6 +39,11 @@ def why_unaddressable(tensor: torch.Tensor) -> str:
     return ""
 
 
+def is_alias(x: torch.Tensor, y: torch.Tensor) -> bool:
+    """Whether they show one storage."""
+    return x.untyped_storage() is y.untyped_storage()
+
+
 def hint(number: Any) -> Any:
     """Its value in the call that was traced, with no guard. None if it depends on data."""
     return number.node.hint if isinstance(number, SYMBOLIC) else number

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import torch
 
@@ -25,6 +27,7 @@ from loopcast.torch._lowerings.working import (
     expected,
     is_array,
     named,
+    refuse,
     widened,
     working,
 )
@@ -103,7 +106,7 @@ def _both(name: str) -> str:
 
 
 for _ufunc, _name in OPERATOR_OF.items():
-    if _name in ("eq", "ne", "lt", "le", "gt", "ge", "fmod"):
+    if _name in ("eq", "ne", "lt", "le", "gt", "ge"):
         _define(_both(_name), getattr(np, _ufunc))
     elif _name in ("and", "or", "xor"):
         _define(f"{_both(_ufunc)} {_ufunc}.Scalar_Tensor", getattr(np, _ufunc))
@@ -125,8 +128,6 @@ for _name, _short in (("left", "l"), ("right", "r")):
 
 _define(_both("mul"), operator.mul, keeps_scalar=True)
 _define(f"{_both('div')} {_both('true_divide')}", operator.truediv, True, keeps_scalar=True)
-_define("floor_divide floor_divide.Scalar", operator.floordiv, keeps_scalar=True)
-_define(f"{_both('remainder')} remainder.Scalar_Tensor", operator.mod)
 _define(_both("copysign"), np.copysign, to_float=True)
 _define("pow.Tensor_Tensor pow.Scalar", _raised)
 _define("bitwise_not", np.invert)
@@ -161,10 +162,35 @@ _subtract = lowers(_both("sub"), Role.ELEMENTWISE)(_sum_or_difference(operator.s
 lowers(_both("rsub"), Role.ELEMENTWISE)(lambda a, b, alpha: _subtract(b, a, alpha))
 
 
-@lowers("div.Tensor_mode div.Scalar_mode", Role.ELEMENTWISE)
-def _divide(a: Any, b: Any, rounding_mode: str | None) -> Array:
+def _check_divisor(a: Any, b: Any, dtype: DType) -> None:
+    """Eager refuses to divide integers by zero, but only on the CPU."""
+    if not dtype.is_integer or expected().device.type != "cpu" or (is_array(a) and a.size == 0):
+        return
+    if is_array(b) or not 0 < abs(b) <= dtype.highest:
+        refuse(cast(b, dtype) == 0, "ZeroDivisionError: an integer is divided by zero")
+
+
+def _remainder(formula: Formula, a: Any, b: Any) -> Array:
+    _check_divisor(a, b, common(a, b))
+    return computed(formula, common(a, b), a, b)
+
+
+for _names, _formula in (
+    (f"{_both('remainder')} remainder.Scalar_Tensor", operator.mod),
+    (_both("fmod"), np.fmod),
+):
+    lowers(_names, Role.ELEMENTWISE, checks=True)(functools.partial(_remainder, _formula))
+
+
+@lowers(
+    "floor_divide floor_divide.Scalar div.Tensor_mode div.Scalar_mode",
+    Role.ELEMENTWISE,
+    checks=True,
+)
+def _divide(a: Any, b: Any, rounding_mode: str | None = "floor") -> Array:
     formulas = {None: operator.truediv, "floor": operator.floordiv, "trunc": _truncated_quotient}
     dtype = common(a, b) if rounding_mode else _floating(common(a, b))
+    _check_divisor(a, b, dtype)
     # Of two tensors, eager truncates the quotient only once it has been rounded.
     if rounding_mode == "trunc" and dtype.is_half and is_array(b) and b.size != 1:
         return computed(np.trunc, dtype, computed(operator.truediv, dtype, a, b))
@@ -212,8 +238,15 @@ def _where(condition: Array, a: Array, b: Array) -> Array:
     return np.where(condition, cast(a, common(a, b)), cast(b, common(a, b)))
 
 
-@lowers("masked_fill.Scalar masked_fill.Tensor", Role.ELEMENTWISE)
+@lowers("masked_fill.Scalar", Role.ELEMENTWISE)
+@lowers("masked_fill.Tensor", Role.ELEMENTWISE, checks=True)
 def _masked_fill(x: Array, mask: Array, value: Any) -> Array:
+    if is_array(value) and x.element.is_float and value.element.is_float:
+        largest = float(ml_dtypes.finfo(x.dtype).max)
+        if largest < float(ml_dtypes.finfo(value.dtype).max):
+            size = abs(widened(value))
+            cause = f"value cannot be converted to type {x.dtype} without overflow"
+            refuse((size > largest) & (size < math.inf), cause)
     return np.where(mask, cast(value, x.element), x)
 
 
@@ -261,6 +294,17 @@ def _gelu_backward(grad: Array, x: Array, approximate: str) -> Array:
         return grad * (0.5 * (1 + step) + x * density)
 
     return computed(formula, common(grad, x), grad, x)
+
+
+@lowers("binary_cross_entropy", checks=True)
+def _binary_cross_entropy(x: Array, target: Array, weight: Array | None, reduction: int) -> Array:
+    p, y = widened(x), widened(target)
+    are_valid = (p >= 0) & (p <= 1) & (y >= 0) & (y <= 1)
+    refuse(~are_valid, "all elements of input and target should be between 0 and 1")
+    loss = (y - 1) * np.maximum(np.log1p(-p), -100) - y * np.maximum(np.log(p), -100)
+    if weight is not None:
+        loss = loss * cast(weight, loss.element)
+    return cast((loss, loss.mean(), loss.sum())[reduction], x.element)
 
 
 @lowers("_to_copy prims::convert_element_type", Role.ELEMENTWISE)

@@ -16,7 +16,7 @@ from loopcast.codegen.graph.layout import dense_layout, new_axes, point
 from loopcast.codegen.index import Index, Symbol
 from loopcast.kernels._lowerings import as_library
 from loopcast.kernels._scatter import scatter_elements, scatter_rows
-from loopcast.torch._lowerings.table import Array, Role, lowers
+from loopcast.torch._lowerings.table import Array, lowers
 from loopcast.torch._lowerings.working import cast, filled, is_array, is_nonempty, widened
 
 
@@ -50,17 +50,17 @@ def _takes_full_index(x: Any, dim: int, index: Any, *rest: Any, **_: Any) -> boo
     return len(ranks) == 1 and _takes_index(x, dim, index)
 
 
-@lowers("embedding", Role.INDEXING, when=lambda table, index, *_: is_nonempty(table, index))
+@lowers("embedding", checks=True, when=lambda table, index, *_: is_nonempty(table, index))
 def _embedding(table: Array, index: Array, *_: Any) -> Array:
     return _take(table, 0, index)
 
 
-@lowers("index_select", Role.INDEXING, when=_takes_index)
+@lowers("index_select", checks=True, when=_takes_index)
 def _index_select(x: Array, dim: int, index: Array) -> Array:
     return _take(x, dim % x.ndim, index.reshape(-1))
 
 
-@lowers("gather", Role.INDEXING, when=_takes_full_index)
+@lowers("gather", checks=True, when=_takes_full_index)
 def _gather(x: Array, dim: int, index: Array, sparse_grad: bool) -> Array:
     return _looked_up(x, dim % x.ndim, _checked(index, x, dim), dim % x.ndim + 1)
 
@@ -71,7 +71,7 @@ def _are_positions(x: Any, indices: Sequence[Any], *_: Any) -> bool:
     return bool(given) and are_integers and is_nonempty(x, *given)
 
 
-@lowers("index.Tensor _unsafe_index.Tensor", Role.INDEXING, when=_are_positions)
+@lowers("index.Tensor _unsafe_index.Tensor", checks=True, when=_are_positions)
 def _index(x: Array, indices: Sequence[Array]) -> Array:
     return x[(*(slice(None) if index is None else index for index in indices), ...)]
 
@@ -84,7 +84,7 @@ def _with_rows(x: Array, index: Array, rows: Array, adds: bool) -> Array:
     return cast(out, x.element)
 
 
-@lowers("embedding_dense_backward", Role.INDEXING, when=lambda g, *r: is_nonempty(g) and not r[-1])
+@lowers("embedding_dense_backward", checks=True, when=lambda g, *r: is_nonempty(g) and not r[-1])
 def _embedding_backward(grad: Array, index: Array, count: Any, padding: Any, _: bool) -> Array:
     zeros = filled((count, grad.shape[-1]), 0, grad.element)
     index, rows = _checked(index, zeros, 0).reshape(-1), grad.reshape(-1, grad.shape[-1])
@@ -104,16 +104,47 @@ def _is_masked_fill(indices: Sequence[Any], values: Any) -> bool:
     return is_mask and values.ndim == 0
 
 
-@lowers("index_put _unsafe_index_put", Role.INDEXING, when=_may_put)
+@lowers("index_put _unsafe_index_put", checks=True, when=_may_put)
 def _index_put(x: Array, indices: Sequence[Array], values: Array, adds: bool) -> Array:
     if _is_masked_fill(indices, values):
         mask = indices[0][(..., *[None] * (x.ndim - indices[0].ndim))]
         return np.where(mask, cast(values, x.element), x)
+    return _put(x, indices, values, adds, wraps=True)
+
+
+def _takes_slices(x: Any, dim: int, index: Any, *_: Any, **__: Any) -> bool:
+    return is_nonempty(x, index)
+
+
+def _put_slices(x: Array, dim: int, index: Array, source: Array, adds: bool, wraps: bool) -> Array:
+    lines = x if x.ndim else x[None]
+    indices = [*[None] * (dim % lines.ndim), index.reshape(-1)]
+    return _put(lines, indices, source, adds, wraps).reshape(x.shape)
+
+
+@lowers("index_copy", when=_takes_slices, checks=True)
+def _copy_slices(x: Array, dim: int, index: Array, source: Array) -> Array:
+    return _put_slices(x, dim, index, source, adds=False, wraps=False)
+
+
+@lowers("index_add", when=_takes_slices, checks=True)
+def _add_slices(x: Array, dim: int, index: Array, source: Array, alpha: Any) -> Array:
+    if not (isinstance(alpha, int | float) and alpha == 1):
+        source = source * cast(alpha, source.element)
+    return _put_slices(x, dim, index, source, adds=True, wraps=False)
+
+
+@lowers("index_fill.int_Scalar index_fill.int_Tensor", when=_takes_slices, checks=True)
+def _fill_slices(x: Array, dim: int, index: Array, value: Any) -> Array:
+    return _put_slices(x, dim, index, cast(value, x.element), adds=False, wraps=True)
+
+
+def _put(x: Array, indices: Sequence[Array], values: Array, adds: bool, wraps: bool) -> Array:
     places = [d for d, index in enumerate(indices) if index is not None]
     before, after = x.shape[: places[0]], x.shape[places[-1] + 1 :]
-    flat = _checked(indices[places[0]], x, places[0], wraps=True)
+    flat = _checked(indices[places[0]], x, places[0], wraps)
     for d in places[1:]:
-        flat = flat * x.shape[d] + _checked(indices[d], x, d, wraps=True)
+        flat = flat * x.shape[d] + _checked(indices[d], x, d, wraps)
     shape = (*before, *flat.shape, *after)
     values = values.reshape(values.shape[max(values.ndim - len(shape), 0) :])
     rows = np.broadcast_to(values, shape).reshape(*before, flat.size, math.prod(after))
@@ -135,4 +166,4 @@ def scatter(adds: bool, x: Array, dim: int, index: Array, source: Any) -> Array:
 
 
 for _names, _adds in (("scatter.src scatter.value", False), ("scatter_add", True)):
-    lowers(_names, Role.INDEXING, when=_takes_full_index)(functools.partial(scatter, _adds))
+    lowers(_names, checks=True, when=_takes_full_index)(functools.partial(scatter, _adds))

@@ -13,7 +13,7 @@ import numpy as np
 
 from loopcast._trace.numpy_api.creation import arange
 from loopcast.torch._lowerings.indexing import scatter
-from loopcast.torch._lowerings.table import Array, Role, lowers
+from loopcast.torch._lowerings.table import Array, lowers
 from loopcast.torch._lowerings.views import padded
 from loopcast.torch._lowerings.working import cast, filled, is_nonempty, widened
 
@@ -63,7 +63,7 @@ def _max_pool(x: Array, *geometry: Any) -> tuple[Array, Array]:
     return best, chosen
 
 
-@lowers("max_pool2d_with_indices_backward", Role.INDEXING, when=lambda g, *_: is_nonempty(g))
+@lowers("max_pool2d_with_indices_backward", checks=True, when=lambda g, *_: is_nonempty(g))
 def _max_pool_backward(grad: Array, x: Array, *rest: Any) -> Array:
     planes = (*x.shape[:-2], -1)
     zeros = filled(x.shape, 0, x.element).reshape(planes)

@@ -27,8 +27,6 @@ class Role(enum.Enum):
     ELEMENTWISE = enum.auto()
     PRODUCT = enum.auto()
     BATCHED_PRODUCT = enum.auto()
-    # It checks indices as it runs.
-    INDEXING = enum.auto()
     # It also takes a `seed`.
     RANDOM = enum.auto()
     OTHER = enum.auto()
@@ -40,6 +38,8 @@ class Lowering(NamedTuple):
     lower: Callable[..., Any]
     role: Role
     accepts: Callable[..., Any]
+    # Whether it checks values as it runs.
+    checks: bool = False
 
 
 LOWERINGS: dict[Any, Lowering] = {}
@@ -50,7 +50,7 @@ def _always(*_: Any, **__: Any) -> bool:
 
 
 def lowers(
-    names: str, role: Role = Role.OTHER, when: Callable[..., Any] = _always
+    names: str, role: Role = Role.OTHER, when: Callable[..., Any] = _always, checks: bool = False
 ) -> Callable[[F], F]:
     """`names` are overloads, such as "add.Tensor neg prims::iota"."""
 
@@ -59,7 +59,7 @@ def lowers(
             space, _, overload = name.rpartition("::")
             path = overload.split(".") if "." in overload else [overload, "default"]
             operator = functools.reduce(getattr, [space or "aten", *path], torch.ops)
-            LOWERINGS[operator] = Lowering(function, role, when)
+            LOWERINGS[operator] = Lowering(function, role, when, checks)
         return function
 
     return register

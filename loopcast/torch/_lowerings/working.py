@@ -15,6 +15,7 @@ from loopcast._trace.array import TracedArray
 from loopcast._trace.operands import number_node
 from loopcast.codegen import promotion
 from loopcast.codegen.dtypes import DType
+from loopcast.codegen.errors import OperatorError
 from loopcast.codegen.promotion import Policy
 from loopcast.torch._lowerings.table import Array
 from loopcast.torch._tensors import DTYPES, hint
@@ -90,6 +91,11 @@ def widened(x: Array) -> Array:
 
 def filled(shape: Sequence[Any], value: Any, dtype: DType) -> Array:
     return np.broadcast_to(cast(value, dtype), tuple(shape))
+
+
+def refuse(failed: Array, cause: str) -> None:
+    """Raise eager's RuntimeError as the program runs, if any element is true."""
+    context.graph().refuse(failed.read(), cause, OperatorError)
 
 
 def axes_of(x: Array, dim: Any) -> tuple[int, ...]:

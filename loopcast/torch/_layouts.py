@@ -1,0 +1,65 @@
+"""The operators whose result PyTorch traces with other strides than eager's on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._prims_common import suggest_memory_format
+
+from loopcast.torch._tensors import is_alias
+
+aten = torch.ops.aten
+
+_is_correcting: ContextVar[bool] = ContextVar("is_correcting", default=False)
+
+
+def _contiguous(result: Tensor, _: Tensor) -> Tensor:
+    return result.contiguous()
+
+
+def _in_format_of(result: Tensor, x: Tensor) -> Tensor:
+    """Channels-last if `x` is, and never a view of `x`."""
+    layout = suggest_memory_format(x)
+    if is_alias(result, x):
+        return result.clone(memory_format=layout)
+    return result.contiguous(memory_format=layout)
+
+
+def _like(result: Tensor, x: Tensor) -> Any:
+    is_plain = x.is_contiguous() or not result.ndim
+    return result.contiguous() if is_plain else aten.copy(torch.empty_like(x), result)
+
+
+# Each takes the operator's first result and its first argument.
+LAYOUTS: dict[Any, Callable[[Tensor, Tensor], Tensor]] = {
+    aten.log_sigmoid_forward.default: _contiguous,
+    aten.nll_loss2d_forward.default: _contiguous,
+    aten.binary_cross_entropy.default: _like,
+    aten.channel_shuffle.default: _in_format_of,
+    aten._adaptive_avg_pool2d.default: _in_format_of,
+    aten._native_batch_norm_legit.no_stats: _in_format_of,
+    aten._native_batch_norm_legit_functional.default: _in_format_of,
+    aten._native_batch_norm_legit_no_training.default: _in_format_of,
+}
+
+
+def with_eager_layout(operator: Any, decompose: Callable[..., Any] | None) -> Callable[..., Any]:
+    """A decomposition into `decompose`, or else the operator itself, and perhaps a copy."""
+
+    def decomposition(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if _is_correcting.get() or not x.is_cpu:
+            return NotImplemented if decompose is None else decompose(x, *args, **kwargs)
+        token = _is_correcting.set(True)
+        try:
+            results = operator(x, *args, **kwargs)
+        finally:
+            _is_correcting.reset(token)
+        if isinstance(results, Tensor):
+            return LAYOUTS[operator](results, x)
+        return LAYOUTS[operator](results[0], x), *results[1:]
+
+    return decomposition

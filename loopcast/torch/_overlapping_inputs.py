@@ -1,0 +1,132 @@
+"""Keeps a compiled graph from calls whose inputs share memory otherwise than when it was traced.
+
+AOTAutograd computes the new value of an updated input apart, and copies it back at the end. That
+is right only if no other input shows the same memory, and nothing of PyTorch's checks it. Inputs
+that overlap while it traces, it merges into views of one tensor, at places that it does not check.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch._C._dynamo.guards import compute_overlapping_tensors
+from torch._subclasses.fake_tensor import is_fake
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+from torch.utils._pytree import tree_leaves
+
+from loopcast.codegen.errors import UnsupportedError
+from loopcast.torch._report import OPEN_REPORTS, AtenCall
+from loopcast.torch._settings import Settings
+from loopcast.torch._tensors import is_alias
+
+_NEW_OVERLAP = "an input that it updates shares memory in a new way"
+
+
+class OverlapGuard:
+    def __init__(self, module: fx.GraphModule, inputs: Sequence[Any], settings: Settings) -> None:
+        """It must see Dynamo's graph before any pass changes it."""
+        self._original, self._allows_aten = _preserved(module), settings.allows_aten
+        self._tensors = [number for number, x in enumerate(inputs) if _has_memory(x)]
+        self._updated: set[int] = set()
+        # For each input that has been merged, the one that stands for its group.
+        self._leaders: dict[int, int] = {}
+
+    def note_updates(self, graph: fx.Graph, inputs: Sequence[Any]) -> None:
+        """Learn from AOTAutograd's whole graph which inputs it updates and which it merges."""
+        for output in tree_leaves(graph.output_node().meta["desc"]):
+            source = getattr(output, "mutated_input", None)
+            number = getattr(getattr(source, "base_of", source), "idx", None)
+            if number in self._tensors:
+                self._updated.add(number)
+                if hasattr(source, "base_of"):
+                    group = [n for n in self._tensors if is_alias(inputs[n], inputs[number])]
+                    self._leaders |= dict.fromkeys(group, number)
+        self._updated |= self._leaders.keys()
+
+    def guard(self, compiled: Callable[..., Any], examples: Sequence[Any]) -> Callable[..., Any]:
+        """What runs `compiled` where that is right, and else Dynamo's graph as it was."""
+        if not self._updated or len(self._tensors) < 2:
+            return compiled
+        places = self._places(examples)
+
+        def run(*inputs: Any) -> Any:
+            if self._places(inputs) == places and not self._has_new_overlap(inputs):
+                return compiled(*inputs)
+            return self.run_uncompiled(_NEW_OVERLAP, *inputs)
+
+        return run
+
+    def run_uncompiled(self, reason: str, *inputs: Any) -> Any:
+        if not self._allows_aten:
+            cause = f"fallback=False forbids leaving this graph to ATen, since {reason}"
+            raise UnsupportedError(f"{cause}; clone the tensor that is read")
+        for report in OPEN_REPORTS:
+            report.aten_calls[AtenCall("a whole graph", reason)] += 1
+        return self._original()(*inputs)
+
+    def _places(self, inputs: Sequence[Any]) -> list[Any]:
+        """Where the merged inputs lie in their storage."""
+        return [
+            (is_alias(inputs[number], inputs[leader]), _place(inputs[number]))
+            for number, leader in self._leaders.items()
+        ]
+
+    def _has_new_overlap(self, inputs: Sequence[Any]) -> bool:
+        return any(
+            (a in self._updated or b in self._updated)
+            and self._leaders.get(a, a) != self._leaders.get(b, b)
+            and _may_share_elements(inputs[a], inputs[b])
+            for a, b in _neighbours(inputs, self._tensors)
+        )
+
+
+def _preserved(module: fx.GraphModule) -> Callable[[], fx.GraphModule]:
+    """What gives the module as it is now. Generating its code waits until it is needed."""
+    graph, children = copy.deepcopy(module.graph), dict(module.named_children())
+    parts = {name: _preserved(x) for name, x in children.items() if isinstance(x, fx.GraphModule)}
+
+    @functools.cache
+    def restore() -> fx.GraphModule:
+        restored = fx.GraphModule(module, graph)
+        for name, part in parts.items():
+            setattr(restored, name, part())
+        return restored
+
+    return restore
+
+
+def _has_memory(x: Any) -> bool:
+    is_plain = isinstance(x, Tensor) and not (is_traceable_wrapper_subclass(x) or is_fake(x))
+    return is_plain and x.layout is torch.strided and not (x.is_nested or x.is_meta)
+
+
+def _place(x: Tensor | None) -> Any:
+    return x is not None and (x.storage_offset(), x.shape, x.stride(), _place(x._base))
+
+
+def _neighbours(inputs: Sequence[Any], numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """The pairs of inputs whose ranges of addresses meet."""
+    reaching: list[tuple[int, int]] = []
+    for start, number in sorted([(inputs[number].data_ptr(), number) for number in numbers]):
+        if length := _byte_span(inputs[number]):
+            reaching = [earlier for earlier in reaching if earlier[0] > start]
+            for _, other in reaching:
+                yield other, number
+            reaching.append((start + length, number))
+
+
+def _byte_span(x: Tensor) -> int:
+    if x.is_contiguous():
+        return x.nbytes
+    return x.itemsize * (1 + sum((n - 1) * s for n, s in zip(x.shape, x.stride(), strict=True)))
+
+
+def _may_share_elements(x: Tensor, y: Tensor) -> bool:
+    """Two blocks of columns share none. PyTorch's test counts in elements of one storage."""
+    is_comparable = is_alias(x, y) and x.itemsize == y.itemsize
+    return not is_comparable or bool(compute_overlapping_tensors([x, y], symbolic=False))
