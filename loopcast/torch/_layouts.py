@@ -10,18 +10,18 @@ import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
-from loopcast.torch._tensors import is_alias
+from loopcast.torch._tensors import dimension_order, is_alias
 
 aten = torch.ops.aten
 
 _is_correcting: ContextVar[bool] = ContextVar("is_correcting", default=False)
 
 
-def _contiguous(result: Tensor, _: Tensor) -> Tensor:
+def _contiguous(result: Tensor, *_: Any) -> Tensor:
     return result.contiguous()
 
 
-def _in_format_of(result: Tensor, x: Tensor) -> Tensor:
+def _in_format_of(result: Tensor, x: Tensor, *_: Any) -> Tensor:
     """Channels-last if `x` is, and never a view of `x`."""
     layout = suggest_memory_format(x)
     if is_alias(result, x):
@@ -29,13 +29,28 @@ def _in_format_of(result: Tensor, x: Tensor) -> Tensor:
     return result.contiguous(memory_format=layout)
 
 
-def _like(result: Tensor, x: Tensor) -> Any:
-    is_plain = x.is_contiguous() or not result.ndim
-    return result.contiguous() if is_plain else aten.copy(torch.empty_like(x), result)
+def _like(result: Tensor, x: Tensor, *_: Any) -> Any:
+    if not result.ndim or dimension_order(result) == dimension_order(x):
+        return result
+    return aten.copy(torch.empty_like(x, dtype=result.dtype), result)
 
 
-# Each takes the operator's first result and its first argument.
-LAYOUTS: dict[Any, Callable[[Tensor, Tensor], Tensor]] = {
+def _elementwise(result: Tensor, a: Tensor, b: Any, *_: Any) -> Any:
+    """As for any binary operator. The comparison is traced rightly, and then deleted as unused."""
+    return _like(result, a == b) if isinstance(b, Tensor) else result
+
+
+# Each takes the operator's first result and its arguments.
+LAYOUTS: dict[Any, Callable[..., Tensor]] = {
+    **dict.fromkeys(
+        (
+            *(aten.copysign.Tensor, aten.floor_divide.default, aten.div.Tensor_mode),
+            *(aten.logical_and.default, aten.logical_or.default, aten.logical_xor.default),
+            *(aten.xlogy.Tensor, aten.special_xlog1py.default, aten.logaddexp.default),
+            aten.heaviside.default,
+        ),
+        _elementwise,
+    ),
     aten.log_sigmoid_forward.default: _contiguous,
     aten.nll_loss2d_forward.default: _contiguous,
     aten.binary_cross_entropy.default: _like,
@@ -44,14 +59,17 @@ LAYOUTS: dict[Any, Callable[[Tensor, Tensor], Tensor]] = {
     aten._native_batch_norm_legit.no_stats: _in_format_of,
     aten._native_batch_norm_legit_functional.default: _in_format_of,
     aten._native_batch_norm_legit_no_training.default: _in_format_of,
+    aten._batch_norm_with_update_functional.default: _in_format_of,
+    aten._batch_norm_no_update.default: _in_format_of,
 }
 
 
 def with_eager_layout(operator: Any, decompose: Callable[..., Any] | None) -> Callable[..., Any]:
     """A decomposition into `decompose`, or else the operator itself, and perhaps a copy."""
 
-    def decomposition(x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if _is_correcting.get() or not x.is_cpu:
+    def decomposition(x: Any, *args: Any, **kwargs: Any) -> Any:
+        # Under `2 // x`, the first argument is a number.
+        if _is_correcting.get() or not (isinstance(x, Tensor) and x.is_cpu):
             return NotImplemented if decompose is None else decompose(x, *args, **kwargs)
         token = _is_correcting.set(True)
         try:
@@ -59,7 +77,7 @@ def with_eager_layout(operator: Any, decompose: Callable[..., Any] | None) -> Ca
         finally:
             _is_correcting.reset(token)
         if isinstance(results, Tensor):
-            return LAYOUTS[operator](results, x)
-        return LAYOUTS[operator](results[0], x), *results[1:]
+            return LAYOUTS[operator](results, x, *args)
+        return LAYOUTS[operator](results[0], x, *args), *results[1:]
 
     return decomposition
