@@ -12,6 +12,8 @@ from torch import Tensor
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._prims_common import suggest_memory_format
 
+from loopcast.torch._tensors import hint
+
 aten = torch.ops.aten
 
 # For each place along one dimension of the result: the input that it reads, and that one's weight.
@@ -77,15 +79,18 @@ def resize(packet: Any, x: Tensor, size: Sequence[Any] | None, *rest: Any) -> An
     if not all(_has_formula(mode, x.dtype, is_aligned, *each) for each in dimensions):
         return packet.default(x, sizes, *aligns, *(factors or ()))
     wide = torch.promote_types(x.dtype, torch.float32)
-    taps = []
-    for number, (old, new, factor) in enumerate(dimensions):
+    layout = suggest_memory_format(x)
+    channels, first = (1, 2) if layout is torch.contiguous_format else (-1, 1)
+    # Dimensions stand as in memory. Gradients are summed in the wide dtype too.
+    result = x.movedim(1, channels).to(wide)
+    # The last dimension's gathers are the slowest, so they come when there is least to gather.
+    grows = [(hint(new) or 0) > (hint(old) or 0) for old, new, _ in dimensions]
+    for d in sorted(range(len(sizes)), key=lambda d: (grows[d], -d if grows[d] else d)):
+        old, new, factor = dimensions[d]
         places = torch.arange(new, device=x.device).to(wide)
-        places = places.view(-1, *[1] * (len(sizes) - 1 - number))
-        found = mode(places, _step(old, new, factor, is_aligned), is_aligned)
-        taps.append([(source.long().clamp(0, old - 1), weight) for source, weight in found])
-    # Gradients are summed in the wide dtype too.
-    result = _blend(x.to(wide), [], taps).to(x.dtype)
-    return result.contiguous(memory_format=suggest_memory_format(x))
+        taps = mode(places, _step(old, new, factor, is_aligned), is_aligned)
+        result = functools.reduce(operator.add, (_term(result, first + d, *tap) for tap in taps))
+    return result.movedim(channels, 1).to(x.dtype, memory_format=layout, copy=True)
 
 
 def _step(old: Any, new: Any, factor: float | None, aligns: bool) -> Any:
@@ -94,11 +99,9 @@ def _step(old: Any, new: Any, factor: float | None, aligns: bool) -> Any:
     return 1 / factor if factor else old / new
 
 
-def _blend(x: Tensor, chosen: list[Tensor], taps: Sequence[list[Tap]]) -> Any:
-    if not taps:
-        return aten._unsafe_index(x, [None, None, *chosen])
-    terms = [(_blend(x, [*chosen, index], taps[1:]), weight) for index, weight in taps[0]]
-    return functools.reduce(operator.add, (v if w is None else v * w for v, w in terms))
+def _term(x: Tensor, dim: int, source: Tensor, weight: Tensor | None) -> Any:
+    taken = aten._unsafe_index(x, [*[None] * dim, source.long().clamp(0, x.shape[dim] - 1)])
+    return taken if weight is None else taken * weight.view(-1, *[1] * (x.ndim - 1 - dim))
 
 
 def _has_formula(

@@ -238,7 +238,9 @@ MODES += [("linear", 1), ("bilinear", 2), ("trilinear", 3), ("bicubic", 2)]
 
 
 # With these a size of 6 stays, doubles, grows and shrinks.
-@pytest.mark.parametrize("factor", [1.15, 2.1, 1.7, 0.6])
+@pytest.mark.parametrize(
+    "factor", sampled([(1.15,), (2.1,), (1.7,), (0.6,)], lambda f: f in (1.15, 1.7))
+)
 @pytest.mark.parametrize(("mode", "rank"), sampled(MODES, lambda *m: m == ("bilinear", 2)))
 def test_a_fractional_scale(mode, rank, factor):
     def function(x):
