@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-triton test-memory test-all fuzz lint bench gpu
+.PHONY: setup demo test test-newest test-triton test-memory test-all fuzz lint bench gpu
 
 setup: .venv/.dev
 
@@ -18,6 +18,29 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest -n 2 -m 'not exhaustive' $(ARGS)
+
+# The newest Python comes from conda-forge, unless NEWEST_PYTHON names one. pip brings the newest NumPy.
+NEWEST := .venv/newest
+$(NEWEST)/bin/python:
+ifdef NEWEST_PYTHON
+	$(NEWEST_PYTHON) -m venv $(NEWEST)
+else
+	@command -v micromamba >/dev/null || \
+		{ echo "Install micromamba, or name a Python: make test-newest NEWEST_PYTHON=python3.15"; exit 1; }
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(NEWEST) --channel conda-forge python pip
+endif
+
+$(NEWEST)/.installed: pyproject.toml | $(NEWEST)/bin/python
+	$(NEWEST)/bin/python -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
+		--editable . pytest pytest-xdist hypothesis scipy
+	touch $@
+
+# What depends on NumPy's rules, or on CPython's bytecode and objects. PyTorch is not installed here.
+NEWEST_TESTS := tests/jit tests/kernel tests/codegen/test_promotion.py tests/runtime/test_shortcuts.py \
+	-k 'not (torch or tensors or ipython or cpp or triton)'
+test-newest: $(NEWEST)/.installed
+	$(NEWEST)/bin/python -c 'import sys, numpy; print("Python", sys.version.split()[0], "NumPy", numpy.__version__)'
+	$(NEWEST)/bin/pytest -n 2 -m 'not exhaustive' $(NEWEST_TESTS) $(ARGS)
 
 # An older Triton goes in a folder of its own, ahead of the newest on the path.
 .venv/triton-%: | $(BIN)/python
