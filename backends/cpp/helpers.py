@@ -49,6 +49,12 @@ template <class To, class From> inline To bitcast(From a) { return __builtin_bit
 PORTABLE = {
     "min": "inline i64 min(i64 a, i64 b) { return a < b ? a : b; }",
     "max": "inline i64 max(i64 a, i64 b) { return a > b ? a : b; }",
+    "share": """\
+// The first of `count` points that a worker takes.
+inline i64 share(i64 count, i64 worker, i64 workers) {
+  i64 extra = count % workers;
+  return count / workers * worker + (worker < extra ? worker : extra);
+}""",
     "floor_div": "inline i64 floor_div(i64 a, i64 b) { return a / b - (a % b < 0); }",
     "floor_mod": "inline i64 floor_mod(i64 a, i64 b) { return a % b + (a % b < 0 ? b : 0); }",
     "splat": "template <class V, class T> inline V splat(T a) { return a - V{}; }",

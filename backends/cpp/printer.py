@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterable, Iterator, Sequence
 
-from loopcast.backends.cpp import helpers
+from loopcast.backends.cpp import helpers, runtime
 from loopcast.backends.cpp.expressions import Expressions, vector_of
 from loopcast.backends.cpp.prelude import Prelude
 from loopcast.backends.cpp.types import TYPE_NAME
+from loopcast.backends.cpu import signals
 from loopcast.backends.cpu.entry import ENTRY_POINT
 from loopcast.codegen.errors import Position
+from loopcast.codegen.index import Index, Symbol, maximum, product
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import captures, written_buffers
+from loopcast.codegen.ir.analysis import captures, polls, written_buffers
+from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.names import Names, comment, source_note
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.targets import CpuTarget
@@ -28,23 +30,25 @@ _KEYWORDS = """
     thread_local throw true try typedef typeid typename typeof union unix unsigned using virtual
     void volatile wchar_t while xor xor_eq
 """
-_OPENMP = ("omp_get_thread_num", "omp_in_parallel")
-_OWN_NAMES = {ENTRY_POINT, "Arguments", "arguments", "results", "matrices", *_OPENMP, "std"}
-_RESERVED = frozenset({*_KEYWORDS.split(), *_OWN_NAMES, *helpers.NAMES})
+_OWN_NAMES = "Arguments arguments results matrices std team worker workers"
+_RESERVED = frozenset(
+    {*_KEYWORDS.split(), *_OWN_NAMES.split(), ENTRY_POINT, *helpers.NAMES, *runtime.NAMES}
+)
 
 
 def print_cpp(program: ir.Program, target: CpuTarget, flags: Sequence[str]) -> str:
-    unit = _Unit(program, target)
+    unit = _Unit(program, target, is_in_python=True)
     functions, entry = unit.functions(), unit.entry_point()
+    declarations, definitions = runtime.needed_by(program)
     lines = [
         f"// {comment(program.name)}, compiled by loopcast for {target.name}.",
         f"// Build with: {' '.join(flags)}",
-        "",
-        'extern "C" int omp_get_thread_num(), omp_in_parallel();',
+        *declarations,
         "",
         "namespace {",
         "",
         *unit.prelude.lines(),
+        *definitions,
         *functions,
         "",
         "}  // namespace",
@@ -58,8 +62,9 @@ def print_functions(program: ir.Program, target: CpuTarget) -> tuple[list[str], 
     """The lines of a namespace, and the name of the host function in it.
 
     That takes `all_params` and room for the results, and returns what the entry point does.
+    The program must not poll.
     """
-    unit = _Unit(program, target)
+    unit = _Unit(program, target, is_in_python=False)
     functions = unit.functions()
     return [*unit.prelude.lines(), *functions], unit.host_name
 
@@ -67,8 +72,9 @@ def print_functions(program: ir.Program, target: CpuTarget) -> tuple[list[str], 
 class _Unit:
     """The functions of the file, and the names that they share."""
 
-    def __init__(self, program: ir.Program, target: CpuTarget) -> None:
+    def __init__(self, program: ir.Program, target: CpuTarget, is_in_python: bool) -> None:
         self.program, self.prelude, self.checks = program, Prelude(target), program.checks
+        self.is_in_python = is_in_python
         taken = _RESERVED | {function.name for function in program.functions}
         self.names = Names(lambda name: name in taken or bool(TYPE_NAME.fullmatch(name)))
         self.host_name = self.names.fresh(program.name or "program")
@@ -92,15 +98,23 @@ class _Unit:
         f = _Function(self, kernel.body, is_threaded=kernel.threaded is not None)
         written = written_buffers(kernel)
         params = [f.parameter(p, p in written, restrict=True) for p in captures(kernel)]
+        params += ["i64 worker", "i64 workers"] * f.is_threaded
+        params += ["Watch* watch", "i64 fuel"] * (does_poll := polls(kernel))
         # Inlined, its pointers would lose their `restrict`.
-        with f.function(f"__attribute__((noinline)) void {self.kernel_names[kernel]}", params):
+        head = f"__attribute__((noinline)) {'i64' if does_poll else 'void'}"
+        with f.function(f"{head} {self.kernel_names[kernel]}", params):
             f.ops(kernel.body)
+            if does_poll:
+                f.line("return fuel;")
         return f.lines
 
     def host(self) -> list[str]:
         f = _Function(self, self.program.body)
         params = [*map(f.parameter, self.program.all_params), "i64* results"]
         with f.function(f"int {self.host_name}", params):
+            if any(map(polls, self.program.body.ops)):
+                f.line("Watch watch[] = {{results}};")
+                f.line(f"i64 fuel = {signals.FUEL};")
             f.ops(self.program.body)
             for number, result in enumerate(self.program.results):
                 f.line(f"results[{number}] = {f.index(result)};")
@@ -130,6 +144,7 @@ class _Function(Expressions):
         self.lines: list[str] = []
         self.depth = 0
         self.position: Position | None = None
+        self.polling_routines: set[ir.Entity] = set()
 
     def line(self, text: str) -> None:
         self.lines.append(text if text.startswith("#") else "  " * self.depth + text)
@@ -190,6 +205,8 @@ class _Function(Expressions):
             case ir.Prefetch():
                 function = self.prelude.helper("prefetch_later" if op.later else "prefetch")
                 self.line(f"{function}({self.names(op.buffer)}, {self.index(op.offset)});")
+            case ir.Poll():
+                self.stop_if(f"must_stop(watch, fuel, {op.work})")
             case ir.MatrixOp():
                 self.matrix(op)
             case ir.Matrices():
@@ -211,10 +228,15 @@ class _Function(Expressions):
                 head = f"auto {self.names(op.label)} = [&]"
                 with self.scope(f"{head}({', '.join(map(self.parameter, op.params))})", end="};"):
                     self.ops(op.body)
+                    if polls(op):
+                        self.polling_routines.add(op.label)
+                        self.line("return 0;")
             case ir.Run():
                 places = zip(map(self.names, op.buffers), op.offsets, strict=True)
                 pointers = (f"&{name}[{offset}]" if offset else name for name, offset in places)
                 self.listing(f"{self.names(op.label)}(", pointers, ");")
+                if op.label in self.polling_routines:
+                    self.stop_if("fuel < 0")
             case ir.CheckIndex():
                 index, size = self.index(op.index), self.index(op.size)
                 with self.braces(f"if ({index} < {self.index(-op.size)} || {index} >= {size})"):
@@ -222,6 +244,9 @@ class _Function(Expressions):
                     self.line(f"return {self.unit.checks.index(op) + 1};")
             case _:
                 raise NotImplementedError(f"{type(op).__name__} has no C++ form")
+
+    def stop_if(self, condition: str) -> None:
+        self.line(f"if ({condition}) return {signals.STOPPED};")
 
     def store(self, op: ir.Store) -> None:
         guard = ""
@@ -265,6 +290,8 @@ class _Function(Expressions):
         with self.scope(
             op.range if isinstance(op, ir.For) else f"while ({self.value(carried[0])})"
         ):
+            if isinstance(op, ir.While) and not polls(op):
+                self.line('asm volatile("");  // or C++ could assume that the loop ends')
             self.ops(op.body)
             self.assign(carried, op.body.yields)
 
@@ -297,34 +324,78 @@ class _Function(Expressions):
         self.names = outer
 
     def par(self, op: ir.Par) -> None:
-        collapse = f" collapse({len(op.ranges)})" * (len(op.ranges) > 1)
-        number = "omp_get_thread_num()" if self.is_threaded else "0"
+        number = "worker" if self.is_threaded else "0"
         for worker in (inner for inner in op.body.ops if isinstance(inner, ir.Worker)):
             self.line(f"{self.parameter(worker.symbol)} = {number};")
         if self.is_threaded:
-            self.line(f"#pragma omp for{collapse} schedule(static) nowait")
+            self.share(op)
+            return
         with contextlib.ExitStack() as loops:
             for span in op.ranges:
                 loops.enter_context(self.scope(span))
             self.ops(op.body)
 
+    def share(self, op: ir.Par) -> None:
+        """One worker's run of the points. Unlike an `omp for`, it can be left early."""
+        first, stop = Symbol("first", 0), Symbol("stop", 0)
+        trips = [maximum(span.trips, 0) for span in op.ranges]
+        share, count = self.prelude.helper("share"), self.index(product(trips))
+        for symbol, worker in ((first, "worker"), (stop, "worker + 1")):
+            self.line(f"{self.parameter(symbol)} = {share}({count}, {worker}, workers);")
+        outermost, *others = op.ranges
+        if not others:
+            start, end = (outermost.start + outermost.stride * point for point in (first, stop))
+            with self.scope(outermost._replace(start=start, stop=end)):
+                self.ops(op.body)
+            return
+        for number, span in enumerate(op.ranges):
+            place = Index.of(first) // maximum(product(trips[number + 1 :]), 1)
+            place = place % maximum(trips[number], 1) if number else place
+            at = self.index(span.start + span.stride * place)
+            self.line(f"{self.parameter(span.variable)} = {at};")
+        with self.scope(new_range("point", first, stop)):
+            self.ops(op.body)
+            for span in reversed(others):
+                i, step = self.names(span.variable), self.index(span.stride)
+                self.line(f"if (({i} += {step}) < {self.index(span.stop)}) continue;")
+                self.line(f"{i} = {self.index(span.start)};")
+            self.line(f"{self.names(outermost.variable)} += {self.index(outermost.stride)};")
+
     def launch(self, kernel: ir.Kernel) -> None:
+        name, does_poll = self.unit.kernel_names[kernel], polls(kernel)
         arguments = [
             self.value(entity).text if isinstance(entity, Value) else self.names(entity)
             for entity in captures(kernel)
         ]
-        call = functools.partial(
-            self.listing, f"{self.unit.kernel_names[kernel]}(", arguments, ");"
-        )
+
+        def call_alone(*share: str) -> None:
+            watch = ["watch", "fuel"] * does_poll
+            self.listing(f"{'fuel = ' * does_poll}{name}(", [*arguments, *share, *watch], ");")
+
         if kernel.threaded is None:
-            call()
-            return
-        assert self.unit.program.threads is not None
-        threads = self.names(self.unit.program.threads)
-        # Even a team of one costs a system call. But the kernel must not join its caller's team.
-        worthwhile = f"({threads} > 1 && {self.nonnegative(kernel.threaded)})"
-        with self.braces(f"if ({worthwhile} || omp_in_parallel())", end="} else {"):
-            self.line(f"#pragma omp parallel num_threads({threads})")
-            call()
+            call_alone()
+        else:
+            assert self.unit.program.threads is not None
+            threads = self.names(self.unit.program.threads)
+            # Even a team of one costs a system call.
+            worthwhile = f"{threads} > 1 && {self.nonnegative(kernel.threaded)}"
+            with self.braces(f"if ({worthwhile})", end="} else {"):
+                self.call_in_team(name, arguments, threads, does_poll)
+            with self.indented():
+                call_alone("0", "1")
+        if does_poll:
+            self.stop_if("fuel < 0")
+
+    def call_in_team(self, name: str, arguments: list[str], threads: str, does_poll: bool) -> None:
+        self.line(f"int team = {f'team_size({threads})' if self.unit.is_in_python else threads};")
+        self.line("#pragma omp parallel num_threads(team)")
+        self.line("{")
         with self.indented():
-            call()
+            self.line("#pragma omp for schedule(static) nowait")
+            with self.braces("for (int worker = 0; worker < team; worker++)"):
+                watch = ["watch", "fuel"] * does_poll
+                self.listing(f"{name}(", [*arguments, "worker", "team", *watch], ");")
+            if does_poll:
+                self.line("join_team(watch);")
+        if does_poll:
+            self.line("fuel = refuel(watch);")

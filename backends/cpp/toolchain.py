@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from loopcast.codegen.errors import BackendError
@@ -29,6 +30,15 @@ _ADVICE = (
     "install g++ 12 or newer, or clang with OpenMP, and name it in CXX if it is not on PATH, "
     'or use backend="llvm"'
 )
+_OPENMP_TRIAL = """\
+#ifndef _OPENMP
+#error "-fopenmp is ignored"
+#endif
+void f(int* x) {
+#pragma omp parallel
+  *x = 1;
+}
+"""
 
 
 def flags(target: CpuTarget) -> list[str]:
@@ -37,9 +47,13 @@ def flags(target: CpuTarget) -> list[str]:
     return ["-std=c++17", "-O2", "-fopenmp", *exact, *_TARGET_FLAGS[target.name]]
 
 
+def is_named() -> bool:
+    return bool(os.environ.get("CXX", "").strip())
+
+
 def has_compiler() -> bool:
     """One that CXX names counts even if it is missing, so that the user hears of the mistake."""
-    return bool(os.environ.get("CXX", "").strip()) or any(map(shutil.which, _COMPILERS))
+    return is_named() or any(map(shutil.which, _COMPILERS))
 
 
 def find_compiler() -> tuple[str, ...]:
@@ -72,10 +86,27 @@ def build_library(
     # Its temporary files go where there is known to be room.
     done = _run([*command, str(source), "-o", str(library)], TMPDIR=str(library.parent))
     if done.returncode or not library.exists() or not library.stat().st_size:
-        raise BackendError(
-            f"{_failure(compiler, done)}\n"
-            f"  The source is in {source}. If the compiler is at fault, {_ADVICE}."
-        )
+        advice = f"The source is in {source}. If the compiler is at fault, {_ADVICE}"
+        if lacks_openmp(compiler):
+            advice = f"It cannot build OpenMP; {_ADVICE}"
+        raise BackendError(f"{_failure(compiler, done)}\n  {advice}.")
+
+
+def lacks_openmp(compiler: tuple[str, ...]) -> bool:
+    """Whether it builds libraries, but none that use OpenMP, as Apple's clang does."""
+    return not builds_openmp(compiler) and _builds(compiler, "int f() { return 1; }")
+
+
+def builds_openmp(compiler: tuple[str, ...]) -> bool:
+    return _builds(compiler, _OPENMP_TRIAL, "-fopenmp")
+
+
+def _builds(compiler: tuple[str, ...], text: str, *options: str) -> bool:
+    with tempfile.TemporaryDirectory(prefix="loopcast-") as folder:
+        source, library = Path(folder, "trial.cpp"), Path(folder, "trial.so")
+        source.write_text(text, encoding="utf-8")
+        done = _run([*compiler, *options, "-shared", "-fPIC", str(source), "-o", str(library)])
+        return not done.returncode and library.exists()
 
 
 def _placement_flags(compiler: tuple[str, ...], target: CpuTarget) -> list[str]:

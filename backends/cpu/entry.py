@@ -10,13 +10,16 @@ from typing import Any, NoReturn
 import numpy as np
 
 from loopcast.backends.arrays import kind_of
+from loopcast.backends.cpu import signals
 from loopcast.backends.protocol import index_error
 from loopcast.codegen.dtypes import F64, I64
 from loopcast.codegen.ir import nodes as ir
 
 # It takes the arguments, in one struct of 8-byte fields, and room for the results. It returns 0,
-# or else one more than the place in `Program.checks` of the check that failed.
+# or `signals.STOPPED`, or one more than the place in `Program.checks` of the check that failed.
 ENTRY_POINT = "loopcast_call"
+# In place of results, a failed check leaves its index and the size, and a stop leaves its error.
+FAILURE_WORDS = 3
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
 
 
@@ -29,19 +32,20 @@ class Entry:
         self._pack = struct.Struct("=" + "".join(code for code, _ in fields)).pack
         self._encoders = [encode for _, encode in fields]
         self._checks, self._count = program.checks, len(program.results)
-        # A failed check leaves its index and the size there.
-        self.room = max(self._count, 2)
+        self.room = max(self._count, FAILURE_WORDS)
         self._results = ctypes.c_int64 * self.room
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[int, ...]:
         pairs = zip(self._encoders, arguments, strict=True)
         results = self._results()
         if failed := self._entry(self._pack(*[encode(a) for encode, a in pairs]), results):
-            self.fail(failed, results[0], results[1])
+            self.fail(failed, *results[:FAILURE_WORDS])
         return tuple(results[: self._count])
 
-    def fail(self, status: int, index: int, size: int) -> NoReturn:
-        raise index_error(self._checks[status - 1], index, size)
+    def fail(self, status: int, *words: int) -> NoReturn:
+        if status == signals.STOPPED:
+            signals.raise_fetched(*words)
+        raise index_error(self._checks[status - 1], *words[:2])
 
 
 def field_bits(param: ir.Entity, argument: Any) -> int:

@@ -15,6 +15,7 @@ from loopcast.codegen.passes.expand_operators import expand_operators
 from loopcast.codegen.passes.flatten_addresses import flatten_addresses
 from loopcast.codegen.passes.fuse_multiply_add import fuse_multiply_add
 from loopcast.codegen.passes.hoist_scratch import hoist_scratch
+from loopcast.codegen.passes.insert_polls import insert_polls
 from loopcast.codegen.passes.locate_extrema import locate_extrema
 from loopcast.codegen.passes.mask_divergence import mask_divergence
 from loopcast.codegen.passes.mask_tails import mask_tails
@@ -42,7 +43,7 @@ from loopcast.codegen.pipeline import Pass, step
 from loopcast.codegen.targets import CpuTarget
 
 
-def cpu_passes(target: CpuTarget, math: MathMode) -> list[Pass]:
+def cpu_passes(target: CpuTarget, math: MathMode, is_stoppable: bool = True) -> list[Pass]:
     contracts = math is MathMode.FAST and target.has_fma
     return [
         step(unify_dtypes),
@@ -85,4 +86,5 @@ def cpu_passes(target: CpuTarget, math: MathMode) -> list[Pass]:
         step(broadcast_operands, elementwise=True),
         step(assign_masks, target),
         step(remove_dead_code),
+        *([step(insert_polls)] if is_stoppable else []),
     ]

@@ -5,7 +5,7 @@ llvmlite is imported only to build: the passes and the source do not need it.
 
 from __future__ import annotations
 
-from loopcast.backends.cpu import amx, processor
+from loopcast.backends.cpu import amx, processor, signals
 from loopcast.backends.cpu.entry import ENTRY_POINT, Entry
 from loopcast.backends.cpu.pipeline import cpu_passes
 from loopcast.backends.llvm.printer import print_llvm
@@ -41,4 +41,6 @@ class LlvmBackend:
         if any(kernel.threaded is not None for kernel in program.kernels):
             engine.link_pool()
         loaded = engine.load(source, self.target, cache)
+        if variable := loaded.get_global_value_address(signals.VARIABLE):
+            signals.connect(variable)
         return Entry(program, loaded.get_function_address(ENTRY_POINT), loaded)

@@ -1,8 +1,9 @@
 """The threads that run LLVM's kernels, since llvmlite comes with no OpenMP.
 
-`RUN(task, frame, count)` calls `task(frame, worker, workers)` on up to `count` threads, the
-caller's among them, and waits for all. A caller that finds the pool in use does all the work
-itself, which changes no bit. Workers spin for a while after a task, and then sleep.
+`RUN(task, frame, count, idle, watch)` calls `task(frame, worker, workers)` on up to `count`
+threads, the caller's among them, and waits for all. As it starts to wait, and now and then while it
+does, it calls `idle(watch)` unless that is null. A caller that finds the pool in use does all the
+work itself, which changes no bit. Workers spin for a while after a task, and then sleep.
 """
 
 from __future__ import annotations
@@ -11,6 +12,8 @@ from loopcast.codegen.targets import CpuTarget
 
 RUN = "loopcast_parallel"
 MOST_WORKERS = 1024
+# The workers' stacks are never freed, so they must leave this much memory for the rest.
+_SPARE_BYTES = 256 << 20
 
 # How to wait for a moment, and how many moments make about a millisecond.
 _PAUSES = {
@@ -109,19 +112,24 @@ count:
   %have = phi i64 [%before, %entry], [1, %prepare], [%more, %create]
   store i64 %have, ptr @started
   %is_enough = icmp sge i64 %have, %wanted
-  br i1 %is_enough, label %done, label %create
+  br i1 %is_enough, label %done, label %reserve
+reserve:
+  %memory = call ptr @malloc(i64 {_SPARE_BYTES})
+  %is_spare = icmp ne ptr %memory, null
+  br i1 %is_spare, label %create, label %done
 create:
   %number = inttoptr i64 %have to ptr
   %error = call i32 @pthread_create(ptr %thread, ptr null, ptr @work, ptr %number)
+  call void @free(ptr %memory)
   %more = add i64 %have, 1
   %is_started = icmp eq i32 %error, 0
   br i1 %is_started, label %count, label %done
 done:
-  %workers = phi i64 [%wanted, %count], [%have, %create]
+  %workers = phi i64 [%wanted, %count], [%have, %reserve], [%have, %create]
   ret i64 %workers
 }}
 
-define void @{RUN}(ptr %task, ptr %frame, i64 %count) {{
+define void @{RUN}(ptr %task, ptr %frame, i64 %count, ptr %idle, ptr %watch) {{
 entry:
   %is_serial = icmp sle i64 %count, 1
   br i1 %is_serial, label %alone, label %claim
@@ -164,6 +172,15 @@ run:
   br label %wait
 wait:
   %spins = phi i64 [0, %run], [%more, %pause]
+  %phase = urem i64 %spins, {spins // 10}
+  %is_time = icmp eq i64 %phase, 0
+  %can_idle = icmp ne ptr %idle, null
+  %does_idle = and i1 %is_time, %can_idle
+  br i1 %does_idle, label %attend, label %look
+attend:
+  call i64 %idle(ptr %watch)
+  br label %look
+look:
   %unfinished = load atomic i64, ptr @unfinished acquire, align 8
   %is_done = icmp eq i64 %unfinished, 0
   br i1 %is_done, label %done, label %pause
@@ -176,6 +193,8 @@ done:
   ret void
 }}
 
+declare ptr @malloc(i64)
+declare void @free(ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)

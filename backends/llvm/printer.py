@@ -5,22 +5,26 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from loopcast.backends.cpu import signals
 from loopcast.backends.cpu.entry import ENTRY_POINT
-from loopcast.backends.llvm import pool
+from loopcast.backends.llvm import pool, runtime
 from loopcast.backends.llvm.memory import Memory
 from loopcast.backends.llvm.types import INDEX, POINTER, Operand, Type, integer, type_of
 from loopcast.backends.llvm.writer import State
 from loopcast.codegen.errors import Position
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import captures
+from loopcast.codegen.ir.analysis import captures, polls
 from loopcast.codegen.ir.names import comment, identifier, source_note
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.targets import CpuTarget
 
+_STATUS, _NULL = Type("i32"), Operand(POINTER, "null")
+
 
 def print_llvm(program: ir.Program, target: CpuTarget) -> str:
     module = _Module(program, target)
-    functions = [module.routine(function) for function in program.functions]
+    functions = [runtime.POLLING] * any(map(polls, program.body.ops))
+    functions += [module.routine(function) for function in program.functions]
     functions += [text for kernel in program.kernels for text in module.kernel(kernel)]
     functions.append(module.host())
     heading = f"; {comment(program.name)}, compiled by loopcast for {target.name}."
@@ -51,25 +55,39 @@ class _Module:
         """The kernel, and if it is threaded, the task that the pool calls it through."""
         f, name = _Function(self), self.kernel_names[kernel]
         params = [*map(f.parameter, captures(kernel)), f.worker, f.workers]
-        f.block(kernel.body)
-        f.line("ret void")
         listed = [f"ptr noalias {p.text}" if p.type == POINTER else p for p in params]
-        texts = [f.function(f"internal void @{name}", listed, "noinline nounwind")]
-        if kernel.threaded is not None:
-            task = _Function(self)
-            frame = task.fresh(POINTER, "frame")
-            task.call(
-                None, name, [*task.unpack(frame, captures(kernel)), task.worker, task.workers]
-            )
-            task.line("ret void")
-            params = [frame, task.worker, task.workers]
-            texts.append(task.function(f"internal void @{name}.task", params, "nounwind"))
-        return texts
+        if does_poll := polls(kernel):
+            listed += [watch := f.fresh(POINTER, "watch"), fuel := f.fresh(INDEX, "fuel")]
+            f.start_polling(watch, fuel, INDEX)
+        f.block(kernel.body)
+        f.line(f"ret {f.fuel()}" if does_poll else "ret void")
+        head = f"internal {INDEX if does_poll else 'void'} @{name}"
+        text = f.function(head, listed, "noinline nounwind")
+        return [text] if kernel.threaded is None else [text, self.task(kernel)]
+
+    def task(self, kernel: ir.Kernel) -> str:
+        """If it polls, its frame ends with the watch, the fuel, and room for the fuel left."""
+        f, name = _Function(self), self.kernel_names[kernel]
+        frame = f.fresh(POINTER, "frame")
+        arguments = f.unpack(frame, captures(kernel))
+        share, end = [f.worker, f.workers], len(arguments)
+        if polls(kernel):
+            watch, fuel = f.word(frame, end, POINTER), f.word(frame, end + 1)
+            left = f.call(INDEX, name, [*arguments, *share, watch, fuel])
+            is_caller = f.compare("icmp eq", f.worker, integer(0))
+            f.when(is_caller, lambda: f.pack(frame, [left], end + 2))
+        else:
+            f.call(None, name, [*arguments, *share])
+        f.line("ret void")
+        return f.function(f"internal void @{name}.task", [frame, *share], "nounwind")
 
     def host(self) -> str:
         f = _Function(self)
         arguments = f.fresh(POINTER, "arguments")
         f.unpack(arguments, self.program.all_params)
+        if any(map(polls, self.program.body.ops)):
+            f.pack(watch := f.allocate(len(runtime.WATCH)), [f.results, integer(0), integer(0)])
+            f.start_polling(watch, integer(signals.FUEL), _STATUS)
         f.block(self.program.body)
         f.pack(f.results, list(map(f.index, self.program.results)))
         f.line("ret i32 0")
@@ -92,20 +110,24 @@ class _Function(Memory):
         self.position: Position | None = None
         self.worker, self.workers = self.fresh(INDEX, "worker"), self.fresh(INDEX, "workers")
         self.results = self.fresh(POINTER, "results")
+        # For a function that polls: the call's watch, where its fuel is, and what it returns.
+        self.watch = self.tank = self.stopped = _NULL
 
     def parameter(self, entity: ir.Entity) -> Operand:
         self.operands[entity] = self.fresh(_type(entity), entity.name)
         return self.operands[entity]
 
-    def pack(self, frame: Operand, operands: State) -> None:
+    def pack(self, frame: Operand, operands: State, first: int = 0) -> None:
         """Into a struct of 8-byte fields."""
-        for number, operand in enumerate(operands):
+        for number, operand in enumerate(operands, first):
             self.line(f"store {operand}, {self.offset('i64', frame, integer(number))}")
+
+    def word(self, frame: Operand, number: int, kind: Type = INDEX, hint: str = "") -> Operand:
+        return self.emit(kind, f"load {kind}, {self.offset('i64', frame, integer(number))}", hint)
 
     def unpack(self, frame: Operand, entities: Sequence[ir.Entity]) -> State:
         for number, entity in enumerate(entities):
-            kind, at = _type(entity), self.offset("i64", frame, integer(number))
-            self.operands[entity] = self.emit(kind, f"load {kind}, {at}", entity.name)
+            self.operands[entity] = self.word(frame, number, _type(entity), entity.name)
         return [self.operands[entity] for entity in entities]
 
     def bind(self, entities: Sequence[ir.Entity], operands: State) -> None:
@@ -131,6 +153,8 @@ class _Function(Memory):
                 self.store(op)
             case ir.Prefetch():
                 self.prefetch(op)
+            case ir.Poll():
+                self.poll(op)
             case ir.MatrixOp():
                 self.matrix(op)
             case ir.Matrices():
@@ -163,6 +187,25 @@ class _Function(Memory):
                 pass
             case _:
                 raise NotImplementedError(f"{type(op).__name__} has no LLVM form")
+
+    def start_polling(self, watch: Operand, fuel: Operand, returned: Type) -> None:
+        self.watch, self.tank = watch, self.allocate(1)
+        self.stopped = integer(signals.STOPPED, returned)
+        self.pack(self.tank, [fuel])
+
+    def fuel(self) -> Operand:
+        return self.word(self.tank, 0, hint="fuel")
+
+    def go_on_with(self, fuel: Operand) -> None:
+        """Unless there is none, which means that the call has been stopped."""
+        self.when(self.compare("icmp slt", fuel, integer(0)), lambda: self.leave(self.stopped))
+        self.pack(self.tank, [fuel])
+
+    def poll(self, op: ir.Poll) -> None:
+        fuel, work = self.fuel(), integer(op.work)
+        self.pack(self.tank, [self.binary("sub", fuel, work)])
+        is_empty = self.compare("icmp ult", fuel, work)
+        self.when(is_empty, lambda: self.go_on_with(self.call(INDEX, runtime.REFUEL, [self.watch])))
 
     def for_loop(self, op: ir.For) -> None:
         span, carried = op.range, (op.range.variable, *op.body.params)
@@ -232,13 +275,25 @@ class _Function(Memory):
     def launch(self, kernel: ir.Kernel) -> None:
         name, threads = self.module.kernel_names[kernel], self.module.program.threads
         arguments = [self.operands[entity] for entity in captures(kernel)]
+        watching = [self.watch, self.fuel()] if polls(kernel) else []
         if kernel.threaded is None:
-            self.call(None, name, [*arguments, integer(0), integer(1)])
+            alone = [*arguments, integer(0), integer(1), *watching]
+            left = self.call(INDEX if watching else None, name, alone)
+            if watching:
+                self.go_on_with(left)
             return
         assert threads is not None
-        self.pack(frame := self.allocate(len(arguments)), arguments)
+        fields = [*arguments, *watching]
+        self.pack(frame := self.allocate(len(fields) + 1), fields)
         count = self.select(self.nonnegative(kernel.threaded), self.operands[threads], integer(1))
-        self.external(None, pool.RUN, Operand(POINTER, f"@{name}.task"), frame, count)
+        idle = Operand(POINTER, f"@{runtime.REFUEL}") if watching else _NULL
+        task = Operand(POINTER, f"@{name}.task")
+        self.external(None, pool.RUN, task, frame, count, idle, self.watch)
+        if watching:
+            flag = self.word(self.watch, runtime.WATCH.index("is_stopped"))
+            is_going = self.compare("icmp eq", flag, integer(0))
+            left = self.word(frame, len(fields))
+            self.go_on_with(self.select(is_going, left, integer(signals.STOPPED)))
 
     def run(self, op: ir.Run) -> None:
         """A routine is a few calls of kernels, so it is written out."""
@@ -254,6 +309,6 @@ class _Function(Memory):
 
         def fail() -> None:
             self.pack(self.results, [index, size])
-            self.leave(integer(self.module.check_numbers[op], Type("i32")))
+            self.leave(integer(self.module.check_numbers[op], _STATUS))
 
         self.when(self.binary("or", is_below, self.compare("icmp sge", index, size)), fail)

@@ -250,7 +250,7 @@ class _Machine:
                 return self.while_loop(op)
             case ir.If():
                 return self.branch(op)
-            case ir.Barrier() | ir.Prefetch():
+            case ir.Barrier() | ir.Poll() | ir.Prefetch():
                 pass
             case _:
                 raise NotImplementedError(type(op))

@@ -15,6 +15,7 @@ from loopcast.codegen.passes.flatten_grid import flatten_grid
 from loopcast.codegen.passes.group_tiles import group_tiles
 from loopcast.codegen.passes.hoist_scratch import hoist_scratch
 from loopcast.codegen.passes.insert_barriers import insert_barriers
+from loopcast.codegen.passes.keep_loops import keep_loops
 from loopcast.codegen.passes.locate_extrema import locate_extrema
 from loopcast.codegen.passes.mask_divergence import mask_divergence
 from loopcast.codegen.passes.mask_narrowing import mask_narrowing
@@ -61,6 +62,7 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(block_for_gpu, target, tuning),
         step(expand_contractions, is_dot),
         step(insert_barriers),
+        step(keep_loops),
         step(bound_temporaries),
         step(hoist_scratch),
         # Each point of a grid has scratch, and a loop around the launch may resize the grid.

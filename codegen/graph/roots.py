@@ -125,7 +125,7 @@ def _cuts(graph: g.Graph) -> set[g.Node]:
 
 def _has_effect(node: g.Node, home: g.Node) -> bool:
     if isinstance(node, g.Call):
-        return any(isinstance(op, ir.CheckIndex) for op in node.body.walk())
+        return any(isinstance(op, ir.CheckIndex | ir.While) for op in node.body.walk())
     return isinstance(node, g.HostStep) or (node is not home and isinstance(home, g.Input))
 
 

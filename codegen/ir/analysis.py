@@ -46,8 +46,14 @@ def written_buffers(op: ir.Op) -> set[ir.Buffer]:
 
 
 def has_effects(op: ir.Op) -> bool:
-    effects = ir.Store | ir.MatrixOp | ir.Prefetch | ir.CheckIndex | ir.Barrier | ir.Run
-    return any(isinstance(inner, effects) for inner in nested(op))
+    """Whether it must run even if its results are unused. A `while` must: it may never end."""
+    effects = ir.Store | ir.MatrixOp | ir.Prefetch | ir.Barrier
+    effects_on_control = ir.CheckIndex | ir.Run | ir.Poll | ir.While
+    return any(isinstance(inner, (effects, effects_on_control)) for inner in nested(op))
+
+
+def polls(op: ir.Op) -> bool:
+    return any(isinstance(inner, ir.Poll) for inner in nested(op))
 
 
 def combined_axes(op: ir.Op) -> tuple[ir.Axis, ...]:

@@ -48,6 +48,10 @@ class Tokens:
     def next(self) -> Token:
         return self._tokens[self._at]
 
+    @property
+    def after_next(self) -> Token:
+        return self._tokens[self._at + 1]
+
     def error(self, cause: str) -> ParseError:
         return ParseError(cause, self.next.position)
 

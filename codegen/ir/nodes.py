@@ -415,6 +415,13 @@ class Barrier(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class Poll(Op):
+    """A place at which the caller may stop the call. It accounts for about `work` instructions."""
+
+    work: int
+
+
+@dataclass(frozen=True, eq=False)
 class MatrixOp(Op):
     """One of the actions in `matrices`, on numbered registers. A product adds to its first.
 

@@ -293,7 +293,9 @@ class _Parser:
         tokens = self.tokens
         position = self.stated[-1] if self.stated else tokens.next.position
         declared: list[_Declared] = []
-        if tokens.next.text not in KEYWORDS:
+        # `poll` is no keyword, since format 1 lets a value have that name.
+        is_poll = tokens.next.text == "poll" and tokens.after_next.kind == "number"
+        if tokens.next.text not in KEYWORDS and not is_poll:
             declared = tokens.separated(self.declared)
             tokens.expect("=")
         if tokens.next.text in ("for", "par", "while", "if", "kernel"):
@@ -347,6 +349,8 @@ class _Parser:
             return ir.Place(buffer, self.lookup(Buffer), index.total(self.indices()))
         if tokens.accept("barrier"):
             return ir.Barrier()
+        if tokens.accept("poll"):
+            return ir.Poll(tokens.integer())
         if tokens.accept("worker"):
             name = tokens.take("name")
             return ir.Worker(self.define(name, Symbol(name, 0)))

@@ -229,6 +229,8 @@ class _Printer:
                 return f"{self.buffer(op.buffer)} = {name(op.workspace)}[{self.index(op.offset)}]"
             case ir.Barrier():
                 return "barrier"
+            case ir.Poll():
+                return f"poll {op.work}"
             case ir.Worker():
                 return f"worker {name(op.symbol)}"
             case ir.For():

@@ -272,7 +272,7 @@ class Rewriter:
                 b.emit(
                     dataclasses.replace(op, index=self.index(op.index), size=self.index(op.size))
                 )
-            case ir.Barrier() | ir.Worker():
+            case ir.Barrier() | ir.Poll() | ir.Worker():
                 b.emit(op)
             case _:
                 raise NotImplementedError(type(op))

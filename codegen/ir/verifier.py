@@ -10,12 +10,13 @@ from loopcast.codegen.errors import VerifyError
 from loopcast.codegen.index import ONE
 from loopcast.codegen.ir import matrices, reducers
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import polls
 from loopcast.codegen.ir.nodes import Stage, Value, axes_of
 from loopcast.codegen.ir.printer import print_op
 from loopcast.codegen.operators import OPERATORS, Family
 
 _HOST_ONLY_OPS = (ir.Kernel, ir.Place, ir.CheckIndex, ir.Routine, ir.Run)
-_HOST_OPS = (*_HOST_ONLY_OPS, ir.Alloc, ir.For, ir.While, ir.If, ir.Load, ir.Const)
+_HOST_OPS = (*_HOST_ONLY_OPS, ir.Alloc, ir.For, ir.While, ir.If, ir.Load, ir.Const, ir.Poll)
 
 
 def verify(program: ir.Program, stage: Stage | None = None) -> None:
@@ -24,6 +25,7 @@ def verify(program: ir.Program, stage: Stage | None = None) -> None:
     for function in program.functions:
         verifier.block(function.body, [function.axis] if function.axis else [], in_kernel=True)
         verifier.require(len(function.body.yields) == 1, f"{function.name} must yield one value")
+        verifier.require(not any(map(polls, function.body.ops)), f"{function.name} must not poll")
         verifier.functions[function.name] = function
     verifier.block(program.body, program.all_params, in_kernel=False)
 
@@ -85,6 +87,9 @@ class _Verifier:
             self.computation(op)
         elif isinstance(op, ir.Prefetch):
             self.require(not axes_of(op.offset), "a prefetch has an axis")
+        elif isinstance(op, ir.Poll):
+            self.require(self.stage is Stage.VECTOR, "only a vector program polls")
+            self.require(not self.has_matrices, "the matrix registers are in use")
         elif isinstance(op, ir.MatrixOp):
             self.matrix(op)
         elif isinstance(op, ir.Matrices):

@@ -21,13 +21,9 @@ DECLARATIONS = f"""\
 
 extern "C" void* aligned_alloc(__SIZE_TYPE__, __SIZE_TYPE__) noexcept;
 #ifdef _OPENMP
-extern "C" int omp_get_thread_num() noexcept;
 extern "C" int omp_get_max_threads() noexcept;
-extern "C" int omp_in_parallel() noexcept;
 #else
-static inline int omp_get_thread_num() {{ return 0; }}
 static inline int omp_get_max_threads() {{ return 1; }}
-static inline int omp_in_parallel() {{ return 0; }}
 #endif"""
 
 _STATUSES = "\n".join(f"  {status.in_c} = {status.value}," for status in Status)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+from pathlib import Path
 
+from loopcast._runtime.cache import DiskCache
 from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind
 from loopcast.backends.protocol import Backend
 from loopcast.codegen.errors import BackendError
@@ -20,6 +22,8 @@ BUILT_IN = {
     "reference": "loopcast.backends.reference:ReferenceBackend",
 }
 GPU_BACKEND_NAMES = ("auto", "triton")
+# The suffixes of the empty files in the build cache that say what a compiler was found to do.
+_HAS_OPENMP, _LACKS_OPENMP = ".openmp", ".no_openmp"
 
 
 def installed_backends() -> dict[str, str]:
@@ -31,15 +35,47 @@ def installed_backends() -> dict[str, str]:
 
 
 def host_backend() -> str:
-    """What "auto" means for arrays on the host."""
+    """What "auto" means for arrays on the host. The compiler is tried, unless the cache knows."""
     from loopcast.backends.cpp import toolchain
 
-    return "cpp" if toolchain.has_compiler() else "llvm"
+    if presumed_host_backend() == "llvm":
+        return "llvm"
+    try:
+        compiler, cache = toolchain.find_compiler(), DiskCache()
+        if cache.has(key := [toolchain.identity(compiler)], _HAS_OPENMP):
+            return "cpp"
+        if toolchain.builds_openmp(compiler):
+            cache.file(key, _HAS_OPENMP, Path.touch)
+            return "cpp"
+        if toolchain.lacks_openmp(compiler):
+            cache.file(key, _LACKS_OPENMP, Path.touch)
+            return "llvm"
+    except (BackendError, OSError):
+        pass  # a build will say what is wrong
+    # It builds nothing at all. If the user chose it, they should hear of that.
+    return "cpp" if toolchain.is_named() else "llvm"
+
+
+def presumed_host_backend() -> str:
+    """`host_backend`, taking a compiler that was never tried to be good. A build will show."""
+    from loopcast.backends.cpp import toolchain
+
+    if not toolchain.has_compiler():
+        return "llvm"
+    try:
+        key = [toolchain.identity(toolchain.find_compiler())]
+    except BackendError:
+        return "cpp"
+    return "llvm" if DiskCache().has(key, _LACKS_OPENMP) else "cpp"
 
 
 def load_backend(name: str) -> None:
     """Import ahead of time what a first call on the host would otherwise wait for."""
-    if (name := host_backend() if name == "auto" else name) in ("cpp", "llvm"):
+    if name == "auto":
+        from loopcast.backends.cpp import toolchain
+
+        name = "cpp" if toolchain.has_compiler() else "llvm"
+    if name in ("cpp", "llvm"):
         importlib.import_module(f"loopcast.backends.{name}" + ".engine" * (name == "llvm"))
 
 

@@ -6,7 +6,12 @@ import os
 from collections.abc import Callable
 
 from loopcast._runtime import progress
-from loopcast._runtime.backends import GPU_BACKEND_NAMES, make_backend
+from loopcast._runtime.backends import (
+    GPU_BACKEND_NAMES,
+    host_backend,
+    make_backend,
+    presumed_host_backend,
+)
 from loopcast._runtime.cache import DiskCache
 from loopcast._runtime.collection import without_collection
 from loopcast._runtime.dumping import dump
@@ -15,7 +20,7 @@ from loopcast._runtime.runner import Run, Runner
 from loopcast._runtime.size_classes import by_size_class
 from loopcast._runtime.threads import default_threads
 from loopcast.backends.arrays import ArrayKind, GpuKind
-from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
+from loopcast.codegen.errors import BackendError, InvalidTypeError, InvalidValueError
 from loopcast.codegen.graph.nodes import Graph
 from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.options import MathMode
@@ -53,7 +58,19 @@ def start_build(
 
     if isinstance(kind, GpuKind) or name == "triton-interpret":
         return lambda: by_size_class(program, build_sized)
-    return _generate(program, name, math, threads, kind, graph)
+    if name != "auto":
+        return _generate(program, name, math, threads, kind, graph)
+    finish = _generate(program, presumed := presumed_host_backend(), math, threads, kind, graph)
+
+    def finish_with_either() -> Run:
+        try:
+            return finish()
+        except BackendError:
+            if (found := host_backend()) == presumed:
+                raise
+        return _generate(program, found, math, threads, kind, graph)()
+
+    return finish_with_either
 
 
 def _generate(

@@ -32,9 +32,11 @@ class DiskCache:
         chosen = folder or os.environ.get("LOOPCAST_CACHE_DIR")
         self.folder = Path(chosen or folders.default_folder()).absolute()
 
+    def has(self, key: Sequence[str], suffix: str) -> bool:
+        return _is_sound(self.folder / _name(key, suffix))
+
     def file(self, key: Sequence[str], suffix: str, make: Callable[[Path], None]) -> Path:
-        name = hashlib.sha256(repr(tuple(key)).encode()).hexdigest()[:32] + suffix
-        folder = self.folder
+        name, folder = _name(key, suffix), self.folder
         if not (problem := folders.why_unsafe(folder)):
             if _is_sound(folder / name):
                 return folder / name
@@ -50,6 +52,10 @@ class DiskCache:
         raise BackendError(
             f"no folder can take a build ({problem}); set LOOPCAST_CACHE_DIR to one that has room"
         )
+
+
+def _name(key: Sequence[str], suffix: str) -> str:
+    return hashlib.sha256(repr(tuple(key)).encode()).hexdigest()[:32] + suffix
 
 
 def _checksum(path: Path) -> bytes:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import os
 from collections.abc import Iterator
+
+from loopcast.backends.cpu.forking import at_fork
 
 # Those that found the collector on, and have yet to turn it on again.
 _pausers: set[object] = set()
@@ -32,4 +33,4 @@ def _after_fork() -> None:
         gc.enable()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)

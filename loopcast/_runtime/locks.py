@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from typing import Any
+
+from loopcast.backends.cpu.forking import at_fork
 
 _locks: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -21,4 +22,4 @@ def _after_fork() -> None:
             lock._at_fork_reinit()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)

@@ -11,11 +11,13 @@ import time
 from collections.abc import Iterator
 from typing import TextIO
 
+from loopcast.backends.cpu.forking import at_fork
+
 QUIET_SECONDS, _REFRESH_SECONDS = 2.0, 0.2
 _CLEAR = "\r\x1b[K"
 # What all threads are doing, the oldest first. Whoever began it all owns the line.
 _tasks: dict[object, str] = {}
-os.register_at_fork(after_in_child=_tasks.clear)
+at_fork(after_in_child=_tasks.clear)
 
 
 @contextlib.contextmanager

@@ -7,9 +7,9 @@ import math
 import os
 from pathlib import Path
 
+from loopcast.backends.cpu.forking import at_fork
 from loopcast.codegen.errors import InvalidValueError
 
-# OpenMP aborts the process if it cannot start a thread, so absurd counts are refused first.
 MOST_THREADS = 1024
 # Among Linux's flags for a process.
 _FORKED_WITHOUT_EXEC = 0x40
@@ -43,10 +43,9 @@ def _after_fork() -> None:
     _Pool.is_lost = _Pool.is_started or _has_openmp()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
-    if _is_forked():  # before loopcast was imported
-        _after_fork()
+at_fork(after_in_child=_after_fork)
+if _is_forked():  # before loopcast was imported
+    _after_fork()
 
 
 def claim_threads(wanted: int) -> int:

@@ -69,6 +69,8 @@ def _described(path: Path) -> str:
         ".so": "library",
         ".o": "object code",
         ".pickle": "result of the passes",
+        ".openmp": "note that a compiler builds OpenMP",
+        ".no_openmp": "note that a compiler cannot build OpenMP",
         ".variant": "tuned schedule",
     }.get(path.suffix, "")
 

@@ -135,3 +135,45 @@ def test_a_child_forked_while_another_thread_traces(monkeypatch):
     has_forked.set()
     thread.join()
     assert os.waitpid(child, 0)[1] == 0
+
+
+CRAMPED = """
+import resource
+import threading
+import numpy as np
+import loopcast as lc
+
+x, compiled = np.linspace(0, 1, 1 << 20), lc.jit(lambda x: x * x, backend="{backend}", threads=900)
+lc.jit(lambda x: x * x, backend="{backend}", threads=1)(x)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (600 << 20),) * 2)
+assert (compiled(x) == x * x).all()
+results = []
+(other := threading.Thread(target=lambda: results.append(compiled(x)))).start()
+other.join()
+assert (results[0] == x * x).all()
+"""
+
+
+@pytest.mark.parametrize(
+    ("backend", "stack"),
+    [("cpp", "8M"), ("llvm", "8M"), pytest.param("cpp", "200M", marks=pytest.mark.exhaustive)],
+)
+def test_a_call_makes_do_with_the_threads_that_there_is_memory_for(backend, stack):
+    command = [sys.executable, "-c", CRAMPED.format(backend=backend)]
+    subprocess.run(command, check=True, timeout=180, env=os.environ | {"OMP_STACKSIZE": stack})
+
+
+def test_a_system_that_cannot_fork():
+    script = """
+import os
+del os.register_at_fork, os.fork, os.sched_getaffinity
+import numpy as np
+import loopcast as lc
+
+compiled = lc.jit(lambda x: x + 1, backend="llvm")
+assert all(compiled(np.ones(2)).sum() == 4 for _ in range(150))
+"""
+    # These modules of Python's own would ask for it, since they are built for this system.
+    preloaded = "import concurrent.futures.thread, logging, random, threading"
+    subprocess.run([sys.executable, "-c", preloaded + script], check=True, timeout=180)

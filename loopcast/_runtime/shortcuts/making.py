@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +17,8 @@ from loopcast._runtime.threads import claim_threads
 from loopcast._trace import results, trees
 from loopcast._trace.tracing import Call
 from loopcast.backends.arrays import NUMPY
-from loopcast.backends.cpu.entry import Entry, field_bits
+from loopcast.backends.cpu.entry import FAILURE_WORDS, Entry, field_bits
+from loopcast.backends.cpu.forking import at_fork
 from loopcast.backends.llvm.types import INDEX, POINTER, Operand, integer
 from loopcast.codegen.dtypes import I64
 from loopcast.codegen.index import Index, Symbol
@@ -47,7 +47,7 @@ def _after_fork() -> None:
     _Scratch.memory = aligned_bytes(0)
 
 
-os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)
 
 
 def make_shortcut(call: Call, flat: trees.Flattened, plan: Plan, miss: object) -> Shortcut:
@@ -105,10 +105,11 @@ class _Maker:
         sizes = f.allocate(self.entry.room)
         status = self.run([*fields, *map(f.data, outputs), *added], sizes)
         words = [f.field(sizes, 8 * n, INDEX) for n in range(self.entry.room)]
+        failure = words[:FAILURE_WORDS]
         [result] = f.branch(
             f.compare("icmp eq", status, integer(0, INT)),
             lambda: [self.result(outputs, words[: len(self.runner.program.results)])],
-            lambda: [f.called(self.entry.fail, "iLL", [status, *words[:2]])],
+            lambda: [f.called(self.entry.fail, "i" + "L" * len(failure), [status, *failure])],
         )
         f.release(*held)
         return f.finished(result)

@@ -7,19 +7,18 @@ itself holds a descriptor that gives every other thread the original.
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
+from loopcast.backends.cpu.forking import at_fork
+
 Replacements = Mapping[tuple[type, str], Any]
 
 _replacements: ContextVar[Replacements | None] = ContextVar("replacements", default=None)
 _lock = threading.Lock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class _Patch:

@@ -5,6 +5,8 @@ import shlex
 import numpy as np
 import pytest
 
+import loopcast as lc
+from loopcast._runtime.backends import host_backend
 from loopcast._runtime.cache import DiskCache
 from loopcast._runtime.runner import Runner
 from loopcast.backends.cpp import CppBackend
@@ -135,3 +137,37 @@ def test_the_target_can_be_chosen_in_the_environment(monkeypatch):
     monkeypatch.setenv("LOOPCAST_CPU", "avx3")
     with pytest.raises(InvalidValueError, match=r"use one of baseline, avx2, avx512, .*neon"):
         CppBackend()
+
+
+def without_openmp():
+    refusal = "echo \"error: unsupported option '-fopenmp'\" >&2; exit 1"
+    return f'case "$*" in *-fopenmp*) {refusal};; esac\nexec {require_program("g++")} "$@"'
+
+
+def test_auto_takes_llvm_where_the_compiler_lacks_openmp(compiler, monkeypatch, tmp_path):
+    monkeypatch.setenv("LOOPCAST_CACHE_DIR", str(tmp_path / "cache"))
+    log, x = compiler(without_openmp()), np.arange(3)
+    assert lc.jit(lambda x: x + 1)(x).tolist() == [1, 2, 3]
+    # The cache remembers, so the compiler is not tried again.
+    log.unlink()
+    assert lc.jit(lambda x: x * 2)(x).tolist() == [0, 2, 4]
+    assert host_backend() == "llvm" and not log.exists()
+    with pytest.raises(BackendError, match=r'cannot build OpenMP; .* backend="llvm"'):
+        lc.jit(lambda x: x + 1, backend="cpp")(x)
+
+
+def test_auto_tries_a_good_compiler_only_on_the_program(compiler, monkeypatch, tmp_path):
+    monkeypatch.setenv("LOOPCAST_CACHE_DIR", str(tmp_path / "cache"))
+    log = compiler(f'exec {require_program("g++")} "$@"')
+    assert lc.jit(lambda x: x + 1)(np.arange(3)).tolist() == [1, 2, 3]
+    assert log.read_text().count("-shared") == 1
+
+
+def test_auto_reports_a_broken_compiler_only_if_the_user_named_it(compiler, monkeypatch, tmp_path):
+    compiler("exit 3")
+    with pytest.raises(BackendError, match="exit status 3"):
+        lc.jit(lambda x: x + 1)(np.arange(3))
+    (tmp_path / "my c++").rename(tmp_path / "g++")
+    monkeypatch.delenv("CXX")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert lc.jit(lambda x: x + 1)(np.arange(3)).tolist() == [1, 2, 3]
