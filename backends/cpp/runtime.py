@@ -15,6 +15,9 @@ from loopcast.codegen.ir.nodes import Program
 # The global that holds the size of OpenMP's stacks, or zero for the system's own.
 STACK_VARIABLE = "loopcast_stack_bytes"
 
+# Optimising these functions would only make each build longer.
+_PLAIN = 'noinline, optimize("O0")'
+
 # These stand outside the namespace.
 _POLLING_DECLARATIONS = f"""\
 extern "C" {{
@@ -47,7 +50,8 @@ struct Watch {{
 }};
 
 // Lets Python's signal handlers run now and then. Gives no fuel once one has raised.
-__attribute__((cold, noinline)) i64 refuel(Watch* watch) {{
+__attribute__((cold, {_PLAIN}))
+i64 refuel(Watch* watch) {{
   auto python = static_cast<const Interpreter*>({signals.VARIABLE});
   if (python && python->this_thread() == python->main_thread && !watch->is_stopped) {{
     i64 time[2], *error = watch->results;
@@ -71,12 +75,13 @@ inline bool must_stop(Watch* watch, i64& fuel, i64 work) {{
   return __builtin_expect((fuel -= work) < 0, 0) && (fuel = refuel(watch)) < 0;
 }}"""
 
-_JOINING = """\
+_JOINING = f"""\
 // In OpenMP's own barrier, the calling thread would run no handlers.
-__attribute__((noinline)) void join_team(Watch* watch) {
+__attribute__(({_PLAIN}))
+void join_team(Watch* watch) {{
   if (omp_get_thread_num()) return void(__atomic_add_fetch(&watch->finished, 1, __ATOMIC_RELAXED));
   i64 others = omp_get_num_threads() - 1;
-  for (i64 spins = 1; __atomic_load_n(&watch->finished, __ATOMIC_RELAXED) < others; spins++) {
+  for (i64 spins = 1; __atomic_load_n(&watch->finished, __ATOMIC_RELAXED) < others; spins++) {{
 #ifdef __x86_64__
     asm volatile("pause");
 #else
@@ -84,13 +89,14 @@ __attribute__((noinline)) void join_team(Watch* watch) {
 #endif
     if (spins > 1 << 18) refuel(watch), usleep(100);
     else if (spins % 1024 == 0) refuel(watch), sched_yield();
-  }
+  }}
   __atomic_store_n(&watch->finished, 0, __ATOMIC_RELAXED);
-}"""
+}}"""
 
 _TEAM = f"""\
 // How many more threads the system gives, up to `most`. It starts them, and lets them end.
-__attribute__((cold, noinline)) int spare_threads(int most) {{
+__attribute__((cold, {_PLAIN}))
+int spare_threads(int most) {{
   i64 attributes[16], gate[16];
   void** threads = static_cast<void**>(__builtin_alloca(most * sizeof(void*)));
   pthread_attr_init(attributes), pthread_mutex_init(gate, nullptr), pthread_mutex_lock(gate);
@@ -104,7 +110,8 @@ __attribute__((cold, noinline)) int spare_threads(int most) {{
 }}
 
 // OpenMP ends the process if it cannot start a thread, so it gets at most half of those left.
-__attribute__((noinline)) int team_size(int wanted) {{
+__attribute__(({_PLAIN}))
+int team_size(int wanted) {{
   if (omp_in_parallel()) return 1;
   if (wanted != loopcast_wanted) {{
     int missing = wanted - loopcast_started;

@@ -174,6 +174,4 @@ import loopcast as lc
 compiled = lc.jit(lambda x: x + 1, backend="llvm")
 assert all(compiled(np.ones(2)).sum() == 4 for _ in range(150))
 """
-    # These modules of Python's own would ask for it, since they are built for this system.
-    preloaded = "import concurrent.futures.thread, logging, random, threading"
-    subprocess.run([sys.executable, "-c", preloaded + script], check=True, timeout=180)
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=180)
