@@ -5,6 +5,7 @@ from __future__ import annotations
 from loopcast.codegen.options import MathMode
 from loopcast.codegen.passes.block_scalar import block_scalar
 from loopcast.codegen.passes.bound_temporaries import bound_temporaries
+from loopcast.codegen.passes.confine_axes import confine_axes
 from loopcast.codegen.passes.expand_contractions import expand_contractions
 from loopcast.codegen.passes.expand_math import expand_math
 from loopcast.codegen.passes.expand_operators import expand_operators
@@ -29,6 +30,7 @@ def scalar_passes(math: str = "exact") -> list[Pass]:
         step(unify_dtypes),
         step(widen_halves, MathMode(math)),
         step(simplify),
+        step(confine_axes),
         step(flatten_addresses),
         step(expand_contractions),
         step(split_reductions, _CHUNKING),

@@ -8,6 +8,7 @@ from loopcast.codegen.passes.block_for_cpu import block_for_cpu
 from loopcast.codegen.passes.bound_temporaries import bound_temporaries
 from loopcast.codegen.passes.broadcast_operands import broadcast_operands
 from loopcast.codegen.passes.compute_lane_indices import compute_lane_indices
+from loopcast.codegen.passes.confine_axes import confine_axes
 from loopcast.codegen.passes.divide_by_products import divide_by_products
 from loopcast.codegen.passes.expand_contractions import expand_contractions
 from loopcast.codegen.passes.expand_math import expand_math
@@ -51,6 +52,7 @@ def cpu_passes(target: CpuTarget, math: MathMode, is_stoppable: bool = True) -> 
         step(widen_halves, math),
         step(simplify),
         # Loops
+        step(confine_axes),
         step(spread_loops, with_atomics=False),
         step(total_across_grid),
         step(privatise_atomics),

@@ -7,6 +7,7 @@ from loopcast.codegen.passes.block_for_gpu import block_for_gpu
 from loopcast.codegen.passes.blocking.gpu_tiles import is_dot
 from loopcast.codegen.passes.bound_temporaries import bound_temporaries
 from loopcast.codegen.passes.broadcast_operands import broadcast_operands
+from loopcast.codegen.passes.confine_axes import confine_axes
 from loopcast.codegen.passes.divide_magnitudes import divide_magnitudes
 from loopcast.codegen.passes.expand_contractions import expand_contractions
 from loopcast.codegen.passes.expand_operators import expand_operators
@@ -49,6 +50,7 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(widen_halves, math),
         step(simplify),
         # Blocks
+        step(confine_axes),
         step(spread_loops, with_atomics=True),
         step(total_across_grid),
         step(flatten_addresses),
