@@ -9,6 +9,7 @@ from typing import Any
 
 from loopcast._export.interface import Result
 from loopcast._trace import context, refusals, scalars, trees
+from loopcast._trace.aliases import may_show_argument
 from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.guards import Guards
 from loopcast._trace.limits import DEEPEST_RESULT
@@ -87,7 +88,12 @@ def _output(array: TracedArray, taken: set[Storage]) -> TracedArray:
         and _is_row_major(window.shape, window.strides)
         and _is_row_major(storage.shape, storage.strides)
     )
-    if is_whole and storage.input is None and storage not in taken:
+    if (
+        is_whole
+        and storage.input is None
+        and storage not in taken
+        and not may_show_argument(storage)
+    ):
         taken.add(storage)
         return TracedArray(storage, Window.whole(storage.shape, storage.strides))
     node = context.graph().copy(array.read(), array.element, dense_layout(array.extents))

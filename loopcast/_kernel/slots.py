@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopcast._trace import context, scalars
+from loopcast._trace import aliases, context, scalars
 from loopcast._trace.array import TracedArray
 from loopcast._trace.operands import as_array, filling
 from loopcast._trace.run_time import RunTimeNumber, python_dtype, room_in
@@ -186,6 +186,8 @@ class Slots:
         self._arrays: dict[tuple[Variable | int, ...], TracedArray] = {}
         for variable, kind in kinds.items():
             self._allocate((variable,), kind, label(variable))
+        for slot in self._arrays.values():
+            aliases.begin(slot)
 
     def _allocate(self, path: tuple[Variable | int, ...], kind: Kind, name: str) -> None:
         if isinstance(kind, Items):
@@ -214,6 +216,7 @@ class Slots:
             (slot, value.copy() if any(a.storage in changing for a in arrays_in(value)) else value)
             for slot, value in pending
         ]
+        aliases.assign(pending)
         for slot, value in copied:
             frozen, slot.storage.why_frozen = slot.storage.why_frozen, ""
             slot.write(filling(value, slot.extents, slot.element))

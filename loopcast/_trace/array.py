@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -74,6 +74,13 @@ class Storage(Memory):
     base: TracedArray | None = None
     # How NumPy would have it. The program has native byte order, and the strides of the windows.
     is_swapped = has_other_strides = False
+    # For a variable's copy of an array, where that array lies: see `aliases`.
+    alias: Sequence[TracedArray] = ()
+
+    @functools.cached_property
+    def shown(self) -> set[Storage]:
+        """For a variable's memory, what it may be a copy of."""
+        return set()
 
     def __init__(self, trace: context.Trace, node: Node, input: Node | None = None) -> None:
         super().__init__(node)

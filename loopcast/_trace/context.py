@@ -36,6 +36,8 @@ class Trace:
         # The nodes that have been the contents of an array.
         self.owned: set[Node] = set()
         self.operations_left = math.inf
+        # Whether variables say which argument they show: see `aliases`.
+        self.follows_aliases = False
         # The first thing that could not be compiled, in case the user's code catches the error.
         self.refusal: UnsupportedError | None = None
 

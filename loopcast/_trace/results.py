@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from loopcast._trace import refusals
+from loopcast._trace.aliases import NO_LEAF, Alias, AliasesNeededError, alias_of, may_show_argument
 from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.context import Trace
 from loopcast._trace.guards import Bindings
@@ -172,6 +173,21 @@ class Results:
         )
 
     def _array(self, array: TracedArray) -> Filler:
+        held = self._held(array)
+        if array.window.is_empty or not may_show_argument(array.storage):
+            return held
+        if not self._trace.follows_aliases:
+            raise AliasesNeededError
+        numbers = alias_of(array).numbers
+        for number in numbers:
+            self._survey(number, ())
+        fills = list(map(self._filler, numbers))
+        return lambda outcome: _aliased(
+            held(outcome), Alias.of([int(fill(outcome)) for fill in fills]), outcome.given
+        )
+
+    def _held(self, array: TracedArray) -> Filler:
+        """What its own storage has."""
         storage, graph = array.storage, self._trace.graph
         if (leaf := self._leaf_of.get(id(array))) is not None:
             return Given(leaf)
@@ -215,6 +231,20 @@ class Results:
             (s for s in symbols if not guards.is_known(Index.of(s))), key=lambda s: s.key
         )
         return _view(array, base, {s: self._filler(RunTimeNumber(Index.of(s))) for s in unknown})
+
+
+def _aliased(copy: Any, alias: Alias, given: Sequence[Any]) -> Any:
+    """The part of an argument that a variable's copy stands for, if there is one."""
+    if alias.leaf == NO_LEAF:
+        return copy
+    whole = given[alias.leaf]
+    kind = arrays.kind_of(whole)
+    view = kind.view(whole, alias.offset, copy.shape, alias.strides)
+    if isinstance(view, np.ndarray):
+        view.flags.writeable = bool(alias.is_writeable)
+        if view.flags.writeable != whole.flags.writeable:
+            return view
+    return whole if kind.describe(view) == kind.describe(whole) else view
 
 
 def _with_swapped_outputs(fill: Filler, swapped: set[int]) -> Filler:

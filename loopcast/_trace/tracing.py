@@ -15,6 +15,7 @@ import numpy as np
 
 from loopcast._trace import frames, limits, small_arrays, trees
 from loopcast._trace import numpy_api as numpy_api
+from loopcast._trace.aliases import AliasesNeededError
 from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.context import Trace
 from loopcast._trace.guards import Bindings, Guards
@@ -90,20 +91,28 @@ def trace_call(
     `notes` must be those that the leaves were found with. Tracing may add to them.
     """
 
+    before = {identity: copy.copy(note) for identity, note in notes.items()}
+
+    def restore_notes() -> None:
+        notes.clear()
+        notes.update({identity: copy.copy(note) for identity, note in before.items()})
+
     def attempted(attempt: small_arrays.Attempt) -> Traced:
+        given = call, leaves, patterns, policy, notes, clusters, plugins
         with small_arrays.attempting(attempt):
-            return _trace(call, leaves, patterns, policy, notes, clusters, plugins)
+            with contextlib.suppress(AliasesNeededError):
+                return _trace(*given, follows_aliases=False)
+            restore_notes()
+            return _trace(*given, follows_aliases=True)
 
     first = small_arrays.Attempt(small_arrays.Mode.TRACED_IF_SYMBOLIC)
-    before = {identity: copy.copy(note) for identity, note in notes.items()}
     try:
         return attempted(first)
     except limits.TooLongError:
         raise
     except UnsupportedError:
         for mode in first.alternatives:
-            notes.clear()
-            notes.update({identity: copy.copy(note) for identity, note in before.items()})
+            restore_notes()
             # If no way works, the first refusal is the one to report.
             with contextlib.suppress(UnsupportedError):
                 return attempted(small_arrays.Attempt(mode))
@@ -118,11 +127,12 @@ def _trace(
     notes: dict[int, object],
     clusters: Clusters,
     plugins: Plugins,
+    follows_aliases: bool,
 ) -> Traced:
     example = match(patterns, leaves)
     assert example is not None
     trace = Trace(policy, Guards(example), plugins)
-    trace.operations_left = limits.MOST_OPERATIONS
+    trace.operations_left, trace.follows_aliases = limits.MOST_OPERATIONS, follows_aliases
     try:
         with trace.running():
             inputs = _Inputs(trace, leaves, patterns, clusters)
