@@ -30,6 +30,7 @@ AT_KEEPS_NUMBERS_WEAK = _raises(np.add.at, _BYTES.copy(), [0], 1000)
 
 WHERE_WIDENS_BFLOAT16 = np.where(_BOOLS, 0.5, np.ones(1, ml_dtypes.bfloat16)).dtype == np.float32
 POSITIVE_TAKES_BOOLS = not _raises(np.positive, _BOOLS)
+PAD_TAKES_DICTS = not _raises(np.pad, _BYTES, {0: 1})
 SQUARE_OF_BOOLS_IS_INT8 = (_BOOLS**2).dtype == np.int8
 ROUND_COPIES_INTEGERS = np.round(_BYTES) is not _BYTES
 # Between the two zeros. In the other dtypes it gives its second operand.

@@ -1,5 +1,6 @@
 import copy
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -18,6 +19,10 @@ def assert_alike(got, want, rtol):
         got, want = np.asarray(got, np.float64), np.asarray(want, np.float64)
         scale = np.abs(want[np.isfinite(want)]).max(initial=0)
         np.testing.assert_allclose(got, want, rtol, rtol * scale)
+    elif getattr(want, "dtype", None) == ml_dtypes.bfloat16:
+        # NumPy 2.3's assertions do not know its NaN.
+        assert got.dtype == want.dtype
+        np.testing.assert_array_equal(got.astype("f4"), want.astype("f4"), strict=True)
     else:
         np.testing.assert_array_equal(got, want, strict=True)
 

@@ -47,6 +47,7 @@ def test_a_python_number_beside_an_array(expression, alike):
     ("function", "x"),
     [
         (lambda x: np.where(x > 1, 0.5, x), np.arange(3).astype(ml_dtypes.bfloat16)),
+        (lambda x: np.pad(x, {-1: (2, 1)}, "symmetric"), np.arange(6).reshape(2, 3)),
         (lambda x: +x, np.ones(2, bool)),
         (lambda x: x**2, np.ones(2, bool)),
         (lambda x: np.round(x).fill(7), np.arange(3)),

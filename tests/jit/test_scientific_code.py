@@ -31,7 +31,7 @@ LOWERED = """
     np.pad(x, 1), np.pad(v, (2, k), constant_values=(7, 8)), np.pad(i, 2, constant_values=2.5)
     np.pad(x, ((1, 0), (2, 3)), constant_values=((1, 2), (3, x.max()))), np.pad(x.T, 0)
     np.pad(x, 2, "edge"), np.pad(x, (1, 2), "wrap")
-    np.pad(x, (2, 1), "reflect"), np.pad(c, {1: (k, 3)}, "symmetric")
+    np.pad(x, (2, 1), "reflect"), np.pad(c, [(0, 0), (k, 3), (0, 0)], "symmetric")
     [np.pad(v, (17, 23), mode) for mode in ("edge", "wrap", "reflect", "symmetric")]
     np.pad(v[:1], 3, "reflect"), np.pad(v[:0], 2), np.pad(x[:0], ((0, 0), (1, 1)), "edge")
     np.repeat(x, 2), x.repeat(k, 0), np.repeat(v, 0), np.repeat(v[:3], [1, 0, 2]),

@@ -30,7 +30,8 @@ from loopcast._trace.operands import (
     filling,
     is_traced,
 )
-from loopcast.codegen.errors import InvalidValueError, UnsupportedError
+from loopcast.codegen import installed_numpy
+from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import new_axes, point
 from loopcast.codegen.index import ZERO, Index, maximum, minimum, product, total
 
@@ -78,6 +79,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
     if mode not in ("constant", "empty", *_SOURCES) or options.keys() - known:
         return in_numpy(np.pad)(a, pad_width, mode, **options)
     if isinstance(pad_width, dict):
+        if not installed_numpy.PAD_TAKES_DICTS:
+            raise InvalidTypeError("this NumPy's pad takes no dict; give a pair for each axis")
         by_axis = {as_dimension(d, a.ndim): _pairs(w, 1)[0] for d, w in pad_width.items()}
         pad_width = [by_axis.get(d, (0, 0)) for d in range(a.ndim)]
     order = "F" if is_laid_out(a, "F") and not is_laid_out(a, "C") else "C"
