@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import sys
+from importlib import machinery
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,19 @@ _spec = importlib.util.spec_from_file_location(
     "benchmarks", Path(__file__).parents[1] / "benchmarks/__init__.py"
 )
 sys.modules["benchmarks"] = importlib.util.module_from_spec(_spec)
+
+
+class _WithoutTorch(machinery.FileFinder):
+    """Where PyTorch is not installed, the folder tests/torch would be imported in its place."""
+
+    def find_spec(self, fullname, target=None):
+        return None if fullname == "torch" else super().find_spec(fullname, target)
+
+
+if importlib.util.find_spec("torch").origin is None:
+    _folder = str(Path(__file__).parent)
+    sys.path_importer_cache[_folder] = _WithoutTorch(_folder, (machinery.SourceFileLoader, [".py"]))
+    collect_ignore = [] if os.environ.get("CI") else ["torch", "gpu/test_torch_compile.py"]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from support.tools import require_module
+
 USES = {
     "import": "",
     "call": "loopcast.jit(lambda x: x + 1)(numpy.ones(3))",
@@ -25,6 +27,7 @@ def test_no_framework_is_loaded(use):
 
 
 def test_no_module_loads_inductor():
+    require_module("torch")
     modules = modules_after(
         "import importlib, pkgutil\n"
         "for found in pkgutil.walk_packages(loopcast.__path__, 'loopcast.'):\n"

@@ -49,7 +49,7 @@ def from_dlpack(array: Any, kind_of: Callable[[Any], ArrayKind]) -> Any:
         except (BufferError, RuntimeError):
             if not hasattr(array, "__array__"):
                 raise
-            # NumPy's DLPack has no bfloat16. This may be a copy, so a write could be lost.
+            # In NumPy 2.4 DLPack has no bfloat16. This may be a copy, so a write could be lost.
             view = np.asarray(array).view()
             view.flags.writeable = False
             return view

@@ -81,7 +81,7 @@ def test_what_the_file_prints_stays_out_of_the_result(show_file):
         (b"raise SystemExit(0)\n", "f", "raised SystemExit"),
         (b"import loopcast\nloopcast.jit(math='x')\n", "f", "kernel.py:2: unknown math 'x'"),
         (b"\x7fELF\0\0", "f", "null bytes"),
-        (b"'\xff'", "f", "utf-8"),
+        (b"'\xff'", "f", "kernel.py:1: SyntaxError"),
         (b"from os.path import join\n" + DOUBLE, "g", "no function 'g'; use one of f\n"),
         (b"", "f", "it defines none"),
         (b"f = 3", "f", "is of type int, not a function"),

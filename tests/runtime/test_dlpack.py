@@ -16,7 +16,14 @@ class Foreign:
         return self._array.__dlpack_device__()
 
 
-class Convertible(Foreign):
+class Unexportable(Foreign):
+    """As one of bfloat16 is, in NumPy 2.4."""
+
+    def __dlpack__(self, **options):
+        raise BufferError("DLPack has no such dtype")
+
+
+class Convertible(Unexportable):
     def __array__(self, dtype=None, copy=None):
         return self._array
 
@@ -41,5 +48,5 @@ def test_bfloat16_needs_another_way_in():
     np.testing.assert_array_equal(double(Convertible(x)), x + x, strict=True)
     with pytest.raises(ValueError, match="read-only"):
         lc.jit(lambda x: np.negative(x, out=x))(Convertible(x))
-    with pytest.raises(TypeError, match="Foreign cannot be taken through DLPack"):
-        double(Foreign(x))
+    with pytest.raises(TypeError, match="Unexportable cannot be taken through DLPack"):
+        double(Unexportable(x))

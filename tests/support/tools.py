@@ -18,9 +18,7 @@ def require_program(name):
 
 
 def require_module(name):
-    # A folder of tests, such as tests/torch, passes for a package with no origin.
-    spec = importlib.util.find_spec(name)
-    return importlib.import_module(name) if spec and spec.origin else missing(name)
+    return importlib.import_module(name) if importlib.util.find_spec(name) else missing(name)
 
 
 def sampled(cases, is_default):
