@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DispatchKey
+from torch._decomp.decompositions import multi_margin_loss
 
 from loopcast.torch._resizing import MODES, resize
 
@@ -35,9 +36,17 @@ def _quantile(operator: Any, x: Tensor, q: Tensor, *args: Any, **kwargs: Any) ->
     return operator._op_dk(DispatchKey.CompositeImplicitAutograd, x, q, *args, **kwargs)
 
 
+def _multi_margin_loss(x: Tensor, target: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """A 0-d target has a 0-d loss."""
+    loss = multi_margin_loss(x, target, *args, **kwargs)
+    return loss if target.ndim else loss.sum()
+
+
 # None leaves the operator to its C++ kernels.
 _REPLACEMENTS: dict[Any, Callable[..., Any] | None] = {
     aten.dropout.default: _dropout,
+    aten.multi_margin_loss.default: _multi_margin_loss,
+    aten.multilabel_margin_loss_forward.default: None,
     **{
         q.default: functools.partial(_quantile, q.default)
         for q in (aten.quantile, aten.nanquantile)

@@ -37,7 +37,7 @@ _BEYOND_CORE = (
 _KEPT_WHOLE = (
     aten._scaled_dot_product_flash_attention_for_cpu,
     *(aten.special_log_ndtr, aten.mvlgamma, aten.max_unpool2d, aten.max_unpool3d),
-    *MODES,
+    *(aten.multilabel_margin_loss_forward, *MODES),
 )
 
 

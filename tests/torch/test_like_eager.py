@@ -99,6 +99,18 @@ def test_a_quantile_is_checked():
         ours(ROWS, tensor([1.3]))
 
 
+@exhaustive
+def test_margin_losses():
+    def several(x, labels):
+        return functional.multilabel_margin_loss(x, labels)
+
+    def one(x, label):
+        return functional.multi_margin_loss(x, label, reduction="none")
+
+    trains_alike(several, torch.randn(2, 4), tensor([[3, 0, -1, 1], [-1, 2, 2, 2]]), fallback=True)
+    trains_alike(one, torch.randn(4), tensor(2))
+
+
 # Errors that depend on dtypes, numbers and places
 
 BAD_CALLS = {
