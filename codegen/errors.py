@@ -61,6 +61,10 @@ class UnassignedError(LoopcastError, UnboundLocalError):
     """A variable is read on a path that has not assigned it."""
 
 
+class MissingAttributeError(LoopcastError, AttributeError):
+    """A value lacks an attribute on the path that the program has taken."""
+
+
 class OperatorError(LoopcastError, RuntimeError):
     """An operator meets a value for which PyTorch raises a RuntimeError."""
 
@@ -97,4 +101,6 @@ CHECK_ERRORS: dict[type[LoopcastError], str] = {
     DivisionByZeroError: "ZeroDivisionError",
     UnassignedError: "UnboundLocalError",
     OperatorError: "RuntimeError",
+    InvalidTypeError: "TypeError",
+    MissingAttributeError: "AttributeError",
 }

@@ -15,6 +15,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 Bound = int | float  # an integer, or an infinity
+# An int64 that has wrapped from no further than this lies outside every array.
+HARMLESS_WRAP = 3 << 62
 _serial = itertools.count()
 
 
@@ -286,19 +288,22 @@ class Index:
                 terms[new] = terms.get(new, 0) + factor * coefficient
         return Index(terms)
 
-    def evaluate(self, value_of: Callable[[Symbol], Any]) -> Any:
-        """The value, given that of each symbol: an integer, or an array of them."""
-        return self._evaluate(value_of, _EVALUATE)
+    def evaluate(
+        self, value_of: Callable[[Symbol], Any], operations: _Operations | None = None
+    ) -> Any:
+        """The value, given that of each symbol: an integer, or an array of them.
 
-    def _evaluate(self, value_of: Callable[[Symbol], Any], operations: _Operations) -> Any:
+        For any other kind of number, `operations` says what the compound terms mean.
+        """
+        operations = operations or _EVALUATE
         result: Any = 0
         for monomial, term in self.terms.items():
             for atom in monomial:
                 if isinstance(atom, Symbol):
                     term = term * value_of(atom)
                 else:
-                    left = atom.left._evaluate(value_of, operations)
-                    right = atom.right._evaluate(value_of, operations)
+                    left = atom.left.evaluate(value_of, operations)
+                    right = atom.right.evaluate(value_of, operations)
                     term = term * operations[atom.kind](left, right)
             result = result + term
         return result
@@ -387,7 +392,7 @@ def estimate(index: Index) -> int:
         def value_of(symbol: Symbol) -> int:
             return int(min(max(symbol.low, 64 if symbol is small else 1024), symbol.high))
 
-        return int(index._evaluate(value_of, _ESTIMATE))
+        return int(index.evaluate(value_of, _ESTIMATE))
 
     plain = guess(None)
     largest = max(map(guess, index.symbols), default=plain)

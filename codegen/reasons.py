@@ -26,6 +26,7 @@ class Topic(enum.Enum):
     # The pattern or None; the node at which it ends, and the match. It has a text if it is unused.
     PATTERN = enum.auto()
     MISMATCH = enum.auto()  # a pattern; a node at which it found nothing to take
+    PARALLEL = enum.auto()  # anything; the position of a parallel loop, and how it runs
     PLUGIN = enum.auto()  # anything; a position or None. Its text says what a plug-in did
 
 

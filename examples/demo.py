@@ -68,7 +68,7 @@ def present(compiled: Any, args: tuple[np.ndarray, ...], tolerance: float) -> No
     section("Python", inspect.getsource(plain))
     cpp, triton = (compiled.lower(*args, backend=backend) for backend in ("cpp", "triton"))
     show_casts(cpp.stage("graph"), cpp.stage("ir"))
-    section("C++", kernel_of(cpp.source, f"void {name}_kernel"))
+    section("C++", kernel_of(cpp.source, f" {name}_kernel("))
     section("Triton", kernel_of(triton.source, "@triton.jit"))
 
     result, expected = compiled(*args), plain(*args)

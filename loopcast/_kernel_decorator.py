@@ -13,6 +13,7 @@ from loopcast._kernel.interpreter import interpret
 from loopcast._kernel.source import source_of
 from loopcast._options import Options
 from loopcast._trace import trees
+from loopcast._trace.mixed import released
 from loopcast._trace.plugin import Plugin
 from loopcast.codegen.errors import InvalidTypeError
 
@@ -31,7 +32,7 @@ class _Interpreted(trees.Wrapper):
         return inspect.signature(self.__wrapped__)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return interpret(self.__wrapped__, args, kwargs)
+        return released(interpret(self.__wrapped__, args, kwargs))
 
     def _inlined(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return _Interpreted(function)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
+
 import numpy as np
 
 from loopcast.backends.reference.memory import Memory
+from loopcast.codegen.errors import RaceError
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import ordered_accesses
-from loopcast.codegen.ir.races import conflict, race_error
+from loopcast.codegen.ir.dependence import Access, conflict
 from loopcast.codegen.operators import Array
 
 
@@ -31,8 +34,20 @@ class RaceWatch:
             return
         for other in self._rivals[op]:
             if other in self._first and np.any(self._first[other][places] % point):
-                raise race_error(other, op)
+                raise _race_error(other, op)
         if op not in self._first:
             self._first[op] = np.zeros(memory.array.shape, np.int64)
         first = self._first[op]
         first[places] = np.where(first[places], first[places], point)
+
+
+def _race_error(a: Access, b: Access) -> RaceError:
+    writer, other = (a, b) if isinstance(a, ir.Store) else (b, a)
+    verb = "writes" if isinstance(other, ir.Store) else "reads"
+    file, line, text = other.position or ("?", 0, "")
+    return RaceError(
+        f"iterations of a parallel loop race: one writes an element of {a.buffer.name} here, which "
+        f"another {verb} at {os.path.basename(file)}:{line} ({text}); "
+        "leave out independent=True, or use lc.atomic_add or a second array",
+        writer.position,
+    )

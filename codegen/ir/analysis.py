@@ -48,7 +48,7 @@ def written_buffers(op: ir.Op) -> set[ir.Buffer]:
 def has_effects(op: ir.Op) -> bool:
     """Whether it must run even if its results are unused. A `while` must: it may never end."""
     effects = ir.Store | ir.MatrixOp | ir.Prefetch | ir.Barrier
-    effects_on_control = ir.CheckIndex | ir.Run | ir.Poll | ir.While
+    effects_on_control = ir.CheckIndex | ir.Locate | ir.Require | ir.Run | ir.Poll | ir.While
     return any(isinstance(inner, (effects, effects_on_control)) for inner in nested(op))
 
 
@@ -114,6 +114,15 @@ def stride_along(op: ir.Load | ir.Store, axis: ir.Axis) -> Index | None:
     stride = offset.stride(axis)
     taken = op.result.dtype.size // op.buffer.dtype.size if isinstance(op, ir.Load) else 1
     return stride if stride is None else stride // taken
+
+
+def has_own_lanes(op: ir.Store) -> bool:
+    """Whether each of its lanes surely has an element to itself."""
+    plain = [index for index in op.indices if not is_gathered(index)]
+    return all(
+        any(index.stride(axis) == 1 and ir.axes_of(index) == {axis} for index in plain)
+        for axis in op.axes
+    )
 
 
 def near_stride(op: ir.Load | ir.Store, axis: ir.Axis, lanes: int) -> int | None:

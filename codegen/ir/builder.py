@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BOOL, I64, DType, Number, exact_text
-from loopcast.codegen.errors import Position
+from loopcast.codegen.errors import LoopcastError, Position
 from loopcast.codegen.index import ZERO, Index, IndexLike, Symbol
 from loopcast.codegen.ir import folding
 from loopcast.codegen.ir import nodes as ir
@@ -238,6 +238,25 @@ class Builder:
         self.emit(
             ir.MatrixOp(action, tuple(registers), buffer, offset, stride, position=self.position)
         )
+
+    # Checks
+
+    def locate(self, index: Index, size: Index, dimension: int) -> tuple[Value, ...]:
+        results = Value(I64), Value(BOOL)
+        results[0].low = 0
+        return self._shared(
+            (ir.Locate, index, size),
+            lambda: ir.Locate(results, index, size, dimension, position=self.position),
+        )
+
+    def require(
+        self, failed: Value, cause: str, error: type[LoopcastError], guards_memory: bool = False
+    ) -> None:
+        if self.constant_of(failed) is not False:
+            self._shared(
+                (ir.Require, failed),
+                lambda: ir.Require(failed, cause, error, guards_memory, position=self.position),
+            )
 
     # Control. A body is a function that builds it and returns what it yields.
 

@@ -525,6 +525,36 @@ class Worker(Op):
     symbol: Symbol
 
 
+# Checks inside a kernel. They exist only between a front end and `lower_checks`, and have no text.
+
+
+@dataclass(frozen=True, eq=False)
+class Locate(Op):
+    """Where an index points, counting from the end if it is negative, and whether it is in range.
+
+    If it is not, the place is 0 and the program stops with an IndexError.
+    """
+
+    output = "results"
+    results: tuple[Value, ...]
+    index: Index
+    size: Index
+    dimension: int
+
+
+@dataclass(frozen=True, eq=False)
+class Require(Op):
+    """Stops the program with an error if a scalar is true.
+
+    It `guards_memory` if later accesses have been proved to be in range on the strength of it.
+    """
+
+    failed: Value
+    cause: str
+    error: type[LoopcastError]
+    guards_memory: bool
+
+
 # Host
 
 

@@ -54,9 +54,9 @@ class Rewriter:
         assert isinstance(new, ir.Kernel)
         return new
 
-    def fork(self) -> Rewriter:
-        """A plain copier that builds here and sees all so far. What it binds is its own."""
-        copier = Rewriter()
+    def fork(self, copier: Rewriter | None = None) -> Rewriter:
+        """A copier that builds here and sees all so far. What it binds is its own."""
+        copier = copier or Rewriter()
         copier.builder, copier.buffers = self.builder, self.buffers
         copier.values, copier.symbols = dict(self.values), dict(self.symbols)
         copier.axes = dict(self.axes)
@@ -160,6 +160,10 @@ class Rewriter:
                 return b.reduce(op.reducer, self.each(op.operands), self.surviving(op.axes), wanted)
             case ir.Store():
                 return self.access(op)
+            case ir.Locate():
+                return b.locate(self.index(op.index), self.index(op.size), op.dimension)
+            case ir.Require():
+                b.require(self[op.failed], op.cause, op.error, op.guards_memory)
             case ir.Prefetch():
                 b.prefetch(self.buffer(op.buffer), self.index(op.offset), op.later)
             case ir.MatrixOp():
@@ -207,6 +211,19 @@ class Rewriter:
             value = self.builder.broadcast(value, self.axis_set(op.axes))
         self.builder.store(self.buffer(op.buffer), at, value, mask or self[op.mask], op.combine)
         return None
+
+    def update_plainly(self, op: ir.Store) -> None:
+        """Copy a combining store that nothing else can reach as a load and a plain store."""
+        b, buffer, at = self.builder, self.buffer(op.buffer), self.indices(op.indices)
+        old = b.load(buffer, at, self[op.mask])
+        b.store(buffer, at, b.apply(str(op.combine), old, self[op.value]), self[op.mask])
+
+    def copy_in_order(self, spans: Sequence[Range], body: ir.Block) -> None:
+        """Copy the points of a grid as a nest of serial loops."""
+        if spans:
+            self.builder.loop(self.range(spans[0]), [], lambda: self.copy_in_order(spans[1:], body))
+        else:
+            self.inline(body)
 
     def copy_loop(self, op: ir.For | ir.While, initial: Sequence[Value]) -> Sequence[Value]:
         like = self.carried(op.body.params)
@@ -310,12 +327,16 @@ def map_kernels(
     program: ir.Program, change: Callable[[ir.Kernel], ir.Op | Sequence[ir.Op]]
 ) -> ir.Program:
     """Replace each kernel by the host ops that `change` gives for it."""
+    return dataclasses.replace(program, body=map_block_kernels(program.body, change))
 
-    def host(block: ir.Block) -> ir.Block:
-        ops: list[ir.Op] = []
-        for op in block.ops:
-            new = change(op) if isinstance(op, ir.Kernel) else ir.with_blocks(op, host)
-            ops += [new] if isinstance(new, ir.Op) else new
-        return dataclasses.replace(block, ops=tuple(ops))
 
-    return dataclasses.replace(program, body=host(program.body))
+def map_block_kernels(
+    host: ir.Block, change: Callable[[ir.Kernel], ir.Op | Sequence[ir.Op]]
+) -> ir.Block:
+    ops: list[ir.Op] = []
+    for op in host.ops:
+        if isinstance(op, ir.Kernel):
+            ops += [new] if isinstance(new := change(op), ir.Op) else new
+        else:
+            ops.append(ir.with_blocks(op, lambda block: map_block_kernels(block, change)))
+    return dataclasses.replace(host, ops=tuple(ops))

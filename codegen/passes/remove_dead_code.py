@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
 
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import has_effects
 
 
 def remove_dead_code(program: ir.Program) -> ir.Program:
-    """Drop the ops and functions whose results nothing uses.
+    """Drop the ops, carried values and functions whose results nothing uses.
 
     Needs: any program. Guarantees: every op left has an effect, or feeds one or a result.
     """
@@ -32,12 +36,51 @@ def _called(block: ir.Block) -> set[str]:
     return {op.function for op in block.walk() if isinstance(op, ir.Call)}
 
 
-def _prune(block: ir.Block, live: set[ir.Entity]) -> ir.Block:
-    live.update(block.yields)
-    kept = []
-    for op in reversed(block.ops):
-        op = ir.with_blocks(op, lambda inner: _prune(inner, set()))
-        if not live.isdisjoint(op.defines) or has_effects(op):
-            live.update(op.uses)
-            kept.append(op)
-    return dataclasses.replace(block, ops=tuple(reversed(kept)))
+def _prune(block: ir.Block, results: set[ir.Entity]) -> ir.Block:
+    live = _live_in(block, results)
+
+    def sweep(block: ir.Block, kept: Sequence[bool]) -> ir.Block:
+        ops = (swept(op) if op.blocks else op for op in block.ops if op in live)
+        params, yields = (tuple(compress(values, kept)) for values in (block.params, block.yields))
+        return ir.Block(tuple(ops), params, yields)
+
+    def swept(op: ir.Op) -> ir.Op:
+        kept = [value in live for value in op.values]
+        op = ir.with_blocks(op, lambda inner: sweep(inner, kept))
+        if all(kept):
+            return op
+        fields = (name for name in ("results", "initial") if hasattr(op, name))
+        fewer: dict[str, Any] = {name: tuple(compress(getattr(op, name), kept)) for name in fields}
+        return dataclasses.replace(op, **fewer)
+
+    return dataclasses.replace(block, ops=sweep(block, ()).ops)
+
+
+def _live_in(block: ir.Block, results: set[ir.Entity]) -> set[ir.Entity | ir.Op]:
+    """The ops and entities that an effect or a result needs."""
+    needs: dict[ir.Entity | ir.Op, list[ir.Entity | ir.Op]] = defaultdict(list)
+    pending: list[ir.Entity | ir.Op] = [*results, *block.yields]
+    for op in block.walk():
+        for entity in op.defines:
+            needs[entity].append(op)
+        if has_effects(op):
+            pending.append(op)
+        if not op.blocks:
+            needs[op] += op.uses
+            continue
+        # A carried or yielded value is needed only where its own result or parameter is.
+        header = ir.with_blocks(op, lambda _: ir.Block(()))
+        if isinstance(header, ir.For | ir.While):
+            header = dataclasses.replace(header, initial=())
+        needs[op] += [*header.uses, *op.values[:1] * isinstance(op, ir.While)]
+        for number, result in enumerate(op.values):
+            needs[result] += [inner.yields[number] for inner in op.blocks]
+            if isinstance(op, ir.For | ir.While):
+                needs[result].append(op.initial[number])
+                needs[op.body.params[number]].append(result)
+    live: set[ir.Entity | ir.Op] = set()
+    while pending:
+        if (item := pending.pop()) not in live:
+            live.add(item)
+            pending += needs.get(item, ())
+    return live

@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Sequence
 
-from loopcast.codegen.index import Index, maximum
+from loopcast.codegen.index import maximum
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import nested, ordered_accesses
+from loopcast.codegen.ir.dependence import is_independent
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.passes.total_across_grid import grid_totals
@@ -20,7 +20,8 @@ def spread_loops(program: ir.Program, with_atomics: bool) -> ir.Program:
     """Run the iterations of a loop side by side, so that scalar code gets vectors.
 
     Needs: a unified program. Guarantees: the same results. Innermost serial loops are spread if no
-    iteration touches what another writes. A `par` is spread if that has left it with no axes, and
+    iteration touches what another writes, and they carry
+    nothing but flags that they raise. A `par` is spread if that has left it with no axes, and
     every lane would run the loops inside equally often.
 
         par i in range(0, n) { x = load a[i]; ... }    ->    axis i = n; x{i} = load a[i]; ...
@@ -37,8 +38,8 @@ def spread_loops(program: ir.Program, with_atomics: bool) -> ir.Program:
         if not with_atomics and any(_adds(op) and op not in totals for op in par.body.walk()):
             return kernel
         spreader = _Spreader(totals)
-        body = spreader.builder.block(lambda: spreader.spread(par.ranges, par.body))
-        return dataclasses.replace(kernel, body=body)
+        spreader.spread(par.ranges, par.body)
+        return dataclasses.replace(kernel, body=spreader.builder.outermost())
 
     return map_kernels(program, spread)
 
@@ -71,25 +72,32 @@ def _can_spread(loop: ir.For | ir.Par) -> bool:
     return all(span.axis is None for span in loop.loop_ranges)
 
 
-def is_independent(loop: ir.For) -> bool:
-    """Whether each trip has its own elements of every array that the loop writes."""
-    span, shared = loop.range, [op for op in ordered_accesses(loop) if op.buffer in loop.uses]
-    defined = {
-        entity
-        for op in loop.body.walk()
-        for entity in (*op.defines, *(r.variable for r in op.loop_ranges))
-    }
+def is_spreadable(op: ir.Op) -> bool:
+    """Whether it is an innermost serial loop whose trips can be the lanes of an axis."""
+    return (
+        isinstance(op, ir.For)
+        and _flags_raised(op) is not None
+        and not any(inner.loop_ranges for inner in op.body.walk())
+        and op.range.axis is None
+        and op.range.trips.bounds[1] >= _SHORTEST
+        and _can_spread(op)
+        and is_independent(op)
+    )
 
-    def is_own(index: Index) -> bool:
-        stride = index.stride(span.variable)
-        follows = span.axis is None or index.stride(span.axis) == stride
-        return bool(stride and stride.constant) and follows and defined.isdisjoint(index.symbols)
 
-    for store in (access for access in shared if isinstance(access, ir.Store)):
-        places = zip(*(op.indices for op in shared if op.buffer is store.buffer), strict=True)
-        if store.combine or not any(len(set(used)) == 1 and is_own(used[0]) for used in places):
-            return False
-    return True
+def _flags_raised(loop: ir.For) -> list[ir.Apply] | None:
+    """The op that raises each carried flag, if the loop does nothing else with what it carries."""
+    found = []
+    for flag, following in zip(loop.body.params, loop.body.yields, strict=True):
+        match [op for op in loop.body.ops if flag in op.uses]:
+            case [ir.Apply(result, "or", [first, second]) as op] if (
+                flag.dtype.is_bool and (result, first) == (following, flag) and second is not flag
+            ):
+                found.append(op)
+            case _:
+                return None
+    used = (value for op in loop.body.ops for value in op.uses)
+    return found if set(loop.body.yields).isdisjoint(used) else None
 
 
 class _Spreader(Rewriter):
@@ -98,13 +106,14 @@ class _Spreader(Rewriter):
         self.totals = totals
         self.lanes: ir.Axes = ir.NO_AXES
 
-    def spread(self, spans: Sequence[ir.Range], body: ir.Block) -> None:
+    def spread(self, spans: Sequence[ir.Range], body: ir.Block) -> list[ir.Axis]:
         for span in spans:
             axis = self.builder.axis(span.variable.name, maximum(self.index(span.trips), 0))
             self.symbols[span.variable] = self.index(span.start) + self.index(span.stride) * axis
             self.lanes |= {axis}
         self.inline(body)
-        self.lanes = ir.NO_AXES
+        lanes, self.lanes = self.lanes, ir.NO_AXES
+        return list(ir.in_order(lanes))
 
     def carried(self, values: Iterable[Value]) -> list[Value]:
         return [Value(v.dtype, v.axes | self.lanes, v.name) for v in super().carried(values)]
@@ -123,15 +132,9 @@ class _Spreader(Rewriter):
 
 class _InnerLoops(_Spreader):
     def rewrite(self, op: ir.Op) -> Results:
-        if (
-            isinstance(op, ir.For)
-            and not op.results
-            and not any(inner.loop_ranges for inner in list(nested(op))[1:])
-            and op.range.axis is None
-            and op.range.trips.bounds[1] >= _SHORTEST
-            and _can_spread(op)
-            and is_independent(op)
-        ):
-            self.spread([op.range], op.body)
-            return None
-        return super().rewrite(op)
+        if not (isinstance(op, ir.For) and is_spreadable(op)):
+            return super().rewrite(op)
+        b, raising = self.builder, _flags_raised(op) or []
+        lanes = self.spread([op.range], ir.Block(tuple(o for o in op.body.ops if o not in raising)))
+        raised = (b.reduce("or", [self[o.operands[1]]], lanes)[0] for o in raising)
+        return [b.apply("or", *pair) for pair in zip(self.each(op.initial), raised, strict=True)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.passes.spread_loops import is_independent
+from loopcast.codegen.ir.dependence import is_independent
 
 
 def widen_grid(kernel: ir.Kernel) -> ir.Kernel:

@@ -32,5 +32,7 @@ class Journal:
             self.notes += self._patterns.notes(reason)
         elif reason.topic is Topic.PLUGIN:
             self.notes.append(Note(reason.about[0], "pattern", reason.text, "a plug-in has it"))
+        elif reason.topic is Topic.PARALLEL:
+            self.notes.append(Note(reason.about[0], "threads", reason.about[1], reason.text))
         elif context.is_tracing():
             self.promotions[context.current().locate()].append(reason)

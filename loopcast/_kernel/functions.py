@@ -12,12 +12,13 @@ import numpy as np
 
 from loopcast._kernel.control import Truth
 from loopcast._kernel.loops import Steps
-from loopcast._trace import context, run_time, scalars
-from loopcast._trace.array import TracedArray
+from loopcast._trace import context, mixed, run_time, scalars
+from loopcast._trace.array import FUNCTIONS, TracedArray
 from loopcast._trace.operands import as_array
 from loopcast._trace.run_time import RunTimeNumber, converted, is_run_time
 from loopcast._trace.scalars import Scalar
 from loopcast._trace.stand_ins import array_extremum
+from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BOOL, F64, I64, WEAK_FLOAT
 from loopcast.codegen.errors import InvalidValueError, UnsupportedError
 from loopcast.codegen.index import ZERO, Index, maximum
@@ -43,14 +44,6 @@ def truth(value: Any) -> Truth:
             "the truth of an array is ambiguous; use .any(), .all() or np.where"
         )
     return RunTimeNumber(converted(value, BOOL))
-
-
-def negation(value: Truth) -> Truth:
-    if isinstance(value, bool):
-        return not value
-    result: RunTimeNumber = value ^ True  # type: ignore[operator]
-    result.facts = value.facts[::-1]
-    return result
 
 
 def at_run_time(number: Any) -> RunTimeNumber:
@@ -126,6 +119,41 @@ def over_sequences(function: Any, args: Sequence[Any], strict: bool) -> Indexed 
     return Indexed(Steps(ZERO, count), lambda n: tuple(item(n) for item in items))
 
 
+def takes_only_values(function: Any) -> bool:
+    """Whether it gives the same for a Python number as for a NumPy one of that value."""
+    function = getattr(function, "__wrapped__", function)
+    return function in (bool, int, float) or getattr(function, "__self__", None) is math
+
+
+def only_holds(function: Any) -> bool:
+    """Whether it never looks at the items that it is given, which may then be mixed values."""
+    is_method = type(getattr(function, "__self__", None)) in (list, dict)
+    if is_method:
+        return function.__name__ in ("append", "extend", "insert", "update", "setdefault", "get")
+    is_record = isinstance(function, type) and issubclass(function, tuple)
+    return is_record or function in (list, dict, zip, enumerate, reversed)
+
+
+def with_fewer_choices(function: Any, args: list[Any]) -> list[Any]:
+    """The arguments, without the choices of mixed ones that make no difference to a function."""
+    if takes_only_values(function):
+        return list(mixed.by_value(args, keeps_category=function in (math.gcd, math.isqrt)))
+    if len(args) == 1 and (
+        function in (FUNCTIONS[np.array], np.stack) or getattr(function, "nin", 0) == 1
+    ):
+        return [mixed.as_arrays(args[0])]
+    if (
+        isinstance(function, np.ufunc)
+        and function.signature is None
+        and len(args) == function.nin == 2
+    ):
+        first = mixed.meeting(*args)
+        return [first, mixed.meeting(args[1], first)]
+    if isinstance(function, type) and issubclass(function, np.generic) and len(args) == 1:
+        return [mixed.as_stored(args[0], dtypes.from_numpy(np.dtype(function)))]
+    return args
+
+
 def on_run_time_values(function: Any, args: Sequence[Any]) -> Any:
     """The result of a built-in that would otherwise need values, or `NotImplemented`."""
     function = getattr(function, "__wrapped__", function)
@@ -138,15 +166,10 @@ def on_run_time_values(function: Any, args: Sequence[Any]) -> Any:
         return functools.reduce(either, map(truth, args[0]), function is all)
     if function is sum and args and isinstance(args[0], TracedArray):
         return sum(args[1:], args[0].sum(0, args[0].dtype.type if args[0].dtype != bool else None))
-    values = args[0] if function in (min, max) and len(args) == 1 else args
-    if not isinstance(values, list | tuple) or not any(
-        is_run_time(x) or isinstance(x, Scalar) for x in values
-    ):
+    if not any(is_run_time(x) or isinstance(x, Scalar) for x in args):
         return NotImplemented
-    if not any(map(is_run_time, values)):
+    if not any(map(is_run_time, args)):
         return scalars.computed(function, *args) if function is float else NotImplemented
-    if function in (min, max):
-        return functools.reduce(functools.partial(run_time.extremum, function is max), values)
     if function is complex:
         raise UnsupportedError("complex numbers are not supported; keep the two parts apart")
     if function is bool:

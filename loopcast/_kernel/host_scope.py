@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from loopcast._trace import context
 from loopcast._trace.scope import Scope
@@ -12,26 +11,33 @@ from loopcast.codegen.graph.builder import GraphBuilder
 from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.graph.patterns import apply_patterns
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.passes.lower_checks import lower_checks
 
 
-def host_block(name: str, body: Callable[[], Sequence[ir.Value] | None]) -> ir.Block:
-    """Trace a body as a graph of its own, and lower it."""
+def new_host_scope() -> Scope:
+    """For a body that is traced as a graph of its own."""
     trace = context.current()
-    scope = Scope(GraphBuilder(trace.policy, trace.locate), trace.guards, trace.scope)
-    with trace.within(scope):
-        yields = tuple(body() or ())
+    return Scope(GraphBuilder(trace.policy, trace.locate), trace.guards, trace.scope)
+
+
+def host_block(name: str, scope: Scope) -> ir.Block:
+    """Lower what has been traced in such a scope."""
+    with context.current().within(scope):
         apply_patterns(scope.graph, ())
     nodes = scope.graph.nodes
     # The program's scalar parameters belong to the outermost graph.
     borrowed = (x for node in nodes for x in node.operands if isinstance(x, g.Parameter))
     graph = g.Graph(name, (), (*dict.fromkeys(borrowed), *nodes), ())
-    return dataclasses.replace(lower(graph).body, yields=yields)
+    return lower(graph).body
 
 
 def emit_on_host(ops: Sequence[ir.Op]) -> None:
     """Add ops of the loop IR to the current graph."""
     trace = context.current()
-    scope, body = trace.scope, ir.Block(tuple(ops))
+    scope = trace.scope
+    body = lower_checks(
+        ir.Block(tuple(ops)), [b for b, m in scope.memories.items() if m.is_callers]
+    )
     accesses = (op for op in body.walk() if isinstance(op, ir.Load | ir.Store))
     shared = dict.fromkeys(op.buffer for op in accesses if op.buffer in body.uses)
     arguments = {buffer: scope.contents(scope.memories[buffer]) for buffer in shared}

@@ -15,10 +15,11 @@ from loopcast._kernel import effects, language, prelude
 from loopcast._kernel.control import Control
 from loopcast._kernel.expressions import python_range
 from loopcast._kernel.iteration import Iteration
-from loopcast._kernel.slots import Hidden, Variables
-from loopcast._kernel.source import Source, contains, source_of
+from loopcast._kernel.slots import Hidden, Unassigned, Variables
+from loopcast._kernel.source import Source, contains, elif_chain, source_of
 from loopcast._trace import context, number_calls, trees
 from loopcast._trace.libraries import is_library
+from loopcast._trace.mixed import Mixed
 from loopcast._trace.stand_ins import is_numpys
 from loopcast.codegen.errors import (
     InvalidTypeError,
@@ -27,7 +28,7 @@ from loopcast.codegen.errors import (
 )
 
 _DEEPEST_CALL = 24
-_LIBRARY = "loopcast.kernels"
+_OWN_SOURCES = ("loopcast.kernels", prelude.__name__)
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,12 @@ class _Enclosing(Mapping[str, Any]):
         self._control = control
 
     def __getitem__(self, name: str) -> Any:
-        return self._control.variables[name]
+        if name not in self._control.variables:
+            raise KeyError(name)
+        return self._control.read(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._control.variables
 
     def __iter__(self) -> Any:
         return (name for name in self._control.variables if isinstance(name, str))
@@ -80,17 +86,23 @@ def interpret(
     bound.apply_defaults()
     trace = context.current()
     variables: Variables = dict.fromkeys((Hidden.SKIPS, Hidden.STOPS, Hidden.RETURNS), False)
+    variables.update({Unassigned(name): True for name in source.locals - {*bound.arguments}})
     control = Control(source.tree.name, {**variables, **bound.arguments}, caller)  # type: ignore[dict-item]
     if control.depth > _DEEPEST_CALL:
         raise UnsupportedError(f"{source.tree.name} calls itself too deeply; write it as a loop")
     position = trace.position
     try:
+        if outer.get("__name__") == prelude.__name__:
+            source = source.placed_at(position)
         return _Function(source, control, outer).run()
     except LoopcastError as error:
         # A mistake in the call of a library kernel lies in the caller's line.
-        if not str(outer.get("__name__")).startswith(_LIBRARY):
+        if not str(outer.get("__name__")).startswith(_OWN_SOURCES):
             error.position = error.position or trace.position
         raise
+    except RecursionError:
+        cause = "branches and calls are nested too deeply here; use early returns, or a table"
+        raise UnsupportedError(cause, trace.position) from None
     except Exception as error:
         if trace.position and not hasattr(error, "__notes__"):
             error.add_note("at {}:{}: {}".format(*trace.position))
@@ -121,27 +133,33 @@ class _Function(Iteration):
             with self.watching(function, [*args, *kwargs.values()]):
                 return number_calls.call(function, *map(python_range, args), **kwargs)
         if (written := prelude.written_out(function, args)) and not kwargs:
-            return interpret(written, args, kwargs, self.control)
-        if isinstance(function, trees.Wrapper):
-            function = function.__wrapped__
-        if isinstance(function, MethodType) and self.is_interpreted(function.__func__):
-            function, args = function.__func__, [function.__self__, *args]
-        if self.is_interpreted(function):
-            return interpret(function, args, kwargs, self.control)
+            return self.call_source(written, args, kwargs)
+        function = _unwrapped(function)
         takes_ranges = function in (language.parallel, language.tiles)
         with self.watching(function, [*args, *kwargs.values()]):
             result = function(*(args if takes_ranges else map(python_range, args)), **kwargs)
         return self.control.made(result) if isinstance(result, Iterator) else result
 
+    def call_source(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        function = _unwrapped(function)
+        if isinstance(function, MethodType) and self.is_interpreted(function.__func__):
+            function, args = function.__func__, [function.__self__, *args]
+        if not self.is_interpreted(function):
+            return NotImplemented
+        return interpret(function, args, kwargs, self.control)
+
     def watching(self, function: Any, args: Sequence[Any]) -> AbstractContextManager[None]:
-        given = [getattr(function, "__self__", None), *args]
+        given = [
+            getattr(function, "__self__", None),
+            *(x for x in args if not isinstance(x, Mixed)),
+        ]
         return effects.forbidding_changes(x for x in given if not self.control.may_change(x))
 
     def is_interpreted(self, function: Any) -> bool:
         if not isinstance(function, FunctionType):
             return isinstance(function, _Inner)
         module = str(function.__globals__.get("__name__"))
-        is_foreign = is_library(module) and not module.startswith(_LIBRARY)
+        is_foreign = is_library(module) and not module.startswith(_OWN_SOURCES)
         return not is_foreign and source_of(function.__code__) is not None
 
     def define(self, node: ast.FunctionDef) -> _Inner:
@@ -154,10 +172,15 @@ class _Function(Iteration):
         return _Inner(self.source.inner(node), signature, self)
 
 
+def _unwrapped(function: Any) -> Any:
+    return function.__wrapped__ if isinstance(function, trees.Wrapper) else function
+
+
 def _always_returns(body: Sequence[ast.stmt]) -> bool:
     match body[-1:]:
-        case [ast.If(_, then, otherwise)]:
-            return _always_returns(then) and _always_returns(otherwise)
+        case [ast.If() as first]:
+            links = elif_chain(first)
+            return all(map(_always_returns, [*(link.body for link in links), links[-1].orelse]))
         case [ast.While(ast.Constant(True), inner)]:
             return not contains(inner, (ast.Break,))
         case [ast.For(orelse=otherwise) | ast.While(orelse=otherwise) as loop]:

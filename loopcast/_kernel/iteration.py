@@ -10,16 +10,19 @@ from loopcast._kernel import effects, functions, language, loops
 from loopcast._kernel.control import Truth
 from loopcast._kernel.kernel_scope import KernelScope, NeedsHostError
 from loopcast._kernel.loops import Loop, Steps
-from loopcast._kernel.slots import Hidden, Variable, is_scalar
+from loopcast._kernel.parallel import InOrderError, parallel_loop
+from loopcast._kernel.reducers import reducer_of
+from loopcast._kernel.slots import Hidden, Unassigned, Variable, is_scalar
 from loopcast._kernel.source import assigned_in, contains
 from loopcast._kernel.statements import Statements
-from loopcast._kernel.totals import reducer_of
 from loopcast._trace import scalars
 from loopcast._trace.array import TracedArray
-from loopcast.codegen.errors import (
-    RaceError,
-    UnsupportedError,
-)
+from loopcast._trace.limits import MOST_STATEMENTS, TooLongError
+from loopcast._trace.mixed import negation
+from loopcast._trace.run_time import RunTimeNumber, known_index
+from loopcast.codegen.errors import UnsupportedError
+from loopcast.codegen.index import Index
+from loopcast.codegen.passes.prove_parallel import ordered
 
 # A loop that is written with no more trips than this is unrolled, so that its index is a constant.
 _MOST_UNROLLED = 4
@@ -36,11 +39,12 @@ class Iteration(Statements):
             def test() -> Truth:
                 stopped = control.variables[Hidden.STOPS]
                 return functions.truth(
-                    control.choose(node, stopped, lambda: False, lambda: self.test(node.test))
+                    control.choose(stopped, lambda: False, lambda: self.test(node.test))
                 )
 
             def body() -> None:
-                self.iteration(node)
+                with control.knowing(self.facts_from(node.test)):
+                    self.iteration(node)
 
             loops.serial_statement(
                 control, lambda: control.while_loop(test, body, assigned, live), live
@@ -62,9 +66,32 @@ class Iteration(Statements):
         control.variables.update({Hidden.SKIPS: returned, Hidden.STOPS: returned})
         if node.orelse:
             after = self.source.live_after[node]
-            control.branch(
-                node.orelse[0], stopped, lambda: None, lambda: self.resume(node.orelse), after
-            )
+            control.branch(stopped, lambda: None, lambda: self.resume(node.orelse), after)
+
+    def facts_from(self, test: ast.expr) -> list[Index]:
+        """What a loop's test says of the ints that a trip begins with."""
+        match test:
+            case ast.BoolOp(ast.And(), parts):
+                return [fact for part in parts for fact in self.facts_from(part)]
+            case ast.Compare(left, _, rights) if all(map(self.is_plain, (left, *rights))):
+                truth = self.test(test)
+                return truth.facts[True] if isinstance(truth, RunTimeNumber) else []
+        return []
+
+    def is_plain(self, node: ast.expr) -> bool:
+        """Whether it is arithmetic on ints and sizes, which may be evaluated once more."""
+        variables = self.control.variables
+        match node:
+            case ast.Name(name):
+                is_sure = variables.get(Unassigned(name), False) is False
+                return is_sure and known_index(variables.get(name)) is not None
+            case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult(), right):
+                return self.is_plain(left) and self.is_plain(right)
+            case ast.Call(ast.Name("len"), [ast.Name(name)]) | ast.Subscript(
+                ast.Attribute(ast.Name(name), "shape"), ast.Constant()
+            ):
+                return isinstance(variables.get(name), TracedArray)
+        return isinstance(node, ast.Constant)
 
     def iteration(self, node: ast.For | ast.While, item: Any = None) -> None:
         self.trace.position = self.source.position(node)
@@ -93,7 +120,7 @@ class Iteration(Statements):
         each = loop._replace(body=lambda number: loop.body(item(number)))
 
         def going() -> Truth:
-            return functions.negation(control.variables[Hidden.STOPS])
+            return negation(control.variables[Hidden.STOPS])
 
         def statement() -> None:
             if stops:
@@ -110,9 +137,24 @@ class Iteration(Statements):
         return 1 if is_in_tile and contains(node.body, (ast.For,)) else _MOST_UNROLLED
 
     def unrolled(self, node: ast.For, items: Sequence[Any], loop: Loop) -> None:
-        for item in items:
-            stopped = self.control.variables[Hidden.STOPS]
-            self.control.branch(node, stopped, lambda: None, lambda: loop.body(item), loop.live)  # noqa: B023
+        control, around = self.control, self.control.around
+        statements = sum(isinstance(n, ast.stmt) for n in ast.walk(node)) - 1
+        # Outside the program's loops, the limit on operations applies.
+        outer, around.copies = (
+            around.copies,
+            around.copies * len(items) if self.is_at_run_time else 1,
+        )
+        try:
+            if around.copies * statements > MOST_STATEMENTS and self.is_at_run_time:
+                raise TooLongError(
+                    f"a loop over a list or a tuple is unrolled, and this one goes past "
+                    f"{MOST_STATEMENTS:,} statements; loop over an array, made with np.array"
+                )
+            for item in items:
+                stopped = control.variables[Hidden.STOPS]
+                control.branch(stopped, lambda: None, lambda: loop.body(item), loop.live)  # noqa: B023
+        finally:
+            around.copies = outer
 
     def grid_loop(self, node: ast.For, grid: language.Grid, loop: Loop, stops: bool) -> None:
         control, scope, dimensions = self.control, self.trace.scope, grid.steps()
@@ -142,13 +184,32 @@ class Iteration(Statements):
             inner = loop._replace(name=names[d], body=lambda item: nest((*items, item)))
             loops.for_loop(control, dimensions[d], inner)
 
-        if not looped or (isinstance(scope, KernelScope) and scope.is_parallel):
-            nest(())
-        elif isinstance(scope, KernelScope):
-            raise NeedsHostError
-        else:
-            steps: list[Steps] = [dimensions[d] for d in looped]
-            loops.parallel_loop(control, steps, [names[d] for d in looped], body, self.totals(node))
+        def run(is_outermost: bool) -> None:
+            if not looped or (isinstance(scope, KernelScope) and scope.is_parallel):
+                nest(())
+                return
+            if isinstance(scope, KernelScope):
+                raise NeedsHostError
+            try:
+                totals = self.totals(node)
+                if totals and not is_outermost:
+                    raise InOrderError("it has a total, and lies inside another parallel loop")
+                steps: list[Steps] = [dimensions[d] for d in looped]
+                is_vouched = grid.is_independent and is_outermost
+                kept = [names[d] for d in looped]
+                parallel_loop(control, steps, kept, body, totals, is_vouched, is_outermost)
+            except InOrderError as error:
+                self.trace.position = self.source.position(node)
+                ordered(None, str(error), self.trace.position)
+                loops.serial_statement(control, lambda: nest(()), loop.live, stays_whole=True)
+
+        # Where the loop around it has one trip, an inner loop must still give what its order gives.
+        around = control.around
+        was_inside, around.is_in_parallel_loop = around.is_in_parallel_loop, True
+        try:
+            run(not was_inside)
+        finally:
+            around.is_in_parallel_loop = was_inside
 
     def totals(self, node: ast.For) -> dict[str, str]:
         """The variables that carry from one iteration to another, which only a total may do."""
@@ -165,25 +226,18 @@ class Iteration(Statements):
             reducer = reducer_of(name, node, self.evaluate)
             if isinstance(reducer, str) and is_scalar(value) and name not in captured:
                 found[name] = reducer
-            elif name in variables or name in self.source.live_after[node]:
-                writer = next(
-                    n
-                    for n in ast.walk(node)
-                    if isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Store)
-                )
-                other = (
-                    "by an inner function"
-                    if name in captured
-                    else "after the loop"
-                    if isinstance(reducer, str) or reducer is writer
-                    else f"in line {reducer.lineno}"
-                )
-                raise RaceError(
-                    f"iterations of the parallel loop in line {node.lineno} race: each assigns "
-                    f"{name} here, and it is used {other}; only a total such as {name} += x or "
-                    f"{name} = max({name}, x) may do that, so use range or store to an array",
-                    self.source.position(writer),
-                )
+                continue
+            use = (
+                "by an inner function"
+                if name in captured
+                else "afterwards"
+                if isinstance(reducer, str) or isinstance(getattr(reducer, "ctx", None), ast.Store)
+                else f"in line {reducer.lineno}"
+            )
+            raise InOrderError(
+                f"each iteration assigns {name}, which is used {use}; only a total such as "
+                f"{name} += x or {name} = max({name}, x) may do that, so store to an array"
+            )
         return found
 
 

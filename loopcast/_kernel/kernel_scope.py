@@ -10,11 +10,10 @@ import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 
-from loopcast._kernel.faults import Faults
 from loopcast._trace.context import Trace
 from loopcast._trace.scope import LENGTHS_DIFFER, Memory, Scope
 from loopcast._trace.window import Window
-from loopcast.codegen.dtypes import BOOL, I64, U64
+from loopcast.codegen.dtypes import I64
 from loopcast.codegen.errors import InvalidValueError, LoopcastError, UnsupportedError
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.builder import GraphBuilder
@@ -25,7 +24,6 @@ from loopcast.codegen.graph.uses import Use, Uses
 from loopcast.codegen.index import ZERO, Index, Symbol, minimum, product
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import Builder
-from loopcast.codegen.ir.expr import Expr, select
 from loopcast.codegen.ir.nodes import Axis, Value
 
 # An operation on this many elements deserves a launch of its own.
@@ -52,8 +50,22 @@ class _Builder(GraphBuilder):
         cause: str = "",
         error: type[LoopcastError] = InvalidValueError,
     ) -> None:
-        scope = self._scope
-        scope.mask = scope.builder.both(scope.mask, scope.test(index, size, dimension)[1])
+        scope, b = self._scope, self._scope.builder
+        if dimension is None:
+            passed = b.nonnegative(minimum(index + size, size - 1 - index))
+            scope.fail_if(b.apply("not", passed), cause, error)
+        else:
+            passed = scope.locate(index, size, dimension)[1]
+        scope.mask = b.both(scope.mask, passed)
+
+    def _extremes(self, index: Node) -> list[Index]:
+        # Here a node stands for memory that may change, and a value belongs to its block.
+        self._fetched_extremes.clear()
+        return super()._extremes(index)
+
+    def refuse(self, failed: Node, cause: str, error: type[LoopcastError]) -> None:
+        anywhere = self.reduce("or", failed, range(len(failed.shape))) if failed.shape else failed
+        self._scope.refuse(anywhere, cause, error)
 
 
 class KernelScope(Scope):
@@ -63,14 +75,12 @@ class KernelScope(Scope):
         super().__init__(_Builder(trace, self), trace.guards, trace.scope)
         self.trace, self.is_parallel = trace, is_parallel
         self.builder = Builder()
-        self.faults = Faults(self.builder)
         # Whether the checks of the operation in progress have passed.
         self.mask: Value | None = None
         # For each checked index: whether it was in range, and whether loads need to know.
         self._passed: dict[Symbol, tuple[Value, bool]] = {}
-        # These last as long as the block that made them.
+        # They last as long as the block that made them.
         self._axes: ChainMap[Index, tuple[Axis, ...]] = ChainMap()
-        self._positions: ChainMap[tuple[Index, Index], Index] = ChainMap()
         self._stored: dict[Memory, Value] = {}
         # Says whether a range check may be left to a test before the loop.
         self.defer: Callable[[Index, Index], bool] | None = None
@@ -81,12 +91,11 @@ class KernelScope(Scope):
 
     @contextlib.contextmanager
     def _nested(self) -> Iterator[None]:
-        outer = self._axes, self._positions
-        self._axes, self._positions = self._axes.new_child(), self._positions.new_child()
+        outer, self._axes = self._axes, self._axes.new_child()
         try:
             yield
         finally:
-            (self._axes, self._positions), self.mask = outer, None
+            self._axes, self.mask = outer, None
 
     # Axes
 
@@ -182,52 +191,43 @@ class KernelScope(Scope):
     def value_of(self, scalar: Node) -> Value:
         return _Evaluator(self).of(scalar, ())
 
-    def index_of(self, scalar: Node) -> Index:
-        value = self.value_of(self.graph.cast(scalar, I64))
+    def fetch_index(self, scalar: Node) -> Index:
+        value = self.value_of(scalar)
         known = self.builder.constant_of(value)
         return Index.of(value if known is None else int(known))
 
-    def test(self, index: Index, size: Index, dimension: int | None) -> tuple[Value, Value]:
-        """Where an index points, or else 0, and whether it is in range.
+    # Checks
 
-        If it is not, the program will stop after this kernel.
-        """
-        b = self.builder
-        b.position = self.trace.locate()
-        given, limit = Expr(b, b.index(index)), Expr(b, b.index(size))
+    def locate(self, index: Index, size: Index, dimension: int) -> tuple[Value, ...]:
+        self.builder.position = self.trace.locate()
+        return self.builder.locate(index, size, dimension)
 
-        def is_inside(place: Expr) -> Expr:
-            return place.bitcast(U64) < limit.bitcast(U64)
+    def fail_if(
+        self, failed: Value, cause: str, error: type[LoopcastError], guards_memory: bool = False
+    ) -> None:
+        self.builder.position = self.trace.locate()
+        self.builder.require(failed, cause, error, guards_memory)
 
-        def from_end() -> list[Value]:
-            inside = (given < 0) & is_inside(given + limit)
-            self.faults.record((~inside).value, index, size, dimension)
-            return [select(inside, given + limit, 0).value, inside.value]
-
-        usual = [given.value, b.const(True, BOOL)]
-        place, inside = b.branch(is_inside(given).value, lambda: usual, from_end)
-        return place, inside
+    def refuse(
+        self, failed: Node, cause: str, error: type[LoopcastError], guards_memory: bool = False
+    ) -> None:
+        self.fail_if(self.value_of(failed), cause, error, guards_memory)
 
     def checked(self, index: Index, size: Index, dimension: int) -> Index:
         if self.defer is not None and self.defer(index, size):
             return index
-        if (index, size) not in self._positions:
-            place, inside = self.test(index, size, dimension)
-            place.low = 0
-            self._passed[place] = inside, not self.guards.proves(size - 1)
-            self._positions[index, size] = Index.of(place)
-        return self._positions[index, size]
+        place, inside = self.locate(index, size, dimension)
+        self._passed[place] = inside, not self.guards.proves(size - 1)
+        return Index.of(place)
 
     def require_equal(self, a: Index, b: Index) -> None:
         builder = self.builder
-        builder.position = self.trace.locate()
         same = builder.apply("eq", builder.index(a), builder.index(b))
-        self.faults.record(builder.apply("not", same), ZERO, ZERO, None, LENGTHS_DIFFER)
+        self.fail_if(builder.apply("not", same), LENGTHS_DIFFER, InvalidValueError)
         self.mask = builder.both(self.mask, same)
 
     def check_margin(self, margin: Index, cause: str) -> None:
-        self.builder.position = self.trace.locate()
-        self.faults.record(self.builder.nonnegative(-margin - 1), ZERO, ZERO, None, cause)
+        self.fail_if(self.builder.nonnegative(-margin - 1), cause, InvalidValueError)
 
 
 class _Evaluator(Elements):

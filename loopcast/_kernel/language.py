@@ -28,6 +28,7 @@ class Grid(NamedTuple):
     limits: Sequence[tuple[Any, Any, Any]]
     is_tiled: bool
     is_bare: bool
+    is_independent: bool
 
     def steps(self) -> list[Steps]:
         """Each has a step of 1: a dimension with another step counts its trips."""
@@ -47,15 +48,15 @@ class Grid(NamedTuple):
 class Points:
     """What `parallel` and `tiles` give."""
 
-    def __init__(self, sizes: tuple[Any, ...], is_tiled: bool) -> None:
+    def __init__(self, sizes: tuple[Any, ...], is_tiled: bool, is_independent: bool) -> None:
         is_shape = len(sizes) == 1 and type(sizes[0]) in (tuple, list)
         limits = [_limits(size) for size in (sizes[0] if is_shape else sizes)]
         if is_tiled and any(step != 1 for *_, step in limits):
             raise InvalidValueError("a range of tiles has a step of 1; slice the array instead")
-        self._grid = Grid(limits, is_tiled, len(sizes) == 1 and not is_shape)
+        self._grid = Grid(limits, is_tiled, len(sizes) == 1 and not is_shape, is_independent)
 
     def __iter__(self) -> Iterator[Any]:
-        limits, is_tiled, is_bare = self._grid
+        limits, is_tiled, is_bare, _ = self._grid
         width = _UNCOMPILED_TILE
         dimensions = (
             [slice(at, min(at + width, stop)) for at in range(start, stop, width)]
@@ -78,21 +79,22 @@ def _limits(size: Any) -> tuple[Any, Any, Any]:
     return 0 if size.start is None else size.start, size.stop, 1 if size.step is None else size.step
 
 
-def parallel(*sizes: Any) -> Points:
-    """Like `range`, for iterations that may run in any order, or all at once.
+def parallel(*sizes: Any, independent: bool = False) -> Points:
+    """Like `range`, for iterations that run at once wherever that changes no result.
 
     `parallel(n)` yields `i`. `parallel(n, m)` and `parallel(shape)` yield tuples. In place of a
-    size, a `range` gives both limits and the step.
+    size, a `range` gives both limits and the step. `independent=True` is your word that no
+    iteration touches an element that another writes, so that the compiler need not prove it.
     """
-    return Points(sizes, is_tiled=False)
+    return Points(sizes, False, independent)
 
 
-def tiles(*sizes: Any) -> Points:
+def tiles(*sizes: Any, independent: bool = False) -> Points:
     """Like `parallel`, but yields slices, whose length the compiler chooses for each target.
 
     A kernel's outermost loop over tiles is parallel. One inside another loop runs in order.
     """
-    return Points(sizes, is_tiled=True)
+    return Points(sizes, True, independent)
 
 
 def zeros(shape: Any, dtype: Any = np.float64) -> Any:

@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from loopcast._kernel.control import Body, Control, SwappedError, Truth
 from loopcast._kernel.host_scope import emit_on_host
 from loopcast._kernel.kernel_scope import KernelScope, NeedsHostError
-from loopcast._kernel.slots import Hidden, Kinds, Slot, Slots, Variable, join, slot_for
+from loopcast._kernel.slots import Hidden, Slots, Variable, with_flags
 from loopcast._trace import context, scalars
-from loopcast._trace.array import TracedArray
-from loopcast._trace.operands import filling
-from loopcast._trace.run_time import RunTimeNumber
-from loopcast.codegen import dtypes
 from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.extremes import Extremes
-from loopcast.codegen.ir.races import find_race, race_error
 from loopcast.codegen.passes.promote_temporaries import promote_temporaries
-from loopcast.codegen.passes.widen_grid import widen_grid
 
 # The longest cycle in which variables may pass their arrays round without copying them.
 _LONGEST_ROTATION = 3
@@ -54,7 +48,7 @@ class Loop(NamedTuple):
     live: Collection[Variable]
 
 
-def _span(name: str, steps: Steps) -> ir.Range:
+def span_for(name: str, steps: Steps) -> ir.Range:
     trace = context.current()
     # An array's dimension of 1 is always indexed by 0, so its tile cannot be an axis.
     if steps.is_tiled and steps.trips != 1:
@@ -70,7 +64,7 @@ def _span(name: str, steps: Steps) -> ir.Range:
     return span
 
 
-def _item(span: ir.Range, steps: Steps) -> Any:
+def item_of(span: ir.Range, steps: Steps) -> Any:
     at, scope = Index.of(span.variable), context.scope()
     if span.axis is not None:
         assert isinstance(scope, KernelScope)
@@ -125,16 +119,16 @@ def _plain_for(control: Control, steps: Steps, loop: Loop, may_swap: bool) -> No
     scope, position = trace.scope, trace.position
 
     def version(carry: Callable[[Body], None], assumed: list[Index] | None) -> ir.For:
-        span = _span(loop.name, steps)
+        span = span_for(loop.name, steps)
 
         def body() -> None:
             if not isinstance(scope, KernelScope):
-                carry(lambda: loop.body(_item(span, steps)))
+                carry(lambda: loop.body(item_of(span, steps)))
                 return
             outer = scope.defer
             scope.defer = None if assumed is None else functools.partial(_defer, span, assumed)
             try:
-                carry(lambda: loop.body(_item(span, steps)))
+                carry(lambda: loop.body(item_of(span, steps)))
             finally:
                 scope.defer = outer
 
@@ -156,7 +150,10 @@ def _plain_for(control: Control, steps: Steps, loop: Loop, may_swap: bool) -> No
         arms = ir.Block((quick,)), ir.Block((version(carry, None),))
         return ir.If((), holds, *arms, position=position)
 
-    control.repeat(build, loop.assigned, loop.live, may_swap)
+    surely_runs = trace.guards.proves(
+        steps.stop - steps.start - 1 if steps.is_tiled else steps.trips - 1
+    )
+    control.repeat(build, loop.assigned, loop.live, surely_runs, may_swap)
 
 
 def _defer(span: ir.Range, assumed: list[Index], index: Index, size: Index) -> bool:
@@ -197,106 +194,47 @@ def breakable_loop(control: Control, steps: Steps, loop: Loop, going: Callable[[
 # Kernels
 
 
-def in_kernel(name: str, is_parallel: bool, body: Body, has_grid: bool = False) -> None:
+def traced_kernel(name: str, is_parallel: bool, body: Body) -> ir.Kernel:
     trace = context.current()
     scope, position = KernelScope(trace, is_parallel), trace.locate()
-
-    def begun() -> None:
-        if not has_grid:
-            scope.faults.begin_point()
-        body()
-
     with trace.within(scope):
-        block = scope.block(begun)
-    kernel = widen_grid(promote_temporaries(ir.Kernel(name, block, position=position)))
-    if (par := kernel.par) is not None:
-        race = trace.guards.observe(lambda sizes: find_race(par, sizes))
-        if race is not None:
-            raise race_error(*race)
-    emit_on_host(scope.faults.around(kernel))
+        block = scope.block(body)
+    return promote_temporaries(ir.Kernel(name, block, position=position))
 
 
-def serial_statement(control: Control, statement: Body, live: Collection[Variable]) -> None:
-    """A loop outside kernels becomes one kernel, unless there is parallel work inside it."""
+def in_kernel(name: str, is_parallel: bool, body: Body) -> None:
+    emit_on_host([traced_kernel(name, is_parallel, body)])
+
+
+def serial_statement(
+    control: Control, statement: Body, live: Collection[Variable], stays_whole: bool = False
+) -> None:
+    """A loop outside kernels becomes one kernel. Parallel work inside it keeps it on the host,
+    unless it `stays_whole`."""
     trace = context.current()
     host, before, position, live = (
         trace.scope,
         dict(control.variables),
         trace.position,
-        {*live, *Hidden},
+        with_flags([*live, *Hidden]),
     )
     if isinstance(host, KernelScope):
         statement()
         return
     exported: list[Slots] = []
+    entry = Symbol("entry")
 
     def body() -> None:
         statement()
-        kinds = control.joined({}, live, before)
+        kinds = control.kinds_now(live, before, entry)
         with trace.within(host):
             exported.append(Slots(kinds, control.sharers(live)))
         exported[0].put(control.variables)
 
     try:
-        in_kernel(control.name, False, body)
+        in_kernel(control.name, stays_whole, body)
     except NeedsHostError:
         control.variables, trace.position = before, position
         statement()
     else:
         control.variables = exported[0].get()
-
-
-def parallel_loop(
-    control: Control,
-    grid: Sequence[Steps],
-    names: Sequence[str],
-    body: Callable[[tuple[Any, ...]], None],
-    totals: Mapping[str, str],
-) -> None:
-    """`totals` are the variables that the iterations add to, each with its reducer."""
-    trace = context.current()
-    host, before, position = trace.scope, dict(control.variables), trace.position
-    results: dict[Variable, tuple[TracedArray, bool]] = {}
-
-    def iteration(spans: Sequence[ir.Range]) -> None:
-        scope = trace.scope
-        assert isinstance(scope, KernelScope)
-        scope.faults.begin_point()
-        starts: Kinds = {name: slot_for(name, before[name]) for name in totals}
-        for name, reducer in totals.items():
-            if reducer in ("add", "mul"):
-                control.variables[name] = _typed(int(reducer == "mul"), starts[name])
-        body(tuple(map(_item, spans, grid)))
-        trace.position = position
-        for name, reducer in totals.items():
-            kind = join(name, starts[name], slot_for(name, part := control.variables[name]))
-            assert isinstance(kind, Slot)
-            dtype = dtypes.strong(kind.dtype)
-            with trace.within(host):
-                total = TracedArray.holding(
-                    host.graph.copy(filling(before[name], (), dtype), dtype)
-                )
-                host.name(total.storage, name)
-            target = scope.graph.view(total.storage.node, (), (), ())
-            scope.store(target, scope.graph.cast(filling(part, (), dtype), dtype), reducer)
-            results[name] = total, kind.is_python
-
-    def kernel() -> None:
-        spans = [_span(name, steps) for name, steps in zip(names, grid, strict=True)]
-        control.emit(
-            ir.Par(tuple(spans), control.block(lambda: iteration(spans)), position=position)
-        )
-
-    in_kernel(control.name, True, kernel, has_grid=True)
-    control.variables = before | {
-        name: RunTimeNumber(total) if is_python else total
-        for name, (total, is_python) in results.items()
-    }
-
-
-def _typed(number: int, kind: Any) -> Any:
-    if kind.is_python:
-        return {dtypes.BOOL: bool, dtypes.WEAK_INT: int, dtypes.WEAK_FLOAT: float}[kind.dtype](
-            number
-        )
-    return kind.dtype.numpy.type(number)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import inspect
 import linecache
@@ -18,9 +19,11 @@ JUMPS = (ast.Break, ast.Continue, ast.Return)
 class Source:
     def __init__(self, tree: ast.FunctionDef, file: str, lines: Sequence[str]) -> None:
         self.tree, self.file, self._lines = tree, file, lines
+        self._place: Position | None = None
         # The variables whose values may yet be read: after each statement, where a `break` or
         # `continue` in it would lead, and where each loop decides whether to go round again.
         self.live_after: dict[ast.stmt, Names] = {}
+        self.live_before: dict[ast.stmt, Names] = {}
         self.live_at_jump: dict[ast.stmt, Names] = {}
         self.live_at_head: dict[ast.stmt, Names] = {}
         # What each inner function reads, by its name.
@@ -35,6 +38,8 @@ class Source:
                             self._capture(assigned_in(targets), inner)
         self._block(tree.body, frozenset(), frozenset())
         self.locals = assigned_in(tree.body)
+        functions = (n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.Lambda))
+        self.read_by_inner_functions = read_in(n for n in functions if n is not tree)
 
     def _capture(self, names: Iterable[str], inner: ast.FunctionDef | ast.Lambda) -> None:
         for name in names:
@@ -51,7 +56,13 @@ class Source:
         return read_in([node]) | self.captured_by([node])
 
     def position(self, node: ast.stmt | ast.expr) -> Position:
-        return Position(self.file, node.lineno, self._lines[node.lineno - 1].strip())
+        return self._place or Position(self.file, node.lineno, self._lines[node.lineno - 1].strip())
+
+    def placed_at(self, position: Position | None) -> Source:
+        """For a function that stands for an operator, whose errors are those of the user's line."""
+        placed = copy.copy(self)
+        placed._place = position
+        return placed
 
     def inner(self, tree: ast.FunctionDef) -> Source:
         return Source(tree, self.file, self._lines)
@@ -66,8 +77,12 @@ class Source:
 
     def _statement(self, node: ast.stmt, after: Names, at_jump: Names) -> Names:
         if isinstance(node, ast.If):
-            arms = (self._block(body, after, at_jump) for body in (node.body, node.orelse))
-            return self._reads(node.test).union(*arms)
+            links = elif_chain(node)
+            live = self._block(links[-1].orelse, after, at_jump)
+            for link in reversed(links):
+                live |= self._reads(link.test) | self._block(link.body, after, at_jump)
+                self.live_before[link] = live
+            return live
         if isinstance(node, ast.For | ast.While):
             is_for = isinstance(node, ast.For)
             head = self._block(node.orelse, after, at_jump) | after
@@ -83,6 +98,14 @@ class Source:
         killed = assigned_in([node]) if isinstance(node, ast.Assign) else frozenset()
         updated = assigned_in([node]) if isinstance(node, ast.AugAssign) else frozenset()
         return (after - killed) | self._reads(node) | updated
+
+
+def elif_chain(node: ast.If) -> list[ast.If]:
+    """An `if`, and each `elif` after it."""
+    links = [node]
+    while len(rest := links[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+        links.append(rest[0])
+    return links
 
 
 def _names(nodes: Iterable[ast.AST], use: type[ast.expr_context]) -> Names:
@@ -105,16 +128,17 @@ def _free_in(function: ast.FunctionDef | ast.Lambda) -> Names:
 
 def contains(nodes: Iterable[ast.AST], kinds: tuple[type[ast.stmt], ...]) -> bool:
     """Whether one of these jumps may leave the nodes."""
-    for node in nodes:
-        if isinstance(node, kinds):
+    pending = list(nodes)
+    while pending:
+        if isinstance(node := pending.pop(), kinds):
             return True
         if isinstance(node, ast.For | ast.While):
-            # A `break` in a loop's `else` belongs to the loop around it.
-            returns = tuple(kind for kind in kinds if kind is ast.Return)
-            if contains(node.body, returns) or contains(node.orelse, kinds):
+            if contains(node.body, tuple(kind for kind in kinds if kind is ast.Return)):
                 return True
-        elif not isinstance(node, ast.FunctionDef) and contains(ast.iter_child_nodes(node), kinds):
-            return True
+            # A `break` in a loop's `else` belongs to the loop around it.
+            pending += node.orelse
+        elif not isinstance(node, ast.FunctionDef | ast.expr):
+            pending += ast.iter_child_nodes(node)
     return False
 
 

@@ -89,6 +89,10 @@ class Storage(Memory):
         (trace.scope.outermost if input else trace.scope).hold(self, node)
 
     @property
+    def is_callers(self) -> bool:
+        return self.input is not None
+
+    @property
     def node(self) -> Node:
         return self.trace.scope.contents(self)
 

@@ -35,6 +35,8 @@ class Trace:
         self.parameters: dict[Node, Callable[[Bindings], Any]] = {}
         # The nodes that have been the contents of an array.
         self.owned: set[Node] = set()
+        # For a number that stands for one of several types, by its id: itself and the real one.
+        self.real_values: dict[int, tuple[Any, Any]] = {}
         self.operations_left = math.inf
         # Whether variables say which argument they show: see `aliases`.
         self.follows_aliases = False

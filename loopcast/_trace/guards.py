@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
+from loopcast._trace.spans import OPERATIONS, Span
+from loopcast.codegen.dtypes import I64
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.index import ZERO, Index, IndexLike, Symbol, maximum, minimum
 from loopcast.codegen.ir.extremes import Extremes
-from loopcast.codegen.ir.nodes import Range
+from loopcast.codegen.ir.nodes import Range, Value
 
 T = TypeVar("T")
 # The number that each symbol stands for in one call.
 Bindings = Mapping[Symbol, Any]
+# A higher bound is kept from the index algebra, where it would become the size of temporaries.
+_SMALL = 1 << 16
 RUN_TIME_ONLY = (
     "this needs a number while compiling, but it depends on a loop variable or on array values; "
     "use a constant, a size or an argument, or else np.where or a loop in lc.kernel"
@@ -26,6 +30,7 @@ class Guards:
         # loop variable, and indices that the branches around the current line make nonnegative.
         self.loops: dict[Symbol, Range] = {}
         self.facts: list[Index] = []
+        self._spans: dict[Symbol, Span] = {}
         self.extremes = Extremes(self.loops, example.__contains__)
         self._conditions: dict[Hashable, tuple[Callable[[Bindings], object], object]] = {}
 
@@ -57,6 +62,32 @@ class Guards:
         return any(
             low is not None and self.hint(low) >= 0 and self.at_least(low, 0) for low in lows
         )
+
+    def bound(self, index: Index, span: Span) -> None:
+        """Note what holds a value of the running program, on every path."""
+        if isinstance(value := index.atom, Value):
+            span = self._spans[value] = self._span(value).within(span)
+            value.low = max(value.low, 0) if span.low >= 0 else value.low
+            value.high = min(value.high, span.high) if span.high <= _SMALL else value.high
+
+    def span(self, index: Index) -> Span:
+        """What holds its true value, whatever the call and the path."""
+        found: Span = index.evaluate(self._span, OPERATIONS) + Span(0, 0)
+        return found
+
+    def _span(self, symbol: Symbol) -> Span:
+        if symbol not in self._spans:
+            span = Span(symbol.low, symbol.high).within(Span.of(I64))
+            if (loop := self.loops.get(symbol)) is not None:
+                span = span.within(self.span(loop.start).hull(self.span(loop.stop - 1)))
+            self._spans[symbol] = span
+        return self._spans[symbol]
+
+    def decides(self, index: Index) -> bool | None:
+        """Whether it is nonnegative. None if only the running program can tell."""
+        if self.is_known(index):
+            return self.at_least(index, 0)
+        return True if self.proves(index) else False if self.proves(-index - 1) else None
 
     def least(self, a: Index, b: Index) -> Index:
         if self.is_known(a - b):

@@ -12,6 +12,8 @@ from loopcast.codegen.index import Index, atom_count
 # Each array that is made, each subscript and write, and each step of arithmetic on a number that
 # varies.
 MOST_OPERATIONS = 20_000
+# The statements in a loop's body, once the loops over lists inside it are unrolled.
+MOST_STATEMENTS = 5_000
 # NumPy's own limit, for an array and for the lists that spell one.
 MOST_DIMENSIONS = 64
 # Of the containers in a result.
@@ -26,8 +28,8 @@ class TooLongError(UnsupportedError):
 
 def count_operation() -> None:
     trace = context.current()
-    # A kernel's loop is not unrolled, but may be traced several times.
-    trace.operations_left -= trace.scope.parent is None
+    # The body of a kernel's loop may be traced several times, and counts its scalars' steps too.
+    trace.operations_left -= 1 if trace.scope.parent is None else 0.1
     if trace.operations_left < 0:
         error = TooLongError(
             f"Python loops are unrolled, and this goes past {MOST_OPERATIONS:,} operations; "

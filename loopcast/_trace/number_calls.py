@@ -10,7 +10,7 @@ import numpy as np
 from loopcast._trace import context, scalars, small_arrays
 from loopcast._trace.array import FUNCTIONS, TracedArray
 from loopcast._trace.limits import elements
-from loopcast._trace.operands import as_array
+from loopcast._trace.operands import as_array, as_dtype, filling
 from loopcast._trace.scalars import Scalar
 from loopcast.codegen.dtypes import ARRAY_DTYPES
 
@@ -66,6 +66,9 @@ _OPTIONS = (str, type, np.dtype, range)
 
 def _on_arrays(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if isinstance(function, type) and len(args) == 1 and not kwargs:
+        if isinstance(args[0], Scalar):
+            dtype = as_dtype(function)
+            return TracedArray.holding(context.graph().copy(filling(args[0], (), dtype), dtype))
         cast = as_array(args[0]).astype(function)
         return cast if cast.ndim else cast[()]
     # NumPy looks for stand-ins neither inside a list nor among the indices of `take`.

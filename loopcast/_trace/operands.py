@@ -11,11 +11,13 @@ import numpy as np
 from loopcast._trace import context, refusals, scalars
 from loopcast._trace.array import FUNCTIONS, Storage, TracedArray
 from loopcast._trace.limits import elements
+from loopcast._trace.python_errors import check_truncation
+from loopcast._trace.run_time import RunTimeNumber, converted, is_unsigned, python_dtype, room_in
 from loopcast._trace.scalars import Scalar
 from loopcast._trace.window import Window, broadcast_shapes
 from loopcast.backends.arrays import is_array, kind_of
 from loopcast.codegen import dtypes
-from loopcast.codegen.dtypes import DType
+from loopcast.codegen.dtypes import U64, DType
 from loopcast.codegen.errors import (
     IntegerOverflowError,
     InvalidAxisError,
@@ -76,7 +78,10 @@ def check_array_type(value: object) -> None:
         kind_of(value).check(value)
 
 
-def number_node(number: Any) -> g.Node:
+def number_node(number: Any, beside: DType | None = None) -> g.Node:
+    """`beside` is the dtype that it meets, which may be the only one that holds a Python int."""
+    if is_unsigned(number) and beside is not None and (beside is U64 or beside.is_float):
+        return converted(number, beside).read()
     if isinstance(number, Scalar):
         return number.node()
     dtype = scalars.dtype_of(number)
@@ -89,8 +94,9 @@ def broadcast_nodes(*values: Any) -> list[g.Node]:
     arrays = [None if scalars.is_number(value) else as_array(value) for value in values]
     shapes = [() if array is None else array.extents for array in arrays]
     shape = broadcast_shapes(shapes, context.scope())
+    beside = next((array.element for array in arrays if array is not None), None)
     return [
-        number_node(value) if array is None else array.read(shape if array.extents else ())
+        number_node(value, beside) if array is None else array.read(shape if array.extents else ())
         for value, array in zip(values, arrays, strict=True)
     ]
 
@@ -101,7 +107,7 @@ def filling(value: Any, shape: Shape, dtype: DType) -> g.Node:
     if dtype.is_integer:
         _check_storable(value, dtype)
     if scalars.is_number(value):
-        check_fits(node := number_node(value), dtype)
+        check_fits(node := number_node(value, dtype), dtype)
         return graph.spread(graph.cast(node, dtype), shape)
     array = as_array(value)
     extra = array.ndim - len(shape)
@@ -125,7 +131,12 @@ def _check_storable(value: Any, dtype: DType) -> None:
     if isinstance(value, list | tuple):
         for item in elements(value):
             _check_storable(item, dtype)
-    elif scalars.is_number(value) and getattr(value, "is_known", True):
+    elif isinstance(value, RunTimeNumber):
+        if python_dtype(value) is dtypes.WEAK_FLOAT:
+            check_truncation(value.as_array(), dtype)
+        else:
+            check_fits(number_node(value, dtype), dtype)
+    elif scalars.is_number(value):
         if isinstance(value, Scalar):
             failed = context.guards().observe(lambda b: storing_error(value.evaluate(b), dtype))
         else:
@@ -158,6 +169,15 @@ def check_fits(node: g.Node, dtype: DType) -> None:
     if python_int_outside(node, dtype):
         cause = f"Python integer {observed(node, int)} out of bounds for {dtype.numpy}"
         raise IntegerOverflowError(f"{cause}; use a wider dtype")
+    is_narrowed = node.dtype is dtypes.WEAK_INT and dtype.is_integer and dtype is not dtypes.I64
+    if not is_narrowed or observed(node, lambda _: True):
+        return
+    guards, graph = context.guards(), context.graph()
+    index = node.index if isinstance(node, g.Indices) and not node.shape else None
+    if index and (guards.span(index).fits(dtype) or guards.proves(room_in(dtype, index))):
+        return
+    number = TracedArray.holding(graph.copy(node, dtypes.I64))
+    check_truncation(number, dtype)
 
 
 def common_dtype(*values: Any) -> np.dtype[Any]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 
 from loopcast._trace.guards import Guards
+from loopcast._trace.spans import Span
 from loopcast._trace.window import Window
 from loopcast.codegen.dtypes import I64
-from loopcast.codegen.errors import OutOfRangeError
+from loopcast.codegen.errors import LoopcastError, OutOfRangeError
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.builder import GraphBuilder
 from loopcast.codegen.graph.nodes import Node
@@ -25,6 +26,11 @@ class Memory:
         self.shape, self.strides = node.shape, node.strides
         # Set once writing to it could no longer be compiled faithfully.
         self.why_frozen = ""
+
+    @property
+    def is_callers(self) -> bool:
+        """Whether the caller can see what is written to it, even after an error."""
+        return False
 
     @functools.cached_property
     def buffer(self) -> Buffer:
@@ -75,7 +81,19 @@ class Scope:
     # Numbers that only the running program has
 
     def index_of(self, scalar: Node) -> Index:
-        return Index.of(self.graph.fetch(self.graph.cast(scalar, I64)))
+        index = self.fetch_index(self.graph.cast(scalar, I64))
+        if scalar.dtype.bits < I64.bits:
+            self.guards.bound(index, Span.of(scalar.dtype))
+        return index
+
+    def fetch_index(self, scalar: Node) -> Index:
+        return Index.of(self.graph.fetch(scalar))
+
+    def refuse(
+        self, failed: Node, cause: str, error: type[LoopcastError], guards_memory: bool = False
+    ) -> None:
+        """Stop the program with an error where a scalar is true. See the IR's `Require`."""
+        self.graph.refuse(failed, cause, error)
 
     def position(self, index: Index, size: Index, dimension: int) -> Index:
         """Where in `range(size)` an index points. One that lies outside stops the program."""

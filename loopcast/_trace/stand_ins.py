@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._trace import bytecode, number_calls, refusals, run_time, scalars
+from loopcast._trace import bytecode, mixed, number_calls, refusals, run_time, scalars
 from loopcast._trace.array import FUNCTIONS, TracedArray
 from loopcast._trace.numpy_api.creation import UNDISPATCHED
 from loopcast._trace.numpy_api.index_tricks import INDEX_TRICKS
@@ -168,7 +168,9 @@ def _extremum(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     values = list(a) if len(args) == 1 else args
     if not (all(map(_is_one_number, values)) and any(map(run_time.is_run_time, values))):
         return function(values)
-    return functools.reduce(functools.partial(run_time.extremum, function is max), values)
+    return functools.reduce(
+        lambda a, b: mixed.released(mixed.extremum(function is max, a, b)), values
+    )
 
 
 def array_extremum(function: Callable[..., Any], a: TracedArray) -> Any:

@@ -1,7 +1,9 @@
 """Runs a function in NumPy and compiled, and raises if the two break the contract."""
 
 import contextlib
+import functools
 import os
+import traceback
 import warnings
 from unittest import mock
 
@@ -31,10 +33,21 @@ def quietly():
 
 
 def compare(
-    function, arguments, calls, *, kernel=False, precise=None, pipeline=None, target=None, **options
+    function,
+    arguments,
+    calls,
+    *,
+    kernel=False,
+    errors=None,
+    precise=None,
+    pipeline=None,
+    target=None,
+    **options,
 ):
     """`arguments` makes those of a call. `precise` gives, by its place, each inexact result's
     wider answer and precision. With a `pipeline`, the interpreter runs what each pass makes.
+    With `errors` the function has Python's numbers and may raise: "in order" if the same error
+    must leave the same arguments, and "any" if its iterations may fail in any order.
     """
     if pipeline:
         compiled = (_StagedKernel if kernel else _Staged)(function, PIPELINES[pipeline])
@@ -47,7 +60,12 @@ def compare(
     ):
         for sizes in calls:
             with _noting(f"in the call with {sizes}"):
-                call = _Call(function, precise, lambda sizes=sizes: arguments(**sizes))
+                made = functools.partial(arguments, **sizes)
+                call = (
+                    _PythonCall(function, errors, made)
+                    if errors
+                    else _Call(function, precise, made)
+                )
                 if pipeline:
                     compiled.check_each_stage(call.check)
                     continue
@@ -86,6 +104,49 @@ class _Call:
                 _check(f"argument {place}", ours, theirs)
                 _check(f"the memory around argument {place}", ours.base, theirs.base)
         return results
+
+
+class _PythonCall:
+    KINDS = (OverflowError, ZeroDivisionError, UnboundLocalError, IndexError, ValueError, TypeError)
+
+    def __init__(self, function, errors, arguments):
+        self.errors, self.arguments, self.after, self.error = errors, arguments, arguments(), None
+        with quietly():
+            try:
+                self.expected = function(*self.after)
+            except self.KINDS as error:
+                self.error = error
+
+    def check(self, compiled):
+        given = self.arguments()
+        try:
+            with quietly():
+                results = compiled(*given)
+        except self.KINDS as error:
+            if isinstance(error, OverflowError) and "64" in str(error):
+                return  # where Python's ints go on growing
+            if self.error is None or isinstance(error, NotImplementedError):
+                raise
+            # One that is raised while compiling comes before any write, and any other error.
+            if self.errors == "any" or not _is_from_the_program(error):
+                return
+            kind = next(kind for kind in self.KINDS if isinstance(self.error, kind))
+            assert isinstance(error, kind), f"Python raises {self.error!r}"
+        else:
+            assert self.error is None, f"Python raises {self.error!r}"
+            for place, pair in enumerate(zip(results, self.expected, strict=True)):
+                if all(isinstance(number, np.generic) for number in pair):
+                    _check(f"result {place}", *pair)
+                ours, theirs = (x.item() if isinstance(x, np.generic) else x for x in pair)
+                is_nan = ours != ours and theirs != theirs
+                assert ours == theirs or is_nan, f"result {place} is {pair[0]!r}, not {pair[1]!r}"
+        for place, (ours, theirs) in enumerate(zip(given, self.after, strict=True)):
+            if isinstance(ours, np.ndarray):
+                _check(f"the memory of argument {place}", ours.base, theirs.base)
+
+
+def _is_from_the_program(error):
+    return all(frame.name != "trace_call" for frame in traceback.extract_tb(error.__traceback__))
 
 
 def _check(label, actual, expected, precise=None, precision=None):

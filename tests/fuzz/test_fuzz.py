@@ -10,7 +10,13 @@ from fuzz.subjects import SUBJECTS
 from loopcast._trace.context import is_tracing
 
 # The others get one. Most of a script's time goes to the passes, of which these have few.
-COUNTS = {"jit-reference": 40, "kernel-reference": 4, "ir-text": 15, "signature": 15}
+COUNTS = {
+    "jit-reference": 40,
+    "kernel-reference": 4,
+    "python-reference": 6,
+    "ir-text": 15,
+    "signature": 15,
+}
 
 
 @pytest.mark.parametrize("times", [1, pytest.param(30, marks=pytest.mark.exhaustive)])

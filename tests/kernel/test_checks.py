@@ -68,14 +68,14 @@ def different_lengths(x, k):
         x[: k[0]] = x[i:]  # fails
 
 
-def negative_power(x, k):
+def negative_shift(x, k):
     for i in range(len(x)):
-        x[i] = 2 ** (i - 1)  # fails
+        x[i] = 1 << (i - 1)  # fails
 
 
-def too_large_for_the_other_path(x, k):
+def too_large_for_a_byte(x, k):
     for i in range(len(x)):
-        x[i] = np.uint8(x[i]) if i % 2 else i * 100  # fails
+        x[i] = np.uint8(x[i]) + i * 100  # fails
 
 
 FAILURES = {
@@ -90,8 +90,8 @@ FAILURES = {
     negative_size: (ValueError, "negative dimensions"),
     zero_step: (ValueError, "must not be zero"),
     different_lengths: (ValueError, "lengths of the arrays"),
-    negative_power: (ValueError, "write the base as a float"),
-    too_large_for_the_other_path: (ValueError, "convert both with int"),
+    negative_shift: (ValueError, "negative shift count"),
+    too_large_for_a_byte: (OverflowError, "out of bounds for uint8"),
 }
 
 
@@ -119,11 +119,3 @@ def test_a_strict_zip_needs_equal_lengths(backend):
     for lengths in [(8, 6), (6, 8)]:
         with pytest.raises(ValueError, match="strict zip"):
             dot(*map(np.arange, lengths))
-
-
-def test_a_uint64_does_not_wrap_into_a_python_int():
-    def first(x):
-        return x[0].item()
-
-    with pytest.raises(TypeError, match="uint64"):
-        lc.kernel(first)(np.array([2**63 + 5], np.uint64))

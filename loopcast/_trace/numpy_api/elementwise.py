@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import math
 from collections.abc import Callable
@@ -304,6 +305,13 @@ def clip(
     for operator, bound in zip(given, nodes, strict=True):
         # A Python int beyond the dtype's range on its own side bounds nothing.
         outside = python_int_outside(bound, x.dtype)
+        if _may_not_fit(bound, x.dtype):
+            end = (
+                builtins.max(x.dtype.lowest, I64.lowest)
+                if operator == "max"
+                else builtins.min(x.dtype.highest, I64.highest)
+            )
+            bound = graph.cast(apply(operator, graph.cast(bound, I64), end), dtypes.WEAK_INT)
         if not outside or (outside > 0) == (operator == "max"):
             bounds[operator] = bound
     if len(bounds) == 2:

@@ -10,8 +10,9 @@ from loopcast._trace import context
 from loopcast._trace.array import TracedArray
 from loopcast._trace.numpy_api.elementwise import apply
 from loopcast._trace.operands import filling, observed, storing_error
-from loopcast.codegen.dtypes import BOOL, F64, DType
-from loopcast.codegen.errors import IntegerOverflowError, InvalidValueError
+from loopcast._trace.python_errors import check_truncation
+from loopcast.codegen.dtypes import BOOL, DType
+from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import Shape
 from loopcast.codegen.ir.folding import holds
@@ -66,13 +67,6 @@ def check_stored(value: Any, dtype: DType) -> None:
     if not (isinstance(value, TracedArray) and value.is_scalar and dtype.is_integer):
         return
     source = value.element
-    if not storing_error(source.numpy.type(source.highest), dtype):
-        return
-    graph, x = context.graph(), value.read()
-    if source.is_float:
-        graph.refuse(apply("ne", x, x), "cannot convert float NaN to integer", InvalidValueError)
-        x = apply("trunc", graph.cast(x, F64))
-    # Unlike the highest int64, the number after it is a float64.
-    outside = apply("or", apply("lt", x, dtype.lowest), apply("ge", x, dtype.highest + 1))
-    cause = f"a {source.numpy} is out of bounds for {dtype.numpy}; convert it with astype"
-    graph.refuse(outside, cause, IntegerOverflowError)
+    if storing_error(source.numpy.type(source.highest), dtype):
+        cause = f"a {source.numpy} is out of bounds for {dtype.numpy}; convert it with astype"
+        check_truncation(value, dtype, cause)
