@@ -151,7 +151,12 @@ class _Checker(Rewriter):
             b.branch(self.is_sound(), lambda: self.record(check), lambda: None)
             b.store(self.flag, [], b.const(True, BOOL))
 
-        b.branch(failed, note, lambda: None)
+        match b.definition(failed):
+            case ir.Apply(operator="and", operands=[first, second]):
+                # The front end puts the cheap test first, so that the rest is seldom needed.
+                b.branch(first, lambda: self.fail(second, check), lambda: None)
+            case _:
+                b.branch(failed, note, lambda: None)
         self.doubt = max(self.doubt, _doubt_after(check))
 
     def rewrite(self, op: ir.Op) -> Results:

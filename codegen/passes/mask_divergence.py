@@ -28,6 +28,12 @@ def _diverges(op: ir.Op) -> bool:
     return isinstance(op, ir.While | ir.If) and bool(op.condition.axes)
 
 
+def _is_rare(arm: ir.Block) -> bool:
+    """Whether all that it stores is a record, as of a failed check. No lane usually takes it."""
+    stores = [op for op in arm.walk() if isinstance(op, ir.Store)]
+    return bool(stores) and all(op.combine == "any" for op in stores)
+
+
 class _Masker(Rewriter):
     def __init__(self) -> None:
         super().__init__()
@@ -55,15 +61,28 @@ class _Masker(Rewriter):
                     mask = self.any(mask, mask.axes - self.axis_set(op.result.axes))
                 return self.access(op, mask=mask)
             case ir.If() if _diverges(op):
-                taken = self[op.condition]
-                first = self.under(taken, op.then)
-                second = self.under(b.apply("not", taken), op.otherwise)
-                return [b.apply("select", taken, *pair) for pair in zip(first, second, strict=True)]
+                return self.divergent_branch(op)
             case ir.While() if _diverges(op):
                 return self.divergent_loop(op)
             case ir.While() if self.active is not None:
                 return self.idle_loop(op)
         return super().rewrite(op)
+
+    def divergent_branch(self, op: ir.If) -> Sequence[Value]:
+        b, taken = self.builder, self[op.condition]
+        arms = [(taken, op.then), (b.apply("not", taken), op.otherwise)]
+        rare = [arm for arm in arms if _is_rare(arm[1])]
+        if len(rare) != 1:
+            first, second = (self.under(*arm) for arm in arms)
+            return [b.apply("select", taken, *pair) for pair in zip(first, second, strict=True)]
+        [(mask, block)], [common] = rare, [arm for arm in arms if arm not in rare]
+        usual = self.under(*common)
+
+        def mend() -> list[Value]:
+            pairs = zip(self.under(mask, block), usual, strict=True)
+            return [b.apply("select", mask, *pair) for pair in pairs]
+
+        return b.branch(self.any_active(mask), mend, lambda: usual, self.carried(op.results))
 
     def any_active(self, mask: Value) -> Value:
         active = self.builder.both(self.active, mask)

@@ -13,7 +13,7 @@ from loopcast._kernel.loops import Loop, Steps
 from loopcast._kernel.parallel import InOrderError, parallel_loop
 from loopcast._kernel.reducers import reducer_of
 from loopcast._kernel.slots import Hidden, Unassigned, Variable, is_scalar
-from loopcast._kernel.source import assigned_in, contains
+from loopcast._kernel.source import Names, assigned_in, contains
 from loopcast._kernel.statements import Statements
 from loopcast._trace import scalars
 from loopcast._trace.array import TracedArray
@@ -47,7 +47,9 @@ class Iteration(Statements):
                     self.iteration(node)
 
             loops.serial_statement(
-                control, lambda: control.while_loop(test, body, assigned, live), live
+                control,
+                lambda: control.while_loop(test, body, assigned, live),
+                self.live_past(node),
             )
         else:
             self.for_loop(
@@ -67,6 +69,9 @@ class Iteration(Statements):
         if node.orelse:
             after = self.source.live_after[node]
             control.branch(stopped, lambda: None, lambda: self.resume(node.orelse), after)
+
+    def live_past(self, node: ast.For | ast.While) -> Names:
+        return (self.source.live_at_head if node.orelse else self.source.live_after)[node]
 
     def facts_from(self, test: ast.expr) -> list[Index]:
         """What a loop's test says of the ints that a trip begins with."""
@@ -128,7 +133,7 @@ class Iteration(Statements):
             else:
                 loops.for_loop(control, steps, each)
 
-        loops.serial_statement(control, statement, loop.live)
+        loops.serial_statement(control, statement, self.live_past(node))
 
     def most_unrolled(self, node: ast.For) -> int:
         """Copies of a loop nest that works on tiles compile slowly, and compete for registers."""
@@ -201,7 +206,9 @@ class Iteration(Statements):
             except InOrderError as error:
                 self.trace.position = self.source.position(node)
                 ordered(None, str(error), self.trace.position)
-                loops.serial_statement(control, lambda: nest(()), loop.live, stays_whole=True)
+                loops.serial_statement(
+                    control, lambda: nest(()), self.live_past(node), stays_whole=True
+                )
 
         # Where the loop around it has one trip, an inner loop must still give what its order gives.
         around = control.around

@@ -81,6 +81,7 @@ class KernelScope(Scope):
         self._passed: dict[Symbol, tuple[Value, bool]] = {}
         # They last as long as the block that made them.
         self._axes: ChainMap[Index, tuple[Axis, ...]] = ChainMap()
+        self._undoing = contextlib.ExitStack()
         self._stored: dict[Memory, Value] = {}
         # Says whether a range check may be left to a test before the loop.
         self.defer: Callable[[Index, Index], bool] | None = None
@@ -91,11 +92,17 @@ class KernelScope(Scope):
 
     @contextlib.contextmanager
     def _nested(self) -> Iterator[None]:
-        outer, self._axes = self._axes, self._axes.new_child()
+        outer = self._axes, self._undoing
+        self._axes, self._undoing = self._axes.new_child(), contextlib.ExitStack()
         try:
-            yield
+            with self._undoing:
+                yield
         finally:
-            self._axes, self.mask = outer, None
+            (self._axes, self._undoing), self.mask = outer, None
+
+    def set_in_this_block(self, number: object, **known: object) -> None:
+        self._undoing.callback(vars(number).update, {name: vars(number)[name] for name in known})
+        vars(number).update(known)
 
     # Axes
 

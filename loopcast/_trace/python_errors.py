@@ -76,9 +76,11 @@ def check_truncation(x: Any, dtype: DType, cause: str = "") -> None:
         outside = (x > dtype.highest) | below if own.highest > dtype.highest else below
     else:
         x = x.astype(np.float64)
-        fail_if(x != x, "cannot convert float NaN to integer", InvalidValueError)
+        # The conversion itself asks the same of an int64.
+        is_odd = ~(abs(x) < float(dtype.highest + 1)) if dtype.is_signed else True
+        fail_if(is_odd & (x != x), "cannot convert float NaN to integer", InvalidValueError)
         last = min(float(dtype.lowest - 1), math.nextafter(dtype.lowest, -math.inf))
-        outside = (x <= last) | (x >= float(dtype.highest + 1))
+        outside = is_odd & ((x <= last) | (x >= float(dtype.highest + 1)))
     cause = cause or f"the number is out of bounds for {dtype.numpy}; use a dtype that holds it"
     fail_if(outside, cause, IntegerOverflowError)
 

@@ -132,9 +132,12 @@ class RunTimeNumber(Scalar):
         """For a use that needs all of it, as an int64."""
         if self.overflowed is False:
             return self
-        failed = self.overflowed.read()
-        context.scope().refuse(failed, OUTGROWN, IntegerOverflowError, guards_memory=True)
-        return RunTimeNumber(self.value, self.span.within(Span.of(I64)))
+        scope = context.scope()
+        scope.refuse(self.overflowed.read(), OUTGROWN, IntegerOverflowError, guards_memory=True)
+        exact = RunTimeNumber(self.value, self.span.within(Span.of(I64)))
+        # So that a loop which has tested it need not carry the flag round.
+        scope.set_in_this_block(self, span=exact.span, overflowed=False)
+        return exact
 
     def node(self) -> Node:
         graph, value = context.current(self._trace).graph, self.exact().value

@@ -95,6 +95,9 @@ class Scope:
         """Stop the program with an error where a scalar is true. See the IR's `Require`."""
         self.graph.refuse(failed, cause, error)
 
+    def set_in_this_block(self, number: object, **known: object) -> None:
+        """Change what is known of a number, if the scope can undo that where its block ends."""
+
     def position(self, index: Index, size: Index, dimension: int) -> Index:
         """Where in `range(size)` an index points. One that lies outside stops the program."""
         guards = self.guards
