@@ -10,7 +10,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from loopcast.codegen.index import Atom, Compound, Index, Symbol, product, total
 from loopcast.codegen.ir import nodes as ir
@@ -23,7 +22,6 @@ Access = ir.Load | ir.Store
 Prover = Callable[[Index], bool]
 # How many systems are solved for one pair of accesses, before their cases are left unexamined.
 _MOST_SYSTEMS = 96
-_verdicts: WeakKeyDictionary[ir.For, bool] = WeakKeyDictionary()
 
 
 class Dependence(NamedTuple):
@@ -42,15 +40,18 @@ def conflict(a: Access, b: Access) -> bool:
     return a.buffer is b.buffer and ("store" in kinds or len(kinds) > 1)
 
 
-def is_independent(loop: ir.For) -> bool:
-    """Whether its trips may run in any order, with the same bits, as far as memory goes."""
-    if loop not in _verdicts:
-        analysis = Dependences(loop)
-        stores = (op for op in analysis.accesses if isinstance(op, ir.Store))
-        _verdicts[loop] = all(op.combine in (None, "any") for op in stores) and not any(
-            any(analysis.on(buffer)) for buffer in analysis.buffers
-        )
-    return _verdicts[loop]
+def has_own_elements(loop: ir.For) -> bool:
+    """Whether a glance shows its trips independent: each has one index of its own for each array.
+
+    Only then can they be lanes at no cost. Any subtler loop would be blocked in several phases.
+    """
+    analysis = Dependences(loop)
+    if any(
+        isinstance(op, ir.Store) and op.combine not in (None, "any") for op in analysis.accesses
+    ):
+        return False
+    pairs = itertools.combinations_with_replacement(analysis.accesses, 2)
+    return all(analysis.is_own(loop.range, a, b) for a, b in pairs if conflict(a, b))
 
 
 class Dependences:
@@ -69,10 +70,10 @@ class Dependences:
             if conflict(a, b) and question not in tried:
                 tried.add(question)
                 for number, span in enumerate(self.loop.loop_ranges):
-                    if not self._is_own(span, a, b):
+                    if not self.is_own(span, a, b):
                         yield from (Dependence(a, b, span, c) for c in self._meet(a, b, number))
 
-    def _is_own(self, span: ir.Range, a: Access, b: Access) -> bool:
+    def is_own(self, span: ir.Range, a: Access, b: Access) -> bool:
         """The usual case, which needs no solver: both have the same `k * i + c` for an index."""
         for index in (i for i, j in zip(a.indices, b.indices, strict=True) if i == j):
             stride = index.stride(span.variable)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from loopcast.codegen.index import maximum
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.dependence import is_independent
+from loopcast.codegen.ir.dependence import has_own_elements
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.passes.total_across_grid import grid_totals
@@ -81,7 +81,7 @@ def is_spreadable(op: ir.Op) -> bool:
         and op.range.axis is None
         and op.range.trips.bounds[1] >= _SHORTEST
         and _can_spread(op)
-        and is_independent(op)
+        and has_own_elements(op)
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.dependence import is_independent
+from loopcast.codegen.ir.dependence import has_own_elements
 
 
 def widen_grid(kernel: ir.Kernel) -> ir.Kernel:
@@ -21,7 +21,7 @@ def widen_grid(kernel: ir.Kernel) -> ir.Kernel:
             break
         limits = loop.range.start.symbols | loop.range.stop.symbols
         is_whole_body = all(isinstance(op, ir.DefineAxis) and not op.uses for op in axes)
-        if not (is_whole_body and limits <= par.uses and is_independent(loop)):
+        if not (is_whole_body and limits <= par.uses and has_own_elements(loop)):
             break
         wider = dataclasses.replace(par, ranges=(*par.ranges, loop.range), body=loop.body)
         kernel = dataclasses.replace(kernel, body=ir.Block((*kernel.body.ops[:-1], *axes, wider)))

@@ -11,7 +11,7 @@ from loopcast.codegen.errors import Position
 from loopcast.codegen.index import product
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import accesses, nested, stride_along
-from loopcast.codegen.ir.dependence import is_independent
+from loopcast.codegen.ir.dependence import has_own_elements
 from loopcast.codegen.passes import spread_loops
 
 
@@ -153,7 +153,7 @@ def _why_scalar(loop: ir.For | ir.Par) -> str:
         if loop.results:
             carried = ", ".join(filter(None, (value.name for value in loop.body.params)))
             return f"it carries {carried or 'a value'} from one trip to the next"
-        if not is_independent(loop):
+        if not has_own_elements(loop):
             return "one trip may touch an element that another writes"
     if (op := _obstacle(loop)) is not None:
         where = lines([op.position], loop.position)
