@@ -12,6 +12,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
 
+from loopcast._kernel.interpreter import branching
 from loopcast._lowered import Lowered
 from loopcast._options import Options, backend_name
 from loopcast._runtime.backends import load_backend, make_backend
@@ -131,7 +132,9 @@ class Jitted(trees.Wrapper, Generic[P, R]):
     ) -> Traced:
         patterns, policy = history.generalise(leaves), self._options.promotion
         plugins = self._options.plugins
-        traced = trace_call(call, leaves, patterns, policy, self._notes, clusters, plugins)
+        traced = trace_call(
+            call, leaves, patterns, policy, self._notes, clusters, plugins, branching
+        )
         if traced.is_provisional:
             raise ProvisionalTraceError
         return traced

@@ -13,7 +13,6 @@ from loopcast._kernel.interpreter import interpret
 from loopcast._kernel.source import source_of
 from loopcast._options import Options
 from loopcast._trace import trees
-from loopcast._trace.mixed import released
 from loopcast._trace.plugin import Plugin
 from loopcast.codegen.errors import InvalidTypeError
 
@@ -32,7 +31,7 @@ class _Interpreted(trees.Wrapper):
         return inspect.signature(self.__wrapped__)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return released(interpret(self.__wrapped__, args, kwargs))
+        return interpret(self.__wrapped__, args, kwargs)
 
     def _inlined(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return _Interpreted(function)

@@ -58,9 +58,8 @@ class _Finder:
         self.siblings = {op: block.ops for block in blocks for op in block.ops}
         self.users = Counter(used for block in blocks for used in block.yields)
         for op in ops:
-            own = (op.uses - set().union(*(block.uses for block in op.blocks))) | {
-                *getattr(op, "initial", ())
-            }
+            own = op.uses.difference(*(block.uses for block in op.blocks))
+            own |= frozenset(op.initial if isinstance(op, ir.For | ir.While) else ())
             self.users.update(used for used in own if isinstance(used, Value))
 
     def constant(self, value: Value) -> str | None:

@@ -16,6 +16,7 @@ from loopcast._export.conditions import Answer, Computed, Formula, Guard, Reader
 from loopcast._export.formulas import Formulas, compile_formulas
 from loopcast._export.interface import Argument, Request, Result
 from loopcast._export.results import Flattening, Record
+from loopcast._kernel.interpreter import branching
 from loopcast._options import Options
 from loopcast._trace import number_calls, scalars, trees
 from loopcast._trace.operands import check_array_type
@@ -169,7 +170,9 @@ class Tracer:
             for leaf, fixed in zip(leaves, History().generalise(examples), strict=True)
         ]
         policy, plugins = self._options.promotion, self._options.plugins
-        traced = trace_call(self._call, examples, patterns, policy, self._notes, (), plugins)
+        traced = trace_call(
+            self._call, examples, patterns, policy, self._notes, (), plugins, branching
+        )
         if traced.is_provisional:
             raise ProvisionalTraceError
         return traced, leaves

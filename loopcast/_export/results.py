@@ -13,6 +13,7 @@ from loopcast._trace.aliases import may_show_argument
 from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.guards import Guards
 from loopcast._trace.limits import DEEPEST_RESULT
+from loopcast._trace.mixed import Mixed, as_one_dtype
 from loopcast._trace.naming import name_of
 from loopcast._trace.operands import as_array
 from loopcast._trace.trees import kinds
@@ -61,6 +62,8 @@ class Flattening(trees.Wrapper):
 
 
 def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(value, Mixed):
+        value = as_one_dtype(value)
     if isinstance(value, refusals.Refused):
         value._refuse()
     if isinstance(value, TracedArray) or scalars.is_number(value) or is_array(value):

@@ -43,6 +43,7 @@ from loopcast.codegen.errors import (
     CHECK_ERRORS,
     IntegerOverflowError,
     LoopcastError,
+    OutOfRangeError,
     UnassignedError,
     UnsupportedError,
 )
@@ -58,7 +59,7 @@ _MOST_ATTEMPTS = 16
 # Of the types of one operation's operands, each of which is compiled.
 _MOST_COMBINATIONS = 256
 # Python raises these only on a path that is taken. Met while compiling one, they wait for that.
-_OF_A_PATH: Errors = (IntegerOverflowError, UnassignedError)
+_OF_A_PATH: Errors = (IntegerOverflowError, OutOfRangeError, UnassignedError)
 # So do these, where they come of one of the types of a mixed value.
 _OF_A_TYPE: Errors = (*_OF_A_PATH, TypeError, AttributeError, IndexError, ValueError)
 
@@ -125,6 +126,8 @@ class Control:
         self.trace = context.current()
         self.depth: int = caller.depth + 1 if caller else 0
         self.around: Surroundings = caller.around if caller else Surroundings()
+        # For some variables: every value that they are given.
+        self.histories: dict[str, list[Any]] = {}
 
     def read(self, name: str) -> Any:
         """A local variable, which this path may not have assigned."""
@@ -142,6 +145,8 @@ class Control:
 
     def write(self, name: str, value: Any) -> None:
         self.variables.update({name: value, Unassigned(name): False})
+        if name in self.histories:
+            self.histories[name].append(value)
 
     def keep_only(self, live: Collection[Variable]) -> None:
         """Forget the rest, so that this path has no say in their types where it meets others."""
@@ -309,7 +314,7 @@ class Control:
             plain = mapped(operands, lambda each: value if each is split else each)
             return self.dispatch(function, *plain)
 
-        return self._for_each_choice(list(split.choices.values()), given)
+        return self.for_each_choice(list(split.choices.values()), given)
 
     def dispatch_variable(self, name: str, body: Body) -> None:
         """Run a statement in a branch for each choice, which the variable then has for a value."""
@@ -318,13 +323,13 @@ class Control:
             self.variables[name] = value
             body()
 
-        self._for_each_choice(list(self.variables[name].choices.values()), given)
+        self.for_each_choice(list(self.variables[name].choices.values()), given)
 
-    def _for_each_choice(self, choices: Sequence[Choice], given: Callable[[Any], Any]) -> Any:
+    def for_each_choice(self, choices: Sequence[Choice], given: Callable[[Any], Any]) -> Any:
         (flag, value), *others = choices
         if not others:
             return given(value)
-        arms = (lambda: given(value), lambda: self._for_each_choice(others, given))
+        arms = (lambda: given(value), lambda: self.for_each_choice(others, given))
         return self.choose(flag, *arms, errors=_OF_A_TYPE)
 
     # Loops

@@ -6,23 +6,25 @@ import ast
 import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from loopcast._kernel import effects, functions, language, prelude, rewrites
 from loopcast._kernel.control import Control, Truth
 from loopcast._kernel.loops import Steps
-from loopcast._kernel.slots import arrays_in
+from loopcast._kernel.slots import arrays_in, is_scalar
 from loopcast._kernel.source import Source, assigned_in, read_in
 from loopcast._trace import mixed, scalars
 from loopcast._trace.array import TracedArray
 from loopcast._trace.mixed import Mixed, negation
+from loopcast._trace.numpy_api.assignment import as_element
+from loopcast._trace.operands import as_dtype
 from loopcast._trace.python_errors import fail_if
 from loopcast._trace.run_time import RunTimeNumber, converted, is_run_time, python_dtype
 from loopcast._trace.stand_ins import BUILTINS, stand_in
-from loopcast.codegen.dtypes import BOOL
-from loopcast.codegen.errors import MissingAttributeError, UnsupportedError
+from loopcast.codegen.dtypes import BOOL, DType
+from loopcast.codegen.errors import MissingAttributeError, OutOfRangeError, UnsupportedError
 from loopcast.codegen.index import Index
 
 OPERATOR_NAMES: dict[type[ast.AST], str] = {
@@ -49,19 +51,8 @@ OPERATOR_NAMES: dict[type[ast.AST], str] = {
     ast.Gt: "gt",
     ast.GtE: "ge",
 }
-_IDENTITY: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
-    ast.Is: operator.is_,
-    ast.IsNot: operator.is_not,
-}
 # Of `and` or `or`, whose operands nest.
 _LONGEST_CHAIN = 8
-
-
-class _Method(NamedTuple):
-    """Of a mixed value."""
-
-    owner: Any
-    name: str
 
 
 def _real_type(value: Any) -> type:
@@ -115,7 +106,7 @@ class Expressions:
             case ast.Attribute(owner, name):
                 return self.attribute(evaluate(owner), name)
             case ast.Subscript(owner, key):
-                return self.subscript(python_range(evaluate(owner)), self.key(key))
+                return self.subscript(python_range(evaluate(owner)), evaluate(key))
             case ast.Slice():
                 parts = (node.lower, node.upper, node.step)
                 return slice(*(None if part is None else evaluate(part) for part in parts))
@@ -176,11 +167,8 @@ class Expressions:
         if not isinstance(owner := mixed.mixed(having), Mixed):
             return self.attribute(owner, name)
         if callable(getattr(np.ndarray, name, None)):
-            return _Method(owner, name)
+            return lambda *args, **kwargs: self.call_method(owner, name, [*args], kwargs)
         return self.control.dispatch(lambda plain: self.attribute(plain, name), owner)
-
-    def key(self, node: ast.expr) -> Any:
-        return self.as_ints(self.evaluate(node))
 
     def as_ints(self, value: Any, may_be_other: bool = False) -> Any:
         """For subscripts and limits: each mixed integer as a plain one, so views stay views."""
@@ -195,11 +183,15 @@ class Expressions:
         return mixed.mapped(mixed.by_value(value, keeps_category=True), as_int)
 
     def subscript(self, owner: Any, key: Any) -> Any:
+        key = self.as_ints(key)
         if isinstance(owner, Mixed):
             return self.control.dispatch(self.subscript, owner, key)
         return self.control.dispatch(functools.partial(self.item, owner), key)
 
     def item(self, owner: Any, key: Any) -> Any:
+        is_number = isinstance(owner, tuple | list) and type(key) is int
+        if is_number and not -len(owner) <= key < len(owner):
+            raise OutOfRangeError(f"index {key} is out of range for {len(owner)} items")
         if not (isinstance(owner, tuple | list) and is_run_time(key)):
             return owner[key]
         count = Index.of(len(owner))
@@ -227,8 +219,14 @@ class Expressions:
         if isinstance(op, ast.In | ast.NotIn):
             found = self.control.dispatch(functions.is_among, *operands)
             return found if isinstance(op, ast.In) else negation(found)
-        if type(op) in _IDENTITY:
-            return _IDENTITY[type(op)](*operands)
+        if isinstance(op, ast.Is | ast.IsNot):
+            has_bool = any(isinstance(operand, bool) for operand in operands)
+            same = (
+                self.control.dispatch(functions.is_same, *operands)
+                if has_bool
+                else functions.is_same(*operands)
+            )
+            return same if isinstance(op, ast.Is) else negation(same)
         return self.apply(getattr(operator, f"__{OPERATOR_NAMES[type(op)]}__"), *operands)
 
     def apply(self, function: Callable[..., Any], *operands: Any) -> Any:
@@ -326,8 +324,12 @@ class Expressions:
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             kwargs.update(value if keyword.arg is None else {keyword.arg: value})
-        if isinstance(function, _Method):
-            return self.control.dispatch(self.call_method, function, args, kwargs)
+        return self.invoke(function, args, kwargs)
+
+    def is_needed(self, value: Any) -> bool:
+        return next(mixed.mixed_in(value), None) is not None
+
+    def invoke(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if (result := self.call_source(function, args, kwargs)) is not NotImplemented:
             return result
         values = args[0] if len(args) == 1 else args
@@ -343,12 +345,36 @@ class Expressions:
             )
         if function in (range, language.parallel, language.tiles):
             return call(self.as_ints(args, may_be_other=True), kwargs)
+        if functions.makes_array_of_numbers(function, args, kwargs):
+            return self.array_of(function, *args, **kwargs)
         if functions.only_holds(function):
             return call(args, kwargs)
         return self.control.dispatch(call, functions.with_fewer_choices(function, args), kwargs)
 
-    def call_method(self, method: _Method, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        return self.call_plainly(getattr(method.owner, method.name), args, kwargs)
+    def call_method(self, owner: Mixed, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        return self.control.dispatch(lambda x: self.invoke(getattr(x, name), args, kwargs), owner)
+
+    def as_elements(self, value: Any, dtype: DType) -> Any:
+        """Each mixed number as the element that storing it gives, one by one."""
+
+        def convert(each: Mixed) -> Any:
+            if not is_scalar(each):
+                return each
+            return self.control.dispatch(lambda n: as_element(n, dtype), each)
+
+        return mixed.mapped(mixed.as_stored(value, dtype), convert)
+
+    def array_of(self, function: Any, numbers: Any, dtype: Any = None) -> Any:
+        """`np.array` of nested lists of numbers, with a branch for each dtype that it may have."""
+        if dtype is not None:
+            return self.control.dispatch(
+                function, self.as_elements(numbers, as_dtype(dtype)), dtype
+            )
+
+        def make(common: DType) -> Any:
+            return function(mixed.converted_to(common, numbers), common.numpy)
+
+        return self.control.for_each_choice(mixed.common_dtypes(numbers), make)
 
     def extremum(self, is_max: bool, a: Any, b: Any) -> Any:
         if not (isinstance(a, Mixed) or isinstance(b, Mixed)):

@@ -12,8 +12,10 @@ import numpy as np
 
 from loopcast._kernel.control import Truth
 from loopcast._kernel.loops import Steps
+from loopcast._kernel.slots import is_scalar
 from loopcast._trace import context, mixed, run_time, scalars
 from loopcast._trace.array import FUNCTIONS, TracedArray
+from loopcast._trace.limits import elements
 from loopcast._trace.operands import as_array
 from loopcast._trace.run_time import RunTimeNumber, converted, is_run_time
 from loopcast._trace.scalars import Scalar
@@ -134,13 +136,24 @@ def only_holds(function: Any) -> bool:
     return is_record or function in (list, dict, zip, enumerate, reversed)
 
 
+def makes_array_of_numbers(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether it is `np.array` of nested lists of numbers, of which some are mixed."""
+    is_maker = function in (FUNCTIONS[np.array], FUNCTIONS[np.asarray]) and 1 <= len(args) <= 2
+    if not (is_maker and kwargs.keys() <= {"dtype"} and isinstance(args[0], tuple | list)):
+        return False
+    return any(True for _ in mixed.mixed_in(args[0])) and all(map(is_scalar, elements(args[0])))
+
+
+def is_same(a: Any, b: Any) -> Truth:
+    """`is`, which for Python's bools is a question about their values."""
+    return truth(a == b) if run_time.python_dtype(a) is run_time.python_dtype(b) is BOOL else a is b
+
+
 def with_fewer_choices(function: Any, args: list[Any]) -> list[Any]:
     """The arguments, without the choices of mixed ones that make no difference to a function."""
     if takes_only_values(function):
         return list(mixed.by_value(args, keeps_category=function in (math.gcd, math.isqrt)))
-    if len(args) == 1 and (
-        function in (FUNCTIONS[np.array], np.stack) or getattr(function, "nin", 0) == 1
-    ):
+    if len(args) == 1 and getattr(function, "nin", 0) == 1:
         return [mixed.as_arrays(args[0])]
     if (
         isinstance(function, np.ufunc)
@@ -176,6 +189,8 @@ def on_run_time_values(function: Any, args: Sequence[Any]) -> Any:
         return truth(*args)
     if function is float:
         return RunTimeNumber(converted(args[0], F64))
+    if function is pow and len(args) == 3:
+        raise UnsupportedError("pow with a modulus is not supported; square and multiply in a loop")
     if function in (math.gcd, math.isqrt):
         return NotImplemented  # see `prelude`
     if function in (int, round) or getattr(function, "__self__", None) is math:

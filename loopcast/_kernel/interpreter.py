@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
 
-from loopcast._kernel import effects, language, prelude
+from loopcast._kernel import effects, language, prelude, rewrites
 from loopcast._kernel.control import Control
 from loopcast._kernel.expressions import python_range
 from loopcast._kernel.iteration import Iteration
@@ -28,6 +28,9 @@ from loopcast.codegen.errors import (
 )
 
 _DEEPEST_CALL = 24
+_NO_SOURCE = Source(
+    rewrites.of_lambda(ast.Lambda(rewrites.no_arguments(), ast.Constant(None))), "", ()
+)
 _OWN_SOURCES = ("loopcast.kernels", prelude.__name__)
 
 
@@ -109,6 +112,11 @@ def interpret(
         raise
     finally:
         trace.position = position
+
+
+def branching() -> context.Branching:
+    """An interpreter in no function, for the mixed values of code that is only traced."""
+    return _Function(_NO_SOURCE, Control("choice", {}, None), {})
 
 
 def _closure(function: FunctionType) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,12 +12,19 @@ from loopcast._kernel.control import Control, Truth
 from loopcast._kernel.host_scope import emit_on_host
 from loopcast._kernel.kernel_scope import KernelScope
 from loopcast._kernel.loops import Steps, item_of, span_for, traced_kernel
+from loopcast._kernel.reducers import SWAPPED
 from loopcast._kernel.slots import is_same
 from loopcast._trace import context, mixed, python_errors
 from loopcast._trace.array import TracedArray
 from loopcast._trace.mixed import Choice, Mixed, Variant, choices_of
 from loopcast._trace.operands import filling
-from loopcast._trace.run_time import RunTimeNumber, converted, from_low_bits, low_bits, span_of
+from loopcast._trace.run_time import (
+    RunTimeNumber,
+    from_low_bits,
+    low_bits,
+    overflow_of,
+    span_of,
+)
 from loopcast._trace.scope import Scope
 from loopcast._trace.spans import ANY, Span
 from loopcast.codegen import dtypes
@@ -28,6 +34,8 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
 from loopcast.codegen.passes.prove_parallel import Context, prove_parallel
 from loopcast.codegen.passes.widen_grid import widen_grid
+
+_NONE = Choice(False, None)
 
 
 class InOrderError(Exception):
@@ -51,10 +59,11 @@ def parallel_loop(
     def iteration(spans: Sequence[ir.Range]) -> None:
         for total in each:
             control.write(total.name, total.start())
+        control.histories = {name: [] for name in totals}
         body(tuple(map(item_of, spans, grid)))
         trace.position = position
         for total in each:
-            total.add(control.variables[total.name])
+            total.add(control.variables[total.name], control.histories[total.name])
 
     def whole_grid() -> None:
         spans = [span_for(name, steps) for name, steps in zip(names, grid, strict=True)]
@@ -64,7 +73,7 @@ def parallel_loop(
     try:
         kernel = traced_kernel(control.name, True, whole_grid)
     finally:
-        control.variables = before
+        control.variables, control.histories = before, {}
     known = Context(guards.proves, guards.decides, may_regroup)
     emit_on_host([widen_grid(kernel)] if is_independent else prove_parallel(kernel, known))
     for total in each:
@@ -75,7 +84,8 @@ class _Total:
     """A variable to which each iteration adds a part, in the widest type that a part has."""
 
     def __init__(self, name: str, reducer: str, before: Any, grid: Sequence[Steps]) -> None:
-        self.name, self._reducer, self._before = name, reducer, before
+        self.name, self._reducer, self._before = name, reducer.removeprefix(SWAPPED), before
+        self._is_only_for_integers = reducer == "mul" or reducer.startswith(SWAPPED)
         self._host: Scope = context.scope()
         self._trips = [steps.stop - steps.start for steps in grid]
         self._is_sum = reducer in ("add", "mul")
@@ -86,7 +96,8 @@ class _Total:
         self._is_wide: TracedArray | None = None
         # For a Python int: what holds the total, and that total in floats if it may overflow.
         self._span = ANY
-        self._estimate: TracedArray | None = None
+        self._estimate: TracedArray
+        self._overflowed: TracedArray
 
     def start(self) -> Any:
         """What an iteration begins with. Other reducers may meet the first value many times."""
@@ -96,7 +107,8 @@ class _Total:
             self._start = mixed.mixed({v: Choice(c.flag, _typed(neutral, v)) for v, c in choices})
         return self._start
 
-    def add(self, part: Any) -> None:
+    def add(self, part: Any, steps: Sequence[Any]) -> None:
+        """`steps` are the values that the part has had on its way."""
         parts, starts = choices_of(part), choices_of(self._start)
         *narrower, self._variant = parts
         wide, dtype = self._variant, dtypes.strong(self._variant.dtype)
@@ -107,12 +119,25 @@ class _Total:
         )
         is_idle = all(v in starts and is_same(parts[v].value, starts[v].value) for v in narrower)
         is_compared = self._reducer in ("min", "max") and not wide.is_python
-        if wide.shape is not None or not is_idle or not (is_held or is_compared):
+        # Each part begins anew. In order, all but the first would be computed in the wide type.
+        is_steady = not self._is_sum or all(
+            variant == wide
+            or (variant.is_python and (dtype.is_float or dtype is I64))
+            or is_same(value, starts.get(variant, _NONE).value)
+            for step in steps
+            for variant, (_, value) in choices_of(step).items()
+        )
+        if dtype.is_float and self._is_only_for_integers:
+            raise InOrderError(
+                f"the order decides where {self.name} meets an infinity or a NaN; add logarithms "
+                f"for a product, or write {self.name} first in min or max"
+            )
+        if wide.shape is not None or not (is_idle and is_steady) or not (is_held or is_compared):
             raise InOrderError(
                 f"the type of {self.name} depends on the order; start it from a NumPy number"
             )
         flag, value = parts[wide]
-        was_wide, old = choices_of(self._before).get(wide, Choice(False, None))
+        was_wide, old = choices_of(self._before).get(wide, _NONE)
         with context.current().within(self._host):
             first = (
                 mixed.held_by(wide, self._before) if is_held else self._or_neutral(was_wide, old)
@@ -138,27 +163,22 @@ class _Total:
         )
 
     def _as_int64(self, first: Any, value: Any) -> tuple[Any, Any]:
-        """Python ints, whose sum is also estimated in floats unless it surely fits."""
+        """The low bits of Python ints. Their sum is also estimated, unless it surely fits."""
         trace = context.current()
         with trace.within(self._host):
-            first = (
-                RunTimeNumber(converted(first, I64)) if isinstance(first, TracedArray) else first
-            )
-            first = first.exact() if isinstance(first, RunTimeNumber) else first
-        value = value.exact() if isinstance(value, RunTimeNumber) else value
-        start, part = span_of(first), span_of(value)
+            first = RunTimeNumber(first) if isinstance(first, TracedArray) else first
+            start, part, first_bits = span_of(first), span_of(value), low_bits(first)
         if self._reducer == "add":
             self._span = start + part * Span(0, 0).hull(trace.guards.span(product(self._trips)))
         elif not self._is_sum:
             self._span = start | part if self._reducer in ("and", "or") else start.hull(part)
         if not self._span.fits(I64):
             if not self._is_sum:
-                raise InOrderError(
-                    f"{self.name} starts beyond 64 bits; start it from a smaller int"
-                )
+                raise InOrderError(f"{self.name} may not fit an int64; start it from a np.uint64")
             self._span = ANY
-            self._estimate = self._combine(first, value, F64)
-        return first, low_bits(value)
+            self._estimate = self._combine(first_bits, low_bits(value), F64)
+            self._overflowed = self._combine(overflow_of(first), overflow_of(value), BOOL, "or")
+        return first_bits, low_bits(value)
 
     def _combine(self, first: Any, part: Any, dtype: DType, reducer: str = "") -> TracedArray:
         """Memory on the host that starts as `first`, and that each iteration's part joins."""
@@ -173,11 +193,13 @@ class _Total:
         scope.store(target, value, reducer or self._reducer)
         return total
 
+    def _has_overflowed(self) -> Any:
+        return self._overflowed | python_errors.strays_from(self._estimate, self._total)
+
     def result(self) -> Any:
         total: Any = self._total
         if self._variant.dtype is WEAK_INT:
-            strays = functools.partial(python_errors.strays_from, self._estimate, self._total)
-            total = from_low_bits(total, self._span, strays)
+            total = from_low_bits(total, self._span, self._has_overflowed)
         elif self._variant.is_python:
             total = RunTimeNumber(total)
         if self._is_wide is None:

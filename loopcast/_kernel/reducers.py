@@ -11,6 +11,8 @@ import numpy as np
 from loopcast._kernel.source import read_in
 
 _OPERATORS = {ast.Add: "add", ast.Sub: "add", ast.Mult: "mul", ast.BitAnd: "and", ast.BitOr: "or"}
+# Ahead of a reducer that is one only for integers.
+SWAPPED = "swapped "
 _FUNCTIONS = {max: "max", min: "min", np.maximum: "max", np.minimum: "min"}
 
 
@@ -39,13 +41,16 @@ def _update(
     """For `s + x` or `max(s, x)`: the mention of `s`, and the reducer."""
     match value:
         case ast.BinOp(left, op, right):
-            reducer = _OPERATORS.get(type(op))
+            reducer, is_builtin = _OPERATORS.get(type(op)), False
             pairs = [(left, right), *[(right, left)] * (not isinstance(op, ast.Sub))]
         case ast.Call(ast.Name() | ast.Attribute() as function, [left, right], []):
             reducer, pairs = _FUNCTIONS.get(evaluate(function)), [(left, right), (right, left)]
+            is_builtin = evaluate(function) in (min, max)
         case _:
             return None
     for own, term in pairs:
         if reducer and isinstance(own, ast.Name) and own.id == name and name not in read_in([term]):
-            return own, reducer
+            # Python's `max(x, s)` forgets a NaN at the next number, where `max(s, x)` skips it.
+            is_swapped = is_builtin and own is right
+            return own, SWAPPED * is_swapped + reducer
     return None

@@ -18,6 +18,10 @@ def _function(
     return ast.fix_missing_locations(ast.copy_location(function, at))
 
 
+def no_arguments() -> ast.arguments:
+    return ast.arguments([], [], None, [], [], None, [])
+
+
 def of_lambda(node: ast.Lambda) -> ast.FunctionDef:
     return _function("<lambda>", node.args, [ast.Return(node.body)], node)
 
@@ -45,4 +49,4 @@ def of_generator(function: Any, call: ast.Call) -> ast.FunctionDef | None:
         step,
         ast.Return(ast.Name(_TOTAL, ast.Load())),
     ]
-    return _function(function.__name__, ast.arguments([], [], None, [], [], None, []), body, call)
+    return _function(function.__name__, no_arguments(), body, call)

@@ -172,18 +172,19 @@ class Statements(Expressions):
             case ast.Tuple(targets) | ast.List(targets):
                 self.unpack(targets, list(python_range(value)))
             case ast.Subscript(owner, key):
-                self.store(self.writable(self.evaluate(owner)), self.key(key), value)
+                self.store(self.writable(self.evaluate(owner)), self.evaluate(key), value)
             case _:
                 raise UnsupportedError(
                     "an attribute cannot be assigned in a kernel; return the value"
                 )
 
     def store(self, owner: Any, key: Any, value: Any) -> None:
+        key = self.as_ints(key)
         if not isinstance(owner, TracedArray | Mixed):
             self.control.dispatch(lambda plain: operator.setitem(owner, plain, value), key)
             return
         if isinstance(owner, TracedArray):
-            value = mixed.as_stored(value, owner.element)
+            value = self.as_elements(value, owner.element)
         self.control.dispatch(operator.setitem, owner, key, value)
 
     def unpack(self, targets: Sequence[ast.expr], values: list[Any]) -> None:
@@ -206,7 +207,10 @@ class Statements(Expressions):
         target = node.target
         in_place = getattr(operator, f"__i{OPERATOR_NAMES[type(node.op)]}__")
         if isinstance(target, ast.Subscript):
-            owner, key = self.writable(self.evaluate(target.value)), self.key(target.slice)
+            owner, key = (
+                self.writable(self.evaluate(target.value)),
+                self.as_ints(self.evaluate(target.slice)),
+            )
             old = self.subscript(owner, key)
             self.store(owner, key, self.apply(in_place, old, self.evaluate(node.value)))
             return

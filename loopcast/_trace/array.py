@@ -53,6 +53,8 @@ def _checked(implementation: Callable[..., Any], name: str) -> Callable[..., Any
     signature = functools.cache(lambda: inspect.signature(implementation))
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if branching := context.branching_for(args, kwargs):
+            return branching.invoke(checked, [*args], kwargs)
         kwargs = {name: x for name, x in kwargs.items() if x is not _NOT_GIVEN}
         try:
             signature().bind(*args, **kwargs)
@@ -224,10 +226,15 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         return (self[row] for row in range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
+        if branching := context.branching_for(key):
+            return branching.subscript(self, key)
         return METHODS["__getitem__"](self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        METHODS["__setitem__"](self, key, value)
+        if branching := context.branching_for(key, value):
+            branching.store(self, key, value)
+        else:
+            METHODS["__setitem__"](self, key, value)
 
     def __pow__(self, exponent: Any) -> Any:
         return np.power(self, exponent) if self.is_scalar else raised(self, exponent)
@@ -257,6 +264,8 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         raise _NoSuchAttributeError(f"an array has no attribute {name!r}")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if context.branching_for(inputs):
+            return NotImplemented  # NumPy then asks the mixed value
         return scalars.UFUNC_HANDLER[0](ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:

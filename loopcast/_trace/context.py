@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from loopcast._trace import frames
 from loopcast._trace.guards import Bindings, Guards
@@ -22,6 +22,17 @@ T = TypeVar("T")
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
+class Branching(Protocol):
+    """Does to mixed values what the kernel language would, for code that is only traced."""
+
+    def is_needed(self, value: Any) -> bool: ...
+    def apply(self, function: Callable[..., Any], *operands: Any) -> Any: ...
+    def invoke(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any: ...
+    def attribute(self, owner: Any, name: str) -> Any: ...
+    def subscript(self, owner: Any, key: Any) -> Any: ...
+    def store(self, owner: Any, key: Any, value: Any) -> None: ...
+
+
 class Trace:
     def __init__(self, policy: Policy, guards: Guards, plugins: Plugins = ()) -> None:
         self.policy, self.guards, self.plugins = policy, guards, plugins
@@ -35,8 +46,9 @@ class Trace:
         self.parameters: dict[Node, Callable[[Bindings], Any]] = {}
         # The nodes that have been the contents of an array.
         self.owned: set[Node] = set()
-        # For a number that stands for one of several types, by its id: itself and the real one.
-        self.real_values: dict[int, tuple[Any, Any]] = {}
+        # Whether any value's type depends on the program's path, and what makes its branches.
+        self.has_mixed = False
+        self.branching: Callable[[], Branching] | None = None
         self.operations_left = math.inf
         # Whether variables say which argument they show: see `aliases`.
         self.follows_aliases = False
@@ -81,6 +93,15 @@ class Trace:
 
 def is_tracing() -> bool:
     return _current.get() is not None
+
+
+def branching_for(*values: Any) -> Branching | None:
+    """None unless there is a mixed value among them, or inside them."""
+    trace = _current.get()
+    if trace is None or not trace.has_mixed or trace.branching is None:
+        return None
+    branching = trace.branching()
+    return branching if branching.is_needed(values) else None
 
 
 def without_lowerings(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:

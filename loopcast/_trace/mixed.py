@@ -9,15 +9,17 @@ would make that conversion anyway, it takes the wider choice and never looks at 
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import ml_dtypes
 import numpy as np
 
 from loopcast._trace import context, refusals, scalars
-from loopcast._trace.array import TracedArray
+from loopcast._trace.array import TracedArray, refused_branch
+from loopcast._trace.limits import elements
 from loopcast._trace.operands import number_node
 from loopcast._trace.run_time import (
     MOST_ATOMS,
@@ -107,7 +109,7 @@ class Choice(NamedTuple):
 
 
 class Mixed(refusals.Refused):
-    """Whatever has not been taught to look at its choices refuses it."""
+    """Its operators branch, and whatever has not been taught to look at its choices refuses it."""
 
     def __init__(self, choices: Mapping[Variant, Choice]) -> None:
         self.choices = dict(sorted(choices.items(), key=lambda item: item[0].rank))
@@ -116,6 +118,47 @@ class Mixed(refusals.Refused):
             "program takes, which cannot be compiled here; give it one type, with float(), int() "
             "or astype"
         )
+        context.current().has_mixed = True
+
+    def _branching(self) -> context.Branching:
+        return context.branching_for(self) or self._refuse()
+
+    def __bool__(self) -> NoReturn:
+        raise refused_branch()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._branching().attribute(self, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._branching().subscript(self, key)
+
+    def __round__(self, *digits: Any) -> Any:
+        return self._branching().invoke(round, [self, *digits], {})
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return self._branching().invoke(function, [*inputs], options)
+
+    def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+        return self._branching().invoke(function, [*args], kwargs)
+
+
+def _operator(name: str, swapped: bool) -> Callable[..., Any]:
+    def method(self: Mixed, *other: Any) -> Any:
+        operands = (*other, self) if swapped else (self, *other)
+        return self._branching().apply(getattr(operator, f"__{name}__"), *operands)
+
+    return method
+
+
+for _name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split():  # noqa: SIM905
+    setattr(Mixed, f"__{_name}__", _operator(_name, swapped=False))
+    setattr(Mixed, f"__r{_name}__", _operator(_name, swapped=True))
+    setattr(Mixed, f"__i{_name}__", _operator(f"i{_name}", swapped=False))
+for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert"):
+    setattr(Mixed, f"__{_name}__", _operator(_name, swapped=False))
 
 
 def mixed(choices: Mapping[Variant, Choice]) -> Any:
@@ -254,6 +297,24 @@ def as_arrays(value: Any) -> Any:
     return mapped(value, lambda each: without(each, is_default))
 
 
+def common_dtypes(numbers: Any) -> list[Choice]:
+    """Each dtype that an array of these nested numbers may have, with the flag for it."""
+    found: dict[DType, Any] = {BOOL: True}
+    for number in elements(as_arrays(numbers)):
+        so_far, found = found, {}
+        for (dtype, flag), (own, choice) in itertools.product(
+            so_far.items(), choices_of(number).items()
+        ):
+            common = promotion.common_dtype([dtype, dtypes.strong(own.dtype)], Policy.NUMPY)
+            found[common] = found.get(common, False) | (flag & choice.flag)
+    return [Choice(flag, dtype) for dtype, flag in found.items()]
+
+
+def converted_to(dtype: DType, numbers: Any) -> Any:
+    """For a dtype that holds the real choice of each mixed number."""
+    return mapped(numbers, lambda each: _selected(each.choices.values(), dtype))
+
+
 def as_stored(value: Any, dtype: DType) -> Any:
     """For assigning it to elements of a dtype."""
 
@@ -347,40 +408,30 @@ def _agrees(
         return False  # a branch leaves the error to the path that has it
 
 
-# Leaving the kernel language
+# Results
 
 
-def released(value: Any) -> Any:
-    """For a caller that only traces, and cannot branch: each number gets one type for all paths.
-
-    Should that caller return it, it gets its real type and value back.
-    """
+def as_result(value: Mixed) -> Any:
+    """A Python number may come back as a NumPy one that has its value."""
 
     def is_same_number(wide: Variant, narrow: Variant, number: Any) -> bool:
         is_across = narrow.is_python and not wide.is_python
         return is_across and wide.shape is None and is_exact_in(wide.dtype, number)
 
-    def release(each: Mixed) -> Any:
-        if not isinstance(each := without(each, is_same_number), Mixed):
-            return each
-        *narrower, widest = each.choices
-        if widest.shape is not None:
-            return each
-        plain = each.choices[widest].value
-        if not all(
-            v.is_python
-            and widest.absorbs(v)
-            and converts_alike(widest.dtype, each.choices[v].value)
-            for v in narrower
-        ):
-            common = promotion.common_dtype(
-                [dtypes.strong(v.dtype) for v in each.choices], Policy.NUMPY
-            )
-            plain = _selected(each.choices.values(), common)
-        context.current().real_values[id(plain)] = plain, each
-        return plain
+    return without(value, is_same_number)
 
-    return mapped(value, release)
+
+def as_one_dtype(value: Mixed) -> Any:
+    """For a result whose type has to be fixed: a dtype that holds each of its numbers."""
+    if not isinstance(result := as_result(value), Mixed):
+        return result
+    own = [dtypes.strong(variant.dtype) for variant in result.choices]
+    common = promotion.common_dtype(own, Policy.NUMPY)
+    numbers = [choice.value for choice in result.choices.values()]
+    has_arrays = any(variant.shape is not None for variant in result.choices)
+    if has_arrays or not all(is_exact_in(common, number) for number in numbers):
+        result._refuse()
+    return _selected(result.choices.values(), common)
 
 
 def real_choices(value: Mixed) -> list[Choice]:

@@ -36,6 +36,8 @@ def made_from_numbers(result: Any) -> Any:
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if branching := context.branching_for(args, kwargs):
+        return branching.invoke(function, [*args], kwargs)
     given = list(elements([args, *kwargs.values()]))
     if any(isinstance(x, TracedArray) for x in given):
         return _on_arrays(function, args, kwargs)

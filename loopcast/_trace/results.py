@@ -16,7 +16,7 @@ from loopcast._trace.array import Storage, TracedArray
 from loopcast._trace.context import Trace
 from loopcast._trace.guards import Bindings
 from loopcast._trace.limits import DEEPEST_RESULT
-from loopcast._trace.mixed import Mixed, real_choices
+from loopcast._trace.mixed import Mixed, as_result, real_choices
 from loopcast._trace.run_time import RunTimeNumber, converted, is_unsigned
 from loopcast._trace.scalars import Scalar, Size
 from loopcast._trace.trees import effects, kinds
@@ -150,22 +150,15 @@ class Results:
             )
 
     def _filler(self, value: Any) -> Filler:
-        _, real = self._trace.real_values.get(id(value), (None, value))
-        return self._plain_filler(real)
-
-    def _plain_filler(self, value: Any) -> Filler:
-        if isinstance(value, Mixed):
-            fills = [list(map(self._plain_filler, choice)) for choice in real_choices(value)]
-            return lambda outcome: next(fill for is_real, fill in fills if is_real(outcome))(
-                outcome
-            )
+        if isinstance(value, Mixed) and isinstance(value := as_result(value), Mixed):
+            fills = [list(map(self._filler, choice)) for choice in real_choices(value)]
+            return lambda outcome: next(f for is_real, f in fills if is_real(outcome))(outcome)
         if isinstance(value, RunTimeNumber):
             number_array = converted(value, U64) if is_unsigned(value) else value.as_array()
             self._sharers[number_array.storage] = {id(number_array): number_array}
             stored = self._array(number_array)
             return lambda outcome: stored(outcome).item()
         if isinstance(value, TracedArray):
-            self._sharers.setdefault(value.storage, {id(value): value})
             array = self._array(value)
             return Element(array) if value.is_scalar else array
         if isinstance(value, Size):

@@ -400,7 +400,8 @@ def _compare(function: Callable[..., Any], a: Any, b: Any) -> Any:
         return answers.pop()
     if (unsigned := _as_unsigned([a, b])) is not None:
         return RunTimeNumber(_UFUNC_OF[function](*unsigned))
-    a, b = _exact(a), _exact(b)
+    if any(isinstance(x, RunTimeNumber) and x.overflowed is not False for x in (a, b)):
+        return _compare(function, _exact(a), _exact(b))
     facts: tuple[list[Index], list[Index]] = ([], [])
     if (i := known_index(a)) is not None and (j := known_index(b)) is not None:
         facts = _facts(function, i, j)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._trace import bytecode, mixed, number_calls, refusals, run_time, scalars
+from loopcast._trace import bytecode, context, mixed, number_calls, refusals, run_time, scalars
 from loopcast._trace.array import FUNCTIONS, TracedArray
 from loopcast._trace.numpy_api.creation import UNDISPATCHED
 from loopcast._trace.numpy_api.index_tricks import INDEX_TRICKS
@@ -66,6 +66,8 @@ def _takes_numbers(value: Any) -> bool:
 def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if branching := context.branching_for(args):
+            return branching.invoke(call, [*args], kwargs)
         if not kwargs and any(map(run_time.is_run_time, args)):
             return run_time.math_function(function, args)
         if not kwargs and any(isinstance(x, Scalar) for x in args):
@@ -149,6 +151,8 @@ def _len(value: Any) -> Any:
 
 
 def _converted(kind: type, *args: Any, **kwargs: Any) -> Any:
+    if branching := context.branching_for(args):
+        return branching.invoke(kind, [*args], kwargs)
     if len(args) != 1 or kwargs or not run_time.is_run_time(value := args[0]):
         return kind(*args, **kwargs)
     if isinstance(value, TracedArray) and value.ndim:
@@ -162,14 +166,17 @@ def _extremum(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Python's `max` or `min`, without the branch that it would take on an array's element."""
     if kwargs or not args:
         return function(*args, **kwargs)
+    if branching := context.branching_for(args):
+        return branching.invoke(function, [*args], {})
     a = args[0]
     if len(args) == 1 and isinstance(a, TracedArray) and a.ndim == 1 and a.size:
         return array_extremum(function, a)
     values = list(a) if len(args) == 1 else args
     if not (all(map(_is_one_number, values)) and any(map(run_time.is_run_time, values))):
         return function(values)
+    pair = functools.partial(mixed.extremum, function is max)
     return functools.reduce(
-        lambda a, b: mixed.released(mixed.extremum(function is max, a, b)), values
+        lambda a, b: _extremum(function, a, b) if isinstance(a, mixed.Mixed) else pair(a, b), values
     )
 
 

@@ -17,7 +17,7 @@ from loopcast._trace import frames, limits, small_arrays, trees
 from loopcast._trace import numpy_api as numpy_api
 from loopcast._trace.aliases import AliasesNeededError
 from loopcast._trace.array import Storage, TracedArray
-from loopcast._trace.context import Trace
+from loopcast._trace.context import Branching, Trace
 from loopcast._trace.guards import Bindings, Guards
 from loopcast._trace.naming import name_of
 from loopcast._trace.overlap import Clusters
@@ -85,6 +85,7 @@ def trace_call(
     notes: dict[int, object],
     clusters: Clusters = (),
     plugins: Plugins = (),
+    branching: Callable[[], Branching] | None = None,
 ) -> Traced:
     """`leaves` are the call's own, and then those of `overlap.shared_leaves`.
 
@@ -98,7 +99,7 @@ def trace_call(
         notes.update({identity: copy.copy(note) for identity, note in before.items()})
 
     def attempted(attempt: small_arrays.Attempt) -> Traced:
-        given = call, leaves, patterns, policy, notes, clusters, plugins
+        given = call, leaves, patterns, policy, notes, clusters, plugins, branching
         with small_arrays.attempting(attempt):
             with contextlib.suppress(AliasesNeededError):
                 return _trace(*given, follows_aliases=False)
@@ -127,11 +128,13 @@ def _trace(
     notes: dict[int, object],
     clusters: Clusters,
     plugins: Plugins,
+    branching: Callable[[], Branching] | None,
     follows_aliases: bool,
 ) -> Traced:
     example = match(patterns, leaves)
     assert example is not None
     trace = Trace(policy, Guards(example), plugins)
+    trace.branching = branching
     trace.operations_left, trace.follows_aliases = limits.MOST_OPERATIONS, follows_aliases
     try:
         with trace.running():

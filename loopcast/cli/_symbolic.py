@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._kernel.interpreter import branching
 from loopcast._options import Options
 from loopcast._trace.example_sizes import SIZE_UNIT, example_sizes
 from loopcast._trace.naming import name_of
@@ -84,7 +85,9 @@ def trace_signature(function: Callable[..., Any], signature: Signature, options:
                 for leaf, fixed in zip(found, History().generalise(found), strict=True)
             ]
             policy, plugins = options.promotion, options.plugins
-            traced = trace_call(call, leaves(examples), patterns, policy, {}, (), plugins)
+            traced = trace_call(
+                call, leaves(examples), patterns, policy, {}, (), plugins, branching
+            )
     except LoopcastError as error:
         error.cause = _with_names(error.cause, examples, signature)
         if not arguments and "missing a required argument" in error.cause:

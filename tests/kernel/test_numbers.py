@@ -9,6 +9,7 @@ import pytest
 
 import loopcast as lc
 from kernel.agreeing import assert_agrees, assert_same, calls, outcome, runs_of, whole
+from loopcast.cli._running import without_compiling
 
 F32, BYTES = np.float32, np.array([3, 250, 0, 19, 200, 7] * 5, np.uint8)
 TENTHS = np.arange(40, dtype=F32) / 10
@@ -218,7 +219,54 @@ def many_of_either_kind(x):
     return np.array(parts), sum(parts)
 
 
+@calls([TENTHS + 1], [TENTHS])
+def array_of_many_of_either_kind(x):
+    parts, out = (), np.zeros(10, np.float16)
+    for k in (0, 1, 2, 3, 4, 5, 6, 7, 8, 9):
+        parts = (*parts, max(x[k], 0.3))
+    out[:] = parts
+    return np.array(parts), np.array([parts, parts], dtype=np.int8), out
+
+
+@calls([whole(9)], [abs(whole(9))])
+def identity_of_bools(x):
+    is_fine, found = True, False
+    for value in x:
+        is_fine, found = (False, value < 0) if value < 0 else (is_fine, found)
+    return is_fine is True, is_fine is not False, found is False, found is True
+
+
+@calls([np.full(9, 100, np.int8)])
+def parallel_total_that_widens_on_its_way(x):
+    total = 0
+    for i in lc.parallel(len(x)):
+        total += x[i]
+        total += x[i]
+        total += 0.5
+    return total
+
+
+@calls([np.array([1, np.nan, 3, 2] * 3), np.arange(64, dtype=F32)])
+def parallel_totals_that_regrouping_would_spoil(x, factors):
+    top, product = -math.inf, 1.0
+    for i in lc.parallel(len(x)):
+        top = max(x[i], top)
+    for i in lc.parallel(len(factors)):
+        product *= factors[i]
+    return top, product
+
+
 # Ints
+
+
+@calls([BYTES])
+def parallel_totals_of_hashes(x):
+    top, total = 0, 0
+    for i in lc.parallel(len(x)):
+        top = max(top, int(x[i]) * 0x9E3779B97F4A7C15 & MASK)
+    for i in lc.parallel(len(x)):
+        total += int(x[i]) * 0x9E3779B97F4A7C15 & MASK
+    return top, total & MASK, min(int(x[0:9].sum()) ** 2, MASK)
 
 
 @calls([BYTES])
@@ -305,6 +353,8 @@ def in_a_branch_that_may_not_run(x, k):
     for i in range(len(x)):
         if i > 20:
             out[i] = 300 + 1 // 0 + math.sqrt(-1)
+        if x[i] > 30:
+            out[i] = x.shape[2]
         if i > 20 - 4 * k:
             out[i] = 300
     return out
@@ -543,6 +593,38 @@ def test_a_masked_hash_has_no_checks():
     assert "check" not in lowered.stage("simplify")
 
 
-def test_max_under_jit_returns_the_python_number_as_it_is():
-    assert lc.jit(lambda x: max(x.sum(), 0.1), backend="llvm")(np.zeros(3, F32)) == 0.1
-    assert type(lc.jit(lambda x: max(x.sum(), 0.1), backend="llvm")(np.ones(3, F32))) is F32
+@lc.kernel(backend="reference")
+def last_large(x):
+    found = 0.1
+    for value in x:
+        if value > 20:
+            found = value
+    return found
+
+
+UNDER_JIT = {
+    "returned": lambda x: max(x.sum(), 0.1),
+    "with a number": lambda x: 250 + max(x.max(), 20) / 7 * min(x[0], 3, x[1]),
+    "with an array": lambda x: x / max(x.sum(), 0.1) + np.arange(3.0) * max(x[1], 0.1),
+    "converted": lambda x: (
+        float(max(x[1], 0.1)),
+        np.float64(max(x[1], 0.1)),
+        math.sqrt(max(x[1], 0.1)),
+    ),
+    "in a function": lambda x: (
+        np.clip(x, 0, max(x[1], 1)) + x.clip(min(x[1], 2)) + np.full(3, max(x[1], 0.1))
+    ),
+    "as an index": lambda x: x[max(x.argmax(), 1)],
+    "divides by zero": lambda x: 1 / max(x[1] - 1, 0),
+    "from a kernel": lambda x: last_large(x) * 3 + abs(-last_large(x)),
+}
+
+
+@pytest.mark.parametrize("dtype", [F32, pytest.param(np.int8, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("name", UNDER_JIT)
+def test_code_that_is_only_traced_keeps_the_real_type_too(name, dtype):
+    compiled = lc.jit(UNDER_JIT[name], backend="reference")
+    for x in (np.zeros(3, dtype), np.array([30, 9, 40], dtype)):
+        with without_compiling():
+            want = outcome(UNDER_JIT[name], [x])
+        assert_same(outcome(compiled, [x]), want)

@@ -138,6 +138,22 @@ def pairs_of_forces(p):
     return force
 
 
+@runs(COMBINED, [whole(200, 5)])
+def gram_matrix(x):
+    total = np.zeros((5, 5))
+    for t in lc.tiles(len(x)):
+        total += x[t].T @ x[t]
+    return total
+
+
+@runs(TESTED, [whole(12, 4), whole(3, 4, 4), np.array([0, 5, 5, 12])])
+def grouped_products(x, weights, starts):
+    out = np.zeros_like(x)
+    for g in lc.parallel(len(weights)):
+        out[starts[g] : starts[g + 1]] = x[starts[g] : starts[g + 1]] @ weights[g]
+    return out
+
+
 STARTS = [np.array(starts) for starts in ([0, 3, 3, 8, 12], [0, 9, 3, 11, 5], [-9, -5, 0, 6, 12])]
 
 

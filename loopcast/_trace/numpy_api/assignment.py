@@ -17,6 +17,7 @@ from loopcast._trace.numpy_api.shapes import broadcast_to, moveaxis
 from loopcast._trace.numpy_api.value_checks import check_stored
 from loopcast._trace.operands import as_array, check_fits, filling, is_weak, joining, number_node
 from loopcast.codegen import installed_numpy, promotion
+from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import point
 from loopcast.codegen.graph.nodes import Node
@@ -48,6 +49,12 @@ def setitem(a: TracedArray, key: Any, value: Any) -> None:
     if not _is_same_view(target, value):  # as after `a[1:] += b`
         check_stored(value, a.element)
         target.write(_assigned(value, target.extents, a))
+
+
+def as_element(number: Any, dtype: DType) -> TracedArray:
+    """What assigning a number to an element of a dtype would put there."""
+    check_stored(number, dtype)
+    return TracedArray.holding(context.graph().copy(filling(number, (), dtype), dtype))
 
 
 def _trailing(value: Any, shape: tuple[Index, ...]) -> Any:
