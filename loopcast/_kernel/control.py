@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from loopcast._kernel.host_scope import emit_on_host, host_block, new_host_scope
+from loopcast._kernel.host_scope import emit_on_host, host_block, in_kernel, new_host_scope
 from loopcast._kernel.kernel_scope import KernelScope
 from loopcast._kernel.slots import (
     Hidden,
@@ -236,6 +236,13 @@ class Control:
                 )
         return kinds
 
+    def put(self, slots: Slots) -> None:
+        # On the host, each store of a scalar would otherwise be a kernel of its own.
+        if slots.count > 1 and not (slots.has_arrays or self.trace.scope.has_values):
+            in_kernel(self.name, False, lambda: slots.put(self.variables))
+        else:
+            slots.put(self.variables)
+
     # Branches
 
     def branch(
@@ -278,7 +285,7 @@ class Control:
             arms, slots.kinds = both()
         for arm in arms:
             self.variables = arm.variables
-            arm.region.add(lambda: slots.put(self.variables))
+            arm.region.add(lambda: self.put(slots))
         self.emit(
             ir.If((), condition, *(ir.Block(arm.region.ops) for arm in arms), position=position)
         )
@@ -355,12 +362,14 @@ class Control:
         def attempt(kinds: Kinds) -> tuple[Kinds, Kinds, Slots, ir.Op]:
             self.variables = dict(before)
             slots, found = Slots(kinds, self.sharers(live)), dict(kinds)
-            slots.put(before)
+            self.put(slots)
             at_end: Kinds = {}
 
             def carry(body: Body) -> None:
                 self.variables = {
-                    n: v for n, v in slots.get().items() if n in before or not isinstance(n, Hidden)
+                    n: v
+                    for n, v in slots.get(is_final=False).items()
+                    if n in before or not isinstance(n, Hidden)
                 }
                 if error := self.unless_it_raises(body):
                     if surely_runs:
@@ -374,7 +383,7 @@ class Control:
                     found[name] = next_guess(name, found.get(name), before.get(name), kind)
                 # Otherwise this attempt is thrown away.
                 if storage_of(found) == storage_of(kinds):
-                    slots.put(self.variables)
+                    self.put(slots)
 
             op = build(carry)
             return found, at_end, slots, op

@@ -1,9 +1,10 @@
-"""Loops and branches that run on the host, between kernels."""
+"""What runs on the host: loops and branches between kernels, and the kernels' launches."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from loopcast._kernel.kernel_scope import KernelScope
 from loopcast._trace import context
 from loopcast._trace.scope import Scope
 from loopcast.codegen.graph import nodes as g
@@ -12,6 +13,7 @@ from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.graph.patterns import apply_patterns
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.passes.lower_checks import lower_checks
+from loopcast.codegen.passes.promote_temporaries import promote_temporaries
 
 
 def new_host_scope() -> Scope:
@@ -44,3 +46,15 @@ def emit_on_host(ops: Sequence[ir.Op]) -> None:
     for buffer, node in scope.graph.call(body, arguments).items():
         scope.replace(scope.memories[buffer], node)
         trace.owned.add(node)
+
+
+def traced_kernel(name: str, is_parallel: bool, body: Callable[[], None]) -> ir.Kernel:
+    trace = context.current()
+    scope, position = KernelScope(trace, is_parallel), trace.locate()
+    with trace.within(scope):
+        block = scope.block(body)
+    return promote_temporaries(ir.Kernel(name, block, position=position))
+
+
+def in_kernel(name: str, is_parallel: bool, body: Callable[[], None]) -> None:
+    emit_on_host([traced_kernel(name, is_parallel, body)])

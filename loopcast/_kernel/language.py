@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from loopcast._kernel.host_scope import in_kernel
 from loopcast._kernel.kernel_scope import KernelScope
-from loopcast._kernel.loops import Steps, in_kernel
+from loopcast._kernel.loops import Steps
 from loopcast._trace import context, scalars
 from loopcast._trace.array import TracedArray
 from loopcast._trace.numpy_api import creation, indexing, products

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from loopcast._kernel.control import Body, Control, SwappedError, Truth
-from loopcast._kernel.host_scope import emit_on_host
+from loopcast._kernel.host_scope import in_kernel
 from loopcast._kernel.kernel_scope import KernelScope, NeedsHostError
 from loopcast._kernel.slots import Hidden, Slots, Variable, with_flags
 from loopcast._trace import context, scalars
@@ -15,7 +15,6 @@ from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.extremes import Extremes
-from loopcast.codegen.passes.promote_temporaries import promote_temporaries
 
 # The longest cycle in which variables may pass their arrays round without copying them.
 _LONGEST_ROTATION = 3
@@ -192,18 +191,6 @@ def breakable_loop(control: Control, steps: Steps, loop: Loop, going: Callable[[
 
 
 # Kernels
-
-
-def traced_kernel(name: str, is_parallel: bool, body: Body) -> ir.Kernel:
-    trace = context.current()
-    scope, position = KernelScope(trace, is_parallel), trace.locate()
-    with trace.within(scope):
-        block = scope.block(body)
-    return promote_temporaries(ir.Kernel(name, block, position=position))
-
-
-def in_kernel(name: str, is_parallel: bool, body: Body) -> None:
-    emit_on_host([traced_kernel(name, is_parallel, body)])
 
 
 def serial_statement(

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from loopcast._kernel.control import Control, Truth
-from loopcast._kernel.host_scope import emit_on_host
+from loopcast._kernel.host_scope import emit_on_host, traced_kernel
 from loopcast._kernel.kernel_scope import KernelScope
-from loopcast._kernel.loops import Steps, item_of, span_for, traced_kernel
+from loopcast._kernel.loops import Steps, item_of, span_for
 from loopcast._kernel.reducers import SWAPPED
 from loopcast._kernel.slots import is_same
 from loopcast._trace import context, mixed, python_errors

@@ -266,11 +266,16 @@ class Slots:
 
     def __init__(self, kinds: Kinds, sharers: Callable[[Memory], int]) -> None:
         self.kinds, self._sharers = kinds, sharers
+        self._is_final = False
         self._arrays: dict[Path, TracedArray] = {}
         for variable, kind in kinds.items():
             self._allocate((variable,), kind, label(variable))
         for slot in self._arrays.values():
             aliases.begin(slot)
+
+    @property
+    def count(self) -> int:
+        return len(self._arrays)
 
     @property
     def has_arrays(self) -> bool:
@@ -346,8 +351,12 @@ class Slots:
                     "swap buffers ahead of any break"
                 )
 
-    def get(self, now: Kinds | None = None) -> Variables:
-        """`now` may say more of what the slots hold at this point than their own kinds do."""
+    def get(self, now: Kinds | None = None, is_final: bool = True) -> Variables:
+        """`now` may say more of what the slots hold at this point than their own kinds do.
+
+        Unless this `is_final`, they will be written again, and so their numbers are copied.
+        """
+        self._is_final = is_final
         return {
             name: self._value((name,), kind, (now or {}).get(name, kind))
             for name, kind in self.kinds.items()
@@ -366,15 +375,21 @@ class Slots:
             return mixed(
                 {
                     variant: Choice(
-                        RunTimeNumber(self._arrays[*path, variant, _IS_REAL][()]),
+                        RunTimeNumber(self._number((*path, variant, _IS_REAL))),
                         self._value((*path, variant), kind.kinds[variant], each),
                     )
                     for variant, each in possible.items()
                 }
             )
-        slot = self._arrays[path]
         if kind.variant.shape is not None:
-            return slot
+            return self._arrays[path]
+        number = self._number(path)
         if isinstance(now, Slot) and now.span is not None:
-            return from_low_bits(slot[()], now.span, lambda: self._arrays[*path, _OVERFLOWED][()])
-        return RunTimeNumber(slot[()]) if kind.variant.is_python else slot[()]
+            return from_low_bits(number, now.span, lambda: self._number((*path, _OVERFLOWED)))
+        return RunTimeNumber(number) if kind.variant.is_python else number
+
+    def _number(self, path: Path) -> TracedArray:
+        slot = self._arrays[path]
+        return (
+            TracedArray(slot.storage, slot.window, is_scalar=True) if self._is_final else slot[()]
+        )

@@ -57,6 +57,17 @@ class Statements(Expressions):
     def nest(self, body: Sequence[ast.stmt]) -> None:
         for number, statement in enumerate(body, 1):
             self.trace.position = self.source.position(statement)
+            match statement:
+                case ast.If(test, [*_, last] as then, []) if (
+                    isinstance(last, JUMPS) and body[number:]
+                ):
+                    # What follows is its `else`, which needs no flag and knows the test has failed.
+                    arms = (
+                        functools.partial(self.block, then),
+                        functools.partial(self.nest, body[number:]),
+                    )
+                    self.control.branch(self.test(test), *arms, self.live_beyond(statement, body))
+                    return
             self.statement(statement)
             if self.control.variables[Hidden.SKIPS] is not False:
                 self.unless_skipped(statement, body[number:])
@@ -64,9 +75,13 @@ class Statements(Expressions):
 
     def unless_skipped(self, last: ast.stmt, rest: Sequence[ast.stmt]) -> None:
         if rest:
-            live = self.source.live_after[rest[-1]] | self.source.live_at_jump[last]
+            live = self.live_beyond(last, rest)
             skips = self.control.variables[Hidden.SKIPS]
             self.control.branch(skips, lambda: None, lambda: self.resume(rest), live)
+
+    def live_beyond(self, jumping: ast.stmt, body: Sequence[ast.stmt]) -> Names:
+        """Where the paths that a statement's jump has parted meet again."""
+        return self.source.live_after[body[-1]] | self.source.live_at_jump[jumping]
 
     def resume(self, body: Sequence[ast.stmt]) -> None:
         """On a path that has not jumped."""
