@@ -70,7 +70,8 @@ def load(source: str, target: CpuTarget, cache: BuildCache) -> Any:
 
 
 def _engine(code: bytes, target: CpuTarget) -> Any:
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
+    # Only llvmlite's own allocator keeps code within 32-bit reach of its constants and variables.
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target), use_lmm=True)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine

@@ -116,3 +116,30 @@ def test_names_that_llvm_or_the_printer_use():
         return loop * results - größe
 
     assert lc.jit(memcpy, backend="llvm")(*np.arange(8.0).reshape(4, 2)).tolist() == [2, 13]
+
+
+def test_code_loads_where_free_pages_lie_gigabytes_apart():
+    """Code reaches its constants and variables by 32-bit distances, so they must stay together."""
+    script = """
+import mmap
+from ctypes import CDLL, c_int, c_long, c_size_t, c_void_p
+import numpy as np
+import loopcast as lc
+
+libc, x, gap = CDLL(None), np.ones(1 << 20), 1 << 32
+libc.mmap.restype, libc.mmap.argtypes = c_void_p, [c_void_p, c_size_t, c_int, c_int, c_int, c_long]
+libc.munmap.argtypes = [c_void_p, c_size_t]
+
+def reserve(size):
+    return libc.mmap(None, size, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+
+for function in (np.exp, np.sin):
+    assert np.allclose(lc.jit(lambda x: function(x), backend="llvm")(x), function(x))
+    start = reserve(64 * gap)
+    for k in range(64):
+        libc.munmap(start + k * gap + mmap.PAGESIZE, mmap.PAGESIZE)
+    # Every nearer hole is filled.
+    while not start <= reserve(mmap.PAGESIZE) < start + 64 * gap:
+        pass
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
