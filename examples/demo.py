@@ -69,6 +69,7 @@ def present(compiled: Any, args: tuple[np.ndarray, ...], tolerance: float) -> No
     cpp, triton = (compiled.lower(*args, backend=backend) for backend in ("cpp", "triton"))
     show_casts(cpp.stage("graph"), cpp.stage("ir"))
     section("C++", kernel_of(cpp.source, f" {name}_kernel("))
+    section("OpenMP", "".join(re.findall("#pragma omp parallel.*", cpp.source)[:1]) or "One thread")
     section("Triton", kernel_of(triton.source, "@triton.jit"))
 
     result, expected = compiled(*args), plain(*args)

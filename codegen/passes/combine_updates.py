@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 from loopcast.codegen import dtypes
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir import reducers
 from loopcast.codegen.ir.analysis import accesses
-from loopcast.codegen.ir.folding import holds
 from loopcast.codegen.ir.nodes import Buffer, Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 from loopcast.codegen.passes.remove_dead_code import without_dead_code
@@ -19,7 +17,7 @@ _NARROWEST_ATOMIC = 32
 
 
 def combine_updates(kernel: ir.Kernel, buffer: Buffer) -> ir.Kernel | None:
-    """Make each store to a buffer a combining one, if all that the kernel does is update it alike.
+    """Make the stores to a buffer combining ones, if they only add, or store one constant.
 
     Needs: a logical kernel. Guarantees: the same results, but that sums of floats are regrouped,
     and no two accesses to the buffer conflict. It gives None if the buffer has other uses.
@@ -80,18 +78,14 @@ class _Finder:
     def update(self, store: ir.Store) -> _Update | None:
         if store.combine:
             return _Update(None, store.combine, store.value, False)
-        step, own = self.source(store.value), self.buffer.dtype
-        if not isinstance(step, ir.Apply) or len(step.operands) != 2:
+        step = self.source(store.value)
+        if not isinstance(step, ir.Apply) or step.operator not in ("add", "sub"):
             return None
-        is_negated, working = step.operator == "sub", dtypes.strong(step.result.dtype)
-        reducer = "add" if is_negated else step.operator
-        is_exact = own.is_integer and reducer in ("and", "or", "max", "min") and holds(own, working)
-        if not (reducer == "add" or is_exact):
-            return None
+        is_negated = step.operator == "sub"
         for old, term in (step.operands, step.operands[::-1])[: 1 if is_negated else 2]:
             load = self.source(old)
             if isinstance(load, ir.Load) and old is not term and self.is_pair(load, store):
-                return _Update(load, reducer, term, is_negated)
+                return _Update(load, "add", term, is_negated)
         return None
 
     def is_pair(self, load: ir.Load, store: ir.Store) -> bool:
@@ -117,7 +111,6 @@ class _Combiner(Rewriter):
         if not isinstance(op, ir.Store) or op not in self.updates:
             return super().rewrite(op)
         b, (_, reducer, term, is_negated) = self.builder, self.updates[op]
-        assert reducer in (*reducers.SIMPLE, "any")
         value = b.cast(self[term], op.buffer.dtype)
         value = b.broadcast(b.apply("neg", value) if is_negated else value, self.axis_set(op.axes))
         b.store(self.buffer(op.buffer), self.indices(op.indices), value, self[op.mask], reducer)

@@ -70,12 +70,12 @@ class _Masker(Rewriter):
 
     def divergent_branch(self, op: ir.If) -> Sequence[Value]:
         b, taken = self.builder, self[op.condition]
-        arms = [(taken, op.then), (b.apply("not", taken), op.otherwise)]
-        rare = [arm for arm in arms if _is_rare(arm[1])]
-        if len(rare) != 1:
-            first, second = (self.under(*arm) for arm in arms)
+        if _is_rare(op.then) == _is_rare(op.otherwise):
+            first = self.under(taken, op.then)
+            second = self.under(b.apply("not", taken), op.otherwise)
             return [b.apply("select", taken, *pair) for pair in zip(first, second, strict=True)]
-        [(mask, block)], [common] = rare, [arm for arm in arms if arm not in rare]
+        arms = [(taken, op.then), (b.apply("not", taken), op.otherwise)]
+        (mask, block), common = arms if _is_rare(op.then) else arms[::-1]
         usual = self.under(*common)
 
         def mend() -> list[Value]:

@@ -104,9 +104,7 @@ class Reader:
 
     def guards(self) -> Iterator[Guard]:
         for key, (ask, answer) in self._guards._conditions.items():
-            # The search for races is a diagnosis, which the compiled code does not rest on.
-            if "par" not in _captured(ask):
-                yield self._guard(key, ask, answer)
+            yield self._guard(key, ask, answer)
 
     def _guard(self, key: Hashable, ask: Evaluator, answer: Any) -> Guard:
         guard = functools.partial(Guard, ask, answer)
@@ -130,8 +128,8 @@ class Reader:
             case {"self": Scalar() as scalar}:
                 pinned = Computed(_is_same, (self.formula(scalar.evaluate), scalar.example), True)
                 return guard([Answer(pinned)], True)
-            case {"failure": failure, "value": scalar}:  # an integer array can hold it
-                dtype, probe = _captured(failure)["dtype"], _Probe(self.formula(scalar.evaluate))
+            case {"dtype": dtype, "value": scalar}:  # an integer array can hold it
+                probe = _Probe(self.formula(scalar.evaluate))
                 _ = dtype.lowest - 1 < probe < dtype.highest + 1
                 return guard(probe.conditions)
             case {"question": question, "node": Parameter() as node, "trace": trace}:

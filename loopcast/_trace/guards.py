@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
@@ -15,8 +16,6 @@ from loopcast.codegen.ir.nodes import Range, Value
 T = TypeVar("T")
 # The number that each symbol stands for in one call.
 Bindings = Mapping[Symbol, Any]
-# A higher bound is kept from the index algebra, where it would become the size of temporaries.
-_SMALL = 1 << 16
 RUN_TIME_ONLY = (
     "this needs a number while compiling, but it depends on a loop variable or on array values; "
     "use a constant, a size or an argument, or else np.where or a loop in lc.kernel"
@@ -58,17 +57,21 @@ class Guards:
         """Whether it is nonnegative, whatever the running program's numbers are."""
         if index.is_nonnegative():
             return True
+        has_values = any(isinstance(symbol, Value) for symbol in index.symbols)
+        if has_values and any(self.span(index - fact).low >= 0 for fact in (ZERO, *self.facts)):
+            return True
         lows = (self.extremes.lowest(index - fact) for fact in (ZERO, *self.facts))
         return any(
             low is not None and self.hint(low) >= 0 and self.at_least(low, 0) for low in lows
         )
 
     def bound(self, index: Index, span: Span) -> None:
-        """Note what holds a value of the running program, on every path."""
+        """Note what holds a value of the running program, on every path.
+
+        The index algebra is not told, since no pass would keep what it had been simplified by.
+        """
         if isinstance(value := index.atom, Value):
-            span = self._spans[value] = self._span(value).within(span)
-            value.low = max(value.low, 0) if span.low >= 0 else value.low
-            value.high = min(value.high, span.high) if span.high <= _SMALL else value.high
+            self._spans[value] = self._span(value).within(span)
 
     def span(self, index: Index) -> Span:
         """What holds its true value, whatever the call and the path."""
@@ -80,6 +83,7 @@ class Guards:
             span = Span(symbol.low, symbol.high).within(Span.of(I64))
             if (loop := self.loops.get(symbol)) is not None:
                 span = span.within(self.span(loop.start).hull(self.span(loop.stop - 1)))
+                span = span.within(Span(self.span(loop.start).low, math.inf))
             self._spans[symbol] = span
         return self._spans[symbol]
 

@@ -165,12 +165,21 @@ def python_int_outside(node: g.Node, dtype: DType) -> int:
     return observed(node, lambda n: int(n > dtype.highest) - int(n < dtype.lowest)) or 0
 
 
+def may_not_fit(node: g.Node, dtype: DType) -> bool:
+    """Whether it is a Python int that only the running program has, and may be cut short."""
+    if node.dtype is not dtypes.WEAK_INT or not dtype.is_integer or dtype is dtypes.I64:
+        return False
+    is_size = (
+        isinstance(node, g.Indices) and not node.shape and context.guards().is_known(node.index)
+    )
+    return not (is_size or isinstance(node, g.Constant | g.Parameter))
+
+
 def check_fits(node: g.Node, dtype: DType) -> None:
     if python_int_outside(node, dtype):
         cause = f"Python integer {observed(node, int)} out of bounds for {dtype.numpy}"
         raise IntegerOverflowError(f"{cause}; use a wider dtype")
-    is_narrowed = node.dtype is dtypes.WEAK_INT and dtype.is_integer and dtype is not dtypes.I64
-    if not is_narrowed or observed(node, lambda _: True):
+    if not may_not_fit(node, dtype):
         return
     guards, graph = context.guards(), context.graph()
     index = node.index if isinstance(node, g.Indices) and not node.shape else None

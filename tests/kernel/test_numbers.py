@@ -323,6 +323,16 @@ def clips_by_ints_beyond_the_dtype(x):
         x[i : i + 2] = np.clip(x[i : i + 2], 5 - i, 100 + 20 * i)
 
 
+@calls([whole(30)], [whole(41)])
+def steps_and_divides_by_a_counter(x):
+    count = 0
+    for i in range(len(x)):
+        count += int(x[i] > 0)
+        for j in range(0, len(x), count + 1):
+            x[j // (count + 1)] += 1
+    return x[:count].max() if count else 0.0, x[::2][count % 5 :].sum()
+
+
 # Errors
 
 

@@ -99,7 +99,7 @@ def weighs(c, bins, w):
             c[bins[i]] -= w[i]
 
 
-@runs(COMBINED, [np.zeros(5, np.int32), BINS, whole(300, dtype=np.int32)])
+@runs(TESTED, [np.zeros(5, np.int32), BINS, whole(300, dtype=np.int32)])
 def highest_of_each_bin(top, bins, x):
     for i in lc.parallel(len(bins)):
         top[bins[i]] = np.maximum(top[bins[i]], x[i])

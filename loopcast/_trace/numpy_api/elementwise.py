@@ -17,6 +17,7 @@ from loopcast._trace.operands import (
     broadcast_nodes,
     check_fits,
     filling,
+    may_not_fit,
     observed,
     python_int_outside,
 )
@@ -40,18 +41,12 @@ def apply(operator: str, *operands: Node | Number) -> Node:
             sides = (outside, 0) if number == 0 else (0, outside)
             answer = graph.constant(bool(OPERATORS[operator].meaning(*sides)))
             return graph.copy(graph.spread(answer, result.shape), BOOL, result.layout)
-        if family is Family.COMPARISON and _may_not_fit(node, dtype):
+        if family is Family.COMPARISON and may_not_fit(node, dtype):
             wide = (x if x.dtype is U64 else graph.cast(x, I64) for x in nodes)
             return graph.apply(operator, *wide)
         if family is not Family.SELECT:  # that is up to `where`
             check_fits(node, dtype)
     return result
-
-
-def _may_not_fit(node: Node, dtype: DType) -> bool:
-    """Whether it is a Python int that only the running program has, and may be cut short."""
-    is_narrowed = node.dtype is dtypes.WEAK_INT and dtype.is_integer and dtype is not I64
-    return is_narrowed and observed(node, lambda _: True) is None
 
 
 def _taken_by(operator: str, *operands: Node) -> list[Node]:
@@ -305,7 +300,7 @@ def clip(
     for operator, bound in zip(given, nodes, strict=True):
         # A Python int beyond the dtype's range on its own side bounds nothing.
         outside = python_int_outside(bound, x.dtype)
-        if _may_not_fit(bound, x.dtype):
+        if may_not_fit(bound, x.dtype):
             end = (
                 builtins.max(x.dtype.lowest, I64.lowest)
                 if operator == "max"
