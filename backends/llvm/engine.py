@@ -70,8 +70,7 @@ def load(source: str, target: CpuTarget, cache: BuildCache) -> Any:
 
 
 def _engine(code: bytes, target: CpuTarget) -> Any:
-    # Only llvmlite's own allocator keeps code within 32-bit reach of its constants and variables.
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target), use_lmm=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine
@@ -102,8 +101,10 @@ def _machine(target: CpuTarget, level: int = 2) -> Any:
     if not triple.replace("arm64", "aarch64").startswith(target.architecture):
         triple = f"{target.architecture}-unknown-linux-gnu"
     cpu, features = _PROCESSORS[target.name]
+    # On x86 the loader maps code and constants apart, and aborts if a 32-bit distance falls short.
+    reloc, model = ("static", "large") if target.architecture == "x86_64" else ("pic", "small")
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu, features, opt=level, reloc="pic", codemodel="small"
+        cpu, features, opt=level, reloc=reloc, codemodel=model
     )
 
 

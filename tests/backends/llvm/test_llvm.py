@@ -119,7 +119,7 @@ def test_names_that_llvm_or_the_printer_use():
 
 
 def test_code_loads_where_free_pages_lie_gigabytes_apart():
-    """Code reaches its constants and variables by 32-bit distances, so they must stay together."""
+    """Its constants and variables may then be beyond the reach of a 32-bit distance."""
     script = """
 import mmap
 from ctypes import CDLL, c_int, c_long, c_size_t, c_void_p
