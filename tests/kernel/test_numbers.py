@@ -333,6 +333,16 @@ def steps_and_divides_by_a_counter(x):
     return x[:count].max() if count else 0.0, x[::2][count % 5 :].sum()
 
 
+@calls([whole(30)], [whole(41)])
+def slices_up_to_a_tested_counter(x):
+    k, total = 1, 0.0
+    while k < len(x):
+        part = x[:k] * 2
+        part[0] = 1
+        total, k = total + part.sum(), k + 3
+    return total
+
+
 # Errors
 
 

@@ -22,7 +22,7 @@ from loopcast.codegen.errors import (
 )
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import dense_layout, new_axes, point
-from loopcast.codegen.index import ONE, ZERO, Index, Symbol
+from loopcast.codegen.index import ONE, ZERO, Index, Symbol, minimum
 
 SHAPE_OF_MASKED = (
     "the shape of an array selected by a mask depends on its values, so it can only be reduced "
@@ -89,6 +89,9 @@ def _slice(item: slice, size: Index) -> tuple[Index, int, Index]:
     distance = stop - start if step > 0 else start - stop
     limits.check_length(distance)
     distance = guards.dimension(distance)
+    if guards.extremes.highest(distance) is None:
+        # What has spared it the clipping is not known to the passes, which size temporaries by it.
+        distance = minimum(distance, size)
     return (ZERO, 1, ZERO) if distance == 0 else (start, step, distance.ceil_div(abs(step)))
 
 
