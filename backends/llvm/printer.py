@@ -13,7 +13,7 @@ from loopcast.backends.llvm.types import INDEX, POINTER, Operand, Type, integer,
 from loopcast.backends.llvm.writer import State
 from loopcast.codegen.errors import Position
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import captures, polls
+from loopcast.codegen.ir.analysis import captures, is_rare, polls
 from loopcast.codegen.ir.names import comment, identifier, source_note
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.targets import CpuTarget
@@ -167,7 +167,10 @@ class _Function(Memory):
                 self.while_loop(op)
             case ir.If():
                 then, otherwise = (functools.partial(self.block, block) for block in op.blocks)
-                self.bind(op.results, self.branch(self.operands[op.condition], then, otherwise))
+                rare = list(map(is_rare, op.blocks))
+                self.bind(
+                    op.results, self.branch(self.operands[op.condition], then, otherwise, rare)
+                )
             case ir.Par():
                 self.par(op)
             case ir.Worker():

@@ -144,11 +144,18 @@ class Writer:
         self.loop([start], ["k"], lambda state: self.compare("icmp slt", state[0], stop), advance)
 
     def branch(
-        self, condition: Operand, then: Callable[[], State], otherwise: Callable[[], State]
+        self,
+        condition: Operand,
+        then: Callable[[], State],
+        otherwise: Callable[[], State],
+        rare: Sequence[bool] = (False, False),
     ) -> State:
+        """`rare` says of each arm whether it is seldom taken."""
+        weights = ", ".join(f"i32 {1 if is_rare else 2000}" for is_rare in rare)
+        hint = f', !prof !{{!"branch_weights", {weights}}}' * (rare[0] != rare[1])
         assert condition.type == BIT
         *labels, end = map(self._names.fresh, ("then", "else", "join"))
-        self.line(f"br {condition}, label %{labels[0]}, label %{labels[1]}")
+        self.line(f"br {condition}, label %{labels[0]}, label %{labels[1]}{hint}")
         arms = []
         for label, arm in zip(labels, (then, otherwise), strict=True):
             self._start(label)

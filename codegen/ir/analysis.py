@@ -52,6 +52,12 @@ def has_effects(op: ir.Op) -> bool:
     return any(isinstance(inner, (effects, effects_on_control)) for inner in nested(op))
 
 
+def is_rare(arm: ir.Block) -> bool:
+    """Whether all that it stores is a record, as of a failed check. It is seldom taken."""
+    stores = [op for op in arm.walk() if isinstance(op, ir.Store)]
+    return bool(stores) and all(op.combine == "any" for op in stores)
+
+
 def polls(op: ir.Op) -> bool:
     return any(isinstance(inner, ir.Poll) for inner in nested(op))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import is_rare
 from loopcast.codegen.ir.nodes import Value, in_order
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 
@@ -26,12 +27,6 @@ def mask_divergence(program: ir.Program) -> ir.Program:
 
 def _diverges(op: ir.Op) -> bool:
     return isinstance(op, ir.While | ir.If) and bool(op.condition.axes)
-
-
-def _is_rare(arm: ir.Block) -> bool:
-    """Whether all that it stores is a record, as of a failed check. No lane usually takes it."""
-    stores = [op for op in arm.walk() if isinstance(op, ir.Store)]
-    return bool(stores) and all(op.combine == "any" for op in stores)
 
 
 class _Masker(Rewriter):
@@ -70,12 +65,12 @@ class _Masker(Rewriter):
 
     def divergent_branch(self, op: ir.If) -> Sequence[Value]:
         b, taken = self.builder, self[op.condition]
-        if _is_rare(op.then) == _is_rare(op.otherwise):
+        if is_rare(op.then) == is_rare(op.otherwise):
             first = self.under(taken, op.then)
             second = self.under(b.apply("not", taken), op.otherwise)
             return [b.apply("select", taken, *pair) for pair in zip(first, second, strict=True)]
         arms = [(taken, op.then), (b.apply("not", taken), op.otherwise)]
-        (mask, block), common = arms if _is_rare(op.then) else arms[::-1]
+        (mask, block), common = arms if is_rare(op.then) else arms[::-1]
         usual = self.under(*common)
 
         def mend() -> list[Value]:
