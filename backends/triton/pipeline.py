@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from loopcast.codegen.options import GpuTuning, MathMode
 from loopcast.codegen.passes.block_for_gpu import block_for_gpu
 from loopcast.codegen.passes.blocking.gpu_tiles import is_dot
@@ -83,7 +85,7 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(divide_magnitudes),
         step(plain_arithmetic, math),
         step(mask_narrowing),
-        Pass("mask_expansions", mask_divergence),
+        Pass("mask_expansions", functools.partial(mask_divergence, axis_by_axis=True)),
         step(broadcast_operands, elementwise=False),
         step(remove_dead_code),
         step(size_launches, target, tuning),

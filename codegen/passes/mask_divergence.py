@@ -10,10 +10,11 @@ from loopcast.codegen.ir.nodes import Value, in_order
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 
 
-def mask_divergence(program: ir.Program) -> ir.Program:
+def mask_divergence(program: ir.Program, axis_by_axis: bool = False) -> ir.Program:
     """Run all lanes together, and mask those that have left.
 
     Needs: a blocked program. Guarantees: every `while` and `if` has a scalar condition.
+    With `axis_by_axis`, each reduction that it adds has one axis, as after `plain_reductions`.
 
         while carry(live{j}, x{j}) {        while carry(any(live), live, x) {
           yield again, next          ->       more = and(live, again)
@@ -22,7 +23,7 @@ def mask_divergence(program: ir.Program) -> ir.Program:
     blocks = [program.body, *(function.body for function in program.functions)]
     if not any(_diverges(op) for block in blocks for op in block.walk()):
         return program
-    return _Masker().run(program)
+    return _Masker(axis_by_axis).run(program)
 
 
 def _diverges(op: ir.Op) -> bool:
@@ -30,12 +31,15 @@ def _diverges(op: ir.Op) -> bool:
 
 
 class _Masker(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, axis_by_axis: bool) -> None:
         super().__init__()
+        self.axis_by_axis = axis_by_axis
         self.active: Value | None = None
 
     def any(self, mask: Value, axes: ir.Axes) -> Value:
-        return self.builder.reduce("or", [mask], in_order(axes))[0]
+        for group in zip(in_order(axes)) if self.axis_by_axis else [in_order(axes)]:
+            [mask] = self.builder.reduce("or", [mask], group)
+        return mask
 
     def under(
         self, mask: Value, block: ir.Block, arguments: Sequence[Value] = ()

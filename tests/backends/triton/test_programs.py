@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import loopcast as lc
 from loopcast.codegen.dtypes import F16, F32
 from loopcast.codegen.options import MathMode
 from support.values import assert_same_bits, assert_within_ulps, random_values
@@ -103,3 +104,11 @@ def test_only_the_fast_mode_contracts_products():
 
 def test_the_fast_mode_uses_tf32():
     assert "tf32" in lowered("attention", MathMode.FAST).ptx(aligned=True)
+
+
+def test_a_power_of_integers_loops_over_a_block_of_two_axes():
+    def f(x, y):
+        return x.T - y**y
+
+    x, y = (np.arange(15, dtype=np.uint32).reshape(shape) % 5 for shape in ((5, 3), (3, 5)))
+    np.testing.assert_array_equal(lc.jit(f, backend="triton-interpret")(x, y), f(x, y), strict=True)
