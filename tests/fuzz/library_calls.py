@@ -106,7 +106,9 @@ VALUES = {
         "{a}[{mask}].sum()",
     ],
     # Each row is traced, and a trace has a limit.
-    _SUMS + " and {a}.size < 1000": ["np.apply_along_axis(np.cumsum, {d}, {a})"],
+    _SUMS + " and np.maximum({a}.shape, 1).prod() < 1000": [
+        "np.apply_along_axis(np.cumsum, {d}, {a})"
+    ],
     # ml_dtypes gives -0 where a mask selects nothing.
     _SUMS + " and {a}.dtype != bfloat16": ["{a}.sum({d}, where={mask})"],
     _CONTRACTS: [
