@@ -41,6 +41,10 @@ class InvalidValueError(LoopcastError, ValueError):
     """A shape, option or other value is not one that the operation takes."""
 
 
+class NotANumberError(InvalidValueError):
+    """A NaN is stored in an integer."""
+
+
 class OutOfRangeError(LoopcastError, IndexError):
     """An index lies outside its array."""
 

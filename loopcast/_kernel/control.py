@@ -43,6 +43,7 @@ from loopcast.codegen.errors import (
     CHECK_ERRORS,
     IntegerOverflowError,
     LoopcastError,
+    NotANumberError,
     OutOfRangeError,
     UnassignedError,
     UnsupportedError,
@@ -59,7 +60,7 @@ _MOST_ATTEMPTS = 16
 # Of the types of one operation's operands, each of which is compiled.
 _MOST_COMBINATIONS = 256
 # Python raises these only on a path that is taken. Met while compiling one, they wait for that.
-_OF_A_PATH: Errors = (IntegerOverflowError, OutOfRangeError, UnassignedError)
+_OF_A_PATH: Errors = (IntegerOverflowError, NotANumberError, OutOfRangeError, UnassignedError)
 # So do these, where they come of one of the types of a mixed value.
 _OF_A_TYPE: Errors = (*_OF_A_PATH, TypeError, AttributeError, IndexError, ValueError)
 

@@ -23,6 +23,7 @@ from loopcast.codegen.errors import (
     InvalidAxisError,
     InvalidTypeError,
     InvalidValueError,
+    NotANumberError,
 )
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import Shape, dense_layout
@@ -142,7 +143,7 @@ def _check_storable(value: Any, dtype: DType) -> None:
         else:
             failed = storing_error(value, dtype)
         if failed is not None:
-            kind = InvalidValueError if failed is ValueError else IntegerOverflowError
+            kind = NotANumberError if failed is ValueError else IntegerOverflowError
             raise kind(f"{value!r} is out of bounds for {dtype.numpy}; use a dtype that holds it")
 
 

@@ -469,6 +469,14 @@ def index_array_in_a_loop_and_after_it(x):
     return out
 
 
+@calls([whole(9, dtype=np.int32), 99], [whole(9, dtype=np.int32), 0])
+def nan_into_an_int_in_a_branch(x, floor):
+    for i in range(len(x)):
+        x[i] += 1
+        if x[i] > floor:
+            x[i] = math.nan
+
+
 @pytest.mark.parametrize(("function", "backend"), runs_of(globals(), every=2))
 def test_it_agrees_with_the_uncompiled_function(function, backend):
     assert_agrees(function, backend)
