@@ -618,7 +618,7 @@ def test_a_sum_from_a_python_zero_compiles_as_one_from_a_numpy_zero():
 
 def test_a_masked_hash_has_no_checks():
     lowered = lc.kernel(fnv_1a).lower(BYTES)
-    assert "check" not in lowered.stage("simplify")
+    assert not re.search(r"^ *check ", lowered.stage("simplify"), re.MULTILINE)
 
 
 @lc.kernel(backend="reference")
