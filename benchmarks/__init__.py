@@ -1,1 +1,1 @@
-"""loopcast against NumPy, PyTorch, JAX and Numba. docs/benchmarks.md gives the method."""
+"""loopcast against NumPy, PyTorch, JAX and Numba. docs/reference/benchmarks.md gives the method."""

@@ -27,7 +27,8 @@ REASONS = {
 _INTRODUCTION = """\
 # The workloads on Triton
 
-`python -m benchmarks.triton_table > docs/triton-workloads.md` writes this page. Nothing here ran on
+`python -m benchmarks.triton_table > docs/reference/triton-workloads.md` writes this page.
+Nothing here ran on
 a GPU: launches and bytes are counted in the interpreter, and registers are those of each kernel as
 Triton {triton} compiles it for sm_90.
 

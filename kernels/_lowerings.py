@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from loopcast._kernel_decorator import kernel
-from loopcast._trace import context, scalars
-from loopcast._trace.array import TracedArray
-from loopcast._trace.numpy_api import float_products
-from loopcast._trace.numpy_api.assignment import SCATTER
+from loopcast._numpy import float_products
+from loopcast._numpy.assignment import SCATTER
+from loopcast._symbolic import context, scalars
+from loopcast._symbolic.array import TracedArray
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.errors import Position
 from loopcast.codegen.graph import nodes as g

@@ -1,4 +1,4 @@
-"""When a compiled result agrees with the uncompiled one. docs/cli.md has the rule in words.
+"""When a compiled result agrees with the uncompiled one. docs/guide/cli.md has the rule in words.
 
 A result of exact operations must have the same bits. One that comes of a math function or of a
 regrouped sum agrees if it is within rounding of the uncompiled result, or at least as close to the

@@ -12,27 +12,19 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from loopcast._kernel.interpreter import branching
-from loopcast._lowered import Lowered
-from loopcast._options import Options, backend_name
-from loopcast._runtime.backends import load_backend, make_backend
-from loopcast._runtime.building import build
-from loopcast._runtime.dynamo import unseen
-from loopcast._runtime.journal import Journal, facts_of
-from loopcast._runtime.locks import new_lock
-from loopcast._runtime.pickling import reduced
-from loopcast._runtime.plan import Plan
-from loopcast._runtime.runner import Run
-from loopcast._runtime.segments import Segments
-from loopcast._runtime.shortcuts import MISS, Shortcuts
-from loopcast._trace import context, frames, overlap, trees
-from loopcast._trace.guards import Bindings
-from loopcast._trace.naming import name_of
-from loopcast._trace.operands import check_array_type
-from loopcast._trace.patterns import History, kind_of, outlined
-from loopcast._trace.plugin import Plugin
-from loopcast._trace.staging import addressable, origin_of
-from loopcast._trace.tracing import (
+from loopcast._building.backends import load_backend, make_backend
+from loopcast._building.building import build
+from loopcast._building.locks import new_lock
+from loopcast._building.runner import Run
+from loopcast._building.segments import Segments
+from loopcast._calling import overlap, trees
+from loopcast._calling.dynamo import unseen
+from loopcast._calling.journal import Journal, facts_of
+from loopcast._calling.patterns import History, kind_of, outlined
+from loopcast._calling.plan import Plan
+from loopcast._calling.shortcuts import MISS, Shortcuts
+from loopcast._calling.staging import addressable, origin_of
+from loopcast._calling.tracing import (
     Call,
     ProvisionalTraceError,
     Traced,
@@ -40,6 +32,15 @@ from loopcast._trace.tracing import (
     settled,
     trace_call,
 )
+from loopcast._lowered import Lowered
+from loopcast._options import Options, backend_name
+from loopcast._pickling import reduced
+from loopcast._python.interpreter import branching
+from loopcast._symbolic import context, frames
+from loopcast._symbolic.guards import Bindings
+from loopcast._symbolic.naming import name_of
+from loopcast._symbolic.operands import check_array_type
+from loopcast._symbolic.plugin import Plugin
 from loopcast.backends import arrays
 from loopcast.codegen.dtypes import exact_text
 from loopcast.codegen.errors import (

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, ParamSpec, TypeVar, overload
 
+from loopcast._calling import trees
 from loopcast._jit import Jitted
-from loopcast._kernel.interpreter import interpret
-from loopcast._kernel.source import source_of
 from loopcast._options import Options
-from loopcast._trace import trees
-from loopcast._trace.plugin import Plugin
+from loopcast._python.interpreter import interpret
+from loopcast._python.source import source_of
+from loopcast._symbolic.plugin import Plugin
 from loopcast.codegen.errors import InvalidTypeError
 
 P = ParamSpec("P")

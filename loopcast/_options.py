@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from loopcast._runtime.backends import BUILT_IN, installed_backends
-from loopcast._runtime.threads import checked_threads
-from loopcast._trace.plugin import Plugins, checked_plugins
+from loopcast._building.backends import BUILT_IN, installed_backends
+from loopcast._building.threads import checked_threads
+from loopcast._symbolic.plugin import Plugins, checked_plugins
 from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.options import MathMode
 from loopcast.codegen.promotion import Policy

@@ -1,4 +1,4 @@
-"""The kinds of array that a call can take. docs/gpu.md says what users see of them.
+"""The kinds of array that a call can take. docs/guide/gpu.md says what users see of them.
 
 No library is imported here: whoever holds one of its arrays has done that already.
 """

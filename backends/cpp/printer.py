@@ -1,4 +1,4 @@
-"""Prints a vector program as one C++ file. docs/cpp.md describes the result."""
+"""Prints a vector program as one C++ file. docs/reference/cpp.md describes the result."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Prints a vector program as one LLVM module. docs/llvm.md describes the result."""
+"""Prints a vector program as one LLVM module. docs/reference/llvm.md describes the result."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The Triton back ends. docs/triton.md is their manual.
+"""The Triton back ends. docs/reference/triton.md is their manual.
 
 Triton is imported only to build or compile: the passes and the source do not need it.
 """

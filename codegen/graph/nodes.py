@@ -1,4 +1,4 @@
-"""The tensor graph: whole arrays, in program order. docs/graph.md explains it.
+"""The tensor graph: whole arrays, in program order. docs/internals/graph.md explains it.
 
 An `InPlace` node changes its base, so no later node may name that base.
 """

@@ -1,4 +1,4 @@
-"""The nodes of the loop IR. docs/ir.md explains them and gives their text.
+"""The nodes of the loop IR. docs/reference/ir.md explains them and gives their text.
 
 A value is a dtype and a set of named axes; a scalar has none. Operands broadcast by name, so
 there is no transpose, and "does not vary along j" is "lacks the axis j". Memory is positional.

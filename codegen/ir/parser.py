@@ -1,4 +1,4 @@
-"""Reads IR text. docs/ir.md has the grammar.
+"""Reads IR text. docs/reference/ir.md has the grammar.
 
 A result's type may be left out where it follows from the operands. An operator on mixed dtypes
 with no `<signature>` is resolved here, as any front end resolves it, under the given policy.

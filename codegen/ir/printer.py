@@ -1,4 +1,4 @@
-"""Prints a program as IR text, which `parser.parse` reads back. docs/ir.md has the grammar."""
+"""Prints a program as IR text, which `parser.parse` reads back. See docs/reference/ir.md."""
 
 from __future__ import annotations
 

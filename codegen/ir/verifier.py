@@ -1,4 +1,4 @@
-"""Checks the rules of a program's stage. docs/ir.md lists them."""
+"""Checks the rules of a program's stage. docs/reference/ir.md lists them."""
 
 from __future__ import annotations
 

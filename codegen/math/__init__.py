@@ -1,1 +1,1 @@
-"""The CPU's vector math and conversions, written once in the IR. docs/math.md has the methods."""
+"""The CPU's vector math and conversions, written once in the IR. See docs/reference/math.md."""

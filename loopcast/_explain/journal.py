@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from loopcast._explain.fusion import refusal_note
 from loopcast._explain.notes import Note
 from loopcast._explain.patterns import Patterns
-from loopcast._trace import context
+from loopcast._symbolic import context
 from loopcast.codegen.errors import Position
 from loopcast.codegen.reasons import Reason, Topic, listening
 

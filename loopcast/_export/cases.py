@@ -12,16 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._calling import trees
+from loopcast._calling.patterns import ArrayPattern, History, Pattern
+from loopcast._calling.tracing import Call, ProvisionalTraceError, Traced, settled, trace_call
 from loopcast._export.conditions import Answer, Computed, Formula, Guard, Reader, Relation
 from loopcast._export.formulas import Formulas, compile_formulas
 from loopcast._export.interface import Argument, Request, Result
 from loopcast._export.results import Flattening, Record
-from loopcast._kernel.interpreter import branching
+from loopcast._numpy import number_calls
 from loopcast._options import Options
-from loopcast._trace import number_calls, scalars, trees
-from loopcast._trace.operands import check_array_type
-from loopcast._trace.patterns import ArrayPattern, History, Pattern
-from loopcast._trace.tracing import Call, ProvisionalTraceError, Traced, settled, trace_call
+from loopcast._python.interpreter import branching
+from loopcast._symbolic import scalars
+from loopcast._symbolic.operands import check_array_type
 from loopcast.backends import arrays
 from loopcast.codegen.dtypes import I64, U64
 from loopcast.codegen.errors import LoopcastError, UnsupportedError

@@ -15,10 +15,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from loopcast._trace import number_calls
-from loopcast._trace.guards import Bindings, Guards
-from loopcast._trace.naming import name_of
-from loopcast._trace.scalars import NumpyInteger, Scalar, Size
+from loopcast._numpy import number_calls
+from loopcast._symbolic.guards import Bindings, Guards
+from loopcast._symbolic.naming import name_of
+from loopcast._symbolic.scalars import NumpyInteger, Scalar, Size
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.graph.nodes import Parameter
 from loopcast.codegen.index import Index, Symbol

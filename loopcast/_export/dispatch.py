@@ -12,7 +12,7 @@ from loopcast._export.formulas import dtype_of
 from loopcast._export.interface import Argument, Interface, Parameter, Status, c_type, declaration
 from loopcast._export.programs import Programs
 from loopcast._export.search import Findings
-from loopcast._trace import frames
+from loopcast._symbolic import frames
 from loopcast.codegen.dtypes import I64
 from loopcast.codegen.graph.layout import Shape
 from loopcast.codegen.index import ZERO, Index, Symbol

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from loopcast._calling.patterns import ArrayPattern
+from loopcast._calling.tracing import Call, trace_call
 from loopcast._export.conditions import Computed, Formula, Given
 from loopcast._export.results import Flattening
-from loopcast._trace import scalars
-from loopcast._trace.array import TracedArray
-from loopcast._trace.operands import as_array
-from loopcast._trace.patterns import ArrayPattern
-from loopcast._trace.run_time import RunTimeNumber, converted, python_dtype
-from loopcast._trace.tracing import Call, trace_call
+from loopcast._symbolic import scalars
+from loopcast._symbolic.array import TracedArray
+from loopcast._symbolic.operands import as_array
+from loopcast._symbolic.run_time import RunTimeNumber, converted, python_dtype
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BOOL, F64, WEAK_FLOAT, WEAK_INT, DType
 from loopcast.codegen.errors import UnsupportedError

@@ -7,17 +7,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from loopcast._calling import trees
+from loopcast._calling.trees import kinds
 from loopcast._export.interface import Result
-from loopcast._trace import context, refusals, scalars, trees
-from loopcast._trace.aliases import may_show_argument
-from loopcast._trace.array import Storage, TracedArray
-from loopcast._trace.guards import Guards
-from loopcast._trace.limits import DEEPEST_RESULT
-from loopcast._trace.mixed import Mixed, as_one_dtype
-from loopcast._trace.naming import name_of
-from loopcast._trace.operands import as_array
-from loopcast._trace.trees import kinds
-from loopcast._trace.window import Window
+from loopcast._symbolic import context, refusals, scalars
+from loopcast._symbolic.aliases import may_show_argument
+from loopcast._symbolic.array import Storage, TracedArray
+from loopcast._symbolic.guards import Guards
+from loopcast._symbolic.limits import DEEPEST_RESULT
+from loopcast._symbolic.mixed import Mixed, as_one_dtype
+from loopcast._symbolic.naming import name_of
+from loopcast._symbolic.operands import as_array
+from loopcast._symbolic.window import Window
 from loopcast.backends.arrays import is_array
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.graph.layout import Shape, dense_layout

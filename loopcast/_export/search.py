@@ -19,11 +19,11 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._calling.example_sizes import example_sizes
 from loopcast._export.cases import Case, Point, Refusal, Region, Tracer, is_index
 from loopcast._export.conditions import Computed, Relation
 from loopcast._export.formulas import in_order
 from loopcast._export.interface import Argument
-from loopcast._trace.example_sizes import example_sizes
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.index import Index, Symbol
 

@@ -12,9 +12,9 @@ import numpy as np
 import typer
 from rich.text import Text
 
+from loopcast._building.backends import host_backend
+from loopcast._building.threads import checked_threads, default_threads
 from loopcast._options import backend_name
-from loopcast._runtime.backends import host_backend
-from loopcast._runtime.threads import checked_threads, default_threads
 from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind
 from loopcast.cli import _parameters as p
 from loopcast.cli._inputs import Values, make_arguments, parse_sizes, spelt

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
+from loopcast._building import cache as disk
 from loopcast._options import one_of
-from loopcast._runtime import cache as disk
 from loopcast.cli import _parameters as p
 from loopcast.cli._output import counted, in_bytes, print_json, print_text, table
 from loopcast.codegen.errors import BackendError

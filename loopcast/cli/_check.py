@@ -11,8 +11,8 @@ import numpy as np
 import typer
 from rich.text import Text
 
+from loopcast._building.backends import installed_backends
 from loopcast._options import one_of
-from loopcast._runtime.backends import installed_backends
 from loopcast.cli import _parameters as p
 from loopcast.cli._inputs import Sizes, Values, make_arguments, parse_sizes, spelt
 from loopcast.cli._judging import Judge

@@ -11,11 +11,11 @@ import numpy as np
 import typer
 from rich.text import Text
 
+from loopcast._building import folders
+from loopcast._building.backends import host_backend
+from loopcast._building.cache import DiskCache
+from loopcast._building.threads import default_threads
 from loopcast._jit import jit
-from loopcast._runtime import folders
-from loopcast._runtime.backends import host_backend
-from loopcast._runtime.cache import DiskCache
-from loopcast._runtime.threads import default_threads
 from loopcast.backends.arrays import kind_of
 from loopcast.backends.cpp import toolchain
 from loopcast.backends.cpu import processor

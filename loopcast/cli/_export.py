@@ -15,7 +15,7 @@ from loopcast._export.generate import generate
 from loopcast._export.interface import Argument, Request
 from loopcast._export.search import Findings, find_cases
 from loopcast._options import one_of
-from loopcast._trace.naming import name_of
+from loopcast._symbolic.naming import name_of
 from loopcast.backends.cpp import toolchain
 from loopcast.backends.cpu import processor
 from loopcast.cli._loading import loaded, users_code

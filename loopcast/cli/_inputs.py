@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from loopcast._agreement import special_values
+from loopcast._calling.example_sizes import primes_from
 from loopcast._options import one_of
-from loopcast._trace.example_sizes import primes_from
 from loopcast.cli._signature import Argument, ArrayType, Constant, ScalarType
 from loopcast.cli._traits import Traits
 from loopcast.codegen import dtypes

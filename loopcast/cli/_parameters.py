@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from loopcast._runtime.backends import BUILT_IN
+from loopcast._building.backends import BUILT_IN
 from loopcast.codegen.targets import CPU_TARGETS, GPU_TARGETS
 
 Input = Annotated[

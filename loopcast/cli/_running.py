@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._building.building import build
+from loopcast._building.runner import Run
+from loopcast._building.segments import Segments
+from loopcast._calling import trees
+from loopcast._calling.tracing import Traced
+from loopcast._calling.uploads import fresh_copy
 from loopcast._jit import Jitted
 from loopcast._options import Options
-from loopcast._runtime.building import build
-from loopcast._runtime.runner import Run
-from loopcast._runtime.segments import Segments
-from loopcast._runtime.uploads import fresh_copy
-from loopcast._trace import trees
-from loopcast._trace.naming import name_of
-from loopcast._trace.tracing import Traced
+from loopcast._symbolic.naming import name_of
 from loopcast.backends import arrays
 from loopcast.cli._inputs import Shape, Sizes, multiples, ragged, side_for, spelt
 from loopcast.cli._machine import arrays_for

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from loopcast._trace.limits import MOST_DIMENSIONS
+from loopcast._symbolic.limits import MOST_DIMENSIONS
 from loopcast.codegen.dtypes import ARRAY_DTYPES, F16, F32, F64, I64, WEAK_FLOAT, WEAK_INT, DType
 from loopcast.codegen.errors import ParseError
 

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from loopcast._building.backends import make_backend
 from loopcast._options import Options, backend_name, one_of
-from loopcast._runtime.backends import make_backend
 from loopcast.backends.cpp import CppBackend
 from loopcast.backends.llvm import LlvmBackend
 from loopcast.backends.protocol import Backend

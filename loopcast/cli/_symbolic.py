@@ -16,15 +16,15 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._kernel.interpreter import branching
+from loopcast._calling.example_sizes import SIZE_UNIT, example_sizes
+from loopcast._calling.patterns import ArrayPattern, History, Pattern, integer
+from loopcast._calling.staging import addressable
+from loopcast._calling.tracing import Call, Traced, trace_call
+from loopcast._calling.trees import Flattened
 from loopcast._options import Options
-from loopcast._trace.example_sizes import SIZE_UNIT, example_sizes
-from loopcast._trace.naming import name_of
-from loopcast._trace.operands import check_array_type
-from loopcast._trace.patterns import ArrayPattern, History, Pattern, integer
-from loopcast._trace.staging import addressable
-from loopcast._trace.tracing import Call, Traced, trace_call
-from loopcast._trace.trees import Flattened
+from loopcast._python.interpreter import branching
+from loopcast._symbolic.naming import name_of
+from loopcast._symbolic.operands import check_array_type
 from loopcast.cli._loading import users_code
 from loopcast.cli._signature import Argument, ArrayType, Constant, ScalarType, Signature
 from loopcast.codegen.dtypes import WEAK_FLOAT, WEAK_INT

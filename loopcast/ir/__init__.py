@@ -1,4 +1,4 @@
-"""For other compilers: build, read, change and compile programs. See docs/frontends.md."""
+"""For other compilers: build, read, change and compile programs. See docs/guide/frontends.md."""
 
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.index import Compound, Index, Symbol

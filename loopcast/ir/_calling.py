@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._building.building import build
+from loopcast._building.runner import Run
+from loopcast._calling import overlap
+from loopcast._calling.patterns import element_strides, is_writeable, outlined
+from loopcast._calling.staging import addressable
 from loopcast._options import Options
-from loopcast._runtime.building import build
-from loopcast._runtime.runner import Run
-from loopcast._trace import overlap
-from loopcast._trace.patterns import element_strides, is_writeable, outlined
-from loopcast._trace.staging import addressable
 from loopcast.backends import arrays
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.index import Index, Symbol

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from loopcast._options import one_of
-from loopcast._trace import frames
+from loopcast._symbolic import frames
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import (
     IntegerOverflowError,

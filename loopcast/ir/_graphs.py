@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from loopcast._options import one_of
-from loopcast._trace.context import Trace
-from loopcast._trace.guards import Guards
-from loopcast._trace.operands import as_dtype
-from loopcast._trace.own_patterns import with_patterns
+from loopcast._symbolic.context import Trace
+from loopcast._symbolic.guards import Guards
+from loopcast._symbolic.operands import as_dtype
+from loopcast._symbolic.own_patterns import with_patterns
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.dtypes import Number
 from loopcast.codegen.errors import InvalidAxisError, InvalidTypeError, InvalidValueError

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from numpy.typing import DTypeLike
 
 from loopcast._options import one_of
-from loopcast._trace import frames
-from loopcast._trace.operands import as_dtype
+from loopcast._symbolic import frames
+from loopcast._symbolic.operands import as_dtype
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.dtypes import DType, Number
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
@@ -71,7 +71,7 @@ class Operations:
 
 
 class LoopBuilder(Operations):
-    """Appends to one program. docs/ir.md says what its ops mean, and `finish` checks its rules."""
+    """Appends the ops of docs/reference/ir.md to one program. `finish` checks its rules."""
 
     def __init__(self, name: str = "program", *, promotion: str = "numpy") -> None:
         super().__init__(Builder(), Policy(one_of("promotion", promotion, Policy)))

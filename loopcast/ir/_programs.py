@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from loopcast._building.backends import make_backend
 from loopcast._options import Options, one_of
-from loopcast._runtime.backends import make_backend
 from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.ir import parser
 from loopcast.codegen.ir.analysis import is_scheduled

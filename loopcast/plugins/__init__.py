@@ -1,7 +1,7 @@
-"""For extending loopcast. See docs/plugins.md and docs/backends.md."""
+"""For extending loopcast. See docs/guide/plugins.md and docs/guide/backends.md."""
 
-from loopcast._trace.own_patterns import Node
-from loopcast._trace.plugin import Plugin
+from loopcast._symbolic.own_patterns import Node
+from loopcast._symbolic.plugin import Plugin
 from loopcast.backends.protocol import Backend, BuildCache, Executable, index_error
 from loopcast.backends.scalar import scalar_passes
 from loopcast.codegen.errors import BackendError

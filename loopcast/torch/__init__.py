@@ -1,4 +1,4 @@
-"""The `torch.compile` back end. docs/torch.md is its manual."""
+"""The `torch.compile` back end. docs/guide/torch.md is its manual."""
 
 from loopcast.torch._backend import backend
 from loopcast.torch._report import AtenCall, Report, report

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from loopcast._trace.trees.kinds import copy_function
+from loopcast._calling.trees.kinds import copy_function
 from loopcast.torch import _operators
 
 # What is done to the scores: "mul", "div", "add", "fill" or "keep", and the other operands.

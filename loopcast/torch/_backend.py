@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from loopcast._options import one_of
-from loopcast._trace.plugin import lowerings_of
+from loopcast._symbolic.plugin import lowerings_of
 from loopcast.torch._attention_pattern import fuse_attention
 from loopcast.torch._composites import eager_composites
 from loopcast.torch._decompositions import decompositions

@@ -12,9 +12,9 @@ import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from loopcast._runtime import progress
-from loopcast._runtime.collection import without_collection
-from loopcast._runtime.threads import default_threads
+from loopcast._building import progress
+from loopcast._building.collection import without_collection
+from loopcast._building.threads import default_threads
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.torch import _operators
 from loopcast.torch._cutting import cut

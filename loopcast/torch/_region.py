@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import torch
 
+from loopcast._building.backends import make_backend
+from loopcast._building.building import start_build
+from loopcast._building.locks import new_lock
+from loopcast._building.runner import Run
+from loopcast._calling.journal import Journal, array_text
 from loopcast._lowered import Lowered
-from loopcast._runtime.backends import make_backend
-from loopcast._runtime.building import start_build
-from loopcast._runtime.journal import Journal, array_text
-from loopcast._runtime.locks import new_lock
-from loopcast._runtime.runner import Run
-from loopcast._trace.guards import Bindings
+from loopcast._symbolic.guards import Bindings
 from loopcast.backends.arrays import GpuKind, kind_of
 from loopcast.codegen.dtypes import exact_text
 from loopcast.codegen.errors import InvalidTypeError, OperatorError, OutOfRangeError

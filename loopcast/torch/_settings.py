@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from loopcast._options import Options, one_of
-from loopcast._trace.plugin import lowerings_of
+from loopcast._symbolic.plugin import lowerings_of
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidValueError
 from loopcast.torch._lowerings import LOWERINGS, Lowering, Role

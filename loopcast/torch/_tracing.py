@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from torch import fx
 
-from loopcast._trace import context, scalars
-from loopcast._trace.array import Storage, TracedArray
-from loopcast._trace.context import Trace
-from loopcast._trace.guards import Bindings, Guards
-from loopcast._trace.own_patterns import with_patterns
-from loopcast._trace.patterns import integer
-from loopcast._trace.plugin import passes_of
-from loopcast._trace.window import Window
+from loopcast._calling.patterns import integer
+from loopcast._symbolic import context, scalars
+from loopcast._symbolic.array import Storage, TracedArray
+from loopcast._symbolic.context import Trace
+from loopcast._symbolic.guards import Bindings, Guards
+from loopcast._symbolic.own_patterns import with_patterns
+from loopcast._symbolic.plugin import passes_of
+from loopcast._symbolic.window import Window
 from loopcast.codegen.errors import LoopcastError, VerifyError
 from loopcast.codegen.graph.layout import dense_layout, dense_strides
 from loopcast.codegen.graph.nodes import Graph, InPlace, Node

@@ -15,7 +15,7 @@ def _in_the_repository(monkeypatch):
 
 
 def test_the_sessions_in_the_manual(loopcast):
-    text = (ROOT / "docs/cli.md").read_text()
+    text = (ROOT / "docs/guide/cli.md").read_text()
     sessions = re.findall(r"^\$ loopcast (.*?)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
     assert len(sessions) == 2
     for command, output in sessions:
@@ -24,7 +24,7 @@ def test_the_sessions_in_the_manual(loopcast):
 
 
 def test_the_stages_in_the_architecture(loopcast):
-    text = (ROOT / "docs/architecture.md").read_text()
+    text = (ROOT / "docs/internals/architecture.md").read_text()
     command = shlex.split(re.search(r"^loopcast (show .*)", text, re.MULTILINE)[1])
     stages = re.findall(r"### [^\n]*: `(.*?)`.*?```\w*\n(.*?)```", text, re.DOTALL)
     assert len(stages) == 6

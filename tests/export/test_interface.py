@@ -1,4 +1,4 @@
-"""What docs/export.md promises a C program."""
+"""What docs/guide/export.md promises a C program."""
 
 import platform
 import re
@@ -47,7 +47,7 @@ def test_a_program_written_for_version_1_still_works(tmp_path):
 
 
 def test_the_example_in_the_docs(tmp_path):
-    page = (HERE.parents[1] / "docs/export.md").read_text()
+    page = (HERE.parents[1] / "docs/guide/export.md").read_text()
     example = f"{HERE.parents[1] / 'examples/softmax.py'}:softmax"
     files = exported(example, "f32[n,m]", tmp_path, "--target", "native")
     caller = written(tmp_path / "main.c", re.search(r"```c\n(#include.*?)```", page, re.S)[1])

@@ -1,4 +1,4 @@
-"""The rest of docs/numpy.md, as templates. Each gives exact results where its condition holds.
+"""The other NumPy functions, as templates. Each gives exact results where its condition holds.
 
 `a`, `b` and `c` are arrays, `p` an array or a number, `i` and `j` small integers, `n` a positive
 one, `d` and `e` axes of `a`, `mask` a test of `a`, and `t` a dtype.

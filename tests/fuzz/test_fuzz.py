@@ -7,7 +7,7 @@ from fuzz.comparing import compare
 from fuzz.inputs import array
 from fuzz.search import search
 from fuzz.subjects import SUBJECTS
-from loopcast._trace.context import is_tracing
+from loopcast._symbolic.context import is_tracing
 
 # The others get one. Most of a script's time goes to the passes, of which these have few.
 COUNTS = {

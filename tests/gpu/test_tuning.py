@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import loopcast as lc
-from loopcast._runtime import tuning
+from loopcast._building import tuning
 from loopcast.backends.triton import TritonBackend
 from loopcast.codegen.errors import BackendError
 

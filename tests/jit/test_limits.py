@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import loopcast as lc
-from loopcast._trace import limits
+from loopcast._symbolic import limits
 from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.ir import nodes as ir
 from support.tools import sampled
@@ -16,7 +16,7 @@ BACKENDS = ["reference", "llvm", "cpp", "triton-interpret"]
 
 
 def test_the_docs_state_the_limits():
-    text = (Path(__file__).parents[2] / "docs/jit.md").read_text().partition("## Limits")[2]
+    text = (Path(__file__).parents[2] / "docs/guide/jit.md").read_text().partition("## Limits")[2]
     stated = re.findall(r"^\| [^|]+ \| ([\d,]+) \|", text, re.MULTILINE)
     numbers = limits.MOST_OPERATIONS, limits.MOST_DIMENSIONS, limits.DEEPEST_RESULT
     assert stated == [f"{number:,}" for number in numbers]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import loopcast as lc
-from loopcast._trace.numpy_api.ufuncs import ELEMENTWISE
+from loopcast._numpy.ufuncs import ELEMENTWISE
 from loopcast.codegen.dtypes import ARRAY_DTYPES
 
 BACKENDS = ["cpp", "reference", "triton-interpret"]

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import loopcast as lc
-from loopcast._trace.trees import Flattened
+from loopcast._calling.trees import Flattened
 
 X, GAIN, COUNT = np.ones(3), 2.0, 0
 jit = functools.partial(lc.jit, backend="reference")
@@ -27,7 +27,7 @@ jit = functools.partial(lc.jit, backend="reference")
 def _guards(request, monkeypatch):
     if request.param == "native":
         monkeypatch.setitem(jit.keywords, "backend", "llvm")
-        monkeypatch.setattr("loopcast._runtime.shortcuts.FIRST_WAIT", 1)
+        monkeypatch.setattr("loopcast._calling.shortcuts.FIRST_WAIT", 1)
 
 
 def assert_follows(function, change):

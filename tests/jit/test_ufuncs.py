@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import loopcast as lc
-from loopcast._trace.numpy_api.ufuncs import ELEMENTWISE, PRODUCTS
+from loopcast._numpy.ufuncs import ELEMENTWISE, PRODUCTS
 from loopcast.codegen import dtypes
 from support.tools import require_module, sampled
 from support.values import assert_same_bits, assert_within_ulps, special_pairs

@@ -185,7 +185,7 @@ def test_it_compiles_for_a_gpu(name, dtype):
 
 
 def test_the_manual():
-    manual = (Path(__file__).parents[2] / "docs" / "kernels.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/kernels.md").read_text()
     assert [name for name in lc.kernels.__all__ if f"`{name}(" not in manual] == []
     [code] = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     exec(code, names := {})

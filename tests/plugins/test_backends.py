@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import loopcast as lc
-from loopcast._runtime.backends import BUILT_IN, ENTRY_POINT_GROUP
+from loopcast._building.backends import BUILT_IN, ENTRY_POINT_GROUP
 from loopcast.plugins import conformance
 from support.tools import require_module, require_program, sampled
 

@@ -25,7 +25,7 @@ def assert_close(got, want):
 
 @pytest.mark.parametrize("page", ["frontends", "plugins"])
 def test_the_manuals_code_runs(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/guide/{page}.md").read_text(), re.S)
     assert blocks and all("assert " in block for block in blocks)
     for block in blocks:
         exec(block, {"__name__": "manual"})

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import loopcast as lc
-from loopcast._runtime import printing, progress
+from loopcast._building import printing, progress
 from loopcast.codegen.ir.parser import parse
 from loopcast.codegen.ir.printer import print_program
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import loopcast as lc
-from loopcast._runtime.cache import DiskCache, trim
+from loopcast._building.cache import DiskCache, trim
 from support.tools import require_program
 
 CPU_BACKENDS = pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from ml_dtypes import bfloat16
 
 import loopcast as lc
 from loopcast import _jit
-from loopcast._runtime import shortcuts
+from loopcast._calling import shortcuts
 
 X, GAIN = np.arange(6.0).reshape(2, 3), 2.0
 Pair = collections.namedtuple("Pair", "first second")

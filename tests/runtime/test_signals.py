@@ -14,7 +14,7 @@ import pytest
 
 import loopcast as lc
 from loopcast import ir
-from loopcast._runtime.shortcuts import FIRST_WAIT
+from loopcast._calling.shortcuts import FIRST_WAIT
 from support.tools import require_module, sampled
 
 BACKENDS = ("cpp", "llvm")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import loopcast as lc
-from loopcast._runtime.threads import cpu_quota, default_threads
+from loopcast._building.threads import cpu_quota, default_threads
 from support.tools import require_module
 
 CPU_BACKENDS = pytest.mark.parametrize("backend", ["cpp", "llvm"])

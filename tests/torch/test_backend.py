@@ -34,7 +34,7 @@ def test_options_are_checked(given, message):
 
 @pytest.mark.exhaustive
 def test_the_manuals_examples(capsys):
-    manual = (Path(__file__).parents[2] / "docs" / "torch.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guide/torch.md").read_text()
     code = "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
     exec(code, {"__name__": "manual"})
     assert capsys.readouterr().out.splitlines() == re.findall(r"^# (.*)", code, re.MULTILINE)

@@ -1,4 +1,4 @@
-"""ATen's operators, each as a few lines of NumPy on traced arrays. docs/torch.md lists them."""
+"""ATen's operators, each as a few lines of NumPy on traced arrays. See docs/guide/torch.md."""
 
 from loopcast.torch._lowerings import attention as attention
 from loopcast.torch._lowerings import convolution as convolution

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._trace import context
-from loopcast._trace.array import TracedArray
+from loopcast._symbolic import context
+from loopcast._symbolic.array import TracedArray
 from loopcast.codegen.graph.layout import dense_layout
 from loopcast.codegen.index import estimate
 from loopcast.kernels._general_attention import (

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from loopcast._trace.numpy_api.creation import arange
+from loopcast._numpy.creation import arange
 from loopcast.codegen.dtypes import F64
 from loopcast.torch._lowerings.table import Array, Role, lowers
 from loopcast.torch._lowerings.working import cast, filled, traced_dtype

@@ -12,11 +12,11 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from loopcast._trace import context
-from loopcast._trace.array import TracedArray
-from loopcast._trace.numpy_api.creation import arange
-from loopcast._trace.numpy_api.elementwise import OPERATOR_OF, SPECIAL_UFUNCS, UFUNCS
-from loopcast._trace.operands import broadcast_nodes
+from loopcast._numpy.creation import arange
+from loopcast._numpy.elementwise import OPERATOR_OF, SPECIAL_UFUNCS, UFUNCS
+from loopcast._symbolic import context
+from loopcast._symbolic.array import TracedArray
+from loopcast._symbolic.operands import broadcast_nodes
 from loopcast.codegen.dtypes import BOOL, I64, DType
 from loopcast.kernels._general_attention import survival
 from loopcast.kernels._lowerings import as_library

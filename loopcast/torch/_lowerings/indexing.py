@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from loopcast._trace import context
-from loopcast._trace.array import TracedArray
+from loopcast._symbolic import context
+from loopcast._symbolic.array import TracedArray
 from loopcast.codegen.graph.layout import dense_layout, new_axes, point
 from loopcast.codegen.index import Index, Symbol
 from loopcast.kernels._lowerings import as_library

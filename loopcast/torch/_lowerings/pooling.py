@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._trace.numpy_api.creation import arange
+from loopcast._numpy.creation import arange
 from loopcast.torch._lowerings.indexing import scatter
 from loopcast.torch._lowerings.table import Array, lowers
 from loopcast.torch._lowerings.views import padded

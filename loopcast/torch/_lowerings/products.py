@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from loopcast._trace import context
-from loopcast._trace.array import TracedArray
-from loopcast._trace.numpy_api.products import of_matrices
+from loopcast._numpy.products import of_matrices
+from loopcast._symbolic import context
+from loopcast._symbolic.array import TracedArray
 from loopcast.codegen.graph.nodes import MatMul
 from loopcast.codegen.index import estimate
 from loopcast.kernels._lowerings import as_library

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._trace import scalars
+from loopcast._symbolic import scalars
 from loopcast.codegen.graph.layout import new_axes, point
 from loopcast.codegen.index import Index
 from loopcast.torch._lowerings.table import Array, Role, lowers

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from loopcast._trace import context, scalars
-from loopcast._trace.array import TracedArray
-from loopcast._trace.operands import number_node
+from loopcast._symbolic import context, scalars
+from loopcast._symbolic.array import TracedArray
+from loopcast._symbolic.operands import number_node
 from loopcast.codegen import promotion
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import OperatorError

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from numpy.lib.array_utils import byte_bounds
 
-from loopcast._runtime.cache import DiskCache
+from loopcast._building.cache import DiskCache
 from loopcast.backends.cpp import CppBackend, toolchain
 from loopcast.backends.cpu import processor
 from loopcast.backends.llvm import LlvmBackend, engine, pool

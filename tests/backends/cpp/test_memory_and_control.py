@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from loopcast._runtime.cache import DiskCache
-from loopcast._runtime.runner import Runner
+from loopcast._building.cache import DiskCache
+from loopcast._building.runner import Runner
 from loopcast.codegen.dtypes import ARRAY_DTYPES, BOOL, F32, F64, I8, I16, I32
 from support.programs import kernel, program
 from support.values import random_values

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import loopcast as lc
-from loopcast._runtime.backends import host_backend
-from loopcast._runtime.cache import DiskCache
-from loopcast._runtime.runner import Runner
+from loopcast._building.backends import host_backend
+from loopcast._building.cache import DiskCache
+from loopcast._building.runner import Runner
 from loopcast.backends.cpp import CppBackend
 from loopcast.backends.cpu import processor
 from loopcast.codegen.errors import BackendError, InvalidValueError, VerifyError

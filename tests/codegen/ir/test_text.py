@@ -138,7 +138,7 @@ def test_damaged_text_raises_only_our_errors(name):
 
 
 def test_the_example_in_the_manual_runs():
-    manual = (Path(__file__).parents[3] / "docs" / "ir.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/ir.md").read_text()
     [text] = re.findall(r"```\n(loopcast 1 .*?)```", manual, re.DOTALL)
     example = parse(text)
     verify(example)

@@ -76,5 +76,5 @@ def test_every_pass_has_a_golden_text_and_a_line_in_the_manual():
     # These are `simplify`, `mask_divergence` and `bound_temporaries` again.
     repeated = {"simplify_loops", "mask_expansions", "bound_scratch"}
     assert names - repeated <= {p.stem.split(".")[0] for p in FILES}
-    manual = (Path(__file__).parents[3] / "docs" / "passes.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/internals/passes.md").read_text()
     assert [name for name in sorted(names) if f"`{name}`" not in manual] == []

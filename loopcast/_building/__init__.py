@@ -1,0 +1,1 @@
+"""From a logical program to machine code: back ends, the disk cache and threads."""

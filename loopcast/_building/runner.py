@@ -1,0 +1,78 @@
+"""Runs a built program, and supplies the parameters that passes added to it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from loopcast._building.threads import claim_threads
+from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind, is_array, kind_of
+from loopcast.backends.cpu.entry import Entry
+from loopcast.backends.protocol import Backend, BuildCache
+from loopcast.codegen.ir.nodes import Program
+from loopcast.codegen.operators import Array
+from loopcast.codegen.targets import CACHE_LINE
+
+# A workspace up to this size is kept for the thread's next call.
+KEPT_BYTES = 64 << 20
+_kept = threading.local()
+
+# Takes one argument for each of a program's own parameters, and returns its result sizes.
+Run = Callable[[Sequence[Any]], tuple[int, ...]]
+
+
+class Runner:
+    """A `Run` for arrays of one kind. `program` has been through the back end's passes."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        program: Program,
+        cache: BuildCache,
+        threads: int,
+        kind: ArrayKind = NUMPY,
+        source: str | None = None,
+    ) -> None:
+        self.program, self.threads, self._kind = program, threads, kind
+        self._is_on_gpu = isinstance(kind, GpuKind)
+        self.source = source or backend.source(program)
+        self.executable = backend.build(program, self.source, cache)
+        # Native code needs only an array's address, whichever library it is of.
+        is_native = self._is_on_gpu or isinstance(self.executable, Entry)
+        self._needs_numpy = kind is not NUMPY and not is_native
+        self._places = {param: number for number, param in enumerate(program.all_params)}
+
+    def workspace_bytes(self, arguments: Sequence[Any]) -> int:
+        """It depends on the sizes and the number of threads, so `arguments` has to include that."""
+        assert self.program.workspace is not None
+        return int(self.program.workspace.count.evaluate(lambda s: arguments[self._places[s]]))
+
+    def __call__(self, arguments: Sequence[Any]) -> tuple[int, ...]:
+        program, kind, arguments = self.program, self._kind, list(arguments)
+        if self._needs_numpy:
+            arguments = [kind_of(x).to_numpy(x) if is_array(x) else x for x in arguments]
+        if program.threads is not None:
+            arguments.append(claim_threads(self.threads))
+        if program.workspace is None:
+            return self.executable(arguments)
+        size = self.workspace_bytes(arguments)
+        if self._is_on_gpu:
+            # The library's pool gives it out again only to work that is later on this stream.
+            return self.executable([*arguments, kind.allocator([size], np.dtype(np.uint8))()])
+        # Taken away while in use, in case a signal handler or a finaliser makes another call.
+        workspace = vars(_kept).pop("workspace", None)
+        if workspace is None or workspace.size < size:
+            workspace = aligned_bytes(size)
+        results = self.executable([*arguments, workspace[:size]])
+        if workspace.size <= KEPT_BYTES:
+            _kept.workspace = workspace
+        return results
+
+
+def aligned_bytes(count: int) -> Array:
+    padded = np.empty(count + CACHE_LINE, np.uint8)
+    start = -padded.ctypes.data % CACHE_LINE
+    return padded[start : start + count]

@@ -1,0 +1,53 @@
+"""Native code that takes a frequent call from its arguments to its result."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import sysconfig
+from collections.abc import Callable
+from typing import Any
+
+from loopcast._calling.plan import Plan
+from loopcast._calling.tracing import Call
+from loopcast._calling.trees import Flattened, UnrecognisableError
+from loopcast.backends.cpu.forking import no_fork
+
+# What a shortcut returns for a call that it was not made for, having done nothing.
+MISS = object()
+# Takes the positional and the keyword arguments.
+Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+# Making one takes about as long as the first number of calls in Python. The wait grows, in case
+# the calls are so varied that it does not pay.
+FIRST_WAIT, _LONGEST_WAIT = 128, 1 << 14
+_MOST_SHORTCUTS = 8
+# They know how objects lie in memory, and rely on the GIL while they look at them.
+_IS_POSSIBLE = (
+    sys.implementation.name == "cpython"
+    and sys.maxsize == 2**63 - 1
+    and sys.byteorder == "little"
+    and not sysconfig.get_config_var("Py_GIL_DISABLED")
+)
+
+
+class Shortcuts:
+    """Those of one function."""
+
+    def __init__(self) -> None:
+        self.newest_first: tuple[Shortcut, ...] = ()
+        self._wait = self._calls_left = FIRST_WAIT
+
+    def count(self, call: Call, flat: Flattened, plan: Plan) -> None:
+        """A call that has taken the long way, and whose leaves the plan can take as they are."""
+        self._calls_left -= 1
+        if self._calls_left > 0 or not _IS_POSSIBLE:
+            return
+        self._wait = self._calls_left = min(self._wait * 3 // 2, _LONGEST_WAIT)
+        plan.runner()  # a fork need not wait for the build
+        # Some systems let no process execute memory that it has written.
+        with no_fork(), contextlib.suppress(UnrecognisableError, PermissionError):
+            from loopcast._calling.shortcuts.making import make_shortcut
+
+            shortcut = make_shortcut(call, flat, plan, MISS)
+            self.newest_first = (shortcut, *self.newest_first)[:_MOST_SHORTCUTS]

@@ -1,0 +1,41 @@
+"""NumPy's functions, on traced arrays. Importing a module here registers what it implements."""
+
+from loopcast._numpy import (
+    assignment,
+    calculus,
+    composites,
+    creation,
+    einsum,
+    elementwise,
+    external,
+    index_tricks,
+    indexing,
+    masks,
+    products,
+    rearranging,
+    reductions,
+    reinterpret,
+    shapes,
+    statistics,
+    ufuncs,
+)
+
+__all__ = [
+    "assignment",
+    "calculus",
+    "composites",
+    "creation",
+    "einsum",
+    "elementwise",
+    "external",
+    "index_tricks",
+    "indexing",
+    "masks",
+    "products",
+    "rearranging",
+    "reductions",
+    "reinterpret",
+    "shapes",
+    "statistics",
+    "ufuncs",
+]

@@ -1,0 +1,245 @@
+"""Functions that have no lowering, and are called in NumPy between compiled regions.
+
+NumPy itself says what they give: each is tried on made-up arrays of the call's shapes. A length of
+a result that equals a symbolic one of the arguments is taken to follow it, and a guard tries the
+function again for each new set of sizes, so a wrong guess costs only another trace.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from loopcast._numpy.elementwise import deliver
+from loopcast._symbolic import context, refusals
+from loopcast._symbolic.array import TracedArray, implements, numpy_name
+from loopcast._symbolic.guards import Bindings
+from loopcast._symbolic.limits import elements
+from loopcast._symbolic.operands import is_traced
+from loopcast._symbolic.run_time import RunTimeNumber
+from loopcast._symbolic.scalars import Scalar, Size
+from loopcast.codegen import dtypes, errors
+from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
+from loopcast.codegen.graph import nodes as g
+from loopcast.codegen.graph.layout import following, memory_order
+from loopcast.codegen.index import Index, product
+from loopcast.codegen.operators import Array
+
+# Each changes nothing and gives new arrays, whose shapes and dtypes do not depend on values. The
+# exceptions stop the call: the last three for a deficient rank or complex results, and bins="auto".
+_NAMES = """
+    sort argsort lexsort partition argpartition searchsorted digitize isin interp unwrap i0
+    median nanmedian percentile nanpercentile quantile nanquantile
+    histogram histogram2d histogramdd histogram_bin_edges
+    polyfit polyder polyint polyadd polysub vander insert delete resize packbits unpackbits
+    ravel_multi_index geomspace logspace angle isreal iscomplex array_equiv
+    linalg.solve linalg.inv linalg.pinv linalg.det linalg.slogdet linalg.cholesky linalg.qr
+    linalg.eigh linalg.eigvalsh linalg.svd linalg.svdvals linalg.matrix_rank linalg.cond
+    linalg.tensorsolve linalg.tensorinv linalg.lstsq linalg.eig linalg.eigvals
+"""
+EXTERNAL = tuple(operator.attrgetter(name)(np) for name in _NAMES.split())
+
+
+class _LinearAlgebraError(LoopcastError, np.linalg.LinAlgError):
+    """A matrix is singular, or does not suit the operation in some other way."""
+
+
+_OUR_ERRORS: dict[type[Exception], type[LoopcastError]] = {
+    np.linalg.LinAlgError: _LinearAlgebraError,
+    np.exceptions.AxisError: errors.InvalidAxisError,
+    IndexError: errors.OutOfRangeError,
+    OverflowError: errors.IntegerOverflowError,
+    ZeroDivisionError: errors.DivisionByZeroError,
+    ValueError: errors.InvalidValueError,
+    TypeError: InvalidTypeError,
+}
+
+
+def _filled(template: Any, values: Iterator[Any]) -> Any:
+    """Nested sequences like the template, with the next value for each of its elements."""
+    if not isinstance(template, list | tuple):
+        return next(values)
+    kind = type(template)
+    return getattr(kind, "_make", kind)([_filled(item, values) for item in template])
+
+
+class _Invocation:
+    """A call with a gap for each stand-in. It keeps none of them, since it outlives the trace."""
+
+    def __init__(
+        self, function: Callable[..., Any], name: str, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        given = list(elements(tree := [list(args), list(kwargs.values())]))
+        self._function, self._name, self._keywords = function, name, list(kwargs)
+        self._constants = [None if is_traced(x) else _snapshot(x) for x in given]
+        self._template = _filled(tree, iter(self._constants))
+        self._gaps = {n: _arrival(x) for n, x in enumerate(given) if is_traced(x)}
+
+    def result(self, values: Sequence[Any]) -> Any:
+        given = list(self._constants)
+        for (number, convert), value in zip(self._gaps.items(), values, strict=True):
+            given[number] = convert(value)
+        args, options = _filled(self._template, iter(given))
+        try:
+            with np.errstate(all="ignore"):
+                return self._function(*args, **dict(zip(self._keywords, options, strict=True)))
+        except tuple(_OUR_ERRORS) as error:
+            ours = next(ours for kind, ours in _OUR_ERRORS.items() if isinstance(error, kind))
+            raise ours(f"{self._name}: {error}") from None
+
+    def __call__(self, *values: Any) -> list[Array]:
+        parts = map(np.asarray, elements(self.result(values)))
+        return [part.astype(dtypes.native(part.dtype), copy=False) for part in parts]
+
+
+def _arrival(stand_in: TracedArray | Scalar) -> Callable[[Any], Any]:
+    """What turns its value into the kind of object that the uncompiled code would pass."""
+    if isinstance(stand_in, RunTimeNumber):
+        return np.ndarray.item
+    if isinstance(stand_in, TracedArray) and not stand_in.dtype.isnative:
+        return operator.methodcaller("astype", stand_in.dtype)
+    is_scalar = isinstance(stand_in, TracedArray) and stand_in.is_scalar
+    return operator.itemgetter(()) if is_scalar else _read_only
+
+
+def _snapshot(value: Any) -> Any:
+    if isinstance(value, refusals.Refused):
+        value._refuse()
+    return value.copy("K") if isinstance(value, np.ndarray) else value
+
+
+def _read_only(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+def _made_up(node: g.Node, bindings: Bindings, number: int | None) -> Array:
+    """A number everywhere, or else 0, 1, 2 and so on. Matrices are diagonal, so can be inverted."""
+    shape = [size.evaluate(bindings.__getitem__) for size in node.shape]
+    order = memory_order([node.layout])
+    array = np.zeros([shape[d] for d in order], node.dtype.numpy).transpose(np.argsort(order))
+    if array.ndim == 1 and number is None:
+        array[...] = np.arange(array.size)
+    else:
+        diagonal = (np.arange(min(shape[-2:])),) * 2 if array.ndim > 1 else ()
+        array[(..., *diagonal)] = 1 if number is None else number
+    return array
+
+
+def _tried(call: _Invocation, operands: Sequence[g.Node | Scalar], bindings: Bindings) -> Any:
+    """An array may hold indices or fractions, so not all values suit it."""
+    failures = []
+    for number in (None, 1, 0):
+        with warnings.catch_warnings(action="ignore"):
+            values = [
+                x.evaluate(bindings) if isinstance(x, Scalar) else _made_up(x, bindings, number)
+                for x in operands
+            ]
+            try:
+                return call.result(values)
+            except (IndexError, ValueError, ZeroDivisionError) as error:
+                failures.append(error)
+    raise failures[1]
+
+
+def _operand(stand_in: TracedArray | Scalar) -> g.Node | Scalar:
+    """A number that the host has, or else a node that can be stored."""
+    array = stand_in.as_array() if isinstance(stand_in, RunTimeNumber) else stand_in
+    if isinstance(array, Scalar):
+        return array
+    node = array.read()
+    is_whole = node is array.storage.node and not isinstance(node, g.Constant)
+    return node if is_whole else context.graph().copy(node, node.dtype)
+
+
+def _lengths(operands: Sequence[g.Node | Scalar]) -> dict[int, Index]:
+    """The symbolic lengths that a result may have, by their values in this call."""
+    shapes = [x.shape for x in operands if isinstance(x, g.Node)]
+    found = [size for shape in shapes for size in shape]
+    found += [x.index for x in operands if isinstance(x, Size)]
+    found += [*map(product, shapes), *(size + step for size in found for step in (1, -1))]
+    guards = context.guards()
+    return {guards.hint(size): size for size in reversed(found) if size.constant is None}
+
+
+def call_numpy(function: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any) -> Any:
+    trace = context.current()
+    graph, guards, out = trace.graph, trace.guards, kwargs.pop("out", None)
+    if trace.scope.parent is not None:
+        raise UnsupportedError(
+            f"{name} is called in NumPy, so it cannot stand in a loop or a branch of a kernel; "
+            "call it before or after"
+        )
+    kwargs.pop("overwrite_input", None)  # it allows a change, and promises none
+    call = _Invocation(function, name, args, kwargs)
+    operands = [_operand(x) for x in elements([args, *kwargs.values()]) if is_traced(x)]
+    if not all(guards.is_known(*x.shape) for x in operands if isinstance(x, g.Node)):
+        raise UnsupportedError(f"{name} cannot take an array whose shape depends on array values")
+
+    example = _tried(call, operands, guards.example)
+    parts, lengths = [np.asarray(part) for part in elements(example)], _lengths(operands)
+    shapes = [
+        tuple(lengths.get(n, Index.of(n)) if n else Index.of(0) for n in part.shape)
+        for part in parts
+    ]
+
+    def is_as_expected(bindings: Bindings) -> bool:
+        if bindings is guards.example:
+            return True
+        try:
+            found = [np.asarray(part) for part in elements(_tried(call, operands, bindings))]
+        except LoopcastError:
+            return False  # tracing the call raises this again, from the user's line
+        sizes = [tuple(size.evaluate(bindings.__getitem__) for size in shape) for shape in shapes]
+        return [(x.dtype, x.shape, x.size > 0) for x in found] == [
+            (part.dtype, shape, part.size > 0) for part, shape in zip(parts, sizes, strict=True)
+        ]
+
+    parts = [np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in parts]  # the guard keeps them
+    guards.observe(is_as_expected)
+    try:
+        results = [
+            (dtypes.from_numpy(x.dtype), shape, following(shape, [tuple(map(abs, x.strides))]))
+            for x, shape in zip(map(np.asarray, elements(example)), shapes, strict=True)
+        ]
+    except InvalidTypeError as error:
+        raise UnsupportedError(f"the result of {name}: {error.cause}") from None
+    nodes = graph.external(
+        name, call, [x.node() if isinstance(x, Scalar) else x for x in operands], results
+    )
+    if out is not None:
+        return deliver(nodes[0], out)
+    return _filled(example, map(_like, nodes, elements(example)))
+
+
+def _like(node: g.Node, example: Any) -> Any:
+    array = TracedArray.holding(node, not isinstance(example, np.ndarray))
+    is_numpys = isinstance(example, np.ndarray | np.generic)
+    return array.in_byte_order(example.dtype) if is_numpys else RunTimeNumber(array)
+
+
+def in_numpy(function: Callable[..., Any]) -> Callable[..., Any]:
+    return functools.partial(call_numpy, function, numpy_name(function))
+
+
+for _function in EXTERNAL:
+    implements(_function)(in_numpy(_function))
+for _function in (np.argsort, np.argpartition, np.searchsorted):
+    implements(method=_function.__name__)(in_numpy(_function))
+
+
+@implements(method="sort")
+def _sort_in_place(a: TracedArray, axis: Any = -1, *args: Any, **kwargs: Any) -> None:
+    a.write(in_numpy(np.sort)(a, operator.index(axis), *args, **kwargs).read())
+
+
+@implements(method="partition")
+def _partition_in_place(a: TracedArray, kth: Any, axis: Any = -1, **kwargs: Any) -> None:
+    a.write(in_numpy(np.partition)(a, kth, operator.index(axis), **kwargs).read())

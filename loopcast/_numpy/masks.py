@@ -1,0 +1,386 @@
+"""Subscripts with a mask.
+
+How many elements a mask selects is not known while compiling. So `x[mask]` stands for all of `x`
+beside the mask, which serves until it is reduced, or assigned through a mask.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from loopcast._numpy import indexing
+from loopcast._numpy.creation import arange, full
+from loopcast._numpy.shapes import broadcast_to
+from loopcast._symbolic import context, limits, refusals, scalars
+from loopcast._symbolic.array import FUNCTIONS, TracedArray, implements, raised
+from loopcast._symbolic.operands import as_array, as_dimensions, is_traced
+from loopcast.codegen.dtypes import exact_text
+from loopcast.codegen.errors import InvalidValueError, OutOfRangeError, UnsupportedError
+from loopcast.codegen.graph.equality import are_equal
+from loopcast.codegen.graph.nodes import Node
+from loopcast.codegen.index import ONE, ZERO
+from loopcast.codegen.ir.reducers import identity
+
+_REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, np.max, np.min)
+_SYNONYMS: dict[Any, Any] = {np.amax: np.max, np.amin: np.min}
+_ELEMENTWISE = (np.where, np.clip, np.round, np.around, np.nan_to_num, np.isclose, np.sinc)
+
+
+class _Unknowable(refusals.Refused):
+    """What it cannot be used for is refused at the line that made it."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self._position = context.current().locate()
+
+    def _error(self) -> UnsupportedError:
+        return UnsupportedError(self._cause, self._position)
+
+
+class Positions(_Unknowable):
+    """What `np.nonzero(mask)` gives. As a subscript it is the mask."""
+
+    def __init__(self, mask: TracedArray) -> None:
+        super().__init__(
+            "the shape of the indices of a mask depends on its values; "
+            "use the mask itself, as in np.where(mask, x, 0), or a loop in lc.kernel"
+        )
+        self.mask = mask
+
+    def __len__(self) -> int:
+        return self.mask.ndim
+
+    def __iter__(self) -> Iterator[Selected]:
+        return map(self._along, range(self.mask.ndim))
+
+    def __getitem__(self, key: Any) -> Any:
+        return tuple(self)[key]
+
+    def _along(self, d: int) -> Selected:
+        line = arange(self.mask.shape[d])[(..., *[None] * (self.mask.ndim - 1 - d))]
+        indices = broadcast_to(line, self.mask.shape).copy()
+        # As a subscript the whole is still the mask, which would not show the change.
+        indices.storage.why_frozen = "the indices of a mask cannot be changed in place; copy them"
+        return Selected(indices, Mask(self.mask, 0))
+
+
+@implements(np.nonzero, method="nonzero")
+def nonzero(a: TracedArray) -> Positions:
+    if not a.ndim:
+        raise InvalidValueError("a 0-d array has no indices; use np.atleast_1d")
+    return Positions(a.astype(bool))
+
+
+implements(np.flatnonzero)(lambda a: nonzero(a.ravel())[0].copy())
+
+
+class Mask(NamedTuple):
+    array: TracedArray
+    # How many dimensions follow its own, in the array that it selects from.
+    trailing: int
+
+    def aligned(self) -> TracedArray:
+        return indexing.getitem(self.array, (..., *[None] * self.trailing))
+
+    def is_same(self, other: Mask) -> bool:
+        return self.trailing == other.trailing and are_equal(
+            self.array.read(), other.array.read(), _have_one_value
+        )
+
+    def _widened(self, array: TracedArray) -> TracedArray | None:
+        """An operand that is the same for every selected element, with room for the mask."""
+        if array.ndim <= self.trailing:
+            return array
+        if not context.guards().equal(array.extents[-1 - self.trailing], 1):
+            return None
+        place = 0, *[None] * self.array.ndim, *[slice(None)] * self.trailing
+        return indexing.getitem(array, (..., *place))
+
+    def operand(self, value: Any) -> Any:
+        """What stands for it where all elements are computed. None if nothing can."""
+        if isinstance(value, Selected):
+            return value.values if self.is_same(value.mask) else self._moved(value)
+        return value if scalars.is_number(value) else self._widened(as_array(value))
+
+    def _moved(self, value: Selected) -> TracedArray | None:
+        """What another mask selects, at the places that this one does."""
+        scope, other = context.scope(), value.mask
+        if other.trailing != self.trailing or scope.parent is not None:
+            return None
+        chosen, shape = other.array.ravel(), value.values.shape
+        count, d = chosen.sum(), value.ndim - 1 - self.trailing
+        fits = (count == self.array.sum()) | (count == 1)
+        scope.require(
+            scope.index_of(fits.read()) - 1, "the two masks select different numbers of elements"
+        )
+        before, after = shape[:d], shape[d + other.array.ndim :]
+        if chosen.size == 0:
+            return full((*before, *self.array.shape, *after), 0, value.dtype)
+        # Where each selected element lies. The last entry takes the others.
+        sources = full(chosen.size + 1, 0, np.intp)
+        sources[np.where(chosen, chosen.cumsum() - 1, chosen.size)] = arange(chosen.size)
+        ranks = np.maximum(np.minimum(self.array.cumsum(), count) - 1, 0)
+        rows = value.values.reshape(*before, chosen.size, *after)
+        return indexing.take(rows, sources[ranks].reshape(self.array.shape), d)
+
+    def unpacked(self, packed: TracedArray) -> TracedArray:
+        """Moves one value for each selected element to where that element is."""
+        scope, d = context.scope(), packed.ndim - 1 - self.trailing
+        spare = packed.extents[d] - scope.index_of(self.array.sum().read())
+        for margin in (spare, -spare):
+            scope.require(
+                margin, "the number of values differs from the number that the mask selects"
+            )
+        if packed.extents[d] == 0:
+            return np.zeros_like(packed, shape=())  # type: ignore[return-value]
+        places = np.maximum(self.array.cumsum() - 1, 0).reshape(self.array.shape)
+        return indexing.take(packed, places, d)
+
+
+def _have_one_value(a: Node, b: Node) -> bool:
+    """As `3 * sigma` has, in each of two masks."""
+    trace = context.current()
+    first, second = trace.parameters.get(a), trace.parameters.get(b)
+    if first is None or second is None or a.dtype is not b.dtype:
+        return False
+    return trace.guards.observe(lambda call: exact_text(first(call)) == exact_text(second(call)))
+
+
+def is_mask(entry: Any) -> bool:
+    if isinstance(entry, list | tuple):
+        return {is_mask(x) for x in limits.elements(entry)} == {True}
+    if isinstance(entry, TracedArray | np.ndarray | np.generic):
+        return bool(entry.dtype == bool)
+    return isinstance(entry, bool | Positions)
+
+
+def masked(a: TracedArray, key: Any) -> tuple[TracedArray, Mask] | None:
+    """The view that a subscript's mask selects from, if it has a mask."""
+    entries = list(key) if isinstance(key, tuple) else [key]
+    found = [number for number, entry in enumerate(entries) if is_mask(entry)]
+    if not found:
+        return None
+    number, entry = found[0], entries[found[0]]
+    mask, view, leading = entry.mask if isinstance(entry, Positions) else as_array(entry), a, 0
+    if mask.ndim or len(entries) > 1:
+        anywhere = TracedArray.holding(context.graph().arange(ZERO, ONE, ONE))
+        entries[number : number + 1] = [anywhere] * mask.ndim
+        selection = indexing.select(a, tuple(entries))
+        if len(selection.arrays) != mask.ndim or not mask.ndim:
+            raise UnsupportedError(indexing.SHAPE_OF_MASKED)
+        view, leading = indexing.gathered_together(a, selection), selection.leading
+    if ZERO in mask.extents:  # NumPy lets an empty dimension of a mask match any length
+        cuts = (slice(0 if size == 0 else None) for size in mask.extents)
+        view = view[(*[slice(None)] * leading, *cuts)]
+    guards, covered = context.guards(), view.extents[leading : leading + mask.ndim]
+    if not all(map(guards.equal, mask.extents, covered)):
+        shapes = map(guards.shape_text, (mask.extents, covered))
+        raise OutOfRangeError("a mask of shape {} does not match dimensions of {}".format(*shapes))
+    return view, Mask(mask.copy("K"), view.ndim - leading - mask.ndim)
+
+
+def with_known_masks_as_indices(a: TracedArray, key: Any) -> Any:
+    """A mask that the function made from numbers selects a known number of elements."""
+    entries = list(key) if isinstance(key, tuple) else [key]
+    known = [
+        is_mask(x) and not isinstance(x, Positions) and not is_traced(x) and np.ndim(x) > 0
+        for x in entries
+    ]
+    if not any(known):
+        return key
+    indices: list[Any] = []
+    shapes: dict[int, int] = {}
+    for entry, is_known in zip(entries, known, strict=True):
+        if is_known:
+            shapes.update(enumerate(np.shape(entry), len(indices)))
+        indices += np.nonzero(entry) if is_known else [entry]
+    # The dimension that each entry stands for.
+    spare = a.ndim - sum(x is not None and x is not Ellipsis for x in indices)
+    dimensions = np.cumsum([0, *(spare if x is Ellipsis else x is not None for x in indices)])
+    for number, length in shapes.items() if spare >= 0 else ():
+        if not context.guards().equal(a.extents[d := dimensions[number]], length):
+            raise OutOfRangeError(f"a mask of length {length} does not match axis {d}")
+    return tuple(indices)
+
+
+def with_all_indices(a: TracedArray, key: Any) -> tuple[tuple[Any, ...], Mask] | None:
+    """For `[i[mask], j[mask]]`: all the indices, with 0 for the rest, and the mask."""
+    entries = list(key) if isinstance(key, tuple) else [key]
+    if not isinstance(first := next(iter(entries), None), Selected):
+        return None
+    count, mask = len(entries), first.mask.array
+    while entries[count - 1] is ... or _is_whole(entries[count - 1]):
+        count -= 1
+    for number, entry in enumerate(entries[:count]):
+        if isinstance(entry, Selected) and entry.ndim == 1 and entry.values.element.is_integer:
+            entries[number] = np.where(mask, first._operand(entry), 0)
+        elif not scalars.is_number(entry) or is_mask(entry):
+            first._refuse()
+    return tuple(entries), Mask(mask, a.ndim - count)
+
+
+def _is_whole(entry: Any) -> bool:
+    return isinstance(entry, slice) and entry.start is entry.stop is entry.step is None
+
+
+@implements(method="__getitem__")
+def getitem(a: TracedArray, key: Any) -> Any:
+    if partial := with_all_indices(a, key):
+        return Selected(indexing.getitem(a, partial[0]), partial[1])
+    key = with_known_masks_as_indices(a, key)
+    if (found := masked(a, key)) is None:
+        return indexing.getitem(a, key)
+    return Selected(found[0].copy("K"), found[1])
+
+
+class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
+    """`values` has the mask's dimensions in place of the one whose length is not known."""
+
+    def __init__(self, values: TracedArray, mask: Mask) -> None:
+        super().__init__(indexing.SHAPE_OF_MASKED)
+        self.values, self.mask = values, mask
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.values.ndim - self.mask.array.ndim + 1
+
+    @property
+    def size(self) -> Any:
+        return np.broadcast_to(self.mask.aligned(), self.values.shape).sum().item()
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        d, shape = self.ndim - 1 - self.mask.trailing, self.values.shape
+        return (*shape[:d], self.mask.array.sum().item(), *shape[d + self.mask.array.ndim :])
+
+    def __getitem__(self, key: Any) -> Selected:
+        """Where the selected dimension comes first, and is left whole."""
+        first, *rest = key if isinstance(key, tuple) and key else (key,)
+        is_basic = all(x is None or x is ... or isinstance(x, slice | int) for x in rest)
+        # One array of indices stays where it is. More might move to the front.
+        is_gather = len(rest) == 1 and not (is_mask(rest[0]) or isinstance(rest[0], Selected))
+        is_kept = _is_whole(first) and self.ndim == self.mask.trailing + 1
+        if not (is_kept and (is_basic or is_gather)):
+            self._refuse()
+        rank = self.mask.array.ndim
+        values = indexing.getitem(self.values, (*[first] * rank, *rest))
+        return Selected(values, self.mask._replace(trailing=values.ndim - rank))
+
+    def astype(self, *args: Any, **kwargs: Any) -> Selected:
+        return Selected(self.values.astype(*args, **kwargs), self.mask)
+
+    def copy(self) -> Selected:
+        return Selected(self.values.copy(), self.mask)
+
+    def __pow__(self, exponent: Any) -> Any:
+        return raised(self, exponent)
+
+    def __getattr__(self, name: str) -> Any:
+        function = getattr(np, name) if hasattr(np.ndarray, name) and hasattr(np, name) else None
+        if function not in (*_REDUCTIONS, *_ELEMENTWISE):
+            self._refuse()
+        return functools.partial(function, self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return apply_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+        function = _SYNONYMS.get(function, function)
+        if function in _ELEMENTWISE and (function is not np.where or len(args) == 3):
+            return self._mapped(FUNCTIONS[function], args, kwargs)
+        if function is np.count_nonzero:
+            return np.sum(self != 0, *args[1:], **kwargs)
+        if function is np.ptp:
+            return np.subtract(np.max(*args, **kwargs), np.min(*args, **kwargs))
+        if function is np.linalg.norm and len(args) == 1 and "ord" not in kwargs:
+            floats = self if self.dtype.kind == "f" else self.astype(float)
+            return np.sqrt(np.sum(floats * floats, **kwargs))
+        if function is np.dot and all(getattr(x, "ndim", 0) == 1 for x in args) and not kwargs:
+            return np.sum(terms := args[0] * args[1], dtype=terms.dtype)
+        if (
+            function not in (*_REDUCTIONS, np.nansum, np.nanmean, np.nanvar, np.nanstd)
+            or len(args) > 2
+            or kwargs.keys() - {"axis", "dtype", "ddof", "keepdims", "initial"}
+        ):
+            self._refuse()
+        return self._reduced(function, *args[1:], **kwargs)
+
+    def _operand(self, value: Any) -> Any:
+        if value is not None and (value := self.mask.operand(value)) is None:
+            self._refuse()
+        return value
+
+    def _mapped(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        if "out" in kwargs:
+            self._refuse()
+        options = {name: self._operand(value) for name, value in kwargs.items()}
+        result = function(*map(self._operand, args), **options)
+        if isinstance(result, tuple):
+            return tuple(Selected(part, self.mask) for part in result)
+        return Selected(result, self.mask)
+
+    def _reduced(self, function: Any, axis: Any = None, **options: Any) -> Any:
+        own, extra = self.ndim - 1 - self.mask.trailing, self.mask.array.ndim - 1
+        chosen = as_dimensions(axis, self.ndim)
+        axes = [d + extra * (d > own) for d in chosen if d != own]
+        if own not in chosen:
+            lost = 0 if options.get("keepdims") else sum(d > own for d in chosen)
+            mask = self.mask._replace(trailing=self.mask.trailing - lost)
+            return Selected(function(self.values, tuple(axes), **options), mask)
+        if options.get("keepdims") and extra:
+            self._refuse()
+        if function in (np.max, np.min) and options.get("initial") is None:
+            cause = (
+                f"zero-size array to reduction operation {function.__name__}, which has no identity"
+            )
+            if self.values.size == 0:
+                raise InvalidValueError(cause)
+            scope = context.scope()
+            scope.require(scope.index_of(self.mask.array.any().read()) - 1, cause)
+            [options["initial"]] = identity(function.__name__, [self.values.element])
+        axes += range(own, own + extra + 1)
+        return function(self.values, tuple(axes), where=self.mask.aligned(), **options)
+
+
+def apply_ufunc(
+    ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
+    outs = options.pop("out", ())
+    first = next(x for x in (*outs, *inputs) if isinstance(x, Selected))
+    if method != "__call__" or ufunc.signature or "where" in options:
+        first._refuse()
+    if ufunc is np.power:
+        options["where"] = first.mask.aligned()  # it must not raise for what the mask leaves out
+    if not outs:
+        return first._mapped(functools.partial(ufunc, **options), inputs, {})
+    if not all(isinstance(out, Selected) and out.mask.is_same(first.mask) for out in outs):
+        first._refuse()
+    ufunc(*map(first._operand, inputs), out=tuple(map(first._operand, outs)), **options)
+    return outs if ufunc.nout > 1 else outs[0]
+
+
+def _data_dependent(name: str) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise UnsupportedError(
+            f"the shape of what np.{name} gives depends on array values; use np.where or a mask, "
+            "fill a large enough array in lc.kernel, or call it outside the compiled function"
+        )
+
+    return refuse
+
+
+_NAMES = """
+    argwhere compress extract trim_zeros unique unique_all unique_counts
+    unique_inverse unique_values intersect1d union1d setdiff1d setxor1d roots
+"""
+DATA_DEPENDENT = tuple(getattr(np, name) for name in _NAMES.split())
+for _function in DATA_DEPENDENT:
+    implements(_function)(_data_dependent(_function.__name__))

@@ -1,0 +1,497 @@
+"""Branches and serial loops that run in the compiled program, in a kernel or on the host.
+
+A loop's body is interpreted with a guess at its variables' types, and again until the guess holds.
+"""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from loopcast._python.host_scope import emit_on_host, host_block, in_kernel, new_host_scope
+from loopcast._python.kernel_scope import KernelScope
+from loopcast._python.slots import (
+    Hidden,
+    Kinds,
+    Same,
+    Slots,
+    Unassigned,
+    Variable,
+    Variables,
+    arrays_in,
+    first_guess,
+    identities,
+    join,
+    kind_of,
+    label,
+    next_guess,
+    storage_of,
+    with_flags,
+)
+from loopcast._symbolic import context
+from loopcast._symbolic.mixed import Choice, mapped, mixed_in, variant_of
+from loopcast._symbolic.mixed import Truth as Truth
+from loopcast._symbolic.run_time import converted
+from loopcast._symbolic.scope import Memory
+from loopcast.codegen.dtypes import BOOL, WEAK_INT
+from loopcast.codegen.errors import (
+    CHECK_ERRORS,
+    IntegerOverflowError,
+    LoopcastError,
+    NotANumberError,
+    OutOfRangeError,
+    UnassignedError,
+    UnsupportedError,
+)
+from loopcast.codegen.index import Index, Symbol
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.nodes import Value
+
+T = TypeVar("T")
+Body = Callable[[], None]
+Errors = tuple[type[Exception], ...]
+# A type can only widen, so a guess that has not held by now never will.
+_MOST_ATTEMPTS = 16
+# Of the types of one operation's operands, each of which is compiled.
+_MOST_COMBINATIONS = 256
+# Python raises these only on a path that is taken. Met while compiling one, they wait for that.
+_OF_A_PATH: Errors = (IntegerOverflowError, NotANumberError, OutOfRangeError, UnassignedError)
+# So do these, where they come of one of the types of a mixed value.
+_OF_A_TYPE: Errors = (*_OF_A_PATH, TypeError, AttributeError, IndexError, ValueError)
+
+
+class SwappedError(Exception):
+    """A loop's body has made variables exchange their arrays."""
+
+    def __init__(self, after: Variables) -> None:
+        super().__init__()
+        self.after = after
+
+
+@dataclass
+class Surroundings:
+    """What encloses the current line, in this function and its callers."""
+
+    # For each loop body or branch, the lists that were made in it.
+    made: list[list[object]] = field(default_factory=list)
+    # How often the unrolled loops repeat it.
+    copies: int = 1
+    is_in_parallel_loop: bool = False
+
+
+class _Region:
+    """A block that can be added to, once more is known."""
+
+    def __init__(self, control: Control) -> None:
+        self._control, outer = control, control.trace.scope
+        self._scope = outer if isinstance(outer, KernelScope) else new_host_scope()
+        self._ops: list[ir.Op] = []
+
+    def add(self, body: Callable[[], Sequence[Value] | None]) -> tuple[Value, ...]:
+        made = self._control.around.made
+        made.append([])
+        try:
+            if isinstance(self._scope, KernelScope):
+                block = self._scope.block(body)
+                self._ops += block.ops
+                return block.yields
+            with self._control.trace.within(self._scope):
+                return tuple(body() or ())
+        finally:
+            made.pop()
+
+    @property
+    def ops(self) -> tuple[ir.Op, ...]:
+        if isinstance(self._scope, KernelScope):
+            return tuple(self._ops)
+        return host_block(self._control.name, self._scope).ops
+
+
+class _Arm(NamedTuple):
+    region: _Region
+    # As the arm leaves them, unless it surely raises.
+    variables: Variables
+    error: Exception | None
+
+
+class Control:
+    """The variables of one call of a function."""
+
+    def __init__(self, name: str, variables: Variables, caller: Control | None) -> None:
+        self.name, self.variables, self.caller = name, variables, caller
+        self.trace = context.current()
+        self.depth: int = caller.depth + 1 if caller else 0
+        self.around: Surroundings = caller.around if caller else Surroundings()
+        # For some variables: every value that they are given.
+        self.histories: dict[str, list[Any]] = {}
+
+    def read(self, name: str) -> Any:
+        """A local variable, which this path may not have assigned."""
+        is_unassigned = self.variables.get(Unassigned(name), False)
+        cause = f"local variable {name} is read before it is assigned; assign it on every path"
+        if is_unassigned is True or name not in self.variables:
+            raise UnassignedError(cause)
+        if is_unassigned is not False:
+            failed = converted(is_unassigned, BOOL).read()
+            # What is known of an int's span does not hold for memory that was never written.
+            variant = variant_of(self.variables[name])
+            has_span = variant is None or variant.dtype is WEAK_INT
+            self.trace.scope.refuse(failed, cause, UnassignedError, guards_memory=has_span)
+        return self.variables[name]
+
+    def write(self, name: str, value: Any) -> None:
+        self.variables.update({name: value, Unassigned(name): False})
+        if name in self.histories:
+            self.histories[name].append(value)
+
+    def keep_only(self, live: Collection[Variable]) -> None:
+        """Forget the rest, so that this path has no say in their types where it meets others."""
+        kept = with_flags([*live, *Hidden])
+        self.variables = {name: value for name, value in self.variables.items() if name in kept}
+
+    def made(self, container: T) -> T:
+        for made in self.around.made[-1:]:
+            made.append(container)
+        return container
+
+    def may_change(self, container: object) -> bool:
+        """A change is made once, while compiling. That will do if it is made anew each time."""
+        made = self.around.made
+        return not made or any(container is each for each in made[-1])
+
+    def sharers(self, live: Collection[Variable]) -> Callable[[Memory], int]:
+        def count(memory: Memory) -> int:
+            values = [value for name, value in self.variables.items() if name in live]
+            caller = self.caller
+            while caller is not None:
+                values, caller = [*values, *caller.variables.values()], caller.caller
+            return sum(array.storage is memory for array in arrays_in(values))
+
+        return count
+
+    # What differs between a kernel and the host
+
+    def block(self, body: Callable[[], Sequence[Value] | None], *params: Value) -> ir.Block:
+        region = _Region(self)
+        yields = region.add(body)
+        return ir.Block(region.ops, params, yields)
+
+    def emit(self, op: ir.Op) -> None:
+        if isinstance(scope := self.trace.scope, KernelScope):
+            scope.builder.emit(op)
+        else:
+            emit_on_host([op])
+
+    def value_of(self, truth: Truth) -> Value:
+        graph = self.trace.graph
+        return graph.fetch(
+            graph.copy(graph.constant(truth) if isinstance(truth, bool) else truth.node(), BOOL)
+        )
+
+    @contextlib.contextmanager
+    def knowing(self, facts: Sequence[Index]) -> Iterator[None]:
+        guards = self.trace.guards
+        outer, guards.facts = guards.facts, [*guards.facts, *facts]
+        try:
+            yield
+        finally:
+            guards.facts = outer
+
+    def unless_it_raises(self, body: Body, errors: Errors = _OF_A_PATH) -> Exception | None:
+        """Trace a body that may never run. An error that it is sure to raise becomes a check."""
+        position, raised = self.trace.position, None
+        try:
+            body()
+        except errors as error:
+            if isinstance(error, UnsupportedError) and not isinstance(error, AttributeError):
+                raise
+            kind = next(
+                k for k, name in CHECK_ERRORS.items() if isinstance(error, getattr(builtins, name))
+            )
+            self.trace.position = getattr(error, "position", None) or self.trace.position
+            cause = error.cause if isinstance(error, LoopcastError) else str(error)
+            self.trace.scope.refuse(
+                self.trace.graph.constant(True), cause, kind, guards_memory=True
+            )
+            raised = error
+        self.trace.position = position
+        return raised
+
+    # Types
+
+    def kinds_now(self, live: Collection[Variable], before: Variables, entry: Symbol) -> Kinds:
+        """At the end of a block. `entry` was made as it began."""
+        outer = identities(before.values())
+        kinds = {n: kind_of(n, value, outer) for n, value in self.variables.items() if n in live}
+        for name in (name for name, kind in kinds.items() if not isinstance(kind, Same)):
+            sizes = (size for array in arrays_in(self.variables[name]) for size in array.extents)
+            if any(symbol.key > entry.key for size in sizes for symbol in size.symbols):
+                raise UnsupportedError(
+                    f"the shape of {label(name)} is worked out inside a loop or branch, and it is "
+                    "used outside; keep its bounds as numbers, and slice where it is used"
+                )
+        return kinds
+
+    def put(self, slots: Slots) -> None:
+        # On the host, each store of a scalar would otherwise be a kernel of its own.
+        if slots.count > 1 and not (slots.has_arrays or self.trace.scope.has_values):
+            in_kernel(self.name, False, lambda: slots.put(self.variables))
+        else:
+            slots.put(self.variables)
+
+    # Branches
+
+    def branch(
+        self,
+        truth: Truth,
+        then: Body,
+        otherwise: Body,
+        live: Collection[Variable],
+        errors: Errors = _OF_A_PATH,
+    ) -> None:
+        if isinstance(truth, bool):
+            (then if truth else otherwise)()
+            return
+        before, live = dict(self.variables), with_flags([*live, *Hidden])
+        condition, position = self.value_of(truth), self.trace.position
+
+        entry = Symbol("entry")
+
+        def traced(body: Body, facts: Sequence[Index]) -> _Arm:
+            region, raised, self.variables = _Region(self), [], dict(before)
+            with self.knowing(facts):
+                region.add(lambda: raised.append(self.unless_it_raises(body, errors)))
+            return _Arm(region, {} if raised[0] else self.variables, raised[0])
+
+        def both() -> tuple[list[_Arm], Kinds]:
+            arms = [traced(then, truth.facts[True]), traced(otherwise, truth.facts[False])]
+            if arms[0].error and arms[1].error:
+                raise arms[0].error
+            kinds: Kinds = {}
+            for arm in arms:
+                self.variables = arm.variables
+                for name, kind in self.kinds_now(live, before, entry).items():
+                    kinds[name] = join(name, kinds.get(name), kind)
+            return arms, kinds
+
+        arms, kinds = both()
+        slots = Slots(kinds, self.sharers(live))
+        if slots.has_arrays and isinstance(self.trace.scope, KernelScope):
+            # The slots have brought axes, which the arms' arrays must share to stay in registers.
+            arms, slots.kinds = both()
+        for arm in arms:
+            self.variables = arm.variables
+            arm.region.add(lambda: self.put(slots))
+        self.emit(
+            ir.If((), condition, *(ir.Block(arm.region.ops) for arm in arms), position=position)
+        )
+        self.variables = slots.get()
+
+    def choose(
+        self,
+        truth: Truth,
+        then: Callable[[], Any],
+        otherwise: Callable[[], Any],
+        errors: Errors = _OF_A_PATH,
+    ) -> Any:
+        def arm(evaluate: Callable[[], Any]) -> Body:
+            def body() -> None:
+                value = evaluate()
+                self.variables[Hidden.CHOICE] = value
+
+            return body
+
+        self.branch(truth, arm(then), arm(otherwise), list(self.variables), errors)
+        return self.made(self.variables.pop(Hidden.CHOICE))
+
+    def dispatch(self, function: Callable[..., Any], *operands: Any) -> Any:
+        """Call a function with plain values, in a branch for each choice of each mixed one."""
+        found = list({id(each): each for each in mixed_in(operands)}.values())
+        if not found:
+            return function(*operands)
+        split = found[0]
+        if math.prod(len(each.choices) for each in found) > _MOST_COMBINATIONS:
+            split._refuse()
+
+        def given(value: Any) -> Any:
+            plain = mapped(operands, lambda each: value if each is split else each)
+            return self.dispatch(function, *plain)
+
+        return self.for_each_choice(list(split.choices.values()), given)
+
+    def dispatch_variable(self, name: str, body: Body) -> None:
+        """Run a statement in a branch for each choice, which the variable then has for a value."""
+
+        def given(value: Any) -> None:
+            self.variables[name] = value
+            body()
+
+        self.for_each_choice(list(self.variables[name].choices.values()), given)
+
+    def for_each_choice(self, choices: Sequence[Choice], given: Callable[[Any], Any]) -> Any:
+        (flag, value), *others = choices
+        if not others:
+            return given(value)
+        arms = (lambda: given(value), lambda: self.for_each_choice(others, given))
+        return self.choose(flag, *arms, errors=_OF_A_TYPE)
+
+    # Loops
+
+    def repeat(
+        self,
+        build: Callable[[Callable[[Body], None]], ir.Op],
+        assigned: Collection[Variable],
+        live: Collection[Variable],
+        surely_runs: bool,
+        may_swap: bool = False,
+    ) -> None:
+        """`build` makes the loop. It is given what carries the variables round a body."""
+        before, entry = dict(self.variables), Symbol("entry")
+        live = with_flags([*live, *Hidden])
+        changing = {*assigned, *(n for n in with_flags(assigned) if before.get(n) is not False)}
+        guess: Kinds = {
+            name: first_guess(name, value) if name in changing else Same(value)
+            for name, value in before.items()
+            if name in live
+        }
+
+        def attempt(kinds: Kinds) -> tuple[Kinds, Kinds, Slots, ir.Op]:
+            self.variables = dict(before)
+            slots, found = Slots(kinds, self.sharers(live)), dict(kinds)
+            self.put(slots)
+            at_end: Kinds = {}
+
+            def carry(body: Body) -> None:
+                self.variables = {
+                    n: v
+                    for n, v in slots.get(is_final=False).items()
+                    if n in before or not isinstance(n, Hidden)
+                }
+                if error := self.unless_it_raises(body):
+                    if surely_runs:
+                        raise error
+                    return
+                if may_swap and _are_swapped(before, self.variables):
+                    after, self.variables = self.variables, dict(before)
+                    raise SwappedError(after)
+                for name, kind in self.kinds_now(live, before, entry).items():
+                    at_end[name] = join(name, at_end.get(name), kind)
+                    found[name] = next_guess(name, found.get(name), before.get(name), kind)
+                # Otherwise this attempt is thrown away.
+                if storage_of(found) == storage_of(kinds):
+                    self.put(slots)
+
+            op = build(carry)
+            return found, at_end, slots, op
+
+        for _ in range(_MOST_ATTEMPTS):
+            found, at_end, slots, op = attempt(guess)
+            if storage_of(found) == storage_of(guess):
+                self.emit(op)
+                slots.kinds = found
+                self.variables = slots.get(at_end if surely_runs else None)
+                return
+            guess = found
+        raise UnsupportedError("the types of the variables here keep changing; convert them to one")
+
+    def while_loop(
+        self,
+        test: Callable[[], Truth],
+        body: Body,
+        assigned: Collection[Variable],
+        live: Collection[Variable],
+    ) -> None:
+        if (first := test()) is False:
+            return
+        try:
+            self._while(first, test, body, assigned, live, may_swap=True)
+        except SwappedError as error:
+            if swapped := _exchanges(self.variables, error.after):
+                self._swapping_while(first, test, body, assigned, live, swapped)
+            else:
+                self._while(first, test, body, assigned, live)
+
+    def _swapping_while(
+        self,
+        first: Truth,
+        test: Callable[[], Truth],
+        body: Body,
+        assigned: Collection[Variable],
+        live: Collection[Variable],
+        swapped: Variables,
+    ) -> None:
+        """Two trips at a time, after which each array is back where it began."""
+        unswapped = {name: self.variables[name] for name in swapped}
+
+        def second() -> None:
+            body()
+            self.variables[Hidden.IS_ODD] = False
+
+        def stop() -> None:
+            self.variables.update({**unswapped, Hidden.IS_ODD: True})
+
+        def pair() -> None:
+            del self.variables[Hidden.IS_ODD]
+            body()
+            self.branch(test(), second, stop, live)
+
+        def again() -> Truth:
+            going: Truth = self.choose(self.variables[Hidden.IS_ODD], lambda: False, test)
+            return going
+
+        self.variables[Hidden.IS_ODD] = False
+        self._while(first, again, pair, {*assigned, Hidden.IS_ODD}, live)
+        is_odd = self.variables.pop(Hidden.IS_ODD)
+        self.branch(is_odd, lambda: self.variables.update(swapped), lambda: None, live)
+
+    def _while(
+        self,
+        first: Truth,
+        test: Callable[[], Truth],
+        body: Body,
+        assigned: Collection[Variable],
+        live: Collection[Variable],
+        may_swap: bool = False,
+    ) -> None:
+        position, initial = self.trace.position, self.value_of(first)
+
+        def build(carry: Callable[[Body], None]) -> ir.Op:
+            again: list[Value] = []
+
+            def step() -> None:
+                body()
+                self.trace.position = position
+                again.append(self.value_of(test()))
+
+            def trip() -> list[Value]:
+                carry(step)
+                return again or [self.value_of(False)]
+
+            block = self.block(trip, Value(BOOL, name="again"))
+            return ir.While((Value(BOOL),), (initial,), block, position=position)
+
+        self.repeat(build, assigned, live, first is True, may_swap)
+
+
+def _exchanges(before: Variables, after: Variables) -> Variables:
+    """The new values of the pairs of variables that have exchanged their arrays."""
+    names = [name for name in before if name in after and arrays_in(before[name])]
+    return {
+        a: after[a]
+        for a, b in itertools.permutations(names, 2)
+        if after[a] is before[b] and after[b] is before[a] and before[a] is not before[b]
+    }
+
+
+def _are_swapped(before: Variables, after: Variables) -> bool:
+    arrays = {
+        id(value): name
+        for name, value in before.items()
+        if any(a is value for a in arrays_in(value))
+    }
+    return any(arrays.get(id(after.get(name)), name) != name for name in arrays.values())

@@ -1,0 +1,198 @@
+"""Python's built-in functions, where their arguments are known only to the running program."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loopcast._calling.stand_ins import array_extremum
+from loopcast._python.control import Truth
+from loopcast._python.loops import Steps
+from loopcast._python.slots import is_scalar
+from loopcast._symbolic import context, mixed, run_time, scalars
+from loopcast._symbolic.array import FUNCTIONS, TracedArray
+from loopcast._symbolic.limits import elements
+from loopcast._symbolic.operands import as_array
+from loopcast._symbolic.run_time import RunTimeNumber, converted, is_run_time
+from loopcast._symbolic.scalars import Scalar
+from loopcast.codegen import dtypes
+from loopcast.codegen.dtypes import BOOL, F64, I64, WEAK_FLOAT
+from loopcast.codegen.errors import InvalidValueError, UnsupportedError
+from loopcast.codegen.index import ZERO, Index, maximum
+
+_ZERO_STEP = "the step of a range must not be zero"
+_UNEVEN_ZIP = "the arguments of a strict zip must have one length"
+
+
+class Indexed(NamedTuple):
+    """What a `for` runs over: a range, and the item for each of its numbers."""
+
+    steps: Steps
+    item: Callable[[Any], Any]
+
+
+def truth(value: Any) -> Truth:
+    if isinstance(value, RunTimeNumber):
+        return value if type(value.example) is bool else truth(operator.ne(value, 0))
+    if not isinstance(value, TracedArray):
+        return bool(value)
+    if value.ndim and value.size != 1:
+        raise InvalidValueError(
+            "the truth of an array is ambiguous; use .any(), .all() or np.where"
+        )
+    return RunTimeNumber(converted(value, BOOL))
+
+
+def at_run_time(number: Any) -> RunTimeNumber:
+    dtype = run_time.python_dtype(number)
+    return RunTimeNumber(converted(number, F64 if dtype is WEAK_FLOAT else I64))
+
+
+def is_among(value: Any, collection: Any) -> Truth:
+    if isinstance(collection, Steps):
+        start, stop, step = (scalars.size(Index.of(x)) for x in collection[:3])
+        rising, falling = (start <= value) & (value < stop), (stop < value) & (value <= start)
+        is_inside = (step > 0) & rising | (step < 0) & falling
+        return truth(is_inside & ((value - start) % step == 0))
+    if isinstance(collection, TracedArray) or (
+        isinstance(collection, np.ndarray) and is_run_time(value)
+    ):
+        return truth((as_array(collection) == value).any())
+    if isinstance(collection, tuple | list | set | frozenset) and any(
+        map(is_run_time, [value, *collection])
+    ):
+        return functools.reduce(operator.or_, (truth(value == x) for x in collection), False)
+    return value in collection
+
+
+def range_steps(*limits: Any) -> Steps:
+    if not 1 <= len(limits) <= 3:
+        raise InvalidValueError(f"range takes 1 to 3 arguments, not {len(limits)}")
+    guards, indices = context.guards(), [scalars.as_index(x, "a range's limit") for x in limits]
+    start, stop = indices[:2] if len(indices) > 1 else (ZERO, indices[0])
+    if len(indices) < 3:
+        return Steps(start, stop)
+    if guards.is_known(step := indices[2]):
+        if guards.equal(step, 0):
+            raise InvalidValueError(_ZERO_STEP)
+        if step.constant is not None or not guards.at_least(step, 1):
+            return Steps(start, stop, guards.pin(step))
+    elif not guards.proves(step - 1):
+        context.scope().require(maximum(step, -step) - 1, _ZERO_STEP)
+        return Steps(start, stop, step)
+    return Steps(start, stop, maximum(step, 1))
+
+
+def indexed(iterable: Any) -> Indexed | None:
+    """None for a sequence of Python's, over which a loop is unrolled."""
+    if isinstance(iterable, range):
+        iterable = range_steps(iterable.start, iterable.stop, iterable.step)
+    if isinstance(iterable, Steps):
+        return Indexed(iterable, lambda number: number)
+    if isinstance(iterable, TracedArray | np.ndarray) and iterable.ndim:
+        array = as_array(iterable)
+        return Indexed(Steps(ZERO, array.extents[0]), array.__getitem__)
+    return iterable if isinstance(iterable, Indexed) else None
+
+
+def _counted(sequence: Indexed) -> Callable[[Any], Any]:
+    start, _, step, _ = sequence.steps
+    return lambda n: sequence.item(scalars.size(start + scalars.as_index(n, "a trip") * step))
+
+
+def over_sequences(function: Any, args: Sequence[Any], strict: bool) -> Indexed | None:
+    """`enumerate`, `zip` and `reversed`, of ranges and arrays."""
+    sequences = list(map(indexed, args[:1] if function is enumerate else args))
+    if not (known := [s for s in sequences if s is not None]) or len(known) < len(sequences):
+        return None
+    items, first = list(map(_counted, known)), args[1] if function is enumerate and args[1:] else 0
+    count = functools.reduce(context.guards().least, (s.steps.trips for s in known))
+    for sequence in known if strict else ():
+        context.scope().require(count - sequence.steps.trips, _UNEVEN_ZIP)
+    if function is reversed:
+        return Indexed(Steps(ZERO, count), lambda n: items[0](scalars.size(count - 1) - n))
+    if function is enumerate:
+        return Indexed(Steps(ZERO, count), lambda n: (first + n, items[0](n)))
+    return Indexed(Steps(ZERO, count), lambda n: tuple(item(n) for item in items))
+
+
+def takes_only_values(function: Any) -> bool:
+    """Whether it gives the same for a Python number as for a NumPy one of that value."""
+    function = getattr(function, "__wrapped__", function)
+    return function in (bool, int, float) or getattr(function, "__self__", None) is math
+
+
+def only_holds(function: Any) -> bool:
+    """Whether it never looks at the items that it is given, which may then be mixed values."""
+    is_method = type(getattr(function, "__self__", None)) in (list, dict)
+    if is_method:
+        return function.__name__ in ("append", "extend", "insert", "update", "setdefault", "get")
+    is_record = isinstance(function, type) and issubclass(function, tuple)
+    return is_record or function in (list, dict, zip, enumerate, reversed)
+
+
+def makes_array_of_numbers(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether it is `np.array` of nested lists of numbers, of which some are mixed."""
+    is_maker = function in (FUNCTIONS[np.array], FUNCTIONS[np.asarray]) and 1 <= len(args) <= 2
+    if not (is_maker and kwargs.keys() <= {"dtype"} and isinstance(args[0], tuple | list)):
+        return False
+    return any(True for _ in mixed.mixed_in(args[0])) and all(map(is_scalar, elements(args[0])))
+
+
+def is_same(a: Any, b: Any) -> Truth:
+    """`is`, which for Python's bools is a question about their values."""
+    return truth(a == b) if run_time.python_dtype(a) is run_time.python_dtype(b) is BOOL else a is b
+
+
+def with_fewer_choices(function: Any, args: list[Any]) -> list[Any]:
+    """The arguments, without the choices of mixed ones that make no difference to a function."""
+    if takes_only_values(function):
+        return list(mixed.by_value(args, keeps_category=function in (math.gcd, math.isqrt)))
+    if len(args) == 1 and getattr(function, "nin", 0) == 1:
+        return [mixed.as_arrays(args[0])]
+    if (
+        isinstance(function, np.ufunc)
+        and function.signature is None
+        and len(args) == function.nin == 2
+    ):
+        first = mixed.meeting(*args)
+        return [first, mixed.meeting(args[1], first)]
+    if isinstance(function, type) and issubclass(function, np.generic) and len(args) == 1:
+        return [mixed.as_stored(args[0], dtypes.from_numpy(np.dtype(function)))]
+    return args
+
+
+def on_run_time_values(function: Any, args: Sequence[Any]) -> Any:
+    """The result of a built-in that would otherwise need values, or `NotImplemented`."""
+    function = getattr(function, "__wrapped__", function)
+    if function in (min, max) and len(args) == 1 and isinstance(args[0], TracedArray):
+        return array_extremum(function, args[0])
+    if function in (any, all) and args and isinstance(args[0], TracedArray):
+        return truth(args[0].any(0) if function is any else args[0].all(0))
+    if function in (any, all) and args and isinstance(args[0], tuple | list):
+        either = operator.or_ if function is any else operator.and_
+        return functools.reduce(either, map(truth, args[0]), function is all)
+    if function is sum and args and isinstance(args[0], TracedArray):
+        return sum(args[1:], args[0].sum(0, args[0].dtype.type if args[0].dtype != bool else None))
+    if not any(is_run_time(x) or isinstance(x, Scalar) for x in args):
+        return NotImplemented
+    if not any(map(is_run_time, args)):
+        return scalars.computed(function, *args) if function is float else NotImplemented
+    if function is complex:
+        raise UnsupportedError("complex numbers are not supported; keep the two parts apart")
+    if function is bool:
+        return truth(*args)
+    if function is float:
+        return RunTimeNumber(converted(args[0], F64))
+    if function is pow and len(args) == 3:
+        raise UnsupportedError("pow with a modulus is not supported; square and multiply in a loop")
+    if function in (math.gcd, math.isqrt):
+        return NotImplemented  # see `prelude`
+    if function in (int, round) or getattr(function, "__self__", None) is math:
+        return run_time.math_function(function, args)
+    return NotImplemented

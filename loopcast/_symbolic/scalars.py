@@ -1,0 +1,301 @@
+"""Stand-ins for the numbers that differ from call to call.
+
+Arithmetic on them is repeated, by Python, for each call. Whatever needs the number itself gets
+it, and the trace then serves only the calls that have the same one.
+"""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from loopcast._symbolic import bytecode, context, limits
+from loopcast._symbolic.guards import Bindings
+from loopcast.codegen import dtypes
+from loopcast.codegen.dtypes import I64, DType, exact_text
+from loopcast.codegen.errors import InvalidTypeError
+from loopcast.codegen.graph.nodes import Node
+from loopcast.codegen.index import Index, Symbol, atom_count
+
+NUMBERS = (int, float, np.generic)
+# A longer size is left to Python, or else `n = n // 2 + n % 7` would double at each step.
+_MOST_ATOMS = 64
+
+
+@dataclass(frozen=True)
+class Symbolic:
+    """Evaluates to a symbol's own value."""
+
+    symbol: Symbol
+
+    def __call__(self, bindings: Bindings) -> Any:
+        return bindings[self.symbol]
+
+
+class Scalar:
+    """A Python number or a NumPy scalar."""
+
+    # Whether the call's arguments decide it. See `run_time` for the others.
+    is_known = True
+
+    def __init__(self, evaluate: Callable[[Bindings], Any], name: str = "") -> None:
+        self._trace = context.current()
+        self._node: Node | None = None
+        self.evaluate, self.name = evaluate, name
+        self.example = evaluate(self._trace.guards.example)
+
+    def pin(self) -> Any:
+        context.current(self._trace).guards.observe(lambda b: exact_text(self.evaluate(b)))
+        return self.example
+
+    def node(self) -> Node:
+        trace = context.current(self._trace)
+        is_int = isinstance(self.example, int)
+        if is_int and trace.guards.observe(lambda b: abs(self.evaluate(b)) > I64.highest):
+            return trace.graph.constant(self.pin())
+        if self._node is None:
+            graph = trace.scope.outermost.graph
+            self._node = graph.parameter(self.name or "scalar", dtype_of(self.example))
+            trace.parameters[self._node] = self.evaluate
+        return self._node
+
+    def real_type(self) -> type:
+        return type(self.example)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # For `case float():`. NumPy and loopcast have to see the stand-in.
+        return self.real_type() if bytecode.is_asking_for_class(sys._getframe(1)) else type(self)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self.pin(), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(operator.ne(self, 0))
+
+    def __index__(self) -> int:
+        return operator.index(self.pin())
+
+    def __int__(self) -> int:
+        return int(computed(int, self).pin())
+
+    def __float__(self) -> float:
+        return float(self.pin())
+
+    def __hash__(self) -> int:
+        return hash(self.pin())
+
+    def __deepcopy__(self, memo: object = None) -> Scalar:
+        return self
+
+    __copy__ = __deepcopy__
+
+    def __repr__(self) -> str:
+        return repr(self.pin())
+
+    def __format__(self, style: str) -> str:
+        return format(self.pin(), style)
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(self.example, np.generic):
+            raise TypeError(f"{type(self.example).__name__!r} object is not subscriptable")
+        return np.where(True, self, self)[key]
+
+    # Python would otherwise iterate by subscripts.
+    __iter__ = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.example, name):
+            raise AttributeError(
+                f"{type(self.example).__name__!r} object has no attribute {name!r}"
+            )
+        return getattr(self.example if name in ("dtype", "shape", "ndim") else self.pin(), name)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if context.branching_for(inputs):
+            return NotImplemented  # NumPy then asks the mixed value
+        if method == "__call__" and not options and ufunc.nout == 1 and all(map(is_number, inputs)):
+            return computed(ufunc, *inputs)
+        return UFUNC_HANDLER[0](ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """Through `__array__`, a Python number would decide a dtype as an array does."""
+        if not all(issubclass(kind, Scalar | np.ndarray) for kind in types):
+            return NotImplemented
+
+        def plain(x: Any) -> Any:
+            return x.pin() if isinstance(x, Scalar) and x.is_known else x
+
+        return function.__wrapped__(*map(plain, args), **{k: plain(x) for k, x in kwargs.items()})
+
+
+# Arrays handle every other call. They are defined later, and put their handler here.
+UFUNC_HANDLER: list[Callable[..., Any]] = []
+
+
+class Size(Scalar):
+    """A Python int that the index algebra follows, so that it can be a shape or a bound."""
+
+    def __init__(self, index: Index) -> None:
+        super().__init__(lambda bindings: index.evaluate(bindings.__getitem__))
+        self.index = index
+
+    def node(self) -> Node:
+        return context.current(self._trace).graph.size(self.index)
+
+
+class NumpyInteger(Scalar):
+    """An argument such as an np.int64. It computes as one, but can be a subscript as it is."""
+
+    def __init__(self, index: Index, kind: type, name: str) -> None:
+        super().__init__(lambda bindings: kind(index.evaluate(bindings.__getitem__)), name)
+        self.index = index
+
+
+def size(index: Index) -> Any:
+    """The Python int that an index is."""
+    if not context.guards().is_known(index):
+        from loopcast._symbolic.run_time import RunTimeNumber  # which is built on this module
+
+        return RunTimeNumber(index)
+    return Size(index) if index.constant is None else index.constant
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, (*NUMBERS, Scalar))
+
+
+def dtype_of(number: Any) -> DType:
+    if isinstance(number, np.generic):
+        return dtypes.from_numpy(number.dtype)
+    if isinstance(number, int | float):
+        return dtypes.of_number(number)
+    raise InvalidTypeError(f"{type(number).__name__} numbers are not supported")
+
+
+def as_index(value: Any, role: str) -> Index:
+    if isinstance(value, Size | NumpyInteger):
+        return value.index
+    if hasattr(type(value), "as_index"):
+        index: Index = value.as_index(role)
+        return index
+    if not hasattr(type(value.example if isinstance(value, Scalar) else value), "__index__"):
+        raise InvalidTypeError(f"{role} must be an integer, not {value!r}")
+    return Index.of(operator.index(value))
+
+
+class _Computation:
+    """Evaluates one step of arithmetic. It does not recurse, since `t += dt` makes long chains."""
+
+    def __init__(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> None:
+        self._function, self._operands = function, operands
+        steps = (x.evaluate for x in operands if isinstance(x, Scalar))
+        self._earlier = [step for step in steps if isinstance(step, _Computation)]
+        # Guards ask for each step in turn, which would otherwise repeat all those before it.
+        self._last: tuple[Bindings | None, Any] = None, None
+
+    def __call__(self, bindings: Bindings) -> Any:
+        values: dict[object, Any] = {}
+
+        def value_of(x: Any) -> Any:
+            if not isinstance(x, Scalar):
+                return x
+            step = x.evaluate
+            return values[step] if isinstance(step, _Computation) else step(bindings)
+
+        pending = [self]
+        while pending:
+            step = pending.pop()
+            known, value = step._last
+            if known is bindings:
+                values[step] = value
+            elif missing := [earlier for earlier in step._earlier if earlier not in values]:
+                pending += [step, *missing]
+            else:
+                values[step] = step._function(*map(value_of, step._operands))
+                step._last = bindings, values[step]
+        return values[self]
+
+
+def computed(function: Callable[..., Any], *operands: Any) -> Any:
+    """`function(*operands)`, where some operands are stand-ins."""
+    for operand in operands:
+        if hasattr(type(operand), "compute"):  # a number that only the running program has
+            return operand.compute(function, operands)
+    limits.count_operation()
+    guards, evaluate = context.guards(), _Computation(function, operands)
+    if isinstance(evaluate(guards.example), bool | np.bool_):
+        return guards.observe(evaluate)
+    # `2 ** k` is an int or a float, and `1 / k` may raise.
+    guards.observe(lambda bindings: type(evaluate(bindings)))
+    return Scalar(evaluate)
+
+
+def _on_sizes(name: str, a: Index, b: Index) -> Index | bool | None:
+    """The result in the index algebra, if it has one."""
+    guards = context.guards()
+    match name:
+        case "add" | "sub" | "mul":
+            result: Index = getattr(operator, name)(a, b)
+            fits = guards.at_least(result, int(I64.lowest)) and guards.at_least(
+                int(I64.highest), result
+            )
+            return (
+                result
+                if fits and all(abs(c) <= I64.highest for c in result.terms.values())
+                else None
+            )
+        case "floordiv" | "mod" if guards.at_least(b, 1) and b.bounds[0] >= 1:
+            return a // b if name == "floordiv" else a % b
+        case "eq" | "ne":
+            return guards.equal(a, b) == (name == "eq")
+        case "ge" | "lt":
+            return guards.at_least(a, b) == (name == "ge")
+        case "le" | "gt":
+            return guards.at_least(b, a) == (name == "le")
+    return None
+
+
+def _binary(name: str, swapped: bool) -> Callable[[Scalar, Any], Any]:
+    def method(self: Scalar, other: Any) -> Any:
+        if isinstance(other, list | tuple) and name == "mul":
+            return other * operator.index(self)
+        if type(other) is complex:  # as in the step of np.mgrid
+            return getattr(operator, f"__{name}__")(*(self.pin(), other)[:: -1 if swapped else 1])
+        if not is_number(other):
+            return NotImplemented
+        pair = (other, self) if swapped else (self, other)
+        if all(isinstance(x, Size) or (type(x) is int and abs(x) <= I64.highest) for x in pair):
+            result = _on_sizes(name, *(as_index(x, "an operand") for x in pair))
+            if isinstance(result, bool):
+                return result
+            if result is not None and atom_count(result) <= _MOST_ATOMS:
+                return size(result)
+        return computed(getattr(operator, f"__{name}__"), *pair)
+
+    return method
+
+
+def _unary(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *rest: computed(function, self, *rest)
+
+
+for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():  # noqa: SIM905
+    setattr(Scalar, f"__{_name}__", _binary(_name, swapped=False))
+    setattr(Scalar, f"__r{_name}__", _binary(_name, swapped=True))
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(Scalar, f"__{_name}__", _binary(_name, swapped=False))
+for _name in ("neg", "pos", "abs", "invert"):
+    setattr(Scalar, f"__{_name}__", _unary(getattr(operator, _name)))
+for _type, _name, _method in (
+    (Scalar, "round", _unary(round)),
+    (Scalar, "divmod", lambda a, b: (a // b, a % b)),
+    (Scalar, "rdivmod", lambda b, a: (a // b, a % b)),
+    (Size, "neg", lambda n: 0 - n),
+):
+    setattr(_type, f"__{_name}__", _method)
