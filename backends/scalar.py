@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from loopcast.codegen.options import MathMode
-from loopcast.codegen.passes.block_scalar import block_scalar
-from loopcast.codegen.passes.bound_temporaries import bound_temporaries
-from loopcast.codegen.passes.confine_axes import confine_axes
-from loopcast.codegen.passes.expand_contractions import expand_contractions
-from loopcast.codegen.passes.expand_math import expand_math
-from loopcast.codegen.passes.expand_operators import expand_operators
-from loopcast.codegen.passes.flatten_addresses import flatten_addresses
-from loopcast.codegen.passes.hoist_scratch import hoist_scratch
-from loopcast.codegen.passes.locate_extrema import locate_extrema
-from loopcast.codegen.passes.plan_memory import plan_memory
-from loopcast.codegen.passes.simplify import simplify
-from loopcast.codegen.passes.split_reductions import Chunking, split_reductions
-from loopcast.codegen.passes.unify_dtypes import unify_dtypes
-from loopcast.codegen.passes.widen_halves import widen_halves
+from loopcast.codegen.passes.common.bound_temporaries import bound_temporaries
+from loopcast.codegen.passes.common.confine_axes import confine_axes
+from loopcast.codegen.passes.common.expand_contractions import expand_contractions
+from loopcast.codegen.passes.common.expand_operators import expand_operators
+from loopcast.codegen.passes.common.flatten_addresses import flatten_addresses
+from loopcast.codegen.passes.common.hoist_scratch import hoist_scratch
+from loopcast.codegen.passes.common.locate_extrema import locate_extrema
+from loopcast.codegen.passes.common.plan_memory import plan_memory
+from loopcast.codegen.passes.common.simplify import simplify
+from loopcast.codegen.passes.common.split_reductions import Chunking, split_reductions
+from loopcast.codegen.passes.common.unify_dtypes import unify_dtypes
+from loopcast.codegen.passes.common.widen_halves import widen_halves
+from loopcast.codegen.passes.cpu.block_scalar import block_scalar
+from loopcast.codegen.passes.cpu.expand_math import expand_math
 from loopcast.codegen.pipeline import Pass, step
 from loopcast.codegen.targets import CPU_TARGETS
 

@@ -22,8 +22,8 @@ from loopcast.codegen.graph.layout import dense_layout
 from loopcast.codegen.graph.patterns import PATTERNS, Match
 from loopcast.codegen.graph.uses import Use
 from loopcast.codegen.index import Symbol, estimate, product
-from loopcast.codegen.passes.privatise_atomics import MOST_PRIVATE_ELEMENTS
 from loopcast.codegen.promotion import Policy
+from loopcast.codegen.targets import MOST_PRIVATE_ELEMENTS
 from loopcast.kernels._attention import attend
 from loopcast.kernels._common import working_dtype
 from loopcast.kernels._matmul import (

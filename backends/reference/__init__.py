@@ -10,8 +10,8 @@ from loopcast.codegen.ir.nodes import Program, Stage
 from loopcast.codegen.ir.printer import print_program
 from loopcast.codegen.ir.verifier import verify
 from loopcast.codegen.options import MathMode
-from loopcast.codegen.passes.simplify import simplify
-from loopcast.codegen.passes.unify_dtypes import unify_dtypes
+from loopcast.codegen.passes.common.simplify import simplify
+from loopcast.codegen.passes.common.unify_dtypes import unify_dtypes
 from loopcast.codegen.pipeline import step
 
 

@@ -5,42 +5,42 @@ from __future__ import annotations
 import functools
 
 from loopcast.codegen.options import GpuTuning, MathMode
-from loopcast.codegen.passes.block_for_gpu import block_for_gpu
-from loopcast.codegen.passes.blocking.gpu_tiles import is_dot
-from loopcast.codegen.passes.bound_temporaries import bound_temporaries
-from loopcast.codegen.passes.broadcast_operands import broadcast_operands
-from loopcast.codegen.passes.confine_axes import confine_axes
-from loopcast.codegen.passes.divide_magnitudes import divide_magnitudes
-from loopcast.codegen.passes.expand_contractions import expand_contractions
-from loopcast.codegen.passes.expand_operators import expand_operators
-from loopcast.codegen.passes.flatten_addresses import flatten_addresses
-from loopcast.codegen.passes.flatten_grid import flatten_grid
-from loopcast.codegen.passes.group_tiles import group_tiles
-from loopcast.codegen.passes.hoist_scratch import hoist_scratch
-from loopcast.codegen.passes.insert_barriers import insert_barriers
-from loopcast.codegen.passes.keep_loops import keep_loops
-from loopcast.codegen.passes.locate_extrema import locate_extrema
-from loopcast.codegen.passes.mask_divergence import mask_divergence
-from loopcast.codegen.passes.mask_narrowing import mask_narrowing
-from loopcast.codegen.passes.mask_tails import mask_tails
-from loopcast.codegen.passes.merge_axes import merge_axes
-from loopcast.codegen.passes.overlay_pieces import overlay_pieces
-from loopcast.codegen.passes.plain_arithmetic import plain_arithmetic
-from loopcast.codegen.passes.plain_reductions import plain_reductions
-from loopcast.codegen.passes.plan_memory import plan_memory
-from loopcast.codegen.passes.remove_dead_code import remove_dead_code
-from loopcast.codegen.passes.rescale_sums import rescale_sums
-from loopcast.codegen.passes.share_kernels import share_kernels
-from loopcast.codegen.passes.simplify import simplify
-from loopcast.codegen.passes.size_launches import size_launches
-from loopcast.codegen.passes.split_axes import split_axes
-from loopcast.codegen.passes.split_reductions import GPU_CHUNKING, split_reductions
-from loopcast.codegen.passes.split_scans import split_scans
-from loopcast.codegen.passes.spread_loops import spread_loops
-from loopcast.codegen.passes.tighten_contractions import tighten_contractions
-from loopcast.codegen.passes.total_across_grid import total_across_grid
-from loopcast.codegen.passes.unify_dtypes import unify_dtypes
-from loopcast.codegen.passes.widen_halves import widen_halves
+from loopcast.codegen.passes.common.bound_temporaries import bound_temporaries
+from loopcast.codegen.passes.common.broadcast_operands import broadcast_operands
+from loopcast.codegen.passes.common.confine_axes import confine_axes
+from loopcast.codegen.passes.common.expand_contractions import expand_contractions
+from loopcast.codegen.passes.common.expand_operators import expand_operators
+from loopcast.codegen.passes.common.flatten_addresses import flatten_addresses
+from loopcast.codegen.passes.common.hoist_scratch import hoist_scratch
+from loopcast.codegen.passes.common.locate_extrema import locate_extrema
+from loopcast.codegen.passes.common.mask_divergence import mask_divergence
+from loopcast.codegen.passes.common.mask_tails import mask_tails
+from loopcast.codegen.passes.common.merge_axes import merge_axes
+from loopcast.codegen.passes.common.plan_memory import plan_memory
+from loopcast.codegen.passes.common.remove_dead_code import remove_dead_code
+from loopcast.codegen.passes.common.share_kernels import share_kernels
+from loopcast.codegen.passes.common.simplify import simplify
+from loopcast.codegen.passes.common.split_axes import split_axes
+from loopcast.codegen.passes.common.split_reductions import GPU_CHUNKING, split_reductions
+from loopcast.codegen.passes.common.spread_loops import spread_loops
+from loopcast.codegen.passes.common.tighten_contractions import tighten_contractions
+from loopcast.codegen.passes.common.total_across_grid import total_across_grid
+from loopcast.codegen.passes.common.unify_dtypes import unify_dtypes
+from loopcast.codegen.passes.common.widen_halves import widen_halves
+from loopcast.codegen.passes.gpu.block_for_gpu import block_for_gpu
+from loopcast.codegen.passes.gpu.blocking.tiles import is_dot
+from loopcast.codegen.passes.gpu.divide_magnitudes import divide_magnitudes
+from loopcast.codegen.passes.gpu.flatten_grid import flatten_grid
+from loopcast.codegen.passes.gpu.group_tiles import group_tiles
+from loopcast.codegen.passes.gpu.insert_barriers import insert_barriers
+from loopcast.codegen.passes.gpu.keep_loops import keep_loops
+from loopcast.codegen.passes.gpu.mask_narrowing import mask_narrowing
+from loopcast.codegen.passes.gpu.overlay_pieces import overlay_pieces
+from loopcast.codegen.passes.gpu.plain_arithmetic import plain_arithmetic
+from loopcast.codegen.passes.gpu.plain_reductions import plain_reductions
+from loopcast.codegen.passes.gpu.rescale_sums import rescale_sums
+from loopcast.codegen.passes.gpu.size_launches import size_launches
+from loopcast.codegen.passes.gpu.split_scans import split_scans
 from loopcast.codegen.pipeline import Pass, step
 from loopcast.codegen.targets import GpuTarget
 

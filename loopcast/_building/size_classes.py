@@ -14,7 +14,7 @@ from typing import Any
 
 from loopcast._building.runner import Run
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.passes.narrow_sizes import narrow_sizes
+from loopcast.codegen.passes.common.narrow_sizes import narrow_sizes
 
 # A class reaches from above one of these up to the next.
 _EDGES = (-1, 4, 16, 64, 256, 1024, 4096, 16384, 65536, 1 << 20, math.inf)

@@ -17,7 +17,7 @@ from loopcast._explain.notes import KINDS, Note, in_reading_order
 from loopcast._explain.schedule import Schedule, schedule_notes, schedules
 from loopcast.codegen.graph.nodes import External
 from loopcast.codegen.ir.nodes import Program
-from loopcast.codegen.passes.remove_dead_code import remove_dead_code
+from loopcast.codegen.passes.common.remove_dead_code import remove_dead_code
 from loopcast.codegen.pipeline import Pass, stages
 from loopcast.codegen.promotion import Policy
 

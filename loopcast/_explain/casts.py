@@ -17,7 +17,7 @@ from loopcast.codegen.dtypes import F16, F32, F64, I64, DType
 from loopcast.codegen.errors import LoopcastError, Position
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.folding import holds
-from loopcast.codegen.passes.unify_dtypes import Conversion, unify_and_list
+from loopcast.codegen.passes.common.unify_dtypes import Conversion, unify_and_list
 from loopcast.codegen.promotion import Policy
 from loopcast.codegen.reasons import Reason, Topic, listening
 

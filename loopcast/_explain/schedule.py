@@ -12,7 +12,7 @@ from loopcast.codegen.index import product
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import accesses, nested, stride_along
 from loopcast.codegen.ir.dependence import has_own_elements
-from loopcast.codegen.passes import spread_loops
+from loopcast.codegen.passes.common import spread_loops
 
 
 class Schedule(NamedTuple):

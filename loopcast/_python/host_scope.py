@@ -12,8 +12,8 @@ from loopcast.codegen.graph.builder import GraphBuilder
 from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.graph.patterns import apply_patterns
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.passes.lower_checks import lower_checks
-from loopcast.codegen.passes.promote_temporaries import promote_temporaries
+from loopcast.codegen.passes.common.lower_checks import lower_checks
+from loopcast.codegen.passes.common.promote_temporaries import promote_temporaries
 
 
 def new_host_scope() -> Scope:

@@ -22,7 +22,7 @@ from loopcast._symbolic.mixed import negation
 from loopcast._symbolic.run_time import RunTimeNumber, known_index
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.index import Index
-from loopcast.codegen.passes.prove_parallel import ordered
+from loopcast.codegen.passes.common.prove_parallel import ordered
 
 # A loop that is written with no more trips than this is unrolled, so that its index is a constant.
 _MOST_UNROLLED = 4

@@ -32,8 +32,8 @@ from loopcast.codegen.dtypes import BOOL, F64, I64, WEAK_INT, DType
 from loopcast.codegen.index import product
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
-from loopcast.codegen.passes.prove_parallel import Context, prove_parallel
-from loopcast.codegen.passes.widen_grid import widen_grid
+from loopcast.codegen.passes.common.prove_parallel import Context, prove_parallel
+from loopcast.codegen.passes.common.widen_grid import widen_grid
 
 _NONE = Choice(False, None)
 

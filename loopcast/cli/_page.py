@@ -28,7 +28,7 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import is_scheduled
 from loopcast.codegen.ir.names import source_note
 from loopcast.codegen.ir.printer import print_with_ops
-from loopcast.codegen.passes.remove_dead_code import remove_dead_code
+from loopcast.codegen.passes.common.remove_dead_code import remove_dead_code
 from loopcast.codegen.targets import CPU_TARGETS, GPU_TARGETS
 
 # A gap in the source up to this long is shown, and a longer one is left out.

@@ -30,8 +30,8 @@ from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import is_scheduled
-from loopcast.codegen.passes.blocking.survey import Survey
-from loopcast.codegen.passes.narrow_sizes import narrow_sizes
+from loopcast.codegen.passes.common.blocking.survey import Survey
+from loopcast.codegen.passes.common.narrow_sizes import narrow_sizes
 from loopcast.codegen.promotion import Policy
 
 Call = Callable[[Sequence[Any]], Any]

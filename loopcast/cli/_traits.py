@@ -18,7 +18,7 @@ from loopcast.codegen.ir.expr import Expr, select
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 from loopcast.codegen.operators import MATH_FUNCTIONS
 from loopcast.codegen.options import MathMode
-from loopcast.codegen.passes.unify_dtypes import unify_dtypes
+from loopcast.codegen.passes.common.unify_dtypes import unify_dtypes
 
 Edges = Mapping[ir.Entity, set[ir.Entity]]
 

@@ -52,7 +52,7 @@ def read_signature(text):
 @functools.cache
 def _ir_samples():
     """The golden texts have every kind of op, at every stage."""
-    paths = [*_TESTS.glob("programs/*.lcir"), *_TESTS.glob("codegen/passes/golden/*.lcir")]
+    paths = [*_TESTS.glob("programs/*.lcir"), *_TESTS.glob("codegen/passes/*/*.lcir")]
     texts = (re.sub(r"#.*", "", path.read_text()) for path in sorted(paths))
     return [f"loopcast 1{rest}" for text in texts for rest in text.split("loopcast 1")[1:]]
 

@@ -10,7 +10,7 @@ from loopcast.codegen.ir.dependence import Dependences
 from loopcast.codegen.ir.parser import parse
 from loopcast.codegen.ir.printer import print_program
 from loopcast.codegen.ir.rewriter import map_kernels
-from loopcast.codegen.passes.prove_parallel import Context, prove_parallel
+from loopcast.codegen.passes.common.prove_parallel import Context, prove_parallel
 
 
 def program(body, ranges="i in range(0, n)"):

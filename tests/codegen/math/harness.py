@@ -8,7 +8,7 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.ir.parser import parse
 from loopcast.codegen.ir.verifier import verify
 from loopcast.codegen.operators import OPERATORS
-from loopcast.codegen.passes.expand_math import expand_math
+from loopcast.codegen.passes.cpu.expand_math import expand_math
 from loopcast.codegen.targets import CPU_TARGETS
 
 

@@ -9,8 +9,8 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.parser import parse
 from loopcast.codegen.ir.printer import print_program
 from loopcast.codegen.operators import MATH_FUNCTIONS, OPERATORS
-from loopcast.codegen.passes.expand_math import expand_math
-from loopcast.codegen.passes.remove_dead_code import remove_dead_code
+from loopcast.codegen.passes.common.remove_dead_code import remove_dead_code
+from loopcast.codegen.passes.cpu.expand_math import expand_math
 from loopcast.codegen.targets import CPU_TARGETS
 
 from .harness import expanded

@@ -1,6 +1,6 @@
 """Small programs before and after one pass.
 
-golden/PASS.CASE.lcir holds a program, a dividing line, and what the pass makes of it on AVX2,
+FOLDER/PASS.CASE.lcir holds a program, a dividing line, and what the pass makes of it on AVX2,
 AMX or the GPU. To write the second halves afresh, run this file with LOOPCAST_UPDATE_GOLDEN=1.
 """
 
@@ -21,7 +21,7 @@ from support.pipelines import PIPELINES
 from support.programs import outputs
 from support.values import assert_same_bits
 
-FILES = sorted(Path(__file__).with_name("golden").glob("*.lcir"))
+FILES = sorted(Path(__file__).parent.glob("*/*.lcir"))
 EVERY_FILE = pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 DIVIDER = "\n# ---- becomes ----\n\n"
 

@@ -1,0 +1,355 @@
+"""Checks inside a kernel, which cannot stop."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Collection, Sequence
+
+from loopcast.codegen.dtypes import BOOL, I64, U64
+from loopcast.codegen.index import ZERO, Index, maximum, minimum
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import accesses, nested, written_buffers
+from loopcast.codegen.ir.builder import Body, Builder
+from loopcast.codegen.ir.expr import Expr, select
+from loopcast.codegen.ir.nodes import Buffer, Value
+from loopcast.codegen.ir.rewriter import Results, Rewriter, map_block_kernels
+from loopcast.codegen.ir.versions import either_version, new_verdict
+from loopcast.codegen.passes.common.promote_temporaries import promote_temporaries
+from loopcast.codegen.passes.common.remove_dead_code import without_dead_code
+from loopcast.codegen.passes.common.spread_loops import is_spreadable
+
+# A loop that may be longer than this is left at a failure, and does not idle to its end.
+_MOST_IDLE_TRIPS = 1 << 32
+
+Check = ir.Locate | ir.Require
+
+
+def lower_checks(host: ir.Block, visible: Collection[Buffer]) -> ir.Block:
+    """Have each kernel write down its first failed check, and the host raise the error after it.
+
+    Needs: logical kernels with scalar conditions. `visible` are the buffers that outlive an error.
+    Guarantees: no `Locate` or `Require` is left, and no failure leads to an access out of range or
+    an endless loop. A kernel with no `par` writes nothing visible after its first failure.
+
+        for k { require not(bad); store y[k] = v }   ->   for k carry(failed) {
+                                                            if bad { store record[0] any= true }
+                                                            store y[k] = v if not(failed | bad) }
+
+    Such a loop could not go into vectors. So one that otherwise would is first run dry, with its
+    checks and no stores, and then runs without them unless one has failed.
+    """
+    return map_block_kernels(host, lambda kernel: _lower(kernel, visible))
+
+
+def _checks(op: ir.Op) -> list[Check]:
+    return [inner for inner in nested(op) if isinstance(inner, Check)]
+
+
+def _lower(kernel: ir.Kernel, visible: Collection[Buffer]) -> Sequence[ir.Op]:
+    if not _checks(kernel):
+        return [kernel]
+    in_order = None if kernel.par else visible
+    *before, loop = kernel.body.ops
+    is_alone = all(isinstance(op, ir.Compute) for op in before)
+    if not (is_alone and _needs_dry_run(loop, in_order) and _can_run_dry(loop)):
+        return _recording(kernel, _Recorder(kernel, in_order))
+
+    # In kernels of their own, the dry run and the loop are shared among threads.
+    verdict, dry = new_verdict(), _DryRun(None)
+
+    def test() -> None:
+        dry.inline(ir.Block(tuple(before)))
+        dry.builder.store(verdict, [], dry.any_failure(loop))
+
+    tester = ir.Kernel(f"{kernel.name}_checks", dry.builder.block(test), position=kernel.position)
+    careful = _recording(kernel, _Recorder(kernel, in_order, runs_dry=False))
+    quick = without_dead_code(_Unchecked().run_on(kernel))
+    return either_version(verdict, [promote_temporaries(tester)], [quick], careful)
+
+
+def _needs_dry_run(op: ir.Op, in_order: Collection[Buffer] | None) -> bool:
+    """Whether it would go into vectors, but that the order of its failures could be seen."""
+    if in_order is None or not isinstance(op, ir.For) or not _checks(op) or _is_long(op):
+        return False
+    errors = {check.error if isinstance(check, ir.Require) else None for check in _checks(op)}
+    return (len(errors) > 1 or not written_buffers(op).isdisjoint(in_order)) and is_spreadable(op)
+
+
+def _has_loaded_limits(loop: ir.For) -> bool:
+    return any(isinstance(symbol, Value) for symbol in (loop.range.stop - loop.range.start).symbols)
+
+
+def _is_long(loop: ir.For) -> bool:
+    span = loop.range
+    return not (span.axis or _has_loaded_limits(loop)) and span.trips.bounds[1] > _MOST_IDLE_TRIPS
+
+
+def _can_run_dry(loop: ir.Op) -> bool:
+    stored = set()
+    for op in accesses(loop):
+        if isinstance(op, ir.Store):
+            stored.add(op.buffer)
+        elif op.buffer in stored:
+            return False
+    return not any(isinstance(op, ir.While) for op in nested(loop))
+
+
+class _Doubt(enum.IntEnum):
+    """What may have happened to the current iteration before the current op."""
+
+    NONE = 0
+    FAILED = 1
+    # A check has failed on which proofs of bounds rest.
+    UNSAFE = 2
+
+
+def _doubt_after(op: ir.Op) -> _Doubt:
+    checks = _checks(op)
+    if any(isinstance(check, ir.Require) and check.guards_memory for check in checks):
+        return _Doubt.UNSAFE
+    return _Doubt.FAILED if checks else _Doubt.NONE
+
+
+class _Unchecked(Rewriter):
+    """For a loop whose checks are known to pass."""
+
+    def rewrite(self, op: ir.Op) -> Results:
+        b = self.builder
+        if isinstance(op, ir.Locate):
+            given, size = (Expr(b, b.index(self.index(i))) for i in (op.index, op.size))
+            return [select(given < 0, given + size, given).value, b.const(True, BOOL)]
+        return None if isinstance(op, ir.Require) else super().rewrite(op)
+
+
+class _Checker(Rewriter):
+    """Keeps a flag that says whether a check has failed, and holds back what it must."""
+
+    def __init__(self, in_order: Collection[Buffer] | None) -> None:
+        super().__init__()
+        self.in_order, self.doubt = in_order, _Doubt.NONE
+        self.flag: Buffer
+
+    def record(self, check: Check) -> None:
+        """Emit what follows a failure, before the flag is set."""
+
+    def begin(self, has_failed: Value) -> None:
+        self.flag = self.builder.alloc("has_failed", BOOL, ())
+        self.builder.store(self.flag, [], has_failed)
+
+    def has_failed(self) -> Value:
+        b = self.builder
+        return b.load(self.flag, []) if self.doubt else b.const(False, BOOL)
+
+    def is_sound(self) -> Value:
+        return self.builder.apply("not", self.has_failed())
+
+    def fail(self, failed: Value, check: Check) -> None:
+        b = self.builder
+
+        def note() -> None:
+            b.branch(self.is_sound(), lambda: self.record(check), lambda: None)
+            b.store(self.flag, [], b.const(True, BOOL))
+
+        match b.definition(failed):
+            case ir.Apply(operator="and", operands=[first, second]):
+                # The front end puts the cheap test first, so that the rest is seldom needed.
+                b.branch(first, lambda: self.fail(second, check), lambda: None)
+            case _:
+                b.branch(failed, note, lambda: None)
+        self.doubt = max(self.doubt, _doubt_after(check))
+
+    def rewrite(self, op: ir.Op) -> Results:
+        b = self.builder
+        match op:
+            case ir.Require():
+                self.fail(self[op.failed], op)
+                return None
+            case ir.Locate():
+                return self.locate(op)
+            case ir.Load() | ir.Store() if self.is_held_back(op):
+                return self.access(op, mask=b.both(self[op.mask], self.is_sound()))
+            case ir.While():
+                like = self.carried(op.body.params)
+                return self.while_sound(
+                    self.each(op.initial), lambda *v: self.enter(op.body, v), like
+                )
+            case ir.For() if self.must_skip(op):
+                return self.unless_failed(op)
+            case ir.For():
+                return self.for_loop(op)
+        return super().rewrite(op)
+
+    def locate(self, op: ir.Locate) -> Sequence[Value]:
+        b = self.builder
+        given, size = (Expr(b, b.index(self.index(i))) for i in (op.index, op.size))
+
+        def is_inside(place: Expr) -> Expr:
+            return place.bitcast(U64) < size.bitcast(U64)
+
+        def from_end() -> list[Value]:
+            inside = (given < 0) & is_inside(given + size)
+            self.fail((~inside).value, op)
+            return [select(inside, given + size, 0).value, inside.value]
+
+        usual = [given.value, b.const(True, BOOL)]
+        return b.branch(is_inside(given).value, lambda: usual, from_end)
+
+    def is_held_back(self, op: ir.Load | ir.Store) -> bool:
+        if self.doubt is _Doubt.UNSAFE and any(index.symbols for index in op.indices):
+            return True
+        return bool(self.doubt) and isinstance(op, ir.Store) and op.buffer in (self.in_order or ())
+
+    def must_skip(self, op: ir.For) -> bool:
+        """After a failure its limits may be huge, and skipping is cheaper than masking inside."""
+        return bool(self.doubt) and (
+            _has_loaded_limits(op) or any(map(self.is_held_back, accesses(op)))
+        )
+
+    def unless_failed(self, op: ir.For) -> Sequence[Value]:
+        sound, before, self.doubt = self.is_sound(), self.doubt, _Doubt.NONE
+        arms = (lambda: self.for_loop(op), lambda: self.each(op.initial))
+        results = self.builder.branch(sound, *arms, self.carried(op.results))
+        self.doubt = max(self.doubt, before)
+        return results
+
+    def while_sound(
+        self, initial: Sequence[Value], body: Body, like: Sequence[Value]
+    ) -> Sequence[Value]:
+        """A `while` that also ends at a failure."""
+        b = self.builder
+
+        def ending(values: Sequence[Value] | None) -> list[Value]:
+            go, *rest = values or ()
+            return [b.apply("and", go, self.is_sound()), *rest]
+
+        initial, before, self.doubt = ending(initial), self.doubt, _Doubt.NONE
+        results = b.while_loop(initial, lambda *now: ending(body(*now)), like)
+        self.doubt = max(self.doubt, before)
+        return results
+
+    def counting_while_sound(self, op: ir.For) -> Sequence[Value]:
+        b, span = self.builder, op.range
+        start, stop, step = self.indices((span.start, span.stop, span.stride))
+
+        def reaching(at: Index) -> list[Value]:
+            return [b.nonnegative(stop - 1 - at), b.index(at)]
+
+        def trip(_: Value, at: Value, *carried: Value) -> list[Value]:
+            self.symbols[span.variable] = Index.of(at)
+            following = self.enter(op.body, carried)
+            return [*reaching(step + at), *following]
+
+        like = [Value(BOOL), Value(I64, name=span.variable.name), *self.carried(op.body.params)]
+        return self.while_sound([*reaching(start), *self.each(op.initial)], trip, like)[2:]
+
+    def for_loop(self, op: ir.For) -> Sequence[Value]:
+        if not _checks(op):
+            return self.copy_loop(op, self.each(op.initial))
+        if _is_long(op):
+            return self.counting_while_sound(op)
+        if not _needs_dry_run(op, self.in_order) and is_spreadable(op):
+            self.apart(op)
+            return []
+        self.doubt = max(self.doubt, _doubt_after(op))
+        return self.copy_loop(op, self.each(op.initial))
+
+    def apart(self, loop: ir.For) -> None:
+        """Each trip has a flag of its own, so that the trips stay independent."""
+        b, outer, before = self.builder, self.flag, self.has_failed()
+
+        def trip() -> None:
+            self.begin(before)
+            self.inline(loop.body)
+            b.store(outer, [], b.apply("or", b.load(outer, []), self.has_failed()))
+
+        b.loop(self.range(loop.range), [], trip)
+        self.flag = outer
+
+
+class _DryRun(_Checker):
+    def any_failure(self, loop: ir.Op) -> Value:
+        assert isinstance(loop, ir.For)
+        self.begin(self.builder.const(False, BOOL))
+        self.apart(loop)
+        return self.has_failed()
+
+    def rewrite(self, op: ir.Op) -> Results:
+        return None if isinstance(op, ir.Store) else super().rewrite(op)
+
+
+class _Recorder(_Checker):
+    def __init__(
+        self, kernel: ir.Kernel, in_order: Collection[Buffer] | None, runs_dry: bool = True
+    ) -> None:
+        super().__init__(in_order)
+        self.runs_dry = runs_dry
+        self.numbers = {check: number for number, check in enumerate(_checks(kernel))}
+        # For each check: whether it failed, and the index and the size with which it did.
+        self.failed = Buffer.dense("failed", BOOL, [Index.of(len(self.numbers))])
+        self.culprits = Buffer.dense("culprits", I64, [Index.of(2 * len(self.numbers))])
+
+    def record(self, check: Check) -> None:
+        b, number = self.builder, Index.of(self.numbers[check])
+        b.store(self.failed, [number], b.const(True, BOOL), combine="any")
+        if isinstance(check, ir.Locate):
+            b.store(self.culprits, [2 * number], b.index(self.index(check.index)), combine="any")
+            if check.size.constant is None:
+                size = b.index(self.index(check.size))
+                b.store(self.culprits, [2 * number + 1], size, combine="any")
+
+    def rewrite(self, op: ir.Op) -> Results:
+        b = self.builder
+
+        def point(body: ir.Block) -> None:
+            self.begin(b.const(False, BOOL))
+            self.inline(body)
+
+        match op:
+            case ir.Kernel(par=None):
+                b.kernel(op.name, lambda: point(op.body))
+            case ir.Par():
+                b.par(list(map(self.range, op.ranges)), lambda: point(op.body))
+            case _:
+                return super().rewrite(op)
+        return None
+
+    def for_loop(self, op: ir.For) -> Sequence[Value]:
+        if not (self.runs_dry and _needs_dry_run(op, self.in_order) and _can_run_dry(op)):
+            return super().for_loop(op)
+        dry, quick, careful = _DryRun(None), self.fork(_Unchecked()), super().for_loop
+        self.fork(dry)
+        self.builder.branch(dry.any_failure(op), lambda: careful(op), lambda: quick.visit(op))
+        return []
+
+
+def _recording(kernel: ir.Kernel, recorder: _Recorder) -> Sequence[ir.Op]:
+    """The kernel, with the host ops that clear the record before it and read it after."""
+    b, failed = Builder(), recorder.failed
+
+    def clear() -> None:
+        b.store(failed, [Index.of(b.axis("i", failed.count))], b.const(False, BOOL))
+
+    def report(check: Check, number: int) -> None:
+        def culprit(field: int) -> Index:
+            return Index.of(b.load(recorder.culprits, [Index.of(2 * number + field)]))
+
+        if isinstance(check, ir.Require):
+            b.emit(ir.CheckIndex(ZERO, ZERO, None, check.cause, check.error, position=b.position))
+            return
+        index, size = culprit(0), check.size
+        if not size.symbols <= kernel.uses:
+            # The two may be different threads', so the size is cut to make sure.
+            size = minimum(culprit(1), maximum(index, -index - 1))
+        b.emit(ir.CheckIndex(index, size, check.dimension, position=b.position))
+
+    b.position = kernel.position
+    for buffer in (failed, recorder.culprits):
+        b.emit(ir.Alloc(buffer, position=b.position))
+    b.kernel("clear_faults", clear)
+    b.emit(promote_temporaries(recorder.run_on(kernel)))
+    for check, number in recorder.numbers.items():
+        b.position = check.position
+        has_failed = b.load(failed, [Index.of(number)])
+        b.branch(has_failed, functools.partial(report, check, number), lambda: None)
+    return b.outermost().ops

@@ -1,0 +1,165 @@
+"""The CPU schedule."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from loopcast.codegen.index import Symbol, estimate, product
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import combined_axes, cost, lane_count, near_stride, stride_along
+from loopcast.codegen.ir.nodes import Axis
+from loopcast.codegen.ir.rewriter import map_kernels
+from loopcast.codegen.passes.common.blocking.axes import distribute, name_axes
+from loopcast.codegen.passes.common.blocking.roll import roll
+from loopcast.codegen.passes.common.blocking.segments import branch_on_segments
+from loopcast.codegen.passes.common.blocking.survey import Survey, power_of_two_below
+from loopcast.codegen.passes.cpu.blocking.next_tile import prefetch_next_tile
+from loopcast.codegen.passes.cpu.blocking.transpose import stage_transposes
+from loopcast.codegen.targets import CpuTarget
+
+_OPEN_TILE_WIDTH = 256
+# Work is counted as `cost` times elements. Below the first figure, waking threads costs more
+# than it saves. The second is about what one point of the parallel grid gets.
+THREADED_WORK = 400_000
+_TASK_WORK = 100_000
+# The tile of a transposed access: (along its contiguous axis, along the lanes).
+_CROSSED_TILE = (64, 128)
+# What it takes to load a vector of such a tile, turn it, store it and load it again.
+_STAGED_COST = 8
+# A tile takes rows up to this long whole, so that it reads memory in order.
+_SHORT_ROW = 128
+_SHORT = 4
+# Where the threads have a grid of rows already, they share out only rows longer than this.
+_LONG_RUN = 4096
+
+
+def block_for_cpu(program: ir.Program, target: CpuTarget) -> ir.Program:
+    """Choose the threads' grid, the loop order and the axis that goes into vectors.
+
+    Needs: a unified program with flat addresses and no contractions. Guarantees: a blocked
+    program in which each value has at most one axis, a whole number of vector registers wide, and
+    each kernel says how large it must be to use threads.
+    """
+    blocked = map_kernels(program, lambda kernel: _block(kernel, target))
+    threads = program.threads or Symbol("threads", 1)
+    return dataclasses.replace(blocked, stage=ir.Stage.BLOCKED, threads=threads)
+
+
+def _block(kernel: ir.Kernel, target: CpuTarget) -> ir.Kernel:
+    kernel = name_axes(kernel, lambda _: _OPEN_TILE_WIDTH)
+    survey = Survey(kernel)
+    threaded = survey.cost_beyond(THREADED_WORK) if kernel.threaded is None else kernel.threaded
+    # Each axis that becomes loops, outermost first, with the axis in the vectors of those loops.
+    loops: list[tuple[Axis, Axis]] = []
+    crossed = None
+    for axes in survey.connected_axes():
+        lanes = min(reversed(axes), key=lambda axis: _cost_with_lanes(survey, axis, target))
+        order = survey.nesting(axis for axis in axes if axis not in survey.parallel)
+        if len(order) < len(axes):
+            grid = _grid(survey, lanes, _width(survey, lanes, target))
+            tiled = [a for a in survey.parallel if a is not lanes and grid.get(a.name, 1) > 1]
+            order = tiled + [lanes] * (lanes in survey.parallel) + _short(survey, lanes) + order
+            kernel = distribute(kernel, grid)
+            if crossed := _crossed(survey, lanes):
+                kernel = stage_transposes(kernel, crossed.name, lanes.name, target.vector_bytes)
+        loops += [(axis, lanes) for axis in order]
+    layout = [axis.name for axis, lanes in sorted(loops, key=lambda loop: loop[0] is loop[1])]
+    for axis, lanes in loops:
+        width = _width(survey, lanes, target) if axis is lanes else 1
+        kernel = roll(kernel, axis.name, width, layout, lanes.name)
+    kernel = branch_on_segments(prefetch_next_tile(kernel) if crossed else kernel)
+    is_serial = kernel.par is None or threaded is None or threaded.bounds[1] < 0
+    return dataclasses.replace(kernel, threaded=None if is_serial else threaded)
+
+
+def _cost_with_lanes(survey: Survey, lanes: Axis, target: CpuTarget) -> float:
+    """Roughly how many instructions the kernel takes with this axis in its vectors."""
+    count = lane_count(survey.kernel, lanes, target.vector_bytes)
+    extent = max(estimate(lanes.extent), 1)
+    share = math.ceil(extent / count) / extent
+    result, grid = 0.0, set(survey.parallel) - {lanes, *_short(survey, lanes)}
+    crossed = _crossed(survey, lanes)
+    for work in survey.work:
+        op = work.op
+        # The grid is outermost, so nothing is hoisted out of it.
+        points = survey.points(work) * survey.size(grid - work.axes)
+        if lanes not in work.axes:
+            result += points * cost(op)
+            continue
+        each: float = cost(op)
+        if isinstance(op, ir.Load | ir.Store):
+            each = _access_cost(op, lanes, count, extent)
+            is_staged = crossed and isinstance(op, ir.Load) and stride_along(op, crossed) == 1
+            if is_staged and extent >= count and work.axes <= set(survey.parallel):
+                each = min(each, _STAGED_COST)
+        elif isinstance(op, ir.Reduce) and lanes in combined_axes(op):
+            result += 12 * len(op.results) * points / extent
+        result += points * share * each
+    return result
+
+
+def _access_cost(op: ir.Load | ir.Store, lanes: Axis, count: int, extent: int) -> float:
+    stride = stride_along(op, lanes)
+    if stride == 1:
+        return 1 if extent >= count else 4
+    # Stores are shuffled only if a short loop fills their gaps.
+    if (near := near_stride(op, lanes, count)) and (isinstance(op, ir.Load) or near <= _SHORT):
+        return abs(near) + 1 if extent >= count else count
+    # Near elements share a cache line, and far ones do not even share a page.
+    distance = 64 if stride is None else abs(estimate(stride))
+    each = 1 if distance <= _SHORT else 1.5 if distance < 1024 else 3
+    return (each + 0.5 * isinstance(op, ir.Store)) * count
+
+
+def _short(survey: Survey, lanes: Axis) -> list[Axis]:
+    """Parallel axes, such as an image's channels, that are best walked inside the lanes' loop."""
+    inside = survey.parallel[survey.parallel.index(lanes) + 1 :] if lanes in survey.parallel else []
+    return [axis for axis in inside if axis.extent.bounds[1] <= _SHORT]
+
+
+def _width(survey: Survey, lanes: Axis, target: CpuTarget) -> int:
+    """Several registers side by side hide latency, until their temporaries no longer fit."""
+    count = lane_count(survey.kernel, lanes, target.vector_bytes)
+    body = sum(cost(work.op) for work in survey.work if lanes in work.axes)
+    if not _crossed(survey, lanes):
+        body += sum(4 * count for _, stride in survey.strides(lanes) if stride != 1)
+    registers = 4 if body <= 64 else 2 if body <= 256 else 1
+    return count * power_of_two_below(min(registers, lanes.extent.bounds[1] / count))
+
+
+def _grid(survey: Survey, lanes: Axis, width: int) -> dict[str, int]:
+    """The tile that one point of the grid takes of each parallel axis, outermost first."""
+    outer = [axis for axis in survey.parallel if axis not in (lanes, *_short(survey, lanes))]
+    grid = {axis.name: 1 for axis in outer}
+    if lanes not in survey.parallel:
+        return grid
+    if crossed := _crossed(survey, lanes):
+        along, across = _CROSSED_TILE
+        if crossed.extent.bounds[1] <= _SHORT_ROW:
+            along, across = _SHORT_ROW, width
+        return {**grid, crossed.name: along, lanes.name: max(across, width)}
+    points = survey.size([*survey.parallel, *(a for a in survey.tiles if _in_grid(survey, a))])
+    points //= survey.size(_short(survey, lanes))
+    chunk = max(power_of_two_below(_TASK_WORK * points / max(survey.total_cost, 1)), width)
+    if _has_grid_of_rows(survey.kernel):
+        chunk = max(chunk, _LONG_RUN)
+    rows = product(axis.extent for axis in outer).bounds[0]
+    if not grid or (lanes.extent.bounds[1] > chunk and rows < 256):
+        grid[lanes.name] = chunk
+    return grid
+
+
+def _has_grid_of_rows(kernel: ir.Kernel) -> bool:
+    return kernel.par is not None and any(span.axis is None for span in kernel.par.ranges)
+
+
+def _crossed(survey: Survey, lanes: Axis) -> Axis | None:
+    """The axis that is tiled together with the lanes, because an access is transposed."""
+    crossed = survey.crossed_axis(lanes) if lanes in survey.parallel else None
+    return crossed if crossed and survey.size([crossed]) >= 8 else None
+
+
+def _in_grid(survey: Survey, tile: Axis) -> bool:
+    par = survey.kernel.par
+    return par is not None and survey.tiles[tile] in par.ranges

@@ -1,0 +1,1 @@
+"""The steps of blocking that only a CPU needs."""

@@ -1,0 +1,211 @@
+"""The product of two packed matrices, one block of registers at a time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from loopcast.codegen.dtypes import F32, I32
+from loopcast.codegen.index import ONE, ZERO, Index, estimate, minimum
+from loopcast.codegen.ir.builder import Builder, new_range
+from loopcast.codegen.ir.expr import Expr
+from loopcast.codegen.ir.nodes import Value
+from loopcast.codegen.passes.common.blocking.survey import power_of_two_above
+from loopcast.codegen.passes.cpu.multiplying.lookahead import Upcoming
+from loopcast.codegen.passes.cpu.multiplying.matrix_kernel import MatrixProduct
+from loopcast.codegen.passes.cpu.multiplying.packing import Extent, Matrix, panel_stride
+from loopcast.codegen.passes.cpu.multiplying.plan import Plan
+from loopcast.codegen.targets import CACHE_LINE
+
+# Takes a scalar that has been broadcast, a vector and the sum so far.
+Step = Callable[[Expr, Expr, Expr], Expr]
+# Takes the steps along the depth from one word to another, and the sums so far.
+Walk = Callable[[Index, Index, Sequence[Value]], Sequence[Value]]
+# Every so many steps along the depth, and more seldom in a sweep of narrow blocks, up to so many
+# lines are fetched ahead.
+_PACE, _SLOWEST_PACE, _MOST_LINES = 16, 64, 4
+# Rows of scalars that span more bytes than this leave the core's own caches between two uses.
+_LONG_SPAN = 1 << 19
+# A processor does not foresee loads this many bytes apart, so each is asked for some steps ahead.
+_LONG_STRIDE, _STEPS_AHEAD = 2048, 8
+
+
+def result_matrix(b: Builder, plan: Plan, rows: Extent, lanes: Extent) -> Matrix:
+    """Its `kept` axis is the lanes, and its `depth` is the rows."""
+    stride = panel_stride(plan, lanes)
+    size = stride * (rows.room + max(plan.block_rows, plan.side) - 1)
+    return Matrix(b.alloc("product", plan.accumulator, [size]), ZERO, ONE, stride)
+
+
+def running_total(b: Builder, plan: Plan, rows: Extent, lanes: Extent) -> Matrix:
+    """A result that starts at zero, for products to add to."""
+    result = result_matrix(b, plan, rows, lanes)
+    element = b.axis("element", result.buffer.count)
+    b.store(result.buffer, [Index.of(element)], b.const(0, plan.accumulator))
+    return result
+
+
+@dataclass
+class Product:
+    b: Builder
+    plan: Plan
+    scalars: Matrix
+    vectors: Matrix
+    result: Matrix
+    adds_to_result: bool
+    # The next tile of the vectors.
+    upcoming: Upcoming | None
+    has_fma: bool
+
+    def build(self, rows: Extent, lanes: Extent, depth: Extent) -> None:
+        b, plan = self.b, self.plan
+        self.rows, self.words = rows.length, depth.length.ceil_div(plan.group)
+        self.lane = b.axis("lane", plan.block_lanes, is_fixed=True)
+        scalars, size = self.scalars, self.scalars.buffer.dtype.size
+        self.are_steps_far = estimate(scalars.depth_stride) * size >= _LONG_STRIDE
+        # A narrow block does too little with a strip of scalars to repay fetching it. So the strip
+        # stays in the nearest cache for a sweep of all the blocks, and the vectors stream past it.
+        is_narrow = plan.block_lanes * plan.word.size <= CACHE_LINE
+        blocks = lanes.room.ceil_div(plan.block_lanes)
+        self.sweep = estimate(blocks) if is_narrow and not self.are_steps_far else 1
+        span = estimate(scalars.kept_stride * rows.room) * size
+        self.are_rows_far = self.sweep == 1 and scalars.depth_stride == 1 and span > _LONG_SPAN
+        self.strips = rows.room.ceil_div(plan.block_rows)
+        self.pace = min(_PACE * self.sweep, _SLOWEST_PACE)
+        self.block_stretches = depth.room.ceil_div(plan.group).ceil_div(self.pace)
+        self.tile_stretches = blocks * self.strips * self.block_stretches
+
+        def multiply(step: Step) -> None:
+            def each_column(body: Callable[[Index], None]) -> None:
+                b.repeat(new_range("column", 0, lanes.length, plan.block_lanes), body)
+
+            def panel(column: Index) -> None:
+                start = self.start(step, column)
+                self.each_strip(lambda row, count: self.block(step, start, column, row, count))
+
+            def strip(row: Index, count: int) -> None:
+                each_column(lambda at: self.block(step, self.start(step, at), at, row, count))
+
+            if self.sweep > 1:
+                self.each_strip(strip)
+            else:
+                each_column(panel)
+
+        def quickly() -> None:
+            if plan.on_matrices:
+                self.on_matrices(rows, lanes, depth)
+            else:
+                multiply(self.dot if plan.dot else self.multiply_add)
+
+        if plan.dot == "dot_bf16":
+            is_safe = b.both(self.scalars.is_safe, self.vectors.is_safe)
+            assert is_safe is not None
+            b.branch(is_safe, quickly, lambda: multiply(self.widened_pairs))
+        else:
+            quickly()
+
+    def on_matrices(self, rows: Extent, lanes: Extent, depth: Extent) -> None:
+        """Vectors add to a total. The matrices would flush it, and make one long serial sum."""
+        b, plan, total = self.b, self.plan, self.result
+        part = result_matrix(b, plan, rows, lanes) if self.adds_to_result else total
+        MatrixProduct(b, plan, self.scalars, self.vectors, part, rows, lanes, depth).build()
+        if self.adds_to_result:
+            at = [Index.of(b.axis("element", total.depth_stride * rows.length))]
+            added = b.apply("add", b.load(total.buffer, at), b.load(part.buffer, at))
+            b.store(total.buffer, at, added)
+
+    def multiply_add(self, x: Expr, y: Expr, total: Expr) -> Expr:
+        return x.apply("fma", y, total) if self.has_fma and x.dtype.is_float else x * y + total
+
+    def dot(self, x: Expr, y: Expr, total: Expr) -> Expr:
+        return x.bitcast(total.dtype).apply(str(self.plan.dot), y.bitcast(total.dtype), total)
+
+    def widened_pairs(self, x: Expr, y: Expr, total: Expr) -> Expr:
+        total = self.multiply_add((x << 16).bitcast(F32), (y << 16).bitcast(F32), total)
+        return self.multiply_add((x & -65536).bitcast(F32), (y & -65536).bitcast(F32), total)
+
+    def vector(self, column: Index, word: Index) -> Expr:
+        at = self.vectors.row(column, self.lane, word)
+        return Expr(self.b, self.b.load(self.vectors.buffer, at))
+
+    def spread(self, scalar: Value) -> Expr:
+        return Expr(self.b, self.b.broadcast(scalar, frozenset([self.lane])))
+
+    def start(self, step: Step, column: Index) -> Expr:
+        """What each sum begins with: zero, less what the offset of unsigned scalars will add."""
+        b, plan = self.b, self.plan
+        zero = self.spread(b.const(0, plan.accumulator))
+        if plan.dot != "dot_u8_i8":
+            return zero
+        offsets = self.spread(b.const(0x80808080, I32))
+
+        def offset(word: Index, total: Value) -> list[Value]:
+            return [step(offsets, self.vector(column, word), Expr(b, total)).value]
+
+        return -Expr(b, b.repeat(new_range("k", 0, self.words), offset, zero.value)[0])
+
+    def each_strip(self, body: Callable[[Index, int], None]) -> None:
+        """A known remainder gets a strip of its own. An unknown one repeats the last row."""
+        count = self.plan.block_rows
+        rest = (self.rows % count).constant or 0
+        if self.rows != rest:
+            strips = new_range("row", 0, self.rows - rest, count)
+            self.b.repeat(strips, lambda row: body(row, count))
+        if rest:
+            body(self.rows - rest, rest)
+
+    def block(self, step: Step, start: Expr, column: Index, first: Index, count: int) -> None:
+        b, plan, scalars = self.b, self.plan, self.scalars
+        rows = [first + k for k in range(count)]
+        is_ragged = (self.rows % plan.block_rows).constant is None
+        read = [
+            Index.of(b.index(minimum(row, self.rows - 1))) if is_ragged else row for row in rows
+        ]
+
+        def advance(word: Index, *totals: Value) -> list[Value]:
+            vector, following = self.vector(column, word), []
+            if self.are_steps_far:
+                [at] = scalars.at(first + count - 1, (word + _STEPS_AHEAD) * plan.group)
+                b.prefetch(scalars.buffer, at)
+            for row, total in zip(read, totals, strict=True):
+                scalar = b.load(scalars.buffer, scalars.at(row, word * plan.group), dtype=plan.word)
+                following.append(step(self.spread(scalar), vector, Expr(b, total)).value)
+            return following
+
+        sums = [Value(plan.accumulator, start.value.axes, f"sum{k}") for k in range(count)]
+
+        def walk(begin: Index, end: Index, totals: Sequence[Value]) -> Sequence[Value]:
+            span = new_range("k", begin, end)
+            return b.loop(span, totals, functools.partial(advance, Index.of(span.variable)), sums)
+
+        totals = self.walk_and_fetch(walk, [start.value] * count, column, first, read)
+        for row, total in zip(rows, totals, strict=True):
+            at = self.result.at(column + self.lane, row)
+            if self.adds_to_result:
+                total = b.apply("add", b.load(self.result.buffer, at), total)
+            b.store(self.result.buffer, at, total)
+
+    def walk_and_fetch(
+        self, walk: Walk, totals: Sequence[Value], column: Index, first: Index, read: list[Index]
+    ) -> Sequence[Value]:
+        """Lines are asked for evenly along the depth, since a burst would stall the products."""
+        b, plan, upcoming = self.b, self.plan, self.upcoming
+        if upcoming is None:
+            return walk(ZERO, self.words, totals)
+        pace, each = self.pace, self.block_stretches
+        stretches = max(estimate(self.tile_stretches), 1)
+        lines = min(power_of_two_above(upcoming.lines / stretches), _MOST_LINES)
+        across, down = column // plan.block_lanes, first // plan.block_rows
+        done = down * self.sweep + across if self.sweep > 1 else across * self.strips + down
+        fetched = b.named("fetched", done * each)
+
+        def stretch(number: Index, *now: Value) -> Sequence[Value]:
+            upcoming.fetch(b, fetched + number, lines)
+            begin, end = number * pace, (number + 1) * pace
+            for row in read if self.are_rows_far else ():
+                [at] = self.scalars.at(row + plan.block_rows, begin * plan.group)
+                b.prefetch(self.scalars.buffer, at, later=True)
+            return walk(begin, end if self.words % pace == 0 else minimum(end, self.words), now)
+
+        return b.repeat(new_range("line", 0, self.words.ceil_div(pace)), stretch, *totals)

@@ -1,0 +1,167 @@
+"""Which way round a contraction is computed, with which instruction, and in what tiles."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from loopcast.codegen.dtypes import BF16, I8, I16, I32, U8, DType
+from loopcast.codegen.ir import matrices
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import combined_axes
+from loopcast.codegen.ir.nodes import Axis, Value
+from loopcast.codegen.passes.common.blocking.survey import Survey, power_of_two_above
+from loopcast.codegen.targets import CpuTarget
+
+# A tile's size in bytes along the vectors and along the sum. Its rows are many, because all of
+# them share one packing of the other operand. An axis that is also summed over gets fewer.
+_PANEL_BYTES, _DEPTH_BYTES = 256, 2048
+# A register sums this many terms in a row. More would round worse than BLAS does.
+_WIDE_DEPTH = 256
+_ROWS, _ROWS_AND_DEPTH = 264, 132
+# For each dtype of operand, best first: what to pack it in, and the dot that takes that.
+_VECTOR_DOTS = {
+    I8: [(I8, "dot_u8_i8"), (I16, "dot_i16")],
+    U8: [(I16, "dot_i16")],
+    I16: [(I16, "dot_i16")],
+    BF16: [(BF16, "dot_bf16")],
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`result[rows, lanes] += scalars[rows, depth] * vectors[depth, lanes]`, held in registers."""
+
+    scalars: Value
+    vectors: Value
+    rows: Axis
+    depth: Axis
+    lanes: Axis
+    accumulator: DType
+    # The dtype that operands are packed in. Narrow ones go several to a lane, through `dot`.
+    element: DType
+    dot: str | None
+    # The block of the result that vector registers hold. Matrices take the same lanes.
+    block_rows: int
+    block_lanes: int
+    # Whether matrix registers do the work. They take whole squares of words.
+    on_matrices: bool
+
+    @property
+    def side(self) -> int:
+        """How many rows, and how many words of the depth, one instruction takes."""
+        return matrices.SIDE if self.on_matrices else 1
+
+    @property
+    def depth_unit(self) -> int:
+        """Operands are padded with zeros to a multiple of this depth."""
+        return self.group * self.side
+
+    @property
+    def strip_rows(self) -> int:
+        return 2 * self.side if self.on_matrices else self.block_rows
+
+    @property
+    def group(self) -> int:
+        return self.accumulator.size // self.element.size
+
+    @property
+    def word(self) -> DType:
+        return self.element if self.dot is None else I32
+
+
+def plan_contractions(survey: Survey, target: CpuTarget) -> dict[ir.Contract, Plan]:
+    """For those that are a matrix times a matrix."""
+    ops = [work.op for work in survey.work]
+    products = [op for op in ops if isinstance(op, ir.Contract) and _is_of_matrices(op)]
+    combined = {axis for op in ops for axis in combined_axes(op)}
+    stored = {
+        axis
+        for axis in survey.axes
+        if any(isinstance(work.op, ir.Store) and step == 1 for work, step in survey.strides(axis))
+    }
+
+    def merit(axis: Axis) -> tuple[int, bool, bool]:
+        # With one axis in all the vectors, a result is the next product's operand as it lies.
+        shared = sum(axis in op.result.axes for op in products)
+        return shared, axis not in combined, axis in stored
+
+    return {
+        op: _plan(op, max(reversed(ir.in_order(op.result.axes)), key=merit), survey, target)
+        for op in products
+    }
+
+
+def _is_of_matrices(op: ir.Contract) -> bool:
+    left, right = op.left.axes, op.right.axes
+    are_matrices = len(left) == len(right) == len(op.result.axes) == 2
+    return are_matrices and left & right == {op.axis} and op.result.dtype.bits >= 32
+
+
+def _plan(op: ir.Contract, lanes: Axis, survey: Survey, target: CpuTarget) -> Plan:
+    scalars, vectors = (op.right, op.left) if lanes in op.left.axes else (op.left, op.right)
+    [rows], accumulator = op.result.axes - {lanes}, op.result.dtype
+    element, dot, on_matrices = _instruction(op.operand_dtype, accumulator, target)
+    # Besides the block, registers hold one row of vectors, a scalar, and at times a product.
+    per_register = target.vector_bytes // accumulator.size
+    needed = survey.extent(lanes).bounds[1] / per_register
+    across = power_of_two_above(min(2 if on_matrices else target.registers // 8, needed))
+    spare = across + 1 + (dot == "dot_i16" or not target.has_fma)
+    down = min((target.registers - spare) // across, 12)
+    fields = (scalars, vectors, rows, op.axis, lanes, accumulator, element, dot)
+    return Plan(*fields, down, across * per_register, on_matrices)
+
+
+def _instruction(
+    operand: DType, accumulator: DType, target: CpuTarget
+) -> tuple[DType, str | None, bool]:
+    """The dtype to pack in, the dot that takes it, and whether that is a matrix's."""
+    for dot, taken in matrices.DOTS.items():
+        if target.has_matrices and taken == (operand, accumulator):
+            return operand, dot, True
+    for element, dot in _VECTOR_DOTS.get(operand, []):
+        if accumulator.bits == 32 and dot in target.dots:
+            return element, dot, False
+    return accumulator, None, False
+
+
+def tile_width(axis: Axis, plans: list[Plan], survey: Survey) -> int | None:
+    """None for an axis that no product has."""
+    length = survey.extent(axis).constant
+    summing, down = [p for p in plans if p.depth is axis], [p for p in plans if p.rows is axis]
+    if across := [plan for plan in plans if plan.lanes is axis]:
+        # Scalars are converted anew for each tile of columns, so a long row takes wider tiles,
+        # unless there would be a few that threads cannot share evenly.
+        plan = across[0]
+        width = _PANEL_BYTES // plan.accumulator.size
+        if plan.on_matrices and len(plans) == 1:
+            return _matrix_tile_width(length, width, plan.block_lanes)
+        count = (length or 0) / (2 * width)
+        tiles = math.ceil(count)
+        is_even = count >= 8 or (tiles >= 4 and tiles % 2 == 0 and tiles - count < 1 / 4)
+        is_converted = plan.scalars.dtype is not plan.accumulator and len(plans) == 1
+        return 2 * width if is_converted and is_even else width
+    if down:
+        unit = math.lcm(down[0].strip_rows, 2)
+        return _even_share(length, _ROWS_AND_DEPTH if summing else _ROWS, unit)
+    if not summing:
+        return None
+    size = summing[0].element.size
+    return _even_share(length, _DEPTH_BYTES // size if size < 4 else _WIDE_DEPTH, 64)
+
+
+def _matrix_tile_width(length: int | None, least: int, unit: int) -> int:
+    """Up to twice the least, in an even number of tiles."""
+    if not length:
+        return 2 * least
+    tiles = max(2 * math.ceil(length / (4 * least)), 4)
+    return max(math.ceil(length / tiles / unit) * unit, least)
+
+
+def _even_share(length: int | None, most: int, unit: int) -> int:
+    """A width near `most` that leaves no sliver of a tile at the end."""
+    if not length:
+        return most // unit * unit
+    if length <= most:
+        return max(length, 2)
+    return math.ceil(length / math.ceil(length / most) / unit) * unit

@@ -1,0 +1,1 @@
+"""How wide the axes of a GPU kernel are."""
