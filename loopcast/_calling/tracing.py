@@ -6,7 +6,6 @@ import contextlib
 import copy
 import inspect
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -22,10 +21,10 @@ from loopcast._symbolic import frames, limits, small_arrays
 from loopcast._symbolic.aliases import AliasesNeededError
 from loopcast._symbolic.array import Storage, TracedArray
 from loopcast._symbolic.context import Branching, Trace
+from loopcast._symbolic.finishing import finish_trace
 from loopcast._symbolic.guards import Bindings, Guards
 from loopcast._symbolic.naming import name_of
-from loopcast._symbolic.own_patterns import with_patterns
-from loopcast._symbolic.plugin import Plugins, passes_of
+from loopcast._symbolic.plugin import Plugins
 from loopcast._symbolic.scalars import NumpyInteger, Scalar, Symbolic, size
 from loopcast._symbolic.window import Window
 from loopcast.codegen import dtypes
@@ -144,13 +143,11 @@ def _trace(
             results = Results(returned, trace, inputs.arrays)
             substitution.reveal(results.types)
             written = inputs.written()
-            trace.operations_left = math.inf  # what patterns add is not the user's doing
-            outputs = with_patterns(results.outputs)
+        name = name_of(call.function)
+        graph = finish_trace(trace, name, sizes_in(patterns), results.outputs, results.sizes)
     except LoopcastError as error:
         error.position = error.position or frames.position_of(error)
         raise
-    name, nodes = name_of(call.function), tuple(trace.graph.nodes)
-    graph = Graph(name, sizes_in(patterns), nodes, outputs, (*results.sizes,), passes_of(plugins))
     parameters = [trace.parameters[node] for node in graph.parameters]
     sources = [trace.sources[node] for node in graph.inputs]
     substitution.commit()

@@ -10,9 +10,9 @@ from numpy.typing import DTypeLike
 
 from loopcast._options import one_of
 from loopcast._symbolic.context import Trace
+from loopcast._symbolic.finishing import finish_trace
 from loopcast._symbolic.guards import Guards
 from loopcast._symbolic.operands import as_dtype
-from loopcast._symbolic.own_patterns import with_patterns
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.dtypes import Number
 from loopcast.codegen.errors import InvalidAxisError, InvalidTypeError, InvalidValueError
@@ -190,9 +190,7 @@ class GraphBuilder:
         nodes = list(map(self._array, outputs))
         stored = [self._graph.copy(node, node.dtype, dense_layout(node.shape)) for node in nodes]
         self._is_finished = True
-        with self._trace.running():
-            results = with_patterns(stored)
-        return lower(g.Graph(self._name, tuple(self._typical), tuple(self._graph.nodes), results))
+        return lower(finish_trace(self._trace, self._name, self._typical, stored))
 
 
 def _is_extremum(reducer: str) -> bool:

@@ -13,9 +13,8 @@ from loopcast._calling.patterns import integer
 from loopcast._symbolic import context, scalars
 from loopcast._symbolic.array import Storage, TracedArray
 from loopcast._symbolic.context import Trace
+from loopcast._symbolic.finishing import finish_trace
 from loopcast._symbolic.guards import Bindings, Guards
-from loopcast._symbolic.own_patterns import with_patterns
-from loopcast._symbolic.plugin import passes_of
 from loopcast._symbolic.window import Window
 from loopcast.codegen.errors import LoopcastError, VerifyError
 from loopcast.codegen.graph.layout import dense_layout, dense_strides
@@ -151,9 +150,8 @@ def trace_outline(outline: Outline, facts: Facts, settings: Settings) -> Traced:
         results: list[Node] = []
         for output in outline.outputs:
             results.append(_stored(values[output.ref.number], output.order, results))
-        outputs = with_patterns(results)
     sizes = tuple(symbol for symbol in patterns.example if symbol not in numbers)
-    graph = Graph("region", sizes, tuple(trace.graph.nodes), outputs, (), passes_of(trace.plugins))
+    graph = finish_trace(trace, "region", sizes, results)
     parameters = [trace.parameters[node] for node in graph.parameters]
     order = [sources[node] for node in graph.inputs]
     return Traced(graph, trace.guards, patterns.slots, numbers, parameters, order)
