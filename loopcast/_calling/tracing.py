@@ -22,10 +22,11 @@ from loopcast._symbolic.aliases import AliasesNeededError
 from loopcast._symbolic.array import Storage, TracedArray
 from loopcast._symbolic.context import Branching, Trace
 from loopcast._symbolic.finishing import finish_trace
+from loopcast._symbolic.formulas import Formula, Symbolic
 from loopcast._symbolic.guards import Bindings, Guards
 from loopcast._symbolic.naming import name_of
 from loopcast._symbolic.plugin import Plugins
-from loopcast._symbolic.scalars import NumpyInteger, Scalar, Symbolic, size
+from loopcast._symbolic.scalars import NumpyInteger, Scalar, size
 from loopcast._symbolic.window import Window
 from loopcast.codegen import dtypes
 from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
@@ -62,7 +63,7 @@ class Traced:
     patterns: Sequence[Pattern]
     guards: Guards
     # For each of the graph's parameters, and each of its inputs: see `Trace`.
-    parameters: list[Callable[[Bindings], Any]]
+    parameters: list[Formula]
     sources: list[int | Array]
     # The numbers of the leaves that the function writes to.
     written: tuple[int, ...]

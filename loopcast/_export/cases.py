@@ -15,14 +15,15 @@ import numpy as np
 from loopcast._calling import trees
 from loopcast._calling.patterns import ArrayPattern, History, Pattern
 from loopcast._calling.tracing import Call, ProvisionalTraceError, Traced, settled, trace_call
-from loopcast._export.conditions import Answer, Computed, Formula, Guard, Reader, Relation
+from loopcast._export.conditions import is_pin, restate
 from loopcast._export.formulas import Formulas, compile_formulas
 from loopcast._export.interface import Argument, Request, Result
 from loopcast._export.results import Flattening, Record
 from loopcast._numpy import number_calls
 from loopcast._options import Options
 from loopcast._python.interpreter import branching
-from loopcast._symbolic import scalars
+from loopcast._symbolic import formulas
+from loopcast._symbolic.formulas import Answer, Condition, Formula, HasType, Relation
 from loopcast._symbolic.operands import check_array_type
 from loopcast.backends import arrays
 from loopcast.codegen.dtypes import I64, U64
@@ -43,12 +44,12 @@ class Region:
     point: Point
     # The sizes that are 0 there. The others are positive.
     empty: dict[Symbol, bool]
-    guards: list[Guard]
+    conditions: list[Condition]
 
     def has(self, point: Point) -> bool:
         """Raises what the function's arithmetic on scalars raises."""
         return all((point[size] == 0) == is_empty for size, is_empty in self.empty.items()) and all(
-            guard.ask(point) == guard.answer for guard in self.guards
+            condition.holds(point) for condition in self.conditions
         )
 
     @functools.cached_property
@@ -57,12 +58,12 @@ class Region:
             Relation(Index.of(size), "==") if is_empty else Relation(Index.of(size) - 1, ">=")
             for size, is_empty in self.empty.items()
         ]
-        asked = (c for guard in self.guards for c in guard.conditions if isinstance(c, Relation))
+        asked = (c for c in map(restate, self.conditions) if isinstance(c, Relation))
         return list(dict.fromkeys([*signs, *asked]))
 
-    @property
-    def answers(self) -> list[Computed]:
-        return [c.formula for g in self.guards for c in g.conditions if isinstance(c, Answer)]
+    @functools.cached_property
+    def answers(self) -> list[Answer | HasType]:
+        return [c for c in map(restate, self.conditions) if isinstance(c, Answer | HasType)]
 
 
 @dataclass(eq=False)
@@ -126,9 +127,9 @@ class Tracer:
         except Exception as error:
             if not self._records or _is_from_a_formula(error):
                 return Refusal(error, None)
-            region = self._region(point, self._reader())
+            region = self._region(point)
             # An error's message pins the numbers that it shows.
-            region.guards = [guard for guard in region.guards if not guard.is_pin]
+            region.conditions = [c for c in region.conditions if not is_pin(c)]
             return Refusal(error, region)
         # First, since it names a function that would have to be called in NumPy.
         program = lower(traced.graph)
@@ -138,29 +139,24 @@ class Tracer:
                 f"{traced.graph.name} writes to an array that it captures, which C would not see; "
                 "pass that array as an argument"
             )
-        reader, record = self._reader(), self._records[-1]
-        region, parameters = self._region(point, reader), [*map(reader.formula, traced.parameters)]
-        computed = [formula for formula in parameters if isinstance(formula, Computed)]
+        region, record = self._region(point), self._records[-1]
         return Case(
             region,
             program,
             traced.graph.sizes,
-            parameters,
+            traced.parameters,
             [leaves[source] if isinstance(source, int) else source for source in traced.sources],
             set(written),
             record.results,
             record.shapes,
-            compile_formulas(region.answers, computed) if region.answers or computed else None,
+            compile_formulas(region.answers, traced.parameters, traced.guards.example),
         )
 
-    def _reader(self) -> Reader:
+    def _region(self, point: Point) -> Region:
         guards = self._records[-1].guards
         assert guards is not None
-        return Reader(guards)
-
-    def _region(self, point: Point, reader: Reader) -> Region:
         empty = {size: point[size] == 0 for size in self.sizes.values()}
-        return Region(point, empty, list(reader.guards()))
+        return Region(point, empty, guards.conditions)
 
     def _attempt(self, point: Point) -> tuple[Traced, list[Any]]:
         """The trace, and for each leaf the argument or the constant that it is."""
@@ -243,5 +239,5 @@ def _positional_names(request: Request) -> list[str]:
 def _is_from_a_formula(error: Exception) -> bool:
     """No guard tells the points at which such an error comes from those at which it does not."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    is_tracers = frame.f_globals["__name__"] in (scalars.__name__, number_calls.__name__)
+    is_tracers = frame.f_globals["__name__"] in (formulas.__name__, number_calls.__name__)
     return is_tracers and not isinstance(error, LoopcastError)

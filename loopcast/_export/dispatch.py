@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from loopcast._export import spelling
 from loopcast._export.cases import Case, Refusal, Region, Tracer, is_index
-from loopcast._export.conditions import Computed, Given
-from loopcast._export.formulas import dtype_of
 from loopcast._export.interface import Argument, Interface, Parameter, Status, c_type, declaration
 from loopcast._export.programs import Programs
 from loopcast._export.search import Findings
 from loopcast._symbolic import frames
-from loopcast.codegen.dtypes import I64
+from loopcast._symbolic.formulas import Computed, Polynomial, Symbolic
+from loopcast.codegen.dtypes import I64, from_numpy
 from loopcast.codegen.graph.layout import Shape
-from loopcast.codegen.index import ZERO, Index, Symbol
+from loopcast.codegen.index import ZERO, Index
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.options import MathMode
 
@@ -125,7 +126,7 @@ class Dispatch:
             lines += [
                 f"choice.parameters[{place}] = {self._given(formula)};"
                 for place, formula in enumerate(case.parameters)
-                if isinstance(formula, Given)
+                if not isinstance(formula, Computed)
             ]
             lines.append(
                 f"choice.call = {self._calls.setdefault(self._call(case), len(self._calls))};"
@@ -150,12 +151,11 @@ class Dispatch:
             "}",
         ]
 
-    def _given(self, given: Given) -> str:
-        source = given.source
-        if isinstance(source, Symbol):
-            return f"Number::of({self._names[source]})"
-        value = f"({spelling.exact(source, self._names)}).value"
-        return f"Number::of({c_type(dtype_of(given))}({value}))"
+    def _given(self, given: Symbolic | Polynomial) -> str:
+        if isinstance(given, Symbolic):
+            return f"Number::of({self._names[given.symbol]})"
+        value = f"({spelling.exact(given.index, self._names)}).value"
+        return f"Number::of({c_type(from_numpy(np.dtype(given.kind)))}({value}))"
 
     def _call(self, case: Case) -> str:
         program, interface = case.program, self._interface

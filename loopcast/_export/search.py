@@ -21,9 +21,9 @@ import numpy as np
 
 from loopcast._calling.example_sizes import example_sizes
 from loopcast._export.cases import Case, Point, Refusal, Region, Tracer, is_index
-from loopcast._export.conditions import Computed, Relation
-from loopcast._export.formulas import in_order
+from loopcast._export.conditions import is_pin
 from loopcast._export.interface import Argument
+from loopcast._symbolic.formulas import Computed, Relation, list_parts
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.index import Index, Symbol
 
@@ -48,7 +48,7 @@ def find_cases(tracer: Tracer) -> Findings:
         first = tracer.trace(_first_point(tracer))
     if isinstance(first, Refusal):
         raise first.error
-    if any(guard.is_pin for guard in first.region.guards):
+    if any(map(is_pin, first.region.conditions)):
         raise UnsupportedError(
             "the function is compiled anew for each value of a size or a scalar; "
             "write a number for it in the signature"
@@ -162,7 +162,8 @@ class _Search:
         for relation in region.relations:
             if symbol in relation.excess.symbols:
                 edges += _edges(relation.excess, symbol, numbers)
-        formulas = [f for f in in_order(region.answers) if isinstance(f, Computed)]
+        parts = list_parts(answer.formula for answer in region.answers)
+        formulas = [part for part in parts if isinstance(part, Computed)]
         for formula in formulas:
             edges += (x for x in formula.operands if isinstance(x, int | float | np.number))
         if formulas:

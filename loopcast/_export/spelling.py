@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 
-from loopcast._export.conditions import Relation
+from loopcast._symbolic.formulas import Relation
 from loopcast.codegen.dtypes import I64
 from loopcast.codegen.errors import Position
 from loopcast.codegen.index import Atom, Index, Symbol
@@ -48,8 +48,7 @@ def _integer(value: int) -> str:
 
 
 def condition(relation: Relation, names: Mapping[Symbol, str]) -> str:
-    positive = Index({m: c for m, c in relation.excess.terms.items() if c > 0})
-    sides = positive, positive - relation.excess
+    sides = relation.sides
     # A variable or a literal on its own needs no care.
     if all(isinstance(s.atom, Symbol) or abs(_constant(s)) <= I64.highest for s in sides):
         return f" {relation.sign} ".join(side.render(names.__getitem__) for side in sides)

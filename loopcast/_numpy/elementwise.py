@@ -6,6 +6,7 @@ import builtins
 import functools
 import math
 from collections.abc import Callable
+from operator import eq
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,8 @@ from loopcast._symbolic.operands import (
     check_fits,
     filling,
     may_not_fit,
-    observed,
     python_int_outside,
+    surely,
 )
 from loopcast.codegen import dtypes, installed_numpy, promotion
 from loopcast.codegen.dtypes import BF16, BOOL, F32, I8, I64, U64, DType, Number
@@ -81,8 +82,10 @@ def _power(base: Node, exponent: Node) -> Node:
     result = apply("pow", base, exponent)
     if not result.dtype.is_float:
         return result
-    short_cut = observed(exponent, _POWER_SHORT_CUTS.get)
-    return result if short_cut is None else short_cut(context.graph().cast(base, result.dtype))
+    for number, short_cut in _POWER_SHORT_CUTS.items():
+        if surely(eq, exponent, number):
+            return short_cut(context.graph().cast(base, result.dtype))
+    return result
 
 
 # NumPy's own, by exponent. They are correctly rounded.

@@ -18,6 +18,7 @@ import numpy as np
 from loopcast._numpy.elementwise import deliver
 from loopcast._symbolic import context, refusals
 from loopcast._symbolic.array import TracedArray, implements, numpy_name
+from loopcast._symbolic.formulas import Polynomial, Trial, find_symbols
 from loopcast._symbolic.guards import Bindings
 from loopcast._symbolic.limits import elements
 from loopcast._symbolic.operands import is_traced
@@ -203,7 +204,8 @@ def call_numpy(function: Callable[..., Any], name: str, /, *args: Any, **kwargs:
         ]
 
     parts = [np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in parts]  # the guard keeps them
-    guards.observe(is_as_expected)
+    read = [[x.evaluate] if isinstance(x, Scalar) else map(Polynomial, x.shape) for x in operands]
+    guards.add(Trial(name, find_symbols(f for each in read for f in each), is_as_expected))
     try:
         results = [
             (dtypes.from_numpy(x.dtype), shape, following(shape, [tuple(map(abs, x.strides))]))

@@ -17,8 +17,8 @@ from loopcast._numpy.creation import arange, full
 from loopcast._numpy.shapes import broadcast_to
 from loopcast._symbolic import context, limits, refusals, scalars
 from loopcast._symbolic.array import FUNCTIONS, TracedArray, implements, raised
+from loopcast._symbolic.formulas import Computed, is_same
 from loopcast._symbolic.operands import as_array, as_dimensions, is_traced
-from loopcast.codegen.dtypes import exact_text
 from loopcast.codegen.errors import InvalidValueError, OutOfRangeError, UnsupportedError
 from loopcast.codegen.graph.equality import are_equal
 from loopcast.codegen.graph.nodes import Node
@@ -147,7 +147,7 @@ def _have_one_value(a: Node, b: Node) -> bool:
     first, second = trace.parameters.get(a), trace.parameters.get(b)
     if first is None or second is None or a.dtype is not b.dtype:
         return False
-    return trace.guards.observe(lambda call: exact_text(first(call)) == exact_text(second(call)))
+    return bool(trace.guards.ask(Computed(is_same, (first, second))))
 
 
 def is_mask(entry: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,20 @@ def made_from_numbers(result: Any) -> Any:
     return result
 
 
+@dataclass(frozen=True, eq=False)
+class NumberCall:
+    """A call as a function of the stand-ins among its arguments, for a step of a formula."""
+
+    func: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def __call__(self, *numbers: Any) -> Any:
+        remaining = iter(numbers)
+        args, values = resolved([self.args, [*self.kwargs.values()]], lambda _: next(remaining))
+        return self.func(*args, **dict(zip(self.kwargs, values, strict=True)))
+
+
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if branching := context.branching_for(args, kwargs):
         return branching.invoke(function, [*args], kwargs)
@@ -46,12 +61,7 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(function, type):
             return _on_arrays(function, args, kwargs)
         return FUNCTIONS.get(function, function)(*args, **kwargs)
-
-    def evaluate(*numbers: Any) -> Any:
-        remaining = iter(numbers)
-        plain, values = resolved([args, list(kwargs.values())], lambda _: next(remaining))
-        return function(*plain, **dict(zip(kwargs, values, strict=True)))
-
+    evaluate = NumberCall(function, args, kwargs)
     has_arrays = any(isinstance(x, np.ndarray) for x in given)
     if has_arrays and isinstance(function, np.ufunc):
         return function(*args, **kwargs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from loopcast._numpy.elementwise import apply
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
-from loopcast._symbolic.operands import filling, observed, storing_error
+from loopcast._symbolic.operands import filling, storing_error, surely
 from loopcast._symbolic.python_errors import check_truncation
 from loopcast.codegen.dtypes import BOOL, DType
 from loopcast.codegen.errors import InvalidValueError
@@ -28,7 +29,7 @@ def check_exponent(exponent: g.Node, shape: Shape, where: Any) -> None:
     graph, cause = context.graph(), "integers to negative integer powers are not allowed"
     cause += "; make the base a float"
     surely_runs = where is True and context.guards().is_known(*shape) and not context.scope().parent
-    if surely_runs and observed(exponent, lambda n: n < 0):
+    if surely_runs and surely(operator.lt, exponent, 0):
         raise InvalidValueError(cause)
     failed = apply("lt", exponent, 0)
     if failed.shape or where is not True or not context.guards().is_known(*shape):
@@ -40,7 +41,7 @@ def check_exponent(exponent: g.Node, shape: Shape, where: Any) -> None:
 
 def _is_nonnegative(node: g.Node, depth: int) -> bool:
     """Whether that is proved of every element."""
-    if node.dtype.lowest == 0 or observed(node, lambda n: n >= 0):
+    if node.dtype.lowest == 0 or surely(operator.ge, node, 0):
         return True
     if not depth:
         return False

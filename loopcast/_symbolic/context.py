@@ -9,7 +9,8 @@ from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
 from loopcast._symbolic import frames
-from loopcast._symbolic.guards import Bindings, Guards
+from loopcast._symbolic.formulas import Formula
+from loopcast._symbolic.guards import Guards
 from loopcast._symbolic.plugin import Plugins, lowerings_of
 from loopcast._symbolic.scope import Scope
 from loopcast.codegen.errors import Position, UnsupportedError
@@ -43,7 +44,7 @@ class Trace:
         # What each call passes for an input: the leaf with this number, or a constant.
         self.sources: dict[Node, int | Array] = {}
         # How each call computes a scalar parameter.
-        self.parameters: dict[Node, Callable[[Bindings], Any]] = {}
+        self.parameters: dict[Node, Formula] = {}
         # The nodes that have been the contents of an array.
         self.owned: set[Node] = set()
         # Whether any value's type depends on the program's path, and what makes its branches.

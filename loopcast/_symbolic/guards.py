@@ -3,9 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, TypeVar
+import operator
+from collections.abc import Callable
+from typing import Any
 
+from loopcast._symbolic.formulas import (
+    Answer,
+    Computed,
+    Condition,
+    Formula,
+    Pin,
+    Polynomial,
+    Relation,
+    Trial,
+    find_symbols,
+)
+from loopcast._symbolic.formulas import Bindings as Bindings
 from loopcast._symbolic.spans import OPERATIONS, Span
 from loopcast.codegen.dtypes import I64
 from loopcast.codegen.errors import UnsupportedError
@@ -13,9 +26,6 @@ from loopcast.codegen.index import ZERO, Index, IndexLike, Symbol, maximum, mini
 from loopcast.codegen.ir.extremes import Extremes
 from loopcast.codegen.ir.nodes import Range, Value
 
-T = TypeVar("T")
-# The number that each symbol stands for in one call.
-Bindings = Mapping[Symbol, Any]
 RUN_TIME_ONLY = (
     "this needs a number while compiling, but it depends on a loop variable or on array values; "
     "use a constant, a size or an argument, or else np.where or a loop in lc.kernel"
@@ -31,19 +41,57 @@ class Guards:
         self.facts: list[Index] = []
         self._spans: dict[Symbol, Span] = {}
         self.extremes = Extremes(self.loops, example.__contains__)
-        self._conditions: dict[Hashable, tuple[Callable[[Bindings], object], object]] = {}
+        # In the order in which they were asked. One may rely on those before it.
+        self.conditions: list[Condition] = []
+        self._noted: set[Condition] = set()
 
-    def hold(self, bindings: Bindings) -> bool:
-        """Whether a call would get every answer that the traced one got."""
+    def hold(self, bindings: Bindings, count: int | None = None) -> bool:
+        """Whether a call gets the traced call's answers: all of them, or the first `count`."""
         try:
-            return all(ask(bindings) == answer for ask, answer in self._conditions.values())
+            return all(condition.holds(bindings) for condition in self.conditions[:count])
         except (ArithmeticError, ValueError):
             return False  # tracing the call raises this again, from the user's line
 
-    def observe(self, ask: Callable[[Bindings], T], key: Hashable = None) -> T:
-        answer = ask(self.example)
-        self._conditions[key or ask] = ask, answer
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        """Those that any condition reads."""
+        direct = [c for c in self.conditions if isinstance(c, Relation | Trial)]
+        formulas = [c.formula for c in self.conditions if not isinstance(c, Relation | Trial)]
+        return find_symbols(formulas).union(*(condition.symbols for condition in direct))
+
+    def add(self, condition: Condition) -> None:
+        """Note a condition that holds for the example."""
+        if condition not in self._noted:
+            self._noted.add(condition)
+            self.conditions.append(condition)
+
+    def ask(self, question: Computed) -> Any:
+        """Evaluate a formula that gives a bool, and keep to the calls that get the same."""
+        answer = question(self.example)
+        self.add(Answer(question, bool(answer)))
         return answer
+
+    def compare(self, comparison: Callable[[Any, Any], Any], a: Formula, b: float) -> bool:
+        """Apply a comparison of `operator` to a formula and a constant."""
+        if isinstance(a, Polynomial) and isinstance(b, int):
+            return self.relate(comparison, a.index, Index.of(b))
+        if isinstance(a, Polynomial) and comparison is operator.eq and b % 1:
+            return False
+        return bool(self.ask(Computed(comparison, (a, b))))
+
+    def relate(self, comparison: Callable[[Any, Any], Any], a: Index, b: Index) -> bool:
+        """Apply a comparison of `operator` to two indices."""
+        if comparison in (operator.eq, operator.ne):
+            return self.equal(a, b) == (comparison is operator.eq)
+        if comparison in (operator.ge, operator.lt):
+            return self.at_least(a, b) == (comparison is operator.ge)
+        return self.at_least(b, a) == (comparison is operator.le)
+
+    def pin_formula(self, formula: Formula) -> Any:
+        """Evaluate it, and keep to the calls in which it gives the same number."""
+        number = formula(self.example)
+        self.add(Pin(formula, number))
+        return number
 
     def hint(self, index: Index) -> int:
         """Its value in the traced call. For messages and for choices that change no result."""
@@ -116,7 +164,7 @@ class Guards:
             return index.constant
         if not self.is_known(index):
             raise UnsupportedError(RUN_TIME_ONLY)
-        return int(self.observe(lambda b: index.evaluate(b.__getitem__), ("value", index)))
+        return int(self.pin_formula(Polynomial(index)))
 
     def at_least(self, a: IndexLike, b: IndexLike) -> bool:
         excess = Index.of(a) - b
@@ -126,7 +174,9 @@ class Guards:
             if self.proves(excess) or self.proves(-excess - 1):
                 return self.proves(excess)
             raise UnsupportedError(RUN_TIME_ONLY)
-        return bool(self.observe(lambda b: excess.evaluate(b.__getitem__) >= 0, (">=", excess)))
+        answer = self.hint(excess) >= 0
+        self.add(Relation(excess if answer else -excess - 1, ">="))
+        return answer
 
     def equal(self, a: IndexLike, b: IndexLike) -> bool:
         excess = Index.of(a) - b
@@ -134,7 +184,9 @@ class Guards:
             return excess == 0
         if not self.is_known(excess):
             return False
-        return bool(self.observe(lambda b: excess.evaluate(b.__getitem__) == 0, ("==", excess)))
+        answer = self.hint(excess) == 0
+        self.add(Relation(excess, "==" if answer else "!="))
+        return answer
 
     def dimension(self, length: Index) -> Index:
         """A length as a dimension, which is the constant 0, positive, or not known yet."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, cast
 
 import numpy as np
 
 from loopcast._symbolic import context, refusals, scalars
 from loopcast._symbolic.array import FUNCTIONS, Storage, TracedArray
+from loopcast._symbolic.formulas import Computed, Formula, Polynomial
 from loopcast._symbolic.limits import elements
 from loopcast._symbolic.python_errors import check_truncation
 from loopcast._symbolic.run_time import RunTimeNumber, converted, is_unsigned, python_dtype, room_in
@@ -29,8 +30,6 @@ from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import Shape, dense_layout
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir.nodes import row_major_strides
-
-T = TypeVar("T")
 
 
 def is_traced(value: object) -> bool:
@@ -139,46 +138,56 @@ def _check_storable(value: Any, dtype: DType) -> None:
             check_fits(number_node(value, dtype), dtype)
     elif scalars.is_number(value):
         if isinstance(value, Scalar):
-            failed = context.guards().observe(lambda b: storing_error(value.evaluate(b), dtype))
-        else:
-            failed = storing_error(value, dtype)
-        if failed is not None:
+            _guard_range(value, dtype)
+        if failed := storing_error(getattr(value, "example", value), dtype):
             kind = NotANumberError if failed is ValueError else IntegerOverflowError
             raise kind(f"{value!r} is out of bounds for {dtype.numpy}; use a dtype that holds it")
 
 
-def observed(node: g.Node, question: Callable[[Any], T]) -> T | None:
-    """The answer to a question about a number that the host knows, and otherwise None."""
+def _guard_range(number: Scalar, dtype: DType) -> None:
+    """Keep to the calls in which the number is below, inside or above the dtype, as it is now."""
+    own, formula, guards = scalars.dtype_of(number.example), number.evaluate, context.guards()
+    if own.is_float and not own.weak:
+        formula = Computed(float, (formula,))  # or else the limits would be rounded to its dtype
+    if not own.is_bool and guards.compare(operator.gt, formula, dtype.lowest - 1):
+        guards.compare(operator.lt, formula, dtype.highest + 1)
+
+
+def _formula_of(node: g.Node) -> Formula | None:
+    """How each call computes a scalar, if it does so before the program runs."""
     trace = context.current()
-    if isinstance(node, g.Constant):
-        return question(node.value)
-    if isinstance(node, g.Parameter):
-        return trace.guards.observe(lambda b: question(trace.parameters[node](b)))
     if isinstance(node, g.Indices) and not node.shape and trace.guards.is_known(node.index):
-        return trace.guards.observe(lambda b: question(node.index.evaluate(b.__getitem__)))
-    return None
+        return Polynomial(node.index)
+    return trace.parameters.get(node)
+
+
+def surely(comparison: Callable[[Any, Any], Any], node: g.Node, number: float) -> bool:
+    """Whether a node is a number that the host knows, and compares so with a constant."""
+    if isinstance(node, g.Constant):
+        return bool(comparison(node.value, number))
+    formula = _formula_of(node)
+    return formula is not None and context.guards().compare(comparison, formula, number)
 
 
 def python_int_outside(node: g.Node, dtype: DType) -> int:
     """1 for a Python int above an integer dtype's range, -1 for one below it, and otherwise 0."""
     if node.dtype is not dtypes.WEAK_INT or not dtype.is_integer:
         return 0
-    return observed(node, lambda n: int(n > dtype.highest) - int(n < dtype.lowest)) or 0
+    return surely(operator.gt, node, dtype.highest) - surely(operator.lt, node, dtype.lowest)
 
 
 def may_not_fit(node: g.Node, dtype: DType) -> bool:
     """Whether it is a Python int that only the running program has, and may be cut short."""
     if node.dtype is not dtypes.WEAK_INT or not dtype.is_integer or dtype is dtypes.I64:
         return False
-    is_size = (
-        isinstance(node, g.Indices) and not node.shape and context.guards().is_known(node.index)
-    )
-    return not (is_size or isinstance(node, g.Constant | g.Parameter))
+    return not isinstance(node, g.Constant) and _formula_of(node) is None
 
 
 def check_fits(node: g.Node, dtype: DType) -> None:
     if python_int_outside(node, dtype):
-        cause = f"Python integer {observed(node, int)} out of bounds for {dtype.numpy}"
+        formula = _formula_of(node)
+        number = context.guards().pin_formula(formula) if formula else cast(g.Constant, node).value
+        cause = f"Python integer {number} out of bounds for {dtype.numpy}"
         raise IntegerOverflowError(f"{cause}; use a wider dtype")
     if not may_not_fit(node, dtype):
         return

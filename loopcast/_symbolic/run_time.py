@@ -120,7 +120,7 @@ class RunTimeNumber(Scalar):
     def pin(self, *_: object) -> NoReturn:
         raise refusals.remember(UnsupportedError(RUN_TIME_ONLY))
 
-    evaluate = __int__ = pin
+    evaluate = __int__ = pin  # type: ignore[assignment]
 
     def __bool__(self) -> NoReturn:
         raise refused_branch()

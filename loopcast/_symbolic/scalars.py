@@ -9,32 +9,21 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from loopcast._symbolic import bytecode, context, limits
-from loopcast._symbolic.guards import Bindings
+from loopcast._symbolic.formulas import Computed, Formula, HasType, Polynomial, outgrows_int64
 from loopcast.codegen import dtypes
-from loopcast.codegen.dtypes import I64, DType, exact_text
+from loopcast.codegen.dtypes import I64, DType
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.graph.nodes import Node
-from loopcast.codegen.index import Index, Symbol, atom_count
+from loopcast.codegen.index import Index, atom_count
 
 NUMBERS = (int, float, np.generic)
 # A longer size is left to Python, or else `n = n // 2 + n % 7` would double at each step.
 _MOST_ATOMS = 64
-
-
-@dataclass(frozen=True)
-class Symbolic:
-    """Evaluates to a symbol's own value."""
-
-    symbol: Symbol
-
-    def __call__(self, bindings: Bindings) -> Any:
-        return bindings[self.symbol]
 
 
 class Scalar:
@@ -43,20 +32,20 @@ class Scalar:
     # Whether the call's arguments decide it. See `run_time` for the others.
     is_known = True
 
-    def __init__(self, evaluate: Callable[[Bindings], Any], name: str = "") -> None:
+    def __init__(self, evaluate: Formula, name: str = "") -> None:
         self._trace = context.current()
         self._node: Node | None = None
         self.evaluate, self.name = evaluate, name
         self.example = evaluate(self._trace.guards.example)
 
     def pin(self) -> Any:
-        context.current(self._trace).guards.observe(lambda b: exact_text(self.evaluate(b)))
+        context.current(self._trace).guards.pin_formula(self.evaluate)
         return self.example
 
     def node(self) -> Node:
         trace = context.current(self._trace)
         is_int = isinstance(self.example, int)
-        if is_int and trace.guards.observe(lambda b: abs(self.evaluate(b)) > I64.highest):
+        if is_int and trace.guards.ask(Computed(outgrows_int64, (self.evaluate,))):
             return trace.graph.constant(self.pin())
         if self._node is None:
             graph = trace.scope.outermost.graph
@@ -142,7 +131,7 @@ class Size(Scalar):
     """A Python int that the index algebra follows, so that it can be a shape or a bound."""
 
     def __init__(self, index: Index) -> None:
-        super().__init__(lambda bindings: index.evaluate(bindings.__getitem__))
+        super().__init__(Polynomial(index))
         self.index = index
 
     def node(self) -> Node:
@@ -153,7 +142,7 @@ class NumpyInteger(Scalar):
     """An argument such as an np.int64. It computes as one, but can be a subscript as it is."""
 
     def __init__(self, index: Index, kind: type, name: str) -> None:
-        super().__init__(lambda bindings: kind(index.evaluate(bindings.__getitem__)), name)
+        super().__init__(Polynomial(index, kind), name)
         self.index = index
 
 
@@ -189,51 +178,18 @@ def as_index(value: Any, role: str) -> Index:
     return Index.of(operator.index(value))
 
 
-class _Computation:
-    """Evaluates one step of arithmetic. It does not recurse, since `t += dt` makes long chains."""
-
-    def __init__(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> None:
-        self._function, self._operands = function, operands
-        steps = (x.evaluate for x in operands if isinstance(x, Scalar))
-        self._earlier = [step for step in steps if isinstance(step, _Computation)]
-        # Guards ask for each step in turn, which would otherwise repeat all those before it.
-        self._last: tuple[Bindings | None, Any] = None, None
-
-    def __call__(self, bindings: Bindings) -> Any:
-        values: dict[object, Any] = {}
-
-        def value_of(x: Any) -> Any:
-            if not isinstance(x, Scalar):
-                return x
-            step = x.evaluate
-            return values[step] if isinstance(step, _Computation) else step(bindings)
-
-        pending = [self]
-        while pending:
-            step = pending.pop()
-            known, value = step._last
-            if known is bindings:
-                values[step] = value
-            elif missing := [earlier for earlier in step._earlier if earlier not in values]:
-                pending += [step, *missing]
-            else:
-                values[step] = step._function(*map(value_of, step._operands))
-                step._last = bindings, values[step]
-        return values[self]
-
-
 def computed(function: Callable[..., Any], *operands: Any) -> Any:
     """`function(*operands)`, where some operands are stand-ins."""
     for operand in operands:
         if hasattr(type(operand), "compute"):  # a number that only the running program has
             return operand.compute(function, operands)
     limits.count_operation()
-    guards, evaluate = context.guards(), _Computation(function, operands)
-    if isinstance(evaluate(guards.example), bool | np.bool_):
-        return guards.observe(evaluate)
-    # `2 ** k` is an int or a float, and `1 / k` may raise.
-    guards.observe(lambda bindings: type(evaluate(bindings)))
-    return Scalar(evaluate)
+    step = Computed(function, tuple(x.evaluate if isinstance(x, Scalar) else x for x in operands))
+    guards = context.guards()
+    if isinstance(example := step(guards.example), bool | np.bool_):
+        return guards.ask(step)
+    guards.add(HasType(step, type(example)))
+    return Scalar(step)
 
 
 def _on_sizes(name: str, a: Index, b: Index) -> Index | bool | None:
@@ -252,12 +208,8 @@ def _on_sizes(name: str, a: Index, b: Index) -> Index | bool | None:
             )
         case "floordiv" | "mod" if guards.at_least(b, 1) and b.bounds[0] >= 1:
             return a // b if name == "floordiv" else a % b
-        case "eq" | "ne":
-            return guards.equal(a, b) == (name == "eq")
-        case "ge" | "lt":
-            return guards.at_least(a, b) == (name == "ge")
-        case "le" | "gt":
-            return guards.at_least(b, a) == (name == "le")
+        case "eq" | "ne" | "ge" | "lt" | "le" | "gt":
+            return guards.relate(getattr(operator, name), a, b)
     return None
 
 

@@ -14,6 +14,7 @@ from loopcast._symbolic import context, scalars
 from loopcast._symbolic.array import Storage, TracedArray
 from loopcast._symbolic.context import Trace
 from loopcast._symbolic.finishing import finish_trace
+from loopcast._symbolic.formulas import Formula, Symbolic
 from loopcast._symbolic.guards import Bindings, Guards
 from loopcast._symbolic.window import Window
 from loopcast.codegen.errors import LoopcastError, VerifyError
@@ -42,7 +43,7 @@ class Traced:
     slots: list[_Slot]
     # The input that each float or bool is.
     numbers: dict[Symbol, int]
-    parameters: list[Callable[[Bindings], Any]]
+    parameters: list[Formula]
     # The input that each of the graph's is.
     sources: list[int]
 
@@ -138,7 +139,7 @@ def trace_outline(outline: Outline, facts: Facts, settings: Settings) -> Traced:
             else:
                 numbers[symbol := Symbol("scalar")] = number
                 patterns.example[symbol] = facts[number]
-                values.append(scalars.Scalar(operator.itemgetter(symbol)))
+                values.append(scalars.Scalar(Symbolic(symbol)))
         for step in outline.steps:
             trace.position = step.position
             expected = Expected(step.dtypes, outline.device, settings.default_float)

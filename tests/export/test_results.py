@@ -46,7 +46,8 @@ CASES = {
 }
 # In these, sums are regrouped or math functions are used.
 ROUNDED = {"power", "formulas", "product", "layer_norm", "attention"}
-DEFAULT = {"captured", "update", "nested", "numbers", "pairs", "branches", "element"}
+DEFAULT = {"captured", "update", "nested", "numbers", "pairs", "branches", "element", "narrow"}
+DEFAULT |= {"formulas", "builtins"}
 
 
 def calls(signature, choices):
@@ -169,7 +170,6 @@ def test_a_check_on_values_that_is_not_an_index(tmp_path):
     assert "lengths" in bad.message
 
 
-@pytest.mark.exhaustive
 def test_an_int_that_outgrows_64_bits_is_refused(tmp_path):
     x = np.ones(3)
     library = Library("formulas", CASES["formulas"][0], tmp_path)
