@@ -12,8 +12,9 @@ import numpy as np
 from loopcast._kernel_decorator import kernel
 from loopcast._numpy import float_products
 from loopcast._numpy.assignment import SCATTER
-from loopcast._symbolic import context, scalars
+from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
+from loopcast._symbolic.run_time import python_int
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.errors import Position
 from loopcast.codegen.graph import nodes as g
@@ -57,7 +58,7 @@ def as_library(position: Position | None) -> Iterator[None]:
 def _product(node: g.Node) -> Match | None:
     if not isinstance(node, g.MatMul):
         return None
-    rows, columns, depth = map(scalars.size, (*node.shape[-2:], node.left.shape[-1]))
+    rows, columns, depth = map(python_int, (*node.shape[-2:], node.left.shape[-1]))
     if not _is_known(node.left, node.right) or not is_worth_tiling(rows, columns, depth):
         return None
 

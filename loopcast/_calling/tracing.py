@@ -26,7 +26,8 @@ from loopcast._symbolic.formulas import Formula, Symbolic
 from loopcast._symbolic.guards import Bindings, Guards
 from loopcast._symbolic.naming import name_of
 from loopcast._symbolic.plugin import Plugins
-from loopcast._symbolic.scalars import NumpyInteger, Scalar, size
+from loopcast._symbolic.run_time import python_int
+from loopcast._symbolic.scalars import NumpyInteger, Scalar
 from loopcast._symbolic.window import Window
 from loopcast.codegen import dtypes
 from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
@@ -231,7 +232,7 @@ class _Inputs:
                 pattern.atom.name = name
             if isinstance(leaf, np.integer):
                 return NumpyInteger(pattern, type(leaf), name)
-            return size(pattern)
+            return python_int(pattern)
         return Scalar(Symbolic(pattern), name) if isinstance(pattern, Symbol) else leaf
 
     def _array(self, number: int, name: str) -> TracedArray:

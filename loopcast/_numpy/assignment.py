@@ -16,6 +16,7 @@ from loopcast._numpy.value_checks import check_stored
 from loopcast._symbolic import context, scalars
 from loopcast._symbolic.array import PROPERTIES, TracedArray, implements
 from loopcast._symbolic.operands import as_array, check_fits, filling, is_weak, joining, number_node
+from loopcast._symbolic.run_time import python_int
 from loopcast.codegen import installed_numpy, promotion
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
@@ -125,7 +126,7 @@ def _scatter(
     # The dimensions of the index arrays become one, which goes first.
     given = moveaxis(given, range(leading, leading + len(common)), range(len(common)))
     lengths = given.shape[: len(common)]
-    rows = given.reshape(scalars.size(product(common)), *given.shape[len(common) :])
+    rows = given.reshape(python_int(product(common)), *given.shape[len(common) :])
     target = moveaxis(target, range(leading, leading + count), range(count))
     vectors = tuple(broadcast_to(x, lengths).reshape(-1) for x in places)
     # The scatter is a loop, and no loop can write through such a view.

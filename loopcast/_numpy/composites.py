@@ -24,18 +24,18 @@ from loopcast._symbolic.operands import (
     common_dtype,
     joining,
 )
-from loopcast._symbolic.run_time import RunTimeNumber
+from loopcast._symbolic.run_time import RunTimeNumber, python_int
 from loopcast.codegen import installed_numpy
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
 
 
 def _integers(values: Any, role: str) -> list[Any]:
-    return list(map(scalars.size, as_indices(values, role)))
+    return list(map(python_int, as_indices(values, role)))
 
 
 @implements(np.diff)
 def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
-    order: Any = scalars.size(scalars.as_index(n, "the order"))
+    order: Any = python_int(scalars.as_index(n, "the order"))
     if order == 0:
         return a
     a = as_array(a)
@@ -81,7 +81,7 @@ implements(np.fft.ifftshift)(functools.partial(_shifted, -1))
 
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> Any:
-    a, counts = as_array(A), list(map(scalars.size, as_shape(reps)))
+    a, counts = as_array(A), list(map(python_int, as_shape(reps)))
     a = a[(*[None] * (len(counts) - a.ndim), ...)]
     pairs = list(zip([1] * (a.ndim - len(counts)) + counts, a.shape, strict=True))
     spaced = a[(*[None, slice(None)] * a.ndim, ...)]
@@ -131,7 +131,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any =
 
 
 def _triangle(is_lower: bool, m: Any, k: Any = 0) -> Any:
-    a, diagonal = as_array(m), scalars.size(scalars.as_index(k, "a diagonal"))
+    a, diagonal = as_array(m), python_int(scalars.as_index(k, "a diagonal"))
     if not a.ndim:
         raise InvalidValueError("a triangle needs at least one dimension")
     rows, columns = arange(a.shape[-2:][0])[:, None] + diagonal, arange(a.shape[-1])
@@ -264,7 +264,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
 
 @implements(np.unravel_index)
 def unravel_index(indices: TracedArray, shape: Any, order: Any = "C") -> tuple[Any, ...]:
-    sizes, scope = list(map(scalars.size, as_shape(shape))), context.scope()
+    sizes, scope = list(map(python_int, as_shape(shape))), context.scope()
     if indices.element.is_float:
         raise InvalidTypeError(f"np.unravel_index takes integers, not {indices.dtype}")
     if order == "F":

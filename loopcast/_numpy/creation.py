@@ -16,6 +16,7 @@ from loopcast._numpy.value_checks import check_stored
 from loopcast._symbolic import context, limits, scalars, small_arrays
 from loopcast._symbolic.array import PROPERTIES, TracedArray, implements
 from loopcast._symbolic.operands import as_array, as_dtype, as_shape, filling, is_weak
+from loopcast._symbolic.run_time import python_int
 from loopcast._symbolic.scalars import Scalar, Size
 from loopcast.codegen.dtypes import I64
 from loopcast.codegen.errors import InvalidValueError
@@ -120,8 +121,8 @@ def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C")
         as_shape(given[:2])
         rows, columns, diagonal = number_calls.resolved(given)
         return number_calls.made_from_numbers(np.eye(rows, columns, diagonal, dtype, order))
-    rows, columns = map(scalars.size, as_shape(given[:2]))
-    diagonal = scalars.size(scalars.as_index(k, "a diagonal"))
+    rows, columns = map(python_int, as_shape(given[:2]))
+    diagonal = python_int(scalars.as_index(k, "a diagonal"))
     return astype(arange(rows)[:, None] + diagonal == arange(columns), np.dtype(dtype), order)
 
 
@@ -135,7 +136,7 @@ def linspace(
     dtype: Any = None,
     axis: Any = 0,
 ) -> Any:
-    [count] = map(scalars.size, as_shape(num))
+    [count] = map(python_int, as_shape(num))
     if not _is_traced([start, stop, num]):
         plain = number_calls.resolved([start, stop, num, endpoint, retstep, dtype, axis])
         return number_calls.made_from_numbers(np.linspace(*plain))

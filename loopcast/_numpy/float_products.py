@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from loopcast._numpy.shapes import moveaxis, reshape, transpose
-from loopcast._symbolic import context, scalars
+from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
+from loopcast._symbolic.run_time import python_int
 from loopcast.codegen.dtypes import F16, F32
 from loopcast.codegen.graph.layout import following, memory_order
 from loopcast.codegen.graph.nodes import Node
@@ -39,7 +40,7 @@ def multiplied(factors: Node, order: Sequence[int], along: Sequence[int], first:
         if innermost := list(itertools.takewhile(along.__contains__, inward)):
             run, working = innermost, F32
     groups = *([d] for d in kept), [d for d in reduced if d not in run], run
-    sizes = [scalars.size(product(shape[d] for d in group)) for group in groups]
+    sizes = [python_int(product(shape[d] for d in group)) for group in groups]
     lines = reshape(transpose(TracedArray.holding(factors, False), [*kept, *reduced]), sizes)
     totals = KERNELS["multiply_runs"](lines, TracedArray.holding(first, False), working.numpy)
     return _as_new(transpose(totals, [kept.index(d) for d in sorted(kept)]))

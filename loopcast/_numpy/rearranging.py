@@ -30,6 +30,7 @@ from loopcast._symbolic.operands import (
     filling,
     is_traced,
 )
+from loopcast._symbolic.run_time import python_int
 from loopcast.codegen import installed_numpy
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import new_axes, point
@@ -118,7 +119,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> TracedArray:
             return indexing.take(array, np.repeat(np.arange(len(counts)), counts.astype(int)), d)
         repeats = counts.item()
     [count], before, after = (
-        map(scalars.size, as_shape(repeats)),
+        map(python_int, as_shape(repeats)),
         array.shape[:d],
         array.shape[d + 1 :],
     )
@@ -157,7 +158,7 @@ def sliding_window_view(
     x: Any, window_shape: Any, axis: Any = None, *, subok: Any = False, writeable: Any = False
 ) -> TracedArray:
     a, lengths, guards = as_array(x), as_shape(window_shape), context.guards()
-    chosen = range(a.ndim) if axis is None else map(scalars.size, as_indices(axis, "an axis"))
+    chosen = range(a.ndim) if axis is None else map(python_int, as_indices(axis, "an axis"))
     dimensions, shape = [as_dimension(d, a.ndim) for d in chosen], list(a.extents)
     if len(dimensions) != len(lengths):
         raise InvalidValueError("window_shape must have a length for each axis")

@@ -23,6 +23,7 @@ from loopcast._symbolic.operands import (
     is_weak,
     joining,
 )
+from loopcast._symbolic.run_time import python_int
 from loopcast._symbolic.window import broadcast_shapes
 from loopcast.codegen import installed_numpy
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
@@ -30,6 +31,8 @@ from loopcast.codegen.graph.layout import Layout, Shape, dense_layout, memory_or
 from loopcast.codegen.index import ONE, product
 from loopcast.codegen.ir.nodes import row_major_strides
 
+PROPERTIES["shape"] = lambda a: tuple(map(python_int, a.extents))
+PROPERTIES["size"] = lambda a: python_int(product(a.extents))
 PROPERTIES["T"] = np.transpose
 PROPERTIES["mT"] = lambda a: np.swapaxes(a, -1, -2)
 PROPERTIES["real"] = implements(np.real)(lambda val: val)
@@ -50,7 +53,7 @@ def _strides(a: TracedArray) -> tuple[Any, ...]:
                 "pass a copy"
             )
         )
-    return tuple(scalars.size(stride * a.element.size) for stride in a.window.strides)
+    return tuple(python_int(stride * a.element.size) for stride in a.window.strides)
 
 
 PROPERTIES["strides"] = _strides
@@ -58,7 +61,7 @@ PROPERTIES["strides"] = _strides
 
 @implements(np.size)
 def size(a: TracedArray, axis: Any = None) -> Any:
-    return scalars.size(product(a.extents[d] for d in as_dimensions(axis, a.ndim)))
+    return python_int(product(a.extents[d] for d in as_dimensions(axis, a.ndim)))
 
 
 @implements(np.result_type)
@@ -182,7 +185,7 @@ def broadcast_to(array: Any, shape: Any, subok: Any = False) -> TracedArray:
 def broadcast_arrays(*args: Any) -> tuple[TracedArray, ...]:
     arrays = list(map(as_array, args))
     shape = broadcast_shapes([a.extents for a in arrays], context.scope())
-    sizes = list(map(scalars.size, shape))
+    sizes = list(map(python_int, shape))
     return tuple(a if a.extents == shape and a.ndim else broadcast_to(a, sizes) for a in arrays)
 
 
@@ -190,7 +193,7 @@ def broadcast_arrays(*args: Any) -> tuple[TracedArray, ...]:
 def reshape(a: TracedArray, shape: Any, order: Any = "C") -> TracedArray:
     guards, sizes = context.guards(), as_indices(shape, "a size")
     if order == "F":
-        return transpose(reshape(transpose(a), list(map(scalars.size, sizes[::-1]))))
+        return transpose(reshape(transpose(a), list(map(python_int, sizes[::-1]))))
     if order != "C":
         raise UnsupportedError(f"order={order!r} is not supported here; use 'C' or 'F'")
     count, unknown = (

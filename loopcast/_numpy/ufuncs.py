@@ -13,8 +13,8 @@ from loopcast._numpy.external import call_numpy
 from loopcast._numpy.floats import FLOAT_UFUNCS
 from loopcast._numpy.shapes import layout_for
 from loopcast._numpy.value_checks import check_exponent
-from loopcast._symbolic import context, refusals, scalars
-from loopcast._symbolic.array import TracedArray, numpy_name, unsupported
+from loopcast._symbolic import context, refusals
+from loopcast._symbolic.array import METHODS, TracedArray, numpy_name, unsupported
 from loopcast._symbolic.operands import (
     as_array,
     as_dtype,
@@ -200,4 +200,4 @@ def _in_loop_dtypes(ufunc: np.ufunc, nodes: list[Node], result: Any, casting: An
     return list(map(context.graph().cast, nodes, taken))
 
 
-scalars.UFUNC_HANDLER.append(_handle)
+METHODS["__array_ufunc__"] = _handle

@@ -22,7 +22,13 @@ from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.mixed import Mixed, negation
 from loopcast._symbolic.operands import as_dtype
 from loopcast._symbolic.python_errors import fail_if
-from loopcast._symbolic.run_time import RunTimeNumber, converted, is_run_time, python_dtype
+from loopcast._symbolic.run_time import (
+    RunTimeNumber,
+    converted,
+    is_run_time,
+    python_dtype,
+    python_int,
+)
 from loopcast.codegen.dtypes import BOOL, DType
 from loopcast.codegen.errors import MissingAttributeError, OutOfRangeError, UnsupportedError
 from loopcast.codegen.index import Index
@@ -63,7 +69,7 @@ def python_range(steps: Any) -> Any:
     """A range is kept symbolic for a `for`. Anything else that takes one needs its numbers."""
     if not isinstance(steps, Steps):
         return steps
-    return range(*(scalars.size(Index.of(x)) for x in steps[:3]))
+    return range(*(python_int(Index.of(x)) for x in steps[:3]))
 
 
 class Expressions:
@@ -176,9 +182,7 @@ class Expressions:
         def as_int(each: Mixed) -> Any:
             if not (may_be_other or all(v.category == 1 and v.shape is None for v in each.choices)):
                 return each
-            return self.control.dispatch(
-                lambda n: scalars.size(scalars.as_index(n, "a limit")), each
-            )
+            return self.control.dispatch(lambda n: python_int(scalars.as_index(n, "a limit")), each)
 
         return mixed.mapped(mixed.by_value(value, keeps_category=True), as_int)
 
@@ -195,7 +199,7 @@ class Expressions:
         if not (isinstance(owner, tuple | list) and is_run_time(key)):
             return owner[key]
         count = Index.of(len(owner))
-        place = scalars.size(self.trace.scope.position(scalars.as_index(key, "an index"), count, 0))
+        place = python_int(self.trace.scope.position(scalars.as_index(key, "an index"), count, 0))
 
         def among(low: int, high: int) -> Any:
             if high - low <= 1:

@@ -18,7 +18,7 @@ from loopcast._symbolic import context, mixed, run_time, scalars
 from loopcast._symbolic.array import FUNCTIONS, TracedArray
 from loopcast._symbolic.limits import elements
 from loopcast._symbolic.operands import as_array
-from loopcast._symbolic.run_time import RunTimeNumber, converted, is_run_time
+from loopcast._symbolic.run_time import RunTimeNumber, converted, is_run_time, python_int
 from loopcast._symbolic.scalars import Scalar
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BOOL, F64, I64, WEAK_FLOAT
@@ -55,7 +55,7 @@ def at_run_time(number: Any) -> RunTimeNumber:
 
 def is_among(value: Any, collection: Any) -> Truth:
     if isinstance(collection, Steps):
-        start, stop, step = (scalars.size(Index.of(x)) for x in collection[:3])
+        start, stop, step = (python_int(Index.of(x)) for x in collection[:3])
         rising, falling = (start <= value) & (value < stop), (stop < value) & (value <= start)
         is_inside = (step > 0) & rising | (step < 0) & falling
         return truth(is_inside & ((value - start) % step == 0))
@@ -102,7 +102,7 @@ def indexed(iterable: Any) -> Indexed | None:
 
 def _counted(sequence: Indexed) -> Callable[[Any], Any]:
     start, _, step, _ = sequence.steps
-    return lambda n: sequence.item(scalars.size(start + scalars.as_index(n, "a trip") * step))
+    return lambda n: sequence.item(python_int(start + scalars.as_index(n, "a trip") * step))
 
 
 def over_sequences(function: Any, args: Sequence[Any], strict: bool) -> Indexed | None:
@@ -115,7 +115,7 @@ def over_sequences(function: Any, args: Sequence[Any], strict: bool) -> Indexed 
     for sequence in known if strict else ():
         context.scope().require(count - sequence.steps.trips, _UNEVEN_ZIP)
     if function is reversed:
-        return Indexed(Steps(ZERO, count), lambda n: items[0](scalars.size(count - 1) - n))
+        return Indexed(Steps(ZERO, count), lambda n: items[0](python_int(count - 1) - n))
     if function is enumerate:
         return Indexed(Steps(ZERO, count), lambda n: (first + n, items[0](n)))
     return Indexed(Steps(ZERO, count), lambda n: tuple(item(n) for item in items))

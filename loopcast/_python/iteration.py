@@ -15,11 +15,10 @@ from loopcast._python.reducers import reducer_of
 from loopcast._python.slots import Hidden, Unassigned, Variable, is_scalar
 from loopcast._python.source import Names, assigned_in, contains
 from loopcast._python.statements import Statements
-from loopcast._symbolic import scalars
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.limits import MOST_STATEMENTS, TooLongError
 from loopcast._symbolic.mixed import negation
-from loopcast._symbolic.run_time import RunTimeNumber, known_index
+from loopcast._symbolic.run_time import RunTimeNumber, known_index, python_int
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.index import Index
 from loopcast.codegen.passes.common.prove_parallel import ordered
@@ -119,7 +118,7 @@ class Iteration(Statements):
         steps, item = sequence
         trips = steps.trips.constant
         if loops.is_empty(steps) or (trips is not None and trips <= self.most_unrolled(node)):
-            numbers = (scalars.size(steps.start + n * steps.step) for n in range(trips or 0))
+            numbers = (python_int(steps.start + n * steps.step) for n in range(trips or 0))
             self.unrolled(node, list(numbers), loop._replace(body=lambda n: loop.body(item(n))))
             return
         each = loop._replace(body=lambda number: loop.body(item(number)))
@@ -176,7 +175,7 @@ class Iteration(Statements):
         def body(items: Sequence[Any]) -> None:
             given = dict(zip(looped, items, strict=True))
             point = tuple(
-                grid.item(d, given[d] if d in given else scalars.size(steps.start))
+                grid.item(d, given[d] if d in given else python_int(steps.start))
                 for d, steps in enumerate(dimensions)
             )
             loop.body(point[0] if grid.is_bare else point)

@@ -15,6 +15,7 @@ from loopcast._python.loops import Steps
 from loopcast._symbolic import context, scalars
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.operands import as_array, filling, is_traced
+from loopcast._symbolic.run_time import python_int
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
 from loopcast.codegen.index import ZERO, Index
@@ -43,7 +44,7 @@ class Grid(NamedTuple):
     def item(self, dimension: int, number: Any) -> Any:
         """What the loop yields for a number of `steps`."""
         start, _, step = self.limits[dimension]
-        return number if step == 1 else start + number * scalars.size(Index.of(step))
+        return number if step == 1 else start + number * python_int(Index.of(step))
 
 
 class Points:
@@ -74,7 +75,7 @@ def grid_of(points: Points) -> Grid:
 
 def _limits(size: Any) -> tuple[Any, Any, Any]:
     if isinstance(size, Steps):
-        size = slice(scalars.size(size.start), scalars.size(size.stop), size.step)
+        size = slice(python_int(size.start), python_int(size.stop), size.step)
     if not isinstance(size, range | slice):
         return 0, size, 1
     return 0 if size.start is None else size.start, size.stop, 1 if size.step is None else size.step

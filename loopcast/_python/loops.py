@@ -11,6 +11,7 @@ from loopcast._python.host_scope import in_kernel
 from loopcast._python.kernel_scope import KernelScope, NeedsHostError
 from loopcast._python.slots import Hidden, Slots, Variable, with_flags
 from loopcast._symbolic import context, scalars
+from loopcast._symbolic.run_time import python_int
 from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import new_range
@@ -67,11 +68,11 @@ def item_of(span: ir.Range, steps: Steps) -> Any:
     at, scope = Index.of(span.variable), context.scope()
     if span.axis is not None:
         assert isinstance(scope, KernelScope)
-        return slice(scalars.size(at), scalars.size(at + scope.tile_length(span)))
+        return slice(python_int(at), python_int(at + scope.tile_length(span)))
     if steps.is_tiled:
-        return slice(scalars.size(steps.start), scalars.size(steps.stop))
+        return slice(python_int(steps.start), python_int(steps.stop))
     is_counted = Index.of(steps.step).bounds[0] <= 0
-    return scalars.size(steps.start + at * steps.step if is_counted else at)
+    return python_int(steps.start + at * steps.step if is_counted else at)
 
 
 def is_empty(steps: Steps) -> bool:
@@ -103,7 +104,7 @@ def _rotating(control: Control, steps: Steps, loop: Loop, period: int) -> None:
 
     def trips(first: Index, count: int) -> None:
         for extra in range(count):
-            loop.body(scalars.size(steps.start + (first + extra) * steps.step))
+            loop.body(python_int(steps.start + (first + extra) * steps.step))
 
     rounds = steps.trips // period
     whole = loop._replace(
@@ -177,11 +178,11 @@ def breakable_loop(control: Control, steps: Steps, loop: Loop, going: Callable[[
         done = scalars.as_index(control.variables[Hidden.COUNTER], "a trip")
         if isinstance(symbol := done.atom, Symbol):
             guards.loops[symbol] = ir.Range(symbol, ZERO, steps.trips, Index.of(1))
-        loop.body(scalars.size(steps.start + done * steps.step))
-        control.variables[Hidden.COUNTER] = scalars.size(done + 1)
+        loop.body(python_int(steps.start + done * steps.step))
+        control.variables[Hidden.COUNTER] = python_int(done + 1)
 
     def test() -> Truth:
-        more: Truth = control.variables[Hidden.COUNTER] < scalars.size(steps.trips)
+        more: Truth = control.variables[Hidden.COUNTER] < python_int(steps.trips)
         return more & going()  # type: ignore[operator]
 
     control.while_loop(test, body, {*loop.assigned, Hidden.COUNTER}, loop.live)

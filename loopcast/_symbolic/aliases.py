@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopcast._symbolic import context, scalars
+from loopcast._symbolic import context
 from loopcast._symbolic.array import Storage, TracedArray
+from loopcast._symbolic.run_time import python_int
 from loopcast.codegen.dtypes import I64
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.index import ZERO, Index
@@ -95,7 +96,7 @@ def _leaf_of(storage: Storage) -> int | None:
 def alias_of(array: TracedArray) -> Alias:
     """Its numbers are Python's, or scalars that the running program has."""
     storage, window, leaf = array.storage, array.window, _leaf_of(array.storage)
-    offset, strides = scalars.size(window.offset), list(map(scalars.size, window.strides))
+    offset, strides = python_int(window.offset), list(map(python_int, window.strides))
     if storage.has_other_strides or (storage.base is not None and _reaches_argument(storage)):
         raise UnsupportedError(
             "a variable that is returned cannot be chosen between views of another dtype, or of "
@@ -110,12 +111,12 @@ def alias_of(array: TracedArray) -> Alias:
         # A reshape has joined dimensions, for which NumPy copies an array that has gaps.
         is_dense: Any = True
         for found, dense, size in zip(whole.strides, storage.strides, storage.shape, strict=True):
-            is_dense &= (found == scalars.size(dense)) | (size == 1)
+            is_dense &= (found == python_int(dense)) | (size == 1)
         leaf_or_none = np.where(is_dense, whole.leaf, NO_LEAF)[()]
         return Alias(leaf_or_none, is_writeable, whole.offset + offset, strides)
 
     def distance(place: Sequence[Index | None]) -> Any:
-        return sum(s * scalars.size(c or ZERO) for s, c in zip(whole.strides, place, strict=True))
+        return sum(s * python_int(c or ZERO) for s, c in zip(whole.strides, place, strict=True))
 
     first = distance(window.at([ZERO] * array.ndim))
     return Alias(whole.leaf, is_writeable, whole.offset + first, list(map(distance, steps)))

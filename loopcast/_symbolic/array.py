@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from loopcast._symbolic import bytecode, context, limits, refusals, scalars
+from loopcast._symbolic import bytecode, context, limits, refusals
 from loopcast._symbolic.scope import Memory
 from loopcast._symbolic.window import Window
 from loopcast.codegen import installed_numpy
@@ -18,7 +18,7 @@ from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import Shape
 from loopcast.codegen.graph.nodes import Node
-from loopcast.codegen.index import Index, product
+from loopcast.codegen.index import Index
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -195,16 +195,8 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         return dtype.newbyteorder() if self.storage.is_swapped else dtype
 
     @property
-    def shape(self) -> tuple[Any, ...]:
-        return tuple(map(scalars.size, self.extents))
-
-    @property
     def ndim(self) -> int:
         return len(self.extents)
-
-    @property
-    def size(self) -> Any:
-        return scalars.size(product(self.extents))
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype} array of shape {self.extents}>"
@@ -266,7 +258,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if context.branching_for(inputs):
             return NotImplemented  # NumPy then asks the mixed value
-        return scalars.UFUNC_HANDLER[0](ufunc, method, inputs, options)
+        return METHODS["__array_ufunc__"](ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
         if (result := context.current().by_plugin(function, args, kwargs)) is not NotImplemented:

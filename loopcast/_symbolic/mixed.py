@@ -30,6 +30,7 @@ from loopcast._symbolic.run_time import (
     low_bits,
     overflow_of,
     python_dtype,
+    python_int,
     span_of,
     wrapped,
 )
@@ -464,7 +465,7 @@ def extremum(is_max: bool, a: Any, b: Any) -> Any:
     if (i := known_index(a)) is not None and (j := known_index(b)) is not None:
         index = maximum(i, j) if is_max else minimum(i, j)
         if atom_count(index) <= MOST_ATOMS:
-            return scalars.size(index)
+            return python_int(index)
     beyond = b > a if is_max else b < a
     if isinstance(beyond, bool | np.bool_):
         return b if beyond else a

@@ -13,7 +13,14 @@ from loopcast._symbolic.array import FUNCTIONS, Storage, TracedArray
 from loopcast._symbolic.formulas import Computed, Formula, Polynomial
 from loopcast._symbolic.limits import elements
 from loopcast._symbolic.python_errors import check_truncation
-from loopcast._symbolic.run_time import RunTimeNumber, converted, is_unsigned, python_dtype, room_in
+from loopcast._symbolic.run_time import (
+    RunTimeNumber,
+    converted,
+    is_unsigned,
+    python_dtype,
+    python_int,
+    room_in,
+)
 from loopcast._symbolic.scalars import Scalar
 from loopcast._symbolic.window import Window, broadcast_shapes
 from loopcast.backends.arrays import is_array, kind_of
@@ -271,7 +278,7 @@ def as_dimensions(axes: Any, rank: int) -> list[int]:
     """None is all of them."""
     if axes is None:
         return list(range(rank))
-    found = [as_dimension(scalars.size(axis), rank) for axis in as_indices(axes, "an axis")]
+    found = [as_dimension(python_int(axis), rank) for axis in as_indices(axes, "an axis")]
     if len(set(found)) != len(found):
         raise InvalidValueError("an axis is repeated")
     return found

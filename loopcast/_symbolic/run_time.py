@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from loopcast._symbolic import context, python_errors, refusals, scalars
-from loopcast._symbolic.array import TracedArray, implements, refused_branch
+from loopcast._symbolic.array import METHODS, TracedArray, implements, refused_branch
 from loopcast._symbolic.guards import RUN_TIME_ONLY
 from loopcast._symbolic.python_errors import OUTGROWN
 from loopcast._symbolic.scalars import Scalar, Size
@@ -166,12 +166,19 @@ class RunTimeNumber(Scalar):
     @staticmethod
     def compute(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         if isinstance(function, np.ufunc):
-            return scalars.UFUNC_HANDLER[0](function, "__call__", tuple(operands), {})
+            return METHODS["__array_ufunc__"](function, "__call__", tuple(operands), {})
         if function in _UFUNC_OF:
             return _operate(function, operands)
         if function in _TO_INT or getattr(function, "__self__", None) is math:
             return math_function(function, operands)
         return function(*(x.as_array() if isinstance(x, RunTimeNumber) else x for x in operands))
+
+
+def python_int(index: Index) -> Any:
+    """The Python int that an index is: a constant, a size, or a number of the running program."""
+    if not context.guards().is_known(index):
+        return RunTimeNumber(index)
+    return Size(index) if index.constant is None else index.constant
 
 
 def is_run_time(value: object) -> bool:
@@ -340,7 +347,7 @@ def _modular(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     guards, flags = context.guards(), list(map(overflow_of, operands))
     if bits is not None and all(flag is False for flag in flags):
         if guards.is_known(bits):
-            return scalars.size(bits)
+            return python_int(bits)
         span = span.within(guards.span(bits))
         # The branches around it may say more than the spans do.
         if span.low < I64.lowest and guards.proves(bits):
@@ -374,7 +381,7 @@ def _whole(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         return (
             RunTimeNumber(index, span)
             if not context.guards().is_known(index)
-            else scalars.size(index)
+            else python_int(index)
         )
     arrays = [converted(x, I64) if python_dtype(x) is BOOL else x for x in operands]
     result = RunTimeNumber.compute(_UFUNC_OF[function], arrays)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from loopcast._symbolic import bytecode, context, limits
+from loopcast._symbolic.array import METHODS
 from loopcast._symbolic.formulas import Computed, Formula, HasType, Polynomial, outgrows_int64
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import I64, DType
@@ -110,7 +111,7 @@ class Scalar:
             return NotImplemented  # NumPy then asks the mixed value
         if method == "__call__" and not options and ufunc.nout == 1 and all(map(is_number, inputs)):
             return computed(ufunc, *inputs)
-        return UFUNC_HANDLER[0](ufunc, method, inputs, options)
+        return METHODS["__array_ufunc__"](ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         """Through `__array__`, a Python number would decide a dtype as an array does."""
@@ -121,10 +122,6 @@ class Scalar:
             return x.pin() if isinstance(x, Scalar) and x.is_known else x
 
         return function.__wrapped__(*map(plain, args), **{k: plain(x) for k, x in kwargs.items()})
-
-
-# Arrays handle every other call. They are defined later, and put their handler here.
-UFUNC_HANDLER: list[Callable[..., Any]] = []
 
 
 class Size(Scalar):
@@ -144,15 +141,6 @@ class NumpyInteger(Scalar):
     def __init__(self, index: Index, kind: type, name: str) -> None:
         super().__init__(Polynomial(index, kind), name)
         self.index = index
-
-
-def size(index: Index) -> Any:
-    """The Python int that an index is."""
-    if not context.guards().is_known(index):
-        from loopcast._symbolic.run_time import RunTimeNumber  # which is built on this module
-
-        return RunTimeNumber(index)
-    return Size(index) if index.constant is None else index.constant
 
 
 def is_number(value: object) -> bool:
@@ -227,7 +215,7 @@ def _binary(name: str, swapped: bool) -> Callable[[Scalar, Any], Any]:
             if isinstance(result, bool):
                 return result
             if result is not None and atom_count(result) <= _MOST_ATOMS:
-                return size(result)
+                return Size(result) if result.constant is None else result.constant
         return computed(getattr(operator, f"__{name}__"), *pair)
 
     return method

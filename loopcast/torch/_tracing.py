@@ -16,6 +16,7 @@ from loopcast._symbolic.context import Trace
 from loopcast._symbolic.finishing import finish_trace
 from loopcast._symbolic.formulas import Formula, Symbolic
 from loopcast._symbolic.guards import Bindings, Guards
+from loopcast._symbolic.run_time import python_int
 from loopcast._symbolic.window import Window
 from loopcast.codegen.errors import LoopcastError, VerifyError
 from loopcast.codegen.graph.layout import dense_layout, dense_strides
@@ -135,7 +136,7 @@ def trace_outline(outline: Outline, facts: Facts, settings: Settings) -> Traced:
                 trace.owned.add(node)
                 values.append(TracedArray(Storage(trace, node, node), window, False))
             elif given is not None:
-                values.append(scalars.size(patterns.pattern(operator.itemgetter(number), given)))
+                values.append(python_int(patterns.pattern(operator.itemgetter(number), given)))
             else:
                 numbers[symbol := Symbol("scalar")] = number
                 patterns.example[symbol] = facts[number]
