@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-import operator
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
 
@@ -18,12 +18,12 @@ from loopcast._building.locks import new_lock
 from loopcast._building.runner import Run
 from loopcast._building.segments import Segments
 from loopcast._calling import overlap, trees
-from loopcast._calling.dynamo import unseen
+from loopcast._calling.compiled import BoundCall, CompiledTrace, trim
+from loopcast._calling.dynamo import hide_from_dynamo
 from loopcast._calling.journal import Journal, facts_of
-from loopcast._calling.patterns import History, kind_of, outlined
-from loopcast._calling.plan import Plan
-from loopcast._calling.shortcuts import MISS, Shortcuts
-from loopcast._calling.staging import addressable, origin_of
+from loopcast._calling.patterns import History, abstract, type_of
+from loopcast._calling.shortcuts import MISS, Found, NoShortcutError, Shortcuts
+from loopcast._calling.staging import stage
 from loopcast._calling.tracing import (
     Call,
     ProvisionalTraceError,
@@ -37,12 +37,9 @@ from loopcast._options import Options, backend_name
 from loopcast._pickling import reduced
 from loopcast._python.interpreter import branching
 from loopcast._symbolic import context, frames
-from loopcast._symbolic.guards import Bindings
 from loopcast._symbolic.naming import name_of
-from loopcast._symbolic.operands import check_array_type
 from loopcast._symbolic.plugin import Plugin
 from loopcast.backends import arrays
-from loopcast.codegen.dtypes import exact_text
 from loopcast.codegen.errors import (
     InvalidTypeError,
     LoopcastError,
@@ -51,19 +48,28 @@ from loopcast.codegen.errors import (
 )
 from loopcast.codegen.graph.lower import lower
 
+if TYPE_CHECKING:
+    from loopcast._calling.shortcuts.c_api import NativeFunction
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
 # Beyond these, the oldest are forgotten. The disk cache still has their builds.
-_MOST_PLANS, _MOST_FAMILIES, _MOST_TRACES = 1024, 256, 64
+_MOST_FAMILIES, _MOST_TRACES = 256, 64
 
 
 class _Family:
-    """The traces of calls that differ only in their sizes, strides and scalars."""
+    """The traces of calls with one structure, and the history of each list of leaf types."""
 
     def __init__(self) -> None:
-        self.history = History()
-        self.runners: dict[Traced, Callable[[], Run]] = {}
+        self.histories: dict[Hashable, History] = defaultdict(History)
+        self.newest_first: tuple[CompiledTrace, ...] = ()
+
+    def bind(self, leaves: Sequence[Any]) -> BoundCall | None:
+        for trace in self.newest_first:
+            if (bound := trace.bind(leaves)) is not None:
+                return bound
+        return None
 
 
 class Jitted(trees.Wrapper, Generic[P, R]):
@@ -72,7 +78,6 @@ class Jitted(trees.Wrapper, Generic[P, R]):
     def __init__(self, function: Callable[P, R], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
         self._options, self._entry = options, self._inlined(function)
-        self._plans: dict[Hashable, Plan] = {}
         self._families: dict[Hashable, _Family] = defaultdict(_Family)
         self._notes: dict[int, object] = {}
         self._lock, self._shortcuts = new_lock(), Shortcuts()
@@ -95,7 +100,7 @@ class Jitted(trees.Wrapper, Generic[P, R]):
             for shortcut in self._shortcuts.newest_first:
                 if (result := shortcut(args, kwargs)) is not MISS:
                     return result  # type: ignore[no-any-return]
-            return unseen(settled)(self._call, Call(self._entry, args, kwargs))  # type: ignore[no-any-return]
+            return hide_from_dynamo(settled)(self._call, Call(self._entry, args, kwargs))  # type: ignore[no-any-return]
         except LoopcastError as error:
             error.position = error.position or frames.current_position()
             raise
@@ -111,12 +116,13 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         return Lowered(traced.graph, make_backend(name, self._options.math, kind))
 
     def _first_trace(self, call: Call) -> tuple[Traced, arrays.ArrayKind]:
-        leaves = _checked(self._leaves(call.tree))
+        given = self._leaves(call.tree)
+        leaves = list(map(stage, given))
         kind = self._array_kind(call, leaves)
-        traced = self._trace(call, list(map(outlined, leaves)), History(), ())
-        if clusters := overlap.find_clusters(leaves, traced.written):
-            leaves += overlap.shared_leaves(leaves, clusters)
-            traced = self._trace(call, list(map(outlined, leaves)), History(), clusters)
+        traced = self._trace(call, list(map(abstract, leaves)), History(), ())
+        if clusters := overlap.find_clusters(given, traced.written):
+            leaves += overlap.shared_leaves(given, clusters)
+            traced = self._trace(call, list(map(abstract, leaves)), History(), clusters)
         return traced, kind
 
     def _leaves(self, tree: tuple[Any, ...]) -> list[Any]:
@@ -142,62 +148,41 @@ class Jitted(trees.Wrapper, Generic[P, R]):
 
     def _call(self, call: Call) -> Any:
         flat = trees.Flattened(call.tree, self._notes)
-        leaves = given = list(map(arrays.imported, flat.leaves))
         structure = flat.key, *call.kwargs
-        # A plan is found by dtypes and strides, so one that is found has had those checked.
-        plan = self._plans.get((structure, (), *map(_exactly, given)))
-        if plan is None:
-            leaves = _checked(given)
-            plan = self._plan(call, structure, leaves, ())
-        if not (written := plan.traced.written):
-            return self._run(call, flat, plan, leaves, given)
-        for number in written:
-            overlap.check_distinct(given[number])
-        copied = [number for number in written if leaves[number] is not given[number]]
-        if clusters := overlap.find_clusters(given, written):
-            if any(leaves[n] is not given[n] for cluster in clusters for n in cluster):
-                raise UnsupportedError(
-                    "arguments that overlap must be aligned and in native byte order"
-                )
-            shared = overlap.shared_leaves(leaves, clusters)
-            leaves, given = [*leaves, *shared], [*given, *shared]
-            plan = self._plan(call, structure, leaves, clusters)
-        try:
-            return self._run(call, flat, plan, leaves, given)
-        finally:
-            for number in copied:
-                given[number][...] = leaves[number]
-
-    def _run(
-        self, call: Call, flat: trees.Flattened, plan: Plan, leaves: list[Any], given: list[Any]
-    ) -> Any:
-        if len(leaves) == len(flat.leaves) and all(map(operator.is_, leaves, flat.leaves)):
-            self._shortcuts.count(call, flat, plan)
-        return plan.run(leaves, given)
-
-    def _plan(
-        self, call: Call, structure: Hashable, leaves: Sequence[Any], clusters: overlap.Clusters
-    ) -> Plan:
-        key = structure, clusters, *map(_exactly, leaves)
-        if (plan := self._plans.get(key)) is None:
+        family = self._families.get(structure)
+        if family is None or (bound := family.bind(flat.leaves)) is None:
             with self._lock:
-                plan = self._new_plan(call, structure, leaves, clusters)
-                self._plans[key] = plan
-                _trim(self._plans, _MOST_PLANS)
-        return plan
+                bound = self._specialise(call, structure, flat.leaves)
+        self._shortcuts.count(bound, functools.partial(_check_structure, call, flat))
+        return bound.run()
 
-    def _new_plan(
-        self, call: Call, structure: Hashable, leaves: Sequence[Any], clusters: overlap.Clusters
-    ) -> Plan:
-        kind, leaves = self._array_kind(call, leaves), list(map(outlined, leaves))
-        family = self._families[structure, clusters, kind, *map(kind_of, leaves)]
-        _trim(self._families, _MOST_FAMILIES)
-        bindings: Bindings | None
-        for traced, runner in family.runners.items():
-            if (bindings := traced.bind(leaves)) is not None:
-                return Plan(traced, bindings, runner, kind)
+    def _specialise(self, call: Call, structure: Hashable, leaves: Sequence[Any]) -> BoundCall:
+        family = self._families[structure]
+        trim(self._families, _MOST_FAMILIES)
+        if (bound := family.bind(leaves)) is not None:  # another thread has traced it
+            return bound
+        given = list(map(arrays.imported, leaves))
+        apart = (t for t in family.newest_first if not t.record.clusters and t.find_plan(given))
+        trace = next(apart, None) or self._compile(call, structure, family, given, (), ())
+        if clusters := overlap.find_clusters(given, written := trace.record.written):
+            trace = self._compile(call, structure, family, given, clusters, written)
+        bound = trace.bind(leaves)
+        assert bound is not None
+        return bound
+
+    def _compile(
+        self,
+        call: Call,
+        structure: Hashable,
+        family: _Family,
+        given: Sequence[Any],
+        clusters: overlap.Clusters,
+        written: tuple[int, ...],
+    ) -> CompiledTrace:
+        leaves = [abstract(stage(x)) for x in (*given, *overlap.shared_leaves(given, clusters))]
+        kind = self._array_kind(call, given)
         # What works with constants may not with symbols, as when a library checks for an int.
-        for history in (family.history, History()):
+        for history in (family.histories[clusters, *map(type_of, leaves)], History()):
             # Another trace may have added to the notes since this call was flattened.
             flat = trees.Flattened(call.tree, self._notes)
             if (flat.key, *call.kwargs) != structure:
@@ -209,16 +194,11 @@ class Jitted(trees.Wrapper, Generic[P, R]):
                 if not (history.has_varied and _may_come_of_symbols(error)):
                     raise
         self._journal.compiles(lambda: facts_of(flat, names_in(call), list(call.kwargs)))
-        if kind is not arrays.NUMPY and any(
-            isinstance(leaves[number], np.ndarray) for number in traced.written
-        ):
-            raise UnsupportedError(
-                f"the function writes to a NumPy array, but it is called on {kind}; "
-                "make that array one of those too"
-            )
-        runner = family.runners[traced] = functools.cache(lambda: self._build(traced, kind))
-        _trim(family.runners, _MOST_TRACES)
-        return Plan(traced, traced.guards.example, runner, kind)
+        if clusters:
+            traced = dataclasses.replace(traced, written=written, clusters=clusters)
+        trace = CompiledTrace(traced, given, kind, lambda: self._build(traced, kind))
+        family.newest_first = (trace, *family.newest_first)[:_MOST_TRACES]
+        return trace
 
     def _build(self, traced: Traced, kind: arrays.ArrayKind) -> Run:
         options, graph = self._options, traced.graph
@@ -234,27 +214,13 @@ def _may_come_of_symbols(error: Exception) -> bool:
     return isinstance(error, UnsupportedError) or not is_final
 
 
-def _exactly(leaf: Any) -> object:
-    if isinstance(leaf, np.ndarray):
-        flags, form = leaf.flags, origin_of(leaf) or type(leaf)
-        return form, leaf.dtype, leaf.shape, leaf.strides, flags.writeable, flags.aligned
-    if arrays.is_array_type(type(leaf)):
-        kind = arrays.kind_of(leaf)
-        kind.check(leaf)
-        layout = kind.describe(leaf)
-        return kind, layout.dtype, layout.shape, layout.strides, layout.is_writeable
-    return type(leaf), exact_text(leaf)
-
-
-def _checked(leaves: Sequence[Any]) -> list[Any]:
-    for leaf in leaves:
-        check_array_type(leaf)
-    return list(map(addressable, leaves))
-
-
-def _trim(table: dict[Any, Any], most: int) -> None:
-    if len(table) > most:
-        del table[next(iter(table))]
+def _check_structure(call: Call, flat: trees.Flattened, f: NativeFunction) -> Found:
+    try:
+        keywords = trees.values_of(f.argument(1), call.kwargs, f).values()
+        roots = [f.constant(call.function), *f.items(f.argument(0), call.args), *keywords]
+        return trees.recognise(flat, roots, f), []
+    except trees.UnrecognisableError:
+        raise NoShortcutError from None
 
 
 @overload

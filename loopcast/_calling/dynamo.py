@@ -10,8 +10,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 _disabled: dict[Callable[..., Any], Any] = {}
 
 
-def unseen(function: F) -> F:
-    """The function, such that Dynamo looks neither at it nor at what it calls."""
+def hide_from_dynamo(function: F) -> F:
+    """Wrap the function, so that Dynamo looks neither at it nor at what it calls."""
     if (disable := getattr(sys.modules.get("torch._dynamo"), "disable", None)) is None:
         return function
     if function not in _disabled:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._calling.staging import stage
 from loopcast.backends.arrays import describe, is_array
 from loopcast.backends.arrays.numpy_kind import array_at
 from loopcast.codegen.errors import UnsupportedError
@@ -70,6 +71,10 @@ def shared_leaves(leaves: Sequence[Any], clusters: Clusters) -> list[Any]:
     """More leaves: for each cluster the flat array, and then where each member starts in it."""
     extra: list[Any] = []
     for cluster in clusters:
+        if any(stage(leaves[number]) is not leaves[number] for number in cluster):
+            raise UnsupportedError(
+                "arguments that overlap must be aligned and in native byte order"
+            )
         arrays = [describe(leaves[number]) for number in cluster]
         low, high = min(a.bounds[0] for a in arrays), max(a.bounds[1] for a in arrays)
         dtype, starts = arrays[0].dtype, [array.address - low for array in arrays]

@@ -14,7 +14,7 @@ import numpy as np
 
 from loopcast._calling.staging import origin_of
 from loopcast._symbolic.guards import Bindings
-from loopcast.backends.arrays import Layout, describe, is_array
+from loopcast.backends.arrays import NUMPY, Layout, describe, is_array
 from loopcast.codegen.dtypes import I32, I64, exact_text
 from loopcast.codegen.graph.layout import Shape
 from loopcast.codegen.index import ONE, Index, Symbol
@@ -31,8 +31,8 @@ class ArrayPattern(NamedTuple):
 Pattern = ArrayPattern | Index | Symbol | str
 
 
-def outlined(leaf: Any) -> Any:
-    """A leaf as patterns take it: another library's array gives way to its layout."""
+def abstract(leaf: Any) -> Any:
+    """Give a leaf as patterns take it: another library's array is replaced by its layout."""
     return describe(leaf) if is_array(leaf) and not isinstance(leaf, np.ndarray) else leaf
 
 
@@ -40,11 +40,11 @@ def is_writeable(array: Array | Layout) -> bool:
     return array.is_writeable if isinstance(array, Layout) else array.flags.writeable
 
 
-def kind_of(leaf: Any) -> object:
-    """What no pattern can leave open."""
+def type_of(leaf: Any) -> object:
+    """The type of an abstract leaf: all in it that no pattern can leave open."""
     if isinstance(leaf, np.ndarray | Layout):
         return (
-            type(leaf) is Layout,
+            leaf.kind if isinstance(leaf, Layout) else NUMPY,
             origin_of(leaf),
             leaf.dtype,
             leaf.ndim,

@@ -48,6 +48,8 @@ class Outcome:
     sizes: Sequence[int]
     # Copies a constant, as an array of the call's kind.
     copy_constant: Callable[[Array], Any]
+    # The call's other Python objects, as its front end passed them.
+    objects: Sequence[Any]
 
 
 Filler = Callable[[Outcome], Any]

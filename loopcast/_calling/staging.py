@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopcast.backends.arrays import NUMPY
+from loopcast.backends.arrays import NUMPY, is_array, kind_of
 from loopcast.codegen.dtypes import ARRAY_DTYPES, native
 from loopcast.codegen.operators import Array
 
@@ -30,6 +30,13 @@ class Staged(np.ndarray):
 
 def origin_of(leaf: Any) -> Origin | None:
     return leaf.origin if type(leaf) is Staged else None
+
+
+def stage(leaf: Any) -> Any:
+    """Refuse an array that no program can take, and copy one that native code cannot address."""
+    if is_array(leaf):
+        kind_of(leaf).check(leaf)
+    return addressable(leaf)
 
 
 def addressable(leaf: Any) -> Any:

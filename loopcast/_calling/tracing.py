@@ -15,15 +15,16 @@ import numpy as np
 from loopcast._calling import trees
 from loopcast._calling.overlap import Clusters
 from loopcast._calling.patterns import ArrayPattern, Pattern, is_writeable, match, sizes_in
-from loopcast._calling.results import Filler, Results
+from loopcast._calling.record import TraceRecord
+from loopcast._calling.results import Results
 from loopcast._calling.staging import origin_of
 from loopcast._symbolic import frames, limits, small_arrays
 from loopcast._symbolic.aliases import AliasesNeededError
 from loopcast._symbolic.array import Storage, TracedArray
 from loopcast._symbolic.context import Branching, Trace
 from loopcast._symbolic.finishing import finish_trace
-from loopcast._symbolic.formulas import Formula, Symbolic
-from loopcast._symbolic.guards import Bindings, Guards
+from loopcast._symbolic.formulas import Symbolic
+from loopcast._symbolic.guards import Guards
 from loopcast._symbolic.naming import name_of
 from loopcast._symbolic.plugin import Plugins
 from loopcast._symbolic.run_time import python_int
@@ -32,9 +33,7 @@ from loopcast._symbolic.window import Window
 from loopcast.codegen import dtypes
 from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
 from loopcast.codegen.graph.layout import new_axes, point
-from loopcast.codegen.graph.nodes import Graph
 from loopcast.codegen.index import Index, Symbol, total
-from loopcast.codegen.operators import Array
 from loopcast.codegen.promotion import Policy
 
 T = TypeVar("T")
@@ -59,23 +58,9 @@ class Call(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Traced:
-    graph: Graph
-    patterns: Sequence[Pattern]
-    guards: Guards
-    # For each of the graph's parameters, and each of its inputs: see `Trace`.
-    parameters: list[Formula]
-    sources: list[int | Array]
-    # The numbers of the leaves that the function writes to.
-    written: tuple[int, ...]
-    fill_result: Filler
+class Traced(TraceRecord):
     # Right for this call alone. It added to the notes, so the next trace will know better.
     is_provisional: bool
-
-    def bind(self, leaves: Sequence[Any]) -> Bindings | None:
-        """The value of each symbol, if this trace is right for the leaves."""
-        bindings = match(self.patterns, leaves)
-        return bindings if bindings is not None and self.guards.hold(bindings) else None
 
 
 def trace_call(

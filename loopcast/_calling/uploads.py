@@ -22,8 +22,8 @@ _retired: dict[ArrayKind, list[_Upload]] = {}
 _lock = new_lock()
 
 
-def uploaded(array: Array, kind: ArrayKind) -> Any:
-    """A copy to be read with the original's strides. It is made again only after a change."""
+def upload(array: Array, kind: ArrayKind) -> Any:
+    """Copy an array, to be read with the original's strides. The copy lasts until it changes."""
 
     def move(memory: Array) -> Any:
         if (copies := _uploads.get(id(array))) is None:
@@ -51,4 +51,4 @@ def fresh_copy(array: Array, kind: ArrayKind) -> Any:
     if not array.size:
         return kind.allocator(array.shape, array.dtype)()
     strides = [stride // array.itemsize for stride in array.strides]
-    return kind.copy(kind.view(uploaded(array, kind), 0, array.shape, strides))
+    return kind.copy(kind.view(upload(array, kind), 0, array.shape, strides))

@@ -11,7 +11,7 @@ import numpy as np
 from loopcast._building.building import build
 from loopcast._building.runner import Run
 from loopcast._calling import overlap
-from loopcast._calling.patterns import element_strides, is_writeable, outlined
+from loopcast._calling.patterns import abstract, element_strides, is_writeable
 from loopcast._calling.staging import addressable
 from loopcast._options import Options
 from loopcast.backends import arrays
@@ -117,7 +117,7 @@ def _checked(param: Entity, argument: Any) -> Any:
             f"not a {layout.ndim}-d one of {layout.dtype}"
         )
     if param.role is Role.INOUT:
-        if usable is not array or not is_writeable(outlined(array)):
+        if usable is not array or not is_writeable(abstract(array)):
             raise InvalidValueError(f"{param.name} is written, and is read-only or not aligned")
         overlap.check_distinct(array)
     return usable
@@ -128,7 +128,7 @@ def _evaluated(indices: tuple[Index, ...] | None, sizes: Sizes) -> list[int]:
 
 
 def _lies_right(buffer: Buffer, array: Any, sizes: Sizes) -> bool:
-    pairs = zip(element_strides(outlined(array)), _evaluated(buffer.strides, sizes), strict=True)
+    pairs = zip(element_strides(abstract(array)), _evaluated(buffer.strides, sizes), strict=True)
     return all(found in (None, wanted) for found, wanted in pairs)
 
 

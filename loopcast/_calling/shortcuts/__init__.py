@@ -5,18 +5,24 @@ from __future__ import annotations
 import contextlib
 import sys
 import sysconfig
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
-from loopcast._calling.plan import Plan
-from loopcast._calling.tracing import Call
-from loopcast._calling.trees import Flattened, UnrecognisableError
+from loopcast._calling.compiled import BoundCall
 from loopcast.backends.cpu.forking import no_fork
+
+if TYPE_CHECKING:  # these import llvmlite
+    from loopcast._calling.shortcuts.c_api import NativeFunction
+    from loopcast.backends.llvm.types import Operand
 
 # What a shortcut returns for a call that it was not made for, having done nothing.
 MISS = object()
 # Takes the positional and the keyword arguments.
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+# A call's leaves and its other objects, as the native code has them.
+Found = tuple[Sequence["Operand"], Sequence["Operand"]]
+# Writes the checks of a call's Python structure. The leaves themselves are checked for it.
+CheckStructure = Callable[["NativeFunction"], Found]
 
 # Making one takes about as long as the first number of calls in Python. The wait grows, in case
 # the calls are so varied that it does not pay.
@@ -31,23 +37,27 @@ _IS_POSSIBLE = (
 )
 
 
+class NoShortcutError(Exception):
+    """Calls like this one have to stay in Python."""
+
+
 class Shortcuts:
-    """Those of one function."""
+    """The shortcuts of one function."""
 
     def __init__(self) -> None:
         self.newest_first: tuple[Shortcut, ...] = ()
         self._wait = self._calls_left = FIRST_WAIT
 
-    def count(self, call: Call, flat: Flattened, plan: Plan) -> None:
-        """A call that has taken the long way, and whose leaves the plan can take as they are."""
+    def count(self, call: BoundCall, check_structure: CheckStructure) -> None:
+        """Count a call that goes through Python, and now and then make a shortcut for it."""
         self._calls_left -= 1
         if self._calls_left > 0 or not _IS_POSSIBLE:
             return
         self._wait = self._calls_left = min(self._wait * 3 // 2, _LONGEST_WAIT)
-        plan.runner()  # a fork need not wait for the build
+        call.plan.trace.runner()  # a fork need not wait for the build
         # Some systems let no process execute memory that it has written.
-        with no_fork(), contextlib.suppress(UnrecognisableError, PermissionError):
+        with no_fork(), contextlib.suppress(NoShortcutError, PermissionError):
             from loopcast._calling.shortcuts.making import make_shortcut
 
-            shortcut = make_shortcut(call, flat, plan, MISS)
+            shortcut = make_shortcut(call, check_structure, MISS)
             self.newest_first = (shortcut, *self.newest_first)[:_MOST_SHORTCUTS]

@@ -57,7 +57,7 @@ def _address(thing: Any) -> int:
 
 
 class NativeFunction(Writer):
-    """A `trees.Checker`. Where a check fails, the function returns `miss`.
+    """A function that is being written. Where one of its checks fails, it returns `miss`.
 
     References are borrowed unless a method says otherwise.
     """
@@ -66,6 +66,7 @@ class NativeFunction(Writer):
         super().__init__({})
         # All that the code has the address of.
         self.kept: list[object] = []
+        self._owned: list[Operand] = []
         self._miss, self._arguments = miss, self.fresh(POINTER, "arguments")
 
     def argument(self, number: int) -> Operand:
@@ -73,6 +74,7 @@ class NativeFunction(Writer):
 
     def finished(self, result: Operand) -> Callable[..., Any]:
         """`result` is a new reference, or null with an exception set."""
+        self.release(*self._owned)
         self.line(f"ret {result}")
         source = self.function("ptr @call", [POINTER, self._arguments, INDEX])
         code = engine.load_plain("\n".join([source, *self.declarations.values()]))
@@ -119,6 +121,11 @@ class NativeFunction(Writer):
         self.api(None, "Py_IncRef", found)
         return found
 
+    def own(self, reference: Operand) -> Operand:
+        """Release a new reference when the function returns. Not for use inside a branch."""
+        self._owned.append(reference)
+        return reference
+
     def release(self, *held: Operand) -> None:
         for found in held:
             self.api(None, "Py_DecRef", found)
@@ -141,15 +148,15 @@ class NativeFunction(Writer):
         self.branch(self.compare(f"icmp {relation}", left, right), list, self._give_up)
 
     def _give_up(self) -> list[Operand]:
+        self.release(*self._owned)
         self.leave(self.hold(self.constant(self._miss)))
         return []
 
-    def obtained(self, result: Operand, held: Sequence[Operand] = ()) -> Operand:
+    def obtained(self, result: Operand) -> Operand:
         """If an error has made it null, give up. Python will meet that error and report it."""
 
         def fail() -> None:
             self.api(None, "PyErr_Clear")
-            self.release(*held)
             self._give_up()
 
         self.when(self.compare("icmp eq", result, NULL), fail)
@@ -242,13 +249,13 @@ class NativeFunction(Writer):
     def data(self, array: Operand) -> Operand:
         return self.field(array, _DATA, INDEX)
 
-    def new_array(self, like: Array, held: Sequence[Operand]) -> Operand:
-        """A new reference. `held` are released if there is no memory."""
+    def new_array(self, like: Array) -> Operand:
+        """Allocate an array, which the function owns."""
         head = self.constant(np.ndarray), self.hold(self.constant(like.dtype))
         layout = integer(like.ndim, INT), self._numbers(like.shape), self._numbers(like.strides)
         rest = NULL, integer(0, INT), NULL
         made = self.call_at(POINTER, _NUMPY_TABLE[_PY_ARRAY_NEW_FROM_DESCR], *head, *layout, *rest)
-        return self.obtained(made, held)
+        return self.own(self.obtained(made))
 
     def element(self, array: Operand) -> Operand:
         """A new reference to the scalar in a 0-d array."""

@@ -10,12 +10,11 @@ import numpy as np
 
 from loopcast._building.runner import KEPT_BYTES, Runner, aligned_bytes
 from loopcast._building.threads import claim_threads
-from loopcast._calling import results, trees
-from loopcast._calling.plan import Plan
-from loopcast._calling.shortcuts import Shortcut
+from loopcast._calling import results
+from loopcast._calling.compiled import BoundCall
+from loopcast._calling.shortcuts import CheckStructure, NoShortcutError, Shortcut
 from loopcast._calling.shortcuts.c_api import INT, NativeFunction, pointer
 from loopcast._calling.shortcuts.passing import passed_numbers
-from loopcast._calling.tracing import Call
 from loopcast.backends.arrays import NUMPY
 from loopcast.backends.cpu.entry import FAILURE_WORDS, Entry, field_bits
 from loopcast.backends.cpu.forking import at_fork
@@ -50,12 +49,13 @@ def _after_fork() -> None:
 at_fork(after_in_child=_after_fork)
 
 
-def make_shortcut(call: Call, flat: trees.Flattened, plan: Plan, miss: object) -> Shortcut:
-    runner = plan.runner()
+def make_shortcut(call: BoundCall, check_structure: CheckStructure, miss: object) -> Shortcut:
+    trace, runner = call.plan.trace, call.plan.trace.runner()
     is_native = isinstance(runner, Runner) and isinstance(runner.executable, Entry)
-    if not is_native or not all(map(_is_plain_leaf, flat.leaves)):
-        raise trees.UnrecognisableError
-    return _Maker(call, flat, plan, miss).shortcut()
+    is_direct = not (call.plan.staged or trace.record.clusters)
+    if not (is_native and is_direct and all(map(_is_plain_leaf, call.leaves))):
+        raise NoShortcutError
+    return _Maker(call, check_structure, miss).shortcut()
 
 
 def _is_plain_leaf(leaf: Any) -> bool:
@@ -72,36 +72,32 @@ def _number_bits(number: Any) -> int:
 
 
 class _Maker:
-    def __init__(self, call: Call, flat: trees.Flattened, plan: Plan, miss: object) -> None:
-        runner = plan.runner()
+    def __init__(self, call: BoundCall, check_structure: CheckStructure, miss: object) -> None:
+        plan, runner = call.plan, call.plan.trace.runner()
         assert isinstance(runner, Runner) and isinstance(runner.executable, Entry)
         self.runner, self.entry = runner, runner.executable
-        self.plan, self.examples = plan, flat.leaves
+        self.plan, self.examples = plan, call.leaves
         self.f = f = NativeFunction(miss)
         f.kept.append(plan)
         f.require(f.field(pointer(ctypes.addressof(_forks)), 0, INDEX), "eq", _forks.value)
-        keywords = trees.values_of(f.argument(1), call.kwargs, f).values()
-        roots = [f.constant(call.function), *f.items(f.argument(0), call.args), *keywords]
-        self.leaves = trees.recognise(flat, roots, f)
+        self.leaves, self.objects = check_structure(f)
         self.arrays = [n for n, leaf in enumerate(self.examples) if isinstance(leaf, np.ndarray)]
         self.scratch: Operand | None = None
 
     def shortcut(self) -> Shortcut:
-        f, traced = self.f, self.plan.traced
+        f, traced = self.f, self.plan.trace.record
         for number in self.arrays:
             f.array(self.leaves[number], self.examples[number])
         self.require_apart()
         fields = self.numbers()
         for source in traced.sources:
-            is_leaf = type(source) is int
-            fields.append(f.data(self.leaves[source] if is_leaf else f.constant(source)))
+            found = self.leaves[source] if isinstance(source, int) else f.constant(source)
+            fields.append(f.data(found))
         added = self.added_fields()
-        # No check may follow, since giving up would now have to release things.
-        outputs: list[Operand] = []
-        for allocate in self.plan.allocators:
-            outputs.append(f.new_array(allocate(), outputs))
+        outputs = [f.new_array(allocate()) for allocate in self.plan.allocators]
         # While the kernel runs, another thread may let go of them.
-        held = [*outputs, *map(f.hold, self.leaves)]
+        for found in (*self.leaves, *self.objects):
+            f.own(f.hold(found))
         sizes = f.allocate(self.entry.room)
         status = self.run([*fields, *map(f.data, outputs), *added], sizes)
         words = [f.field(sizes, 8 * n, INDEX) for n in range(self.entry.room)]
@@ -111,12 +107,11 @@ class _Maker:
             lambda: [self.result(outputs, words[: len(self.runner.program.results)])],
             lambda: [f.called(self.entry.fail, "i" + "L" * len(failure), [status, *failure])],
         )
-        f.release(*held)
         return f.finished(result)
 
     def require_apart(self) -> None:
         """An array that is written lies wholly before or after each of the others."""
-        f, written = self.f, self.plan.traced.written
+        f, written = self.f, self.plan.trace.record.written
         spans = {}
         for number in self.arrays if written else ():
             layout, start = NUMPY.describe(self.examples[number]), f.data(self.leaves[number])
@@ -142,7 +137,7 @@ class _Maker:
         for number, example in enumerate(self.examples):
             if isinstance(example, np.ndarray):
                 continue
-            bits, pattern = f.bits(self.leaves[number], example), plan.traced.patterns[number]
+            bits, pattern = f.bits(self.leaves[number], example), plan.trace.record.patterns[number]
             if number not in passed:
                 f.require(bits, "eq", _number_bits(example))
                 continue
@@ -162,7 +157,7 @@ class _Maker:
             return list(map(integer, threads))
         buffers = [None] * (len(program.params) - len(self.plan.numbers))
         if (size := runner.workspace_bytes([*self.plan.numbers, *buffers, *threads])) > KEPT_BYTES:
-            raise trees.UnrecognisableError
+            raise NoShortcutError
         f.kept.append(memory := _Scratch.with_room(size))
         self.scratch = pointer(memory.ctypes.data)
         f.require(f.field(self.scratch, 0, INDEX), "eq", 0)
@@ -183,11 +178,12 @@ class _Maker:
         return status
 
     def result(self, outputs: Sequence[Operand], sizes: Sequence[Operand]) -> Operand:
-        f, fill, values = self.f, self.plan.traced.fill_result, []
+        f, fill, values = self.f, self.plan.trace.record.fill_result, []
         if not results.is_plain(fill):
-            leaves = f"({'O' * len(self.leaves)})"
-            layout = f"{leaves}({'O' * len(outputs)})({'L' * len(sizes)})"
-            return f.called(self.plan.result, layout, [*self.leaves, *outputs, *sizes])
+            groups = zip("OOLO", (self.leaves, outputs, sizes, self.objects), strict=True)
+            layout = "".join(f"({code * len(group)})" for code, group in groups)
+            given = [*self.leaves, *outputs, *sizes, *self.objects]
+            return f.called(self.plan.make_result, layout, given)
 
         def layout_of(part: results.Filler) -> str:
             match part:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from loopcast._calling import results
-from loopcast._calling.plan import Plan
+from loopcast._calling.compiled import Plan
 from loopcast._symbolic.formulas import Symbolic, find_symbols
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir.nodes import Program
@@ -14,7 +14,7 @@ from loopcast.codegen.ir.nodes import Program
 
 def passed_numbers(plan: Plan, program: Program, leaves: Sequence[Any]) -> dict[int, list[int]]:
     """For the number of each such leaf, the places of the parameters that take it."""
-    traced, graph = plan.traced, plan.traced.graph
+    traced, graph = plan.trace.record, plan.trace.record.graph
     if not results.is_plain(traced.fill_result):
         return {}
     places = {size: [place] for place, size in enumerate(graph.sizes)}

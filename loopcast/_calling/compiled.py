@@ -1,0 +1,168 @@
+"""The one call path: checks that leaves fit a trace, allocates, runs it and makes the result."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loopcast._building.allocation import allocator
+from loopcast._building.locks import new_lock
+from loopcast._building.runner import Run
+from loopcast._calling import overlap
+from loopcast._calling.patterns import abstract, type_of
+from loopcast._calling.record import TraceRecord
+from loopcast._calling.results import Outcome
+from loopcast._calling.staging import stage
+from loopcast._calling.uploads import fresh_copy, upload
+from loopcast._symbolic.guards import Bindings
+from loopcast.backends import arrays
+from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind
+from loopcast.codegen.dtypes import ARRAY_DTYPES, exact_text
+from loopcast.codegen.errors import UnsupportedError
+from loopcast.codegen.operators import Array
+
+# Beyond this, the oldest are forgotten.
+_MOST_PLANS = 1024
+_PORTABLE_DTYPES = frozenset(dtype.numpy for dtype in ARRAY_DTYPES)
+
+
+class CompiledTrace:
+    """A trace, its program, and a plan for each set of shapes and scalars that it has served.
+
+    `leaves` are those of the traced call, as its caller has them. `kind` is that of the arrays
+    that the program runs on, and `build` is called once, for the first run.
+    """
+
+    def __init__(
+        self, record: TraceRecord, leaves: Sequence[Any], kind: ArrayKind, build: Callable[[], Run]
+    ) -> None:
+        self.record, self.kind, self.runner = record, kind, functools.cache(build)
+        given = list(map(arrays.imported, leaves))
+        if kind is not NUMPY and any(isinstance(given[n], np.ndarray) for n in record.written):
+            raise UnsupportedError(
+                f"the function writes to a NumPy array, but it is called on {kind}; "
+                "make that array one of those too"
+            )
+        self._types, self._lock = [type_of(abstract(stage(x))) for x in given], new_lock()
+        given += overlap.shared_leaves(given, record.clusters)
+        plan = Plan(self, record.guards.example, given)
+        self._plans: dict[Hashable, Plan | None] = {tuple(map(_key_of, given)): plan}
+
+    def bind(self, leaves: Sequence[Any]) -> BoundCall | None:
+        """The call, ready to run, or None if these leaves need another trace."""
+        record, given = self.record, list(map(arrays.imported, leaves))
+        if record.clusters:
+            if not self._has_types(given) or self._clusters(given) != record.clusters:
+                return None
+            given += overlap.shared_leaves(given, record.clusters)
+        if (plan := self.find_plan(given)) is None:
+            return None
+        if record.written and not record.clusters and self._clusters(given):
+            return None
+        return BoundCall(plan, leaves, given)
+
+    def find_plan(self, given: Sequence[Any]) -> Plan | None:
+        """The plan for these imported leaves, if they fit in all but how they overlap."""
+        key = tuple(map(_key_of, given))
+        try:
+            return self._plans[key]
+        except KeyError:
+            pass
+        bindings = None
+        if len(given) == len(self.record.patterns) and self._has_types(given[: len(self._types)]):
+            bindings = self.record.bind([abstract(stage(leaf)) for leaf in given])
+        plan = None if bindings is None else Plan(self, bindings, given)
+        with self._lock:
+            self._plans[key] = plan
+            trim(self._plans, _MOST_PLANS)
+        return plan
+
+    def _has_types(self, given: Sequence[Any]) -> bool:
+        return [type_of(abstract(stage(leaf))) for leaf in given] == self._types
+
+    def _clusters(self, given: Sequence[Any]) -> overlap.Clusters:
+        return overlap.find_clusters(given, self.record.written)
+
+
+class Plan:
+    """What the calls of a trace with the same shapes, strides and scalars have in common."""
+
+    def __init__(self, trace: CompiledTrace, bindings: Bindings, given: Sequence[Any]) -> None:
+        self.trace, self.bindings = trace, bindings
+        record, graph, homes = trace.record, trace.record.graph, trace.record.graph.homes()
+        for place in record.written:
+            overlap.check_distinct(given[place])
+        # The leaves that native code cannot address.
+        self.staged = [place for place, leaf in enumerate(given) if stage(leaf) is not leaf]
+        self.numbers = [bindings[size] for size in graph.sizes]
+        self.numbers += [evaluate(bindings) for evaluate in record.parameters]
+        self.allocators = [allocator(homes[node], bindings, trace.kind) for node in graph.outputs]
+
+    def run(self, given: Sequence[Any], objects: Sequence[Any]) -> Any:
+        record, kind, runner = self.trace.record, self.trace.kind, self.trace.runner()
+        leaves = list(given)
+        for place in self.staged:
+            leaves[place] = stage(given[place])
+        inputs = [leaves[source] if type(source) is int else source for source in record.sources]
+        if isinstance(kind, GpuKind):
+            inputs = [upload(x, kind) if isinstance(x, np.ndarray) else x for x in inputs]
+        for place in set(record.written).union(*record.clusters):
+            kind.note_write(leaves[place])
+        outputs = [allocate() for allocate in self.allocators]
+        try:
+            sizes = runner([*self.numbers, *inputs, *outputs])
+        finally:
+            for place in self.staged:
+                if place in record.written:
+                    given[place][...] = leaves[place]
+        return self.make_result(given, outputs, sizes, objects)
+
+    def make_result(
+        self,
+        given: Sequence[Any],
+        outputs: Sequence[Any],
+        sizes: Sequence[int],
+        objects: Sequence[Any],
+    ) -> Any:
+        outcome = Outcome(given, self.bindings, outputs, sizes, self._copy_constant, objects)
+        return self.trace.record.fill_result(outcome)
+
+    def _copy_constant(self, array: Array) -> Any:
+        if self.trace.kind is NUMPY or array.dtype not in _PORTABLE_DTYPES:
+            return NUMPY.copy(array)
+        return fresh_copy(array, self.trace.kind)
+
+
+class BoundCall(NamedTuple):
+    """Leaves that fit a trace."""
+
+    plan: Plan
+    leaves: Sequence[Any]
+    # The same, with foreign arrays imported, and then those of `overlap.shared_leaves`.
+    given: Sequence[Any]
+
+    def run(self, objects: Sequence[Any] = ()) -> Any:
+        """Run the program, and make the result. Its filler finds `objects` in the `Outcome`."""
+        return self.plan.run(self.given, objects)
+
+
+def _key_of(leaf: Any) -> tuple[Any, ...]:
+    """All that a plan depends on in a leaf. An array that no trace can take is refused."""
+    if isinstance(leaf, np.ndarray):
+        flags = leaf.flags
+        return type(leaf), leaf.dtype, leaf.shape, leaf.strides, flags.writeable, flags.aligned
+    if arrays.is_array_type(type(leaf)):
+        kind = arrays.kind_of(leaf)
+        kind.check(leaf)
+        layout = kind.describe(leaf)
+        return kind, layout.dtype, layout.shape, layout.strides, layout.is_writeable
+    return type(leaf), isinstance(leaf, int | float | np.generic) and exact_text(leaf)
+
+
+def trim(table: dict[Any, Any], most: int) -> None:
+    """Forget the oldest entry of a table that has grown beyond `most`."""
+    if len(table) > most:
+        del table[next(iter(table))]

@@ -1,0 +1,39 @@
+"""The record of one trace: its graph, the calls that it is right for, and how to run it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from loopcast._calling.overlap import Clusters
+from loopcast._calling.patterns import Pattern, match
+from loopcast._calling.results import Filler
+from loopcast._symbolic.formulas import Formula
+from loopcast._symbolic.guards import Bindings, Guards
+from loopcast.codegen.graph.nodes import Graph
+from loopcast.codegen.operators import Array
+
+
+@dataclass(frozen=True, eq=False)
+class TraceRecord:
+    """A call is a flat list of *leaves*, which are arrays and numbers, known by their places."""
+
+    graph: Graph
+    # One for each leaf, and then for each of `overlap.shared_leaves`.
+    patterns: Sequence[Pattern]
+    guards: Guards
+    # What computes each of the graph's parameters.
+    parameters: Sequence[Formula]
+    # For each of the graph's inputs: the place of a leaf, or a constant.
+    sources: Sequence[int | Array]
+    # The leaves that the function writes to. One that only overlaps such a leaf is not listed.
+    written: tuple[int, ...]
+    fill_result: Filler
+    # The leaves that were traced as views of shared memory.
+    clusters: Clusters = field(default=(), kw_only=True)
+
+    def bind(self, leaves: Sequence[Any]) -> Bindings | None:
+        """The value of each symbol, if the patterns and guards hold for these abstract leaves."""
+        bindings = match(self.patterns, leaves)
+        return bindings if bindings is not None and self.guards.hold(bindings) else None
