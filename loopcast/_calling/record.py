@@ -24,7 +24,7 @@ class TraceRecord:
     patterns: Sequence[Pattern]
     guards: Guards
     # What computes each of the graph's parameters.
-    parameters: Sequence[Formula]
+    parameters: list[Formula]
     # For each of the graph's inputs: the place of a leaf, or a constant.
     sources: Sequence[int | Array]
     # The leaves that the function writes to. One that only overlaps such a leaf is not listed.
