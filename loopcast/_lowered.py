@@ -1,8 +1,9 @@
-"""A traced function on its way through one back end."""
+"""A traced function, or a program from IR text, on its way through one back end."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 from loopcast._options import one_of
 from loopcast.backends.protocol import Assembler, Backend
@@ -10,22 +11,25 @@ from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.graph.nodes import External, Graph
 from loopcast.codegen.graph.printer import print_graph
 from loopcast.codegen.graph.regions import Handover, cut
+from loopcast.codegen.ir.analysis import is_scheduled
 from loopcast.codegen.ir.names import comment, source_note
 from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.ir.printer import print_program
-from loopcast.codegen.pipeline import run_passes, stages
+from loopcast.codegen.pipeline import Pass, run_passes
 
 
 class Lowered:
     """What `lower` gives: the generated source, and the text of each stage before it."""
 
-    def __init__(self, graph: Graph, backend: Backend) -> None:
-        self._graph, self._backend = graph, backend
+    def __init__(self, start: Graph | Program, backend: Backend) -> None:
+        self._start, self._backend = start, backend
+        self._graph = start if isinstance(start, Graph) else None
+        self._passes = backend.passes if isinstance(start, Graph) else passes_for(start, backend)
 
     @property
     def external_calls(self) -> tuple[str, ...]:
         """The functions that are called in NumPy, such as "np.sort", in the order of the calls."""
-        return self._graph.external_calls
+        return self._graph.external_calls if self._graph else ()
 
     @property
     def regions(self) -> tuple[Lowered, ...]:
@@ -38,7 +42,7 @@ class Lowered:
     def _steps(self) -> list[Lowered | Handover]:
         return [
             step if isinstance(step, Handover) else Lowered(step.graph, self._backend)
-            for step in cut(self._graph)
+            for step in (cut(self._graph) if self._graph else ())
         ]
 
     def _each_region(self, stage: str) -> str:
@@ -49,8 +53,12 @@ class Lowered:
         )
 
     @functools.cached_property
+    def _logical(self) -> Program:
+        return lower(self._start) if isinstance(self._start, Graph) else self._start
+
+    @functools.cached_property
     def _program(self) -> Program:
-        return run_passes(lower(self._graph), self._backend.passes)
+        return run_passes(self._logical, self._passes)
 
     @functools.cached_property
     def source(self) -> str:
@@ -61,24 +69,31 @@ class Lowered:
     @property
     def stages(self) -> tuple[str, ...]:
         """In order: "graph", "ir" (after dtype unification), each later pass, and "source"."""
-        return ("graph", "ir", *(step.name for step in self._backend.passes[1:]), "source")
+        later = (step.name for step in self._passes[1:])
+        return (*["graph"] * bool(self._graph), "ir", *later, "source")
 
     def stage(self, name: str) -> str:
         """One of `stages`, or "logical" (before any pass), or "asm" (the source, compiled)."""
-        backend, passes = self._backend, self._backend.passes
-        if name == "asm" and isinstance(backend, Assembler):
-            if self.external_calls:
-                return self._each_region(name)
-            return backend.assembly(self._program, self.source)
-        known = (*self.stages, "logical", *["asm"] * isinstance(backend, Assembler))
-        name = passes[0].name if name in ("ir", passes[0].name) else one_of("stage", name, known)
-        if name in ("graph", "source"):
-            return print_graph(self._graph) if name == "graph" else self.source
+        backend, known = self._backend, list(self.stages)
+        known.insert(known.index("ir"), "logical")
+        if name == backend.passes[0].name:
+            name = "ir"
+        one_of("stage", name, known + ["asm"] * isinstance(backend, Assembler))
+        if name == "graph" and self._graph:
+            return print_graph(self._graph)
+        if name == "source":
+            return self.source
         if self.external_calls:
             return self._each_region(name)
-        if name == "logical":
-            return print_program(lower(self._graph))
-        return print_program(next(p for n, p in stages(lower(self._graph), passes) if n == name))
+        if name == "asm" and isinstance(backend, Assembler):
+            return backend.assembly(self._program, self.source)
+        count = known.index(name) - known.index("logical")
+        return print_program(run_passes(self._logical, self._passes[:count]))
+
+
+def passes_for(program: Program, backend: Backend) -> Sequence[Pass]:
+    """The back end's passes, or none for IR text that has been scheduled already."""
+    return () if is_scheduled(program) else backend.passes
 
 
 def _announcement(call: External) -> str:

@@ -15,7 +15,14 @@ import numpy as np
 
 from loopcast._symbolic import bytecode, context, limits
 from loopcast._symbolic.array import METHODS
-from loopcast._symbolic.formulas import Computed, Formula, HasType, Polynomial, outgrows_int64
+from loopcast._symbolic.formulas import (
+    Computed,
+    Formula,
+    HasType,
+    Polynomial,
+    Symbolic,
+    outgrows_int64,
+)
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import I64, DType
 from loopcast.codegen.errors import InvalidTypeError
@@ -37,6 +44,8 @@ class Scalar:
         self._trace = context.current()
         self._node: Node | None = None
         self.evaluate, self.name = evaluate, name
+        if name and isinstance(evaluate, Symbolic):
+            evaluate.symbol.name = name  # for the text of the guards
         self.example = evaluate(self._trace.guards.example)
 
     def pin(self) -> Any:

@@ -13,9 +13,9 @@ from rich.text import Text
 from loopcast import _explain
 from loopcast._explain.memory import Memory, amount
 from loopcast._explain.notes import formula
+from loopcast._lowered import passes_for
 from loopcast.cli import _parameters as p
 from loopcast.cli._output import counted, in_bytes, print_json, print_text, table
-from loopcast.cli._stages import passes_for
 from loopcast.cli._subject import opened, target_name
 from loopcast.codegen.errors import Position
 from loopcast.codegen.ir.names import Names, comment
@@ -42,7 +42,8 @@ def explain(
     with opened(path, args, promotion, math) as subject, (journal := _explain.Journal()).kept():
         backend, compiler = subject.backend(backend, target)
         parts, options = subject.traced(), subject.options
-    found = _explain.explain(parts.steps, passes_for(parts, compiler), options.promotion, journal)
+    passes = compiler.passes if parts.graph else passes_for(parts.programs[0], compiler)
+    found = _explain.explain(parts.steps, passes, options.promotion, journal)
     report = {
         "name": parts.name,
         "backend": backend,
@@ -50,6 +51,7 @@ def explain(
         "promotion": options.promotion,
         "math": options.math,
         "warnings": len({(n.position, n.reason, n.warning) for n in found.notes if n.warning}),
+        "guards": list(map(str, parts.conditions)),
         "lines": list(_lines(found.notes)),
         "kernels": list(_kernels(found)),
         "external_calls": parts.graph.external_calls if parts.graph else (),
@@ -122,6 +124,7 @@ def _text(report: Report) -> Iterator[Text]:
     )
     options = f"promotion {report['promotion']}, math {report['math']}"
     yield Text(f"{report['name']} for {where} ({options}): {summary}", "bold")
+    yield from (Text.assemble((f"  {'guard':9}", "green"), guard) for guard in report["guards"])
     for line in report["lines"]:
         yield Text()
         yield Text.assemble((f"{_where(line)}: ", "cyan"), comment(line["text"]))

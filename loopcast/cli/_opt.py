@@ -10,8 +10,7 @@ import typer
 from loopcast._options import one_of
 from loopcast.cli import _parameters as p
 from loopcast.cli._output import print_text
-from loopcast.cli._stages import out_of_order
-from loopcast.cli._subject import STANDARD_INPUT, opened
+from loopcast.cli._subject import STANDARD_INPUT, blame_order, opened
 from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.ir.nodes import Program, Stage
 from loopcast.codegen.ir.printer import print_program
@@ -51,8 +50,8 @@ def opt(
     """Read IR text, verify it, run the named passes and print it."""
     with opened(path, args, promotion, math) as subject:
         pipeline = subject.backend(backend, target)[1].passes
-        chosen = list(_chosen(",".join(passes or ()), pipeline))
-        _, graph, steps = subject.traced()
+        chosen = list(_choose_passes(",".join(passes or ()), pipeline))
+        _, graph, steps, _ = subject.traced()
     program = steps[0] if steps else None
     if len(steps) > 1 or not isinstance(program, Program):
         calls = ", ".join(graph.external_calls if graph else ())
@@ -62,12 +61,12 @@ def opt(
         program, chosen = run_passes(program, chosen), []
     for step in chosen:
         advice = f"run the passes before it too, as with --passes ..{step.name}"
-        with out_of_order(step.name, advice):
+        with blame_order(step.name, advice):
             program = run_passes(program, [step])
     print_text(print_program(program, positions), "python")
 
 
-def _chosen(text: str, pipeline: Sequence[Pass]) -> Iterator[Pass]:
+def _choose_passes(text: str, pipeline: Sequence[Pass]) -> Iterator[Pass]:
     names = [step.name for step in pipeline]
     for item in text.replace(",", " ").split():
         first, dots, last = item.partition("..")

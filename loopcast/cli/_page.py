@@ -18,9 +18,9 @@ from rich.text import Text
 
 from loopcast._explain import Casts, Journal, Note
 from loopcast._explain.notes import in_reading_order
+from loopcast._lowered import Lowered
 from loopcast._options import Options, one_of
 from loopcast.cli._output import highlighted
-from loopcast.cli._stages import source_of
 from loopcast.cli._subject import Parts, backend_for, target_name
 from loopcast.codegen.errors import InvalidValueError, Position
 from loopcast.codegen.graph.nodes import External
@@ -73,7 +73,7 @@ def page(parts: Parts, options: Options, target: str | None, journal: Journal, t
 
     def generated(name: str, heading: str, targets: Container[str]) -> str:
         backend = backend_for(name, target if target and target in targets else None, options.math)
-        lines = each(lambda program: _generated_lines(source_of(program, backend)[1], name, keys))
+        lines = each(lambda program: _generated_lines(Lowered(program, backend).source, name, keys))
         return _pane(name, f"{heading} for {target_name(backend)}", lines)
 
     notes = [note for listed in casts.values() for note in listed.notes if note.is_inserted]
@@ -89,7 +89,7 @@ def page(parts: Parts, options: Options, target: str | None, journal: Journal, t
     return re.sub(r"\{\{(\w+)\}\}", lambda hole: holes[hole[1]], template)
 
 
-def _coloured(lines: list[str], language: str) -> list[Text]:
+def _colour(lines: list[str], language: str) -> list[Text]:
     texts = highlighted("\n".join(lines), language).split("\n", allow_blank=True)
     # A lexer may drop blank lines at the end, or take an odd character for the end of one.
     return [
@@ -109,7 +109,7 @@ def _source_lines(keys: Keys, casts: list[Note]) -> Iterator[_Line]:
             lines = {number: written[number - 1] for number in _with_context(own, written)}
         yield _Line(Text(f"# {file}", "bright_black"))
         last = None
-        for number, text in zip(lines, _coloured(list(lines.values()), "python"), strict=True):
+        for number, text in zip(lines, _colour(list(lines.values()), "python"), strict=True):
             if last not in (None, number - 1):
                 yield _Line(Text("...", "bright_black"))
             last, position = number, own.get(number)
@@ -136,7 +136,7 @@ def _with_context(numbers: Iterable[int], written: list[str]) -> list[int]:
 
 def _ir_lines(keys: Keys, casts: Casts) -> Iterator[_Line]:
     texts, ops = zip(*print_with_ops(casts.unified), strict=True)
-    for number, (text, op) in enumerate(zip(_coloured(list(texts), "python"), ops, strict=True), 1):
+    for number, (text, op) in enumerate(zip(_colour(list(texts), "python"), ops, strict=True), 1):
         note = casts.of.get(op.result) if isinstance(op, ir.Cast) else None
         key = keys.get(op.position) if op else None
         yield _Line(text, key, number, (note,) if note and note.is_inserted else ())
@@ -146,7 +146,7 @@ def _generated_lines(source: str, backend: str, keys: Keys) -> Iterator[_Line]:
     mark, language = ("// ", "cpp") if backend == "cpp" else ("# ", "python")
     comments = {mark + source_note(position): key for position, key in keys.items()}
     key = None
-    for number, text in enumerate(_coloured(source.splitlines(), language), 1):
+    for number, text in enumerate(_colour(source.splitlines(), language), 1):
         line = text.plain
         if line.lstrip().startswith(mark):
             key = comments.get(line.strip().rstrip(":"))

@@ -168,8 +168,8 @@ class _Function(Runnable):
                 for a in self._signature.arguments
             ]
             signature = Signature(*self._split(arguments))
-            graph = trace_signature(self._entry, signature, self.options)
-            self._programs[key] = arguments, parts_of(graph)
+            traced = trace_signature(self._entry, signature, self.options)
+            self._programs[key] = arguments, parts_of(traced)
         return self._programs[key]
 
     def compiled(self, backend: str, change: Change | None = None) -> Call:

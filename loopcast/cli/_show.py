@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -9,12 +10,17 @@ from typing import Annotated
 import typer
 
 from loopcast._explain import Journal
+from loopcast._lowered import Lowered
+from loopcast._options import one_of
+from loopcast.backends.protocol import Backend
 from loopcast.cli import _parameters as p
 from loopcast.cli._output import print_text
 from loopcast.cli._page import page
-from loopcast.cli._stages import Stages
-from loopcast.cli._subject import opened
+from loopcast.cli._subject import Parts, blame_order, opened
 from loopcast.codegen.errors import InvalidValueError
+from loopcast.codegen.ir.analysis import is_scheduled
+from loopcast.codegen.ir.printer import print_program
+from loopcast.codegen.pipeline import run_passes
 
 EXAMPLES = [
     "show examples/dequantize.py:dequantize --args 'i32[n,m], f16[n,1], f16[m]'",
@@ -64,7 +70,7 @@ def show(
     if html is not None:
         _write(html, page(parts, subject.options, target, journal, f"{path} {args}"), path)
     elif diff is not None:
-        if changes := Stages(parts, compiler).diff(diff):
+        if changes := _diff_pass(parts, compiler, diff):
             print_text(changes, "diff")
         else:
             print(f"{diff} changed nothing", file=sys.stderr)
@@ -72,7 +78,32 @@ def show(
         stage = "source" if stage is None else stage
         # Triton is Python, and the graph and the IR read like it.
         language = backend if stage == "source" and backend in ("cpp", "llvm") else "python"
-        print_text(Stages(parts, compiler).text(stage), "gas" if stage == "asm" else language)
+        print_text(_print_stage(parts, compiler, stage), "gas" if stage == "asm" else language)
+
+
+def _print_stage(parts: Parts, backend: Backend, stage: str) -> str:
+    lowered = Lowered(parts.graph or parts.programs[0], backend)
+    if not any(map(is_scheduled, parts.programs)):
+        return lowered.stage(stage)
+    advice = "give it the rest of its passes with `loopcast opt`, or choose its back end"
+    with blame_order("the back end", advice):
+        return lowered.stage(stage)
+
+
+def _diff_pass(parts: Parts, backend: Backend, name: str) -> str:
+    """What one pass changes, as a unified diff."""
+    if any(map(is_scheduled, parts.programs)):
+        raise InvalidValueError("this program is already scheduled, so no pass is run on it")
+    names, lines = [step.name for step in backend.passes], list[str]()
+    at = names.index(one_of("pass", name, names))
+    for program in parts.programs:
+        before = run_passes(program, backend.passes[:at])
+        old, new = (
+            print_program(each, positions=False).splitlines(keepends=True)
+            for each in (before, run_passes(before, [backend.passes[at]]))
+        )
+        lines += difflib.unified_diff(old, new, f"before {name}", f"after {name}")
+    return "".join(lines)
 
 
 def _write(file: str, text: str, source: str) -> None:

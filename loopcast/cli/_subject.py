@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from loopcast._building.backends import make_backend
+from loopcast._calling.tracing import Traced
 from loopcast._options import Options, backend_name, one_of
+from loopcast._symbolic.formulas import Condition
 from loopcast.backends.cpp import CppBackend
 from loopcast.backends.llvm import LlvmBackend
 from loopcast.backends.protocol import Backend
@@ -16,7 +18,7 @@ from loopcast.backends.triton import TritonBackend
 from loopcast.cli._loading import loaded, read_file
 from loopcast.cli._signature import Signature, parse_signature
 from loopcast.cli._symbolic import trace_signature
-from loopcast.codegen.errors import InvalidValueError, ParseError
+from loopcast.codegen.errors import InvalidValueError, LoopcastError, ParseError, VerifyError
 from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.graph.nodes import External, Graph
 from loopcast.codegen.graph.regions import Region, cut
@@ -41,17 +43,20 @@ class Parts(NamedTuple):
     name: str
     graph: Graph | None
     steps: list[Program | External]
+    # What the trace took for granted about the sizes and scalars.
+    conditions: Sequence[Condition] = ()
 
     @property
     def programs(self) -> list[Program]:
         return [step for step in self.steps if isinstance(step, Program)]
 
 
-def parts_of(graph: Graph) -> Parts:
+def parts_of(traced: Traced) -> Parts:
+    graph, conditions = traced.graph, traced.guards.conditions
     if not graph.externals:
-        return Parts(graph.name, graph, [lower(graph)])
+        return Parts(graph.name, graph, [lower(graph)], conditions)
     steps = [lower(step.graph) if isinstance(step, Region) else step.call for step in cut(graph)]
-    return Parts(graph.name, graph, steps)
+    return Parts(graph.name, graph, steps, conditions)
 
 
 class Subject(NamedTuple):
@@ -104,6 +109,21 @@ def read_program(path: str, policy: Policy) -> Program:
     program = parse(text.replace("\r\n", "\n"), name, policy)
     verify(program)
     return program
+
+
+@contextlib.contextmanager
+def blame_order(what: str, advice: str) -> Iterator[None]:
+    """Report a crash as the user's mistake, where they gave a step a program of another stage."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, LoopcastError) and not isinstance(error, VerifyError):
+            raise
+        cause = (
+            error.cause if isinstance(error, VerifyError) else f"{type(error).__name__}: {error}"
+        )
+        cause = " ".join(cause.split()).rstrip(":")
+        raise InvalidValueError(f"{what} cannot take this program ({cause}); {advice}") from None
 
 
 def target_name(backend: Backend) -> str | None:

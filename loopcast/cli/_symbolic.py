@@ -29,7 +29,6 @@ from loopcast.cli._loading import users_code
 from loopcast.cli._signature import Argument, ArrayType, Constant, ScalarType, Signature
 from loopcast.codegen.dtypes import WEAK_FLOAT, WEAK_INT
 from loopcast.codegen.errors import LoopcastError, UnsupportedError
-from loopcast.codegen.graph.nodes import Graph
 from loopcast.codegen.index import ONE, Index, Symbol
 
 _NUMBER = re.compile(r"(?<![\w.])\d+\b")
@@ -59,7 +58,7 @@ class _Outline:
         return tuple(self.itemsize * math.prod(self.shape[d + 1 :]) for d in range(len(self.shape)))
 
 
-def trace_signature(function: Callable[..., Any], signature: Signature, options: Options) -> Graph:
+def trace_signature(function: Callable[..., Any], signature: Signature, options: Options) -> Traced:
     arguments = signature.arguments
     examples = _choose_examples(arguments)
     sizes = {n: integer(n, [value], low=1) for n, value in examples.items() if isinstance(n, str)}
@@ -94,7 +93,7 @@ def trace_signature(function: Callable[..., Any], signature: Signature, options:
             error.cause += "; describe the arguments, as in --args 'f32[n,m], float'"
         raise
     _refuse_pinned(traced, leaves, examples, signature)
-    return traced.graph
+    return traced
 
 
 def _checked(leaf: Any) -> Any:

@@ -216,6 +216,12 @@ def test_temporaries(explain):
     assert explain("x + 1", "f32[n]")["memory"][0]["workspace"] == 0
 
 
+def test_guards(explain):
+    report = explain("x[2:-2] * 2 if y > 0 else x", "f32[n], float")
+    assert report["guards"][0] == "gt(y, 0)" and "n >= 5" in report["guards"]
+    assert explain("x + 1", "f32[n]")["guards"] == []
+
+
 def test_external_calls(explain):
     report = explain("np.sort(x * 2) + 1", "f32[n]")
     assert report["external_calls"] == ["np.sort"]
