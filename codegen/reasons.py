@@ -27,6 +27,8 @@ class Topic(enum.Enum):
     PATTERN = enum.auto()
     MISMATCH = enum.auto()  # a pattern; a node at which it found nothing to take
     PARALLEL = enum.auto()  # anything; the position of a parallel loop, and how it runs
+    SCALAR = enum.auto()  # anything; a loop that gets no vectors, and the op at fault or None
+    SERIAL = enum.auto()  # anything; a kernel that is not shared out, and the loop at fault or None
     PLUGIN = enum.auto()  # anything; a position or None. Its text says what a plug-in did
 
 

@@ -1,7 +1,7 @@
 """What the compiler decided about a program, and why.
 
 What was decided is read from the IR between passes. Why comes from the functions that decided:
-they tell a `Journal`, or are asked again.
+they give their reasons through `codegen.reasons`.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.passes.common.remove_dead_code import remove_dead_code
 from loopcast.codegen.pipeline import Pass, stages
 from loopcast.codegen.promotion import Policy
+from loopcast.codegen.reasons import Reason, listening
 
 __all__ = ["Casts", "Explanation", "Journal", "Note", "explain"]
 
@@ -41,10 +42,13 @@ def explain(
             why = "it has no lowering, so its operands and results go through memory"
             notes.append(Note(step.position, "external", f"{step.name} is called in NumPy", why))
             continue
-        history = [("", step), *stages(step, passes)]
+        reasons: list[Reason] = []
+        with listening(reasons.append):
+            history = [("", step), *stages(step, passes)]
         own, live = schedules(history), remove_dead_code(step)
         notes += Casts(live, policy, journal).notes
-        notes += (*half_notes(history), *fused_notes(live), *schedule_notes(history, own))
+        notes += (*half_notes(history), *fused_notes(live))
+        notes += schedule_notes(history, own, reasons, journal)
         kernels += own
         memory.append(memory_of(live, history[-1][1]))
     notes.sort(key=lambda note: (in_reading_order(note.position), KINDS.index(note.kind)))

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loopcast._explain.notes import History, Note, around, formula, home_of, lines
+from loopcast._explain.journal import Journal
+from loopcast._explain.notes import History, Note, formula, home_of, lines
 from loopcast.codegen.errors import Position
 from loopcast.codegen.index import product
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import accesses, nested, stride_along
-from loopcast.codegen.ir.dependence import has_own_elements
-from loopcast.codegen.passes.common import spread_loops
+from loopcast.codegen.reasons import Reason, Topic
 
 
 class Schedule(NamedTuple):
@@ -44,7 +43,7 @@ def schedules(history: History) -> list[Schedule]:
         for axis in _vector_axes(kernel):
             widths[axis.name] = max(axis.width, widths.get(axis.name, 0))
         points = product(span.trips for span in kernel.par.ranges) if kernel.par else None
-        threaded = None if launch else "never" if points == 1 else _condition(kernel)
+        threaded = None if launch else _condition(kernel)
         grid = None if points is None else formula(points)
         found.append(Schedule(kernel.name, home_of(kernel), widths, grid, threaded, launch, kernel))
     return found
@@ -64,16 +63,24 @@ def _condition(kernel: ir.Kernel) -> str:
     return f"{formula(margin + least)} >= {least}"
 
 
-def schedule_notes(history: History, kernels: list[Schedule]) -> Iterator[Note]:
+def schedule_notes(
+    history: History, kernels: list[Schedule], reasons: list[Reason], journal: Journal
+) -> Iterator[Note]:
+    """`reasons` are those that the passes gave."""
     unblocked = [program for _, program in history if program.stage < ir.Stage.BLOCKED]
     sources = {(k.name, home_of(k)): k for program in unblocked[-1:] for k in program.kernels}
+    # The first decision that keeps a kernel serial is the cause of the later ones.
+    serial: dict[tuple[str, Position | None], str] = {}
+    for kernel, loop, text in ((*r.about, r.text) for r in reasons if r.topic is Topic.SERIAL):
+        is_explained = loop is not None and loop.position in journal.parallel_loops
+        serial.setdefault((kernel.name, home_of(kernel)), "" if is_explained else text)
     for schedule in kernels:
-        source = sources.get((schedule.name, schedule.position), schedule.blocked)
-        yield from _vector_notes(schedule, source)
-        yield _thread_note(schedule, source)
-    if kernels and (programs := around(history, "spread_loops")):
-        for kernel in programs[1].kernels:
-            yield from _scalar_loops(kernel)
+        key = schedule.name, schedule.position
+        yield from _vector_notes(schedule, sources.get(key, schedule.blocked))
+        yield _thread_note(schedule, serial.get(key, ""))
+    for reason in reasons:
+        if reason.topic is Topic.SCALAR and not _vector_axes(reason.about[0]):
+            yield _scalar_note(reason)
 
 
 def _vector_notes(schedule: Schedule, source: ir.Kernel) -> Iterator[Note]:
@@ -114,7 +121,7 @@ def _vector_notes(schedule: Schedule, source: ir.Kernel) -> Iterator[Note]:
         yield Note(op.position, "vectors", f"{op.buffer.name} is {verb} with scattered lanes", why)
 
 
-def _thread_note(schedule: Schedule, source: ir.Kernel) -> Note:
+def _thread_note(schedule: Schedule, why: str) -> Note:
     name, position, _, grid, threaded, launch, _ = schedule
     if grid not in (None, "1") and threaded != "never":
         if launch:
@@ -122,62 +129,12 @@ def _thread_note(schedule: Schedule, source: ir.Kernel) -> Note:
         when = "" if threaded == "always" else f" where {threaded}"
         return Note(position, "threads", f"{name} is threaded{when}")
     message = f"{name} runs as one program" if launch else f"{name} is not threaded"
-    if grid is not None:
-        why = "there is too little work to share"
-    elif any(op.blocks for op in source.body.ops):
-        why = "its outermost loop is serial; only lc.parallel and lc.tiles are shared out"
-    elif _vector_axes(source):
-        why = "no axis is kept by all of its reductions, scans and stores"
-    else:
-        why = "it has no loop"
     return Note(position, "threads", message, why)
 
 
-def _scalar_loops(kernel: ir.Kernel) -> Iterator[Note]:
-    """The grid and the innermost loops, where `spread_loops` left them with no axis."""
-    for loop in kernel.body.walk():
-        if not isinstance(loop, ir.Par | ir.For | ir.While) or _vector_axes(loop):
-            continue
-        is_innermost = not any(isinstance(op, ir.For) for op in loop.body.walk())
-        if isinstance(loop, ir.While) and is_innermost:
-            why = "each trip decides whether there is another"
-            yield Note(loop.position, "vectors", "the loop is not vectorised", why)
-        elif not isinstance(loop, ir.While) and (is_innermost or isinstance(loop, ir.Par)):
-            names = ", ".join(span.variable.name for span in loop.loop_ranges)
-            message = f"the loop over {names} is not vectorised"
-            yield Note(loop.position, "vectors", message, _why_scalar(loop))
-
-
-def _why_scalar(loop: ir.For | ir.Par) -> str:
-    if isinstance(loop, ir.For):
-        if loop.results:
-            carried = ", ".join(filter(None, (value.name for value in loop.body.params)))
-            return f"it carries {carried or 'a value'} from one trip to the next"
-        if not has_own_elements(loop):
-            return "one trip may touch an element that another writes"
-    if (op := _obstacle(loop)) is not None:
-        where = lines([op.position], loop.position)
-        if op.loop_ranges:
-            return f"the limits of the loop on {where} differ from lane to lane"
-        if isinstance(op, ir.Store):
-            return f"the store on {where} does not give each iteration an element of its own"
-        return f"each iteration makes an array, on {where}"
-    if any(isinstance(op, ir.Store) and op.combine for op in loop.body.walk()):
-        return "its atomic additions may meet at one element"
-    is_short = any(span.trips.bounds[1] < spread_loops._SHORTEST for span in loop.loop_ranges)
-    return "it has too few trips" if is_short else "spread_loops does not take it"
-
-
-def _obstacle(loop: ir.For | ir.Par) -> ir.Op | None:
-    """The first op with which the pass no longer takes the loop."""
-    kept: set[ir.Op] = set()
-
-    def cut(block: ir.Block) -> ir.Block:
-        ops = tuple(ir.with_blocks(op, cut) for op in block.ops if op in kept)
-        return dataclasses.replace(block, ops=ops)
-
-    for op in loop.body.walk():
-        kept.add(op)
-        if not spread_loops._can_spread(dataclasses.replace(loop, body=cut(loop.body))):
-            return op
-    return None
+def _scalar_note(reason: Reason) -> Note:
+    loop, culprit = reason.about
+    names = ", ".join(span.variable.name for span in loop.loop_ranges)
+    message = f"the loop{f' over {names}' if names else ''} is not vectorised"
+    where = lines([culprit and culprit.position], loop.position)
+    return Note(loop.position, "vectors", message, reason.text + f", on {where}" * bool(where))

@@ -187,6 +187,8 @@ def test_vectors_and_threads_are_those_of_the_source(explain, show):
         ("s = x[0]\nfor i in range(len(x)): s = s * x[i] + 1\nx[0] = s", "vectors", "carries s"),
         ("for i in lc.parallel(len(x)):\n  for j in range(i): x[i] += 1", "vectors", "limits of"),
         ("for i in lc.parallel(len(x)): lc.atomic_add(x, y[i], 1)", "vectors", "atomic additions"),
+        ("while x[0] > 1: x[0] /= 2", "vectors", "each trip decides"),
+        ("for i in range(len(y)): x[0] = y[i]", "vectors", "element of its own, on line"),
         ("x[...] = x.cumsum()", "threads", "no axis is kept"),
         ("for i in lc.parallel(len(x)): x[i] = y[y[i]]", "vectors", "y is read with scattered"),
     ],
@@ -194,6 +196,32 @@ def test_vectors_and_threads_are_those_of_the_source(explain, show):
 def test_why_a_loop_is_not_vectorised_or_threaded(explain, body, kind, reason):
     code = "@lc.kernel\ndef f(x, y):\n    " + body.replace("\n", "\n    ")
     assert reason in said(explain(code, "f32[n], i32[n]"), kind)
+
+
+@pytest.mark.parametrize(
+    ("body", "kind", "reason"),
+    [
+        ("for t in range(0, 3) { a = load x[t]\n store y[t] = a }", "vectors", "too few trips"),
+        (
+            "axis j = n\n for t in range(0, 3) { a = load y[n - 1 - j]\n store y[j] = a }",
+            "threads",
+            "one lane may touch",
+        ),
+    ],
+)
+def test_the_pass_that_decides_gives_the_reason(loopcast, tmp_path, body, kind, reason):
+    head = "loopcast 1 unified\nprogram main(size n, in x: f32[n], inout y: f32[n])"
+    (path := tmp_path / "k.lcir").write_text(f"{head} {{ kernel k {{ {body} }} }}")
+    assert reason in said(loopcast("explain", path, "--json").json, kind)
+
+
+@pytest.mark.parametrize("backend", ["cpp", "triton"])
+@pytest.mark.parametrize("body", ["x[i + 1] = x[i]", "x[y[i]] = x[y[i]] * 2 + 1"])
+def test_a_parallel_loop_that_runs_in_order_is_not_called_serial(explain, body, backend):
+    code = f"@lc.kernel\ndef f(x, y):\n    for i in lc.parallel(len(x) - 1): {body}"
+    threads = said(explain(code, "f32[n], i32[n]", "--backend", backend), "threads")
+    assert "in order" in threads
+    assert "outermost loop is serial" not in threads
 
 
 @pytest.mark.parametrize(

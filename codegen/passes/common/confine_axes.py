@@ -9,6 +9,7 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import ordered_accesses
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.rewriter import map_kernels
+from loopcast.codegen.reasons import Topic, because
 
 
 def confine_axes(program: ir.Program) -> ir.Program:
@@ -30,6 +31,7 @@ def _confined(kernel: ir.Kernel) -> ir.Kernel:
         return kernel
     if not any(isinstance(op, ir.DefineAxis) and _has_crossings(kernel, op.axis) for op in ops):
         return kernel
+    because(None, Topic.SERIAL, "one lane may touch an element that another writes", kernel, None)
     once = ir.For((), new_range("once", 0, 1), (), kernel.body, position=kernel.position)
     return dataclasses.replace(kernel, body=ir.Block((once,)))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from loopcast.codegen.index import maximum
 from loopcast.codegen.ir import nodes as ir
@@ -11,6 +12,7 @@ from loopcast.codegen.ir.dependence import has_own_elements
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.passes.common.total_across_grid import grid_totals
+from loopcast.codegen.reasons import Topic, because
 
 # A loop that is surely shorter than this is left for the one around it.
 _SHORTEST = 8
@@ -28,27 +30,42 @@ def spread_loops(program: ir.Program, with_atomics: bool) -> ir.Program:
     """
 
     def spread(kernel: ir.Kernel) -> ir.Kernel:
-        if not any(op.loop_ranges for op in kernel.body.walk()):
+        if not any(map(_is_innermost, kernel.body.walk())) and kernel.par is None:
             return kernel
-        kernel = _InnerLoops().run_on(kernel)
-        par = kernel.par
-        if par is None or len(kernel.body.ops) > 1 or not _can_spread(par):
-            return kernel
-        totals = grid_totals(par)
-        if not with_atomics and any(_adds(op) and op not in totals for op in par.body.walk()):
-            return kernel
-        spreader = _Spreader(totals)
-        spreader.spread(par.ranges, par.body)
-        return dataclasses.replace(kernel, body=spreader.builder.outermost())
+        inner = _InnerLoops()
+        kernel = inner.run_on(kernel)
+        if (par := kernel.par) is not None and len(kernel.body.ops) == 1:
+            totals = grid_totals(par)
+            if not (obstacle := _obstacle(par) or (None if with_atomics else _atomic(par, totals))):
+                spreader = _Spreader(totals)
+                spreader.spread(par.ranges, par.body)
+                return dataclasses.replace(kernel, body=spreader.builder.outermost())
+            inner.refused = {par: obstacle, **inner.refused}
+        for loop, (why, culprit) in inner.refused.items():
+            because(None, Topic.SCALAR, why, loop, culprit)
+        return kernel
 
     return map_kernels(program, spread)
 
 
-def _adds(op: ir.Op) -> bool:
-    return isinstance(op, ir.Store) and op.combine not in (None, "any")
+class _Obstacle(NamedTuple):
+    """Why a loop is not spread."""
+
+    why: str
+    culprit: ir.Op | None = None
 
 
-def _can_spread(loop: ir.For | ir.Par) -> bool:
+def _atomic(par: ir.Par, totals: Sequence[ir.Store]) -> _Obstacle | None:
+    for op in par.body.walk():
+        if isinstance(op, ir.Store) and op.combine not in (None, "any") and op not in totals:
+            return _Obstacle("its atomic additions may meet at one element", op)
+    return None
+
+
+def _obstacle(loop: ir.For | ir.Par) -> _Obstacle | None:
+    """What keeps the iterations from being lanes, even if they are independent."""
+    if any(span.axis for span in loop.loop_ranges):
+        return _Obstacle("it runs over tiles")
     # For each value, the loop variables that it will vary with.
     variables = frozenset(span.variable for span in loop.loop_ranges)
     varies: dict[ir.Entity, frozenset[ir.Entity]] = {v: frozenset([v]) for v in variables}
@@ -58,31 +75,42 @@ def _can_spread(loop: ir.For | ir.Par) -> bool:
 
     for op in loop.body.walk():
         if isinstance(op, ir.DefineAxis | ir.Alloc) or any(isinstance(e, ir.Axis) for e in op.uses):
-            return False
+            return _Obstacle("each iteration makes an array", op)
         limits = (i for span in op.loop_ranges for i in (span.start, span.stop, span.stride))
         if along(symbol for limit in limits for symbol in limit.symbols):
-            return False
+            return _Obstacle("the limits of an inner loop differ from lane to lane", op)
         is_plain_store = isinstance(op, ir.Store) and op.combine is None
         if is_plain_store and along(s for i in op.indices for s in i.symbols) != variables:  # type: ignore[attr-defined]
-            return False
+            return _Obstacle("a store does not give each iteration an element of its own", op)
         carried = [param for block in op.blocks for param in block.params]
         varies.update(
             dict.fromkeys((*op.values, *carried), variables if op.blocks else along(op.uses))
         )
-    return all(span.axis is None for span in loop.loop_ranges)
+    return None
 
 
 def is_spreadable(op: ir.Op) -> bool:
     """Whether it is an innermost serial loop whose trips can be the lanes of an axis."""
-    return (
-        isinstance(op, ir.For)
-        and _flags_raised(op) is not None
-        and not any(inner.loop_ranges for inner in op.body.walk())
-        and op.range.axis is None
-        and op.range.trips.bounds[1] >= _SHORTEST
-        and _can_spread(op)
-        and has_own_elements(op)
-    )
+    return _is_innermost(op) and _serial_obstacle(op) is None
+
+
+def _is_innermost(op: ir.Op) -> bool:
+    return isinstance(op, ir.For | ir.While) and not any(o.loop_ranges for o in op.body.walk())
+
+
+def _serial_obstacle(loop: ir.Op) -> _Obstacle | None:
+    if not isinstance(loop, ir.For):
+        return _Obstacle("each trip decides whether there is another")
+    if _flags_raised(loop) is None:
+        carried = ", ".join(filter(None, (value.name for value in loop.body.params)))
+        return _Obstacle(f"it carries {carried or 'a value'} from one trip to the next")
+    if obstacle := _obstacle(loop):
+        return obstacle
+    if loop.range.trips.bounds[1] < _SHORTEST:
+        return _Obstacle("it has too few trips")
+    if not has_own_elements(loop):
+        return _Obstacle("one trip may touch an element that another writes")
+    return None
 
 
 def _flags_raised(loop: ir.For) -> list[ir.Apply] | None:
@@ -131,8 +159,14 @@ class _Spreader(Rewriter):
 
 
 class _InnerLoops(_Spreader):
+    def __init__(self) -> None:
+        super().__init__()
+        self.refused: dict[ir.Op, _Obstacle] = {}
+
     def rewrite(self, op: ir.Op) -> Results:
-        if not (isinstance(op, ir.For) and is_spreadable(op)):
+        if (is_innermost := _is_innermost(op)) and (obstacle := _serial_obstacle(op)):
+            self.refused[op] = obstacle
+        if not (is_innermost and isinstance(op, ir.For)) or op in self.refused:
             return super().rewrite(op)
         b, raising = self.builder, _flags_raised(op) or []
         lanes = self.spread([op.range], ir.Block(tuple(o for o in op.body.ops if o not in raising)))

@@ -69,8 +69,9 @@ def _block(kernel: ir.Kernel, target: CpuTarget) -> ir.Kernel:
         width = _width(survey, lanes, target) if axis is lanes else 1
         kernel = roll(kernel, axis.name, width, layout, lanes.name)
     kernel = branch_on_segments(prefetch_next_tile(kernel) if crossed else kernel)
-    is_serial = kernel.par is None or threaded is None or threaded.bounds[1] < 0
-    return dataclasses.replace(kernel, threaded=None if is_serial else threaded)
+    has_work = threaded is not None and threaded.bounds[1] >= 0
+    is_shared = survey.is_shared_out(kernel.par, has_work)
+    return dataclasses.replace(kernel, threaded=threaded if is_shared else None)
 
 
 def _cost_with_lanes(survey: Survey, lanes: Axis, target: CpuTarget) -> float:

@@ -48,4 +48,5 @@ def _block(kernel: ir.Kernel, target: GpuTarget, tuning: GpuTuning) -> ir.Kernel
     layout = [axis.name for axis in survey.outermost_first(survey.axes)]
     for axis in looped:
         kernel = roll(kernel, axis.name, widths[axis], layout)
+    survey.is_shared_out(kernel.par)  # gives the reason for a launch of one program
     return kernel

@@ -10,6 +10,7 @@ from loopcast.codegen.index import ONE, Index, estimate, product
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import combined_axes, cost, stride_along
 from loopcast.codegen.ir.nodes import Axis
+from loopcast.codegen.reasons import Topic, because
 
 
 class Work(NamedTuple):
@@ -148,6 +149,22 @@ class Survey:
                 if stride == 1 and work.op in strided and self.points(work) == largest:
                     return axis
         return None
+
+    def is_shared_out(self, grid: ir.Par | None, has_work: bool = True) -> bool:
+        """Whether several threads or programs run the kernel, given the grid that it has got."""
+        loops = (op for op in self.kernel.body.walk() if isinstance(op, ir.For | ir.While))
+        loop = None
+        if grid is not None:
+            if has_work and product(span.trips for span in grid.ranges) != 1:
+                return True
+            why = "there is too little work to share"
+        elif loop := next(loops, None):
+            why = "its outermost loop is serial; only lc.parallel and lc.tiles are shared out"
+        elif self.axes:
+            why = "no axis is kept by all of its reductions, scans and stores"
+        else:
+            why = "it has no loop"
+        return because(False, Topic.SERIAL, why, self.kernel, loop)
 
 
 def _must_span(op: ir.Op) -> bool:
