@@ -16,10 +16,8 @@ import numpy as np
 
 from loopcast.codegen.dtypes import DType
 
-# With a divisor this near to 1, no product is subnormal, whether of an integer or of a float64
-# that is no smaller than the second figure.
+# With a divisor this near to 1, no product of an integer is subnormal.
 _LARGEST_DIVISOR = 2.0**32
-SMALLEST_F64_DIVIDEND = 2.0**-800
 # The error of the sum, in the units of `_near_ties`.
 _WIDEST_GAP = 8
 

@@ -115,14 +115,14 @@ def test_numpy_scalars_take_subscripts(agrees):
 
 @pytest.mark.parametrize("backend", ["cpp", pytest.param("llvm", marks=rest)])
 @pytest.mark.parametrize("order", [(0, 2, 3, 1), (0, 3, 1, 2)], ids=str)
-def test_a_large_transposition_is_turned_and_fetched_ahead(agrees, normal, backend, order):
+def test_a_large_transposition_is_turned_in_registers(agrees, normal, backend, order):
     def function(x):
         return np.ascontiguousarray(x.transpose(order)) * 2
 
     x = normal(2, 70, 50, 45)
     agrees(function, x, backend=backend)
     blocked = lc.jit(function).lower(x).stage("block_for_cpu")
-    assert "shuffle" in blocked and "prefetch" in blocked
+    assert "shuffle" in blocked
 
 
 def test_a_size_may_be_divided_by_a_difference_of_sizes(agrees, normal):

@@ -14,7 +14,6 @@ from loopcast.codegen.passes.common.blocking.axes import distribute, name_axes
 from loopcast.codegen.passes.common.blocking.roll import roll
 from loopcast.codegen.passes.common.blocking.segments import branch_on_segments
 from loopcast.codegen.passes.common.blocking.survey import Survey, power_of_two_below
-from loopcast.codegen.passes.cpu.blocking.next_tile import prefetch_next_tile
 from loopcast.codegen.passes.cpu.blocking.transpose import stage_transposes
 from loopcast.codegen.targets import CpuTarget
 
@@ -52,7 +51,6 @@ def _block(kernel: ir.Kernel, target: CpuTarget) -> ir.Kernel:
     threaded = survey.cost_beyond(THREADED_WORK) if kernel.threaded is None else kernel.threaded
     # Each axis that becomes loops, outermost first, with the axis in the vectors of those loops.
     loops: list[tuple[Axis, Axis]] = []
-    crossed = None
     for axes in survey.connected_axes():
         lanes = min(reversed(axes), key=lambda axis: _cost_with_lanes(survey, axis, target))
         order = survey.nesting(axis for axis in axes if axis not in survey.parallel)
@@ -68,7 +66,7 @@ def _block(kernel: ir.Kernel, target: CpuTarget) -> ir.Kernel:
     for axis, lanes in loops:
         width = _width(survey, lanes, target) if axis is lanes else 1
         kernel = roll(kernel, axis.name, width, layout, lanes.name)
-    kernel = branch_on_segments(prefetch_next_tile(kernel) if crossed else kernel)
+    kernel = branch_on_segments(kernel)
     has_work = threaded is not None and threaded.bounds[1] >= 0
     is_shared = survey.is_shared_out(kernel.par, has_work)
     return dataclasses.replace(kernel, threaded=threaded if is_shared else None)

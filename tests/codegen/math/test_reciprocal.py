@@ -32,14 +32,12 @@ def test_some_divisors_have_no_two_parts(divisor):
     assert split_reciprocal(divisor, F64) is None
 
 
-def test_float64_quotients_near_ties_and_at_the_ends_of_the_range():
+def test_quotients_of_integers_near_ties_and_at_the_ends_of_the_range():
     rng = np.random.default_rng(0)
     significands = [int(math.ldexp(math.frexp(abs(d))[0], 53)) for d in DIVISORS]
-    risky = [float(x) for significand in significands for x in _near_ties(significand, 53)]
-    scaled = np.ldexp(np.array(risky)[:, None], np.arange(-1130, 972, 7))
-    special = [0.0, math.inf, math.nan, 5e-324, np.finfo(float).max, 2.0**-800]
-    anywhere = rng.integers(0, 0x7FF << 52, 50_000).view(np.float64)
-    x = np.concatenate([special, scaled.ravel(), anywhere])
+    risky = [x for significand in significands for x in _near_ties(significand, 53)]
+    scaled = np.array(risky)[:, None] << np.arange(11)
+    x = np.concatenate([[0, 1, 2**63 - 1], scaled.ravel(), rng.integers(0, 2**63, 50_000)])
     x = np.concatenate([x, -x])
 
     @lc.jit
