@@ -71,7 +71,7 @@ def schedule_notes(
     sources = {(k.name, home_of(k)): k for program in unblocked[-1:] for k in program.kernels}
     # The first decision that keeps a kernel serial is the cause of the later ones.
     serial: dict[tuple[str, Position | None], str] = {}
-    for kernel, loop, text in ((*r.about, r.text) for r in reasons if r.topic is Topic.SERIAL):
+    for _, _, text, (kernel, loop) in (r for r in reasons if r.topic is Topic.SERIAL):
         is_explained = loop is not None and loop.position in journal.parallel_loops
         serial.setdefault((kernel.name, home_of(kernel)), "" if is_explained else text)
     for schedule in kernels:

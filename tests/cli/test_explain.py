@@ -211,7 +211,8 @@ def test_why_a_loop_is_not_vectorised_or_threaded(explain, body, kind, reason):
 )
 def test_the_pass_that_decides_gives_the_reason(loopcast, tmp_path, body, kind, reason):
     head = "loopcast 1 unified\nprogram main(size n, in x: f32[n], inout y: f32[n])"
-    (path := tmp_path / "k.lcir").write_text(f"{head} {{ kernel k {{ {body} }} }}")
+    text = f"{head} {{ kernel k {{ {body} }} }}".replace("{", "{\n").replace("}", "\n}")
+    (path := tmp_path / "k.lcir").write_text(text)
     assert reason in said(loopcast("explain", path, "--json").json, kind)
 
 
