@@ -1,4 +1,4 @@
-"""Registers kernels as the lowerings of the graph patterns and the scatters that they compute."""
+"""Registers kernels as the lowerings of the patterns and the operations that they compute."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 
 from loopcast._kernel_decorator import kernel
-from loopcast._numpy import float_products
-from loopcast._numpy.assignment import SCATTER
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.run_time import python_int
@@ -20,7 +18,7 @@ from loopcast.codegen.errors import Position
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.attention import Attention, match_attention
 from loopcast.codegen.graph.layout import dense_layout
-from loopcast.codegen.graph.patterns import PATTERNS, Match
+from loopcast.codegen.graph.registry import Match, Operation, lowers
 from loopcast.codegen.graph.uses import Use
 from loopcast.codegen.index import Symbol, estimate, product
 from loopcast.codegen.promotion import Policy
@@ -55,29 +53,12 @@ def as_library(position: Position | None) -> Iterator[None]:
         trace.position = outer
 
 
-def _product(node: g.Node) -> Match | None:
-    if not isinstance(node, g.MatMul):
-        return None
-    rows, columns, depth = map(python_int, (*node.shape[-2:], node.left.shape[-1]))
-    if not _is_known(node.left, node.right) or not is_worth_tiling(rows, columns, depth):
-        return None
-
-    def replace() -> g.Node:
-        results = product(node.shape).constant
-        is_deep = results is not None and is_worth_splitting(results, depth)
-        multiply = deep_product if is_deep else tiled_product
-        with as_library(node.position):
-            result: g.Node = multiply(*map(TracedArray.holding, node.operands)).read()
-        return result
-
-    return Match((), node, replace)
-
-
 def _is_known(*nodes: g.Node) -> bool:
     """Whether their shapes are known before the call, and not empty."""
     return all(context.guards().is_known(*node.shape) and 0 not in node.shape for node in nodes)
 
 
+@lowers(g.MatMul, g.Elementwise)
 def _attention(node: g.Node) -> Match | None:
     found = match_attention(node)
     if found is None or not _is_known(node, found.scores, found.scores.left):
@@ -139,6 +120,25 @@ def _strong(use: Use) -> Use:
     return use._replace(node=context.graph().copy(node, dtypes.strong(node.dtype)))
 
 
+# Registered after attention, which may end at the same node.
+@lowers(g.MatMul)
+def _product(node: g.MatMul) -> Match | None:
+    rows, columns, depth = map(python_int, (*node.shape[-2:], node.left.shape[-1]))
+    if not _is_known(node.left, node.right) or not is_worth_tiling(rows, columns, depth):
+        return None
+
+    def replace() -> g.Node:
+        results = product(node.shape).constant
+        is_deep = results is not None and is_worth_splitting(results, depth)
+        multiply = deep_product if is_deep else tiled_product
+        with as_library(node.position):
+            result: g.Node = multiply(*map(TracedArray.holding, node.operands)).read()
+        return result
+
+    return Match((), node, replace)
+
+
+@lowers(Operation.SCATTER)
 def _scatter(
     out: TracedArray, places: tuple[Any, ...], rows: TracedArray, ufunc: Any, where: Any
 ) -> None:
@@ -159,9 +159,5 @@ def _in_library(function: Callable[..., TracedArray], *arguments: Any) -> Traced
         return function(*arguments)
 
 
-PATTERNS.extend([_attention, _product])
-SCATTER.append(_scatter)
-float_products.KERNELS.update(
-    multiply_runs=functools.partial(_in_library, multiply_runs),
-    running_products=functools.partial(_in_library, running_products),
-)
+lowers(Operation.PRODUCT_IN_ORDER)(functools.partial(_in_library, multiply_runs))
+lowers(Operation.RUNNING_PRODUCT)(functools.partial(_in_library, running_products))

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from loopcast._options import one_of
 from loopcast.backends.protocol import Assembler, Backend
-from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.graph.nodes import External, Graph
 from loopcast.codegen.graph.printer import print_graph
-from loopcast.codegen.graph.regions import Handover, cut
+from loopcast.codegen.graph.regions import programs_and_calls
 from loopcast.codegen.ir.analysis import is_scheduled
 from loopcast.codegen.ir.names import comment, source_note
 from loopcast.codegen.ir.nodes import Program
@@ -26,6 +25,10 @@ class Lowered:
         self._graph = start if isinstance(start, Graph) else None
         self._passes = backend.passes if isinstance(start, Graph) else passes_for(start, backend)
 
+    @functools.cached_property
+    def _steps(self) -> Sequence[Program | External]:
+        return programs_and_calls(self._start) if isinstance(self._start, Graph) else [self._start]
+
     @property
     def external_calls(self) -> tuple[str, ...]:
         """The functions that are called in NumPy, such as "np.sort", in the order of the calls."""
@@ -36,59 +39,39 @@ class Lowered:
         """The programs around the external calls. With no such call, this is the only one."""
         if not self.external_calls:
             return (self,)
-        return tuple(step for step in self._steps if isinstance(step, Lowered))
+        return tuple(Lowered(x, self._backend) for x in self._steps if isinstance(x, Program))
 
-    @functools.cached_property
-    def _steps(self) -> list[Lowered | Handover]:
-        return [
-            step if isinstance(step, Handover) else Lowered(step.graph, self._backend)
-            for step in (cut(self._graph) if self._graph else ())
-        ]
-
-    def _each_region(self, stage: str) -> str:
-        """Their texts in turn, with a line for each call between them."""
+    def _texts(self, passes: Sequence[Pass], text: Callable[[Program], str]) -> str:
+        """The text of each program after some passes, with a line for each call between them."""
         return "\n".join(
-            step.stage(stage) if isinstance(step, Lowered) else _announcement(step.call)
+            text(run_passes(step, passes)) if isinstance(step, Program) else _announcement(step)
             for step in self._steps
         )
 
     @functools.cached_property
-    def _logical(self) -> Program:
-        return lower(self._start) if isinstance(self._start, Graph) else self._start
-
-    @functools.cached_property
-    def _program(self) -> Program:
-        return run_passes(self._logical, self._passes)
-
-    @functools.cached_property
     def source(self) -> str:
-        if self.external_calls:
-            return self._each_region("source")
-        return self._backend.source(self._program)
+        return self._texts(self._passes, self._backend.source)
 
     @property
     def stages(self) -> tuple[str, ...]:
-        """In order: "graph", "ir" (after dtype unification), each later pass, and "source"."""
-        later = (step.name for step in self._passes[1:])
-        return (*["graph"] * bool(self._graph), "ir", *later, "source")
+        """In order: "graph", each graph pass, "logical", "ir", each later pass, and "source"."""
+        graphs, later = self._graph.stages if self._graph else (), self._passes[1:]
+        return (*graphs, "logical", "ir", *(step.name for step in later), "source")
 
     def stage(self, name: str) -> str:
-        """One of `stages`, or "logical" (before any pass), or "asm" (the source, compiled)."""
-        backend, known = self._backend, list(self.stages)
-        known.insert(known.index("ir"), "logical")
+        """One of `stages`, or "asm" (the source, compiled)."""
+        backend, stages = self._backend, self.stages
+        if name == "asm" and isinstance(backend, Assembler):
+            return self._texts(self._passes, lambda x: backend.assembly(x, backend.source(x)))
         if name == backend.passes[0].name:
             name = "ir"
-        one_of("stage", name, known + ["asm"] * isinstance(backend, Assembler))
-        if name == "graph" and self._graph:
-            return print_graph(self._graph)
+        one_of("stage", name, (*stages, *["asm"] * isinstance(backend, Assembler)))
+        if self._graph and name in self._graph.stages:
+            return print_graph(self._graph.stages[name])
         if name == "source":
             return self.source
-        if self.external_calls:
-            return self._each_region(name)
-        if name == "asm" and isinstance(backend, Assembler):
-            return backend.assembly(self._program, self.source)
-        count = known.index(name) - known.index("logical")
-        return print_program(run_passes(self._logical, self._passes[:count]))
+        count = stages.index(name) - stages.index("logical")
+        return self._texts(self._passes[:count], print_program)
 
 
 def passes_for(program: Program, backend: Backend) -> Sequence[Pass]:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import new_axes, point
-from loopcast.codegen.graph.patterns import source
-from loopcast.codegen.graph.uses import Use, Uses
+from loopcast.codegen.graph.uses import Use, Uses, source
 from loopcast.codegen.index import Index, Symbol
 
 # What may stand between the scores and the softmax, and which operands may be the scores. Every

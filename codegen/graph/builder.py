@@ -14,7 +14,7 @@ from loopcast.codegen.graph.layout import Layout, Shape, dense_layout, following
 from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, minimum, product, total
 from loopcast.codegen.ir.folding import holds
-from loopcast.codegen.ir.nodes import Block, Buffer, Store, Value
+from loopcast.codegen.ir.nodes import Buffer, Store, Value
 from loopcast.codegen.ir.reducers import POSITIONAL
 from loopcast.codegen.operators import Array
 from loopcast.codegen.promotion import Policy
@@ -37,11 +37,15 @@ class GraphBuilder:
         self.nodes.append(node)
         return node
 
-    def start_over(self) -> list[Node]:
-        """Takes the nodes out, for a rewrite that puts them back one by one."""
-        old, self.nodes = self.nodes, []
-        self._fetched_extremes.clear()
-        return old
+    @contextlib.contextmanager
+    def collecting(self) -> Iterator[list[Node]]:
+        """Put the nodes that the block adds in a list of their own."""
+        outer = self.nodes, self._fetched_extremes
+        self.nodes, self._fetched_extremes = [], {}
+        try:
+            yield self.nodes
+        finally:
+            self.nodes, self._fetched_extremes = outer
 
     @contextlib.contextmanager
     def located(self, position: Position | None) -> Iterator[None]:
@@ -101,13 +105,12 @@ class GraphBuilder:
         anywhere = self.reduce("or", failed, range(len(failed.shape)))
         self.check(Index.of(self.fetch(self.cast(anywhere, I64))), ONE, None, cause, error)
 
-    def call(self, body: Block, arguments: dict[Buffer, Node]) -> dict[Buffer, Node]:
-        """Gives what each argument that the body writes has become."""
-        call = self._add(g.Call(BOOL, (), (), body, tuple(arguments.items())))
-        written = {op.buffer for op in body.walk() if isinstance(op, Store)}
+    def run(self, statement: g.Statement) -> dict[Buffer, Node]:
+        """Add a call, a loop or a branch. Gives what each argument that it writes has become."""
+        written = _written_by(self._add(statement))
         return {
-            buffer: self._add(g.Written(old.dtype, old.shape, old.layout, old, call, name=old.name))
-            for buffer, old in arguments.items()
+            buffer: self._add(g.Written(x.dtype, x.shape, x.layout, x, statement, name=x.name))
+            for buffer, x in statement.arguments
             if buffer in written
         }
 
@@ -301,6 +304,14 @@ class GraphBuilder:
         squares = self.apply("mul", deviation, deviation)
         variance = self._average(squares, dimensions, working, correction)
         return self.cast(self.apply("sqrt", variance) if root else variance, dtype)
+
+
+def _written_by(statement: g.Statement) -> set[Buffer | None]:
+    if isinstance(statement, g.Call):
+        return {op.buffer for op in statement.body.walk() if isinstance(op, Store)}
+    assert isinstance(statement, g.Control)
+    updates = (x for body in statement.bodies for x in body.nodes if isinstance(x, g.InPlace))
+    return {update.base.buffer for update in updates if isinstance(update.base, g.Input)}
 
 
 def _is_natural(dtype: DType) -> bool:

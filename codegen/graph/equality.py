@@ -7,8 +7,7 @@ from collections.abc import Callable, Hashable
 from loopcast.codegen.dtypes import exact_text
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import new_axes, point
-from loopcast.codegen.graph.patterns import source
-from loopcast.codegen.graph.uses import Use, Uses
+from loopcast.codegen.graph.uses import Use, Uses, source
 
 
 def are_equal(a: g.Node, b: g.Node, have_one_value: Callable[[g.Node, g.Node], bool]) -> bool:

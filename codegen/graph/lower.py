@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+
+from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.elements import Elements
-from loopcast.codegen.graph.fusion import Group, fuse
-from loopcast.codegen.graph.roots import Root, choose_roots, extent
+from loopcast.codegen.graph.fuse import Fused, Group
+from loopcast.codegen.graph.roots import Root, extent
 from loopcast.codegen.graph.uses import Use, Uses
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
@@ -17,35 +20,50 @@ from loopcast.codegen.pipeline import run_passes
 
 
 def lower(graph: g.Graph) -> ir.Program:
+    """Give each group of a graph its kernel, and each loop and branch its host op.
+
+    Needs: a fused graph. Guarantees: a logical program, which the passes of plug-ins have seen.
+    """
     for call in graph.externals:
         raise UnsupportedError(
             f"{call.name} is called in NumPy, so {graph.name} is not one program; "
             "call it outside the compiled function",
             call.position,
         )
-    program = _Lowering(graph).program()
+    lowering = Lowering(graph)
+    program = ir.Program(graph.name, lowering.params, lowering.block(), graph.returned_sizes)
+    return run_plugin_passes(program, graph)
+
+
+def run_plugin_passes(program: ir.Program, graph: g.Graph) -> ir.Program:
     return run_passes(program, graph.passes) if graph.passes else program
 
 
-class _Lowering:
-    def __init__(self, graph: g.Graph) -> None:
+class Lowering:
+    """Lowers one graph. For a body, `given` has the buffer of each input."""
+
+    def __init__(self, graph: g.Graph, given: Mapping[g.Node, Buffer] | None = None) -> None:
+        assert isinstance(graph, Fused), "the graph pipeline has not run"
         self.graph, self.builder, self.uses, self.homes = graph, Builder(), Uses(), graph.homes()
-        roots = choose_roots(graph, self.uses)
-        self.groups = fuse(roots, self.homes)
+        self.numbers = {group: number for number, group in enumerate(graph.groups, 1)}
+        roots = [root for group in graph.groups for root in group.members]
         self.in_memory = {use.node for root in roots for use in root.reads}
         self.stored = self._stored(roots)
         updated = {self.homes[node] for root in roots for node in root.results}
         self.buffers: dict[g.Node, Buffer] = {
-            node: node.buffer
-            or _buffer(node, node.name, Role.INOUT if node in updated else Role.IN)
+            node: given[node]
+            if given
+            else _buffer(node, node.name, Role.INOUT if node in updated else Role.IN)
             for node in graph.inputs
         }
         for node in graph.outputs:
             self.buffers[self.homes[node]] = _buffer(self.homes[node], node.name or "out", Role.OUT)
+        scalars = (node.value for node in graph.parameters)
+        self.params: tuple[ir.Entity, ...] = (*graph.sizes, *scalars, *self.buffers.values())
 
     def _stored(self, roots: list[Root]) -> set[g.Node]:
         """The nodes that have to be in memory: all but those that only their own kernel needs."""
-        group_of = {n: group for group in self.groups for r in group.members for n in r.results}
+        group_of = {n: each for each in self.numbers for r in each.members for n in r.results}
         stored = set(self.graph.outputs)
         for root in roots:
             node, group = root.node, group_of[root.results[0]]
@@ -59,34 +77,58 @@ class _Lowering:
                     stored.add(node.base)
         return stored
 
-    def program(self) -> ir.Program:
-        graph = self.graph
-        scalars = [node.value for node in graph.parameters]
-        params: tuple[ir.Entity, ...] = (*graph.sizes, *scalars, *self.buffers.values())
-        return ir.Program(graph.name, params, self.builder.block(self.host), graph.returned_sizes)
+    def buffer(self, node: g.Node) -> Buffer:
+        """The memory of a node, which is allocated where it is first asked for."""
+        if (home := self.homes[node]) not in self.buffers:
+            self.buffers[home] = _buffer(home, home.name or "temporary", Role.TEMP)
+            self.builder.emit(ir.Alloc(self.buffers[home], position=self.builder.position))
+        return self.buffers[home]
 
-    def host(self) -> None:
-        b = self.builder
-        for number, group in enumerate(self.groups, 1):
-            first, *_ = roots = list(group.members)
-            b.position = roots[-1].node.position
-            touched = (n for root in roots for n in (*root.results, *(u.node for u in root.reads)))
-            for home in (self.homes[node] for node in touched if node in self.stored):
-                if home not in self.buffers:
-                    self.buffers[home] = _buffer(home, home.name or "temporary", Role.TEMP)
-                    b.emit(ir.Alloc(self.buffers[home], position=b.position))
-            match node := first.node:
-                case g.Fetch():
-                    buffer = self.buffers[self.homes[node.operand]]
-                    b.emit(ir.Load(node.value, buffer, (), position=b.position))
-                case g.Check():
-                    check = node.index, node.size, node.dimension, node.cause, node.error
-                    b.emit(ir.CheckIndex(*check, position=b.position))
-                case g.Call():
-                    _Inliner(_Members(self, group), node, first).inline(node.body)
-                case _:
-                    name = self.graph.name + f"_{number}" * (len(self.groups) > 1)
-                    b.kernel(name, _Members(self, group).build_kernel)
+    def bodies(self, control: g.Control) -> list[Lowering]:
+        arguments = {buffer: self.buffer(node) for buffer, node in control.arguments}
+        return [
+            Lowering(b, {x: arguments[x.buffer] if x.buffer else self.buffers[x] for x in b.inputs})
+            for b in self.graph.bodies[control]
+        ]
+
+    def block(self, groups: Iterable[Group] | None = None) -> ir.Block:
+        """The host ops of some groups, or else of all."""
+
+        def emit_each() -> None:
+            for group in groups or self.graph.groups:
+                self._emit(group)
+
+        return self.builder.block(emit_each)
+
+    def _emit(self, group: Group) -> None:
+        b, roots = self.builder, list(group.members)
+        b.position = roots[-1].node.position
+        touched = (n for root in roots for n in (*root.results, *(u.node for u in root.reads)))
+        for node in filter(self.stored.__contains__, touched):
+            self.buffer(node)
+        match node := group.first.node:
+            case g.Fetch():
+                b.emit(ir.Load(node.value, self.buffer(node.operand), (), position=b.position))
+            case g.Check():
+                check = node.index, node.size, node.dimension, node.cause, node.error
+                b.emit(ir.CheckIndex(*check, position=b.position))
+            case g.Call():
+                _Inliner(_Members(self, group), node, group.first).inline(node.body)
+            case g.Control():
+                b.emit(_control_op(node, [body.block() for body in self.bodies(node)]))
+            case _:
+                name = self.graph.name + f"_{self.numbers[group]}" * (len(self.numbers) > 1)
+                b.kernel(name, _Members(self, group).build_kernel)
+
+
+def _control_op(node: g.Control, blocks: list[ir.Block]) -> ir.Op:
+    if isinstance(node, g.For):
+        return ir.For((), node.range, (), *blocks, position=node.position)
+    if isinstance(node, g.If):
+        return ir.If((), node.condition, *blocks, position=node.position)
+    assert isinstance(node, g.While)
+    body = ir.Block(blocks[0].ops, (Value(BOOL, name="again"),), (node.again,))
+    return ir.While((Value(BOOL),), (node.first,), body, position=node.position)
 
 
 def _buffer(node: g.Node, name: str, role: Role) -> Buffer:
@@ -96,21 +138,20 @@ def _buffer(node: g.Node, name: str, role: Role) -> Buffer:
 class _Members(Elements):
     """Builds the roots of one group."""
 
-    def __init__(self, lowering: _Lowering, group: Group) -> None:
+    def __init__(self, lowering: Lowering, group: Group) -> None:
         super().__init__(lowering.builder, lowering.uses)
         self.lowering, self.group = lowering, group
         # The members so far. Fusion has made sure that each is read where it was computed.
         self.members: dict[g.Node, Value] = {}
         self.mask: Value | None = None
 
-    def buffer(self, node: g.Node) -> Buffer:
-        return self.lowering.buffers[self.lowering.homes[node]]
-
     def is_given(self, node: g.Node) -> bool:
         return node in self.lowering.in_memory
 
     def given(self, use: Use) -> Value:
-        return self.members.get(use.node) or self.load(self.buffer(use.node), use, self.mask)
+        return self.members.get(use.node) or self.load(
+            self.lowering.buffer(use.node), use, self.mask
+        )
 
     def build_kernel(self) -> None:
         axes = {axis: self.builder.axis(axis.name, extent(axis)) for axis in self.group.axes}
@@ -126,7 +167,7 @@ class _Members(Elements):
             if node in self.lowering.stored:
                 self.builder.position = node.position
                 at = [self.index(coordinate) for coordinate in root.written]
-                self.builder.store(self.buffer(node), at, self.members[node])
+                self.builder.store(self.lowering.buffer(node), at, self.members[node])
 
     def root(self, root: Root) -> Value:
         node = root.node
@@ -148,7 +189,7 @@ class _Inliner(Rewriter):
         self.computed: dict[Buffer, g.Node] = {}
         for buffer, node in call.arguments:
             if members.is_given(node):
-                self.buffers[buffer] = members.buffer(node)
+                self.buffers[buffer] = members.lowering.buffer(node)
             else:
                 self.computed[buffer] = node
 

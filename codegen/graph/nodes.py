@@ -5,14 +5,14 @@ An `InPlace` node changes its base, so no later node may name that base.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from loopcast.codegen.dtypes import DType, Number
 from loopcast.codegen.errors import LoopcastError, Position
 from loopcast.codegen.graph.layout import Layout, Shape, dense_strides, memory_order
 from loopcast.codegen.index import Index, Symbol
-from loopcast.codegen.ir.nodes import Block, Buffer, Value
+from loopcast.codegen.ir.nodes import Block, Buffer, Range, Value
 from loopcast.codegen.operators import Array
 from loopcast.codegen.pipeline import Pass
 
@@ -38,7 +38,7 @@ class Node:
 @dataclass(eq=False, repr=False)
 class Input(Node):
     given_strides: Shape
-    # Set in a graph that is part of a larger program, which already has the memory.
+    # Set in a body, for memory that the graph around it has.
     buffer: Buffer | None = None
 
     @property
@@ -146,7 +146,7 @@ class Scan(Unary):
 
 @dataclass(eq=False, repr=False)
 class MatMul(Node):
-    """`[..., m, k]` times `[..., k, n]`, accumulated in the node's dtype. See `patterns`."""
+    """`[..., m, k]` times `[..., k, n]`, accumulated in the node's dtype. See `apply_patterns`."""
 
     left: Node
     right: Node
@@ -177,10 +177,9 @@ class Update(InPlace):
 
 
 @dataclass(eq=False, repr=False)
-class Call(Node):
-    """Runs host ops of the loop IR, in which each of these buffers stands for a node."""
+class Statement(Node):
+    """Works on memory. Inside it, each of these buffers stands for a node."""
 
-    body: Block
     arguments: tuple[tuple[Buffer, Node], ...]
 
     @property
@@ -189,10 +188,46 @@ class Call(Node):
 
 
 @dataclass(eq=False, repr=False)
-class Written(InPlace):
-    """An argument that a call has written. These follow their call at once."""
+class Call(Statement):
+    """Runs host ops of the loop IR, such as a kernel of scalar or tile loops."""
 
-    call: Call
+    body: Block
+
+
+@dataclass(eq=False, repr=False)
+class Control(Statement):
+    """A loop or a branch on the host. Its bodies take arguments as inputs, and update them."""
+
+    bodies: tuple[Graph, ...]
+
+
+@dataclass(eq=False, repr=False)
+class For(Control):
+    """Runs its body for each number of a range, which the body's indices may name."""
+
+    range: Range
+
+
+@dataclass(eq=False, repr=False)
+class While(Control):
+    """Runs its body if `first` is true, and then for as long as the body fetches a true `again`."""
+
+    first: Value
+    again: Value
+
+
+@dataclass(eq=False, repr=False)
+class If(Control):
+    """Runs its first body if a fetched bool is true, and otherwise its second."""
+
+    condition: Value
+
+
+@dataclass(eq=False, repr=False)
+class Written(InPlace):
+    """An argument that a statement has written. These follow their statement at once."""
+
+    call: Statement
 
     @property
     def operands(self) -> tuple[Node, ...]:
@@ -231,8 +266,8 @@ class Check(HostStep):
 class External(HostStep):
     """Calls a function that has no lowering, which `name` names. See `regions`.
 
-    It is given a number for a `Constant`, a `Parameter` or a size, and otherwise a NumPy array,
-    which it leaves as it is. It gives a new array for each `Received`.
+    It is given a number where `is_number` holds, and otherwise a NumPy array, which it leaves as
+    it is. It gives a new array for each `Received`.
     """
 
     function: Callable[..., Sequence[Array]]
@@ -240,7 +275,7 @@ class External(HostStep):
 
     @property
     def operands(self) -> tuple[Node, ...]:
-        return self.arguments
+        return tuple(node for node in self.arguments if not is_number(node))
 
 
 @dataclass(eq=False, repr=False)
@@ -254,9 +289,17 @@ class Received(Node):
         return (self.call,)
 
 
-@dataclass(frozen=True)
+def is_number(node: Node) -> bool:
+    """Whether the host has its value, so that it needs no memory."""
+    return isinstance(node, Constant | Parameter) or (isinstance(node, Indices) and node.dtype.weak)
+
+
+@dataclass(frozen=True, eq=False)
 class Graph:
-    """Its program takes the sizes, the parameters, the inputs and the outputs, in that order."""
+    """Its program takes the sizes, the parameters, the inputs and the outputs, in that order.
+
+    A body has no sizes or outputs. It shares the parameters and constant arrays that it lists.
+    """
 
     name: str
     sizes: tuple[Symbol, ...]
@@ -265,6 +308,15 @@ class Graph:
     returned_sizes: tuple[Index, ...] = ()
     # Those of plug-ins, which end its lowering.
     passes: tuple[Pass, ...] = ()
+    # Once the pipeline has run: "graph" as it was traced, and what each pass made of that.
+    stages: dict[str, Graph] = field(default_factory=dict)
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of bodies too, in order."""
+        for node in self.nodes:
+            yield node
+            for body in node.bodies if isinstance(node, Control) else ():
+                yield from body.walk()
 
     @property
     def parameters(self) -> list[Parameter]:
@@ -276,7 +328,7 @@ class Graph:
 
     @property
     def externals(self) -> list[External]:
-        return [node for node in self.nodes if isinstance(node, External)]
+        return [node for node in self.walk() if isinstance(node, External)]
 
     @property
     def external_calls(self) -> tuple[str, ...]:

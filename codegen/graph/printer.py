@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
+from loopcast.codegen.errors import Position
 from loopcast.codegen.graph import nodes as g
+from loopcast.codegen.graph.fuse import Fused
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir.names import Names, comment, identifier, source_note
-from loopcast.codegen.ir.nodes import Kernel, row_major_strides
+from loopcast.codegen.ir.nodes import Buffer, Kernel, row_major_strides
 from loopcast.codegen.ir.printer import number_text
 
 
 def print_graph(graph: g.Graph) -> str:
-    printer, position = _Printer(), None
+    printer = _Printer()
     params = [f"size {printer.names(size)}" for size in graph.sizes]
     params += map(printer.declaration, [*graph.parameters, *graph.inputs])
     lines = [f"graph {identifier(graph.name) or 'main'}(", *(f"  {p}," for p in params), ") {"]
-    for node in graph.nodes:
-        if isinstance(node, g.Input | g.Parameter | g.Constant):
-            continue
-        if node.position not in (None, position):
-            assert node.position is not None
-            lines.append(f"  # {source_note(position := node.position)}")
-        result = "" if isinstance(node, g.HostStep | g.Call) else f"{printer.declaration(node)} = "
-        lines.append(f"  {result}{printer.operation(node)}")
+    lines += printer.lines(graph)
     results = [*map(printer.name, graph.outputs), *map(printer.index, graph.returned_sizes)]
     return "\n".join([*lines, *[f"  return {', '.join(results)}"] * bool(results), "}", ""])
 
@@ -31,8 +26,44 @@ def print_graph(graph: g.Graph) -> str:
 class _Printer:
     def __init__(self) -> None:
         self.names = Names()
+        self.position: Position | None = None
+        # A body's input is called by the name of the node that it is given.
+        self.given: dict[Buffer | None, str] = {}
+
+    def lines(self, graph: g.Graph) -> Iterator[str]:
+        groups, bodies = (graph.groups, graph.bodies) if isinstance(graph, Fused) else ([], {})
+        notes = {x.node: f"  # group {n}" for n, each in enumerate(groups, 1) for x in each.members}
+        for node in graph.nodes:
+            if isinstance(node, g.Input | g.Parameter | g.Constant):
+                continue
+            if node.position is not None and node.position != self.position:
+                self.position = node.position
+                yield f"  # {source_note(node.position)}"
+            if isinstance(node, g.Control):
+                yield from (f"  {x}" for x in self.control(node, bodies.get(node, node.bodies)))
+                continue
+            result = "" if isinstance(node, g.HostStep | g.Call) else f"{self.declaration(node)} = "
+            yield f"  {result}{self.operation(node)}{notes.get(node, '')}"
+
+    def control(self, node: g.Control, bodies: Sequence[g.Graph]) -> Iterator[str]:
+        outer = self.given
+        self.given = {buffer: self.name(argument) for buffer, argument in node.arguments}
+        match node:
+            case g.For(range=span):
+                limits = self.indices([span.start, span.stop, *[span.stride] * (span.step != 1)])
+                yield f"for {self.names(span.variable)} in range({limits}) {{"
+            case g.While():
+                yield f"while {self.names(node.first)} {{"
+            case g.If():
+                yield f"if {self.names(node.condition)} {{"
+        for number, body in enumerate(bodies):
+            yield from [*["} else {"] * number, *self.lines(body)]
+        yield f"}} again if {self.names(node.again)}" if isinstance(node, g.While) else "}"
+        self.given = outer
 
     def name(self, node: g.Node) -> str:
+        if isinstance(node, g.Input) and node.buffer in self.given:
+            return self.given[node.buffer]
         if not isinstance(node, g.Constant):
             return self.names.of(node, node.name)
         text = number_text(node.value)
@@ -85,7 +116,7 @@ class _Printer:
                 )
                 return f"call {' '.join(map(identifier, kernels))}({operands})"
             case g.External():
-                return f"external {comment(node.name)}({operands})"
+                return f"external {comment(node.name)}({', '.join(map(self.name, node.arguments))})"
             case g.Received():
                 return "received"
             case g.Written():

@@ -1,126 +1,157 @@
-"""Cuts a graph at its external calls, into graphs that can be lowered."""
+"""Cuts a graph that has external calls into programs, and the steps that Python takes between."""
 
 from __future__ import annotations
 
-import copy
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.graph import nodes as g
-from loopcast.codegen.graph.patterns import redirect
+from loopcast.codegen.graph.lower import Lowering, lower, run_plugin_passes
 from loopcast.codegen.index import Index, Symbol
-from loopcast.codegen.ir.nodes import Block
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import written_buffers
+from loopcast.codegen.ir.nodes import Buffer, Entity, Role
+from loopcast.codegen.ir.rewriter import Rewriter
 
 
 class Region(NamedTuple):
-    """It has the sizes and the parameters of the whole graph, and returns no sizes."""
+    """A logical program, and what it is given for each parameter."""
 
-    graph: g.Graph
-    # For each of its inputs and then its outputs, the node of the whole graph that owns the memory.
-    memory: tuple[g.Node, ...]
+    program: ir.Program
+    arguments: tuple[Entity, ...]
 
 
 class Handover(NamedTuple):
+    """An external call, with the memory of its operands and of its results."""
+
     call: g.External
-    # The nodes that own the memory of the arguments, or else are numbers: see `External`.
-    arguments: tuple[g.Node, ...]
-    results: tuple[g.Received, ...]
+    operands: dict[g.Node, Buffer]
+    results: tuple[Buffer, ...]
 
 
-def cut(graph: g.Graph) -> list[Region | Handover]:
-    """The steps, in program order. What one passes to another lies in memory."""
-    nodes = _with_fetches_repeated(graph.nodes)
-    homes = dataclasses.replace(graph, nodes=tuple(nodes)).homes()
-    wanted, steps, part = set(graph.outputs), list[Region | Handover](), list[g.Node]()
-    results: list[g.Received] = []
-    for node in (*reversed(nodes), None):
-        if isinstance(node, g.Received):
-            results.insert(0, node)
-        elif node is not None and not isinstance(node, g.External):
-            part.append(node)
-        else:
-            steps += _region(graph, part[::-1], wanted, homes)
-            if node is not None:
-                wanted.update(x for x in node.arguments if not x.dtype.weak)
-                steps.append(
-                    Handover(node, tuple(map(homes.__getitem__, node.arguments)), (*results,))
-                )
-            part, results = [], []
-    return steps[::-1]
+class Nest(NamedTuple):
+    """A loop or a branch with an external call inside."""
+
+    control: g.Control
+    bodies: list[list[Step]]
 
 
-def _region(
-    whole: g.Graph, part: Sequence[g.Node], wanted: set[g.Node], homes: dict[g.Node, g.Node]
-) -> list[Region]:
-    """None where there is nothing to compute. What it needs from earlier ones joins `wanted`."""
-    own = {node for node in part if not isinstance(node, g.Input | g.Parameter)}
-    outputs = [node for node in part if node in wanted and homes[node] in own]
-    needed = {*outputs, *(n for n in part if isinstance(n, g.InPlace | g.Call | g.HostStep))}
-    if all(isinstance(node, g.Empty) for node in needed):
-        return []
-    copies: dict[g.Node, g.Node] = {node: node for node in whole.parameters}
-    pending, inputs = list(needed), []
-    while pending:
-        node = pending.pop()
-        # No memory holds a Python number, so each region that needs one computes it.
-        if node in own or node.dtype.weak:
-            operands = {*node.operands, *([node.base] if isinstance(node, g.InPlace) else [])}
-            pending += operands - needed
-            needed |= operands
-    for node in (node for node in homes if node in needed and node not in copies):
-        if node in own or node.dtype.weak:
-            redirect(copies.setdefault(node, copy.copy(node)), copies)
-            continue
-        _check_known(whole, node)
-        fields = node.dtype, node.shape, node.layout, homes[node].strides
-        copies[node] = g.Input(*fields, name=node.name or "earlier", position=node.position)
-        inputs.append(node)
-    wanted.update(inputs)
-    results = tuple(map(copies.__getitem__, outputs))
-    graph = g.Graph(whole.name, whole.sizes, (*copies.values(),), results, passes=whole.passes)
-    return [Region(graph, tuple(homes[node] for node in (*inputs, *outputs)))]
+class Release(NamedTuple):
+    """No later step of this body needs what these hold."""
+
+    buffers: set[Buffer]
 
 
-def _check_known(whole: g.Graph, node: g.Node) -> None:
-    if not all(size.symbols.issubset(whole.sizes) for size in node.shape):
-        raise UnsupportedError(
-            "an array whose shape depends on array values cannot be kept across a call of "
-            f"{whole.external_calls[0]}; make it after that call",
-            node.position,
+# A load fetches a number that later steps need.
+Step = Region | Handover | Nest | Release | ir.Load
+
+
+class Regions:
+    """A fused graph as steps. What one passes to another lies in memory, or is a number."""
+
+    def __init__(self, graph: g.Graph) -> None:
+        self._graph, lowering = graph, Lowering(graph)
+        # What the graph's program would take, if it had one.
+        self.params = lowering.params
+        # The node that each buffer is the memory of.
+        self.homes: dict[Buffer, g.Node] = {}
+        self.steps = self._cut(lowering, _symbols(graph.returned_sizes))
+
+    def _cut(self, lowering: Lowering, needed: set[Entity]) -> list[Step]:
+        """Goes backward. `needed` has what later steps use, and gains what these do."""
+        steps: list[Step] = []
+        ops: list[ir.Op] = []
+        pieces = self._pieces(lowering)
+        own = set(lowering.buffers.values()).difference(lowering.params)
+
+        def add(step: Step, uses: Iterable[Entity]) -> None:
+            buffers = [entity for entity in uses if isinstance(entity, Buffer)]
+            if last := own.intersection(buffers) - needed:
+                steps.append(Release(last))
+            steps.append(step)
+            needed.update(uses, *map(_layout_symbols, buffers))
+
+        for piece, uses in (*reversed(pieces), (None, set())):
+            is_fetch = isinstance(piece, ir.Load) and piece.result in needed
+            if isinstance(piece, ir.Op) and not is_fetch:
+                ops.append(piece)
+                continue
+            if region := self._region(ops[::-1], needed):
+                add(region, region.arguments)
+            ops = []
+            if isinstance(piece, Handover | Nest | ir.Load):
+                add(piece, uses)
+        return steps[::-1]
+
+    def _pieces(self, lowering: Lowering) -> list[tuple[ir.Op | Handover | Nest, Iterable[Entity]]]:
+        """The host ops and the steps of Python in order, each with what it uses."""
+        pieces: list[tuple[ir.Op | Handover | Nest, Iterable[Entity]]] = []
+        for group in lowering.graph.groups:
+            match node := group.first.node:
+                case g.External():
+                    operands = {operand: lowering.buffer(operand) for operand in node.operands}
+                    received = (x for x in group.first.results[::-1] if x is not node)
+                    results = tuple(map(lowering.buffer, received))
+                    step = Handover(node, operands, results)
+                    sizes = (x.index for x in node.arguments if isinstance(x, g.Indices))
+                    pieces.append((step, [*operands.values(), *results, *_symbols(sizes)]))
+                case g.Control() if any(body.externals for body in node.bodies):
+                    pieces.append(self._nest(node, lowering))
+                case _:
+                    pieces += ((op, op.uses) for op in lowering.block([group]).ops)
+        self.homes |= {buffer: node for node, buffer in lowering.buffers.items()}
+        return pieces
+
+    def _nest(self, node: g.Control, lowering: Lowering) -> tuple[Nest, set[Entity]]:
+        match node:
+            case g.For(range=span):
+                uses = _symbols([span.start, span.stop, span.stride])
+            case g.While():
+                uses = {node.first, node.again}
+            case g.If():
+                uses = {node.condition}
+        return Nest(node, [self._cut(body, uses) for body in lowering.bodies(node)]), uses
+
+    def _region(self, ops: Sequence[ir.Op], needed: set[Entity]) -> Region | None:
+        """A program of some host ops. The buffers that later steps need become parameters."""
+        allocated = {op.buffer for op in ops if isinstance(op, ir.Alloc)} & needed
+        body = ir.Block(tuple(op for op in ops if allocated.isdisjoint(op.defines)))
+        if not body.ops:
+            return None
+        buffers = [buffer for buffer in self.homes if buffer in body.uses]
+        symbols = body.uses.union(self._graph.sizes, *map(_layout_symbols, buffers))
+        numbers = sorted(
+            (symbol for symbol in symbols if isinstance(symbol, Symbol)),
+            key=lambda symbol: (isinstance(symbol, ir.Value), symbol.key),
         )
+        copier, written = Rewriter(), set[Buffer]().union(*map(written_buffers, body.ops))
+        for buffer in buffers:
+            role = Role.OUT if buffer in allocated else Role.INOUT if buffer in written else Role.IN
+            copier.buffers[buffer] = dataclasses.replace(buffer, role=role)
+        params: tuple[Entity, ...] = (*numbers, *copier.buffers.values())
+        program = copier.run(ir.Program(self._graph.name, params, body))
+        return Region(run_plugin_passes(program, self._graph), (*numbers, *buffers))
 
 
-def _with_fetches_repeated(nodes: Sequence[g.Node]) -> list[g.Node]:
-    """A number that was fetched before an external call is fetched again where it is next used."""
-    result: list[g.Node] = []
-    kept: dict[Symbol, g.Fetch] = {}
-    at_hand: set[Symbol] = set()
-    for node in nodes:
-        if isinstance(node, g.External):
-            at_hand = set()
-        elif isinstance(node, g.Fetch):
-            # The operand itself may be updated later.
-            result.append(held := g.Cast(node.operand.dtype, (), (), node.operand, name="fetched"))
-            kept[node.value] = dataclasses.replace(node, operand=held)
-            at_hand.add(node.value)
-        elif kept:
-            used = _symbols([getattr(node, field.name) for field in dataclasses.fields(node)])
-            for symbol in sorted(kept.keys() & set(used) - at_hand, key=lambda s: s.key):
-                result.append(copy.copy(kept[symbol]))
-                at_hand.add(symbol)
-        result.append(node)
-    return result
+def _symbols(indices: Iterable[Index]) -> set[Entity]:
+    return {symbol for index in indices for symbol in index.symbols}
 
 
-def _symbols(item: Any) -> Iterator[Any]:
-    if isinstance(item, Index):
-        yield from item.symbols
-    elif isinstance(item, Symbol):
-        yield from _symbols(item.count)
-    elif isinstance(item, Block):
-        yield from item.uses
-    elif isinstance(item, list | tuple):
-        for part in item:
-            yield from _symbols(part)
+def _layout_symbols(buffer: Buffer) -> set[Entity]:
+    return _symbols([*(buffer.shape or ()), *buffer.strides])
+
+
+def walk(steps: Iterable[Step]) -> Iterator[Step]:
+    """Every step, those of bodies too, in order."""
+    for step in steps:
+        yield step
+        for body in step.bodies if isinstance(step, Nest) else ():
+            yield from walk(body)
+
+
+def programs_and_calls(graph: g.Graph) -> list[ir.Program | g.External]:
+    """The logical programs of any fused graph, with the external calls between them."""
+    if not graph.externals:
+        return [lower(graph)]
+    return [step[0] for step in walk(Regions(graph).steps) if isinstance(step, Region | Handover)]

@@ -1,7 +1,7 @@
 """Chooses the roots: the nodes that get a loop nest of their own.
 
 Every other node is computed anew wherever it is needed. Whether a root is ever stored is decided
-later, once `fusion` has put roots together.
+later, once `fuse` has put roots together.
 """
 
 from __future__ import annotations
@@ -82,7 +82,7 @@ def choose_roots(graph: g.Graph, uses: Uses) -> list[Root]:
     roots = []
     for node in reversed(graph.nodes):
         askers = list(wanted.pop(node, ()))
-        if isinstance(node, g.Written):
+        if isinstance(node, g.Written | g.Received):
             written[node.call].append(node)
         if not (askers or node in needed or _has_effect(node, homes[node])):
             continue
@@ -92,13 +92,13 @@ def choose_roots(graph: g.Graph, uses: Uses) -> list[Root]:
                 asker.reads.append(use)
             if isinstance(node, g.InPlace):
                 needed.add(node.call if isinstance(node, g.Written) else node.base)
-            if isinstance(node, g.Input | g.Empty | g.Written) or 0 in node.shape:
+            if isinstance(node, g.Input | g.Empty | g.Written | g.Received) or 0 in node.shape:
                 continue
-            if isinstance(node, g.Call):
+            if isinstance(node, g.Statement | g.External):
                 roots.append(root := _call_root(node, written[node]))
-                for buffer, given in node.arguments:
-                    if root.store is None or buffer is not root.store.buffer:
-                        wanted[given][root, Use(given, point(new_axes(given.shape)))] = None
+                filled = homes[root.results[0]] if root.store else None
+                for given in (given for given in node.operands if given is not filled):
+                    wanted[given][root, Use(given, point(new_axes(given.shape)))] = None
                 continue
             roots.append(root := _root(node))
             root.is_cut = node in cuts
@@ -124,14 +124,22 @@ def _cuts(graph: g.Graph) -> set[g.Node]:
 
 
 def _has_effect(node: g.Node, home: g.Node) -> bool:
+    is_visible = node is not home and isinstance(home, g.Input)
+    return is_visible or isinstance(node, g.HostStep) or _may_stop(node)
+
+
+def _may_stop(node: g.Node) -> bool:
+    """Whether it may raise an error or never end, and so must run even if nothing needs it."""
     if isinstance(node, g.Call):
         return any(isinstance(op, ir.CheckIndex | ir.While) for op in node.body.walk())
-    return isinstance(node, g.HostStep) or (node is not home and isinstance(home, g.Input))
+    if isinstance(node, g.For | g.If):
+        return any(_may_stop(inner) for body in node.bodies for inner in body.nodes)
+    return isinstance(node, g.Check | g.External | g.While)
 
 
-def _call_root(call: g.Call, results: list[g.Node]) -> Root:
+def _call_root(call: g.Node, results: list[g.Node]) -> Root:
     """Where a call stores each element of a new array once, other roots may take it there."""
-    store = sole_store(call)
+    store = sole_store(call) if isinstance(call, g.Call) else None
     domain = results[0] if store else call
     at = point(new_axes(domain.shape))
     return Root(call, Use(domain, at), at, results=results, store=store)
@@ -163,9 +171,12 @@ def _forced_roots(graph: g.Graph, uses: Uses, cuts: set[g.Node]) -> set[g.Node]:
     overwritten: dict[g.Node, int] = {}
     for time, node in enumerate(graph.nodes):
         last_use.update(dict.fromkeys(node.operands, time))
-        if isinstance(node, g.Input | g.Empty | g.Reduce | g.Scan | g.InPlace | g.Call):
+        if isinstance(
+            node, g.Input | g.Empty | g.Reduce | g.Scan | g.InPlace | g.Call | g.Received
+        ):
             forced.add(node)
-        if isinstance(node, g.HostStep) or (isinstance(node, g.Call) and not can_inline(node)):
+        is_opaque = isinstance(node, g.Call) and not can_inline(node)
+        if is_opaque or isinstance(node, g.HostStep | g.Control):
             forced.update((node, *node.operands))
         if isinstance(node, g.InPlace):
             forced.add(node.base)

@@ -39,6 +39,19 @@ class Uses:
         return self._operands[use]
 
 
+def source(use: Use, uses: Uses, through_rounding: bool = False) -> Use:
+    """The element that this one is a view or a copy of, or else a float cast of."""
+    while True:
+        node = use.node
+        if isinstance(node, g.Cast):
+            rounds = through_rounding and node.dtype.is_float and node.operand.dtype.is_float
+            if not (rounds or node.dtype is node.operand.dtype):
+                return use
+        elif not isinstance(node, g.View) or node.lookups:
+            return use
+        [use] = uses.operands(use)
+
+
 def _operands(use: Use) -> list[Use]:
     node, at, guards = use
     if isinstance(node, g.View):

@@ -42,8 +42,8 @@ def _new_folder(root: Path, name: str) -> Path:
 
 
 def _files(graph: Graph | None, program: Program, backend: Backend) -> Iterator[tuple[str, str]]:
-    if graph is not None:
-        yield "graph.txt", print_graph(graph)
+    for name, stage in graph.stages.items() if graph else ():
+        yield f"{name}.txt", print_graph(stage)
     yield "logical.lcir", print_program(program)
     last = program
     for name, last in stages(program, backend.passes):

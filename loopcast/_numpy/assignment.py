@@ -22,10 +22,8 @@ from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import point
 from loopcast.codegen.graph.nodes import Node
+from loopcast.codegen.graph.registry import Operation, lowerings
 from loopcast.codegen.index import ZERO, Index, product
-
-# The kernel library puts `scatter` of kernels/_scatter.py here.
-SCATTER: list[Callable[..., None]] = []
 
 
 @implements(method="__setitem__")
@@ -131,7 +129,8 @@ def _scatter(
     vectors = tuple(broadcast_to(x, lengths).reshape(-1) for x in places)
     # The scatter is a loop, and no loop can write through such a view.
     out = target.copy() if _has_resized_elements(a) and not context.scope().has_values else target
-    SCATTER[0](out, vectors, rows, ufunc, None if where is None else where.reshape(-1))
+    [scatter] = lowerings(Operation.SCATTER)
+    scatter(out, vectors, rows, ufunc, None if where is None else where.reshape(-1))
     if out is not target:
         target.write(out.read())
 

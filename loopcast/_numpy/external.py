@@ -173,11 +173,7 @@ def _lengths(operands: Sequence[g.Node | Scalar]) -> dict[int, Index]:
 def call_numpy(function: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any) -> Any:
     trace = context.current()
     graph, guards, out = trace.graph, trace.guards, kwargs.pop("out", None)
-    if trace.scope.parent is not None:
-        raise UnsupportedError(
-            f"{name} is called in NumPy, so it cannot stand in a loop or a branch of a kernel; "
-            "call it before or after"
-        )
+    trace.scope.require_host(name)
     kwargs.pop("overwrite_input", None)  # it allows a change, and promises none
     call = _Invocation(function, name, args, kwargs)
     operands = [_operand(x) for x in elements([args, *kwargs.values()]) if is_traced(x)]

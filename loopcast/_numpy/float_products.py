@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from loopcast._numpy.shapes import moveaxis, reshape, transpose
 from loopcast._symbolic import context
@@ -12,10 +12,8 @@ from loopcast._symbolic.run_time import python_int
 from loopcast.codegen.dtypes import F16, F32
 from loopcast.codegen.graph.layout import following, memory_order
 from loopcast.codegen.graph.nodes import Node
+from loopcast.codegen.graph.registry import Operation, lowerings
 from loopcast.codegen.index import maximum, product
-
-# The kernel library puts the kernels of kernels/_multiplying.py here, by name.
-KERNELS: dict[str, Callable[..., TracedArray]] = {}
 
 
 def walking_order(a: TracedArray) -> list[int]:
@@ -42,13 +40,15 @@ def multiplied(factors: Node, order: Sequence[int], along: Sequence[int], first:
     groups = *([d] for d in kept), [d for d in reduced if d not in run], run
     sizes = [python_int(product(shape[d] for d in group)) for group in groups]
     lines = reshape(transpose(TracedArray.holding(factors, False), [*kept, *reduced]), sizes)
-    totals = KERNELS["multiply_runs"](lines, TracedArray.holding(first, False), working.numpy)
+    [multiply] = lowerings(Operation.PRODUCT_IN_ORDER)
+    totals = multiply(lines, TracedArray.holding(first, False), working.numpy)
     return _as_new(transpose(totals, [kept.index(d) for d in sorted(kept)]))
 
 
 def running(factors: Node, dimension: int) -> Node:
     lines = moveaxis(TracedArray.holding(factors, False), dimension, -1)
-    return _as_new(moveaxis(KERNELS["running_products"](lines), -1, dimension))
+    [multiply] = lowerings(Operation.RUNNING_PRODUCT)
+    return _as_new(moveaxis(multiply(lines), -1, dimension))
 
 
 def _as_new(view: TracedArray) -> Node:

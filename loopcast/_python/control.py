@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from loopcast._python.host_scope import emit_on_host, host_block, in_kernel, new_host_scope
+from loopcast._python.host_scope import emit_control, host_block, in_kernel, new_host_scope
 from loopcast._python.kernel_scope import KernelScope
 from loopcast._python.slots import (
     Hidden,
@@ -105,11 +105,10 @@ class _Region:
         finally:
             made.pop()
 
-    @property
-    def ops(self) -> tuple[ir.Op, ...]:
+    def block(self, params: tuple[Value, ...] = (), yields: tuple[Value, ...] = ()) -> ir.Block:
         if isinstance(self._scope, KernelScope):
-            return tuple(self._ops)
-        return host_block(self._control.name, self._scope).ops
+            return ir.Block(tuple(self._ops), params, yields)
+        return host_block(self._control.name, self._scope, params, yields)
 
 
 class _Arm(NamedTuple):
@@ -178,14 +177,13 @@ class Control:
 
     def block(self, body: Callable[[], Sequence[Value] | None], *params: Value) -> ir.Block:
         region = _Region(self)
-        yields = region.add(body)
-        return ir.Block(region.ops, params, yields)
+        return region.block(params, region.add(body))
 
     def emit(self, op: ir.Op) -> None:
         if isinstance(scope := self.trace.scope, KernelScope):
             scope.builder.emit(op)
         else:
-            emit_on_host([op])
+            emit_control(op)
 
     def value_of(self, truth: Truth) -> Value:
         graph = self.trace.graph
@@ -287,9 +285,7 @@ class Control:
         for arm in arms:
             self.variables = arm.variables
             arm.region.add(lambda: self.put(slots))
-        self.emit(
-            ir.If((), condition, *(ir.Block(arm.region.ops) for arm in arms), position=position)
-        )
+        self.emit(ir.If((), condition, *(arm.region.block() for arm in arms), position=position))
         self.variables = slots.get()
 
     def choose(

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from loopcast._python.kernel_scope import KernelScope
 from loopcast._symbolic import context
 from loopcast._symbolic.scope import Scope
+from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.builder import GraphBuilder
-from loopcast.codegen.graph.lower import lower
-from loopcast.codegen.graph.patterns import apply_patterns
+from loopcast.codegen.graph.rewriter import with_shared
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.passes.common.lower_checks import lower_checks
 from loopcast.codegen.passes.common.promote_temporaries import promote_temporaries
 
@@ -22,29 +24,55 @@ def new_host_scope() -> Scope:
     return Scope(GraphBuilder(trace.policy, trace.locate), trace.guards, trace.scope)
 
 
-def host_block(name: str, scope: Scope) -> ir.Block:
-    """Lower what has been traced in such a scope."""
-    with context.current().within(scope):
-        apply_patterns(scope.graph, ())
-    nodes = scope.graph.nodes
-    # The program's scalar parameters belong to the outermost graph.
-    borrowed = (x for node in nodes for x in node.operands if isinstance(x, g.Parameter))
-    graph = g.Graph(name, (), (*dict.fromkeys(borrowed), *nodes), ())
-    return lower(graph).body
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HostBlock(ir.Block):
+    """A block of a loop or a branch on the host. It holds a graph in the place of ops."""
+
+    graph: g.Graph
+
+
+def host_block(
+    name: str, scope: Scope, params: tuple[Value, ...], yields: tuple[Value, ...]
+) -> HostBlock:
+    """What has been traced in such a scope."""
+    return HostBlock(
+        (), params, yields, graph=g.Graph(name, (), with_shared(scope.graph.nodes), ())
+    )
+
+
+def emit_control(op: ir.Op) -> None:
+    """Add a loop or a branch of host blocks to the current graph, as a node."""
+    bodies = tuple(block.graph for block in op.blocks if isinstance(block, HostBlock))
+    inputs = (node.buffer for body in bodies for node in body.inputs if node.buffer)
+    fields = BOOL, (), (), _arguments(inputs), bodies
+    with context.graph().located(op.position):
+        if isinstance(op, ir.For):
+            _run(g.For(*fields, op.range))
+        elif isinstance(op, ir.While):
+            _run(g.While(*fields, op.initial[0], op.body.yields[0]))
+        else:
+            assert isinstance(op, ir.If)
+            _run(g.If(*fields, op.condition))
 
 
 def emit_on_host(ops: Sequence[ir.Op]) -> None:
-    """Add ops of the loop IR to the current graph."""
-    trace = context.current()
-    scope = trace.scope
-    body = lower_checks(
-        ir.Block(tuple(ops)), [b for b, m in scope.memories.items() if m.is_callers]
-    )
+    """Add ops of the loop IR to the current graph, as a call."""
+    visible = [buffer for buffer, memory in context.scope().memories.items() if memory.is_callers]
+    body = lower_checks(ir.Block(tuple(ops)), visible)
     accesses = (op for op in body.walk() if isinstance(op, ir.Load | ir.Store))
-    shared = dict.fromkeys(op.buffer for op in accesses if op.buffer in body.uses)
-    arguments = {buffer: scope.contents(scope.memories[buffer]) for buffer in shared}
-    for buffer, node in scope.graph.call(body, arguments).items():
-        scope.replace(scope.memories[buffer], node)
+    shared = (op.buffer for op in accesses if op.buffer in body.uses)
+    _run(g.Call(BOOL, (), (), _arguments(shared), body))
+
+
+def _arguments(buffers: Iterable[ir.Buffer]) -> tuple[tuple[ir.Buffer, g.Node], ...]:
+    scope = context.scope()
+    return tuple((each, scope.contents(scope.memories[each])) for each in dict.fromkeys(buffers))
+
+
+def _run(statement: g.Statement) -> None:
+    trace = context.current()
+    for buffer, node in trace.graph.run(statement).items():
+        trace.scope.replace(trace.scope.memories[buffer], node)
         trace.owned.add(node)
 
 

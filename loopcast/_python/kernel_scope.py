@@ -31,7 +31,7 @@ _LARGE = 1 << 14
 
 
 class NeedsHostError(Exception):
-    """A serial loop holds parallel work, so it cannot be one kernel."""
+    """A loop holds parallel work or an external call, so it cannot be one kernel."""
 
 
 class _Builder(GraphBuilder):
@@ -149,6 +149,14 @@ class KernelScope(Scope):
         largest = self.guards.extremes.highest(product(shape))
         if largest is not None and self.guards.at_least(largest, _LARGE):
             raise NeedsHostError
+
+    def require_host(self, name: str) -> None:
+        if self.is_in_tile:
+            raise UnsupportedError(
+                f"{name} is called in NumPy, so it cannot stand in a loop over lc.tiles; "
+                "call it before or after, or loop over a range"
+            )
+        raise NeedsHostError(f"{name} is called in NumPy")
 
     # Memory
 

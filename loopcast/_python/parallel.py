@@ -10,7 +10,7 @@ import numpy as np
 
 from loopcast._python.control import Control, Truth
 from loopcast._python.host_scope import emit_on_host, traced_kernel
-from loopcast._python.kernel_scope import KernelScope
+from loopcast._python.kernel_scope import KernelScope, NeedsHostError
 from loopcast._python.loops import Steps, item_of, span_for
 from loopcast._python.reducers import SWAPPED
 from loopcast._python.slots import is_same
@@ -72,6 +72,8 @@ def parallel_loop(
 
     try:
         kernel = traced_kernel(control.name, True, whole_grid)
+    except NeedsHostError as error:
+        raise InOrderError(str(error)) from None
     finally:
         control.variables, control.histories = before, {}
     known = Context(guards.proves, guards.decides, may_regroup)

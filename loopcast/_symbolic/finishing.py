@@ -6,9 +6,10 @@ import math
 from collections.abc import Iterable
 
 from loopcast._symbolic.context import Trace
-from loopcast._symbolic.own_patterns import with_patterns
+from loopcast._symbolic.own_patterns import patterns_of
 from loopcast._symbolic.plugin import passes_of
 from loopcast.codegen.graph.nodes import Graph, Node
+from loopcast.codegen.graph.pipeline import graph_passes, run_graph_passes
 from loopcast.codegen.index import Index, Symbol
 
 
@@ -23,8 +24,8 @@ def finish_trace(
 
     Patterns trace library kernels, so this may add guards, parameters and sources to the trace.
     """
+    nodes, passes = tuple(trace.graph.nodes), passes_of(trace.plugins)
+    graph = Graph(name, tuple(sizes), nodes, tuple(outputs), tuple(returned_sizes), passes)
     trace.operations_left = math.inf  # what patterns add is not the user's doing
     with trace.running():
-        outputs = with_patterns([*outputs])
-    nodes, passes = tuple(trace.graph.nodes), passes_of(trace.plugins)
-    return Graph(name, tuple(sizes), nodes, outputs, tuple(returned_sizes), passes)
+        return run_graph_passes(graph, graph_passes(trace.graph, patterns_of(trace.plugins)))

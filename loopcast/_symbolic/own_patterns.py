@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,10 +13,11 @@ from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.naming import name_of
 from loopcast._symbolic.operands import as_array
+from loopcast._symbolic.plugin import Plugins
 from loopcast.codegen import dtypes
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.graph import nodes as g
-from loopcast.codegen.graph.patterns import apply_patterns, redirect
+from loopcast.codegen.graph.apply_plugin_patterns import PluginPattern
 from loopcast.codegen.reasons import Topic, because
 
 
@@ -67,42 +69,17 @@ class Node:
         return TracedArray.holding(context.graph().copy(node, dtypes.strong(node.dtype)))
 
 
-def with_patterns(outputs: Sequence[g.Node]) -> tuple[g.Node, ...]:
-    """Apply the patterns of the trace's plug-ins, and then loopcast's. Gives the new outputs."""
-    trace = context.current()
-    if patterns := [pattern for plugin in trace.plugins for pattern in plugin.patterns]:
-        replaced = _apply(patterns)
-        outputs = [replaced.get(node, node) for node in outputs]
-    replaced = apply_patterns(trace.graph, outputs)
-    return tuple(replaced.get(node, node) for node in outputs)
+def patterns_of(plugins: Plugins) -> list[PluginPattern]:
+    return [functools.partial(_apply, pattern) for each in plugins for pattern in each.patterns]
 
 
-def _apply(patterns: Sequence[Callable[[Node], Any]]) -> dict[g.Node, g.Node]:
-    builder = context.graph()
-    replaced: dict[g.Node, g.Node] = {}
-    overwritten: set[g.Node] = set()
-    for node in builder.start_over():
-        redirect(node, replaced)
-        builder.nodes.append(node)
-        if isinstance(node, g.InPlace):
-            overwritten.add(node.base)
-        if not isinstance(node, g.Elementwise | g.Cast) or node.dtype.weak:
-            continue
-        with builder.located(node.position):
-            for pattern in patterns:
-                given = pattern(Node(node, overwritten))
-                if given is not None and given is not False:
-                    because(
-                        None, Topic.PLUGIN, f"the pattern {name_of(pattern)} matches", node.position
-                    )
-                    replaced[node] = _in_place_of(node, as_array(given), name_of(pattern))
-                    break
-    return replaced
-
-
-def _in_place_of(node: g.Node, array: TracedArray, pattern: str) -> g.Node:
+def _apply(pattern: Callable[[Node], Any], node: g.Node, overwritten: set[g.Node]) -> g.Node | None:
+    if (given := pattern(Node(node, overwritten))) is None or given is False:
+        return None
+    array, name = as_array(given), name_of(pattern)
+    because(None, Topic.PLUGIN, f"the pattern {name} matches", node.position)
     if array.element is not node.dtype:
-        cause = f"the pattern {pattern} gave {array.dtype} in the place of {node.dtype.numpy}"
+        cause = f"the pattern {name} gave {array.dtype} in the place of {node.dtype.numpy}"
         raise InvalidTypeError(f"{cause}; convert it with astype", node.position)
     new = context.graph().copy(array.read(node.shape), node.dtype, node.layout)
     new.name = node.name

@@ -78,6 +78,9 @@ class Scope:
         if memory in self._own and not memory.name:
             memory.name = self._contents[memory].name = name
 
+    def require_host(self, name: str) -> None:
+        """Make sure that the library function of this name can be called here."""
+
     # Numbers that only the running program has
 
     def index_of(self, scalar: Node) -> Index:

@@ -18,6 +18,7 @@ from loopcast.cli._output import print_text
 from loopcast.cli._page import page
 from loopcast.cli._subject import Parts, blame_order, opened
 from loopcast.codegen.errors import InvalidValueError
+from loopcast.codegen.graph.printer import print_graph
 from loopcast.codegen.ir.analysis import is_scheduled
 from loopcast.codegen.ir.printer import print_program
 from loopcast.codegen.pipeline import run_passes
@@ -39,7 +40,7 @@ def show(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="graph, logical, ir (with every cast inserted), the name of a later pass, "
+            help="graph, logical, ir (with every cast inserted), the name of a pass, "
             "source (the default) or asm.",
         ),
     ] = None,
@@ -94,16 +95,24 @@ def _diff_pass(parts: Parts, backend: Backend, name: str) -> str:
     """What one pass changes, as a unified diff."""
     if any(map(is_scheduled, parts.programs)):
         raise InvalidValueError("this program is already scheduled, so no pass is run on it")
-    names, lines = [step.name for step in backend.passes], list[str]()
-    at = names.index(one_of("pass", name, names))
+    names, graphs = (
+        [step.name for step in backend.passes],
+        parts.graph.stages if parts.graph else {},
+    )
+    if one_of("pass", name, [*names, *list(graphs)[1:]]) in graphs:
+        at = list(graphs).index(name)
+        return _diff(name, *map(print_graph, list(graphs.values())[at - 1 : at + 1]))
+    at, diffs = names.index(name), []
     for program in parts.programs:
         before = run_passes(program, backend.passes[:at])
-        old, new = (
-            print_program(each, positions=False).splitlines(keepends=True)
-            for each in (before, run_passes(before, [backend.passes[at]]))
-        )
-        lines += difflib.unified_diff(old, new, f"before {name}", f"after {name}")
-    return "".join(lines)
+        after = run_passes(before, [backend.passes[at]])
+        diffs.append(_diff(name, *(print_program(x, positions=False) for x in (before, after))))
+    return "".join(diffs)
+
+
+def _diff(name: str, old: str, new: str) -> str:
+    lines = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    return "".join(difflib.unified_diff(*lines, f"before {name}", f"after {name}"))
 
 
 def _write(file: str, text: str, source: str) -> None:

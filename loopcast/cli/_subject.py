@@ -19,9 +19,8 @@ from loopcast.cli._loading import loaded, read_file
 from loopcast.cli._signature import Signature, parse_signature
 from loopcast.cli._symbolic import trace_signature
 from loopcast.codegen.errors import InvalidValueError, LoopcastError, ParseError, VerifyError
-from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.graph.nodes import External, Graph
-from loopcast.codegen.graph.regions import Region, cut
+from loopcast.codegen.graph.regions import programs_and_calls
 from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.ir.parser import parse
 from loopcast.codegen.ir.verifier import verify
@@ -52,11 +51,8 @@ class Parts(NamedTuple):
 
 
 def parts_of(traced: Traced) -> Parts:
-    graph, conditions = traced.graph, traced.guards.conditions
-    if not graph.externals:
-        return Parts(graph.name, graph, [lower(graph)], conditions)
-    steps = [lower(step.graph) if isinstance(step, Region) else step.call for step in cut(graph)]
-    return Parts(graph.name, graph, steps, conditions)
+    graph = traced.graph
+    return Parts(graph.name, graph, programs_and_calls(graph), traced.guards.conditions)
 
 
 class Subject(NamedTuple):

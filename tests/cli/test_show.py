@@ -25,7 +25,7 @@ def test_named_sizes_keep_their_names_in_every_stage(show, backend):
     code = "def f(x):\n    return x / x.sum(axis=1, keepdims=True)\n"
     refusal = show(code, "f32[rows,k]", "--backend", backend, "--stage", "?").error
     *stages, last = refusal.partition("use one of ")[2].strip().split(", ")
-    assert [*stages[:2], stages[-1], last] == ["graph", "logical", "source", "asm"]
+    assert [stages[0], stages[-1], last] == ["graph", "source", "asm"] and "logical" in stages
     for stage in stages:
         text = show(code, "f32[rows,k]", "--backend", backend, "--stage", stage).text
         assert {"rows", "k"} <= set(re.findall(r"\w+", text))
@@ -156,7 +156,7 @@ def test_the_decorators_options_are_kept(show):
         (SCALE, "f32[n], 1, t=2", [], ["'t'"]),
         (SCALE, "f32[n", [], ["']' is missing"]),
         (SCALE, "f32[n], 1", ["--backend", "cuda"], ["'cuda'", "cpp, llvm, triton"]),
-        (SCALE, "f32[n], 1", ["--stage", "[red]"], ["'[red]'", "graph, logical, ir"]),
+        (SCALE, "f32[n], 1", ["--stage", "[red]"], ["'[red]'", "fuse, logical, ir"]),
         (SCALE, "f32[n], 1", ["--colour"], ["--colour"]),
         ("@lc.jit(promotion='strict')\n" + SCALE, "i32[n], f16[n]", [], ["kernel.py:5: "]),
         ("def f(x):\n    return x if x[0] else -x", "f32[n]", [], ["kernel.py:4: "]),
@@ -196,6 +196,11 @@ def test_a_diff_has_what_one_pass_changed(show):
     )
     assert "use one of unify_dtypes, " in show(SCALE, "i32[n], 2", "--diff", "unify").error
     assert "choose one" in show(SCALE, "i32[n], 2", "--diff", "simplify", "--stage", "ir").error
+
+
+def test_the_diff_of_a_graph_pass(show):
+    text = show("def f(a):\n    return a @ a\n", "f32[n,n]", "--diff", "apply_patterns").text
+    assert re.search(r"\n-.* = matmul\(a, a\)\n.*\n\+  call tiled_product", text, re.DOTALL)
 
 
 def test_external_calls_stand_between_the_regions(show, on_code):

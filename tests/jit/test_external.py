@@ -71,13 +71,13 @@ def test_an_index_that_was_read_before_the_call(agrees, normal):
     agrees(function, normal(6, 3), backend="llvm")
 
 
-def test_a_value_dependent_shape_cannot_cross_a_call(normal):
+def test_a_shape_that_depends_on_values_crosses_a_call(agrees, normal):
     def function(x):
         head = x[: x.argmax()] * 2
-        return np.median(x) + head.sum()
+        head[::2] = 1
+        return np.max(head * np.median(x), initial=0)
 
-    with pytest.raises(TypeError, match=r"across a call of np\.median"):
-        lc.jit(function, backend="reference")(normal(6))
+    agrees(function, normal(9), backend="llvm")
 
 
 def test_results_have_numpys_types_and_layouts(agrees, normal):
@@ -107,20 +107,6 @@ def test_numpys_errors_name_the_line():
 def test_a_shape_that_depends_on_values_after_all(normal):
     with pytest.raises(TypeError, match=r"np\.histogram .*depends on array values"):
         lc.jit(lambda x: np.histogram(x**5, "auto"), backend="reference")(normal(50))
-
-
-def test_a_kernel_may_call_numpy_outside_its_loops(normal):
-    @lc.kernel(backend="reference")
-    def gaps(x, inside):
-        ordered = np.sort(x)
-        for i in lc.parallel(len(x) - 1):
-            x[i] = ordered[i + 1] - (np.sort(x)[i] if inside else ordered[i])
-
-    want = np.diff(np.sort(x := normal(9)))
-    gaps(x, False)
-    np.testing.assert_array_equal(x[:-1], want)
-    with pytest.raises(TypeError, match=r"np\.sort .* loop"):
-        gaps(x, True)
 
 
 def test_tensors_of_another_library(normal):

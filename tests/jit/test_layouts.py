@@ -139,7 +139,7 @@ def test_a_small_product_of_a_long_sum_is_taken_in_parts(agrees, backend, dtype)
         x, y = (np.random.default_rng(n).integers(-9, 9, (2, depth, n)) for n in (5, 19))
         x, y = x.astype(dtype), y.astype(dtype)
         agrees(gram, x, y)
-        assert ("deep_product" in gram.lower(x, y).stage("graph")) == (depth > 70)
+        assert ("deep_product" in gram.lower(x, y).stage("apply_patterns")) == (depth > 70)
 
 
 def test_a_stack_of_computed_channels_needs_no_masks(agrees, normal):

@@ -19,7 +19,7 @@ def softmax(s, axis=-1):
 
 def check(function, args, is_fused, backend="cpp"):
     compiled = lc.jit(function, backend=backend)
-    assert ("call attend(" in compiled.lower(*args).stage("graph")) == is_fused
+    assert ("call attend(" in compiled.lower(*args).stage("apply_patterns")) == is_fused
     check_results(compiled, args)
 
 
@@ -274,7 +274,7 @@ def test_near_misses(backend, spelling):
 @pytest.mark.parametrize("promotion", ["torch", "strict"])
 def test_other_promotion_rules(promotion):
     compiled, args = lc.jit(FUSED["causal"], promotion=promotion, backend="reference"), qkv()
-    assert "call attend(" in compiled.lower(*args).stage("graph")
+    assert "call attend(" in compiled.lower(*args).stage("apply_patterns")
     check_results(compiled, args)
 
 

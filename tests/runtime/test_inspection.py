@@ -73,7 +73,8 @@ def test_a_dump_has_every_stage_even_of_a_cached_build(monkeypatch, tmp_path):
         (compiled := lc.jit(scaled, backend="llvm"))(*(args := (np.ones(3), [2])))
     first, second = sorted((tmp_path / "a dump").iterdir())
     assert (first.name, second.name) == ("001-scaled", "002-scaled")
-    graph, logical, *stages, source = sorted(second.iterdir())
+    graph, *stages, source = sorted(second.iterdir())
+    [logical] = second.glob("*-logical.lcir")
     lowered = compiled.lower(*args)
     assert (graph.read_text(), source.read_text()) == (lowered.stage("graph"), lowered.source)
     assert len(stages) == len(lowered.stages) - 2 and source.suffix == ".ll"

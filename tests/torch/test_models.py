@@ -99,7 +99,7 @@ def test_int8_weights_in_a_tensor_subclass(dtype):
     layer.weight = nn.Parameter(Int8Weight(codes, (torch.rand(24) / 50).to(dtype)), False)
     with torch.no_grad(), loopcast.torch.report() as report:
         agrees(layer, torch.randn(8, 32).to(dtype), exactly=True, backend="cpp")
-    assert any("call tiled_product" in region.stage("graph") for region in report.regions)
+    assert any("call tiled_product" in region.stage("apply_patterns") for region in report.regions)
     for region in report.regions:
         # One number for each row is computed alone: its step.
         arithmetic = re.findall(

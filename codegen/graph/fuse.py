@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import axis_name
 from loopcast.codegen.graph.reshaping import Coordinates, reshaped
-from loopcast.codegen.graph.roots import Root, extent, points
+from loopcast.codegen.graph.roots import Root, choose_roots, extent, points
+from loopcast.codegen.graph.uses import Uses
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.reasons import Topic, because
 
@@ -44,13 +46,18 @@ class Group:
         # The members that have to wait for a reduction to finish.
         self._late: set[g.Node] = set()
 
+    @property
+    def first(self) -> Root:
+        """A statement or a step on the host is always the first of its group."""
+        return next(iter(self.members))
+
     def accesses(self, root: Root) -> list[tuple[g.Node, Coordinates]]:
         reads = [(self._homes[use.node], use.at) for use in root.reads]
         return [*reads, *((self._homes[node], root.written) for node in root.results)]
 
     def fitted(self, root: Root) -> Root:
         """A call's loops are as it wrote them, so a root that joins one has to take its shape."""
-        if next(iter(self.members)).store is None or root.domain.node is not root.node:
+        if self.first.store is None or root.domain.node is not root.node:
             return root
         for use in root.reads:
             if len(root.axes) > len(self.axes) and (home := self._homes[use.node]) in self.written:
@@ -82,7 +89,7 @@ class Group:
         return because(False, Topic.FUSION, why, root, self)
 
     def may_take(self, root: Root, axes: AxisMap) -> bool:
-        own_home, first = self._homes[root.node], next(iter(self.members))
+        own_home, first = self._homes[root.node], self.first
         if isinstance(first.node, g.Call):
             # Only what can be done to one element as the call stores it.
             is_pointwise = root.domain.node is root.node and set(axes.values()) == set(self.axes)
@@ -147,8 +154,26 @@ def renamed(at: Coordinates, axes: AxisMap) -> Coordinates:
     return tuple(coordinate.substitute(mapping) for coordinate in at)
 
 
-def fuse(roots: Sequence[Root], homes: dict[g.Node, g.Node]) -> list[Group]:
-    """Groups in an order in which they can run."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fused(g.Graph):
+    """A graph with its groups, and the fused bodies of the loops and branches among them."""
+
+    groups: list[Group]
+    bodies: dict[g.Node, tuple[Fused, ...]]
+
+
+def fuse(graph: g.Graph) -> Fused:
+    """Choose the roots of a graph and of its bodies, and group them into kernels.
+
+    Needs: no `MatMul`. Guarantees: the groups can run in their order, and do nothing unneeded.
+    """
+    roots = choose_roots(graph, Uses())
+    controls = (root.node for root in roots if isinstance(root.node, g.Control))
+    bodies: dict[g.Node, tuple[Fused, ...]] = {x: tuple(map(fuse, x.bodies)) for x in controls}
+    return Fused(**vars(graph), groups=_group(roots, graph.homes()), bodies=bodies)
+
+
+def _group(roots: Sequence[Root], homes: dict[g.Node, g.Node]) -> list[Group]:
     groups: list[Group] = []
     # For each piece of memory, the numbers of the groups that wrote it and that touched it.
     writer: dict[g.Node, int] = {}
@@ -179,7 +204,7 @@ def fuse(roots: Sequence[Root], homes: dict[g.Node, g.Node]) -> list[Group]:
 
 
 def _is_barrier(root: Root) -> bool:
-    return isinstance(root.node, g.HostStep) or (isinstance(root.node, g.Call) and not root.store)
+    return isinstance(root.node, g.HostStep | g.Statement) and not root.store
 
 
 def _factors_first(roots: Sequence[Root], homes: dict[g.Node, g.Node]) -> list[Root]:
@@ -194,7 +219,7 @@ def _factors_first(roots: Sequence[Root], homes: dict[g.Node, g.Node]) -> list[R
             last_call is not None
             and is_small
             and is_ready
-            and not isinstance(root.node, g.HostStep | g.Call)
+            and not isinstance(root.node, g.HostStep | g.Statement)
         ):
             ordered.insert(last_call, root)
             last_call += 1
@@ -207,7 +232,7 @@ def _factors_first(roots: Sequence[Root], homes: dict[g.Node, g.Node]) -> list[R
 
 def _joins(root: Root, group: Group, depends: bool) -> bool:
     """Add the root to the group, if it may and should be."""
-    if isinstance(root.node, g.HostStep | g.Call):
+    if isinstance(root.node, g.HostStep | g.Statement):
         return group.refuses(root, "a call or a step on the host waits for its operands")
     root = group.fitted(root)
     axes = group.align(root)
