@@ -85,10 +85,10 @@ class Dispatch:
                 yield f"  if ({self._names[symbol]} < {-I64.highest}) return {failure};"
         outcomes: dict[tuple[str, ...], list[Region]] = defaultdict(list)
         for case in findings.cases:
-            outcomes[tuple(self._chosen(case))].append(case.region)
+            outcomes[tuple(self._print_case(case))].append(case.region)
         for refusal in findings.refusals:
             if refusal.region is not None and not refusal.region.answers:
-                outcomes[(f"return {self._refused(refusal)};",)].append(refusal.region)
+                outcomes[(f"return {self._print_refusal(refusal)};",)].append(refusal.region)
         for statements, regions in outcomes.items():
             tests = list(dict.fromkeys(map(self._test, regions)))
             tests = [f"({test})" for test in tests] if len(tests) > 1 else tests
@@ -104,7 +104,7 @@ class Dispatch:
     def _test(self, region: Region) -> str:
         return " && ".join(spelling.condition(r, self._names) for r in region.relations) or "true"
 
-    def _refused(self, refusal: Refusal) -> str:
+    def _print_refusal(self, refusal: Refusal) -> str:
         error, region = refusal.error, refusal.region
         assert region is not None
         position = getattr(error, "position", None) or frames.position_of(error)
@@ -115,7 +115,7 @@ class Dispatch:
             return _fail(Status.BAD_SIZE, line + _NOT_TAKEN)
         return _fail(Status.BAD_VALUE, line + _NOT_TAKEN, "and scalars")
 
-    def _chosen(self, case: Case) -> list[str]:
+    def _print_case(self, case: Case) -> list[str]:
         first = self._findings.cases[0]
         shapes = first.shapes if has_first_shapes(case, first) else case.shapes
         lines = [
@@ -124,7 +124,7 @@ class Dispatch:
         ]
         if _has_work(case):
             lines += [
-                f"choice.parameters[{place}] = {self._given(formula)};"
+                f"choice.parameters[{place}] = {self._print_number(formula)};"
                 for place, formula in enumerate(case.parameters)
                 if not isinstance(formula, Computed)
             ]
@@ -144,14 +144,14 @@ class Dispatch:
         arguments = ", ".join(f"{{{pointer}}}" for pointer in pointers)
         function = self._programs.function(program, MathMode.EXACT)
         return [
-            f"Number given[] = {{{', '.join(map(self._given, inputs))}}};",
+            f"Number given[] = {{{', '.join(map(self._print_number, inputs))}}};",
             "bool holds = false;",
             f"if ({function}({arguments}) == {Status.OK.in_c} && holds) {{",
             *(f"  {line}" for line in lines),
             "}",
         ]
 
-    def _given(self, given: Symbolic | Polynomial) -> str:
+    def _print_number(self, given: Symbolic | Polynomial) -> str:
         if isinstance(given, Symbolic):
             return f"Number::of({self._names[given.symbol]})"
         value = f"({spelling.exact(given.index, self._names)}).value"
@@ -175,7 +175,7 @@ class Dispatch:
     def _prepare(self) -> Iterator[str]:
         interface = self._interface
         yield declaration("int prepare", [*interface.numbers, "Choice& choice"]) + " {"
-        yield f"  if (int status = choose({_passed(interface.numbers, 'choice')})) return status;"
+        yield f"  if (int status = choose({_join(interface.numbers, 'choice')})) return status;"
         extents = [
             [spelling.exact(extent, self._names) for extent in self._tracer.shape(argument)]
             for argument in interface.arguments
@@ -194,7 +194,7 @@ class Dispatch:
         # Inlined, it could bring the target's instructions ahead of the check of the processor.
         yield declaration(f"__attribute__((noinline)) int {name}", parameters) + " {"
         yield "  Choice choice;"
-        call = f"prepare({_passed(self._interface.numbers, 'choice')})"
+        call = f"prepare({_join(self._interface.numbers, 'choice')})"
         yield f"  if (int status = {call}) return status;"
 
     def _shapes(self) -> Iterator[str]:
@@ -210,7 +210,7 @@ class Dispatch:
     def _run(self) -> Iterator[str]:
         yield from self._begin("run", self._interface.of_run)
         if self._arrays:
-            yield f"  const void* pointers[] = {{{_passed(self._arrays)}}};"
+            yield f"  const void* pointers[] = {{{_join(self._arrays)}}};"
             check = f"check_memory(choice.arrays, pointers, {len(self._arrays)})"
             yield f"  if (int status = {check}) return status;"
         for call, number in self._calls.items():
@@ -226,7 +226,7 @@ def _has_work(case: Case) -> bool:
     return any(ZERO not in shape for shape in shapes) or bool(case.program.checks)
 
 
-def _passed(parameters: Sequence[Parameter], *others: str) -> str:
+def _join(parameters: Sequence[Parameter], *others: str) -> str:
     return ", ".join([*(parameter.name for parameter in parameters), *others])
 
 

@@ -39,7 +39,7 @@ def print_header(
     )
     width = max((len(parameter.name) for parameter in shapes), default=0)
     arrays = "".join(
-        f"//   {parameter.name:{width}}  {_described(parameter, shape, interface)}\n"
+        f"//   {parameter.name:{width}}  {_describe(parameter, shape, interface)}\n"
         for parameter, shape in shapes.items()
     )
     return f"""\
@@ -85,7 +85,7 @@ int {prefix}_abi_version(void);
 """
 
 
-def _described(array: Parameter, shape: Shape | None, interface: Interface) -> str:
+def _describe(array: Parameter, shape: Shape | None, interface: Interface) -> str:
     role = "result" if array in interface.results else "updated" if array.is_written else "read"
     if shape is None:
         return f"{role}: {array.dtype.numpy}, in the shape that {interface.prefix}_shapes gives"

@@ -64,11 +64,11 @@ def _first_point(tracer: Tracer) -> Point:
     scalars = zip(tracer.scalars.items(), itertools.count(4, 2))
     return {
         **dict(zip(tracer.sizes.values(), sizes, strict=False)),
-        **{symbol: _typed(value, argument) for (argument, symbol), value in scalars},
+        **{symbol: _convert(value, argument) for (argument, symbol), value in scalars},
     }
 
 
-def _typed(value: Any, scalar: Argument) -> Any:
+def _convert(value: Any, scalar: Argument) -> Any:
     dtype = scalar.dtype
     number = int(value) if dtype.is_integer else float(value)
     return number if dtype.weak else dtype.numpy.type(number)
@@ -120,7 +120,7 @@ class _Search:
         choices: dict[Symbol, Any] = dict.fromkeys(first.empty, _SMALL_SIZES)
         for symbol, scalar in self._scalars.items():
             if is_index(scalar):
-                choices[symbol] = [_typed(k, scalar) for k in _SMALL_INTEGERS if k >= symbol.low]
+                choices[symbol] = [_convert(k, scalar) for k in _SMALL_INTEGERS if k >= symbol.low]
         combinations: Iterable[Iterable[Any]] = itertools.product(*choices.values())
         if math.prod(map(len, choices.values())) > _MOST_SMALL_POINTS:
             choose = random.Random(0).choice
@@ -134,10 +134,10 @@ class _Search:
         A refusal may hold in less than its region, because a proof that fails leaves no guard.
         """
         relations = {r for case in self._findings.cases for r in case.region.relations}
-        return {relation for relation in relations if not relation.holds(_exact(point))}
+        return {relation for relation in relations if not relation.holds(_bind(point))}
 
     def _is_settled(self, point: Point) -> bool:
-        numbers = _exact(point)
+        numbers = _bind(point)
         try:
             return any(
                 region.has(numbers) and not any(limit.holds(numbers) for limit in limits)
@@ -157,7 +157,7 @@ class _Search:
                     heapq.heappush(self._pending, (empty, len(self._seen), point))
 
     def _values(self, region: Region, symbol: Symbol) -> Iterator[Any]:
-        scalar, numbers = self._scalars.get(symbol), _exact(region.point)
+        scalar, numbers = self._scalars.get(symbol), _bind(region.point)
         edges: list[Any] = [0, 2, numbers[symbol]]
         for relation in region.relations:
             if symbol in relation.excess.symbols:
@@ -170,15 +170,15 @@ class _Search:
             edges += [*numbers.values(), -numbers[symbol], 0.5, 1 << 20, -1 << 20]
         near = [edge + step for edge in map(float, edges) for step in (0, -1, 1)]
         if scalar is not None and scalar.dtype.is_float:
-            yield from (_typed(x, scalar) for x in (*near, math.inf, -math.inf, math.nan))
+            yield from (_convert(x, scalar) for x in (*near, math.inf, -math.inf, math.nan))
             return
         low, high = (0, symbol.high) if scalar is None else (symbol.low, symbol.high)
         for value in (int(x) for x in near if abs(x) <= _FURTHEST and low <= x <= high):
             with contextlib.suppress(OverflowError):
-                yield value if scalar is None else _typed(value, scalar)
+                yield value if scalar is None else _convert(value, scalar)
 
 
-def _exact(point: Point) -> Point:
+def _bind(point: Point) -> Point:
     """As the tracer binds them: an integer that the index algebra follows is a Python int."""
     return {s: int(x) if math.isfinite(s.high) else x for s, x in point.items()}
 

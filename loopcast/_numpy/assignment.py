@@ -37,7 +37,7 @@ def setitem(a: TracedArray, key: Any, value: Any) -> None:
         return
     if not (masks.is_mask(key) and type(key) is not tuple and scalars.is_number(value)):
         key = masks.with_known_masks_as_indices(a, key)
-    if found := masks.masked(a, key):
+    if found := masks.find_mask(a, key):
         _assign_where(*found, value)
         return
     selection = indexing.select(a, key)
@@ -82,7 +82,7 @@ def _assign_where(a: TracedArray, mask: masks.Mask, value: Any) -> None:
     if isinstance(value, list | tuple):
         filling(value, as_array(value).extents, a.element)  # refuses what does not fit
     new = _assigned(_spread(value, mask), a.extents, a)
-    a.write(apply("select", mask.aligned().read(a.extents), new, a.read()))
+    a.write(apply("select", mask.align().read(a.extents), new, a.read()))
 
 
 def _spread(value: Any, mask: masks.Mask) -> Any:
@@ -94,7 +94,7 @@ def _spread(value: Any, mask: masks.Mask) -> Any:
             "the shape of what a mask selects depends on array values, so it can be assigned only "
             "through a mask of the same axis, and not inside a kernel's loop; use np.where"
         )
-    return mask.unpacked(as_array(value))
+    return mask.unpack(as_array(value))
 
 
 def _scatter(
@@ -109,14 +109,14 @@ def _scatter(
     `where` has the shape of the indices, and says which of them count.
     """
     a.check_writeable()
-    target, leading = indexing.gathered_together(a, selection), selection.leading
+    target, leading = indexing.group_dimensions(a, selection), selection.leading
     common, count = indexing.common_shape(selection), len(selection.arrays)
     shape = (*target.extents[:leading], *common, *target.extents[leading + count :])
     given = TracedArray.holding(values(shape), False)
     if ZERO in common:
         return
     places = [
-        TracedArray.holding(indexing.checked(array, selection.window.shape[d], dimension), False)
+        TracedArray.holding(indexing.check(array, selection.window.shape[d], dimension), False)
         for d, (array, dimension) in selection.arrays.items()
     ]
     if ZERO in (*shape, *target.extents):
@@ -163,7 +163,7 @@ def at(ufunc: np.ufunc, a: Any, key: Any, *operands: Any) -> None:
         key, mask = partial
         where, operands = mask.array, tuple(_spread(operand, mask) for operand in operands)
     others, key = list(map(as_array, operands)), masks.with_known_masks_as_indices(a, key)
-    if masks.masked(a, key) or not (selection := indexing.select(a, key)).arrays:
+    if masks.find_mask(a, key) or not (selection := indexing.select(a, key)).arrays:
         a[key] = ufunc(a[key], *others).astype(a.dtype)  # no element is named twice
     else:
         _scatter(a, selection, (others[0] if others else as_array(0)).read, ufunc, where)
@@ -229,7 +229,7 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
 @implements(np.put, method="put")
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     target, places = _target(a), as_array(ind).ravel()
-    _Flat(target)[indexing.confined(places, target.size, mode)] = v
+    _Flat(target)[indexing.confine(places, target.size, mode)] = v
 
 
 @implements(np.put_along_axis)

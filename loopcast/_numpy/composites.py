@@ -11,9 +11,9 @@ import numpy as np
 from loopcast._numpy.creation import arange
 from loopcast._numpy.elementwise import deliver, where
 from loopcast._numpy.external import in_numpy
-from loopcast._numpy.indexing import along, confined
+from loopcast._numpy.indexing import along, confine
 from loopcast._numpy.shapes import broadcast_to, concatenate, moveaxis, reshape
-from loopcast._symbolic import context, scalars
+from loopcast._symbolic import scalars
 from loopcast._symbolic.array import TracedArray, implements
 from loopcast._symbolic.operands import (
     as_array,
@@ -23,6 +23,7 @@ from loopcast._symbolic.operands import (
     as_shape,
     common_dtype,
     joining,
+    require,
 )
 from loopcast._symbolic.run_time import RunTimeNumber, python_int
 from loopcast.codegen import installed_numpy
@@ -70,13 +71,13 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return result
 
 
-def _shifted(sign: int, x: TracedArray, axes: Any = None) -> Any:
+def _shift_halves(sign: int, x: TracedArray, axes: Any = None) -> Any:
     dimensions = as_dimensions(axes, x.ndim)
     return roll(x, [sign * (x.shape[d] // 2) for d in dimensions], dimensions)
 
 
-implements(np.fft.fftshift)(functools.partial(_shifted, 1))
-implements(np.fft.ifftshift)(functools.partial(_shifted, -1))
+implements(np.fft.fftshift)(functools.partial(_shift_halves, 1))
+implements(np.fft.ifftshift)(functools.partial(_shift_halves, -1))
 
 
 @implements(np.tile)
@@ -250,12 +251,11 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
 
 @implements(np.choose, method="choose")
 def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
-    options, scope = list(choices), context.scope()
-    which = confined(as_array(a), len(options), mode)
+    options = list(choices)
+    which = confine(as_array(a), len(options), mode)
     if which.element.is_float:
         raise InvalidTypeError(f"np.choose takes integers, not {which.dtype}; use astype")
-    is_valid = ((which >= 0) & (which < len(options))).all()
-    scope.require(scope.index_of(is_valid.read()) - 1, "invalid entry in choice array")
+    require(((which >= 0) & (which < len(options))).all(), "invalid entry in choice array")
     dtype = common_dtype(*options)
     options = [joining(x, dtype, installed_numpy.CHOOSE_CHECKS_INTS) for x in options]
     chosen = select([which == number for number in range(len(options))], options, False)
@@ -264,12 +264,12 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
 
 @implements(np.unravel_index)
 def unravel_index(indices: TracedArray, shape: Any, order: Any = "C") -> tuple[Any, ...]:
-    sizes, scope = list(map(python_int, as_shape(shape))), context.scope()
+    sizes = list(map(python_int, as_shape(shape)))
     if indices.element.is_float:
         raise InvalidTypeError(f"np.unravel_index takes integers, not {indices.dtype}")
     if order == "F":
         return unravel_index(indices, sizes[::-1])[::-1]
     flat = indices.astype(np.intp)
     is_inside = ((flat >= 0) & (flat < math.prod(sizes))).all()
-    scope.require(scope.index_of(is_inside.read()) - 1, "an index is out of bounds for the shape")
+    require(is_inside, "an index is out of bounds for the shape")
     return tuple(flat // math.prod(sizes[d + 1 :]) % size for d, size in enumerate(sizes))

@@ -24,7 +24,7 @@ from loopcast.codegen.graph.layout import Layout, Shape, dense_layout, following
 from loopcast.codegen.graph.nodes import Node
 
 
-def _made(shape: Shape, value: Any, dtype: Any, layout: Layout | None) -> TracedArray:
+def _make(shape: Shape, value: Any, dtype: Any, layout: Layout | None) -> TracedArray:
     graph, element, layout = context.graph(), as_dtype(dtype), layout or dense_layout(shape)
     if scalars.is_number(value) and not isinstance(getattr(value, "example", value), int):
         value = as_array(value)  # unlike an assignment, this casts whatever it is given
@@ -39,7 +39,7 @@ def _made(shape: Shape, value: Any, dtype: Any, layout: Layout | None) -> Traced
 @implements(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> TracedArray:
     sizes, dtype = as_shape(shape), as_array(fill_value).dtype if dtype is None else dtype
-    return _made(sizes, fill_value, dtype, layout_for(order, sizes))
+    return _make(sizes, fill_value, dtype, layout_for(order, sizes))
 
 
 @implements(np.full_like)
@@ -56,7 +56,7 @@ def full_like(
     layout = layout_for(order, sizes)
     if layout is None and len(sizes) == like.ndim:
         layout = following(sizes, [like.window.layout(context.guards())])
-    return _made(sizes, fill_value, like.dtype if dtype is None else dtype, layout)
+    return _make(sizes, fill_value, like.dtype if dtype is None else dtype, layout)
 
 
 def _register_filled(plain: Callable[..., Any], like: Callable[..., Any], value: Any) -> None:
@@ -91,7 +91,7 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
     graph, guards = context.graph(), context.guards()
     if not all(map(_is_whole, (start, stop, step))):
         # How a float range rounds, and where it ends, is NumPy's to say.
-        plain = (x.pin() if isinstance(x, Scalar) else x for x in (start, stop, step))
+        plain = number_calls.resolved([start, stop, step])
         return as_array(np.arange(*plain, dtype=dtype)).copy()  # type: ignore[no-any-return]
     first, last, stride = (scalars.as_index(x, "a bound") for x in (start, stop, step))
     if (jump := guards.pin(stride)) == 0:

@@ -32,7 +32,7 @@ class _Term(NamedTuple):
     array: TracedArray
     labels: Labels
 
-    def arranged(self, labels: Labels) -> TracedArray:
+    def arrange(self, labels: Labels) -> TracedArray:
         """With a dimension of 1 for each label that it lacks."""
         order = [self.labels.index(x) if x in self.labels else None for x in labels]
         return TracedArray(
@@ -57,12 +57,12 @@ def _as_text(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
         return operands[0].replace(" ", ""), operands[1:]
     letters = string.ascii_uppercase + string.ascii_lowercase
 
-    def spelt(numbers: Any) -> str:
+    def spell(numbers: Any) -> str:
         return "".join("..." if n is Ellipsis else letters[n] for n in numbers)
 
     pairs = len(operands) // 2 * 2
-    text = ",".join(map(spelt, operands[1:pairs:2]))
-    return text + "".join(f"->{spelt(last)}" for last in operands[pairs:]), operands[:pairs:2]
+    text = ",".join(map(spell, operands[1:pairs:2]))
+    return text + "".join(f"->{spell(last)}" for last in operands[pairs:]), operands[:pairs:2]
 
 
 @implements(np.einsum)
@@ -92,14 +92,14 @@ def einsum(
         raise InvalidValueError("each subscript of the output must appear once, and in an input")
     terms = list(map(_without_repeats, terms))
     if len(terms) == 1 and len(wanted) == len(counts) and out is None:
-        view = terms[0].arranged(wanted)
+        view = terms[0].arrange(wanted)
         return view if wanted else view[()]
     if dtype is None:
         dtype = np.result_type(
             *(t.array.dtype for t in terms), *([] if out is None else [out.dtype])
         )
     terms = [_Term(astype(a, dtype, casting=casting, copy=False), labels) for a, labels in terms]
-    node = _contracted(terms, wanted).read()
+    node = _contract(terms, wanted).read()
     layout = layout_for(order, node.shape) or dense_layout(node.shape)
     return deliver(context.graph().copy(node, as_dtype(dtype), layout), out, casting)
 
@@ -115,7 +115,7 @@ def _without_repeats(term: _Term) -> _Term:
     return _Term(array, labels)
 
 
-def _contracted(terms: list[_Term], wanted: Labels) -> TracedArray:
+def _contract(terms: list[_Term], wanted: Labels) -> TracedArray:
     """The operands have one dtype. The result's may be wider."""
     scope, sizes = context.scope(), dict[Hashable, Index]()
     for array, labels in terms:
@@ -136,13 +136,13 @@ def _contracted(terms: list[_Term], wanted: Labels) -> TracedArray:
 
     while len(terms) > 1:
         pair = min(itertools.combinations(range(len(terms)), 2), key=cost)
-        left, right = (_summed(terms[number], kept(number), working) for number in pair)
+        left, right = (_sum_out(terms[number], kept(number), working) for number in pair)
         product = _product(left, right, kept(*pair), working)
         terms = [product, *(term for number, term in enumerate(terms) if number not in pair)]
-    return _summed(terms[0], wanted, working).arranged(wanted)
+    return _sum_out(terms[0], wanted, working).arrange(wanted)
 
 
-def _summed(term: _Term, kept: Labels, working: DType) -> _Term:
+def _sum_out(term: _Term, kept: Labels, working: DType) -> _Term:
     dropped = [d for d, label in enumerate(term.labels) if label not in kept]
     if not dropped:
         return term
@@ -158,14 +158,14 @@ def _product(left: _Term, right: _Term, kept: Labels, working: DType) -> _Term:
         labels = list(
             dict.fromkeys(max(left.labels, right.labels, key=len) + left.labels + right.labels)
         )
-        a, b = (astype(term.arranged(labels), working.numpy, copy=False) for term in (left, right))
-        return _summed(_Term(as_array(a * b), labels), kept, working)
+        a, b = (astype(term.arrange(labels), working.numpy, copy=False) for term in (left, right))
+        return _sum_out(_Term(as_array(a * b), labels), kept, working)
     batch = [x for x in left.labels if x in right.labels and x in kept]
     sizes = {x: n for a, labels in (left, right) for x, n in zip(labels, a.shape, strict=True)}
 
     def matrices(term: _Term, *groups: Labels) -> TracedArray:
         shape = [*(sizes[x] for x in batch), *(math.prod(sizes[x] for x in xs) for xs in groups)]
-        stack: TracedArray = term.arranged([*batch, *itertools.chain(*groups)]).reshape(shape)
+        stack: TracedArray = term.arrange([*batch, *itertools.chain(*groups)]).reshape(shape)
         return stack
 
     dtype = left.array.element if left.array.element is right.array.element else working
@@ -191,7 +191,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> TracedArray:
     terms = [
         _Term(astype(x, dtype.numpy, copy=False), labels) for x, labels in ((a, first), (b, second))
     ]
-    node = _contracted(terms, [x for x in first + second if x not in own]).read()
+    node = _contract(terms, [x for x in first + second if x not in own]).read()
     return TracedArray.holding(graph.copy(node, dtype, dense_layout(node.shape)), False)
 
 

@@ -50,7 +50,7 @@ def apply(operator: str, *operands: Node | Number) -> Node:
     return result
 
 
-def _taken_by(operator: str, *operands: Node) -> list[Node]:
+def _promote(operator: str, *operands: Node) -> list[Node]:
     """The operands in the dtypes that an operator would take them in."""
     graph = context.graph()
     taken, _ = promotion.resolve(operator, tuple(x.dtype for x in operands), graph.policy)
@@ -68,14 +68,14 @@ def _truth(x: Node) -> Node:
     return context.graph().cast(x, BOOL)
 
 
-def _refusing_bools(name: str, x: Node) -> Node:
+def _refuse_bools(name: str, x: Node) -> Node:
     if x.dtype.is_bool:
         raise InvalidTypeError(f"{name} is not defined for bool; cast to an integer first")
     return x
 
 
 def _positive(x: Node) -> Node:
-    return x if installed_numpy.POSITIVE_TAKES_BOOLS else _refusing_bools("positive", x)
+    return x if installed_numpy.POSITIVE_TAKES_BOOLS else _refuse_bools("positive", x)
 
 
 def _power(base: Node, exponent: Node) -> Node:
@@ -109,7 +109,7 @@ def _reciprocal(x: Node) -> Node:
 
 
 def _sign(x: Node) -> Node:
-    positive = apply("select", apply("gt", _refusing_bools("sign", x), 0), 1, x)
+    positive = apply("select", apply("gt", _refuse_bools("sign", x), 0), 1, x)
     if x.dtype.kind == "uint":
         return positive
     # ml_dtypes keeps the sign of a zero, and NumPy drops it.
@@ -118,32 +118,14 @@ def _sign(x: Node) -> Node:
     return apply("select", apply("lt", x, 0), -1, rest)
 
 
-def _ignoring_nan(operator: str, a: Node, b: Node) -> Node:
-    a, b = _taken_by(operator, a, b)
+def _pick_number(operator: str, a: Node, b: Node) -> Node:
+    a, b = _promote(operator, a, b)
     either = apply("select", apply("ne", b, b), a, apply(operator, a, b))
     return apply("select", apply("ne", a, a), b, either)
 
 
 def _magnitude(x: Node) -> Node:
     return apply("abs", context.graph().cast(x, x.dtype if x.dtype.is_float else F32))
-
-
-def widened(x: Node) -> Node:
-    return context.graph().cast(x, promotion.accumulator_dtype(x.dtype))
-
-
-def _scaled(numerator: float, denominator: float, x: Node) -> Node:
-    wide = widened(x)
-    factor = wide.dtype.round(wide.dtype.round(numerator) / wide.dtype.round(denominator))
-    return context.graph().cast(apply("mul", wide, factor), x.dtype)
-
-
-def _logaddexp(a: Node, b: Node) -> Node:
-    dtype, a, b = a.dtype, widened(a), widened(b)
-    # Equal infinities have no difference.
-    gap = apply("select", apply("eq", a, b), 0, apply("abs", apply("sub", a, b)))
-    excess = apply("log1p", apply("exp", apply("neg", gap)))
-    return context.graph().cast(apply("add", apply("max", a, b), excess), dtype)
 
 
 def _bit_count(x: Node) -> Node:
@@ -193,17 +175,14 @@ OPERATOR_OF = {
 UFUNCS: dict[str, Callable[..., Node]] = {
     **{name: functools.partial(apply, operator) for name, operator in OPERATOR_OF.items()},
     "power": _power,
-    "float_power": functools.partial(apply, "pow"),
     "square": _square,
     "reciprocal": _reciprocal,
     "sign": _sign,
     "positive": _positive,
     "conjugate": lambda x: x,
     "bitwise_count": _bit_count,
-    "fabs": functools.partial(apply, "abs"),
-    "fmax": functools.partial(_ignoring_nan, "max"),
-    "fmin": functools.partial(_ignoring_nan, "min"),
-    "logaddexp": _logaddexp,
+    "fmax": functools.partial(_pick_number, "max"),
+    "fmin": functools.partial(_pick_number, "min"),
     "logical_and": lambda a, b: apply("and", _truth(a), _truth(b)),
     "logical_or": lambda a, b: apply("or", _truth(a), _truth(b)),
     "logical_xor": lambda a, b: apply("xor", _truth(a), _truth(b)),
@@ -212,8 +191,6 @@ UFUNCS: dict[str, Callable[..., Node]] = {
     "isinf": lambda x: apply("eq", _magnitude(x), math.inf),
     "isfinite": lambda x: apply("lt", _magnitude(x), math.inf),
     "signbit": lambda x: apply("lt", apply("copysign", 1.0, x) if x.dtype.is_float else x, 0),
-    **dict.fromkeys(("deg2rad", "radians"), functools.partial(_scaled, math.pi, 180)),
-    **dict.fromkeys(("rad2deg", "degrees"), functools.partial(_scaled, 180, math.pi)),
 }
 
 # SciPy's.
@@ -225,20 +202,7 @@ SPECIAL_UFUNCS: dict[str, Callable[..., Node]] = {
 
 
 # These follow no operator's promotion. Their operands arrive in the dtypes of the ufunc's own loop.
-TYPED_BY_LOOP = frozenset(
-    {
-        "float_power",
-        "fabs",
-        "conjugate",
-        "bitwise_count",
-        "logaddexp",
-        "deg2rad",
-        "radians",
-        "rad2deg",
-        "degrees",
-        *SPECIAL_UFUNCS,
-    }
-)
+TYPED_BY_LOOP = frozenset({"conjugate", "bitwise_count", *SPECIAL_UFUNCS})
 
 
 def deliver(node: Node, out: Any, casting: Any = "same_kind", where: Any = True) -> TracedArray:
@@ -331,5 +295,5 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> TracedArray:
         return deliver(apply("rint", x), out)
     there, back = ("mul", "div") if digits > 0 else ("div", "mul")
     scale = 10.0 ** min(abs(digits), 308)
-    rounded = apply(back, apply("rint", apply(there, _refusing_bools("round", x), scale)), scale)
+    rounded = apply(back, apply("rint", apply(there, _refuse_bools("round", x), scale)), scale)
     return deliver_like(graph.cast(rounded, dtypes.strong(x.dtype)), out, array)

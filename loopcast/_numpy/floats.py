@@ -1,16 +1,17 @@
-"""The ufuncs on floats that the IR has no operator for. Operands arrive in their loop's dtypes."""
+"""The ufuncs that take only floats, and whose operands arrive in the dtypes of NumPy's loop."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
 
-from loopcast._numpy.elementwise import apply, widened
+from loopcast._numpy.elementwise import apply
 from loopcast._symbolic import context
-from loopcast.codegen import dtypes, installed_numpy
+from loopcast.codegen import dtypes, installed_numpy, promotion
 from loopcast.codegen.dtypes import BF16, F16, F64, I32, I64, DType
 from loopcast.codegen.graph.nodes import Node
 
@@ -28,9 +29,13 @@ def _limits(dtype: DType) -> Any:
     return finfo(dtype.numpy)
 
 
-def _rounded_once(function: Callable[..., Node]) -> Callable[..., Node]:
+def _widen(x: Node) -> Node:
+    return _cast(x, promotion.accumulator_dtype(x.dtype))
+
+
+def _round_once(function: Callable[..., Node]) -> Callable[..., Node]:
     """16-bit floats are computed in float32."""
-    return lambda *operands: _cast(function(*map(widened, operands)), operands[0].dtype)
+    return lambda *operands: _cast(function(*map(_widen, operands)), operands[0].dtype)
 
 
 def _is_ordinary(x: Node) -> Node:
@@ -71,6 +76,17 @@ def _cbrt(x: Node) -> Node:
     return apply("select", _is_ordinary(x), apply("copysign", root, x), x)
 
 
+def _scale(numerator: float, denominator: float, x: Node) -> Node:
+    return apply("mul", x, x.dtype.round(x.dtype.round(numerator) / x.dtype.round(denominator)))
+
+
+def _logaddexp(a: Node, b: Node) -> Node:
+    # Equal infinities have no difference.
+    gap = apply("select", apply("eq", a, b), 0, apply("abs", apply("sub", a, b)))
+    excess = apply("log1p", apply("exp", apply("neg", gap)))
+    return apply("add", apply("max", a, b), excess)
+
+
 def _logaddexp2(a: Node, b: Node) -> Node:
     is_tie = apply("eq", a, b)  # equal infinities have no difference
     smaller = apply("exp2", apply("neg", apply("abs", apply("sub", a, b))))
@@ -83,7 +99,7 @@ def _heaviside(x: Node, at_zero: Node) -> Node:
     return apply("select", apply("eq", x, 0), at_zero, step)
 
 
-def _stepped(x: Node, step: Node | int) -> Node:
+def _step(x: Node, step: Node | int) -> Node:
     """The float that lies so many steps further from zero."""
     graph = context.graph()
     bits = graph.bitcast(x, dtypes.signed(x.dtype.bits))
@@ -94,7 +110,7 @@ def _stepped(x: Node, step: Node | int) -> Node:
 def _nextafter(x: Node, goal: Node) -> Node:
     is_outward = apply("eq", apply("lt", x, goal), apply("gt", x, 0))
     one = context.graph().constant(1, I32)
-    moved = _stepped(x, apply("select", is_outward, one, -1))
+    moved = _step(x, apply("select", is_outward, one, -1))
     least = context.graph().constant(float(_limits(x.dtype).smallest_subnormal), x.dtype)
     moved = apply("select", apply("eq", x, 0), apply("copysign", least, goal), moved)
     differ = apply("or", apply("lt", x, goal), apply("gt", x, goal))
@@ -109,11 +125,9 @@ def _spacing(x: Node) -> Node:
     is_negative = apply("lt", apply("copysign", 1.0, x) if x.dtype is BF16 else x, 0)
     if x.dtype is F16:
         one = context.graph().constant(1, I32)
-        gap = apply(
-            "abs", apply("sub", _stepped(size, apply("select", is_negative, -1, one)), size)
-        )
+        gap = apply("abs", apply("sub", _step(size, apply("select", is_negative, -1, one)), size))
     else:
-        gap = apply("sub", _stepped(size, 1), size)
+        gap = apply("sub", _step(size, 1), size)
         gap = apply("select", is_negative, apply("neg", gap), gap)
     return apply("select", apply("lt", size, math.inf), gap, math.nan)
 
@@ -125,7 +139,7 @@ def _modf(x: Node) -> tuple[Node, Node]:
 
 
 def _frexp(x: Node) -> tuple[Node, Node]:
-    graph, wide = context.graph(), widened(x)
+    graph, wide = context.graph(), _widen(x)
     info, integer = _limits(wide.dtype), dtypes.signed(wide.dtype.bits)
     places, all_ones, half = int(info.nmant), 2 ** int(info.nexp) - 1, int(info.maxexp) - 2
     is_tiny = apply("lt", apply("abs", wide), float(info.smallest_normal))
@@ -155,11 +169,16 @@ def _ldexp(x: Node, n: Node) -> Node:
 
 
 FLOAT_UFUNCS: dict[str, Callable[..., Node | tuple[Node, ...]]] = {
-    "arcsinh": _rounded_once(_arcsinh),
-    "arccosh": _rounded_once(_arccosh),
-    "arctanh": _rounded_once(_arctanh),
-    "cbrt": _rounded_once(_cbrt),
-    "logaddexp2": _rounded_once(_logaddexp2),
+    "arcsinh": _round_once(_arcsinh),
+    "arccosh": _round_once(_arccosh),
+    "arctanh": _round_once(_arctanh),
+    "cbrt": _round_once(_cbrt),
+    **dict.fromkeys(("deg2rad", "radians"), _round_once(functools.partial(_scale, math.pi, 180))),
+    **dict.fromkeys(("rad2deg", "degrees"), _round_once(functools.partial(_scale, 180, math.pi))),
+    "float_power": functools.partial(apply, "pow"),
+    "fabs": functools.partial(apply, "abs"),
+    "logaddexp": _round_once(_logaddexp),
+    "logaddexp2": _round_once(_logaddexp2),
     "heaviside": _heaviside,
     "nextafter": _nextafter,
     "spacing": _spacing,

@@ -26,26 +26,26 @@ class _Subscripted:
     def __getitem__(self, key: Any) -> Any:
         if (result := self.lowering(self.original, key)) is not None:
             return result
-        return number_calls.made_from_numbers(self.original[_pinned(key)])
+        return number_calls.made_from_numbers(self.original[_pin(key)])
 
 
 def _parts(item: slice) -> list[Any]:
     return [item.start, item.stop, item.step]
 
 
-def _pinned(key: Any) -> Any:
+def _pin(key: Any) -> Any:
     if isinstance(key, slice):
         return slice(*number_calls.resolved(_parts(key)))
-    return tuple(map(_pinned, key)) if isinstance(key, tuple) else number_calls.resolved(key)
+    return tuple(map(_pin, key)) if isinstance(key, tuple) else number_calls.resolved(key)
 
 
-def _joined(original: Any, key: Any) -> Any:
+def _join(original: Any, key: Any) -> Any:
     if not any(isinstance(x, TracedArray) for x in elements(key)):
         return None
     given = key if isinstance(key, tuple) else (key,)
     if isinstance(given[0], str):
         raise unsupported("a string in np.r_ or np.c_")
-    items = [np.r_[_pinned(x)] if isinstance(x, slice) else x for x in given]
+    items = [np.r_[_pin(x)] if isinstance(x, slice) else x for x in given]
     dtype = common_dtype(*items)
     parts = [np.atleast_1d(joining(x, dtype, checks_ints=True).astype(dtype)) for x in items]
     if original is np.r_:
@@ -68,8 +68,8 @@ def _grid(original: Any, key: Any) -> Any:
 INDEX_TRICKS = {
     id(original): _Subscripted(original, lowering)
     for original, lowering in (
-        (np.r_, _joined),
-        (np.c_, _joined),
+        (np.r_, _join),
+        (np.c_, _join),
         (np.mgrid, _grid),
         (np.ogrid, _grid),
     )

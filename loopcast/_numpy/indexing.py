@@ -11,7 +11,7 @@ import numpy as np
 from loopcast._numpy.elementwise import deliver_like
 from loopcast._symbolic import context, limits, refusals, scalars
 from loopcast._symbolic.array import TracedArray, implements
-from loopcast._symbolic.operands import as_array, as_dimension, is_traced
+from loopcast._symbolic.operands import as_array, as_dimension, choose_dimension, is_traced
 from loopcast._symbolic.scalars import Scalar
 from loopcast._symbolic.window import Window, broadcast_shapes
 from loopcast.codegen.dtypes import BOOL
@@ -27,7 +27,7 @@ from loopcast.codegen.index import ONE, ZERO, Index, Symbol, minimum
 SHAPE_OF_MASKED = (
     "the shape of an array selected by a mask depends on its values, so it can only be reduced "
     "(as by sum, mean or max, which need no sorting) or assigned through a mask; "
-    "use np.where(mask, x, 0), or a loop in lc.kernel"
+    "use np.where(mask, x, 0), or a loop"
 )
 Item = slice | Index | TracedArray | None
 
@@ -140,7 +140,7 @@ def select(a: TracedArray, key: Any) -> Selection:
     return Selection(a.window.through(axes, place), arrays, leading, is_element)
 
 
-def selected(a: TracedArray, key: Any) -> g.Node:
+def read_elements(a: TracedArray, key: Any) -> g.Node:
     """The elements that a subscript names, as a view of the array's present contents."""
     selection = select(a, key)
     if selection.arrays:
@@ -163,7 +163,7 @@ def getitem(a: TracedArray, key: Any) -> TracedArray:
     )
 
 
-def gathered_together(a: TracedArray, selection: Selection) -> TracedArray:
+def group_dimensions(a: TracedArray, selection: Selection) -> TracedArray:
     """A view in which the dimensions of the index arrays stand where their result would."""
     window, arrays, leading, _ = selection
     others = [d for d in range(len(window.axes)) if d not in arrays]
@@ -179,7 +179,7 @@ def common_shape(selection: Selection) -> tuple[Index, ...]:
         raise OutOfRangeError(f"shape mismatch between index arrays: {error.cause}") from None
 
 
-def checked(indices: TracedArray, size: Index, dimension: int) -> g.Node:
+def check(indices: TracedArray, size: Index, dimension: int) -> g.Node:
     known = _known_index(indices, indices.extents, point(new_axes(indices.extents)))
     if known is not None and known.is_within(size):
         return indices.read()
@@ -207,7 +207,7 @@ def _gather(a: TracedArray, selection: Selection) -> g.Node:
         if (known := _known_index(array, common, picked)) is not None and known.is_within(size):
             place[d] = known
             continue
-        inside = checked(array, size, dimension)
+        inside = check(array, size, dimension)
         if size == 0:
             continue
         spread = Window.whole(inside.shape, inside.strides).broadcast(common, scope)
@@ -231,7 +231,7 @@ def _known_index(
     return node.index.substitute(dict(zip(node.axes, place, strict=True)))
 
 
-def confined(indices: TracedArray, length: Any, mode: Any) -> Any:
+def confine(indices: TracedArray, length: Any, mode: Any) -> Any:
     """What `take` and its kin make of indices: bools are 0 and 1, and `mode` has its say."""
     if mode not in ("raise", "wrap", "clip"):
         raise InvalidValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
@@ -247,15 +247,13 @@ def confined(indices: TracedArray, length: Any, mode: Any) -> Any:
 def take(
     a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise"
 ) -> TracedArray:
-    array = as_array(a)
-    array = array.ravel() if axis is None or not array.ndim else array
-    d = as_dimension(0 if axis is None else axis, array.ndim)
+    array, d = choose_dimension(a, axis)
     if ZERO in array.extents[:d]:  # NumPy never looks at the indices
         shape = (*array.extents[:d], *as_array(indices).extents, *array.extents[d + 1 :])
         node = context.graph().empty(array.element, shape)
     else:
         if mode != "raise" or as_array(indices).element is BOOL:
-            indices = confined(as_array(indices), array.shape[d], mode)
+            indices = confine(as_array(indices), array.shape[d], mode)
         node = getitem(array, (*[slice(None)] * d, indices)).read()
     return deliver_like(node, out, array)
 

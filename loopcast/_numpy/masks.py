@@ -14,11 +14,12 @@ import numpy as np
 
 from loopcast._numpy import indexing
 from loopcast._numpy.creation import arange, full
+from loopcast._numpy.reductions import NO_IDENTITY
 from loopcast._numpy.shapes import broadcast_to
 from loopcast._symbolic import context, limits, refusals, scalars
 from loopcast._symbolic.array import FUNCTIONS, TracedArray, implements, raised
 from loopcast._symbolic.formulas import Computed, is_same
-from loopcast._symbolic.operands import as_array, as_dimensions, is_traced
+from loopcast._symbolic.operands import as_array, as_dimensions, is_traced, require
 from loopcast.codegen.errors import InvalidValueError, OutOfRangeError, UnsupportedError
 from loopcast.codegen.graph.equality import are_equal
 from loopcast.codegen.graph.nodes import Node
@@ -47,7 +48,7 @@ class Positions(_Unknowable):
     def __init__(self, mask: TracedArray) -> None:
         super().__init__(
             "the shape of the indices of a mask depends on its values; "
-            "use the mask itself, as in np.where(mask, x, 0), or a loop in lc.kernel"
+            "use the mask itself, as in np.where(mask, x, 0), or a loop"
         )
         self.mask = mask
 
@@ -83,7 +84,7 @@ class Mask(NamedTuple):
     # How many dimensions follow its own, in the array that it selects from.
     trailing: int
 
-    def aligned(self) -> TracedArray:
+    def align(self) -> TracedArray:
         return indexing.getitem(self.array, (..., *[None] * self.trailing))
 
     def is_same(self, other: Mask) -> bool:
@@ -91,7 +92,7 @@ class Mask(NamedTuple):
             self.array.read(), other.array.read(), _have_one_value
         )
 
-    def _widened(self, array: TracedArray) -> TracedArray | None:
+    def _make_room(self, array: TracedArray) -> TracedArray | None:
         """An operand that is the same for every selected element, with room for the mask."""
         if array.ndim <= self.trailing:
             return array
@@ -103,20 +104,18 @@ class Mask(NamedTuple):
     def operand(self, value: Any) -> Any:
         """What stands for it where all elements are computed. None if nothing can."""
         if isinstance(value, Selected):
-            return value.values if self.is_same(value.mask) else self._moved(value)
-        return value if scalars.is_number(value) else self._widened(as_array(value))
+            return value.values if self.is_same(value.mask) else self._move(value)
+        return value if scalars.is_number(value) else self._make_room(as_array(value))
 
-    def _moved(self, value: Selected) -> TracedArray | None:
+    def _move(self, value: Selected) -> TracedArray | None:
         """What another mask selects, at the places that this one does."""
-        scope, other = context.scope(), value.mask
-        if other.trailing != self.trailing or scope.parent is not None:
+        other = value.mask
+        if other.trailing != self.trailing or context.scope().parent is not None:
             return None
         chosen, shape = other.array.ravel(), value.values.shape
         count, d = chosen.sum(), value.ndim - 1 - self.trailing
         fits = (count == self.array.sum()) | (count == 1)
-        scope.require(
-            scope.index_of(fits.read()) - 1, "the two masks select different numbers of elements"
-        )
+        require(fits, "the two masks select different numbers of elements")
         before, after = shape[:d], shape[d + other.array.ndim :]
         if chosen.size == 0:
             return full((*before, *self.array.shape, *after), 0, value.dtype)
@@ -127,7 +126,7 @@ class Mask(NamedTuple):
         rows = value.values.reshape(*before, chosen.size, *after)
         return indexing.take(rows, sources[ranks].reshape(self.array.shape), d)
 
-    def unpacked(self, packed: TracedArray) -> TracedArray:
+    def unpack(self, packed: TracedArray) -> TracedArray:
         """Moves one value for each selected element to where that element is."""
         scope, d = context.scope(), packed.ndim - 1 - self.trailing
         spare = packed.extents[d] - scope.index_of(self.array.sum().read())
@@ -158,7 +157,7 @@ def is_mask(entry: Any) -> bool:
     return isinstance(entry, bool | Positions)
 
 
-def masked(a: TracedArray, key: Any) -> tuple[TracedArray, Mask] | None:
+def find_mask(a: TracedArray, key: Any) -> tuple[TracedArray, Mask] | None:
     """The view that a subscript's mask selects from, if it has a mask."""
     entries = list(key) if isinstance(key, tuple) else [key]
     found = [number for number, entry in enumerate(entries) if is_mask(entry)]
@@ -172,7 +171,7 @@ def masked(a: TracedArray, key: Any) -> tuple[TracedArray, Mask] | None:
         selection = indexing.select(a, tuple(entries))
         if len(selection.arrays) != mask.ndim or not mask.ndim:
             raise UnsupportedError(indexing.SHAPE_OF_MASKED)
-        view, leading = indexing.gathered_together(a, selection), selection.leading
+        view, leading = indexing.group_dimensions(a, selection), selection.leading
     if ZERO in mask.extents:  # NumPy lets an empty dimension of a mask match any length
         cuts = (slice(0 if size == 0 else None) for size in mask.extents)
         view = view[(*[slice(None)] * leading, *cuts)]
@@ -232,7 +231,7 @@ def getitem(a: TracedArray, key: Any) -> Any:
     if partial := with_all_indices(a, key):
         return Selected(indexing.getitem(a, partial[0]), partial[1])
     key = with_known_masks_as_indices(a, key)
-    if (found := masked(a, key)) is None:
+    if (found := find_mask(a, key)) is None:
         return indexing.getitem(a, key)
     return Selected(found[0].copy("K"), found[1])
 
@@ -254,7 +253,7 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
 
     @property
     def size(self) -> Any:
-        return np.broadcast_to(self.mask.aligned(), self.values.shape).sum().item()
+        return np.broadcast_to(self.mask.align(), self.values.shape).sum().item()
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -295,7 +294,7 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
         function = _SYNONYMS.get(function, function)
         if function in _ELEMENTWISE and (function is not np.where or len(args) == 3):
-            return self._mapped(FUNCTIONS[function], args, kwargs)
+            return self._map(FUNCTIONS[function], args, kwargs)
         if function is np.count_nonzero:
             return np.sum(self != 0, *args[1:], **kwargs)
         if function is np.ptp:
@@ -311,14 +310,14 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
             or kwargs.keys() - {"axis", "dtype", "ddof", "keepdims", "initial"}
         ):
             self._refuse()
-        return self._reduced(function, *args[1:], **kwargs)
+        return self._reduce(function, *args[1:], **kwargs)
 
     def _operand(self, value: Any) -> Any:
         if value is not None and (value := self.mask.operand(value)) is None:
             self._refuse()
         return value
 
-    def _mapped(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    def _map(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         if "out" in kwargs:
             self._refuse()
         options = {name: self._operand(value) for name, value in kwargs.items()}
@@ -327,7 +326,7 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
             return tuple(Selected(part, self.mask) for part in result)
         return Selected(result, self.mask)
 
-    def _reduced(self, function: Any, axis: Any = None, **options: Any) -> Any:
+    def _reduce(self, function: Any, axis: Any = None, **options: Any) -> Any:
         own, extra = self.ndim - 1 - self.mask.trailing, self.mask.array.ndim - 1
         chosen = as_dimensions(axis, self.ndim)
         axes = [d + extra * (d > own) for d in chosen if d != own]
@@ -338,16 +337,13 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
         if options.get("keepdims") and extra:
             self._refuse()
         if function in (np.max, np.min) and options.get("initial") is None:
-            cause = (
-                f"zero-size array to reduction operation {function.__name__}, which has no identity"
-            )
+            cause = NO_IDENTITY.format(function.__name__)
             if self.values.size == 0:
                 raise InvalidValueError(cause)
-            scope = context.scope()
-            scope.require(scope.index_of(self.mask.array.any().read()) - 1, cause)
+            require(self.mask.array.any(), cause)
             [options["initial"]] = identity(function.__name__, [self.values.element])
         axes += range(own, own + extra + 1)
-        return function(self.values, tuple(axes), where=self.mask.aligned(), **options)
+        return function(self.values, tuple(axes), where=self.mask.align(), **options)
 
 
 def apply_ufunc(
@@ -358,9 +354,9 @@ def apply_ufunc(
     if method != "__call__" or ufunc.signature or "where" in options:
         first._refuse()
     if ufunc is np.power:
-        options["where"] = first.mask.aligned()  # it must not raise for what the mask leaves out
+        options["where"] = first.mask.align()  # it must not raise for what the mask leaves out
     if not outs:
-        return first._mapped(functools.partial(ufunc, **options), inputs, {})
+        return first._map(functools.partial(ufunc, **options), inputs, {})
     if not all(isinstance(out, Selected) and out.mask.is_same(first.mask) for out in outs):
         first._refuse()
     ufunc(*map(first._operand, inputs), out=tuple(map(first._operand, outs)), **options)
@@ -371,7 +367,7 @@ def _data_dependent(name: str) -> Callable[..., NoReturn]:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedError(
             f"the shape of what np.{name} gives depends on array values; use np.where or a mask, "
-            "fill a large enough array in lc.kernel, or call it outside the compiled function"
+            "fill a large enough array in a loop, or call it outside the compiled function"
         )
 
     return refuse

@@ -85,11 +85,11 @@ def _on_arrays(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return cast if cast.ndim else cast[()]
     # NumPy looks for stand-ins neither inside a list nor among the indices of `take`.
     if isinstance(function, np.ufunc):
-        args = tuple(map(_stacked, args))
+        args = tuple(map(_stack, args))
     elif args and function in FUNCTIONS and function not in _TAKE_SEQUENCES:
-        args = _stacked(args[0]), *args[1:]
+        args = _stack(args[0]), *args[1:]
         if not any(isinstance(x, TracedArray) for x in args):
-            args = tuple(map(_stacked, args))
+            args = tuple(map(_stack, args))
     return (FUNCTIONS[np.take] if function is np.take else function)(*args, **kwargs)
 
 
@@ -99,11 +99,11 @@ _TAKE_SEQUENCES = (
 )
 
 
-def _stacked(value: Any) -> Any:
+def _stack(value: Any) -> Any:
     has_arrays = any(isinstance(x, TracedArray) for x in elements(value))
     return as_array(value) if has_arrays else value
 
 
 def call_method(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """One of a ufunc's, as in `np.maximum.reduce([a, b, c])`."""
-    return method(*map(_stacked, args), **kwargs)
+    return method(*map(_stack, args), **kwargs)

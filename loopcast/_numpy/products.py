@@ -29,7 +29,7 @@ def _check_inner(a: TracedArray, b: TracedArray) -> None:
         raise InvalidValueError(f"shapes {shapes} cannot be multiplied: their inner sizes differ")
 
 
-def _contracted(left: Any, right: Any, back: int, dtype: DType, out: Any) -> TracedArray:
+def _contract(left: Any, right: Any, back: int, dtype: DType, out: Any) -> TracedArray:
     """The sum of `left * right` along the dimension `-back`."""
     graph, working = context.graph(), promotion.accumulator_dtype(dtype)
     terms = graph.apply("mul", *(graph.cast(x, working) for x in broadcast_nodes(left, right)))
@@ -37,7 +37,7 @@ def _contracted(left: Any, right: Any, back: int, dtype: DType, out: Any) -> Tra
     return deliver(graph.copy(total, dtype, dense_layout(total.shape)), out)
 
 
-def _common(a: TracedArray, b: TracedArray) -> DType:
+def _promote(a: TracedArray, b: TracedArray) -> DType:
     return promotion.common_dtype([a.element, b.element], context.graph().policy)
 
 
@@ -53,12 +53,12 @@ def of_matrices(a: TracedArray, b: TracedArray, dtype: DType) -> Node:
 def matmul(left: Any, right: Any, out: Any = None) -> TracedArray:
     a, b = as_array(left), as_array(right)
     _check_inner(a, b)
-    dtype = without_bfloat16(_common(a, b))
+    dtype = without_bfloat16(_promote(a, b))
     if min(a.ndim, b.ndim) > 1 and not dtype.is_bool:
         return deliver(context.graph().cast(of_matrices(a, b, dtype), dtype), out)
     if b.ndim == 1:
-        return _contracted(a, b, 1, dtype, out)
-    return _contracted(a[..., None], b if a.ndim == 1 else b[..., None, :, :], 2, dtype, out)
+        return _contract(a, b, 1, dtype, out)
+    return _contract(a[..., None], b if a.ndim == 1 else b[..., None, :, :], 2, dtype, out)
 
 
 @implements(np.dot, method="dot")
@@ -68,11 +68,11 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
         return np.multiply(a, b, out=out)
     _check_inner(a, b)
     if b.ndim == 1:
-        return _contracted(a, b, 1, _common(a, b), out)
-    if a.ndim > 1 and b.ndim == 2 and not (dtype := _common(a, b)).is_bool:
+        return _contract(a, b, 1, _promote(a, b), out)
+    if a.ndim > 1 and b.ndim == 2 and not (dtype := _promote(a, b)).is_bool:
         return deliver(context.graph().cast(of_matrices(a, b, dtype), dtype), out)
     rows = a[(..., *[None] * (b.ndim - 2), slice(None), None)]
-    return _contracted(rows, b, 2, _common(a, b), out)
+    return _contract(rows, b, 2, _promote(a, b), out)
 
 
 @implements(np.outer)
@@ -89,7 +89,7 @@ implements(np.vdot)(lambda a, b: dot(as_array(a).ravel(), as_array(b).ravel()))
 def vecdot(left: Any, right: Any, out: Any = None, axis: Any = -1) -> TracedArray:
     a, b = (moveaxis(as_array(x), axis, -1) for x in (left, right))
     _check_inner(a, b[..., None])
-    return _contracted(a, b, 1, without_bfloat16(_common(a, b)), out)
+    return _contract(a, b, 1, without_bfloat16(_promote(a, b)), out)
 
 
 implements(np.linalg.vecdot)(lambda x1, x2, *, axis=-1: vecdot(x1, x2, None, axis))

@@ -27,6 +27,7 @@ from loopcast._symbolic.operands import (
     as_dimensions,
     as_indices,
     as_shape,
+    choose_dimension,
     filling,
     is_traced,
 )
@@ -56,7 +57,7 @@ def _zeros_like(given: Any) -> Any:
     return given if isinstance(given, np.ndarray) else 0
 
 
-def _folded(place: Index, period: Index, last: Index) -> Index:
+def _fold(place: Index, period: Index, last: Index) -> Index:
     place %= maximum(period, 1)
     return minimum(place, last - place)
 
@@ -65,8 +66,8 @@ def _folded(place: Index, period: Index, last: Index) -> Index:
 _SOURCES: dict[str, Callable[[Index, Index], Index]] = {
     "edge": lambda place, n: minimum(maximum(place, 0), n - 1),
     "wrap": lambda place, n: place % maximum(n, 1),
-    "reflect": lambda place, n: _folded(place, 2 * n - 2, 2 * n - 2),
-    "symmetric": lambda place, n: _folded(place, 2 * n, 2 * n - 1),
+    "reflect": lambda place, n: _fold(place, 2 * n - 2, 2 * n - 2),
+    "symmetric": lambda place, n: _fold(place, 2 * n, 2 * n - 1),
 }
 
 
@@ -104,8 +105,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
 
 @implements(np.repeat, method="repeat")
 def repeat(a: Any, repeats: Any, axis: Any = None) -> TracedArray:
-    array = as_array(a).ravel() if axis is None or not as_array(a).ndim else as_array(a)
-    d = as_dimension(0 if axis is None else axis, array.ndim)
+    array, d = choose_dimension(a, axis)
     if isinstance(repeats, TracedArray):
         raise UnsupportedError(
             "the shape of what np.repeat gives depends on the values of its counts; "
@@ -118,11 +118,8 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> TracedArray:
                 raise InvalidValueError("np.repeat takes a count of at least 0 for each element")
             return indexing.take(array, np.repeat(np.arange(len(counts)), counts.astype(int)), d)
         repeats = counts.item()
-    [count], before, after = (
-        map(python_int, as_shape(repeats)),
-        array.shape[:d],
-        array.shape[d + 1 :],
-    )
+    [count] = map(python_int, as_shape(repeats))
+    before, after = array.shape[:d], array.shape[d + 1 :]
     spread = broadcast_to(np.expand_dims(array, d + 1), (*before, array.shape[d], count, *after))
     return reshape(spread.copy(), (*before, array.shape[d] * count, *after))
 
@@ -262,12 +259,12 @@ def block(arrays: Any) -> TracedArray:
 
     rank = max(depth(arrays), *(as_array(x).ndim for x in limits.elements(arrays)))
 
-    def joined(nested: Any) -> TracedArray:
+    def join(nested: Any) -> TracedArray:
         if isinstance(nested, list):
-            return concatenate(list(map(joined, nested)), -depth(nested))
+            return concatenate(list(map(join, nested)), -depth(nested))
         return indexing.getitem(a := as_array(nested), (*[None] * (rank - a.ndim), ...)).copy()  # type: ignore[no-any-return]
 
-    return joined(arrays)
+    return join(arrays)
 
 
 @implements(np.kron)

@@ -10,13 +10,13 @@ import numpy as np
 
 from loopcast._numpy import float_products
 from loopcast._numpy.elementwise import apply, deliver
-from loopcast._numpy.shapes import ravel
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray, implements
 from loopcast._symbolic.operands import (
     as_array,
     as_dimension,
     as_dimensions,
+    choose_dimension,
     filling,
     number_node,
     optional_dtype,
@@ -29,8 +29,10 @@ from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import ONE
 from loopcast.codegen.ir.reducers import identity
 
+NO_IDENTITY = "zero-size array to reduction operation {}, which has no identity"
 
-def _reduced(
+
+def _reduce(
     a: Any, axis: Any, out: Any, keepdims: Any, build: Callable[[Node, Sequence[int]], Node]
 ) -> TracedArray:
     array = as_array(a)
@@ -45,10 +47,10 @@ def _reduced(
         node = context.graph().copy(
             spread, node.dtype, dense_layout(shape, memory_order([spread.layout]))
         )
-    return delivered(node, out)
+    return deliver_reduction(node, out)
 
 
-def delivered(node: Node, out: Any) -> TracedArray:
+def deliver_reduction(node: Node, out: Any) -> TracedArray:
     if isinstance(out, TracedArray):
         guards = context.guards()
         if out.ndim != len(node.shape) or not all(map(guards.equal, out.extents, node.shape)):
@@ -56,19 +58,19 @@ def delivered(node: Node, out: Any) -> TracedArray:
     return deliver(node, out, "unsafe")
 
 
-def _only_where(x: Node, where: Any, reducer: str) -> Node:
+def _mask_terms(x: Node, where: Any, reducer: str) -> Node:
     if where is True:
         return x
     neutral = context.graph().constant(identity(reducer, [x.dtype])[0], x.dtype)
     return apply("select", filling(where, x.shape, BOOL), x, neutral)
 
 
-def _starting_from(initial: Any, reducer: str, result: Node) -> Node:
+def _add_initial(initial: Any, reducer: str, result: Node) -> Node:
     return result if initial is None else apply(reducer, result, filling(initial, (), result.dtype))
 
 
 def _check_not_empty(x: Node, dimensions: Sequence[int], name: str) -> None:
-    cause = f"zero-size array to reduction operation {name}, which has no identity"
+    cause = NO_IDENTITY.format(name)
     for length in (x.shape[d] for d in dimensions):
         if length == 0:
             raise InvalidValueError(cause)
@@ -76,7 +78,7 @@ def _check_not_empty(x: Node, dimensions: Sequence[int], name: str) -> None:
             context.scope().require(length - 1, cause)
 
 
-def _accumulation(reducer: str) -> Callable[..., TracedArray]:
+def _make_total(reducer: str) -> Callable[..., TracedArray]:
     def reduction(
         a: Any,
         axis: Any = None,
@@ -87,7 +89,7 @@ def _accumulation(reducer: str) -> Callable[..., TracedArray]:
         where: Any = True,
     ) -> TracedArray:
         def build(x: Node, dimensions: Sequence[int]) -> Node:
-            graph, terms = context.graph(), _only_where(x, where, reducer)
+            graph, terms = context.graph(), _mask_terms(x, where, reducer)
             wanted = _total_dtype(x.dtype, dtype, out)
             if reducer == "mul" and wanted.is_float:
                 first = graph.cast(filling(1 if initial is None else initial, (), wanted), wanted)
@@ -96,9 +98,9 @@ def _accumulation(reducer: str) -> Callable[..., TracedArray]:
                     graph.cast(terms, wanted), order, dimensions, first
                 )
             total = graph.accumulate(reducer, terms, dimensions, wanted)
-            return _starting_from(initial, reducer, total)
+            return _add_initial(initial, reducer, total)
 
-        return _reduced(array := as_array(a), axis, out, keepdims, build)
+        return _reduce(array := as_array(a), axis, out, keepdims, build)
 
     return reduction
 
@@ -115,7 +117,9 @@ def _total_dtype(terms: DType, dtype: Any, out: Any) -> DType:
     return asked or promotion.reduction_dtype("sum", terms, context.graph().policy)
 
 
-def _extremum(reducer: str) -> Callable[..., TracedArray]:
+def make_reduction(reducer: str) -> Callable[..., TracedArray]:
+    """Make the reduction by "max", "min", or the bitwise "and" or "or"."""
+
     def reduction(
         a: Any,
         axis: Any = None,
@@ -125,52 +129,35 @@ def _extremum(reducer: str) -> Callable[..., TracedArray]:
         where: Any = True,
     ) -> TracedArray:
         def build(x: Node, dimensions: Sequence[int]) -> Node:
-            if initial is None:
+            if reducer in ("and", "or"):
+                if x.dtype.is_float:
+                    raise InvalidTypeError(f"bitwise_{reducer} takes integers; use astype")
+            elif initial is None:
                 _check_not_empty(x, dimensions, reducer)
                 if where is not True:
                     raise InvalidValueError(f"{reducer} with where= needs initial= too")
-            extreme = context.graph().reduce(reducer, _only_where(x, where, reducer), dimensions)
-            return _starting_from(initial, reducer, extreme)
+            result = context.graph().reduce(reducer, _mask_terms(x, where, reducer), dimensions)
+            return _add_initial(initial, reducer, result)
 
-        return _reduced(a, axis, out, keepdims, build)
+        return _reduce(a, axis, out, keepdims, build)
 
     return reduction
 
 
-def _logical(reducer: str) -> Callable[..., TracedArray]:
+def _make_logical(reducer: str) -> Callable[..., TracedArray]:
     def reduction(
         a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
     ) -> TracedArray:
         def build(x: Node, dimensions: Sequence[int]) -> Node:
-            truths = _only_where(context.graph().cast(x, BOOL), where, reducer)
+            truths = _mask_terms(context.graph().cast(x, BOOL), where, reducer)
             return context.graph().reduce(reducer, truths, dimensions)
 
-        return _reduced(a, axis, out, keepdims, build)
+        return _reduce(a, axis, out, keepdims, build)
 
     return reduction
 
 
-def bitwise(reducer: str) -> Callable[..., TracedArray]:
-    def reduction(
-        a: Any,
-        axis: Any,
-        out: Any,
-        keepdims: Any = False,
-        initial: Any = None,
-        where: Any = True,
-    ) -> TracedArray:
-        def build(x: Node, dimensions: Sequence[int]) -> Node:
-            if x.dtype.is_float:
-                raise InvalidTypeError(f"bitwise_{reducer} takes integers; use astype")
-            bits = context.graph().reduce(reducer, _only_where(x, where, reducer), dimensions)
-            return _starting_from(initial, reducer, bits)
-
-        return _reduced(a, axis, out, keepdims, build)
-
-    return reduction
-
-
-def _position(reducer: str) -> Callable[..., TracedArray]:
+def _make_position(reducer: str) -> Callable[..., TracedArray]:
     def reduction(
         a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
     ) -> TracedArray:
@@ -180,12 +167,12 @@ def _position(reducer: str) -> Callable[..., TracedArray]:
 
         if axis is not None:
             as_dimension(axis, max(as_array(a).ndim, 1))
-        return _reduced(a, axis, out, keepdims, build)
+        return _reduce(a, axis, out, keepdims, build)
 
     return reduction
 
 
-def _spread(root: bool) -> Callable[..., TracedArray]:
+def _make_spread(root: bool) -> Callable[..., TracedArray]:
     def reduction(
         a: Any,
         axis: Any = None,
@@ -200,7 +187,7 @@ def _spread(root: bool) -> Callable[..., TracedArray]:
     ) -> TracedArray:
         def build(x: Node, dimensions: Sequence[int]) -> Node:
             less = ddof if correction is None else correction
-            graph, wanted = context.graph(), _floating(dtype, "a variance")
+            graph, wanted = context.graph(), _as_float_dtype(dtype, "a variance")
             if where is True and mean is None:
                 less = less if type(less) is int else number_node(less)
                 return graph.variance(x, dimensions, wanted, less, root)
@@ -209,7 +196,7 @@ def _spread(root: bool) -> Callable[..., TracedArray]:
             variance = _variance(terms, tuple(dimensions), less, where, mean).read()
             return graph.cast(apply("sqrt", variance) if root else variance, wanted)
 
-        return _reduced(a, axis, out, keepdims, build)
+        return _reduce(a, axis, out, keepdims, build)
 
     return reduction
 
@@ -221,7 +208,7 @@ def _variance(x: TracedArray, axes: tuple[int, ...], less: Any, where: Any, mean
     return squares / np.maximum(counted.sum(axes) - less, 0).astype(x.dtype)
 
 
-def _floating(dtype: Any, what: str) -> Any:
+def _as_float_dtype(dtype: Any, what: str) -> Any:
     wanted = optional_dtype(dtype)
     if wanted is not None and not wanted.is_float:
         raise UnsupportedError(
@@ -230,16 +217,16 @@ def _floating(dtype: Any, what: str) -> Any:
     return wanted
 
 
-sum_ = implements(np.sum, method="sum")(_accumulation("add"))
-prod = implements(np.prod, method="prod")(_accumulation("mul"))
-max_ = implements(np.max, np.amax, method="max")(_extremum("max"))
-min_ = implements(np.min, np.amin, method="min")(_extremum("min"))
-any_ = implements(np.any, method="any")(_logical("or"))
-all_ = implements(np.all, method="all")(_logical("and"))
-implements(np.argmax, method="argmax")(_position("argmax"))
-implements(np.argmin, method="argmin")(_position("argmin"))
-implements(np.var, method="var")(_spread(root=False))
-implements(np.std, method="std")(_spread(root=True))
+sum_ = implements(np.sum, method="sum")(_make_total("add"))
+prod = implements(np.prod, method="prod")(_make_total("mul"))
+max_ = implements(np.max, np.amax, method="max")(make_reduction("max"))
+min_ = implements(np.min, np.amin, method="min")(make_reduction("min"))
+any_ = implements(np.any, method="any")(_make_logical("or"))
+all_ = implements(np.all, method="all")(_make_logical("and"))
+implements(np.argmax, method="argmax")(_make_position("argmax"))
+implements(np.argmin, method="argmin")(_make_position("argmin"))
+implements(np.var, method="var")(_make_spread(root=False))
+implements(np.std, method="std")(_make_spread(root=True))
 
 
 @implements(np.mean, method="mean")
@@ -252,7 +239,7 @@ def mean(
     *,
     where: Any = True,
 ) -> TracedArray:
-    wanted = _floating(dtype, "a mean")
+    wanted = _as_float_dtype(dtype, "a mean")
 
     def build(x: Node, dimensions: Sequence[int]) -> Node:
         graph = context.graph()
@@ -260,12 +247,12 @@ def mean(
             return graph.mean(x, dimensions, wanted)
         result = wanted or promotion.reduction_dtype("mean", x.dtype, graph.policy)
         working = promotion.accumulator_dtype(result)
-        terms = _only_where(graph.cast(x, working), where, "add")
+        terms = _mask_terms(graph.cast(x, working), where, "add")
         total = graph.accumulate("add", terms, dimensions, working)
         count = graph.accumulate("add", filling(where, x.shape, BOOL), dimensions, None)
         return graph.cast(apply("div", total, graph.cast(count, working)), result)
 
-    return _reduced(a, axis, out, keepdims, build)
+    return _reduce(a, axis, out, keepdims, build)
 
 
 @implements(np.count_nonzero)
@@ -279,29 +266,22 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any
 
 
 def scan(reducer: str, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> TracedArray:
-    return delivered(_scanned(reducer, as_array(a), axis, dtype, out), out)
+    return deliver_reduction(_build_scan(reducer, a, axis, dtype, out), out)
 
 
-def _scanned(reducer: str, array: TracedArray, axis: Any, dtype: Any, out: Any) -> Node:
-    array = ravel(array) if axis is None or not array.ndim else array
-    dimension = as_dimension(0 if axis is None else axis, array.ndim)
+def _build_scan(reducer: str, a: Any, axis: Any, dtype: Any, out: Any) -> Node:
+    array, dimension = choose_dimension(a, axis)
     graph, terms = context.graph(), array.read()
     if reducer == "mul" and (wanted := _total_dtype(terms.dtype, dtype, out)).is_float:
         return float_products.running(graph.cast(terms, wanted), dimension)
     return graph.scan(reducer, terms, dimension, _asked_dtype(terms.dtype, dtype, out))
 
 
-@implements(np.cumsum, method="cumsum")
-def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> TracedArray:
-    return scan("add", a, axis, dtype, out)
+implements(np.cumsum, method="cumsum")(functools.partial(scan, "add"))
+implements(np.cumprod, method="cumprod")(functools.partial(scan, "mul"))
 
 
-@implements(np.cumprod, method="cumprod")
-def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> TracedArray:
-    return scan("mul", a, axis, dtype, out)
-
-
-def _cumulative(
+def _accumulate(
     reducer: str,
     x: TracedArray,
     *,
@@ -312,13 +292,13 @@ def _cumulative(
 ) -> TracedArray:
     if axis is None and x.ndim > 1:
         raise InvalidValueError("an array of more than one dimension needs an axis")
-    running = TracedArray.holding(_scanned(reducer, x, axis, dtype, out))
+    running = TracedArray.holding(_build_scan(reducer, x, axis, dtype, out))
     if include_initial:
         d = as_dimension(0 if axis is None else axis, running.ndim)
         widths = [(int(other == d), 0) for other in range(running.ndim)]
         running = as_array(np.pad(running, widths, constant_values=int(reducer == "mul")))
-    return delivered(running.read(), out)
+    return deliver_reduction(running.read(), out)
 
 
-implements(np.cumulative_sum)(functools.partial(_cumulative, "add"))
-implements(np.cumulative_prod)(functools.partial(_cumulative, "mul"))
+implements(np.cumulative_sum)(functools.partial(_accumulate, "add"))
+implements(np.cumulative_prod)(functools.partial(_accumulate, "mul"))

@@ -22,16 +22,16 @@ from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import ONE, ZERO, Index
 
 
-def _resized(shape: Shape, old: DType, new: DType) -> Shape:
+def _resize(shape: Shape, old: DType, new: DType) -> Shape:
     return shape if old.size == new.size else (*shape[:-1], shape[-1] * old.size // new.size)
 
 
-def _reinterpreted(x: Node, dtype: DType) -> Node:
+def _reinterpret(x: Node, dtype: DType) -> Node:
     graph = context.graph()
     if x.dtype.bits == dtype.bits:
         return graph.bitcast(x, dtype)
     bits, wanted = graph.bitcast(x, dtypes.unsigned(x.dtype.bits)), dtypes.unsigned(dtype.bits)
-    axes = new_axes(_resized(x.shape, x.dtype, dtype))
+    axes = new_axes(_resize(x.shape, x.dtype, dtype))
     *outer, last = point(axes)
 
     def piece(at: Index) -> Node:
@@ -62,13 +62,13 @@ class _Reinterpreted(Storage):
 
     @property
     def node(self) -> Node:
-        return _reinterpreted(self.base.read(), self.dtype)
+        return _reinterpret(self.base.read(), self.dtype)
 
     def write(self, window: Window, value: Node) -> None:
         base, value = self.base, context.graph().cast(value, self.dtype)
         if self.dtype.size == base.element.size:
             part = Window(window.axes, base.window.at(window.coordinates), window.strides)
-            TracedArray(base.storage, part).write(_reinterpreted(value, base.element))
+            TracedArray(base.storage, part).write(_reinterpret(value, base.element))
             return
         if context.scope().has_values:
             raise UnsupportedError(
@@ -77,7 +77,7 @@ class _Reinterpreted(Storage):
             )
         whole = TracedArray.holding(self.node)
         TracedArray(whole.storage, window).write(value)
-        base.write(_reinterpreted(whole.read(), base.element))
+        base.write(_reinterpret(whole.read(), base.element))
 
 
 @implements(method="view")
@@ -93,9 +93,9 @@ def view(a: TracedArray, dtype: Any = None, type: Any = None) -> TracedArray:
         raise UnsupportedError(
             "a view as another dtype takes native byte order on both sides; convert with astype"
         )
-    strides = a.window.strides if old.size == new.size else _resized_strides(a, new)
+    strides = a.window.strides if old.size == new.size else _resize_strides(a, new)
     if a.is_scalar:
-        return TracedArray.holding(_reinterpreted(a.read(), new))
+        return TracedArray.holding(_reinterpret(a.read(), new))
     base = a.viewed(a.window)
     # A chain of views would be read and written by recursion.
     if a.storage.base is not None and old.size == new.size and a.window.covers(a.storage.shape):
@@ -104,7 +104,7 @@ def view(a: TracedArray, dtype: Any = None, type: Any = None) -> TracedArray:
     return TracedArray(storage, Window.whole(storage.shape, strides), a.is_writeable)
 
 
-def _resized_strides(a: TracedArray, new: DType) -> Shape:
+def _resize_strides(a: TracedArray, new: DType) -> Shape:
     guards, size = context.guards(), a.element.size
     if not a.ndim:
         raise InvalidValueError("a 0-d array can be viewed only as a dtype of the same size")

@@ -118,7 +118,7 @@ implements(method="flatten")(lambda a, order="C": np.ravel(a, order).copy())
 # Views
 
 
-def _rearranged(a: TracedArray, dimensions: Sequence[int | None]) -> TracedArray:
+def _rearrange(a: TracedArray, dimensions: Sequence[int | None]) -> TracedArray:
     return a.viewed(a.window.rearranged(dimensions))
 
 
@@ -127,7 +127,7 @@ def transpose(a: TracedArray, axes: Any = None) -> TracedArray:
     order = as_dimensions(axes, a.ndim)[:: -1 if axes is None else 1]
     if len(order) != a.ndim:
         raise InvalidValueError(f"axes don't match array: it has {a.ndim} dimensions")
-    return _rearranged(a, order)
+    return _rearrange(a, order)
 
 
 @implements(method="transpose")
@@ -138,7 +138,7 @@ def _transpose_method(a: TracedArray, *axes: Any) -> TracedArray:
 @implements(np.swapaxes, method="swapaxes")
 def swapaxes(a: TracedArray, axis1: Any, axis2: Any) -> TracedArray:
     first, second = as_dimension(axis1, a.ndim), as_dimension(axis2, a.ndim)
-    return _rearranged(a, [{first: second, second: first}.get(d, d) for d in range(a.ndim)])
+    return _rearrange(a, [{first: second, second: first}.get(d, d) for d in range(a.ndim)])
 
 
 @implements(np.moveaxis)
@@ -150,14 +150,14 @@ def moveaxis(a: TracedArray, source: Any, destination: Any) -> TracedArray:
         dict(zip(places, sources, strict=True)),
         (d for d in range(a.ndim) if d not in sources),
     )
-    return _rearranged(a, [moved[d] if d in moved else next(rest) for d in range(a.ndim)])
+    return _rearrange(a, [moved[d] if d in moved else next(rest) for d in range(a.ndim)])
 
 
 @implements(np.expand_dims)
 def expand_dims(a: TracedArray, axis: Any) -> TracedArray:
     rank = a.ndim + len(as_indices(axis, "an axis"))
     new, old = as_dimensions(axis, rank), itertools.count()
-    return _rearranged(a, [None if d in new else next(old) for d in range(rank)])
+    return _rearrange(a, [None if d in new else next(old) for d in range(rank)])
 
 
 @implements(np.squeeze, method="squeeze")
@@ -166,7 +166,7 @@ def squeeze(a: TracedArray, axis: Any = None) -> TracedArray:
     ones = [d for d in chosen if context.guards().equal(a.extents[d], 1)]
     if axis is not None and ones != chosen:
         raise InvalidValueError("cannot squeeze out an axis whose size is not 1")
-    return _rearranged(a, [d for d in range(a.ndim) if d not in ones])
+    return _rearrange(a, [d for d in range(a.ndim) if d not in ones])
 
 
 @implements(np.flip)

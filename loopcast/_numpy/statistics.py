@@ -12,7 +12,7 @@ from loopcast._numpy import reductions
 from loopcast._numpy.external import in_numpy
 from loopcast._symbolic import context
 from loopcast._symbolic.array import FUNCTIONS, TracedArray, implements
-from loopcast._symbolic.operands import as_array, as_dimensions
+from loopcast._symbolic.operands import as_array, as_dimensions, require
 from loopcast.codegen.errors import DivisionByZeroError, InvalidTypeError, InvalidValueError
 
 
@@ -21,7 +21,7 @@ def _may_hold_nan(a: TracedArray) -> bool:
     return a.dtype.kind == "f"
 
 
-def _replacing_nan(plain: Any, neutral: float) -> Callable[..., Any]:
+def _replace_nan(plain: Any, neutral: float) -> Callable[..., Any]:
     def reduction(a: Any, *args: Any, **kwargs: Any) -> Any:
         a = as_array(a)
         return plain(np.where(np.isnan(a), neutral, a) if _may_hold_nan(a) else a, *args, **kwargs)
@@ -29,13 +29,13 @@ def _replacing_nan(plain: Any, neutral: float) -> Callable[..., Any]:
     return reduction
 
 
-implements(np.nansum)(_replacing_nan(np.sum, 0))
-implements(np.nanprod)(_replacing_nan(np.prod, 1))
-implements(np.nancumsum)(_replacing_nan(np.cumsum, 0))
-implements(np.nancumprod)(_replacing_nan(np.cumprod, 1))
+implements(np.nansum)(_replace_nan(np.sum, 0))
+implements(np.nanprod)(_replace_nan(np.prod, 1))
+implements(np.nancumsum)(_replace_nan(np.cumsum, 0))
+implements(np.nancumprod)(_replace_nan(np.cumprod, 1))
 
 
-def _extremum(plain: Any, pair: np.ufunc, neutral: float) -> Callable[..., TracedArray]:
+def _make_extremum(plain: Any, pair: np.ufunc, neutral: float) -> Callable[..., TracedArray]:
     def reduction(
         a: Any,
         axis: Any = None,
@@ -54,37 +54,36 @@ def _extremum(plain: Any, pair: np.ufunc, neutral: float) -> Callable[..., Trace
         extreme = np.where(counts.any(axis, keepdims=keepdims), extreme, missing)
         if initial is not None:
             extreme = pair(extreme, as_array(initial).astype(a.dtype))
-        return reductions.delivered(as_array(extreme).read(), out)
+        return reductions.deliver_reduction(as_array(extreme).read(), out)
 
     return reduction
 
 
-fmax = implements(np.nanmax)(_extremum(np.max, np.fmax, -np.inf))
-fmin = implements(np.nanmin)(_extremum(np.min, np.fmin, np.inf))
+fmax = implements(np.nanmax)(_make_extremum(np.max, np.fmax, -np.inf))
+fmin = implements(np.nanmin)(_make_extremum(np.min, np.fmin, np.inf))
 
 
-def _position(plain: Any, neutral: float) -> Callable[..., TracedArray]:
+def _make_position(plain: Any, neutral: float) -> Callable[..., TracedArray]:
     def reduction(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-        a, scope = as_array(a), context.scope()
+        a = as_array(a)
         if _may_hold_nan(a) and a.size != 0:
-            has_numbers = as_array(~np.isnan(a).all(axis).any())
-            scope.require(scope.index_of(has_numbers.read()) - 1, "All-NaN slice encountered")
-        return _replacing_nan(plain, neutral)(a, axis, out, keepdims=keepdims)
+            require(as_array(~np.isnan(a).all(axis).any()), "All-NaN slice encountered")
+        return _replace_nan(plain, neutral)(a, axis, out, keepdims=keepdims)
 
     return reduction
 
 
-implements(np.nanargmax)(_position(np.argmax, -np.inf))
-implements(np.nanargmin)(_position(np.argmin, np.inf))
+implements(np.nanargmax)(_make_position(np.argmax, -np.inf))
+implements(np.nanargmin)(_make_position(np.argmin, np.inf))
 
 
-def _counted(a: TracedArray, where: Any) -> Any:
+def _mask_nan(a: TracedArray, where: Any) -> Any:
     return (a == a) & where if _may_hold_nan(a) else where
 
 
 @implements(np.nanmean)
 def nanmean(a: Any, *args: Any, where: Any = True, **kwargs: Any) -> Any:
-    return np.mean(a := as_array(a), *args, where=_counted(a, where), **kwargs)
+    return np.mean(a := as_array(a), *args, where=_mask_nan(a, where), **kwargs)
 
 
 def _spread(
@@ -101,11 +100,11 @@ def _spread(
     correction: Any = None,
 ) -> Any:
     a, less = as_array(a), ddof if correction is None else correction
-    counted = _counted(a, where)
+    counted = _mask_nan(a, where)
     result = FUNCTIONS[plain](a, axis, dtype, None, less, keepdims, where=counted, mean=mean)
     if _may_hold_nan(a):
         result = np.where(counted.sum(axis, keepdims=keepdims) > less, result, np.nan)
-    return reductions.delivered(result.read(), out)
+    return reductions.deliver_reduction(result.read(), out)
 
 
 implements(np.nanvar)(functools.partial(_spread, np.var))

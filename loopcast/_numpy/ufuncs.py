@@ -47,8 +47,8 @@ REDUCTIONS: dict[str, Callable[..., TracedArray]] = {
     "fmin": statistics.fmin,
     "logical_and": reductions.all_,
     "logical_or": reductions.any_,
-    "bitwise_and": reductions.bitwise("and"),
-    "bitwise_or": reductions.bitwise("or"),
+    "bitwise_and": reductions.make_reduction("and"),
+    "bitwise_or": reductions.make_reduction("or"),
 }
 SCANS = {
     "add": "add",
@@ -87,7 +87,7 @@ def _dispatch(
     name = ufunc.__name__ if getattr(np, ufunc.__name__, None) is ufunc else ""
     outs = options.pop("out", (None,) * ufunc.nout)
     if method == "outer":
-        inputs, method = _crossed(*inputs), "__call__"
+        inputs, method = _cross(*inputs), "__call__"
     if method == "__call__" and _lowering(ufunc):
         return _call(ufunc, inputs, outs, **options)
     if method == "__call__" and name in PRODUCTS and options.keys() <= _options_of(name):
@@ -97,11 +97,11 @@ def _dispatch(
             raise unsupported(f"{numpy_name(ufunc)}.at")
         return assignment.at(ufunc, *inputs)
     if (method == "reduce" and name in REDUCTIONS) or (method == "accumulate" and name in SCANS):
-        return _combined(name, method, as_array(inputs[0]), {"axis": 0, "out": outs[0], **options})
+        return _combine(name, method, as_array(inputs[0]), {"axis": 0, "out": outs[0], **options})
     return _in_numpy(ufunc, method, inputs, outs, options)
 
 
-def _crossed(left: Any, right: Any) -> tuple[Any, Any]:
+def _cross(left: Any, right: Any) -> tuple[Any, Any]:
     """The operands of `outer`, as those of a call."""
     if installed_numpy.OUTER_KEEPS_NUMBERS_WEAK and (is_weak(left) or is_weak(right)):
         return left, right
@@ -113,7 +113,7 @@ def _options_of(product: str) -> set[str]:
     return {"axis"} if product == "vecdot" else set()
 
 
-def _combined(name: str, method: str, operand: TracedArray, options: dict[str, Any]) -> TracedArray:
+def _combine(name: str, method: str, operand: TracedArray, options: dict[str, Any]) -> TracedArray:
     if name not in ("add", "multiply"):
         dtype, is_logical = options.pop("dtype", None), name.startswith("logical")
         if is_logical and dtype is not None and not as_dtype(dtype).is_bool:

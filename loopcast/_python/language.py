@@ -133,7 +133,7 @@ def atomic_add(array: Any, index: Any, value: Any) -> None:
         return
 
     def add() -> None:
-        scope, target = context.scope(), indexing.selected(array, index)
+        scope, target = context.scope(), indexing.read_elements(array, index)
         assert isinstance(scope, KernelScope)
         if ZERO not in target.shape:
             scope.store(target, scope.graph.cast(filling(value, target.shape, dtype), dtype), "add")

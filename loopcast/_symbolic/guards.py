@@ -28,7 +28,7 @@ from loopcast.codegen.ir.nodes import Range, Value
 
 RUN_TIME_ONLY = (
     "this needs a number while compiling, but it depends on a loop variable or on array values; "
-    "use a constant, a size or an argument, or else np.where or a loop in lc.kernel"
+    "use a constant, a size or an argument, or else np.where or a loop"
 )
 
 

@@ -206,6 +206,12 @@ def check_fits(node: g.Node, dtype: DType) -> None:
     check_truncation(number, dtype)
 
 
+def require(truth: TracedArray, cause: str) -> None:
+    """Stop the program with a ValueError unless a scalar is true."""
+    scope = context.scope()
+    scope.require(scope.index_of(truth.read()) - 1, cause)
+
+
 def common_dtype(*values: Any) -> np.dtype[Any]:
     """Of arrays and numbers. A Python number decides only the kind."""
 
@@ -272,6 +278,13 @@ def as_dimension(axis: Any, rank: int) -> int:
     if not -rank <= number < rank:
         raise InvalidAxisError(f"axis {number} is out of bounds for array of dimension {rank}")
     return number % rank
+
+
+def choose_dimension(a: Any, axis: Any) -> tuple[TracedArray, int]:
+    """The array and the dimension to work along. With no axis, or no dimension, it is flattened."""
+    array = as_array(a)
+    array = array.ravel() if axis is None or not array.ndim else array
+    return array, as_dimension(0 if axis is None else axis, array.ndim)
 
 
 def as_dimensions(axes: Any, rank: int) -> list[int]:

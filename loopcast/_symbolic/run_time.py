@@ -233,7 +233,7 @@ def _polynomial(value: Any) -> Index | None:
     return scalars.as_index(value, "an operand") if is_index else None
 
 
-def _plain(number: Any) -> Any:
+def _pin_if_huge(number: Any) -> Any:
     """A number that the call decides is a constant of the trace if it is beyond int64."""
     is_argument = isinstance(number, Scalar) and number.is_known and not isinstance(number, Size)
     is_huge = is_argument and type(number.example) is int and not abs(number) <= I64.highest
@@ -244,7 +244,7 @@ def span_of(number: Any, asks_sign: bool = False) -> Span:
     """Of a Python int or bool. Asking for the sign of an argument costs a guard."""
     if python_dtype(number) is BOOL:
         return Span(int(number), int(number)) if type(number) is bool else Span(0, 1)
-    if isinstance(number := _plain(number), int):
+    if isinstance(number := _pin_if_huge(number), int):
         return Span(number, number)
     if isinstance(number, RunTimeNumber):
         return number.span
@@ -264,7 +264,7 @@ def wrapped(number: int) -> int:
 
 def low_bits(number: Any) -> TracedArray:
     """Of a Python int or bool, as an int64."""
-    graph, number = context.graph(), _plain(number)
+    graph, number = context.graph(), _pin_if_huge(number)
     if isinstance(number, RunTimeNumber):
         if isinstance(number.value, Index):
             return TracedArray.holding(graph.copy(graph.size(number.value), I64))
@@ -276,7 +276,7 @@ def overflow_of(number: Any) -> Any:
     """Whether a Python number is an int beyond int64: a bool, or a traced scalar of one."""
     if isinstance(number, RunTimeNumber):
         return number.overflowed
-    return type(number := _plain(number)) is int and wrapped(number) != number
+    return type(number := _pin_if_huge(number)) is int and wrapped(number) != number
 
 
 def from_low_bits(
@@ -296,7 +296,7 @@ def _either(*flags: Any) -> Any:
     return functools.reduce(operator.or_, possible) if possible else False
 
 
-def _exact(number: Any) -> Any:
+def _require_exact(number: Any) -> Any:
     return number.exact() if isinstance(number, RunTimeNumber) else number
 
 
@@ -304,7 +304,7 @@ def _operate(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     kinds = list(map(python_dtype, operands))
     if None in kinds:
         return RunTimeNumber.compute(_UFUNC_OF[function], operands)
-    operands = list(map(_plain, operands))
+    operands = list(map(_pin_if_huge, operands))
     if function in _DIVISIONS:
         _check_divisor(operands[1])
     is_reciprocal = function is operator.pow and type(operands[1]) is int and operands[1] < 0
@@ -317,10 +317,10 @@ def _operate(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     divisor = operands[-1]
     is_mask = type(divisor) is int and divisor > 0 and divisor.bit_count() == 1
     if function is operator.mod and is_mask and None in map(known_index, operands):
-        return _modular(operator.and_, [operands[0], divisor - 1])
+        return _apply_to_low_bits(operator.and_, [operands[0], divisor - 1])
     if function in (operator.lshift, operator.rshift, operator.pow):
         operands[1] = _count(function, operands[1])
-    return _modular(function, operands) if function in _MODULAR else _whole(function, operands)
+    return (_apply_to_low_bits if function in _MODULAR else _apply_to_all_bits)(function, operands)
 
 
 def _check_divisor(divisor: Any) -> None:
@@ -332,16 +332,16 @@ def _check_divisor(divisor: Any) -> None:
 def _count(function: object, count: Any) -> Any:
     """A shift's count or an exponent, which has to be nonnegative."""
     if (is_negative := count < 0) is False:
-        return _exact(count)
+        return _require_exact(count)
     cause = "negative shift count"
     if function is operator.pow:
         cause = "an int to a negative power would be a float; write the base as a float"
     failed = is_negative if is_negative is True else converted(is_negative, BOOL)
     python_errors.fail_if(failed, cause, InvalidValueError)
-    return 0 if is_negative is True else _exact(count)
+    return 0 if is_negative is True else _require_exact(count)
 
 
-def _modular(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+def _apply_to_low_bits(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     spans = [span_of(x, asks_sign=function in _KEEP_BOOLS) for x in operands]
     span, bits = function(*spans), _on_indices(function, operands)
     guards, flags = context.guards(), list(map(overflow_of, operands))
@@ -369,12 +369,12 @@ def _modular(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     return from_low_bits(result() if bits is None else bits, span, overflowed)
 
 
-def _whole(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+def _apply_to_all_bits(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     """An operator that needs every bit of its operands."""
     if (unsigned := _as_unsigned(operands)) is not None:
         span = function(*map(span_of, operands))
         return from_low_bits(converted(_UFUNC_OF[function](*unsigned), I64), span)
-    operands = list(map(_exact, operands))
+    operands = list(map(_require_exact, operands))
     spans = list(map(span_of, operands))
     span = function(*spans)
     if span.fits(I64) and (index := _on_indices(function, operands)) is not None:
@@ -408,7 +408,7 @@ def _compare(function: Callable[..., Any], a: Any, b: Any) -> Any:
     if (unsigned := _as_unsigned([a, b])) is not None:
         return RunTimeNumber(_UFUNC_OF[function](*unsigned))
     if any(isinstance(x, RunTimeNumber) and x.overflowed is not False for x in (a, b)):
-        return _compare(function, _exact(a), _exact(b))
+        return _compare(function, _require_exact(a), _require_exact(b))
     facts: tuple[list[Index], list[Index]] = ([], [])
     if (i := known_index(a)) is not None and (j := known_index(b)) is not None:
         facts = _facts(function, i, j)

@@ -19,12 +19,12 @@ from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind
 from loopcast.cli import _parameters as p
 from loopcast.cli._inputs import Values, make_arguments, parse_sizes, spelt
 from loopcast.cli._loading import users_code
-from loopcast.cli._machine import arrays_for, empty_cache, why_unavailable
+from loopcast.cli._machine import arrays_for, empty_cache, require_backends
 from loopcast.cli._output import counted, print_json, print_text, table
 from loopcast.cli._running import Call, placed, runnable, without_compiling
 from loopcast.cli._subject import opened
 from loopcast.cli._traits import traits_of
-from loopcast.codegen.errors import BackendError, InvalidValueError
+from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.ir import nodes as ir
 
 EXAMPLES = [
@@ -99,9 +99,7 @@ def bench(
 def _backends(text: str) -> list[str]:
     names = [backend_name(name.strip()) for name in text.split(",")]
     names = [host_backend() if name == "auto" else name for name in names]
-    for name in names:
-        if why := why_unavailable(name):
-            raise BackendError(f"the {name} back end cannot run here: {why}")
+    require_backends(names)
     return list(dict.fromkeys(names))
 
 

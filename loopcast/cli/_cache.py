@@ -27,7 +27,7 @@ def cache(
     is_clearing = one_of("action", action, ("list", "clear")) == "clear"
     report = listing(folder := disk.DiskCache().folder)
     if is_clearing:
-        with _reported(folder):
+        with _report_errors(folder):
             disk.clear(folder)
     if as_json:
         print_json(report | {"cleared": is_clearing})
@@ -39,14 +39,14 @@ def cache(
 
 
 def listing(folder: Path) -> dict[str, Any]:
-    with _reported(folder):
+    with _report_errors(folder):
         found = sorted(disk.entries(folder).items(), key=lambda f: (-f[1].st_mtime, f[0]))
     files = [
         {
             "name": path.name,
             "bytes": status.st_size,
             "last_used": datetime.fromtimestamp(int(status.st_mtime), UTC).isoformat(),
-            "what": _described(path),
+            "what": _describe(path),
         }
         for path, status in found
     ]
@@ -59,7 +59,7 @@ def summary(report: dict[str, Any]) -> str:
     return f"{files}, {in_bytes(report['bytes'])}, in {report['folder']}"
 
 
-def _described(path: Path) -> str:
+def _describe(path: Path) -> str:
     if path.suffix == ".cpp":
         with contextlib.suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
             return "C++ of " + file.readline(200).strip("/. \n").replace(
@@ -76,7 +76,7 @@ def _described(path: Path) -> str:
 
 
 @contextlib.contextmanager
-def _reported(folder: Path) -> Iterator[None]:
+def _report_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

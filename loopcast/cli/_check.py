@@ -16,12 +16,12 @@ from loopcast._options import one_of
 from loopcast.cli import _parameters as p
 from loopcast.cli._inputs import Sizes, Values, make_arguments, parse_sizes, spelt
 from loopcast.cli._judging import Judge
-from loopcast.cli._machine import arrays_for, why_unavailable
+from loopcast.cli._machine import arrays_for, require_backends, why_unavailable
 from loopcast.cli._output import counted, print_json, print_text, table
 from loopcast.cli._running import Runnable, runnable
 from loopcast.cli._subject import opened
 from loopcast.cli._traits import Traits, traits_of
-from loopcast.codegen.errors import BackendError, LoopcastError
+from loopcast.codegen.errors import LoopcastError
 from loopcast.codegen.passes.cpu.block_for_cpu import THREADED_WORK
 
 EXAMPLES = [
@@ -64,9 +64,7 @@ def check(
     named = [
         one_of("backend", n, known) for n in ",".join(backends or ()).replace(",", " ").split()
     ]
-    for name in named:
-        if why := why_unavailable(name):
-            raise BackendError(f"the {name} back end cannot run here: {why}")
+    require_backends(named)
     with opened(path, args, promotion, math) as subject:
         checked = runnable(subject)
         report = _report(checked, named or known, parse_sizes(sizes, checked.size_names), seed)

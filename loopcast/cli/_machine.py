@@ -8,10 +8,11 @@ import importlib.util
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from loopcast.backends import arrays
 from loopcast.backends.cpp import toolchain
+from loopcast.codegen.errors import BackendError
 
 
 def version_of(package: str) -> str | None:
@@ -40,6 +41,12 @@ def why_unavailable(backend: str) -> str | None:
     if backend == "triton" and gpu_arrays() is None:
         return "there is no GPU that PyTorch can use"
     return None
+
+
+def require_backends(names: Iterable[str]) -> None:
+    for name in names:
+        if why := why_unavailable(name):
+            raise BackendError(f"the {name} back end cannot run here: {why}")
 
 
 def arrays_for(backend: str) -> arrays.ArrayKind:
