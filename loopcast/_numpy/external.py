@@ -1,17 +1,20 @@
-"""Functions that have no lowering, and are called in NumPy between compiled regions.
+"""Pure functions that have no lowering, and are called in their library between compiled regions.
 
-NumPy itself says what they give: each is tried on made-up arrays of the call's shapes. A length of
-a result that equals a symbolic one of the arguments is taken to follow it, and a guard tries the
-function again for each new set of sizes, so a wrong guess costs only another trace.
+Each is tried on made-up arrays of the call's shapes, to learn what it gives. A length of a result
+that equals a symbolic one of the arguments is taken to follow it, and a guard tries the function
+again for each new set of sizes, so a wrong guess costs only another trace.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
+import itertools
 import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +30,7 @@ from loopcast._symbolic.scalars import Scalar, Size
 from loopcast.codegen import dtypes, errors
 from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
 from loopcast.codegen.graph import nodes as g
-from loopcast.codegen.graph.layout import following, memory_order
+from loopcast.codegen.graph.layout import Shape, following, memory_order
 from loopcast.codegen.index import Index, product
 from loopcast.codegen.operators import Array
 
@@ -69,6 +72,17 @@ def _filled(template: Any, values: Iterator[Any]) -> Any:
     return getattr(kind, "_make", kind)([_filled(item, values) for item in template])
 
 
+def _refusal(cause: str) -> UnsupportedError:
+    return UnsupportedError(f"{cause}; call it outside the compiled function")
+
+
+class _Outcome(NamedTuple):
+    result: Any
+    # Its arrays and numbers, and for each the number of the operand that it is, if any.
+    parts: list[Array]
+    aliases: list[int | None]
+
+
 class _Invocation:
     """A call with a gap for each stand-in. It keeps none of them, since it outlives the trace."""
 
@@ -76,26 +90,57 @@ class _Invocation:
         self, function: Callable[..., Any], name: str, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> None:
         given = list(elements(tree := [list(args), list(kwargs.values())]))
-        self._function, self._name, self._keywords = function, name, list(kwargs)
+        self._function, self.name, self._keywords = function, name, list(kwargs)
         self._constants = [None if is_traced(x) else _snapshot(x) for x in given]
         self._template = _filled(tree, iter(self._constants))
         self._gaps = {n: _arrival(x) for n, x in enumerate(given) if is_traced(x)}
+        # Those of the outcome that the trace has seen.
+        self.aliases: list[int | None] = []
 
-    def result(self, values: Sequence[Any]) -> Any:
+    def run(self, values: Sequence[Any]) -> _Outcome:
         given = list(self._constants)
         for (number, convert), value in zip(self._gaps.items(), values, strict=True):
             given[number] = convert(value)
         args, options = _filled(self._template, iter(given))
         try:
             with np.errstate(all="ignore"):
-                return self._function(*args, **dict(zip(self._keywords, options, strict=True)))
+                result = self._function(*args, **dict(zip(self._keywords, options, strict=True)))
         except tuple(_OUR_ERRORS) as error:
+            if "read-only" in str(error):
+                raise _refusal(f"{self.name} needs to write to an argument") from None
             ours = next(ours for kind, ours in _OUR_ERRORS.items() if isinstance(error, kind))
-            raise ours(f"{self._name}: {error}") from None
+            raise ours(f"{self.name}: {error}") from None
+        parts, operands = list(self._parts(result)), [given[number] for number in self._gaps]
+        aliases = [self._alias(part, operands) for part in parts]
+        fresh = (part for part in parts if part.flags.writeable)
+        if any(itertools.starmap(np.shares_memory, itertools.combinations(fresh, 2))):
+            raise _refusal(f"{self.name} gives arrays that share memory")
+        return _Outcome(result, parts, aliases)
+
+    def _parts(self, result: Any) -> Iterator[Array]:
+        kind = type(result)
+        if kind in (np.ndarray, bool, int, float) or isinstance(result, np.generic):
+            yield np.asarray(result)
+        elif kind in (list, tuple) or (isinstance(result, tuple) and hasattr(kind, "_make")):
+            for item in result:
+                yield from self._parts(item)
+        else:
+            raise _refusal(f"{self.name} gives a {kind.__name__}, which is no array or number")
+
+    def _alias(self, part: Array, operands: Sequence[Any]) -> int | None:
+        arrays = {n: x for n, x in enumerate(operands) if isinstance(x, np.ndarray)}
+        if not (shown := [n for n, x in arrays.items() if np.may_share_memory(part, x)]):
+            return None
+        for number in shown:
+            if part.__array_interface__ == arrays[number].__array_interface__:
+                return number
+        raise _refusal(f"{self.name} gives a view of an argument")
 
     def __call__(self, *values: Any) -> list[Array]:
-        parts = map(np.asarray, elements(self.result(values)))
-        return [part.astype(dtypes.native(part.dtype), copy=False) for part in parts]
+        _, parts, aliases = self.run(values)
+        if aliases != self.aliases:
+            raise _refusal(f"which arrays {self.name} gives here depends on array values")
+        return [x if x.dtype.isnative else x.astype(dtypes.native(x.dtype)) for x in parts]
 
 
 def _arrival(stand_in: TracedArray | Scalar) -> Callable[[Any], Any]:
@@ -111,7 +156,7 @@ def _arrival(stand_in: TracedArray | Scalar) -> Callable[[Any], Any]:
 def _snapshot(value: Any) -> Any:
     if isinstance(value, refusals.Refused):
         value._refuse()
-    return value.copy("K") if isinstance(value, np.ndarray) else value
+    return _read_only(value.copy("K")) if isinstance(value, np.ndarray) else value
 
 
 def _read_only(value: Any) -> Any:
@@ -121,33 +166,55 @@ def _read_only(value: Any) -> Any:
     return value
 
 
-def _made_up(node: g.Node, bindings: Bindings, number: int | None) -> Array:
-    """A number everywhere, or else 0, 1, 2 and so on. Matrices are diagonal, so can be inverted."""
+def _made_up(node: g.Node, bindings: Bindings, number: float | None) -> Array:
+    """A number everywhere, or else 0, 1, 2 and so on. Matrices are diagonal, so can be inverted.
+
+    A fraction stands for rising numbers below it, with none left 0.
+    """
     shape = [size.evaluate(bindings.__getitem__) for size in node.shape]
     order = memory_order([node.layout])
     array = np.zeros([shape[d] for d in order], node.dtype.numpy).transpose(np.argsort(order))
-    if array.ndim == 1 and number is None:
+    if isinstance(number, float) and node.dtype.is_float:
+        array[...] = np.linspace(number / 2, number, array.size).reshape(shape)
+    elif array.ndim == 1 and number is None:
         array[...] = np.arange(array.size)
     else:
         diagonal = (np.arange(min(shape[-2:])),) * 2 if array.ndim > 1 else ()
-        array[(..., *diagonal)] = 1 if number is None else number
+        array[(..., *diagonal)] = number != 0
     return array
 
 
-def _tried(call: _Invocation, operands: Sequence[g.Node | Scalar], bindings: Bindings) -> Any:
-    """An array may hold indices or fractions, so not all values suit it."""
+def _try(call: _Invocation, operands: Sequence[g.Node | Scalar], bindings: Bindings) -> _Outcome:
+    """Make the call on made-up arrays. One may hold indices or fractions, so not all suit it."""
     failures = []
-    for number in (None, 1, 0):
+    for number in (None, 1, 0, 0.5):
         with warnings.catch_warnings(action="ignore"):
+            arrays = {x: _made_up(x, bindings, number) for x in operands if isinstance(x, g.Node)}
             values = [
-                x.evaluate(bindings) if isinstance(x, Scalar) else _made_up(x, bindings, number)
-                for x in operands
+                x.evaluate(bindings) if isinstance(x, Scalar) else arrays[x] for x in operands
             ]
+            before = [(array, array.copy("K")) for array in arrays.values()]
             try:
-                return call.result(values)
+                outcome = call.run(values)
             except (IndexError, ValueError, ZeroDivisionError) as error:
                 failures.append(error)
+                continue
+        # Wrappers of BLAS write to an array even if it is read-only.
+        if not all(itertools.starmap(np.array_equal, before)):
+            raise _refusal(f"{call.name} writes to an argument")
+        return outcome
     raise failures[1]
+
+
+def _without_overwriting(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Turn off each `overwrite_` option, which allows a change to an argument and promises none."""
+    given = list(args)
+    with contextlib.suppress(TypeError, ValueError):  # it has no signature
+        for number, name in enumerate(list(inspect.signature(function).parameters)[: len(args)]):
+            given[number] = not name.startswith("overwrite_") and args[number]
+    return given, {k: not k.startswith("overwrite_") and x for k, x in kwargs.items()}
 
 
 def _operand(stand_in: TracedArray | Scalar) -> g.Node | Scalar:
@@ -171,50 +238,58 @@ def _lengths(operands: Sequence[g.Node | Scalar]) -> dict[int, Index]:
 
 
 def call_numpy(function: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Have the program call a pure function, of any library, that gives arrays and numbers."""
     trace = context.current()
-    graph, guards, out = trace.graph, trace.guards, kwargs.pop("out", None)
     trace.scope.require_host(name)
-    kwargs.pop("overwrite_input", None)  # it allows a change, and promises none
-    call = _Invocation(function, name, args, kwargs)
-    operands = [_operand(x) for x in elements([args, *kwargs.values()]) if is_traced(x)]
-    if not all(guards.is_known(*x.shape) for x in operands if isinstance(x, g.Node)):
+    out = kwargs.pop("out", None)
+    given, options = _without_overwriting(function, args, kwargs)
+    call = _Invocation(function, name, given, options)
+    stand_ins = [x for x in elements([given, *options.values()]) if is_traced(x)]
+    operands = list(map(_operand, stand_ins))
+    if not all(trace.guards.is_known(*x.shape) for x in operands if isinstance(x, g.Node)):
         raise UnsupportedError(f"{name} cannot take an array whose shape depends on array values")
 
-    example = _tried(call, operands, guards.example)
-    parts, lengths = [np.asarray(part) for part in elements(example)], _lengths(operands)
-    shapes = [
-        tuple(lengths.get(n, Index.of(n)) if n else Index.of(0) for n in part.shape)
-        for part in parts
-    ]
+    example, parts, call.aliases = _try(call, operands, trace.guards.example)
+    lengths = _lengths(operands)
+    shapes = [tuple(Index.of(n and lengths.get(n, n)) for n in part.shape) for part in parts]
+    _guard_results(call, operands, parts, shapes)
+    try:
+        results = [
+            (dtypes.from_numpy(x.dtype), shape, following(shape, [tuple(map(abs, x.strides))]))
+            for x, shape in zip(parts, shapes, strict=True)
+        ]
+    except InvalidTypeError as error:
+        raise UnsupportedError(f"the result of {name}: {error.cause}") from None
+    arguments = [x.node() if isinstance(x, Scalar) else x for x in operands]
+    nodes = trace.graph.external(name, call, arguments, results)
+    if out is not None:
+        return deliver(nodes[0], out)
+    each = zip(nodes, elements(example), call.aliases, strict=True)
+    return _filled(example, (_like(node, x) if n is None else stand_ins[n] for node, x, n in each))
+
+
+def _guard_results(
+    call: _Invocation,
+    operands: Sequence[g.Node | Scalar],
+    parts: Sequence[Array],
+    shapes: Sequence[Shape],
+) -> None:
+    """Keep the trace to the calls in which the function gives results like these."""
+    guards, kinds = context.guards(), [(part.dtype, part.size > 0) for part in parts]
 
     def is_as_expected(bindings: Bindings) -> bool:
         if bindings is guards.example:
             return True
         try:
-            found = [np.asarray(part) for part in elements(_tried(call, operands, bindings))]
+            _, found, aliases = _try(call, operands, bindings)
         except LoopcastError:
             return False  # tracing the call raises this again, from the user's line
         sizes = [tuple(size.evaluate(bindings.__getitem__) for size in shape) for shape in shapes]
-        return [(x.dtype, x.shape, x.size > 0) for x in found] == [
-            (part.dtype, shape, part.size > 0) for part, shape in zip(parts, sizes, strict=True)
-        ]
+        is_alike = [(x.dtype, x.size > 0) for x in found] == kinds and aliases == call.aliases
+        return is_alike and [x.shape for x in found] == sizes
 
-    parts = [np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in parts]  # the guard keeps them
     read = [[x.evaluate] if isinstance(x, Scalar) else map(Polynomial, x.shape) for x in operands]
-    guards.add(Trial(name, find_symbols(f for each in read for f in each), is_as_expected))
-    try:
-        results = [
-            (dtypes.from_numpy(x.dtype), shape, following(shape, [tuple(map(abs, x.strides))]))
-            for x, shape in zip(map(np.asarray, elements(example)), shapes, strict=True)
-        ]
-    except InvalidTypeError as error:
-        raise UnsupportedError(f"the result of {name}: {error.cause}") from None
-    nodes = graph.external(
-        name, call, [x.node() if isinstance(x, Scalar) else x for x in operands], results
-    )
-    if out is not None:
-        return deliver(nodes[0], out)
-    return _filled(example, map(_like, nodes, elements(example)))
+    guards.add(Trial(call.name, find_symbols(f for each in read for f in each), is_as_expected))
 
 
 def _like(node: g.Node, example: Any) -> Any:

@@ -1,0 +1,115 @@
+"""Any pure function of arrays can be an external call. What it cannot follow, it refuses."""
+
+import numpy as np
+import pytest
+from scipy import fft, linalg, ndimage, signal, sparse, special
+
+import loopcast as lc
+from loopcast._numpy.external import call_numpy
+from loopcast._symbolic import context
+
+
+def call(function, *args, **kwargs):
+    if context.is_tracing():
+        return call_numpy(function, function.__name__, *args, **kwargs)
+    return function(*args, **kwargs)
+
+
+def compiled(function):
+    return lc.jit(function, backend="reference")
+
+
+PURE = {
+    "expm": lambda a, x: call(linalg.expm, a),
+    "cholesky": lambda a, x: call(linalg.cho_solve, call(linalg.cho_factor, a @ a.T), x),
+    "lu": lambda a, x: call(linalg.lu_solve, call(linalg.lu_factor, a), x),
+    "banded": lambda a, x: call(linalg.solve_banded, (1, 1), a[:3], x),
+    "filter": lambda a, x: call(ndimage.gaussian_filter, a * 2, sigma=x[0] ** 2),
+    "label": lambda a, x: call(ndimage.label, a > 0),
+    "convolve": lambda a, x: call(signal.fftconvolve, x, a[0], "same"),
+    "butter": lambda a, x: call(signal.lfilter, *call(signal.butter, 2, 1 / (2 + x[0] ** 2)), x),
+    "logsumexp": lambda a, x: call(special.logsumexp, a, axis=0) + x,
+    "dct": lambda a, x: call(fft.dct, a.T, norm="ortho"),
+}
+
+
+@pytest.mark.parametrize("name", PURE)
+def test_functions_of_scipy(name, agrees, normal):
+    function = compiled(PURE[name])
+    for n in (5, 6, 8):
+        agrees(function, normal(n, n, dtype=float), normal(n, dtype=float), rtol=1e-9)
+
+
+def test_a_bound_method(agrees, normal):
+    multiply = sparse.random(7, 5, 0.5, "csr", random_state=0).__matmul__
+
+    def function(x):
+        return call(multiply, x * 2) + 1
+
+    agrees(function, normal(5, dtype=float), backend="reference")
+
+
+def test_an_option_to_overwrite_is_turned_off(normal):
+    def function(a):
+        return a * 2, call(linalg.lu_factor, a, True)[0], call(linalg.inv, a, overwrite_a=True)
+
+    a = np.asfortranarray(normal(4, 4, dtype=float))
+    want = a * 2, linalg.lu_factor(a)[0], linalg.inv(a)
+    np.testing.assert_array_equal(compiled(function)(a), want)
+
+
+def test_a_result_that_is_an_argument(agrees, normal):
+    def function(x, edges):
+        counts, same = np.histogram(x, edges)
+        same += 1
+        return counts, edges * 2, same
+
+    agrees(function, x := normal(9), edges := np.arange(-2.0, 3), backend="reference")
+    assert np.shares_memory(compiled(function)(x, edges)[2], edges)
+
+
+def test_one_array_given_back_twice(agrees, normal):
+    def function(x, edges):
+        return np.histogram2d(x, x, [edges, edges]), np.histogram2d(x, -x, np.arange(3.0))
+
+    agrees(function, normal(9), np.arange(-2.0, 3), backend="reference")
+
+
+def test_a_result_that_is_a_constant_is_not_written(agrees, normal):
+    def function(x):
+        _, edges = call(np.histogram, x, np.array([-1.0, 0, 1]))
+        edges[0] -= 5
+        return edges + x[0]
+
+    function = compiled(function)
+    for _ in range(2):
+        agrees(function, normal(9))
+
+
+def twice(x):
+    return (doubled := x * 2), doubled[1:]
+
+
+def unless_negative(x):
+    return -x if x[1] < 0 else x
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda x: call(np.flip, x), "flip gives a view of an argument"),
+        (lambda x: call(twice, x), "twice gives arrays that share memory"),
+        (lambda x: call(unless_negative, x), "which arrays unless_negative gives"),
+        (lambda x: call(sparse.diags, x), "diags gives a dia_matrix"),
+        (lambda x: call(np.ma.masked_less, x, 0), "gives a MaskedArray"),
+        (lambda x: call(signal.find_peaks, x), "find_peaks gives a dict"),
+        (lambda x: call(fft.fft, x), "the result of fft"),
+        (lambda x: call(np.flatnonzero, x), "flatnonzero gives here depends on array values"),
+        (lambda x: call(ndimage.uniform_filter, x, output=x), "uniform_filter.* write"),
+        (lambda x: call(linalg.blas.dscal, 2.0, x), "write"),
+    ],
+)
+def test_what_cannot_be_followed_is_refused(function, words):
+    with pytest.raises(TypeError, match=words) as caught:
+        compiled(function)(x := -np.arange(1.0, 6))
+    assert isinstance(caught.value, lc.LoopcastError) and x.tolist() == [-1, -2, -3, -4, -5]
