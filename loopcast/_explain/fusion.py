@@ -40,6 +40,8 @@ def _described(node: g.Node) -> str:
         case g.Call():
             names = [op.name for op in node.body.walk() if isinstance(op, ir.Kernel)]
             return f"the call of {names[0]}" if names else "the loop"
+        case g.Control():
+            return "the branch" if isinstance(node, g.If) else "the loop"
         case g.Fetch():
             return "the number that the host fetches"
         case g.Check():

@@ -62,7 +62,7 @@ def _scores_behind(node: g.Node) -> g.Node | None:
         if isinstance(step, g.MatMul):
             if has_exp:
                 return step
-        elif state not in seen and not isinstance(step, g.Call):
+        elif state not in seen and not isinstance(step, g.Statement):
             seen.add(state)
             has_exp |= isinstance(step, g.Elementwise) and step.operator in ("exp", "exp2")
             pending += [(operand, has_exp) for operand in step.operands]

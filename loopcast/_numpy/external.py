@@ -31,7 +31,7 @@ from loopcast.codegen import dtypes, errors
 from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import Shape, following, memory_order
-from loopcast.codegen.index import Index, product
+from loopcast.codegen.index import ZERO, Index, product
 from loopcast.codegen.operators import Array
 
 # Each changes nothing and gives new arrays, whose shapes and dtypes do not depend on values. The
@@ -250,8 +250,8 @@ def call_numpy(function: Callable[..., Any], name: str, /, *args: Any, **kwargs:
         raise UnsupportedError(f"{name} cannot take an array whose shape depends on array values")
 
     example, parts, call.aliases = _try(call, operands, trace.guards.example)
-    lengths = _lengths(operands)
-    shapes = [tuple(Index.of(n and lengths.get(n, n)) for n in part.shape) for part in parts]
+    lengths = _lengths(operands) | {0: ZERO}
+    shapes = [tuple(lengths.get(n, Index.of(n)) for n in part.shape) for part in parts]
     _guard_results(call, operands, parts, shapes)
     try:
         results = [
