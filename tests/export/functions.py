@@ -175,3 +175,8 @@ def text(x):
 
 def changes_dtype(x):
     return x if len(x) > 1 else x.astype(np.int8)
+
+
+def discards(x, a, k):
+    _ = 1 / a, math.sqrt(a), 1 << k, k % (k - 2)
+    return x + 1

@@ -35,6 +35,7 @@ CASES = {
     "power": ("f32[n], float", {1: FLOATS}),
     "formulas": ("f64[n], float, int", {1: (-2.5, 3.5, np.inf, np.nan), 2: (0, -7, 2**20)}),
     "builtins": ("f64[n], float, int", {"n": (0, 2, 50, 147), 1: (-2.5, 9.0), 2: (-7, 0, 4, 1024)}),
+    "discards": ("f32[3], float, int", {1: (0.0, -1.0, 2.0), 2: (-1, 2, 3)}),
     "halves": ("f16[n], f16", {1: (0.1, 3.0, 300.0)}),
     "narrow": ("i8[n], int, float", {1: (-129, -128, -64, 0, 64, 127, 128), 2: FLOATS}),
     "nothing": ("", {}),
@@ -47,7 +48,7 @@ CASES = {
 # In these, sums are regrouped or math functions are used.
 ROUNDED = {"power", "formulas", "product", "layer_norm", "attention"}
 DEFAULT = {"captured", "update", "nested", "numbers", "pairs", "branches", "element", "narrow"}
-DEFAULT |= {"formulas", "builtins"}
+DEFAULT |= {"formulas", "builtins", "discards"}
 
 
 def calls(signature, choices):
