@@ -124,9 +124,6 @@ def _ordinary(
     return rng.integers(low, high, shape, dtype.numpy)
 
 
-def widened(argument: Any) -> Any:
-    return argument.astype(np.float64) if _is_float(argument) else argument
-
-
-def _is_float(argument: Any) -> bool:
-    return isinstance(argument, np.ndarray | np.generic) and argument.dtype.kind not in "biu"
+def widen(argument: Any) -> Any:
+    is_float = isinstance(argument, np.ndarray | np.generic) and argument.dtype.kind not in "biu"
+    return argument.astype(np.float64) if is_float else argument

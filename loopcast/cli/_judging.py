@@ -63,7 +63,7 @@ class Judge:
     @functools.cached_property
     def _precise(self) -> Results:
         is_generic = self._subject.uncompiled is not None
-        return self._attempt(list(map(_inputs.widened, self._arguments))) if is_generic else {}
+        return self._attempt(list(map(_inputs.widen, self._arguments))) if is_generic else {}
 
     @functools.cached_property
     def _nudged(self) -> list[Results]:

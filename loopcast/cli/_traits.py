@@ -64,7 +64,7 @@ def _traits(program: ir.Program, math: MathMode) -> Traits:
     inputs = [param for param in program.params if isinstance(param, ir.Buffer | ir.Value)]
 
     def feeding(entities: Iterable[ir.Entity]) -> frozenset[DType]:
-        found = _reached(entities, sources)
+        found = _reach(entities, sources)
         return frozenset(param.dtype for param in inputs if param in found)
 
     indices = [i for op in ops if isinstance(op, ir.Load | ir.Store) for i in op.indices]
@@ -72,11 +72,11 @@ def _traits(program: ir.Program, math: MathMode) -> Traits:
     conditions = [op.condition for op in ops if isinstance(op, ir.While)]
     regrouped = [op for op in ops if _regroups(op, math)]
     inexact = [op for op in ops if _is_math_function(op)] + regrouped
-    tainted = _reached((entity for op in inexact for entity in _effects(op)), users)
+    tainted = _reach((entity for op in inexact for entity in _effects(op)), users)
     precisions: dict[np.dtype[Any], list[np.dtype[Any]]] = defaultdict(list)
     for result in (param for param in inputs if param in tainted):
         way = (
-            e for e in _reached([result], sources) & tainted if isinstance(e, ir.Value | ir.Buffer)
+            e for e in _reach([result], sources) & tainted if isinstance(e, ir.Value | ir.Buffer)
         )
         precisions[result.dtype.numpy] += (e.dtype.numpy for e in way if e.dtype.is_float)
     return Traits(
@@ -127,7 +127,7 @@ def _sources(ops: Iterable[ir.Op]) -> Edges:
     return sources
 
 
-def _reached(starts: Iterable[ir.Entity], edges: Edges) -> set[ir.Entity]:
+def _reach(starts: Iterable[ir.Entity], edges: Edges) -> set[ir.Entity]:
     found, pending = set(), list(starts)
     while pending:
         if (entity := pending.pop()) not in found:
