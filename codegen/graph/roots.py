@@ -6,6 +6,7 @@ later, once `fuse` has put roots together.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -227,12 +228,20 @@ def _is_intricate(use: Use) -> bool:
 
 
 def _expenses(graph: g.Graph, forced: set[g.Node]) -> dict[g.Node, int]:
-    """Roughly how many instructions it takes to get one element of each node."""
+    """Roughly how many instructions it takes to get one element of each node.
+
+    A costly node that is used beyond an external call joins `forced`, so its users are cheap.
+    """
     expense: dict[g.Node, int] = {}
+    counts = itertools.accumulate(isinstance(node, g.External) for node in graph.nodes)
+    calls = dict(zip(graph.nodes, counts, strict=True))
+    crossing = {x for node in graph.nodes for x in node.operands if calls[x] < calls[node]}
     for node in graph.nodes:
         own = OPERATORS[node.operator].cost if isinstance(node, g.Elementwise) else 0
         own += isinstance(node, g.Cast | g.Concatenate)
         feeding = sum(expense[operand] for operand in set(node.operands))
+        if node in crossing and own and node.shape and own + feeding > _STORING / 2:
+            forced.add(node)
         expense[node] = 1 if node in forced else min(own + feeding, 1000)
     return expense
 

@@ -45,6 +45,15 @@ def test_a_pass_leaves_its_graph_as_it_was():
         assert all(nodes.issuperset(node.operands) for node in nodes)
 
 
+def test_a_costly_value_is_stored_once_across_an_external_call():
+    def function(x, w):
+        points = np.tanh(x)
+        return (points - 1) @ np.linalg.inv(w), (points + 1) @ w
+
+    text = lc.jit(function).lower(np.ones((64, 32)), np.eye(32)).stage("logical")
+    assert len(re.findall(r"\bstore ", text)) == 3
+
+
 def test_a_plugins_pattern_may_bring_a_table_into_a_loop():
     row = np.linspace(0, 1, 128)
 
