@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import functools
+import importlib
+import itertools
 import json
 import os
 import resource
@@ -11,8 +15,9 @@ import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -59,15 +64,20 @@ def first_calls(name: str, trials: int) -> list[str]:
     return [name, *(f"{min(column):.3f}" for column in zip(*samples, strict=True))]
 
 
+def blend(a: Array, b: Array, share: float = 0.5) -> Array:
+    return a + (b - a) * share
+
+
+def time_calls(count: int, call: Callable[[], object]) -> str:
+    """Microseconds of this thread's time for each call, in the best of 20 batches."""
+    seconds = timeit.repeat(call, number=count // 100, repeat=20, timer=time.thread_time)
+    return f"{min(seconds) * 1e8 / count:.2f}"
+
+
 def later_calls(count: int) -> list[list[str]]:
     import loopcast as lc
 
-    def blend(a: Array, b: Array, share: float = 0.5) -> Array:
-        return a + (b - a) * share
-
-    def microseconds(call: Callable[[], object]) -> str:
-        return f"{min(timeit.repeat(call, number=count // 100, repeat=20)) * 1e8 / count:.2f}"
-
+    microseconds = functools.partial(time_calls, count)
     a, b = np.ones((2, 16), np.float32)
     steady, scaled, in_python = (lc.jit(blend) for _ in range(3))
     # One that has to be copied gets no shortcut.
@@ -83,6 +93,60 @@ def later_calls(count: int) -> list[list[str]]:
         steady(a, b)
     grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
     return [*rows, [f"KiB of memory taken by {10 * count:,} calls", str(grown)]]
+
+
+def tensor_calls(count: int) -> list[list[str]]:
+    import torch
+
+    import loopcast as lc
+    from loopcast import ir
+    from loopcast.torch import _program, _region, backend
+
+    microseconds, (a, b) = functools.partial(time_calls, count), torch.ones(2, 16)
+    graph = ir.GraphBuilder()
+    x, y = (graph.input(name, np.float32, [16]) for name in "xy")
+    built, jitted = ir.compile(graph.finish(graph.apply("add", x, y))), lc.jit(blend)
+    with mock.patch.object(_program, "region_for", wraps=_region.region_for) as region_for:
+        (compiled := torch.compile(blend, backend=backend))(a, b)
+    region = _region.region_for(*region_for.call_args.args)
+    rows = [
+        ["eager PyTorch", microseconds(lambda: blend(a, b))],
+        ["lc.jit on tensors", microseconds(lambda: jitted(a, b))],
+        ["loopcast.ir on tensors", microseconds(lambda: built(a, b))],
+        ["a region", microseconds(lambda: region(a, b))],
+        ["all of torch.compile", microseconds(lambda: compiled(a, b))],
+    ]
+    with gpu_or_stand_in() as (name, device):
+        a, b = torch.ones(2, 16, device=device)
+        steady, scaled, shares = lc.jit(blend), lc.jit(blend), itertools.count(0.5)
+        rows.append([f"lc.jit on {name}", microseconds(lambda: steady(a, b))])
+        rows.append(
+            ["with a new scalar each time", microseconds(lambda: scaled(a, b, next(shares)))]
+        )
+    return rows
+
+
+@contextlib.contextmanager
+def gpu_or_stand_in() -> Iterator[tuple[str, str]]:
+    """Its name and its device. The stand-in takes CPU tensors, and its launches do nothing."""
+    import torch
+    import triton
+
+    from loopcast.backends.arrays import torch_kind
+
+    if torch.cuda.is_available():
+        yield "the GPU", "cuda"
+        return
+    stand_in, cpu = importlib.import_module("tests.gpu.stand_in_driver"), torch.device("cpu")
+    driver = stand_in.Driver(stand_in.Machine())
+    driver.launcher_cls = lambda *_: lambda *_: None
+    with (
+        mock.patch.object(triton.runtime.driver, "_active", driver),
+        mock.patch.object(torch.cuda, "current_device", lambda: cpu.index),
+        mock.patch.object(torch._C, "_cuda_getCurrentRawStream", lambda _: 0, create=True),
+        mock.patch.dict(torch_kind._kinds, {cpu: torch_kind._TorchGpuKind(cpu)}),
+    ):
+        yield "a stand-in for a GPU", "cpu"
 
 
 def chain(x: Array, w: Array, steps: int) -> Array:
@@ -104,12 +168,11 @@ def distinct(x: Array, w: Array, steps: int) -> Array:
 
 
 def compile_times(function: Callable[..., Array], nodes: Sequence[int]) -> list[str]:
-    from unittest import mock
-
     import loopcast as lc
 
     x, w = np.ones((2, 64, 64), np.float32)
-    few, more = (len(lc.jit(function).lower(x, w, n)._graph.nodes) for n in (2, 3))
+    graphs = (lc.jit(function).lower(x, w, n)._graph for n in (2, 3))
+    few, more = (len(graph.nodes) for graph in graphs if graph)
     seconds = []
     for count in nodes:
         with (
@@ -126,6 +189,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.latency", description=__doc__)
     parser.add_argument("--starters", nargs="*", choices=_STARTERS, default=_STARTERS)
     parser.add_argument("--small", action="store_true", help="only see that it runs")
+    parser.add_argument("--tensors", action="store_true", help="time torch's and a GPU's calls too")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args(argv)
     if options.child:
@@ -138,7 +202,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     trials = {name: 1 if options.small or name == "inductor" else 5 for name in options.starters}
     firsts = [first_calls(*each) for each in trials.items()]
     print(table(["seconds", "import", "cold", "cached"], firsts, text_columns=1), end="\n\n")
-    print(table(["16 elements", "microseconds"], later_calls(calls), text_columns=1), end="\n\n")
+    later = later_calls(calls) + (tensor_calls(calls) if options.tensors else [])
+    print(table(["16 elements", "microseconds"], later, text_columns=1), end="\n\n")
     compiles = [compile_times(function, nodes) for function in (chain, repeated, distinct)]
     print(table(["seconds", *(f"{n} nodes" for n in nodes), "ratio"], compiles, text_columns=1))
     return 0

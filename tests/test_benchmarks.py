@@ -173,6 +173,12 @@ def test_the_latency_report(capsys):
     assert {"loopcast", "through Python", "repeated"} <= {*rows}
 
 
+@pytest.mark.exhaustive
+def test_the_latency_of_tensors():
+    require_module("torch"), require_module("triton")
+    assert all(float(microseconds) > 0 for _, microseconds in latency.tensor_calls(1000))
+
+
 def test_the_memory_report(capsys):
     assert attention_memory.main(["--positions", "300"]) == 0
     assert capsys.readouterr().out.startswith("300 positions: ")

@@ -16,6 +16,7 @@ from loopcast.backends.arrays import cupy_kind, torch_kind
 from loopcast.backends.arrays.dlpack import from_dlpack
 from loopcast.backends.arrays.kind import ArrayKind, GpuKind, Layout
 from loopcast.backends.arrays.numpy_kind import NUMPY
+from loopcast.codegen.dtypes import exact_text
 from loopcast.codegen.errors import InvalidTypeError
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Layout",
     "common_kind",
     "describe",
+    "identify",
     "imported",
     "is_array",
     "is_array_type",
@@ -39,6 +41,7 @@ _FINDERS: dict[tuple[str, str], Callable[[Any], ArrayKind]] = {
     ("torch", "Tensor"): torch_kind.kind_of,
     ("cupy", "ndarray"): cupy_kind.kind_of,
 }
+_NUMBERS = (float, int, np.generic)
 
 
 @functools.lru_cache(4096)
@@ -60,7 +63,7 @@ def is_array(value: object) -> bool:
 def is_foreign_type(candidate: type) -> bool:
     """Whether its instances are another library's arrays, which come in through DLPack."""
     # NumPy's scalars have the method too, since 2.6.
-    is_known = is_array_type(candidate) or issubclass(candidate, np.generic)
+    is_known = _finder(candidate) is not None or issubclass(candidate, _NUMBERS)
     return not is_known and hasattr(candidate, "__dlpack__")
 
 
@@ -74,6 +77,19 @@ def kind_of(array: object) -> ArrayKind:
     if (finder := _finder(array_type)) is None:
         raise InvalidTypeError(f"a {array_type.__name__} is not an array")
     return finder(array)
+
+
+def identify(value: object) -> object:
+    """Sum up a number, or all of an array but its address and elements, as a key for a cache."""
+    value_type: type = type(value)
+    # Only zeros and NaNs need their text.
+    if value_type is int or (value_type is float and value and value == value):
+        return value, value_type
+    if (finder := _finder(value_type)) is not None:
+        return finder(value).identify(value)
+    if isinstance(value, _NUMBERS):
+        return exact_text(value), value_type
+    return value if isinstance(value, Layout) else value_type
 
 
 def describe(array: object) -> Layout:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from loopcast.backends.arrays.kind import ArrayKind, GpuKind, Layout
+from loopcast.backends.arrays.kind import ArrayKind, GpuKind, Layout, allocate_in_order
 from loopcast.codegen import dtypes
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.operators import Array
@@ -38,6 +38,10 @@ class _CupyKind(GpuKind):
         if math.gcd(array.data.ptr, *array.strides) % dtypes.from_numpy(array.dtype).size:
             raise UnsupportedError("a GPU cannot address an unaligned array; pass a copy")
 
+    def identify(self, array: Any) -> object:
+        misalignment = array.data.ptr % array.dtype.itemsize
+        return self, array.shape, array.strides, array.dtype, misalignment, self.is_writeable(array)
+
     def describe(self, array: Any) -> Layout:
         is_writeable = self.is_writeable(array)
         return Layout(self, array.dtype, array.shape, array.strides, array.data.ptr, is_writeable)
@@ -49,14 +53,13 @@ class _CupyKind(GpuKind):
         return int(array.data.ptr)
 
     def allocator(
-        self, shape: Sequence[int], dtype: np.dtype[Any], axes: Sequence[int] | None = None
+        self, shape: Sequence[int], dtype: np.dtype[Any], strides: Sequence[int] = ()
     ) -> Callable[[], Any]:
-        def allocate() -> Any:
+        def empty(dense: tuple[int, ...]) -> Any:
             with self.on_device():
-                dense = self._cupy.empty(tuple(shape), dtype)
-            return dense if axes is None else dense.transpose(tuple(axes))
+                return self._cupy.empty(dense, dtype)
 
-        return allocate
+        return allocate_in_order(empty, shape, strides)
 
     def view(self, array: Any, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Any:
         size = array.dtype.itemsize

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from abc import ABC, abstractmethod
@@ -50,6 +51,17 @@ class Layout(NamedTuple):
         return low, high + self.itemsize
 
 
+def allocate_in_order(
+    empty: Callable[[tuple[int, ...]], Any], shape: Sequence[int], strides: Sequence[int]
+) -> Callable[[], Any]:
+    """An allocator that transposes what `empty` makes in row-major order, to get these strides."""
+    order = sorted(range(len(strides)), key=lambda d: (-strides[d], shape[d] == 1))
+    if order == sorted(order) or 0 in shape:
+        return functools.partial(empty, tuple(shape))
+    dense, back = tuple(shape[d] for d in order), tuple(np.argsort(order).tolist())
+    return lambda: empty(dense).transpose(back)
+
+
 class ArrayKind(ABC):
     """The arrays of one library on one device. There is one object for each."""
 
@@ -62,6 +74,10 @@ class ArrayKind(ABC):
         """Refuse an argument whose meaning is more than the elements in its memory."""
 
     @abstractmethod
+    def identify(self, array: Any) -> object:
+        """Quickly sum up all that `check` and `describe` see in an array, but for its address."""
+
+    @abstractmethod
     def describe(self, array: Any) -> Layout: ...
 
     @abstractmethod
@@ -70,9 +86,9 @@ class ArrayKind(ABC):
 
     @abstractmethod
     def allocator(
-        self, shape: Sequence[int], dtype: np.dtype[Any], axes: Sequence[int] | None = None
+        self, shape: Sequence[int], dtype: np.dtype[Any], strides: Sequence[int] = ()
     ) -> Callable[[], Any]:
-        """What makes an uninitialised dense array of this shape, and transposes it by `axes`."""
+        """What makes an uninitialised array. The strides count elements, and leave no gaps."""
 
     @abstractmethod
     def view(self, array: Any, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from loopcast.backends.arrays.kind import ArrayKind, Layout
+from loopcast.backends.arrays.kind import ArrayKind, Layout, allocate_in_order
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.operators import Array
 
@@ -24,6 +24,10 @@ class _NumpyKind(ArrayKind):
             name = type(array).__name__
             raise InvalidTypeError(f"a {name} is not supported; pass a plain ndarray")
 
+    def identify(self, array: Array) -> object:
+        flags, array_type = array.flags, type(array)
+        return array.shape, array.strides, array.dtype, flags.writeable, flags.aligned, array_type
+
     def describe(self, array: Array) -> Layout:
         address, is_writeable = array.ctypes.data, self.is_writeable(array)
         return Layout(self, array.dtype, array.shape, array.strides, address, is_writeable)
@@ -35,10 +39,9 @@ class _NumpyKind(ArrayKind):
         return array.ctypes.data
 
     def allocator(
-        self, shape: Sequence[int], dtype: np.dtype[Any], axes: Sequence[int] | None = None
+        self, shape: Sequence[int], dtype: np.dtype[Any], strides: Sequence[int] = ()
     ) -> Callable[[], Array]:
-        dense = functools.partial(np.empty, shape, dtype)
-        return dense if axes is None else lambda: dense().transpose(axes)
+        return allocate_in_order(functools.partial(np.empty, dtype=dtype), shape, strides)
 
     def view(
         self, array: Array, offset: int, shape: Sequence[int], strides: Sequence[int]

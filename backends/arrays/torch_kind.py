@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from loopcast.codegen.errors import InvalidTypeError, UnsupportedError
 from loopcast.codegen.operators import Array
 
 _kinds: dict[object, ArrayKind] = {}
+_NO_CHANGE = nullcontext()
 
 
 def kind_of(tensor: Any) -> ArrayKind:
@@ -57,6 +59,16 @@ class _TorchKind(ArrayKind):
             raise InvalidTypeError(f"{array.dtype} is not supported; convert it to one of {known}")
         if array.is_neg():
             raise InvalidTypeError("a lazily negated tensor is not supported; use resolve_neg()")
+        if array._is_zerotensor():
+            raise InvalidTypeError("zeros that have no memory are not supported; use clone()")
+
+    def identify(self, array: Any) -> object:
+        if array.layout is not self._torch.strided or array.is_nested:
+            return None
+        needs_grad = array.requires_grad and self._torch.is_grad_enabled()
+        is_refused = needs_grad or array.is_neg() or array._is_zerotensor()
+        layout = array.shape, array.stride(), array.dtype, self.is_writeable(array)
+        return self, layout, is_refused, type(array)
 
     def describe(self, array: Any) -> Layout:
         dtype = self._numpy_dtypes[array.dtype]
@@ -68,12 +80,12 @@ class _TorchKind(ArrayKind):
         return array.data_ptr()  # type: ignore[no-any-return]
 
     def allocator(
-        self, shape: Sequence[int], dtype: np.dtype[Any], axes: Sequence[int] | None = None
+        self, shape: Sequence[int], dtype: np.dtype[Any], strides: Sequence[int] = ()
     ) -> Callable[[], Any]:
         torch, options = self._torch, {"dtype": self._torch_dtypes[dtype], "device": self._device}
-        if axes is None:
-            return lambda: torch.empty(shape, **options)
-        return lambda: torch.empty(shape, **options).permute(axes)
+        if not strides:
+            return functools.partial(torch.empty, tuple(shape), **options)
+        return functools.partial(torch.empty_strided, tuple(shape), tuple(strides), **options)
 
     def view(self, array: Any, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Any:
         """A tensor cannot have a negative stride, so with one of those this is a copy."""
@@ -120,10 +132,12 @@ class _TorchGpuKind(_TorchKind, GpuKind):
         return str(self._torch.cuda.get_device_name(self._device))
 
     def on_device(self) -> AbstractContextManager[object]:
-        return self._torch.cuda.device(self._device.index)  # type: ignore[no-any-return]
+        cuda, index = self._torch.cuda, self._device.index
+        return _NO_CHANGE if cuda.current_device() == index else cuda.device(index)
 
     def stream(self) -> int:
-        return int(self._torch.cuda.current_stream(self._device.index).cuda_stream)
+        # Triton's driver asks this way too. `torch.cuda.current_stream` takes microseconds.
+        return int(self._torch._C._cuda_getCurrentRawStream(self._device.index))
 
     def synchronise(self) -> None:
         self._torch.cuda.synchronize(self._device.index)

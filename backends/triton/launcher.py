@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from loopcast.backends import arrays
@@ -22,7 +23,7 @@ from loopcast.codegen.ir.analysis import captures
 _LARGEST_GRID = 2**31 - 1
 # Triton compiles a kernel anew for each set of its pointers and integers that this divides.
 _ALIGNMENT = 16
-_MOST_HELD_BACK = 256
+_MOST_HELD_BACK, _MOST_KNOWN = 256, 256
 _DTYPES = {dtype.numpy.name: dtype for dtype in ARRAY_DTYPES}
 
 
@@ -31,11 +32,35 @@ class TooLargeError(BackendError):
 
 
 class _Pointer(NamedTuple):
-    """A buffer, as the module's launcher passes it around. `owner` is the array that it lies in."""
+    """A buffer, as the module's launcher passes it around: some bytes into one of the arrays."""
 
-    address: int
+    array: int
+    offset: int
     dtype: DType
-    owner: Any
+
+
+class _Launch(NamedTuple):
+    start: Callable[..., None]
+    arguments: list[Any]
+    # Each argument that is a pointer: its place, its array and its offset.
+    pointers: list[tuple[int, int, int]]
+
+
+class _Schedule(NamedTuple):
+    """What the module's launcher left in the queue, and what it returned."""
+
+    launches: list[_Launch]
+    sizes: tuple[int, ...]
+    # It is found by the identities of these, so it keeps them alive.
+    numbers: list[Any]
+
+
+def _launch_all(launches: list[_Launch], addresses: Sequence[int], stream: int) -> None:
+    for start, template, pointers in launches:
+        arguments = template.copy()
+        for place, array, offset in pointers:
+            arguments[place] = addresses[array] + offset
+        start(*arguments, stream=stream)
 
 
 class _Queue:
@@ -44,19 +69,19 @@ class _Queue:
     So a kernel that the device cannot take is refused before those ahead of it have written.
     """
 
-    def __init__(self, kind: arrays.GpuKind) -> None:
-        self.kind, self._stream = kind, kind.stream()
-        self._held: list[tuple[Callable[..., None], list[Any]]] = []
+    def __init__(self, kind: arrays.GpuKind, given: list[Any], addresses: list[int]) -> None:
+        self.kind, self.arrays, self.addresses = kind, given, addresses
+        self.held: list[_Launch] = []
+        self.has_flushed = False
 
-    def add(self, launch: Callable[..., None], arguments: list[Any]) -> None:
-        self._held.append((launch, arguments))
-        if len(self._held) == _MOST_HELD_BACK:
+    def add(self, launch: _Launch) -> None:
+        self.held.append(launch)
+        if len(self.held) == _MOST_HELD_BACK:
             self.flush()
 
     def flush(self) -> None:
-        for launch, arguments in self._held:
-            launch(*arguments, stream=self._stream)
-        self._held.clear()
+        _launch_all(self.held, self.addresses, self.kind.stream())
+        self.held, self.has_flushed = [], True
 
 
 _queue: ContextVar[_Queue] = ContextVar("queue")
@@ -71,8 +96,18 @@ class GpuProgram:
     def __init__(self, program: ir.Program, source: str) -> None:
         module, names = load(source), exports(program)
         self._launcher, self._checks = module[names.launcher], program.checks
-        self._params = program.all_params
-        self._buffers = [n for n, p in enumerate(self._params) if isinstance(p, ir.Buffer)]
+        params = program.all_params
+        self._buffers = [n for n, p in enumerate(params) if isinstance(p, ir.Buffer)]
+        self._numbers = [n for n, p in enumerate(params) if not isinstance(p, ir.Buffer)]
+        # A pointer for each buffer, and the dtype of each number.
+        self._params = [
+            _Pointer(self._buffers.index(n), 0, p.dtype)
+            if isinstance(p, ir.Buffer)
+            else scalar_dtype(p)
+            for n, p in enumerate(params)
+        ]
+        # A call in which the host read nothing from the device would launch the same again.
+        self._known: dict[Hashable, _Schedule] = {}
         module.update(
             {name: _Kernel(kernel, module[name]) for kernel, name in names.kernels.items()},
             OPTIONS=accepted(module["OPTIONS"]),
@@ -83,21 +118,42 @@ class GpuProgram:
         )
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[int, ...]:
-        kind = arrays.common_kind([arguments[number] for number in self._buffers])
+        kind = arrays.common_kind(map(arguments.__getitem__, self._buffers))
         if not isinstance(kind, arrays.GpuKind):
             raise InvalidTypeError(
                 'backend="triton" takes torch tensors or CuPy arrays on a GPU, not host arrays; '
                 f"move them there, or {WITHOUT_A_GPU}"
             )
-        plain = [_plain(p, given, kind) for p, given in zip(self._params, arguments, strict=True)]
+        return self.run(kind, arguments)
+
+    def run(self, kind: arrays.GpuKind, arguments: Sequence[Any]) -> tuple[int, ...]:
+        """Call it on arrays that are known to be of this kind."""
+        addresses, facts = [], []
+        for place in self._buffers:
+            addresses.append(address := kind.address(arguments[place]))
+            facts.append(address % _ALIGNMENT)
+        # A plan passes the same objects each time. Unlike `==`, identity tells 0.0 from -0.0.
+        for place in self._numbers:
+            facts.append(id(arguments[place]))
+        key = kind, *facts
         with kind.on_device():
-            token = _queue.set(queue := _Queue(kind))
-            try:
-                sizes = self._launcher(*plain)
-            finally:
-                _queue.reset(token)
-            queue.flush()
-        return tuple(sizes or ())
+            if (known := self._known.get(key)) is None:
+                queue = _Queue(kind, [arguments[place] for place in self._buffers], addresses)
+                known = self._schedule(queue, arguments)
+                if len(self._known) >= _MOST_KNOWN:
+                    self._known.clear()
+                if not queue.has_flushed:
+                    self._known[key] = known
+            _launch_all(known.launches, addresses, kind.stream())
+        return known.sizes
+
+    def _schedule(self, queue: _Queue, arguments: Sequence[Any]) -> _Schedule:
+        token = _queue.set(queue)
+        try:
+            sizes = self._launcher(*map(_convert, self._params, arguments))
+        finally:
+            _queue.reset(token)
+        return _Schedule(queue.held, tuple(sizes or ()), [arguments[n] for n in self._numbers])
 
     def _check_index(self, index: int, size: int, axis: int, check: int) -> None:
         if not -size <= index < size:
@@ -105,39 +161,38 @@ class GpuProgram:
             raise index_error(self._checks[check], index, size)
 
 
-def _plain(param: ir.Entity, argument: Any, kind: arrays.ArrayKind) -> Any:
-    if isinstance(param, ir.Buffer):
-        return _Pointer(kind.address(argument), param.dtype, argument)
+def _convert(param: _Pointer | DType, argument: Any) -> Any:
+    if isinstance(param, _Pointer):
+        return param
     # Triton refuses NumPy's scalars, and would truncate a bfloat16 rather than round it.
-    dtype = scalar_dtype(param)
-    return int(argument) if dtype is I64 else dtype.round(argument)
+    return int(argument) if param is I64 else param.round(argument)
 
 
 def _place_in(workspace: _Pointer, start: int, size: int, dtype: str) -> _Pointer:
-    return _Pointer(workspace.address + start, _DTYPES[dtype], workspace.owner)
+    return _Pointer(workspace.array, workspace.offset + start, _DTYPES[dtype])
 
 
 def _advance(pointer: _Pointer, offset: int) -> _Pointer:
-    return pointer._replace(address=pointer.address + offset * pointer.dtype.size)
+    return pointer._replace(offset=pointer.offset + offset * pointer.dtype.size)
 
 
 def _read_element(pointer: _Pointer, offset: int) -> Any:
-    queue, (address, dtype, owner) = _queue.get(), pointer
+    queue, (array, start, dtype) = _queue.get(), _advance(pointer, offset)
     queue.flush()
-    layout = queue.kind.describe(owner)
-    start = (address + offset * dtype.size - layout.address) // layout.itemsize
-    element = queue.kind.view(owner, start, [dtype.size // layout.itemsize], [1])
+    size = queue.kind.describe(owner := queue.arrays[array]).itemsize
+    element = queue.kind.view(owner, start // size, [dtype.size // size], [1])
     return queue.kind.to_numpy(element).view(dtype.numpy).item()
 
 
+@dataclass
 class _Tensor:
     """All that Triton reads of a tensor to specialise a kernel."""
 
-    def __init__(self, pointer: _Pointer) -> None:
-        self._address, self.dtype = pointer.address, pointer.dtype.numpy.name
+    address: int
+    dtype: str
 
     def data_ptr(self) -> int:
-        return self._address
+        return self.address
 
 
 class _Kernel:
@@ -165,18 +220,24 @@ class _Kernel:
                 f"{_LARGEST_GRID}; split the call"
             )
         queue = _queue.get()
-        numbers = [a.address if type(a) is _Pointer else a for a in arguments]
+        pointers = [(n, a.array, a.offset) for n, a in enumerate(arguments) if type(a) is _Pointer]
+        numbers = list(arguments)
+        for place, array, offset in pointers:
+            numbers[place] = queue.addresses[array] + offset
         for number in self._signed_bytes:
             numbers[number] &= 0xFF  # Triton 3.6 parses an int8 as an unsigned char
         key = queue.kind, *[numbers[n] % _ALIGNMENT == 0 for n in self._hinted], *options.values()
         if (compiled := self._compiled.get(key)) is None:
-            compiled = self._compiled[key] = self._compile(arguments, options)
-        queue.add(compiled[count, 1, 1], numbers)
+            pairs = zip(numbers, arguments, strict=True)
+            examples = [
+                _Tensor(n, a.dtype.numpy.name) if type(a) is _Pointer else a for n, a in pairs
+            ]
+            compiled = self._compiled[key] = self._compile(examples, options)
+        queue.add(_Launch(compiled[count, 1, 1], numbers, pointers))
 
-    def _compile(self, arguments: Sequence[Any], options: dict[str, object]) -> Any:
+    def _compile(self, examples: Sequence[Any], options: dict[str, object]) -> Any:
         import triton
 
-        examples = [_Tensor(a) if type(a) is _Pointer else a for a in arguments]
         try:
             with TRITON_LOCK:
                 compiled = self._function.warmup(*examples, grid=(1,), **options)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -12,9 +13,13 @@ from loopcast._building.threads import claim_threads
 from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind, is_array, kind_of
 from loopcast.backends.cpu.entry import Entry
 from loopcast.backends.protocol import Backend, BuildCache
+from loopcast.codegen.index import ZERO
 from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.operators import Array
 from loopcast.codegen.targets import CACHE_LINE
+
+if TYPE_CHECKING:
+    from loopcast.backends.triton.launcher import GpuProgram
 
 # A workspace up to this size is kept for the thread's next call.
 KEPT_BYTES = 64 << 20
@@ -40,15 +45,21 @@ class Runner:
         self._is_on_gpu = isinstance(kind, GpuKind)
         self.source = source or backend.source(program)
         self.executable = backend.build(program, self.source, cache)
+        if isinstance(kind, GpuKind):  # which only Triton's back end takes
+            self.executable = functools.partial(cast("GpuProgram", self.executable).run, kind)
         # Native code needs only an array's address, whichever library it is of.
         is_native = self._is_on_gpu or isinstance(self.executable, Entry)
         self._needs_numpy = kind is not NUMPY and not is_native
-        self._places = {param: number for number, param in enumerate(program.all_params)}
+        count = program.workspace.count if program.workspace else ZERO
+        places = {p: place for place, p in enumerate(program.all_params) if p in count.symbols}
+        self._places = list(places.values())
+        self._count_bytes = functools.lru_cache(1024)(
+            lambda *sizes: count.evaluate(dict(zip(places, sizes, strict=True)).__getitem__)
+        )
 
     def workspace_bytes(self, arguments: Sequence[Any]) -> int:
         """It depends on the sizes and the number of threads, so `arguments` has to include that."""
-        assert self.program.workspace is not None
-        return int(self.program.workspace.count.evaluate(lambda s: arguments[self._places[s]]))
+        return int(self._count_bytes(*map(arguments.__getitem__, self._places)))
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[int, ...]:
         program, kind, arguments = self.program, self._kind, list(arguments)

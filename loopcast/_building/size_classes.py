@@ -9,8 +9,7 @@ from __future__ import annotations
 import bisect
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 from loopcast._building.runner import Run
 from loopcast.codegen.ir import nodes as ir
@@ -34,7 +33,8 @@ def by_size_class(program: ir.Program, build: Callable[[ir.Program], Run]) -> Ru
         bounds = ((_EDGES[number - 1] + 1, _EDGES[number]) for number in classes)
         return build(narrow_sizes(program, dict(zip(sizes.values(), bounds, strict=True))))
 
-    def run(arguments: Sequence[Any]) -> tuple[int, ...]:
-        return built(*(bisect.bisect_left(_EDGES, arguments[place]) for place in sizes))(arguments)
+    @functools.lru_cache(1024)
+    def choose(*numbers: int) -> Run:
+        return built(*(bisect.bisect_left(_EDGES, number) for number in numbers))
 
-    return run
+    return lambda arguments: choose(*map(arguments.__getitem__, sizes))(arguments)

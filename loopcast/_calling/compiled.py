@@ -20,8 +20,8 @@ from loopcast._calling.uploads import fresh_copy, upload
 from loopcast._symbolic.guards import Bindings
 from loopcast.backends import arrays
 from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind
-from loopcast.codegen.dtypes import ARRAY_DTYPES, exact_text
-from loopcast.codegen.errors import UnsupportedError
+from loopcast.codegen.dtypes import ARRAY_DTYPES
+from loopcast.codegen.errors import LoopcastError, UnsupportedError
 from loopcast.codegen.operators import Array
 
 # Beyond this, the oldest are forgotten.
@@ -49,7 +49,7 @@ class CompiledTrace:
         self._types, self._lock = [type_of(abstract(stage(x))) for x in given], new_lock()
         given += overlap.shared_leaves(given, record.clusters)
         plan = Plan(self, record.guards.example, given)
-        self._plans: dict[Hashable, Plan | None] = {tuple(map(_key_of, given)): plan}
+        self._plans: dict[Hashable, Plan | None] = {tuple(map(arrays.identify, given)): plan}
 
     def bind(self, leaves: Sequence[Any]) -> BoundCall | None:
         """The call, ready to run, or None if these leaves need another trace."""
@@ -66,7 +66,7 @@ class CompiledTrace:
 
     def find_plan(self, given: Sequence[Any]) -> Plan | None:
         """The plan for these imported leaves, if they fit in all but how they overlap."""
-        key = tuple(map(_key_of, given))
+        key = tuple(map(arrays.identify, given))
         try:
             return self._plans[key]
         except KeyError:
@@ -81,7 +81,10 @@ class CompiledTrace:
         return plan
 
     def _has_types(self, given: Sequence[Any]) -> bool:
-        return [type_of(abstract(stage(leaf))) for leaf in given] == self._types
+        try:
+            return [type_of(abstract(stage(leaf))) for leaf in given] == self._types
+        except LoopcastError:  # the front end converts that array, or meets the error as it traces
+            return False
 
     def _clusters(self, given: Sequence[Any]) -> overlap.Clusters:
         return overlap.find_clusters(given, self.record.written)
@@ -92,28 +95,37 @@ class Plan:
 
     def __init__(self, trace: CompiledTrace, bindings: Bindings, given: Sequence[Any]) -> None:
         self.trace, self.bindings = trace, bindings
-        record, graph, homes = trace.record, trace.record.graph, trace.record.graph.homes()
+        record = trace.record
         for place in record.written:
             overlap.check_distinct(given[place])
         # The leaves that native code cannot address.
         self.staged = [place for place, leaf in enumerate(given) if stage(leaf) is not leaf]
-        self.numbers = [bindings[size] for size in graph.sizes]
-        self.numbers += [evaluate(bindings) for evaluate in record.parameters]
-        self.allocators = [allocator(homes[node], bindings, trace.kind) for node in graph.outputs]
+        self.numbers = [evaluate(bindings) for evaluate in record.numbers]
+        self.allocators = [allocator(output, bindings, trace.kind) for output in record.outputs]
+        self._updated = set(record.written).union(*record.clusters)
+        # The places, among the program's arguments, of NumPy arrays that a GPU needs.
+        inputs = [given[source] if type(source) is int else source for source in record.sources]
+        self._uploaded = [
+            place
+            for place, array in enumerate(inputs, len(self.numbers))
+            if isinstance(trace.kind, GpuKind) and isinstance(array, np.ndarray)
+        ]
 
     def run(self, given: Sequence[Any], objects: Sequence[Any]) -> Any:
         record, kind, runner = self.trace.record, self.trace.kind, self.trace.runner()
-        leaves = list(given)
+        leaves, arguments, outputs = list(given), self.numbers.copy(), []
         for place in self.staged:
             leaves[place] = stage(given[place])
-        inputs = [leaves[source] if type(source) is int else source for source in record.sources]
-        if isinstance(kind, GpuKind):
-            inputs = [upload(x, kind) if isinstance(x, np.ndarray) else x for x in inputs]
-        for place in set(record.written).union(*record.clusters):
+        for source in record.sources:
+            arguments.append(leaves[source] if type(source) is int else source)
+        for place in self._uploaded:
+            arguments[place] = upload(arguments[place], kind)
+        for place in self._updated:
             kind.note_write(leaves[place])
-        outputs = [allocate() for allocate in self.allocators]
+        for allocate in self.allocators:
+            outputs.append(allocate())
         try:
-            sizes = runner([*self.numbers, *inputs, *outputs])
+            sizes = runner(arguments + outputs)
         finally:
             for place in self.staged:
                 if place in record.written:
@@ -147,19 +159,6 @@ class BoundCall(NamedTuple):
     def run(self, objects: Sequence[Any] = ()) -> Any:
         """Run the program, and make the result. Its filler finds `objects` in the `Outcome`."""
         return self.plan.run(self.given, objects)
-
-
-def _key_of(leaf: Any) -> tuple[Any, ...]:
-    """All that a plan depends on in a leaf. An array that no trace can take is refused."""
-    if isinstance(leaf, np.ndarray):
-        flags = leaf.flags
-        return type(leaf), leaf.dtype, leaf.shape, leaf.strides, flags.writeable, flags.aligned
-    if arrays.is_array_type(type(leaf)):
-        kind = arrays.kind_of(leaf)
-        kind.check(leaf)
-        layout = kind.describe(leaf)
-        return kind, layout.dtype, layout.shape, layout.strides, layout.is_writeable
-    return type(leaf), isinstance(leaf, int | float | np.generic) and exact_text(leaf)
 
 
 def trim(table: dict[Any, Any], most: int) -> None:

@@ -152,7 +152,8 @@ def match(patterns: Sequence[Pattern], leaves: Sequence[Any]) -> Bindings | None
         if isinstance(pattern, Symbol):
             bindings[pattern] = number
         elif isinstance(pattern, Index) and isinstance(symbol := pattern.atom, Symbol):
-            number = bindings.setdefault(symbol, symbol.high if number is None else int(number))
+            number = min(symbol.high, I64.highest) if number is None else int(number)
+            number = bindings.setdefault(symbol, number)
             if not symbol.low <= number <= symbol.high:
                 return None
     for pattern, number in slots:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 from loopcast._calling.overlap import Clusters
 from loopcast._calling.patterns import Pattern, match
 from loopcast._calling.results import Filler
-from loopcast._symbolic.formulas import Formula
+from loopcast._symbolic.formulas import Formula, Symbolic
 from loopcast._symbolic.guards import Bindings, Guards
-from loopcast.codegen.graph.nodes import Graph
+from loopcast.codegen.graph.nodes import Graph, Node
+from loopcast.codegen.ir.nodes import Buffer
 from loopcast.codegen.operators import Array
 
 
@@ -32,6 +34,19 @@ class TraceRecord:
     fill_result: Filler
     # The leaves that were traced as views of shared memory.
     clusters: Clusters = field(default=(), kw_only=True)
+    # What the caller has prescribed, in the place of the graph's outputs.
+    declared_outputs: Sequence[Buffer] | None = field(default=None, kw_only=True)
+
+    @functools.cached_property
+    def outputs(self) -> Sequence[Node | Buffer]:
+        """What each call allocates."""
+        homes = self.graph.homes()
+        return self.declared_outputs or [homes[node] for node in self.graph.outputs]
+
+    @functools.cached_property
+    def numbers(self) -> list[Formula]:
+        """What computes each of the sizes and scalars that the program takes."""
+        return [*map(Symbolic, self.graph.sizes), *self.parameters]
 
     def bind(self, leaves: Sequence[Any]) -> Bindings | None:
         """The value of each symbol, if the patterns and guards hold for these abstract leaves."""

@@ -1,90 +1,102 @@
-"""Calls a program with arrays: finds its sizes, checks its arguments and makes its results."""
+"""Calls a program with arrays: says which arguments it takes, and what is wrong with others."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import numbers
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from loopcast._building.allocation import allocator
 from loopcast._building.building import build
 from loopcast._building.runner import Run
-from loopcast._calling import overlap
-from loopcast._calling.patterns import abstract, element_strides, is_writeable
-from loopcast._calling.staging import addressable
+from loopcast._calling import overlap, results
+from loopcast._calling.compiled import CompiledTrace
+from loopcast._calling.dispatch import Dispatcher
+from loopcast._calling.patterns import ArrayPattern, Pattern, abstract, is_writeable, match
+from loopcast._calling.record import TraceRecord
+from loopcast._calling.staging import stage
 from loopcast._options import Options
+from loopcast._symbolic.formulas import Symbolic
+from loopcast._symbolic.guards import Guards
 from loopcast.backends import arrays
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from loopcast.codegen.graph.nodes import Graph
 from loopcast.codegen.index import Index, Symbol
-from loopcast.codegen.ir.nodes import Buffer, Entity, Program, Role, Value
+from loopcast.codegen.ir.nodes import Buffer, Program, Role, Value
 from loopcast.ir._checks import located
-
-Sizes = dict[Symbol, int]
 
 
 class Compiled:
+    """What `compile` returns."""
+
     def __init__(self, program: Program, options: Options) -> None:
-        params = program.params
-        if any(isinstance(param, Buffer) and param.shape is None for param in params):
+        if any(isinstance(param, Buffer) and param.shape is None for param in program.params):
             raise UnsupportedError(f"{program.name} takes bare pointers; give its arrays shapes")
         self._program, self._options = program, options
-        self._sizes = [p for p in params if not isinstance(p, Buffer | Value)]
-        self._outputs = [p for p in params if isinstance(p, Buffer) and p.role is Role.OUT]
-        self._taken = [p for p in params if p not in self._sizes and p not in self._outputs]
-        self._runner = functools.cache(self._build)
+        runner = functools.cache(self._build)
+        self._caller = functools.cache(lambda *keywords: _Caller(program, keywords, runner))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (self._program, self._options)
 
     def _build(self, kind: arrays.ArrayKind) -> Run:
-        options = self._options
-        return build(self._program, options.backend, options.math, options.threads, kind)
+        # A graph's program takes numbers, inputs and outputs, in that order.
+        params = sorted(self._program.params, key=lambda p: (isinstance(p, Buffer), _is_output(p)))
+        program, options = dataclasses.replace(self._program, params=(*params,)), self._options
+        return build(program, options.backend, options.math, options.threads, kind)
 
     @located
     def __call__(self, /, *args: Any, **named: int) -> Any:
-        if len(args) != len(self._taken):
-            names = ", ".join(param.name for param in self._taken)
-            raise InvalidTypeError(
-                f"{self._program.name} takes ({names}), not {len(args)} arguments"
-            )
-        given: dict[Entity, Any] = dict(
-            zip(self._taken, map(_checked, self._taken, args), strict=True)
-        )
-        passed = {p: x for p, x in given.items() if isinstance(p, Buffer)}
-        kind, sizes = arrays.common_kind(passed.values()), self._found_sizes(passed, named)
-        written = [n for n, buffer in enumerate(passed) if buffer.role is Role.INOUT]
-        if overlap.find_clusters(list(passed.values()), written):
-            raise InvalidValueError("an array that is written overlaps another; pass a copy")
-        given |= {buffer: _laid_out(buffer, x, sizes, kind) for buffer, x in passed.items()}
-        given |= {buffer: _allocated(buffer, sizes, kind) for buffer in self._outputs}
-        given.update(sizes.items())
-        returned = self._runner(kind)([given[param] for param in self._program.params])
-        results = (*(given[buffer] for buffer in self._outputs), *returned)
-        return results[0] if len(results) == 1 else results or None
+        return self._caller(*named).call((*args, *named.values()))
 
-    def _found_sizes(self, passed: dict[Buffer, Any], named: dict[str, int]) -> Sizes:
-        if unknown := named.keys() - {size.name for size in self._sizes}:
-            raise InvalidTypeError(f"{self._program.name} has no size {min(unknown)}")
-        if not all(isinstance(number, numbers.Integral) for number in named.values()):
+
+class _Caller(Dispatcher):
+    """The calls with one list of keywords. Its leaves are the arguments, and then those sizes."""
+
+    def __init__(
+        self, program: Program, keywords: Sequence[str], runner: Callable[[arrays.ArrayKind], Run]
+    ) -> None:
+        super().__init__()
+        self._program, self._runner = program, runner
+        self._sizes = [p for p in program.params if not isinstance(p, Buffer | Value)]
+        taken = [p for p in program.params if isinstance(p, Buffer | Value)]
+        self._taken = [param for param in taken if not _is_output(param)]
+        self._buffers = {n: p for n, p in enumerate(self._taken) if isinstance(p, Buffer)}
+        self._written = tuple(n for n, p in self._buffers.items() if p.role is Role.INOUT)
+        by_name = {size.name: size for size in self._sizes}
+        if unknown := set(keywords) - by_name.keys():
+            raise InvalidTypeError(f"{program.name} has no size {min(unknown)}")
+        self._named = [by_name[name] for name in keywords]
+
+    def convert(self, leaves: Sequence[Any]) -> Sequence[Any]:
+        if (count := len(leaves) - len(self._named)) != len(self._taken):
+            names = ", ".join(param.name for param in self._taken)
+            raise InvalidTypeError(f"{self._program.name} takes ({names}), not {count} arguments")
+        if not all(isinstance(number, numbers.Integral) for number in leaves[count:]):
             raise InvalidTypeError("a size must be an integer")
-        sizes = {size: int(named[size.name]) for size in self._sizes if size.name in named}
-        layouts = {buffer: arrays.describe(array) for buffer, array in passed.items()}
-        seen = [
-            *(
-                x
-                for b, each in layouts.items()
-                for x in zip(b.shape or (), each.shape, strict=True)
-            ),
-            *(
-                (index, stride // each.itemsize)
-                for b, each in layouts.items()
-                for index, stride in zip(b.strides, each.strides, strict=True)
-            ),
-        ]
-        for index, number in seen:
-            if isinstance(index.atom, Symbol):
-                sizes.setdefault(index.atom, number)
+        given = [*map(_convert, self._taken, leaves), *map(int, leaves[count:])]
+        kind, sizes = self._kind(given), self._find_sizes(given)
+        if overlap.find_clusters(given, self._written):
+            raise InvalidValueError("an array that is written overlaps another; pass a copy")
+        for place, buffer in self._buffers.items():
+            given[place] = _lay_out(buffer, given[place], sizes, kind)
+        return given
+
+    def _kind(self, leaves: Sequence[Any]) -> arrays.ArrayKind:
+        return arrays.common_kind(leaves[place] for place in self._buffers)
+
+    def _find_sizes(self, leaves: Sequence[Any]) -> dict[Symbol, int]:
+        seen = [*zip(map(Index.of, self._named), leaves[len(self._taken) :], strict=True)]
+        layouts = {buffer: abstract(stage(leaves[n])) for n, buffer in self._buffers.items()}
+        for buffer, layout in layouts.items():
+            seen += zip(buffer.shape or (), layout.shape, strict=True)
+        for buffer, layout in layouts.items():
+            seen += zip(buffer.strides, (s // layout.itemsize for s in layout.strides), strict=True)
+        sizes = {index.atom: n for index, n in reversed(seen) if isinstance(index.atom, Symbol)}
         for size in self._sizes:
             if size not in sizes:
                 raise InvalidTypeError(f"no array shows the size {size.name}; pass {size.name}=...")
@@ -93,9 +105,39 @@ class Compiled:
                 raise InvalidValueError(f"{size.name} is {sizes[size]}, and must be in {bounds}")
         return sizes
 
+    def specialise(self, leaves: Sequence[Any]) -> CompiledTrace:
+        program, kind = self._program, self._kind(leaves)
+        patterns: list[Pattern] = [
+            ArrayPattern(p.shape or (), p.strides) if isinstance(p, Buffer) else p
+            for p in self._taken
+        ]
+        scalars = {p: x for p, x in zip(self._taken, leaves, strict=False) if isinstance(p, Symbol)}
+        outputs = [p for p in program.params if isinstance(p, Buffer) and _is_output(p)]
+        fills: list[results.Filler] = [*map(results.Output, range(len(outputs)))]
+        fills += [functools.partial(_read_size, n) for n in range(len(program.results))]
+        record = TraceRecord(
+            Graph(program.name, (), (), ()),  # it is lowered already
+            [*patterns, *map(Index.of, self._named)],
+            Guards(self._find_sizes(leaves) | scalars),
+            [Symbolic(param) for param in program.params if isinstance(param, Symbol)],
+            list(self._buffers),
+            self._written,
+            results.Tuple(fills) if len(fills) > 1 else next(iter(fills), results.Constant(None)),
+            declared_outputs=outputs,
+        )
+        return CompiledTrace(record, leaves, kind, lambda: self._runner(kind))
 
-def _checked(param: Entity, argument: Any) -> Any:
-    assert isinstance(param, Buffer | Value)
+
+def _is_output(param: Symbol | Buffer) -> bool:
+    return isinstance(param, Buffer) and param.role is Role.OUT
+
+
+def _read_size(number: int, outcome: results.Outcome) -> int:
+    return outcome.sizes[number]
+
+
+def _convert(param: Buffer | Value, argument: Any) -> Any:
+    """Give the argument the parameter's dtype if it is a number, and else check that it has it."""
     dtype = param.dtype.numpy
     if isinstance(param, Value):
         kinds = (bool, np.bool_, numbers.Real if param.dtype.is_float else numbers.Integral)
@@ -104,61 +146,37 @@ def _checked(param: Entity, argument: Any) -> Any:
         number = param.dtype.round(argument)
         if not param.dtype.is_float and number != argument:
             raise InvalidValueError(f"{param.name} is {argument}, which {dtype} does not hold")
-        return number
+        is_same = type(argument) is type(number) and np.dtype(type(number)) == dtype
+        return number if is_same else dtype.type(number)
     if type(argument) in (bool, int, float) and param.shape == () and param.role is Role.IN:
-        return np.array(_checked(Value(param.dtype, name=param.name), argument), dtype)
+        return np.array(_convert(Value(param.dtype, name=param.name), argument), dtype)
     is_scalar = isinstance(argument, np.generic) and param.role is Role.IN
     array = np.asarray(argument) if is_scalar else arrays.imported(argument)
-    arrays.kind_of(array).check(array)
-    layout, rank = arrays.describe(usable := addressable(array)), len(param.shape or ())
+    layout, rank = arrays.describe(staged := stage(array)), len(param.shape or ())
     if (layout.dtype, layout.ndim) != (dtype, rank):
         raise InvalidTypeError(
             f"{param.name} must be a {rank}-d array of {dtype}, "
             f"not a {layout.ndim}-d one of {layout.dtype}"
         )
     if param.role is Role.INOUT:
-        if usable is not array or not is_writeable(abstract(array)):
+        if staged is not array or not is_writeable(layout):
             raise InvalidValueError(f"{param.name} is written, and is read-only or not aligned")
         overlap.check_distinct(array)
-    return usable
+    return array
 
 
-def _evaluated(indices: tuple[Index, ...] | None, sizes: Sizes) -> list[int]:
-    return [index.evaluate(sizes.__getitem__) for index in indices or ()]
-
-
-def _lies_right(buffer: Buffer, array: Any, sizes: Sizes) -> bool:
-    pairs = zip(element_strides(abstract(array)), _evaluated(buffer.strides, sizes), strict=True)
-    return all(found in (None, wanted) for found, wanted in pairs)
-
-
-def _laid_out(buffer: Buffer, array: Any, sizes: Sizes, kind: arrays.ArrayKind) -> Any:
-    if (shape := _evaluated(buffer.shape, sizes)) != list(array.shape):
-        raise InvalidValueError(
-            f"{buffer.name} has the shape {tuple(array.shape)}, not {(*shape,)}"
-        )
-    if not _lies_right(buffer, array, sizes):
-        if buffer.role is Role.INOUT:
-            raise InvalidValueError(
-                f"{buffer.name} is written, so it must have its declared strides"
-            )
-        copy = _allocated(buffer, sizes, kind)
-        copy[...] = array
-        return copy
+def _lay_out(buffer: Buffer, array: Any, sizes: dict[Symbol, int], kind: arrays.ArrayKind) -> Any:
+    """Check an array's shape, and copy it unless it has the buffer's strides."""
+    shape, strides = (
+        tuple(Index.of(index.evaluate(sizes.__getitem__)) for index in indices or ())
+        for indices in (buffer.shape, buffer.strides)
+    )
+    if (wanted := tuple(size.constant for size in shape)) != tuple(array.shape):
+        raise InvalidValueError(f"{buffer.name} has the shape {tuple(array.shape)}, not {wanted}")
+    if match([ArrayPattern(shape, strides)], [abstract(stage(array))]) is not None:
+        return array
     if buffer.role is Role.INOUT:
-        kind.note_write(array)
-    return array
-
-
-def _allocated(buffer: Buffer, sizes: Sizes, kind: arrays.ArrayKind) -> Any:
-    shape, strides = _evaluated(buffer.shape, sizes), _evaluated(buffer.strides, sizes)
-    if min(shape, default=0) < 0:
-        raise InvalidValueError(f"{buffer.name} would have the shape {(*shape,)}")
-    order = sorted(range(len(shape)), key=lambda d: -strides[d])
-    back = np.argsort(order).tolist() if order else None
-    array = kind.allocator([shape[d] for d in order], buffer.dtype.numpy, back)()
-    if not _lies_right(buffer, array, sizes):
-        raise InvalidValueError(
-            f"{buffer.name} is declared with the strides {strides}; pass such an array"
-        )
-    return array
+        raise InvalidValueError(f"{buffer.name} is written, so it must have its declared strides")
+    copy = allocator(buffer, sizes, kind)()
+    copy[...] = array
+    return copy

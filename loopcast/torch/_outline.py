@@ -59,7 +59,7 @@ class Step:
     blamed: Position | None
 
 
-class Output(NamedTuple):
+class Result(NamedTuple):
     ref: Ref
     order: tuple[int, ...]
     # Set if they are constants. They may be anything along a dimension of 1, and ATen looks.
@@ -70,7 +70,7 @@ class Outline(NamedTuple):
     device: torch.device
     inputs: tuple[Input, ...]
     steps: tuple[Step, ...]
-    outputs: tuple[Output, ...]
+    outputs: tuple[Result, ...]
 
 
 def outline(
@@ -125,9 +125,9 @@ def _step(node: fx.Node, refs: dict[fx.Node, Any], checks: bool) -> Step:
     )
 
 
-def _output(tensor: torch.Tensor, ref: Ref) -> Output:
+def _output(tensor: torch.Tensor, ref: Ref) -> Result:
     is_fixed = all(type(n) is int for n in (*tensor.shape, *tensor.stride())) and is_dense(tensor)
-    return Output(ref, dimension_order(tensor), tensor.stride() if is_fixed else None)
+    return Result(ref, dimension_order(tensor), tensor.stride() if is_fixed else None)
 
 
 class Sizes:

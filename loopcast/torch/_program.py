@@ -15,17 +15,17 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from loopcast._building import progress
 from loopcast._building.collection import without_collection
 from loopcast._building.threads import default_threads
+from loopcast.backends.arrays import ArrayKind, Layout
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.torch import _operators
 from loopcast.torch._cutting import cut
 from loopcast.torch._kinds import Kind, Kinds
 from loopcast.torch._lowerings import Role
 from loopcast.torch._outline import Sizes, outline
-from loopcast.torch._region import Region, region_for
+from loopcast.torch._region import CompiledRegion, region_for
 from loopcast.torch._report import OPEN_REPORTS, AtenCall
 from loopcast.torch._settings import Settings
-from loopcast.torch._tensors import hint, position_of, tensors_in, traced
-from loopcast.torch._tracing import Facts
+from loopcast.torch._tensors import DTYPES, hint, position_of, tensors_in, traced
 
 _CONTROL_FLOW = {"cond", "while_loop"}
 
@@ -118,7 +118,7 @@ class _Host:
         self.graph = fx.Graph()
         self._values: dict[fx.Node, fx.Node] = {}
         # Each region, with the sizes that it was traced with, if they are known.
-        self.regions: dict[Region, Facts | None] = {}
+        self.regions: dict[CompiledRegion, list[Any] | None] = {}
 
     def take_inputs(self, placeholders: Sequence[fx.Node]) -> None:
         inputs = self.graph.placeholder("inputs")
@@ -140,7 +140,7 @@ class _Host:
         described, inputs, outputs = outline(members, self._kinds)
         region = region_for(described, self._settings)
         if region not in self.regions:
-            self.regions[region] = _traced_facts(inputs)
+            self.regions[region] = _find_examples(inputs, region.kind)
         results = self.graph.call_function(region.__call__, tuple(map(self.value, inputs)))
         for number, node in enumerate(outputs):
             self._values[node] = self.graph.call_function(operator.getitem, (results, number))
@@ -157,18 +157,23 @@ def _unboxed(program: Program) -> Callable[[], Callable[..., Any]]:
     return body
 
 
-def _traced_facts(inputs: Sequence[fx.Node]) -> Facts | None:
-    facts: list[Any] = []
+def _find_examples(inputs: Sequence[fx.Node], kind: ArrayKind) -> list[Any] | None:
+    """The layouts and numbers that PyTorch traced, unless one depends on data."""
+    examples: list[Any] = []
     for value in traced(inputs):
         is_tensor = isinstance(value, torch.Tensor)
         numbers = list(map(hint, (*value.shape, *value.stride()) if is_tensor else [value]))
         if None in numbers:
             return None
-        facts.append((numbers[: value.ndim], numbers[value.ndim :]) if is_tensor else numbers[0])
-    return facts
+        if is_tensor:
+            dtype, rank = DTYPES[value.dtype].numpy, value.ndim
+            strides = tuple(stride * dtype.itemsize for stride in numbers[rank:])
+            numbers = [Layout(kind, dtype, tuple(numbers[:rank]), strides, 0)]
+        examples += numbers
+    return examples
 
 
-def _build(regions: dict[Region, Facts | None]) -> None:
+def _build(regions: dict[CompiledRegion, list[Any] | None]) -> None:
     """The C++ compiler works on one region while Python generates the next."""
     with (
         progress.doing(f"compiling {len(regions)} regions of a graph"),
@@ -176,7 +181,7 @@ def _build(regions: dict[Region, Facts | None]) -> None:
         ThreadPoolExecutor(default_threads()) as builder,
     ):
         builds = [
-            region.prepare(facts, builder) for region, facts in regions.items() if facts is not None
+            region.prepare(found, builder) for region, found in regions.items() if found is not None
         ]
     for build in builds:
         build.result()

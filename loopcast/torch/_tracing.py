@@ -3,73 +3,41 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from torch import fx
 
-from loopcast._calling.patterns import integer
+from loopcast._calling.patterns import ArrayPattern, Pattern, element_strides, integer, sizes_in
+from loopcast._calling.record import TraceRecord
+from loopcast._calling.results import Output, Tuple
 from loopcast._symbolic import context, scalars
 from loopcast._symbolic.array import Storage, TracedArray
 from loopcast._symbolic.context import Trace
 from loopcast._symbolic.finishing import finish_trace
-from loopcast._symbolic.formulas import Formula, Symbolic
-from loopcast._symbolic.guards import Bindings, Guards
+from loopcast._symbolic.formulas import Symbolic
+from loopcast._symbolic.guards import Guards
 from loopcast._symbolic.run_time import python_int
 from loopcast._symbolic.window import Window
+from loopcast.backends.arrays import Layout
 from loopcast.codegen.errors import LoopcastError, VerifyError
 from loopcast.codegen.graph.layout import dense_layout, dense_strides
-from loopcast.codegen.graph.nodes import Graph, InPlace, Node
+from loopcast.codegen.graph.nodes import InPlace, Node
 from loopcast.codegen.index import ONE, Index, Symbol
+from loopcast.codegen.ir.nodes import Buffer, Role
 from loopcast.torch._lowerings import Expected, expecting
-from loopcast.torch._outline import Input, Outline, Ref, Step, TensorInput
+from loopcast.torch._outline import Input, Outline, Ref, Result, Step, TensorInput
 from loopcast.torch._settings import Settings
-
-# For each input of a call: a tensor's shape and strides, or a number.
-Facts = Sequence[Any]
-
-
-class _Slot(NamedTuple):
-    """One size, stride or int of a call, and what a trace takes it to be."""
-
-    pattern: Index
-    read: Callable[[Facts], int]
-
-
-@dataclass(frozen=True)
-class Traced:
-    graph: Graph
-    guards: Guards
-    slots: list[_Slot]
-    # The input that each float or bool is.
-    numbers: dict[Symbol, int]
-    parameters: list[Formula]
-    # The input that each of the graph's is.
-    sources: list[int]
-
-    def bind(self, facts: Facts) -> Bindings | None:
-        """The value of each symbol, if this trace is right for the call."""
-        bindings: dict[Symbol, Any] = {symbol: facts[n] for symbol, n in self.numbers.items()}
-        for pattern, read in self.slots:
-            if isinstance(symbol := pattern.atom, Symbol):
-                bindings[symbol] = read(facts)
-                if not symbol.low <= bindings[symbol] <= symbol.high:
-                    return None
-        fits = all(p.evaluate(bindings.__getitem__) == read(facts) for p, read in self.slots)
-        return bindings if fits and self.guards.hold(bindings) else None
 
 
 class _Patterns:
     """Symbolic where PyTorch traced a symbol. Where a call contradicts PyTorch, the call wins."""
 
-    def __init__(self, inputs: Sequence[Input], facts: Facts) -> None:
-        self._facts = facts
-        self.slots: list[_Slot] = []
+    def __init__(self, inputs: Sequence[Input], leaves: Sequence[Any]) -> None:
         self.example: dict[Symbol, Any] = {}
         self._own: dict[Symbol, Index] = {}
         self._opaque: dict[tuple[Index, int], Index] = {}
-        for expected, value in _integers(inputs, facts):
+        for expected, value in _integers(inputs, leaves):
             if isinstance(symbol := expected.atom, Symbol) and symbol not in self._own:
                 self._own[symbol] = self._new(value)
 
@@ -80,9 +48,8 @@ class _Patterns:
         self.example.update(dict.fromkeys(index.symbols, value))
         return index
 
-    def pattern(self, read: Callable[[Facts], int], expected: Index, *dense: Index) -> Index:
-        """For a stride, `dense` is what it would be with no gap."""
-        value = read(self._facts)
+    def pattern(self, value: int, expected: Index, *dense: Index) -> Index:
+        """Find the index for one size, stride or int. For a stride, `dense` is it with no gap."""
         if expected.constant is not None or value == 0:
             guesses = [Index.of(value)]
         elif self._own.keys() >= expected.symbols:
@@ -94,76 +61,86 @@ class _Patterns:
             if (expected, value) not in self._opaque:
                 self._opaque[expected, value] = self._new(value)
             found = self._opaque[expected, value]
-        self.slots.append(_Slot(found, read))
         return found
 
-    def window(self, number: int, tensor: TensorInput) -> Window:
-        def reader(part: int, d: int) -> Callable[[Facts], int]:
-            return lambda facts: facts[number][part][d]
-
-        shape = [self.pattern(reader(0, d), size) for d, size in enumerate(tensor.shape)]
+    def tensor(self, layout: Layout, tensor: TensorInput) -> ArrayPattern:
+        shape, found = list(map(self.pattern, layout.shape, tensor.shape)), element_strides(layout)
         strides, dense = [ONE] * len(shape), ONE
-        for d in sorted(range(len(shape)), key=lambda d: (reader(1, d)(self._facts), -d)):
+        for d in sorted(range(len(shape)), key=lambda d: (layout.strides[d], -d)):
             # A stride that is never used may be anything.
-            is_used = shape[d] != 1 and 0 not in shape
-            strides[d] = self.pattern(reader(1, d), tensor.strides[d], dense) if is_used else dense
+            stride = found[d]
+            strides[d] = dense if stride is None else self.pattern(stride, tensor.strides[d], dense)
             dense = strides[d] * shape[d] if strides[d] != 0 else dense
-        return Window.whole(tuple(shape), tuple(strides))
+        return ArrayPattern(tuple(shape), tuple(strides))
 
 
-def _integers(inputs: Sequence[Input], facts: Facts) -> Iterator[tuple[Index, int]]:
-    for expected, fact in zip(inputs, facts, strict=True):
+def _integers(inputs: Sequence[Input], leaves: Sequence[Any]) -> Iterator[tuple[Index, int]]:
+    for expected, leaf in zip(inputs, leaves, strict=True):
         if isinstance(expected, TensorInput):
-            yield from zip(expected.shape, fact[0], strict=True)
+            yield from zip(expected.shape, leaf.shape, strict=True)
         elif expected is not None:
-            yield expected, fact
+            yield expected, leaf
 
 
-def trace_outline(outline: Outline, facts: Facts, settings: Settings) -> Traced:
-    patterns = _Patterns(outline.inputs, facts)
-    numbers: dict[Symbol, int] = {}
-    sources: dict[Node, int] = {}
-    trace = Trace(settings.options.promotion, Guards(patterns.example), settings.options.plugins)
+def trace_outline(
+    outline: Outline, leaves: Sequence[Any], threads: int, settings: Settings
+) -> TraceRecord:
+    """Trace for these layouts and numbers. The number of threads is one more leaf, a constant."""
+    guesser = _Patterns(outline.inputs, leaves)
+    trace = Trace(settings.options.promotion, Guards(guesser.example), settings.options.plugins)
     trace.position = outline.steps[0].position
+    patterns: list[Pattern] = []
     values: list[Any] = []
     with trace.running():
-        for number, given in enumerate(outline.inputs):
+        for number, (given, leaf) in enumerate(zip(outline.inputs, leaves, strict=True)):
             if isinstance(given, TensorInput):
-                window = patterns.window(number, given)
-                layout = window.layout(trace.guards)
-                node = trace.graph.input("x", given.dtype, window.shape, window.strides, layout)
-                sources[node] = number
+                patterns.append(array := guesser.tensor(leaf, given))
+                window = Window.whole(*array)
+                node = trace.graph.input("x", given.dtype, *array, window.layout(trace.guards))
+                trace.sources[node] = number
                 trace.owned.add(node)
                 values.append(TracedArray(Storage(trace, node, node), window, False))
             elif given is not None:
-                values.append(python_int(patterns.pattern(operator.itemgetter(number), given)))
+                patterns.append(index := guesser.pattern(leaf, given))
+                values.append(python_int(index))
             else:
-                numbers[symbol := Symbol("scalar")] = number
-                patterns.example[symbol] = facts[number]
+                patterns.append(symbol := Symbol("scalar"))
+                guesser.example[symbol] = leaf
                 values.append(scalars.Scalar(Symbolic(symbol)))
         for step in outline.steps:
             trace.position = step.position
             expected = Expected(step.dtypes, outline.device, settings.default_float)
             try:
-                values.append(_lowered(step, values, expected, settings))
+                values.append(_lower_step(step, values, expected, settings))
             except LoopcastError as error:
                 error.position = step.position
                 raise
         results: list[Node] = []
         for output in outline.outputs:
-            results.append(_stored(values[output.ref.number], output.order, results))
-    sizes = tuple(symbol for symbol in patterns.example if symbol not in numbers)
-    graph = finish_trace(trace, "region", sizes, results)
-    parameters = [trace.parameters[node] for node in graph.parameters]
-    order = [sources[node] for node in graph.inputs]
-    return Traced(graph, trace.guards, patterns.slots, numbers, parameters, order)
+            results.append(_store(values[output.ref.number], output.order, results))
+    graph = finish_trace(trace, "region", sizes_in(patterns), results)
+    return TraceRecord(
+        graph,
+        [*patterns, Index.of(threads)],
+        trace.guards,
+        [trace.parameters[node] for node in graph.parameters],
+        [trace.sources[node] for node in graph.inputs],
+        (),
+        Tuple([*map(Output, range(len(results)))]),
+        declared_outputs=[*map(_declare, graph.outputs, outline.outputs)],
+    )
 
 
-def _lowered(step: Step, values: Sequence[Any], expected: Expected, settings: Settings) -> Any:
-    def resolved(argument: Any) -> Any:
+def _declare(node: Node, output: Result) -> Buffer:
+    strides = tuple(map(Index.of, output.strides or node.strides))
+    return Buffer("out", node.dtype, node.shape, strides, Role.OUT)
+
+
+def _lower_step(step: Step, values: Sequence[Any], expected: Expected, settings: Settings) -> Any:
+    def resolve(argument: Any) -> Any:
         return values[argument.number] if isinstance(argument, Ref) else argument
 
-    args, kwargs = fx.node.map_aggregate(step.arguments, resolved)
+    args, kwargs = fx.node.map_aggregate(step.arguments, resolve)
     if step.target is operator.getitem:
         return args[0][args[1]]
     lowering = settings.lowering(step.target)
@@ -182,8 +159,8 @@ def _lowered(step: Step, values: Sequence[Any], expected: Expected, settings: Se
     return result
 
 
-def _stored(array: TracedArray, order: Sequence[int], earlier: Sequence[Node]) -> Node:
-    """A node of its own, which lies in memory in this order."""
+def _store(array: TracedArray, order: Sequence[int], earlier: Sequence[Node]) -> Node:
+    """Give an array a node of its own, which lies in memory in this order."""
     node, layout = array.read(), dense_layout(array.extents, order)
     is_in_place = isinstance(node, InPlace) and node.strides == dense_strides(node.shape, order)
     if is_in_place and node not in earlier:

@@ -37,7 +37,7 @@ def _tensor_type(machine, index):
 def install(machine, patch):
     types = [_tensor_type(machine, index) for index in range(2)]
     streams = {index: SimpleNamespace(cuda_stream=0) for index in range(2)}
-    real_empty, real_to, real_from_dlpack = torch.empty, torch.Tensor.to, torch.from_dlpack
+    real_to, real_from_dlpack = torch.Tensor.to, torch.from_dlpack
 
     def type_on(device):
         if isinstance(device, str | torch.device) and torch.device(device).type == "cuda":
@@ -45,7 +45,7 @@ def install(machine, patch):
             return types[machine.device if index is None else index]
         return None
 
-    def empty(*args, device=None, **kwargs):
+    def empty(real_empty, *args, device=None, **kwargs):
         if (tensor_type := type_on(device)) is None:
             return real_empty(*args, device=device, **kwargs)
         tensor = real_empty(*args, **kwargs)
@@ -69,14 +69,19 @@ def install(machine, patch):
         with mock.patch.dict(streams, {machine.device: stream}):
             yield
 
-    patch.setattr(torch, "empty", empty)
+    def raw_stream(index):
+        return streams[index].cuda_stream
+
+    for name in ("empty", "empty_strided"):
+        patch.setattr(torch, name, functools.partial(empty, getattr(torch, name)))
+    patch.setattr(torch._C, "_cuda_getCurrentRawStream", raw_stream, raising=False)
     patch.setattr(torch, "from_dlpack", from_dlpack)
     patch.setattr(torch.Tensor, "to", to)
     for name, replacement in {
         "is_available": lambda: True,
         "get_device_name": lambda device=None: machine.name,
         "device": machine.on,
-        "current_stream": streams.__getitem__,
+        "current_device": lambda: machine.device,
         "Stream": lambda: SimpleNamespace(cuda_stream=machine.new_stream()),
         "stream": use,
         "synchronize": machine.wait,

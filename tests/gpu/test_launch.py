@@ -71,6 +71,37 @@ def test_pointers_and_sizes_that_16_does_not_divide_get_their_own_kernel(machine
     assert aligned == same and len({aligned, shifted, ragged}) == 3
 
 
+def test_a_repeated_call_follows_its_arrays_and_scalars(machine, library, monkeypatch):
+    monkeypatch.setattr("loopcast._calling.shortcuts.FIRST_WAIT", 1)
+    compiled, kept = lc.jit(lambda x, k: (x + 1) * k), []
+    for start, k in [(0, 2.0), (0, 0.0), (0, -0.0), (0, 0.0), (4, 0.0), (4, 3.0), (1, 3.0)]:
+        kept.append(x := library.put(X)[start : start + 16])
+        got = library.get(compiled(x, k))
+        assert got.tobytes() == ((X[start : start + 16] + 1) * k).tobytes()
+
+
+def test_what_the_host_reads_is_read_on_each_call(library):
+    compiled, x = lc.jit(lambda x, at: x[at]), library.put(X)
+    assert library.get(compiled(x, library.put(np.array([3])))) == [3]
+    with pytest.raises(IndexError):
+        compiled(x, library.put(np.array([64])))
+
+
+def test_a_region_takes_gpu_tensors_and_a_scalar_from_the_host(machine, torch, monkeypatch):
+    from loopcast.torch import _program, backend
+    from loopcast.torch._region import CompiledRegion
+
+    # Dynamo cannot trace the stand-in's tensors, so the region is taken from a call on the CPU.
+    seen, module = [], torch.module
+    monkeypatch.setattr(_program, "region_for", lambda *x: seen.append(x) or CompiledRegion(*x))
+    module.compile(lambda x, k: x * k, backend=backend)(module.ones(64), k := module.tensor(2.0))
+    [(outline, settings)] = seen
+    region = CompiledRegion(outline._replace(device=module.device("cuda", 0)), settings)
+    for scale in (k, k, k.to("cuda")):
+        np.testing.assert_array_equal(torch.get(region(torch.put(X), scale)[0]), X * 2)
+    assert len(machine.launches) == 3
+
+
 def test_a_captured_table_is_uploaded_once_for_each_device_and_each_change(machine, library):
     table = X.copy()
     compiled = lc.jit(lambda x: x + table)
@@ -216,7 +247,8 @@ def test_a_grid_that_is_too_large_is_refused_before_any_launch(machine, torch):
     x = torch.put(X)
     huge = torch.put(X).expand(2**48, 64)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("torch.empty", lambda *_, **options: torch.put(X).view(options["dtype"]))
+        for name in ("torch.empty", "torch.empty_strided"):
+            patch.setattr(name, lambda *_, **options: torch.put(X).view(options["dtype"]))
         refusal(machine, BackendError, "at most 2147483647", function, x, huge)
 
 

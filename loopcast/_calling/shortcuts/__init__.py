@@ -44,12 +44,15 @@ class NoShortcutError(Exception):
 class Shortcuts:
     """The shortcuts of one function."""
 
-    def __init__(self) -> None:
+    def __init__(self, patience: int = 1) -> None:
         self.newest_first: tuple[Shortcut, ...] = ()
-        self._wait = self._calls_left = FIRST_WAIT
+        self._wait = self._calls_left = FIRST_WAIT * patience
 
-    def count(self, call: BoundCall, check_structure: CheckStructure) -> None:
-        """Count a call that goes through Python, and now and then make a shortcut for it."""
+    def count(self, call: BoundCall, check_structure: CheckStructure | None = None) -> None:
+        """Count a call that goes through Python, and now and then make a shortcut for it.
+
+        With no `check_structure`, the positional arguments are the leaves.
+        """
         self._calls_left -= 1
         if self._calls_left > 0 or not _IS_POSSIBLE:
             return
@@ -59,5 +62,5 @@ class Shortcuts:
         with no_fork(), contextlib.suppress(NoShortcutError, PermissionError):
             from loopcast._calling.shortcuts.making import make_shortcut
 
-            shortcut = make_shortcut(call, check_structure, MISS)
+            shortcut = make_shortcut(call, check_structure)
             self.newest_first = (shortcut, *self.newest_first)[:_MOST_SHORTCUTS]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,9 +11,11 @@ from typing import Any
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
+from loopcast._calling.shortcuts import NoShortcutError
 from loopcast.backends.llvm import engine
 from loopcast.backends.llvm.types import INDEX, POINTER, Operand, Type, integer
 from loopcast.backends.llvm.writer import Writer
+from loopcast.codegen.dtypes import ARRAY_DTYPES
 from loopcast.codegen.operators import Array
 
 INT, NULL = Type("i32"), Operand(POINTER, "null")
@@ -21,7 +24,10 @@ _HEADER = object.__basicsize__
 # The fields that follow it in an ndarray, and the places in NumPy's table of functions.
 _DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_HEADER, _HEADER + 56, 8)
 _ALIGNED, _WRITEABLE = 0x100, 0x400
-_PY_ARRAY_RETURN, _PY_ARRAY_NEW_FROM_DESCR = 76, 94
+_PY_ARRAY_GET_ABI_VERSION, _PY_ARRAY_NEW_FROM_DESCR = 0, 94
+_NUMPY_ABI = 0x2000000
+# The numbers whose bits follow their header.
+SCALAR_TYPES: frozenset[type] = frozenset({float, *(dtype.numpy.type for dtype in ARRAY_DTYPES)})
 _METH_FASTCALL, _PY_EQ = 0x80, 2
 # These give a borrowed reference, or null for None, in a tenth of the time of `getattr`.
 _OF_FUNCTIONS = {
@@ -33,19 +39,49 @@ _OF_FUNCTIONS = {
 }
 
 
-def _bound(name: str, result: Any, *params: Any) -> Any:
+def _bind_api(name: str, result: Any, *params: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *params)((name, ctypes.pythonapi))
 
 
-_capsule_pointer = _bound(
+_capsule_pointer = _bind_api(
     "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
 )
-_new_function = _bound(
+_new_function = _bind_api(
     "PyCFunction_NewEx", ctypes.py_object, ctypes.c_char_p, ctypes.py_object, ctypes.c_void_p
 )
 _NUMPY_TABLE = ctypes.cast(
     _capsule_pointer(_multiarray_umath._ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p)
 )
+
+
+@functools.cache
+def has_known_layouts() -> bool:
+    """Whether this Python and this NumPy lay out their objects as the code here takes them to."""
+
+    def read(address: int, layout: str) -> tuple[int, ...]:
+        return struct.unpack(layout, ctypes.string_at(address, struct.calcsize(layout)))
+
+    version = ctypes.PYFUNCTYPE(ctypes.c_uint)(_NUMPY_TABLE[_PY_ARRAY_GET_ABI_VERSION])()
+    if version != _NUMPY_ABI or np.ndarray.__basicsize__ < _FLAGS + 4:
+        return False
+    array = np.empty((3, 10, 7), np.float32)[1:, ::2]
+    fields = [
+        (_HEADER - 8, "P", id(np.ndarray)),
+        (_DATA, "P", array.ctypes.data),
+        (_RANK, "i", array.ndim),
+        (_DTYPE, "P", id(array.dtype)),
+        (_FLAGS, "i", array.flags.num),
+    ]
+    # A pointer is followed only once the fields around it have been found in their places.
+    return (
+        all(read(id(array) + offset, layout) == (value,) for offset, layout, value in fields)
+        and read(read(id(array) + _SHAPE, "P")[0], "3n") == array.shape
+        and read(read(id(array) + _STRIDES, "P")[0], "3n") == array.strides
+        and all(
+            ctypes.string_at(id(number) + _HEADER, len(bits := np.array(number).tobytes())) == bits
+            for number in (scalar_type(93) for scalar_type in SCALAR_TYPES)
+        )
+    )
 
 
 def pointer(address: int) -> Operand:
@@ -54,6 +90,12 @@ def pointer(address: int) -> Operand:
 
 def _address(thing: Any) -> int:
     return ctypes.cast(thing, ctypes.c_void_p).value or 0
+
+
+def _find_in_python(name: str) -> int:
+    if not hasattr(ctypes.pythonapi, name):
+        raise NoShortcutError
+    return _address(ctypes.pythonapi[name])
 
 
 class NativeFunction(Writer):
@@ -72,7 +114,7 @@ class NativeFunction(Writer):
     def argument(self, number: int) -> Operand:
         return self.field(self._arguments, 8 * number)
 
-    def finished(self, result: Operand) -> Callable[..., Any]:
+    def finish(self, result: Operand) -> Callable[..., Any]:
         """`result` is a new reference, or null with an exception set."""
         self.release(*self._owned)
         self.line(f"ret {result}")
@@ -115,7 +157,7 @@ class NativeFunction(Writer):
     def api(
         self, kind: Type | None, name: str, *arguments: Operand, signature: str = ""
     ) -> Operand:
-        return self.call_at(kind, _address(ctypes.pythonapi[name]), *arguments, signature=signature)
+        return self.call_at(kind, _find_in_python(name), *arguments, signature=signature)
 
     def hold(self, found: Operand) -> Operand:
         self.api(None, "Py_IncRef", found)
@@ -130,12 +172,12 @@ class NativeFunction(Writer):
         for found in held:
             self.api(None, "Py_DecRef", found)
 
-    def built(self, layout: str, values: Sequence[Operand]) -> Operand:
+    def build_value(self, layout: str, values: Sequence[Operand]) -> Operand:
         """A new reference to what `Py_BuildValue` makes."""
         text = pointer(self._text(layout))
         return self.api(POINTER, "Py_BuildValue", text, *values, signature="(ptr, ...)")
 
-    def called(self, function: object, layout: str, values: Sequence[Operand]) -> Operand:
+    def call_python(self, function: object, layout: str, values: Sequence[Operand]) -> Operand:
         """A new reference to the result of a call, whose arguments are built likewise."""
         head = self.constant(function), pointer(self._text(f"({layout})"))
         signature = "(ptr, ptr, ...)"
@@ -152,7 +194,7 @@ class NativeFunction(Writer):
         self.leave(self.hold(self.constant(self._miss)))
         return []
 
-    def obtained(self, result: Operand) -> Operand:
+    def require_result(self, result: Operand) -> Operand:
         """If an error has made it null, give up. Python will meet that error and report it."""
 
         def fail() -> None:
@@ -161,6 +203,35 @@ class NativeFunction(Writer):
 
         self.when(self.compare("icmp eq", result, NULL), fail)
         return result
+
+    def invoke(self, function: object, *arguments: Operand) -> Operand:
+        """Call Python, for a new reference. If it raises, so does this function."""
+
+        def fail() -> None:
+            self.release(*self._owned)
+            self.leave(NULL)
+
+        result = self.call_python(function, "O" * len(arguments), arguments)
+        self.when(self.compare("icmp eq", result, NULL), fail)
+        return result
+
+    def invoke_for_int(self, function: object, *arguments: Operand) -> Operand:
+        value = self.api(INDEX, "PyLong_AsLongLong", result := self.invoke(function, *arguments))
+        self.release(result)
+        return value
+
+    def pack(self, items: Sequence[Operand]) -> Operand:
+        """Make a tuple, which the function owns."""
+        made = self.api(
+            POINTER, "PyTuple_Pack", integer(len(items)), *items, signature="(i64, ...)"
+        )
+        return self.own(self.require_result(made))
+
+    def require_plain_frames(self) -> None:
+        """No hook is evaluating Python's frames, as Dynamo's would trace what this calls."""
+        state = self.api(POINTER, "PyInterpreterState_Get")
+        evaluator = self.api(POINTER, "_PyInterpreterState_GetEvalFrameFunc", state)
+        self.same(evaluator, pointer(_find_in_python("_PyEval_EvalFrameDefault")))
 
     def constant(self, value: object) -> Operand:
         self.kept.append(value)
@@ -189,13 +260,13 @@ class NativeFunction(Writer):
         if name in _OF_FUNCTIONS:
             part = self.api(POINTER, _OF_FUNCTIONS[name], found)
             return self.select(self.compare("icmp eq", part, NULL), self.constant(None), part)
-        return self._borrowed(self.api(POINTER, "PyObject_GetAttr", found, self.constant(name)))
+        return self._borrow(self.api(POINTER, "PyObject_GetAttr", found, self.constant(name)))
 
     def namespace(self, found: Operand) -> Operand:
-        return self._borrowed(self.api(POINTER, "PyObject_GenericGetDict", found, NULL))
+        return self._borrow(self.api(POINTER, "PyObject_GenericGetDict", found, NULL))
 
-    def _borrowed(self, result: Operand) -> Operand:
-        self.release(self.obtained(result))
+    def _borrow(self, result: Operand) -> Operand:
+        self.release(self.require_result(result))
         return result
 
     def items(self, found: Operand, like: Sequence[object]) -> list[Operand]:
@@ -255,8 +326,4 @@ class NativeFunction(Writer):
         layout = integer(like.ndim, INT), self._numbers(like.shape), self._numbers(like.strides)
         rest = NULL, integer(0, INT), NULL
         made = self.call_at(POINTER, _NUMPY_TABLE[_PY_ARRAY_NEW_FROM_DESCR], *head, *layout, *rest)
-        return self.own(self.obtained(made))
-
-    def element(self, array: Operand) -> Operand:
-        """A new reference to the scalar in a 0-d array."""
-        return self.call_at(POINTER, _NUMPY_TABLE[_PY_ARRAY_RETURN], self.hold(array))
+        return self.own(self.require_result(made))

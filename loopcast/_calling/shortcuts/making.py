@@ -12,9 +12,16 @@ from loopcast._building.runner import KEPT_BYTES, Runner, aligned_bytes
 from loopcast._building.threads import claim_threads
 from loopcast._calling import results
 from loopcast._calling.compiled import BoundCall
-from loopcast._calling.shortcuts import CheckStructure, NoShortcutError, Shortcut
-from loopcast._calling.shortcuts.c_api import INT, NativeFunction, pointer
-from loopcast._calling.shortcuts.passing import passed_numbers
+from loopcast._calling.shortcuts import MISS, CheckStructure, NoShortcutError, Shortcut
+from loopcast._calling.shortcuts.c_api import (
+    INT,
+    SCALAR_TYPES,
+    NativeFunction,
+    has_known_layouts,
+    pointer,
+)
+from loopcast._calling.shortcuts.passing import find_passed_numbers
+from loopcast.backends import arrays
 from loopcast.backends.arrays import NUMPY
 from loopcast.backends.cpu.entry import FAILURE_WORDS, Entry, field_bits
 from loopcast.backends.cpu.forking import at_fork
@@ -33,7 +40,7 @@ class _Scratch:
     memory = aligned_bytes(0)
 
     @classmethod
-    def with_room(cls, size: int) -> Any:
+    def reserve(cls, size: int) -> Any:
         if (memory := cls.memory).size < CACHE_LINE + size:
             memory = aligned_bytes(CACHE_LINE + (1 << size.bit_length()))
             memory[:CACHE_LINE] = 0
@@ -49,21 +56,29 @@ def _after_fork() -> None:
 at_fork(after_in_child=_after_fork)
 
 
-def make_shortcut(call: BoundCall, check_structure: CheckStructure, miss: object) -> Shortcut:
-    trace, runner = call.plan.trace, call.plan.trace.runner()
-    is_native = isinstance(runner, Runner) and isinstance(runner.executable, Entry)
-    is_direct = not (call.plan.staged or trace.record.clusters)
-    if not (is_native and is_direct and all(map(_is_plain_leaf, call.leaves))):
+def make_shortcut(call: BoundCall, check_structure: CheckStructure | None) -> Shortcut:
+    if not has_known_layouts():
         raise NoShortcutError
-    return _Maker(call, check_structure, miss).shortcut()
+    f, trace, runner = NativeFunction(MISS), call.plan.trace, call.plan.trace.runner()
+    if isinstance(runner, Runner) and isinstance(runner.executable, Entry):
+        if call.plan.staged or trace.record.clusters or not all(map(_is_plain_leaf, call.leaves)):
+            raise NoShortcutError
+        return _Maker(f, call, runner, check_structure).write()
+    if check_structure is None:
+        raise NoShortcutError
+
+    # Python launches this program, as on a GPU. Only the structure is checked natively.
+    def run(leaves: Sequence[Any], objects: Sequence[Any]) -> Any:
+        return MISS if (bound := trace.bind(leaves)) is None else bound.run(objects)
+
+    f.require_plain_frames()
+    return f.finish(f.invoke(run, *map(f.pack, check_structure(f))))
 
 
 def _is_plain_leaf(leaf: Any) -> bool:
     if type(leaf) is int:
         return bool(abs(leaf) <= I64.highest)
-    if isinstance(leaf, np.generic):
-        return type(leaf) is leaf.dtype.type and leaf.itemsize <= 8
-    return type(leaf) is float or isinstance(leaf, np.ndarray)
+    return type(leaf) in SCALAR_TYPES or arrays.is_array(leaf)
 
 
 def _number_bits(number: Any) -> int:
@@ -72,50 +87,72 @@ def _number_bits(number: Any) -> int:
 
 
 class _Maker:
-    def __init__(self, call: BoundCall, check_structure: CheckStructure, miss: object) -> None:
-        plan, runner = call.plan, call.plan.trace.runner()
-        assert isinstance(runner, Runner) and isinstance(runner.executable, Entry)
-        self.runner, self.entry = runner, runner.executable
-        self.plan, self.examples = plan, call.leaves
-        self.f = f = NativeFunction(miss)
-        f.kept.append(plan)
-        f.require(f.field(pointer(ctypes.addressof(_forks)), 0, INDEX), "eq", _forks.value)
-        self.leaves, self.objects = check_structure(f)
-        self.arrays = [n for n, leaf in enumerate(self.examples) if isinstance(leaf, np.ndarray)]
+    def __init__(
+        self, f: NativeFunction, call: BoundCall, runner: Runner, check: CheckStructure | None
+    ) -> None:
+        assert isinstance(runner.executable, Entry)
+        self.f, self.runner, self.entry = f, runner, runner.executable
+        self.plan, self.record, self.kind = call.plan, call.plan.trace.record, call.plan.trace.kind
+        self.examples = examples = tuple(call.leaves)
+        self.leaves, self.objects = check(f) if check else (f.items(f.argument(0), examples), ())
         self.scratch: Operand | None = None
 
-    def shortcut(self) -> Shortcut:
-        f, traced = self.f, self.plan.trace.record
-        for number in self.arrays:
-            f.array(self.leaves[number], self.examples[number])
-        self.require_apart()
-        fields = self.numbers()
-        for source in traced.sources:
-            found = self.leaves[source] if isinstance(source, int) else f.constant(source)
-            fields.append(f.data(found))
-        added = self.added_fields()
-        outputs = [f.new_array(allocate()) for allocate in self.plan.allocators]
-        # While the kernel runs, another thread may let go of them.
-        for found in (*self.leaves, *self.objects):
-            f.own(f.hold(found))
+    def write(self) -> Shortcut:
+        f, kind = self.f, self.kind
+        f.kept.append(self.plan)
+        f.require(f.field(pointer(ctypes.addressof(_forks)), 0, INDEX), "eq", _forks.value)
+        if kind is not NUMPY:
+            f.require_plain_frames()
+        fields = self.check_numbers()
+        # While Python or the kernel runs, another thread may let go of them.
+        f.pack([*self.leaves, *self.objects])
+        places = [place for place, leaf in enumerate(self.examples) if arrays.is_array(leaf)]
+        starts = {place: self.check_array(place) for place in places}
+        self.require_apart(starts)
+        for source in self.record.sources:
+            fields.append(starts[source] if isinstance(source, int) else f.data(f.constant(source)))
+        if kind is NUMPY:
+            outputs = [f.new_array(allocate()) for allocate in self.plan.allocators]
+            fields += map(f.data, outputs)
+        else:
+            outputs = [f.own(f.invoke(allocate)) for allocate in self.plan.allocators]
+            fields += [f.invoke_for_int(kind.address, output) for output in outputs]
+            for place in self.record.written:
+                f.release(f.invoke(kind.note_write, self.leaves[place]))
+        # No Python may run between this, which finds the workspace free, and the kernel.
+        fields += self.add_fields()
         sizes = f.allocate(self.entry.room)
-        status = self.run([*fields, *map(f.data, outputs), *added], sizes)
+        status = self.run(fields, sizes)
         words = [f.field(sizes, 8 * n, INDEX) for n in range(self.entry.room)]
         failure = words[:FAILURE_WORDS]
         [result] = f.branch(
             f.compare("icmp eq", status, integer(0, INT)),
-            lambda: [self.result(outputs, words[: len(self.runner.program.results)])],
-            lambda: [f.called(self.entry.fail, "i" + "L" * len(failure), [status, *failure])],
+            lambda: [self.make_result(outputs, words[: len(self.runner.program.results)])],
+            lambda: [f.call_python(self.entry.fail, "i" + "L" * len(failure), [status, *failure])],
         )
-        return f.finished(result)
+        return f.finish(result)
 
-    def require_apart(self) -> None:
+    def check_array(self, place: int) -> Operand:
+        """Check that an array is like the example, and give its address."""
+        f, found, example = self.f, self.leaves[place], self.examples[place]
+        if isinstance(example, np.ndarray):
+            f.array(found, example)
+            return f.data(found)
+        # Only its own library knows how another array lies in memory.
+        kind, expected = self.kind, arrays.identify(example)
+
+        def locate(array: Any) -> int:
+            return kind.address(array) if arrays.identify(array) == expected else -1
+
+        f.require(start := f.invoke_for_int(locate, found), "ne", -1)
+        return start
+
+    def require_apart(self, starts: dict[int, Operand]) -> None:
         """An array that is written lies wholly before or after each of the others."""
-        f, written = self.f, self.plan.trace.record.written
-        spans = {}
-        for number in self.arrays if written else ():
-            layout, start = NUMPY.describe(self.examples[number]), f.data(self.leaves[number])
-            spans[number] = [
+        f, written, spans = self.f, self.record.written, {}
+        for place, start in starts.items() if written else ():
+            layout = arrays.describe(self.examples[place])
+            spans[place] = [
                 f.binary("add", start, integer(b - layout.address)) for b in layout.bounds
             ]
         for target in written:
@@ -127,30 +164,30 @@ class _Maker:
                 )
                 f.require(start, "uge", end)
 
-    def numbers(self) -> list[Operand]:
-        """Checks the leaves that are numbers, and gives the fields of the sizes and scalars."""
+    def check_numbers(self) -> list[Operand]:
+        """Check the leaves that are numbers, and give the fields of the sizes and scalars."""
         f, plan, program = self.f, self.plan, self.runner.program
         fields = [
             integer(field_bits(*pair)) for pair in zip(program.params, plan.numbers, strict=False)
         ]
-        passed = passed_numbers(plan, program, self.examples)
+        passed = find_passed_numbers(self.record, program, self.examples)
         for number, example in enumerate(self.examples):
-            if isinstance(example, np.ndarray):
+            if arrays.is_array(example):
                 continue
-            bits, pattern = f.bits(self.leaves[number], example), plan.trace.record.patterns[number]
+            bits, pattern = f.bits(self.leaves[number], example), self.record.patterns[number]
             if number not in passed:
                 f.require(bits, "eq", _number_bits(example))
                 continue
             if isinstance(pattern, Index):
                 assert isinstance(pattern.atom, Symbol)
-                f.require(bits, "sge", int(pattern.atom.low))
-                f.require(bits, "sle", int(pattern.atom.high))
+                f.require(bits, "sge", int(max(pattern.atom.low, I64.lowest)))
+                f.require(bits, "sle", int(min(pattern.atom.high, I64.highest)))
             for place in passed[number]:
                 fields[place] = bits
         return fields
 
-    def added_fields(self) -> list[Operand]:
-        """The threads and the workspace."""
+    def add_fields(self) -> list[Operand]:
+        """Give the fields of the threads and the workspace."""
         f, runner, program = self.f, self.runner, self.runner.program
         threads = [claim_threads(runner.threads)] if program.threads else []
         if program.workspace is None:
@@ -158,7 +195,7 @@ class _Maker:
         buffers = [None] * (len(program.params) - len(self.plan.numbers))
         if (size := runner.workspace_bytes([*self.plan.numbers, *buffers, *threads])) > KEPT_BYTES:
             raise NoShortcutError
-        f.kept.append(memory := _Scratch.with_room(size))
+        f.kept.append(memory := _Scratch.reserve(size))
         self.scratch = pointer(memory.ctypes.data)
         f.require(f.field(self.scratch, 0, INDEX), "eq", 0)
         return list(map(integer, [*threads, memory.ctypes.data + CACHE_LINE]))
@@ -177,20 +214,21 @@ class _Maker:
             f.set_field(self.scratch, 0, integer(0))
         return status
 
-    def result(self, outputs: Sequence[Operand], sizes: Sequence[Operand]) -> Operand:
-        f, fill, values = self.f, self.plan.trace.record.fill_result, []
+    def make_result(self, outputs: Sequence[Operand], sizes: Sequence[Operand]) -> Operand:
+        f, fill, values = self.f, self.record.fill_result, []
         if not results.is_plain(fill):
             groups = zip("OOLO", (self.leaves, outputs, sizes, self.objects), strict=True)
             layout = "".join(f"({code * len(group)})" for code, group in groups)
             given = [*self.leaves, *outputs, *sizes, *self.objects]
-            return f.called(self.plan.make_result, layout, given)
+            return f.call_python(self.plan.make_result, layout, given)
 
         def layout_of(part: results.Filler) -> str:
             match part:
                 case results.Tuple(parts):
                     return f"({''.join(map(layout_of, parts))})"
                 case results.Element(results.Output(number)):
-                    values.append(f.element(outputs[number]))
+                    operands = outputs[number], f.constant(())
+                    values.append(f.api(POINTER, "PyObject_GetItem", *operands))
                     return "N"
                 case results.Output(number):
                     values.append(outputs[number])
@@ -200,4 +238,4 @@ class _Maker:
                     values.append(f.constant(value))
             return "O"
 
-        return f.built(layout_of(fill), values)
+        return f.build_value(layout_of(fill), values)

@@ -6,31 +6,29 @@ from collections.abc import Sequence
 from typing import Any
 
 from loopcast._calling import results
-from loopcast._calling.compiled import Plan
-from loopcast._symbolic.formulas import Symbolic, find_symbols
+from loopcast._calling.patterns import sizes_in
+from loopcast._calling.record import TraceRecord
+from loopcast._symbolic.formulas import Formula, Symbolic, find_symbols
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir.nodes import Program
 
 
-def passed_numbers(plan: Plan, program: Program, leaves: Sequence[Any]) -> dict[int, list[int]]:
-    """For the number of each such leaf, the places of the parameters that take it."""
-    traced, graph = plan.trace.record, plan.trace.record.graph
-    if not results.is_plain(traced.fill_result):
+def find_passed_numbers(
+    record: TraceRecord, program: Program, leaves: Sequence[Any]
+) -> dict[int, list[int]]:
+    """For the place of each such leaf, the places of the parameters that take it."""
+    if not results.is_plain(record.fill_result):
         return {}
-    places = {size: [place] for place, size in enumerate(graph.sizes)}
-    computed = (formula for formula in traced.parameters if not isinstance(formula, Symbolic))
-    needed = set(traced.guards.symbols | find_symbols(computed))
-    for place, formula in enumerate(traced.parameters, len(graph.sizes)):
-        if isinstance(formula, Symbolic):
-            places.setdefault(formula.symbol, []).append(place)
-    homes = graph.homes()
-    needed.update(s for node in graph.outputs for size in homes[node].shape for s in size.symbols)
+    fixed: list[Formula] = [x for x in record.numbers if not isinstance(x, Symbolic)]
     if program.workspace is not None:
-        pairs = zip(graph.sizes, program.params, strict=False)
-        needed.update(size for size, param in pairs if param in program.workspace.count.symbols)
-    passed = {}
-    for number, (leaf, pattern) in enumerate(zip(leaves, traced.patterns, strict=True)):
+        pairs = zip(record.numbers, program.params, strict=False)
+        fixed += [formula for formula, param in pairs if param in program.workspace.count.symbols]
+    indices = (index for out in record.outputs for index in (*(out.shape or ()), *out.strides))
+    needed = record.guards.symbols.union(find_symbols(fixed), *(index.symbols for index in indices))
+    passed, patterns = {}, list(record.patterns)
+    for place, (leaf, pattern) in enumerate(zip(leaves, patterns, strict=True)):
         symbol = pattern.atom if isinstance(pattern, Index) and type(leaf) is int else pattern
-        if isinstance(symbol, Symbol) and symbol not in needed:
-            passed[number] = places.get(symbol, [])
+        others = patterns[:place] + patterns[place + 1 :]
+        if isinstance(symbol, Symbol) and symbol not in needed.union(sizes_in(others)):
+            passed[place] = [n for n, x in enumerate(record.numbers) if x == Symbolic(symbol)]
     return passed
