@@ -10,8 +10,8 @@ import operator
 
 from torch import fx
 
-from loopcast.torch._kinds import Kind, Kinds
 from loopcast.torch._lowerings import Role
+from loopcast.torch._routes import Route, Routes
 from loopcast.torch._tensors import tensors_in, traced
 
 # This bounds the time that one region takes to compile.
@@ -22,47 +22,47 @@ _PRODUCTS = (Role.PRODUCT, Role.BATCHED_PRODUCT)
 Piece = fx.Node | list[fx.Node]
 
 
-def cut(graph: fx.Graph, kinds: Kinds) -> list[Piece]:
+def cut(graph: fx.Graph, routes: Routes) -> list[Piece]:
     """The pieces, in an order in which they can run. Calls of ATen keep their order."""
     pieces: list[Piece] = []
     region: dict[fx.Node, None] = {}
     for node in graph.nodes:
-        if kinds[node] is Kind.VIEW or _is_part(node, kinds):
+        if routes[node] is Route.VIEW or _is_part(node, routes):
             continue
         moved: list[fx.Node] = []
-        if kinds[node] is not Kind.COMPILED:
+        if routes[node] is not Route.COMPILED:
             # What does not need the region runs ahead of it, and leaves it open.
-            ends = _writes(node) or any(kinds.base(x) in region for x in node.all_input_nodes)
+            ends = _writes(node) or any(routes.base(x) in region for x in node.all_input_nodes)
         elif region and _device(node) != _device(next(iter(region))):
             ends = True
-        elif kinds.role(node) in _PRODUCTS:
-            ends = not _continues_attention(node, region, kinds)
-            moved = _prologue(node, region, kinds) if ends else []
+        elif routes.role(node) in _PRODUCTS:
+            ends = not _continues_attention(node, region, routes)
+            moved = _prologue(node, region, routes) if ends else []
         else:
             ends = len(region) >= _MOST_NODES
         if ends:
             if staying := [member for member in region if member not in moved]:
                 pieces.append(staying)
             region = dict.fromkeys(moved)
-        if kinds[node] is Kind.COMPILED:
-            region.update(dict.fromkeys([node, *(x for x in node.users if _is_part(x, kinds))]))
+        if routes[node] is Route.COMPILED:
+            region.update(dict.fromkeys([node, *(x for x in node.users if _is_part(x, routes))]))
         else:
             pieces.append(node)
     return [*pieces[:-1], list(region), pieces[-1]] if region else pieces
 
 
-def readers(node: fx.Node, kinds: Kinds) -> list[fx.Node]:
+def readers(node: fx.Node, routes: Routes) -> list[fx.Node]:
     """The nodes that use it, directly or through views."""
     return [
         reader
         for user in node.users
-        for reader in (readers(user, kinds) if kinds[user] is Kind.VIEW else [user])
+        for reader in (readers(user, routes) if routes[user] is Route.VIEW else [user])
     ]
 
 
-def _is_part(node: fx.Node, kinds: Kinds) -> bool:
+def _is_part(node: fx.Node, routes: Routes) -> bool:
     """Whether it picks one result of a compiled operator."""
-    return node.target is operator.getitem and kinds[node] is Kind.COMPILED
+    return node.target is operator.getitem and routes[node] is Route.COMPILED
 
 
 def _device(node: fx.Node) -> object:
@@ -74,23 +74,23 @@ def _writes(node: fx.Node) -> bool:
     return schema is not None and bool(schema.is_mutable)
 
 
-def _continues_attention(node: fx.Node, region: dict[fx.Node, None], kinds: Kinds) -> bool:
+def _continues_attention(node: fx.Node, region: dict[fx.Node, None], routes: Routes) -> bool:
     """Two batched products stay together, so that the tensor graph's pattern can see both."""
-    roles = map(kinds.role, [*region, node])
+    roles = map(routes.role, [*region, node])
     return [role for role in roles if role in _PRODUCTS] == [Role.BATCHED_PRODUCT] * 2
 
 
-def _prologue(product: fx.Node, region: dict[fx.Node, None], kinds: Kinds) -> list[fx.Node]:
+def _prologue(product: fx.Node, region: dict[fx.Node, None], routes: Routes) -> list[fx.Node]:
     """The nodes that only prepare its operands, such as the dequantising of a weight."""
     # These fuse with what they are computed from.
     anchored: set[fx.Node] = set()
     for node in region:
-        is_cheap = kinds.role(node) in (Role.ELEMENTWISE, Role.COPY)
-        if not is_cheap or any(kinds.base(x) in anchored for x in node.all_input_nodes):
+        is_cheap = routes.role(node) in (Role.ELEMENTWISE, Role.COPY)
+        if not is_cheap or any(routes.base(x) in anchored for x in node.all_input_nodes):
             anchored.add(node)
     moved = {product}
     for node in reversed(region):
-        may_move = node not in anchored or kinds.role(node) is Role.COPY
-        if may_move and moved.issuperset(readers(node, kinds)):
+        may_move = node not in anchored or routes.role(node) is Role.COPY
+        if may_move and moved.issuperset(readers(node, routes)):
             moved.add(node)
     return [node for node in region if node in moved]

@@ -16,8 +16,8 @@ from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import Position
 from loopcast.codegen.index import Index, Symbol, product, total
 from loopcast.torch._cutting import readers
-from loopcast.torch._kinds import Kind, Kinds
 from loopcast.torch._lowerings import arguments_of
+from loopcast.torch._routes import Route, Routes
 from loopcast.torch._tensors import (
     DTYPES,
     dimension_order,
@@ -74,7 +74,7 @@ class Outline(NamedTuple):
 
 
 def outline(
-    members: Sequence[fx.Node], kinds: Kinds
+    members: Sequence[fx.Node], routes: Routes
 ) -> tuple[Outline, list[fx.Node], list[fx.Node]]:
     """The outline, and the nodes that are its inputs and its outputs."""
     inside, sizes = set(members), Sizes()
@@ -82,7 +82,7 @@ def outline(
     nodes: dict[fx.Node, None] = {}
 
     def visit(node: fx.Node) -> None:
-        if node not in inside and kinds[node] is not Kind.VIEW:
+        if node not in inside and routes[node] is not Route.VIEW:
             inputs[node] = None
         elif node not in nodes:
             for operand in node.all_input_nodes:
@@ -92,11 +92,11 @@ def outline(
     for member in members:
         visit(member)
     refs = {node: Ref(number) for number, node in enumerate([*inputs, *nodes])}
-    outputs = [node for node in members if not inside.issuperset(readers(node, kinds))]
+    outputs = [node for node in members if not inside.issuperset(readers(node, routes))]
     described = Outline(
         tensors_in(traced(members[0]))[0].device,
         tuple(_input(traced(node), sizes) for node in inputs),
-        tuple(_step(node, refs, kinds.checks(node)) for node in nodes),
+        tuple(_step(node, refs, routes.checks(node)) for node in nodes),
         tuple(_output(traced(node), refs[node]) for node in outputs),
     )
     return described, list(inputs), outputs

@@ -19,11 +19,11 @@ from loopcast.backends.arrays import ArrayKind, Layout
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.torch import _operators
 from loopcast.torch._cutting import cut
-from loopcast.torch._kinds import Kind, Kinds
 from loopcast.torch._lowerings import Role
 from loopcast.torch._outline import Sizes, outline
 from loopcast.torch._region import CompiledRegion, region_for
 from loopcast.torch._report import OPEN_REPORTS, AtenCall
+from loopcast.torch._routes import Route, Routes
 from loopcast.torch._settings import Settings
 from loopcast.torch._tensors import DTYPES, hint, position_of, tensors_in, traced
 
@@ -39,16 +39,16 @@ def compile_graph(module: fx.GraphModule, settings: Settings) -> Program:
     graph.output(graph.graph_copy(module.graph, {}))
     _trace_replayed_draws(graph)
     _compute_sizes_early(graph)
-    kinds = Kinds(graph, settings)
-    _add_seeds(graph, kinds)
-    calls = Counter(AtenCall(str(node.target), reason) for node, reason in kinds.reasons.items())
+    routes = Routes(graph, settings)
+    _add_seeds(graph, routes)
+    calls = Counter(AtenCall(str(node.target), reason) for node, reason in routes.reasons.items())
     if calls and not settings.allows_aten:
         listed = "; ".join(f"{call.operator}, since {call.reason}" for call in calls)
         cause = f"fallback=False forbids these calls of ATen: {listed}"
-        raise UnsupportedError(cause, position_of(next(iter(kinds.reasons))))
-    host = _Host(module, kinds, settings)
+        raise UnsupportedError(cause, position_of(next(iter(routes.reasons))))
+    host = _Host(module, routes, settings)
     host.take_inputs(graph.find_nodes(op="placeholder"))
-    for piece in cut(graph, kinds):
+    for piece in cut(graph, routes):
         if isinstance(piece, list):
             host.call_region(piece)
         elif piece.op != "placeholder":
@@ -99,22 +99,22 @@ def _evaluator(index: Any, symbols: Sequence[Any]) -> Callable[..., Any]:
     return size
 
 
-def _add_seeds(graph: fx.Graph, kinds: Kinds) -> None:
-    for node, kind in list(kinds.items()):
-        if kind is Kind.COMPILED and kinds.role(node) is Role.RANDOM:
+def _add_seeds(graph: fx.Graph, routes: Routes) -> None:
+    for node, route in list(routes.items()):
+        if route is Route.COMPILED and routes.role(node) is Role.RANDOM:
             like = tensors_in(traced(node))[0]
             with graph.inserting_before(node):
                 seed = graph.call_function(*_operators.seed_call(like.device))
             seed.meta["val"] = like.new_empty((), dtype=torch.int64)
-            kinds[seed] = Kind.HOST
+            routes[seed] = Route.HOST
             node.update_kwarg("seed", seed)
 
 
 class _Host:
     """Builds the graph that Python runs. FX frees each value after its last use."""
 
-    def __init__(self, module: fx.GraphModule, kinds: Kinds, settings: Settings) -> None:
-        self._module, self._kinds, self._settings = module, kinds, settings
+    def __init__(self, module: fx.GraphModule, routes: Routes, settings: Settings) -> None:
+        self._module, self._routes, self._settings = module, routes, settings
         self.graph = fx.Graph()
         self._values: dict[fx.Node, fx.Node] = {}
         # Each region, with the sizes that it was traced with, if they are known.
@@ -137,7 +137,7 @@ class _Host:
         return self._values[node]
 
     def call_region(self, members: Sequence[fx.Node]) -> None:
-        described, inputs, outputs = outline(members, self._kinds)
+        described, inputs, outputs = outline(members, self._routes)
         region = region_for(described, self._settings)
         if region not in self.regions:
             self.regions[region] = _find_examples(inputs, region.kind)

@@ -27,7 +27,7 @@ _BOOKKEEPING = (
 _ADDRESSING = (aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter)
 
 
-class Kind(enum.Enum):
+class Route(enum.Enum):
     # An input, a constant, arithmetic on sizes or other bookkeeping, which Python runs.
     HOST = enum.auto()
     # It is repeated in each region that reads it. Anything else gets PyTorch's own view.
@@ -36,18 +36,18 @@ class Kind(enum.Enum):
     ATEN = enum.auto()
 
 
-class Kinds(dict[fx.Node, Kind]):
+class Routes(dict[fx.Node, Route]):
     def __init__(self, graph: fx.Graph, settings: Settings) -> None:
         self._settings = settings
         self._reads_addresses = any(_packet(node) in _ADDRESSING for node in graph.nodes)
         # Why each call of ATen is one.
         self.reasons: dict[fx.Node, str] = {}
         for node in graph.nodes:
-            self[node] = self._kind(node)
+            self[node] = self._choose_route(node)
 
     def base(self, node: fx.Node) -> fx.Node:
         """The node whose memory it shows."""
-        while self[node] is Kind.VIEW:
+        while self[node] is Route.VIEW:
             node = node.all_input_nodes[0]
         return node
 
@@ -60,20 +60,20 @@ class Kinds(dict[fx.Node, Kind]):
         lowering = self._settings.lowering(node.target)
         return lowering is not None and lowering.checks
 
-    def _kind(self, node: fx.Node) -> Kind:
+    def _choose_route(self, node: fx.Node) -> Route:
         target = node.target
-        if target is operator.getitem and self[node.all_input_nodes[0]] is Kind.COMPILED:
-            return Kind.COMPILED
+        if target is operator.getitem and self[node.all_input_nodes[0]] is Route.COMPILED:
+            return Route.COMPILED
         if node.op != "call_function" or not isinstance(target, torch._ops.OperatorBase):
-            return Kind.HOST
+            return Route.HOST
         if _packet(node) in _BOOKKEEPING or _operators.draws_seed(node):
-            return Kind.HOST
+            return Route.HOST
         if not (reason := self._why_not_compiled(node)):
-            return Kind.VIEW if self.role(node) is Role.VIEW else Kind.COMPILED
+            return Route.VIEW if self.role(node) is Role.VIEW else Route.COMPILED
         if getattr(target, "is_view", False):
-            return Kind.HOST
+            return Route.HOST
         self.reasons[node] = reason
-        return Kind.ATEN
+        return Route.ATEN
 
     def _why_not_compiled(self, node: fx.Node) -> str:
         if (lowering := self._settings.lowering(node.target)) is None:
