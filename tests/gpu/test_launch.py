@@ -93,6 +93,7 @@ def test_a_region_takes_gpu_tensors_and_a_scalar_from_the_host(machine, torch, m
 
     # Dynamo cannot trace the stand-in's tensors, so the region is taken from a call on the CPU.
     seen, module = [], torch.module
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     monkeypatch.setattr(_program, "region_for", lambda *x: seen.append(x) or CompiledRegion(*x))
     module.compile(lambda x, k: x * k, backend=backend)(module.ones(64), k := module.tensor(2.0))
     [(outline, settings)] = seen
