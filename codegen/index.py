@@ -70,7 +70,7 @@ class Index:
     __slots__ = ("_bounds", "_hash", "_symbols", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
-        self.terms = {m: c for m, c in terms.items() if c}
+        self.terms = terms if all(terms.values()) else {m: c for m, c in terms.items() if c}
         self._hash: int | None = None
         self._bounds: tuple[Bound, Bound] | None = None
         self._symbols: frozenset[Symbol] | None = None
@@ -190,10 +190,10 @@ class Index:
         return -self + other
 
     def __mul__(self, other: IndexLike) -> Index:
+        if (other := Index.of(other)).terms == ONE.terms:
+            return self
         terms: dict[Monomial, int] = {}
-        for (m1, c1), (m2, c2) in itertools.product(
-            self.terms.items(), Index.of(other).terms.items()
-        ):
+        for (m1, c1), (m2, c2) in itertools.product(self.terms.items(), other.terms.items()):
             monomial = tuple(sorted(m1 + m2, key=_atom_key)) if m1 and m2 else m1 + m2
             terms[monomial] = terms.get(monomial, 0) + c1 * c2
         return Index(terms)
@@ -284,7 +284,8 @@ class Index:
     def _map_atoms(self, replace: Callable[[Atom], Index]) -> Index:
         terms: dict[Monomial, int] = {}
         for monomial, coefficient in self.terms.items():
-            for new, factor in product(map(replace, monomial)).terms.items():
+            image = replace(monomial[0]) if len(monomial) == 1 else product(map(replace, monomial))
+            for new, factor in image.terms.items():
                 terms[new] = terms.get(new, 0) + factor * coefficient
         return Index(terms)
 

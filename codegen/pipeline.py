@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Concatenate, NamedTuple, ParamSpec
 
 from loopcast.codegen.errors import VerifyError
-from loopcast.codegen.ir.nodes import Program
+from loopcast.codegen.ir.nodes import Program, Stage
 from loopcast.codegen.ir.verifier import verify
 
 P = ParamSpec("P")
@@ -53,6 +53,7 @@ def _run_quickly(program: Program, passes: Sequence[Pass]) -> Program:
     verify(program)
     for number, (_, run) in enumerate(passes, 1):
         before, program = program, run(program)
-        if program.stage is not before.stage or number == len(passes):
+        # The last stage has few passes, so it is verified only once.
+        if before.stage < program.stage < Stage.VECTOR or number == len(passes):
             verify(program)
     return program

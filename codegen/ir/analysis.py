@@ -11,6 +11,8 @@ from loopcast.codegen.operators import OPERATORS
 
 # The longest stride at which bytes are worth shuffling sixteen at a time.
 _NEAR_BYTES = 6
+_EFFECTS_ON_CONTROL = (ir.CheckIndex, ir.Locate, ir.Require, ir.Run, ir.Poll, ir.While)
+_EFFECTS = (ir.Store, ir.MatrixOp, ir.Prefetch, ir.Barrier, *_EFFECTS_ON_CONTROL)
 
 
 def nested(op: ir.Op) -> Iterator[ir.Op]:
@@ -47,9 +49,9 @@ def written_buffers(op: ir.Op) -> set[ir.Buffer]:
 
 def has_effects(op: ir.Op) -> bool:
     """Whether it must run even if its results are unused. A `while` must: it may never end."""
-    effects = ir.Store | ir.MatrixOp | ir.Prefetch | ir.Barrier
-    effects_on_control = ir.CheckIndex | ir.Locate | ir.Require | ir.Run | ir.Poll | ir.While
-    return any(isinstance(inner, (effects, effects_on_control)) for inner in nested(op))
+    if isinstance(op, ir.Compute):
+        return False
+    return any(isinstance(inner, _EFFECTS) for inner in nested(op))
 
 
 def is_rare(arm: ir.Block) -> bool:

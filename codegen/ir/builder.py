@@ -49,13 +49,14 @@ class Builder:
     def emit(self, op: ir.Op) -> tuple[Value, ...]:
         """Append an op as it is."""
         self._scopes[-1].ops.append(op)
-        self._definitions.update(dict.fromkeys(op.values, op))
+        for value in op.values:
+            self._definitions[value] = op
         return op.values
 
     def _shared(self, key: Hashable, make: Callable[[], ir.Op]) -> tuple[Value, ...]:
         for scope in reversed(self._scopes):
-            if key in scope.known:
-                return scope.known[key]
+            if (values := scope.known.get(key)) is not None:
+                return values
         values = self._scopes[-1].known[key] = self.emit(make())
         return values
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -94,7 +95,8 @@ class Buffer:
         return product(self.shape)
 
     def offset(self, indices: Iterable[Index]) -> Index:
-        return total(i * s for i, s in zip(indices, self.strides, strict=True)).recombined()
+        terms = [i * s for i, s in zip(indices, self.strides, strict=True)]
+        return (terms[0] if len(terms) == 1 else total(terms)).recombined()
 
 
 def row_major_strides(shape: tuple[Index, ...]) -> tuple[Index, ...]:
@@ -146,15 +148,21 @@ class Block:
 
     def walk(self) -> Iterator[Op]:
         """Every op, nested ones too, in order."""
+        return iter(self._all_ops)
+
+    @cached_property
+    def _all_ops(self) -> list[Op]:
+        found: list[Op] = []
         for op in self.ops:
-            yield op
+            found.append(op)
             for block in op.blocks:
-                yield from block.walk()
+                found += block._all_ops
+        return found
 
     @cached_property
     def uses(self) -> frozenset[Entity]:
         """What is used here and defined outside."""
-        used = set(_entities(self.yields)).union(*(op.uses for op in self.ops))
+        used = _entities(self.yields).union(*(op.uses for op in self.ops))
         used.update(axis for value in self.params for axis in value.axes)
         return frozenset(used.difference(self.params, *(op.defines for op in self.ops)))
 
@@ -185,13 +193,12 @@ class Op:
     @property
     def inputs(self) -> list[Any]:
         """The contents of every field but the output."""
-        skipped = ("position", self.output)
-        return [getattr(self, f.name) for f in dataclasses.fields(self) if f.name not in skipped]
+        return [getattr(self, name) for name in _input_fields(type(self))]
 
     @cached_property
     def uses(self) -> frozenset[Entity]:
         """Everything from outside that the op needs, the axes of its values included."""
-        used = set(_entities(self.inputs))
+        used = _entities(self.inputs)
         for defined in self.defines:
             if isinstance(defined, Value):
                 used.update(defined.axes)
@@ -199,27 +206,36 @@ class Op:
                 used.update(_entities([defined.shape, defined.strides]))
             elif defined.count is not None:
                 used.update(defined.count.symbols)
-        return frozenset(used.difference(r.variable for r in self.loop_ranges))
+        for span in self.loop_ranges:
+            used.discard(span.variable)
+        return frozenset(used)
 
 
-def _entities(items: Iterable[Any]) -> Iterator[Entity]:
+@functools.cache
+def _input_fields(kind: type[Op]) -> list[str]:
+    return [f.name for f in dataclasses.fields(kind) if f.name not in ("position", kind.output)]
+
+
+def _entities(items: Iterable[Any]) -> set[Entity]:
+    found: set[Entity] = set()
     for item in items:
         if isinstance(item, Value):
-            yield item
-            yield from item.axes
-        elif isinstance(item, Symbol | Buffer):
-            yield item
-        elif isinstance(item, Index):
-            yield from _entities(item.symbols)
-        elif isinstance(item, Block):
-            yield from item.uses
+            found.add(item)
+            found |= item.axes
         elif isinstance(item, tuple):
-            yield from _entities(item)
+            found |= _entities(item)
+        elif isinstance(item, Index):
+            found |= _entities(item.symbols)
+        elif isinstance(item, (Symbol, Buffer)):
+            found.add(item)
+        elif isinstance(item, Block):
+            found |= item.uses
+    return found
 
 
 def with_blocks(op: Op, change: Callable[[Block], Block]) -> Op:
     """The op, with each of its blocks changed."""
-    fields = {f.name: getattr(op, f.name) for f in dataclasses.fields(op)} if op.blocks else {}
+    fields = {name: getattr(op, name) for name in _input_fields(type(op))} if op.blocks else {}
     changed: dict[str, Any] = {n: change(v) for n, v in fields.items() if isinstance(v, Block)}
     return dataclasses.replace(op, **changed) if changed else op
 
@@ -231,7 +247,14 @@ def in_order(axes: Iterable[Axis]) -> tuple[Axis, ...]:
 
 def axes_of(*items: Value | Index | None) -> Axes:
     """The axes along which any of the items varies."""
-    return frozenset(entity for entity in _entities(items) if isinstance(entity, Axis))
+    found = NO_AXES
+    for item in items:
+        for symbol in item.symbols if isinstance(item, Index) else (item,):
+            if isinstance(symbol, Value):
+                found = found | symbol.axes if found else symbol.axes
+            elif isinstance(symbol, Axis):
+                found |= {symbol}
+    return found
 
 
 # Values
@@ -252,6 +275,10 @@ class Compute(Op):
 
     output = "result"
     result: Value
+
+    def __post_init__(self) -> None:
+        # Every pass asks every op for these.
+        self.__dict__["values"] = self.__dict__["defines"] = (self.result,)
 
 
 @dataclass(frozen=True, eq=False)

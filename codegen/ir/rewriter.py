@@ -34,11 +34,27 @@ class Rewriter:
         self.symbols: dict[Symbol, Index] = {}
         self.functions: dict[str, ir.Function] = {}
 
-    def run(self, program: ir.Program, stage: ir.Stage | None = None) -> ir.Program:
+    def run(
+        self,
+        program: ir.Program,
+        stage: ir.Stage | None = None,
+        only: Callable[[ir.Op], object] | None = None,
+    ) -> ir.Program:
+        """Rewrite a program, or just the kernels and functions in which `only` picks an op."""
+
+        def is_wanted(block: ir.Block) -> bool:
+            return only is None or any(map(only, block.walk()))
+
         for function in program.functions:
-            self.functions[function.name] = self.function(function)
+            new = self.function(function) if is_wanted(function.body) else function
+            self.functions[function.name] = new
         params = tuple(map(self.parameter, program.params))
-        body = self.builder.block(lambda: self.inline(program.body))
+        if only is None:
+            body = self.builder.block(lambda: self.inline(program.body))
+        else:
+            body = map_block_kernels(
+                program.body, lambda k: self.run_on(k) if is_wanted(k.body) else k
+            )
         return dataclasses.replace(
             program,
             params=params,
@@ -244,15 +260,17 @@ class Rewriter:
     def _copy_compute(self, op: ir.Compute) -> Value:
         b, dtype = self.builder, op.result.dtype
         match op:
+            case ir.Apply():
+                signature = Signature(op.signature, dtype)
+                return b.apply(op.operator, *self.each(op.operands), signature=signature)
+            case ir.Load():
+                return self.load(op)
             case ir.Const():
                 return b.const(op.value, dtype)
             case ir.IndexValue():
                 return b.index(self.index(op.index), dtype)
             case ir.NonNegative():
                 return b.nonnegative(self.index(op.index))
-            case ir.Apply():
-                signature = Signature(op.signature, dtype)
-                return b.apply(op.operator, *self.each(op.operands), signature=signature)
             case ir.Cast():
                 return b.cast(self[op.operand], dtype, op.kind)
             case ir.Broadcast():
@@ -268,8 +286,6 @@ class Rewriter:
                 return b.contract(left, right, self.axis(op.axis), initial, op.operand_dtype, dtype)
             case ir.Call():
                 return b.call(op.function, self.each(op.operands), dtype)
-            case ir.Load():
-                return self.load(op)
         raise NotImplementedError(type(op))
 
     def _copy_declaration(self, op: ir.Op) -> None:
@@ -310,7 +326,8 @@ class PassingRewriter(Rewriter):
         return [self.fitted(value, slot) for value, slot in zip(values, slots, strict=True)]
 
     def visit(self, op: ir.Op) -> None:
-        self.slots.update(dict.fromkeys(op.blocks, op.values))
+        for block in op.blocks:
+            self.slots[block] = op.values
         super().visit(op)
 
     def inline(self, block: ir.Block) -> Sequence[Value]:

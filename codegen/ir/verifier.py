@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Iterable, Sequence
 
 from loopcast.codegen.dtypes import BOOL, I64, DType
@@ -33,7 +32,8 @@ def verify(program: ir.Program, stage: Stage | None = None) -> None:
 class _Verifier:
     def __init__(self, stage: Stage, workspace: ir.Buffer | None) -> None:
         self.stage, self.workspace = stage, workspace
-        self.scope: ChainMap[ir.Entity, None] = ChainMap()
+        # In the order of their definition.
+        self.scope: dict[ir.Entity, None] = {}
         self.functions: dict[str, ir.Function] = {}
         self.routines: dict[ir.Entity, ir.Routine] = {}
         self.op: ir.Op | None = None
@@ -65,13 +65,14 @@ class _Verifier:
                 self.require(plain, f"a buffer cannot hold {entity.dtype}")
 
     def block(self, block: ir.Block, bound: Iterable[ir.Entity], in_kernel: bool) -> None:
-        owner, self.scope = self.op, self.scope.new_child()
+        owner, outer = self.op, len(self.scope)
         self.define([*bound, *block.params])
         for self.op in block.ops:
             self.visit(self.op, in_kernel)
         self.op = owner
         self.require(all(v in self.scope for v in block.yields), "a yielded value is not in scope")
-        self.scope = self.scope.parents
+        while len(self.scope) > outer:
+            self.scope.popitem()
 
     def visit(self, op: ir.Op, in_kernel: bool) -> None:
         if missing := [entity.name or "a value" for entity in op.uses if entity not in self.scope]:
@@ -107,13 +108,14 @@ class _Verifier:
 
     def takes(self, value: Value, dtype: DType, role: str) -> None:
         """The rule that `unify_dtypes` establishes: nothing is converted implicitly."""
-        if self.stage >= Stage.UNIFIED:
-            same = value.dtype is dtype or (value.dtype.is_mask and dtype is BOOL)
+        if value.dtype is not dtype and self.stage >= Stage.UNIFIED:
+            same = value.dtype.is_mask and dtype is BOOL
             self.require(same, f"mixed dtypes: {role} is {value.dtype} where {dtype} is needed")
 
     def gives(self, value: Value, axes: ir.Axes, dtype: DType | None = None) -> None:
         self.require(value.axes == axes, "the result's axes are not those of the operands")
-        self.require(dtype in (None, value.dtype), f"the result must be {dtype}")
+        if dtype not in (None, value.dtype):
+            self.require(False, f"the result must be {dtype}")
 
     def access(self, op: ir.Load | ir.Store) -> None:
         rank = len(op.buffer.strides)

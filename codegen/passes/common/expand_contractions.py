@@ -17,7 +17,7 @@ def expand_contractions(
 
         c = contract(a, b, acc) over k    ->    c = add(acc, reduce add(mul(a, b)) over k)
     """
-    return _Expander(is_native).run(program)
+    return _Expander(is_native).run(program, only=lambda op: isinstance(op, ir.Contract))
 
 
 class _Expander(Rewriter):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -29,7 +30,8 @@ def expand_operators(
 
         c = floordiv(a, b)    ->    q = quot(a, safe_b); c = select(rounded_up, q - 1, q)
     """
-    return _Expander(has_float_extrema, masks_shift_counts).run(program)
+    expander = _Expander(has_float_extrema, masks_shift_counts)
+    return expander.run(program, only=expander.rule)
 
 
 class _Expander(Rewriter):
@@ -38,15 +40,20 @@ class _Expander(Rewriter):
         self.floats = _FLOAT if has_float_extrema else _FLOAT | _FLOAT_EXTREMA
         self.integers = _INTEGER | _MASKED_SHIFTS if masks_shift_counts else _INTEGER
 
-    def rewrite(self, op: ir.Op) -> Results:
+    def rule(self, op: ir.Op) -> Callable[..., Expr] | None:
         if isinstance(op, ir.Cast) and op.kind == "cast":
-            return _cast(Expr(self.builder, self[op.operand]), op.result.dtype).value
-        if isinstance(op, ir.Apply):
-            dtype = op.signature[-1]
-            rules = _BOOL if dtype.is_bool else self.floats if dtype.is_float else self.integers
-            if op.operator in rules:
-                return rules[op.operator](*(Expr(self.builder, self[v]) for v in op.operands)).value
-        return super().rewrite(op)
+            return functools.partial(_cast, dtype=op.result.dtype)
+        if not isinstance(op, ir.Apply):
+            return None
+        dtype = op.signature[-1]
+        rules = _BOOL if dtype.is_bool else self.floats if dtype.is_float else self.integers
+        return rules.get(op.operator)
+
+    def rewrite(self, op: ir.Op) -> Results:
+        if not (isinstance(op, ir.Cast | ir.Apply) and (rule := self.rule(op))):
+            return super().rewrite(op)
+        operands = op.operands if isinstance(op, ir.Apply) else [op.operand]
+        return rule(*(Expr(self.builder, self[v]) for v in operands)).value
 
 
 def _cast(x: Expr, dtype: DType) -> Expr:

@@ -14,12 +14,16 @@ def locate_extrema(program: ir.Program) -> ir.Program:
     Needs: a blocked program, so that the operands are in registers and cheap to use twice.
     Guarantees: every reduction has one operand.
     """
-    return _Locator().run(program)
+    return _Locator().run(program, only=_is_positional)
+
+
+def _is_positional(op: ir.Op) -> bool:
+    return isinstance(op, ir.Reduce) and op.reducer in reducers.POSITIONAL
 
 
 class _Locator(Rewriter):
     def rewrite(self, op: ir.Op) -> Results:
-        if not (isinstance(op, ir.Reduce) and op.reducer in reducers.POSITIONAL):
+        if not (isinstance(op, ir.Reduce) and _is_positional(op)):
             return super().rewrite(op)
         b, axes = self.builder, self.surviving(op.axes)
         value, position = (Expr(b, self[operand]) for operand in op.operands)

@@ -20,10 +20,7 @@ def mask_divergence(program: ir.Program, axis_by_axis: bool = False) -> ir.Progr
           yield again, next          ->       more = and(live, again)
         }                                     yield any(more), more, select(live, next, x) }
     """
-    blocks = [program.body, *(function.body for function in program.functions)]
-    if not any(_diverges(op) for block in blocks for op in block.walk()):
-        return program
-    return _Masker(axis_by_axis).run(program)
+    return _Masker(axis_by_axis).run(program, only=_diverges)
 
 
 def _diverges(op: ir.Op) -> bool:

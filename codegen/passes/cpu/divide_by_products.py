@@ -16,7 +16,11 @@ def divide_by_products(program: ir.Program) -> ir.Program:
 
         y = div(x, 255.0)    ->    y = fma(x, high, mul(x, low))
     """
-    return _Divider().run(program)
+    return _Divider().run(program, only=_is_division)
+
+
+def _is_division(op: ir.Op) -> bool:
+    return isinstance(op, ir.Apply) and op.operator == "div"
 
 
 class _Divider(Rewriter):

@@ -27,7 +27,13 @@ def expand_math(program: ir.Program, target: CpuTarget) -> ir.Program:
         y: f32{i} = exp(x)         ->    y: f32{i} = call exp_f32x8(x)
         z: bf16{i} = convert(y)          z: bf16{i} = call bf16_from_f32x8(y)
     """
-    return _Expander(target).run(program)
+
+    def may_be_lacking(op: ir.Op) -> bool:
+        if isinstance(op, ir.Apply):
+            return routines.find(op.operator, target) is not None
+        return isinstance(op, ir.Cast)
+
+    return _Expander(target).run(program, only=may_be_lacking)
 
 
 class _Expander(Rewriter):

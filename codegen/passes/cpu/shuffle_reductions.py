@@ -13,7 +13,7 @@ def shuffle_reductions(program: ir.Program) -> ir.Program:
     Needs: values of at most one axis, a power of two wide, and no tails. Guarantees: no scan is
     left, and the only reduction is "is any lane true", which is one instruction.
     """
-    return _Shuffler().run(program)
+    return _Shuffler().run(program, only=lambda op: isinstance(op, ir.Reduce | ir.Scan))
 
 
 class _Shuffler(Rewriter):

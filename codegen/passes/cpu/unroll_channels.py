@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import cost, near_stride
-from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
+from loopcast.codegen.ir.rewriter import Results, Rewriter
 
 # Of an unrolled loop. A longer one gains little from faster accesses.
 _MOST_COST = 400
@@ -19,11 +19,7 @@ def unroll_channels(program: ir.Program) -> ir.Program:
         for c in range(0, 2) { store y[2 * j + c] = a }    ->    store y[2 * j] = a
                                                                  store y[2 * j + 1] = a
     """
-
-    def unroll(kernel: ir.Kernel) -> ir.Kernel:
-        return _Unroller().run_on(kernel) if any(map(_channels, kernel.body.walk())) else kernel
-
-    return map_kernels(program, unroll)
+    return _Unroller().run(program, only=_channels)
 
 
 def _channels(loop: ir.Op) -> int | None:
