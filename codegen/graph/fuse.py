@@ -75,10 +75,13 @@ class Group:
                     found[a] = b
 
         shared = [access for access in self.accesses(root) if access[0] in self.touched]
+        # An axis that meets only axes of another extent would cross them if it took a third.
+        unlike: set[Symbol] = set()
         for home, at in sorted(shared, key=lambda access: access[0] not in self.written):
             for mine, other in zip(at, next(iter(self.touched[home])), strict=True):
-                pair(_among(root.axes, mine), _among(self.axes, other))
-        pair(root.axes, self.axes)
+                pair(own := _among(root.axes, mine), theirs := _among(self.axes, other))
+                unlike.update(a for a in own if theirs and all(b.count != a.count for b in theirs))
+        pair((axis for axis in root.axes if axis not in unlike), self.axes)
         fresh = (axis for axis in root.axes if axis not in found)
         for number, axis in enumerate(fresh, len(self.axes)):
             found[axis] = Symbol(axis_name(number), axis.low, axis.high, extent(axis))

@@ -123,3 +123,9 @@ def test_a_long_chain_is_cut_into_kernels():
     x = np.arange(5.0)
     assert lc.jit(chain).lower(x).stage("ir").count("  kernel ") == 3
     assert np.array_equal(lc.jit(chain, backend="reference")(x), chain(x))
+
+
+def test_differences_along_both_axes_of_a_square_are_not_fused_crosswise():
+    found = lowered(lambda x: (np.diff(x, axis=0), np.diff(x, axis=1)), (256, 256))
+    assert found.stage("logical").count("kernel ") == 2
+    assert "shuffle" not in found.stage("block_for_cpu")
