@@ -6,6 +6,7 @@ from pathlib import Path
 
 from loopcast.backends.cpp import toolchain
 from loopcast.backends.cpp.library import load
+from loopcast.backends.cpp.parts import part_flags
 from loopcast.backends.cpp.printer import print_cpp
 from loopcast.backends.cpu import amx, processor
 from loopcast.backends.cpu.pipeline import cpu_passes
@@ -41,9 +42,8 @@ class CppBackend:
             path.write_text(source, encoding="utf-8")
 
         def build(path: Path) -> None:
-            toolchain.build_library(
-                compiler, self.target, cache.file([source], ".cpp", write), path
-            )
+            file = cache.file([source], ".cpp", write)
+            toolchain.build_library(compiler, self.target, file, path, part_flags(program))
 
         # The source names the target and the flags.
         path = cache.file([source, toolchain.identity(compiler)], ".so", build)

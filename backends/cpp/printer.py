@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
-from loopcast.backends.cpp import helpers, runtime
+from loopcast.backends.cpp import helpers, parts, runtime
 from loopcast.backends.cpp.expressions import Expressions, vector_of
 from loopcast.backends.cpp.prelude import Prelude
 from loopcast.backends.cpp.types import TYPE_NAME
@@ -33,16 +33,18 @@ _KEYWORDS = """
 _OWN_NAMES = "Arguments arguments results matrices std team worker workers"
 _RESERVED = frozenset(
     {*_KEYWORDS.split(), *_OWN_NAMES.split(), ENTRY_POINT, *helpers.NAMES, *runtime.NAMES}
+    | {*parts.NAMES}
 )
 
 
 def print_cpp(program: ir.Program, target: CpuTarget, flags: Sequence[str]) -> str:
     unit = _Unit(program, target, is_in_python=True)
-    functions, entry = unit.functions(), unit.entry_point()
+    functions, entry = unit.functions(), unit.for_host(unit.entry_point())
     declarations, definitions = runtime.needed_by(program)
     lines = [
         f"// {comment(program.name)}, compiled by loopcast for {target.name}.",
         f"// Build with: {' '.join(flags)}",
+        *[parts.PREAMBLE] * bool(unit.places),
         *declarations,
         "",
         "namespace {",
@@ -75,15 +77,27 @@ class _Unit:
     def __init__(self, program: ir.Program, target: CpuTarget, is_in_python: bool) -> None:
         self.program, self.prelude, self.checks = program, Prelude(target), program.checks
         self.is_in_python = is_in_python
+        self.places = parts.places(program) if is_in_python else {}
         taken = _RESERVED | {function.name for function in program.functions}
         self.names = Names(lambda name: name in taken or bool(TYPE_NAME.fullmatch(name)))
         self.host_name = self.names.fresh(program.name or "program")
         self.kernel_names = {k: self.names.fresh(f"{k.name}_kernel") for k in program.kernels}
 
     def functions(self) -> list[str]:
-        routines = map(self.routine, self.program.functions)
-        functions = [*routines, *map(self.kernel, self.program.kernels), self.host()]
+        functions = list(map(self.routine, self.program.functions))
+        declarations = []
+        for kernel in self.program.kernels:
+            lines = self.kernel(kernel)
+            if self.places:
+                head = lines[: next(n for n, line in enumerate(lines, 1) if line.endswith("{"))]
+                declarations += [*head[:-1], head[-1].removesuffix(" {") + ";"]
+                lines = parts.guarded(self.places[kernel], lines)
+            functions.append(lines)
+        functions.append(self.for_host([*declarations, *self.host()]))
         return [line for function in functions for line in ("", *function)]
+
+    def for_host(self, lines: list[str]) -> list[str]:
+        return parts.guarded(0, lines) if self.places else lines
 
     def routine(self, function: ir.Function) -> list[str]:
         f, body = _Function(self, function.body), function.body
@@ -102,7 +116,8 @@ class _Unit:
         params += ["Watch* watch", "i64 fuel"] * (does_poll := polls(kernel))
         # Inlined, its pointers would lose their `restrict`.
         head = f"__attribute__((noinline)) {'i64' if does_poll else 'void'}"
-        with f.function(f"{head} {self.kernel_names[kernel]}", params):
+        linkage = parts.LINKAGE * bool(self.places)
+        with f.function(f"{linkage}{head} {self.kernel_names[kernel]}", params):
             f.ops(kernel.body)
             if does_poll:
                 f.line("return fuel;")

@@ -18,11 +18,11 @@ STACK_VARIABLE = "loopcast_stack_bytes"
 # Optimising these functions would only make each build longer.
 _PLAIN = 'noinline, optimize("O0")'
 
-# These stand outside the namespace.
+# These stand outside the namespace. The variables are weak, since each part defines them.
 _POLLING_DECLARATIONS = f"""\
 extern "C" {{
 int clock_gettime(int, void*);
-const void* {signals.VARIABLE};
+__attribute__((weak)) const void* {signals.VARIABLE};
 }}"""
 
 _TEAM_DECLARATIONS = f"""\
@@ -32,7 +32,7 @@ int sched_yield(), usleep(unsigned);
 int pthread_attr_init(void*), pthread_attr_setstacksize(void*, long), pthread_attr_destroy(void*);
 int pthread_mutex_init(void*, void*), pthread_mutex_lock(void*), pthread_mutex_unlock(void*);
 int pthread_create(void**, void*, void* (*)(void*), void*), pthread_join(void*, void**);
-long {STACK_VARIABLE};
+__attribute__((weak)) long {STACK_VARIABLE};
 // OpenMP keeps the last team of each calling thread. Being inline, these serve all libraries.
 inline thread_local int loopcast_wanted = 1, loopcast_started = 1;
 }}"""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import shlex
@@ -9,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from loopcast.codegen.errors import BackendError
@@ -79,12 +81,21 @@ def identity(compiler: tuple[str, ...]) -> str:
 
 
 def build_library(
-    compiler: tuple[str, ...], target: CpuTarget, source: Path, library: Path
+    compiler: tuple[str, ...],
+    target: CpuTarget,
+    source: Path,
+    library: Path,
+    parts: Sequence[list[str]] = (),
 ) -> None:
-    command = [*compiler, *flags(target), "-w", "-Wno-psabi", "-shared", "-fPIC"]
+    """Build a shared library. Each of `parts` is the flags of one object, if there are several."""
+    command = [*compiler, *flags(target), "-w", "-Wno-psabi", "-fPIC"]
     command += _placement_flags(compiler, target)
     # Its temporary files go where there is known to be room.
-    done = _run([*command, str(source), "-o", str(library)], TMPDIR=str(library.parent))
+    run = functools.partial(_run, TMPDIR=str(library.parent))
+    objects = {f"{library}.{n}.o": part for n, part in enumerate(parts) if len(parts) > 1}
+    runs = [[*command, *part, "-c", str(source), "-o", name] for name, part in objects.items()]
+    if not runs or not (done := run(*runs)).returncode:
+        done = run([*command, "-shared", *(objects or [str(source)]), "-o", str(library)])
     if done.returncode or not library.exists() or not library.stat().st_size:
         advice = f"The source is in {source}. If the compiler is at fault, {_ADVICE}"
         if lacks_openmp(compiler):
@@ -119,7 +130,7 @@ def _placement_flags(compiler: tuple[str, ...], target: CpuTarget) -> list[str]:
 
 def assembly(compiler: tuple[str, ...], target: CpuTarget, source: str) -> str:
     command = [*compiler, *flags(target), "-w", "-Wno-psabi", "-fPIC", "-S", "-o", "-"]
-    done = _run([*command, "-x", "c++", "-"], source)
+    done = _run([*command, "-x", "c++", "-"], text=source)
     if done.returncode:
         raise BackendError(f"{_failure(compiler, done)}\n  Set CXX to one for {target.name}.")
     return done.stdout
@@ -131,13 +142,30 @@ def _failure(compiler: tuple[str, ...], done: subprocess.CompletedProcess[str]) 
     return f"the C++ compiler {shlex.join(compiler)} failed: {first.strip()[-300:]}"
 
 
-def _run(command: list[str], text: str = "", **variables: str) -> subprocess.CompletedProcess[str]:
+def _run(
+    *commands: list[str], text: str = "", **variables: str
+) -> subprocess.CompletedProcess[str]:
+    """Run the commands at the same time. The result is the first failure, or else the last."""
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for command in commands:
+            processes.append(stack.enter_context(_start(command, variables)))
+            stack.callback(processes[-1].kill)
+        for process in processes:
+            out, errors = process.communicate(text)
+            if process.returncode:
+                break
+        return subprocess.CompletedProcess(process.args, process.returncode, out, errors)
+
+
+def _start(command: list[str], variables: dict[str, str]) -> subprocess.Popen[str]:
     try:
-        return subprocess.run(
+        return subprocess.Popen(
             command,
-            input=text,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             env=os.environ | variables,
-            capture_output=True,
             encoding="utf-8",
             errors="replace",
         )

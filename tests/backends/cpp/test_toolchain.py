@@ -1,5 +1,6 @@
 """Compilers that are missing or broken, and what must never reach one."""
 
+import os
 import shlex
 
 import numpy as np
@@ -9,7 +10,7 @@ import loopcast as lc
 from loopcast._building.backends import host_backend
 from loopcast._building.cache import DiskCache
 from loopcast._building.runner import Runner
-from loopcast.backends.cpp import CppBackend
+from loopcast.backends.cpp import CppBackend, parts
 from loopcast.backends.cpu import processor
 from loopcast.codegen.errors import BackendError, InvalidValueError, VerifyError
 from loopcast.codegen.ir.parser import parse
@@ -171,3 +172,23 @@ def test_auto_reports_a_broken_compiler_only_if_the_user_named_it(compiler, monk
     monkeypatch.delenv("CXX")
     monkeypatch.setenv("PATH", str(tmp_path))
     assert lc.jit(lambda x: x + 1)(np.arange(3)).tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(("name", "cores"), [("g++", 1), ("g++", 3), ("clang++", 2)])
+def test_a_large_program_is_built_in_a_part_for_each_core(
+    compiler, monkeypatch, tmp_path, name, cores
+):
+    def spread(x):
+        for shift in range(1, 9):
+            x = np.cumsum(x * 0.5 + np.roll(x, shift, 0), axis=shift % 2) % 3
+        return x
+
+    require_program(name)
+    log = compiler(f'exec {name} "$@"')
+    monkeypatch.setenv("LOOPCAST_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)), raising=False)
+    monkeypatch.setattr(parts, "_OPS_IN_A_PART", 50)
+    x = np.random.default_rng(0).integers(0, 9, (300, 301)).astype(float)
+    np.testing.assert_array_equal(lc.jit(spread, backend="cpp", threads=2)(x), spread(x))
+    assert log.read_text().count("-DLOOPCAST_PART=") == (cores if cores > 1 else 0)
+    assert not list(tmp_path.rglob("*.o"))
