@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -193,7 +192,7 @@ class Op:
     @property
     def inputs(self) -> list[Any]:
         """The contents of every field but the output."""
-        return [getattr(self, name) for name in _input_fields(type(self))]
+        return [getattr(self, name) for name in _field_names(self) if name != self.output]
 
     @cached_property
     def uses(self) -> frozenset[Entity]:
@@ -211,9 +210,9 @@ class Op:
         return frozenset(used)
 
 
-@functools.cache
-def _input_fields(kind: type[Op]) -> list[str]:
-    return [f.name for f in dataclasses.fields(kind) if f.name not in ("position", kind.output)]
+def _field_names(op: Op) -> tuple[str, ...]:
+    """All but the position. `dataclasses.fields` is too slow for every op."""
+    return op.__match_args__
 
 
 def _entities(items: Iterable[Any]) -> set[Entity]:
@@ -235,7 +234,7 @@ def _entities(items: Iterable[Any]) -> set[Entity]:
 
 def with_blocks(op: Op, change: Callable[[Block], Block]) -> Op:
     """The op, with each of its blocks changed."""
-    fields = {name: getattr(op, name) for name in _input_fields(type(op))} if op.blocks else {}
+    fields = {name: getattr(op, name) for name in _field_names(op)} if op.blocks else {}
     changed: dict[str, Any] = {n: change(v) for n, v in fields.items() if isinstance(v, Block)}
     return dataclasses.replace(op, **changed) if changed else op
 
