@@ -29,6 +29,8 @@ _STAGED_COST = 8
 # A tile takes rows up to this long whole, so that it reads memory in order.
 _SHORT_ROW = 128
 _SHORT = 4
+# In one trip of a loop. More of them only take longer to build.
+_MOST_ACCESSES = 24
 # Where the threads have a grid of rows already, they share out only rows longer than this.
 _LONG_RUN = 4096
 
@@ -124,6 +126,7 @@ def _width(survey: Survey, lanes: Axis, target: CpuTarget) -> int:
     if not _crossed(survey, lanes):
         body += sum(4 * count for _, stride in survey.strides(lanes) if stride != 1)
     registers = 4 if body <= 64 else 2 if body <= 256 else 1
+    registers = min(registers, _MOST_ACCESSES // max(len(survey.strides(lanes)), 1))
     return count * power_of_two_below(min(registers, lanes.extent.bounds[1] / count))
 
 
