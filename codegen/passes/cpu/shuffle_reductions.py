@@ -31,10 +31,14 @@ class _Shuffler(Rewriter):
             # Sklansky's scan: the upper half of each group takes the last lane of the lower half.
             # Its early rounds stay within 128 bits, which is the quick kind of shuffle.
             for half in _distances(axis.width):
-                lanes = (
-                    k - k % half - 1 if k & half else axis.width + k for k in range(axis.width)
-                )
-                x = b.apply(op.reducer, b.shuffle(x, neutral, axis, lanes), x)
+                lasts, source = [k - k % half - 1 for k in range(axis.width)], x
+                if 2 * half == axis.width and half * x.dtype.size == 16:
+                    # Within 128 bits, and then across. Given one shuffle, LLVM reads a register
+                    # that it has not set, and so waits for whatever last wrote to it.
+                    source = b.shuffle(x, x, axis, (last + half for last in lasts))
+                    lasts = [k - half for k in range(axis.width)]
+                lanes = (last if k & half else axis.width + k for k, last in enumerate(lasts))
+                x = b.apply(op.reducer, b.shuffle(source, neutral, axis, lanes), x)
             return x
         return super().rewrite(op)
 
