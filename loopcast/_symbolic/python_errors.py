@@ -78,7 +78,8 @@ def check_truncation(x: Any, dtype: DType, cause: str = "") -> None:
         x = x.astype(np.float64)
         # The conversion itself asks the same of an int64.
         is_odd = ~(abs(x) < float(dtype.highest + 1)) if dtype.is_signed else True
-        fail_if(is_odd & (x != x), "cannot convert float NaN to integer", InvalidValueError)
+        # Not `x != x`, which the conversion shares, and which would then be on the usual path.
+        fail_if(is_odd & ~(abs(x) >= 0), "cannot convert float NaN to integer", InvalidValueError)
         last = min(float(dtype.lowest - 1), math.nextafter(dtype.lowest, -math.inf))
         outside = is_odd & ((x <= last) | (x >= float(dtype.highest + 1)))
     cause = cause or f"the number is out of bounds for {dtype.numpy}; use a dtype that holds it"
