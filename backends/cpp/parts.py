@@ -9,7 +9,7 @@ from loopcast.codegen.ir.analysis import nested
 from loopcast.codegen.ir.nodes import Kernel, Program
 
 # With fewer, a run spends more on starting than it saves.
-_OPS_IN_A_PART = 400
+_OPS_IN_A_PART = 200
 # The host code of a launch takes as long to build as this many ops.
 _OPS_OF_A_LAUNCH = 25
 _MOST_PARTS = 8
