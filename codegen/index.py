@@ -400,6 +400,14 @@ def estimate(index: Index) -> int:
     return largest if largest > abs(plain) else plain
 
 
+def power_of_two_above(number: float) -> int:
+    return 1 << max(math.ceil(number) - 1, 0).bit_length()
+
+
+def power_of_two_below(number: float) -> int:
+    return 1 << max(int(number), 1).bit_length() - 1
+
+
 def spell_in_python(term: Compound, left: str, right: str) -> str:
     if term.kind in ("min", "max"):
         return f"{term.kind}({left}, {right})"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import overload
+from typing import Generic, TypeVar, overload
 
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.index import Index, Symbol
@@ -15,6 +15,7 @@ from loopcast.codegen.ir.nodes import Axes, Axis, Buffer, Range, Value
 from loopcast.codegen.promotion import Signature
 
 Results = Sequence[Value] | Value | None
+OpT = TypeVar("OpT", bound=ir.Op)
 
 
 class Rewriter:
@@ -52,8 +53,8 @@ class Rewriter:
         if only is None:
             body = self.builder.block(lambda: self.inline(program.body))
         else:
-            body = map_block_kernels(
-                program.body, lambda k: self.run_on(k) if is_wanted(k.body) else k
+            body = map_ops(
+                program.body, ir.Kernel, lambda k: self.run_on(k) if is_wanted(k.body) else k
             )
         return dataclasses.replace(
             program,
@@ -311,6 +312,21 @@ class Rewriter:
                 raise NotImplementedError(type(op))
 
 
+class OpRewriter(Rewriter, Generic[OpT]):
+    """For a pass that replaces ops of one class, and has no state of its own.
+
+    `replace` builds what stands for an op and gives its values, or gives None to have it copied.
+    """
+
+    def __init__(self, kind: type[OpT], replace: Callable[[Rewriter, OpT], Results]) -> None:
+        super().__init__()
+        self._kind, self._replace = kind, replace
+
+    def rewrite(self, op: ir.Op) -> Results:
+        results = self._replace(self, op) if isinstance(op, self._kind) else None
+        return super().rewrite(op) if results is None else results
+
+
 class PassingRewriter(Rewriter):
     """For a pass that has to fit each initial and yielded value to the slot that it goes into."""
 
@@ -344,16 +360,17 @@ def map_kernels(
     program: ir.Program, change: Callable[[ir.Kernel], ir.Op | Sequence[ir.Op]]
 ) -> ir.Program:
     """Replace each kernel by the host ops that `change` gives for it."""
-    return dataclasses.replace(program, body=map_block_kernels(program.body, change))
+    return dataclasses.replace(program, body=map_ops(program.body, ir.Kernel, change))
 
 
-def map_block_kernels(
-    host: ir.Block, change: Callable[[ir.Kernel], ir.Op | Sequence[ir.Op]]
+def map_ops(
+    block: ir.Block, kind: type[OpT], change: Callable[[OpT], ir.Op | Sequence[ir.Op]]
 ) -> ir.Block:
+    """Replace each outermost op of one class by those that `change` gives. No value is renamed."""
     ops: list[ir.Op] = []
-    for op in host.ops:
-        if isinstance(op, ir.Kernel):
+    for op in block.ops:
+        if isinstance(op, kind):
             ops += [new] if isinstance(new := change(op), ir.Op) else new
         else:
-            ops.append(ir.with_blocks(op, lambda block: map_block_kernels(block, change)))
-    return dataclasses.replace(host, ops=tuple(ops))
+            ops.append(ir.with_blocks(op, lambda inner: map_ops(inner, kind, change)))
+    return dataclasses.replace(block, ops=tuple(ops))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from loopcast.codegen.errors import UnsupportedError
-from loopcast.codegen.index import Symbol, maximum
+from loopcast.codegen.index import maximum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.extremes import Extremes
-from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter
 
 
 def bound_temporaries(program: ir.Program) -> ir.Program:
@@ -21,20 +21,14 @@ def bound_temporaries(program: ir.Program) -> ir.Program:
     if all(count.symbols <= sizes for count in counts):
         return program
     loops = {span.variable: span for op in program.body.walk() for span in op.loop_ranges}
-    return _Bounder(loops, sizes).run(program)
+    extremes = Extremes(loops, sizes.__contains__)
 
-
-class _Bounder(Rewriter):
-    def __init__(self, loops: dict[Symbol, ir.Range], sizes: set[Symbol]) -> None:
-        super().__init__()
-        self.extremes = Extremes(loops, sizes.__contains__)
-
-    def rewrite(self, op: ir.Op) -> Results:
-        if not isinstance(op, ir.Alloc):
-            return super().rewrite(op)
+    def bound(r: Rewriter, op: ir.Alloc) -> Results:
         old = op.buffer
-        if (largest := self.extremes.highest(old.count)) is None:
+        if (largest := extremes.highest(old.count)) is None:
             cause = "the size of this array has no bound that is known before the call"
             raise UnsupportedError(f"{cause}; make a large enough one, and slice it", op.position)
-        self.buffers[old] = self.builder.alloc(old.name, old.dtype, [maximum(largest, 0)])
-        return None
+        r.buffers[old] = r.builder.alloc(old.name, old.dtype, [maximum(largest, 0)])
+        return ()
+
+    return OpRewriter(ir.Alloc, bound).run(program)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from loopcast.codegen import dtypes
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import accesses
+from loopcast.codegen.ir.analysis import accesses, is_gathered
 from loopcast.codegen.ir.nodes import Buffer, Value
-from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter
 from loopcast.codegen.passes.common.remove_dead_code import without_dead_code
 
 # What both processors and GPUs can do atomically.
@@ -38,7 +38,17 @@ def combine_updates(kernel: ir.Kernel, buffer: Buffer) -> ir.Kernel | None:
     accounted = {*updates, *(update.load for update in updates.values())}
     if not accounted.issuperset(touches) or len({u.reducer for u in updates.values()}) != 1:
         return None
-    return without_dead_code(_Combiner(updates).run_on(kernel))
+
+    def combine(r: Rewriter, op: ir.Store) -> Results:
+        if op not in updates:
+            return None
+        b, (_, reducer, term, is_negated) = r.builder, updates[op]
+        value = b.cast(r[term], op.buffer.dtype)
+        value = b.broadcast(b.apply("neg", value) if is_negated else value, r.axis_set(op.axes))
+        b.store(r.buffer(op.buffer), r.indices(op.indices), value, r[op.mask], reducer)
+        return ()
+
+    return without_dead_code(OpRewriter(ir.Store, combine).run_on(kernel))
 
 
 class _Update(NamedTuple):
@@ -94,24 +104,8 @@ class _Finder:
         if load not in ops or (load.buffer, load.indices) != (store.buffer, store.indices):
             return False
         # Of lanes that meet at one element NumPy keeps the last, where combining would count all.
-        symbols = (symbol for index in store.indices for symbol in index.symbols)
-        if any(isinstance(symbol, Value) and symbol.axes for symbol in symbols):
+        if any(map(is_gathered, store.indices)):
             return False
         return all(
             store.buffer not in op.uses for op in ops[ops.index(load) + 1 : ops.index(store)]
         )
-
-
-class _Combiner(Rewriter):
-    def __init__(self, updates: dict[ir.Store, _Update]) -> None:
-        super().__init__()
-        self.updates = updates
-
-    def rewrite(self, op: ir.Op) -> Results:
-        if not isinstance(op, ir.Store) or op not in self.updates:
-            return super().rewrite(op)
-        b, (_, reducer, term, is_negated) = self.builder, self.updates[op]
-        value = b.cast(self[term], op.buffer.dtype)
-        value = b.broadcast(b.apply("neg", value) if is_negated else value, self.axis_set(op.axes))
-        b.store(self.buffer(op.buffer), self.indices(op.indices), value, self[op.mask], reducer)
-        return None

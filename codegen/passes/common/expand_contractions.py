@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter
 
 
 def expand_contractions(
@@ -17,18 +17,13 @@ def expand_contractions(
 
         c = contract(a, b, acc) over k    ->    c = add(acc, reduce add(mul(a, b)) over k)
     """
-    return _Expander(is_native).run(program, only=lambda op: isinstance(op, ir.Contract))
 
+    def expand(r: Rewriter, op: ir.Contract) -> Results:
+        if is_native(op):
+            return None
+        b = r.builder
+        terms = b.apply("mul", *(b.cast(r[v], op.result.dtype) for v in (op.left, op.right)))
+        [total] = b.reduce("add", [terms], [r.axis(op.axis)])
+        return b.apply("add", r[op.initial], total)
 
-class _Expander(Rewriter):
-    def __init__(self, is_native: Callable[[ir.Contract], bool]) -> None:
-        super().__init__()
-        self.is_native = is_native
-
-    def rewrite(self, op: ir.Op) -> Results:
-        if not isinstance(op, ir.Contract) or self.is_native(op):
-            return super().rewrite(op)
-        b = self.builder
-        terms = b.apply("mul", *(b.cast(self[v], op.result.dtype) for v in (op.left, op.right)))
-        [total] = b.reduce("add", [terms], [self.axis(op.axis)])
-        return b.apply("add", self[op.initial], total)
+    return OpRewriter(ir.Contract, expand).run(program, only=lambda op: isinstance(op, ir.Contract))

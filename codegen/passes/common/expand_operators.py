@@ -12,7 +12,7 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import F32, DType
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.expr import Expr, iterate, select
-from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter
 
 Rules = dict[str, Callable[..., Expr]]
 
@@ -30,30 +30,25 @@ def expand_operators(
 
         c = floordiv(a, b)    ->    q = quot(a, safe_b); c = select(rounded_up, q - 1, q)
     """
-    expander = _Expander(has_float_extrema, masks_shift_counts)
-    return expander.run(program, only=expander.rule)
+    floats = _FLOAT if has_float_extrema else _FLOAT | _FLOAT_EXTREMA
+    integers = _INTEGER | _MASKED_SHIFTS if masks_shift_counts else _INTEGER
 
-
-class _Expander(Rewriter):
-    def __init__(self, has_float_extrema: bool, masks_shift_counts: bool) -> None:
-        super().__init__()
-        self.floats = _FLOAT if has_float_extrema else _FLOAT | _FLOAT_EXTREMA
-        self.integers = _INTEGER | _MASKED_SHIFTS if masks_shift_counts else _INTEGER
-
-    def rule(self, op: ir.Op) -> Callable[..., Expr] | None:
+    def find_rule(op: ir.Op) -> Callable[..., Expr] | None:
         if isinstance(op, ir.Cast) and op.kind == "cast":
             return functools.partial(_cast, dtype=op.result.dtype)
         if not isinstance(op, ir.Apply):
             return None
         dtype = op.signature[-1]
-        rules = _BOOL if dtype.is_bool else self.floats if dtype.is_float else self.integers
+        rules = _BOOL if dtype.is_bool else floats if dtype.is_float else integers
         return rules.get(op.operator)
 
-    def rewrite(self, op: ir.Op) -> Results:
-        if not (isinstance(op, ir.Cast | ir.Apply) and (rule := self.rule(op))):
-            return super().rewrite(op)
+    def expand(r: Rewriter, op: ir.Compute) -> Results:
+        if not (isinstance(op, ir.Cast | ir.Apply) and (rule := find_rule(op))):
+            return None
         operands = op.operands if isinstance(op, ir.Apply) else [op.operand]
-        return rule(*(Expr(self.builder, self[v]) for v in operands)).value
+        return rule(*(Expr(r.builder, r[v]) for v in operands)).value
+
+    return OpRewriter(ir.Compute, expand).run(program, only=find_rule)
 
 
 def _cast(x: Expr, dtype: DType) -> Expr:

@@ -13,7 +13,7 @@ from loopcast.codegen.ir.analysis import accesses, nested, written_buffers
 from loopcast.codegen.ir.builder import Body, Builder
 from loopcast.codegen.ir.expr import Expr, select
 from loopcast.codegen.ir.nodes import Buffer, Value
-from loopcast.codegen.ir.rewriter import Results, Rewriter, map_block_kernels
+from loopcast.codegen.ir.rewriter import Results, Rewriter, map_ops
 from loopcast.codegen.ir.versions import either_version, new_verdict
 from loopcast.codegen.passes.common.promote_temporaries import promote_temporaries
 from loopcast.codegen.passes.common.remove_dead_code import without_dead_code
@@ -39,7 +39,7 @@ def lower_checks(host: ir.Block, visible: Collection[Buffer]) -> ir.Block:
     Such a loop could not go into vectors. So one that otherwise would is first run dry, with its
     checks and no stores, and then runs without them unless one has failed.
     """
-    return map_block_kernels(host, lambda kernel: _lower(kernel, visible))
+    return map_ops(host, ir.Kernel, lambda kernel: _lower(kernel, visible))
 
 
 def _checks(op: ir.Op) -> list[Check]:

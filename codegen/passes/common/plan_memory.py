@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import defaultdict
 
 from loopcast.codegen.dtypes import U8
 from loopcast.codegen.index import ZERO, Index
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.rewriter import map_ops
 from loopcast.codegen.targets import CACHE_LINE
 
 
@@ -48,27 +50,11 @@ def plan_memory(program: ir.Program) -> ir.Program:
             sizes[slot : slot + 1] = [size]
         busy_until[slot : slot + 1] = [last]
 
-    offsets = [ZERO]
-    for size in sizes:
-        offsets.append(offsets[-1] + size)
+    offsets = list(itertools.accumulate(sizes, initial=ZERO))
     workspace = ir.Buffer.dense("workspace", U8, [offsets[-1]])
-    placed = _Placer(workspace, {buffer: offsets[slot] for buffer, slot in slots.items()})
-    return dataclasses.replace(program, body=placed(program.body), workspace=workspace)
 
+    def place(op: ir.Alloc) -> ir.Place:
+        return ir.Place(op.buffer, workspace, offsets[slots[op.buffer]], position=op.position)
 
-@dataclasses.dataclass
-class _Placer:
-    workspace: ir.Buffer
-    offsets: dict[ir.Buffer, Index]
-
-    def __call__(self, host: ir.Block) -> ir.Block:
-        ops = []
-        for op in host.ops:
-            if isinstance(op, ir.Alloc):
-                op = ir.Place(
-                    op.buffer, self.workspace, self.offsets[op.buffer], position=op.position
-                )
-            elif not isinstance(op, ir.Kernel):
-                op = ir.with_blocks(op, self)
-            ops.append(op)
-        return dataclasses.replace(host, ops=tuple(ops))
+    body = map_ops(program.body, ir.Alloc, place)
+    return dataclasses.replace(program, body=body, workspace=workspace)

@@ -7,17 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from loopcast.codegen.index import Index
+from loopcast.codegen.index import Index, power_of_two_above, power_of_two_below
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
 from loopcast.codegen.ir.analysis import combined_axes, dependents
 from loopcast.codegen.ir.rewriter import Rewriter, map_kernels
 from loopcast.codegen.passes.common.blocking.chunks import Parts, each_band, each_chunk, stage
-from loopcast.codegen.passes.common.blocking.survey import (
-    Survey,
-    power_of_two_above,
-    power_of_two_below,
-)
+from loopcast.codegen.passes.common.blocking.survey import Survey
 
 _TYPICAL_COST = 64
 _FEWEST_CHUNKS = 4

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from loopcast.codegen.index import Symbol, estimate, product
+from loopcast.codegen.index import Symbol, estimate, power_of_two_below, product
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import combined_axes, cost, lane_count, near_stride, stride_along
 from loopcast.codegen.ir.nodes import Axis
@@ -13,7 +13,7 @@ from loopcast.codegen.ir.rewriter import map_kernels
 from loopcast.codegen.passes.common.blocking.axes import distribute, name_axes
 from loopcast.codegen.passes.common.blocking.roll import roll
 from loopcast.codegen.passes.common.blocking.segments import branch_on_segments
-from loopcast.codegen.passes.common.blocking.survey import Survey, power_of_two_below
+from loopcast.codegen.passes.common.blocking.survey import Survey
 from loopcast.codegen.passes.cpu.blocking.transpose import stage_transposes
 from loopcast.codegen.targets import CpuTarget
 

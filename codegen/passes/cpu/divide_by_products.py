@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.expr import Expr
-from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter
 from loopcast.codegen.math.reciprocal import split_reciprocal
 
 
@@ -16,22 +16,21 @@ def divide_by_products(program: ir.Program) -> ir.Program:
 
         y = div(x, 255.0)    ->    y = fma(x, high, mul(x, low))
     """
-    return _Divider().run(program, only=_is_division)
+    return OpRewriter(ir.Apply, _divide).run(program, only=_is_division)
 
 
 def _is_division(op: ir.Op) -> bool:
     return isinstance(op, ir.Apply) and op.operator == "div"
 
 
-class _Divider(Rewriter):
-    def rewrite(self, op: ir.Op) -> Results:
-        if isinstance(op, ir.Apply) and op.operator == "div":
-            x, divisor = (Expr(self.builder, value) for value in self.each(op.operands))
-            by = divisor.constant if _is_converted_integer(x) else None
-            if by is not None and (parts := split_reciprocal(float(by), x.dtype)):
-                high, low = parts
-                return x.apply("fma", high, x * low).value
-        return super().rewrite(op)
+def _divide(r: Rewriter, op: ir.Apply) -> Results:
+    if op.operator == "div":
+        x, divisor = (Expr(r.builder, value) for value in r.each(op.operands))
+        by = divisor.constant if _is_converted_integer(x) else None
+        if by is not None and (parts := split_reciprocal(float(by), x.dtype)):
+            high, low = parts
+            return x.apply("fma", high, x * low).value
+    return None
 
 
 def _is_converted_integer(x: Expr) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter
 
 
 def fuse_multiply_add(program: ir.Program) -> ir.Program:
@@ -13,21 +13,20 @@ def fuse_multiply_add(program: ir.Program) -> ir.Program:
     float addition or subtraction takes a product. It runs before `expand_math`, whose routines
     count on every rounding that they contain.
     """
-    return _Fuser().run(program)
+    return OpRewriter(ir.Apply, _fuse).run(program)
 
 
-class _Fuser(Rewriter):
-    def rewrite(self, op: ir.Op) -> Results:
-        b = self.builder
-        if isinstance(op, ir.Apply) and op.operator in ("add", "sub") and op.result.dtype.is_float:
-            operands = self.each(op.operands)
-            for side in (0, 1):
-                product = b.definition(operands[side])
-                if isinstance(product, ir.Apply) and product.operator == "mul":
-                    x, y, addend = *product.operands, operands[1 - side]
-                    if op.operator == "sub" and side == 0:
-                        addend = b.apply("neg", addend)
-                    elif op.operator == "sub":
-                        x = b.apply("neg", x)
-                    return b.apply("fma", x, y, addend)
-        return super().rewrite(op)
+def _fuse(r: Rewriter, op: ir.Apply) -> Results:
+    b = r.builder
+    if op.operator in ("add", "sub") and op.result.dtype.is_float:
+        operands = r.each(op.operands)
+        for side in (0, 1):
+            product = b.definition(operands[side])
+            if isinstance(product, ir.Apply) and product.operator == "mul":
+                x, y, addend = *product.operands, operands[1 - side]
+                if op.operator == "sub" and side == 0:
+                    addend = b.apply("neg", addend)
+                elif op.operator == "sub":
+                    x = b.apply("neg", x)
+                return b.apply("fma", x, y, addend)
+    return None

@@ -6,7 +6,7 @@ import math
 
 from loopcast.codegen.dtypes import F64, DType, signed, unsigned
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
+from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter, map_kernels
 from loopcast.codegen.passes.common.remove_dead_code import without_dead_code
 
 
@@ -18,15 +18,24 @@ def narrow_sums(program: ir.Program) -> ir.Program:
         wide: i64{j} = cast(flag)            few: u16{j} = cast(flag)
         n = reduce add(wide) over j    ->    n: i64 = cast(reduce add(few) over j)
     """
-
-    def narrow(kernel: ir.Kernel) -> ir.Kernel:
-        narrowed = _narrowed(kernel)
-        return without_dead_code(_Narrower(narrowed).run_on(kernel)) if narrowed else kernel
-
-    return map_kernels(program, narrow)
+    return map_kernels(program, _narrow)
 
 
-def _narrowed(kernel: ir.Kernel) -> dict[ir.Op, tuple[ir.Value, DType]]:
+def _narrow(kernel: ir.Kernel) -> ir.Kernel:
+    if not (narrowed := _find_sums(kernel)):
+        return kernel
+
+    def add(r: Rewriter, op: ir.Reduce) -> Results:
+        if op not in narrowed:
+            return None
+        b, (source, dtype) = r.builder, narrowed[op]
+        [total] = b.reduce("add", [b.cast(r[source], dtype)], r.surviving(op.axes))
+        return b.cast(total, op.results[0].dtype)
+
+    return without_dead_code(OpRewriter(ir.Reduce, add).run_on(kernel))
+
+
+def _find_sums(kernel: ir.Kernel) -> dict[ir.Op, tuple[ir.Value, DType]]:
     """For each sum that changes, what was widened and the dtype in which to add it."""
     ops = list(kernel.body.walk())
     widened = {op.result: op.operand for op in ops if isinstance(op, ir.Cast) and _is_exact(op)}
@@ -56,16 +65,3 @@ def _is_exact(op: ir.Cast) -> bool:
     return (
         op.kind != "bitcast" and (old.is_bool or old.is_integer) and (new.is_integer or new is F64)
     )
-
-
-class _Narrower(Rewriter):
-    def __init__(self, narrowed: dict[ir.Op, tuple[ir.Value, DType]]) -> None:
-        super().__init__()
-        self.narrowed = narrowed
-
-    def rewrite(self, op: ir.Op) -> Results:
-        if not (isinstance(op, ir.Reduce) and op in self.narrowed):
-            return super().rewrite(op)
-        b, (source, dtype) = self.builder, self.narrowed[op]
-        [total] = b.reduce("add", [b.cast(self[source], dtype)], self.surviving(op.axes))
-        return b.cast(total, op.results[0].dtype)

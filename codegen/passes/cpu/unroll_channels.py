@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import cost, near_stride
-from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter
 
 # Of an unrolled loop. A longer one gains little from faster accesses.
 _MOST_COST = 400
@@ -19,7 +19,7 @@ def unroll_channels(program: ir.Program) -> ir.Program:
         for c in range(0, 2) { store y[2 * j + c] = a }    ->    store y[2 * j] = a
                                                                  store y[2 * j + 1] = a
     """
-    return _Unroller().run(program, only=_channels)
+    return OpRewriter(ir.For, _unroll).run(program, only=_channels)
 
 
 def _channels(loop: ir.Op) -> int | None:
@@ -37,12 +37,11 @@ def _channels(loop: ir.Op) -> int | None:
     return trips if fills_gaps and trips * sum(map(cost, loop.body.ops)) <= _MOST_COST else None
 
 
-class _Unroller(Rewriter):
-    def rewrite(self, op: ir.Op) -> Results:
-        if not (isinstance(op, ir.For) and (trips := _channels(op))):
-            return super().rewrite(op)
-        span, carried = op.range, self.each(op.initial)
-        for trip in range(trips):
-            self.symbols[span.variable] = self.index(span.start + trip * span.stride)
-            carried = list(self.enter(op.body, carried))
-        return carried
+def _unroll(r: Rewriter, op: ir.For) -> Results:
+    if not (trips := _channels(op)):
+        return None
+    span, carried = op.range, r.each(op.initial)
+    for trip in range(trips):
+        r.symbols[span.variable] = r.index(span.start + trip * span.stride)
+        carried = list(r.enter(op.body, carried))
+    return carried

@@ -5,7 +5,7 @@ from __future__ import annotations
 from loopcast.codegen import dtypes
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.expr import Expr
-from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter
 
 
 def divide_magnitudes(program: ir.Program) -> ir.Program:
@@ -18,19 +18,17 @@ def divide_magnitudes(program: ir.Program) -> ir.Program:
 
         r = rem(a, b)    ->    s = a >> 31; r = (rem((a ^ s) - s: u32, |b|: u32) ^ s) - s
     """
-    return _Divider().run(program)
+    return OpRewriter(ir.Apply, _divide).run(program)
 
 
-class _Divider(Rewriter):
-    def rewrite(self, op: ir.Op) -> Results:
-        is_division = isinstance(op, ir.Apply) and op.operator in ("quot", "rem")
-        if not (isinstance(op, ir.Apply) and is_division and op.result.dtype.is_signed):
-            return super().rewrite(op)
-        a, b = (Expr(self.builder, self[value]) for value in op.operands)
-        a_sign, b_sign = _sign(a), _sign(b)
-        magnitude = _magnitude(a, a_sign).apply(op.operator, _magnitude(b, b_sign))
-        sign = a_sign if op.operator == "rem" else a_sign ^ b_sign
-        return _negated_where(sign, magnitude.bitcast(a.dtype)).value
+def _divide(r: Rewriter, op: ir.Apply) -> Results:
+    if op.operator not in ("quot", "rem") or not op.result.dtype.is_signed:
+        return None
+    a, b = (Expr(r.builder, r[value]) for value in op.operands)
+    a_sign, b_sign = _sign(a), _sign(b)
+    magnitude = _magnitude(a, a_sign).apply(op.operator, _magnitude(b, b_sign))
+    sign = a_sign if op.operator == "rem" else a_sign ^ b_sign
+    return _negated_where(sign, magnitude.bitcast(a.dtype)).value
 
 
 def _sign(x: Expr) -> Expr:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from loopcast.codegen.index import Index, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import new_range
-from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter
 
 _BAND = 8
 
@@ -20,7 +20,7 @@ def group_tiles(program: ir.Program) -> ir.Program:
                                                             m = 8 * (tile // 256) + tile % 8
                                                             n = tile % 256 // 8 }
     """
-    return _Grouper().run(program)
+    return OpRewriter(ir.Par, _group).run(program)
 
 
 def _is_grid_of_tiles(par: ir.Par) -> bool:
@@ -34,24 +34,23 @@ def _is_grid_of_tiles(par: ir.Par) -> bool:
     return has_bands and {frozenset([variable]) for variable in both} <= followed
 
 
-class _Grouper(Rewriter):
-    def rewrite(self, op: ir.Op) -> Results:
-        if not (isinstance(op, ir.Par) and _is_grid_of_tiles(op)):
-            return super().rewrite(op)
-        *outer, rows, columns = op.ranges
-        down, across = (maximum(self.index(span.trips), 0) for span in (rows, columns))
-        tiles = new_range("tile", 0, down * across)
-
-        def body() -> None:
-            b, tile = self.builder, Index.of(tiles.variable)
-            first = b.named("band", tile // (_BAND * across) * _BAND)
-            within = b.named("within", tile % (_BAND * across))
-            is_even = down % _BAND == 0
-            height = _BAND if is_even else b.named("height", minimum(down - first, _BAND))
-            for span, point in ((rows, first + within % height), (columns, within // height)):
-                at = self.index(span.start) + point * self.index(span.stride)
-                self.symbols[span.variable] = b.named(span.variable.name, at)
-            self.inline(op.body)
-
-        self.builder.par([*map(self.range, outer), tiles], body)
+def _group(r: Rewriter, op: ir.Par) -> Results:
+    if not _is_grid_of_tiles(op):
         return None
+    *outer, rows, columns = op.ranges
+    down, across = (maximum(r.index(span.trips), 0) for span in (rows, columns))
+    tiles = new_range("tile", 0, down * across)
+
+    def body() -> None:
+        b, tile = r.builder, Index.of(tiles.variable)
+        first = b.named("band", tile // (_BAND * across) * _BAND)
+        within = b.named("within", tile % (_BAND * across))
+        is_even = down % _BAND == 0
+        height = _BAND if is_even else b.named("height", minimum(down - first, _BAND))
+        for span, point in ((rows, first + within % height), (columns, within // height)):
+            at = r.index(span.start) + point * r.index(span.stride)
+            r.symbols[span.variable] = b.named(span.variable.name, at)
+        r.inline(op.body)
+
+    r.builder.par([*map(r.range, outer), tiles], body)
+    return ()

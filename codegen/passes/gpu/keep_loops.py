@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.rewriter import map_kernels
+from loopcast.codegen.ir.rewriter import map_kernels, map_ops
 
 
 def keep_loops(program: ir.Program) -> ir.Program:
@@ -19,14 +19,11 @@ def keep_loops(program: ir.Program) -> ir.Program:
 
 
 def _keep_within(block: ir.Block) -> ir.Block:
-    ops = (ir.with_blocks(op, _keep_within) for op in block.ops)
-    return dataclasses.replace(block, ops=tuple(map(_kept, ops)))
+    return map_ops(block, ir.While, _keep)
 
 
-def _kept(op: ir.Op) -> ir.Op:
-    if not isinstance(op, ir.While):
-        return op
-    if any(isinstance(inner, ir.Store | ir.Barrier) for inner in op.body.walk()):
-        return op
-    ops = (ir.Barrier(position=op.position), *op.body.ops)
-    return dataclasses.replace(op, body=dataclasses.replace(op.body, ops=ops))
+def _keep(loop: ir.While) -> ir.While:
+    body = _keep_within(loop.body)
+    if not any(isinstance(op, ir.Store | ir.Barrier) for op in body.walk()):
+        body = dataclasses.replace(body, ops=(ir.Barrier(position=loop.position), *body.ops))
+    return dataclasses.replace(loop, body=body)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from loopcast.codegen.dtypes import I64
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.expr import Expr
-from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter
 
 
 def mask_narrowing(program: ir.Program) -> ir.Program:
@@ -19,21 +19,20 @@ def mask_narrowing(program: ir.Program) -> ir.Program:
 
         b: i8{i} = convert(a)    ->    b = convert(and(a, 255))
     """
-    return _Masker().run(program)
+    return OpRewriter(ir.Compute, _mask).run(program)
 
 
-class _Masker(Rewriter):
-    def rewrite(self, op: ir.Op) -> Results:
-        b = self.builder
-        match op:
-            case ir.IndexValue() if _is_narrow_block(op.result):
-                wide = b.index(self.index(op.index), I64)
-            case ir.Cast() if _is_narrow_block(op.result) and _drops_bits(op):
-                wide = self[op.operand]
-            case _:
-                return super().rewrite(op)
-        dtype = op.result.dtype
-        return (Expr(b, wide) & ((1 << dtype.bits) - 1)).convert(dtype).value
+def _mask(r: Rewriter, op: ir.Compute) -> Results:
+    b = r.builder
+    match op:
+        case ir.IndexValue() if _is_narrow_block(op.result):
+            wide = b.index(r.index(op.index), I64)
+        case ir.Cast() if _is_narrow_block(op.result) and _drops_bits(op):
+            wide = r[op.operand]
+        case _:
+            return None
+    dtype = op.result.dtype
+    return (Expr(b, wide) & ((1 << dtype.bits) - 1)).convert(dtype).value
 
 
 def _is_narrow_block(value: ir.Value) -> bool:

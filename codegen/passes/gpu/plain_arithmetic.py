@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+
 from loopcast.codegen.dtypes import F32, F64
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.expr import Expr
-from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter
 from loopcast.codegen.math import conversions
 from loopcast.codegen.options import MathMode
 
@@ -23,7 +25,7 @@ def plain_arithmetic(program: ir.Program, math: MathMode) -> ir.Program:
     """
     # One step can leave another to take: int64 reaches bfloat16 through float64.
     while any(_is_indirect(op) or _needs_float64(op, math) for op in program.body.walk()):
-        program = _Simplifier(math).run(program)
+        program = OpRewriter(ir.Compute, functools.partial(_simplify, math)).run(program)
     return program
 
 
@@ -41,21 +43,16 @@ def _needs_float64(op: ir.Op, math: MathMode) -> bool:
     return inexact and op.values[0].dtype is F32 and math is MathMode.EXACT
 
 
-class _Simplifier(Rewriter):
-    def __init__(self, math: MathMode) -> None:
-        super().__init__()
-        self.math = math
-
-    def rewrite(self, op: ir.Op) -> Results:
-        b = self.builder
-        if isinstance(op, ir.Apply) and _needs_float64(op, self.math):
-            operands = (b.cast(self[value], F64, "convert") for value in op.operands)
-            return b.cast(b.apply(op.operator, *operands), F32, "convert")
-        if not (isinstance(op, ir.Cast) and _is_indirect(op)):
-            return super().rewrite(op)
-        x, dtype = Expr(b, self[op.operand]), op.result.dtype
-        if op.kind == "bitcast":  # Triton's bool is one bit wide
-            return x.convert(dtype).value
-        if x.dtype.is_bool or conversions.stepping_stone(x.dtype, dtype) is F32:
-            return x.convert(F32).convert(dtype).value
-        return conversions.routine(x.dtype, dtype)(x, dtype).value
+def _simplify(math: MathMode, r: Rewriter, op: ir.Compute) -> Results:
+    b = r.builder
+    if isinstance(op, ir.Apply) and _needs_float64(op, math):
+        operands = (b.cast(r[value], F64, "convert") for value in op.operands)
+        return b.cast(b.apply(op.operator, *operands), F32, "convert")
+    if not (isinstance(op, ir.Cast) and _is_indirect(op)):
+        return None
+    x, dtype = Expr(b, r[op.operand]), op.result.dtype
+    if op.kind == "bitcast":  # Triton's bool is one bit wide
+        return x.convert(dtype).value
+    if x.dtype.is_bool or conversions.stepping_stone(x.dtype, dtype) is F32:
+        return x.convert(F32).convert(dtype).value
+    return conversions.routine(x.dtype, dtype)(x, dtype).value

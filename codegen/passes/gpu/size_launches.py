@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import math
 
+from loopcast.codegen.index import power_of_two_below
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.rewriter import map_kernels
 from loopcast.codegen.options import GpuTuning
-from loopcast.codegen.passes.common.blocking.survey import Survey, power_of_two_below
+from loopcast.codegen.passes.common.blocking.survey import Survey
 from loopcast.codegen.passes.gpu.blocking.blocks import lanes_per_thread
 from loopcast.codegen.passes.gpu.blocking.tiles import contraction_groups
 from loopcast.codegen.targets import GpuTarget

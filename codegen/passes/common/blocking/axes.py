@@ -10,38 +10,28 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.names import Names
 from loopcast.codegen.ir.nodes import Axis
-from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter, map_ops
 
 
 def name_axes(kernel: ir.Kernel, open_width: Callable[[Axis], int]) -> ir.Kernel:
     """Give every axis a name of its own, and every open tile a width."""
-    return _Namer(open_width).run_on(kernel)
+    names = Names()
 
+    def rename(r: Rewriter, op: ir.DefineAxis) -> Results:
+        extent = open_width(op.axis) if op.axis.count is None else r.index(op.axis.count)
+        new = r.builder.axis(names(op.axis), extent, op.is_fixed)
+        r.bind_axis(op.axis, new, Index.of(new))
+        return ()
 
-class _Namer(Rewriter):
-    def __init__(self, open_width: Callable[[Axis], int]) -> None:
-        super().__init__()
-        self.open_width, self.names = open_width, Names()
-
-    def rewrite(self, op: ir.Op) -> Results:
-        if not isinstance(op, ir.DefineAxis):
-            return super().rewrite(op)
-        extent = self.open_width(op.axis) if op.axis.count is None else self.index(op.axis.count)
-        new = self.builder.axis(self.names(op.axis), extent, op.is_fixed)
-        self.bind_axis(op.axis, new, Index.of(new))
-        return None
+    return OpRewriter(ir.DefineAxis, rename).run_on(kernel)
 
 
 def hoist_axes(kernel: ir.Kernel, names: Container[str]) -> ir.Kernel:
     """Define these axes at the kernel's top. Their extents must be known there."""
     nested = (op for outer in kernel.body.ops for block in outer.blocks for op in block.walk())
     moved = [op for op in nested if isinstance(op, ir.DefineAxis) and op.axis.name in names]
-
-    def without(block: ir.Block) -> ir.Block:
-        ops = (ir.with_blocks(op, without) for op in block.ops if op not in moved)
-        return dataclasses.replace(block, ops=tuple(ops))
-
-    return dataclasses.replace(kernel, body=ir.Block((*moved, *without(kernel.body).ops)))
+    rest = map_ops(kernel.body, ir.DefineAxis, lambda op: [] if op in moved else op)
+    return dataclasses.replace(kernel, body=ir.Block((*moved, *rest.ops)))
 
 
 def distribute(kernel: ir.Kernel, widths: Mapping[str, int]) -> ir.Kernel:

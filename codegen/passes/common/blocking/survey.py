@@ -175,11 +175,3 @@ def _spans(op: ir.Op, axis: Axis) -> bool:
     if isinstance(op, ir.Store):
         return op.combine == "any" or axis in (op.axes if op.combine else ir.axes_of(*op.indices))
     return axis not in combined_axes(op) and all(axis in value.axes for value in op.values)
-
-
-def power_of_two_above(number: float) -> int:
-    return 1 << max(math.ceil(number) - 1, 0).bit_length()
-
-
-def power_of_two_below(number: float) -> int:
-    return 1 << max(int(number), 1).bit_length() - 1

@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from loopcast.codegen.dtypes import F32, I32
-from loopcast.codegen.index import ONE, ZERO, Index, estimate, minimum
+from loopcast.codegen.index import ONE, ZERO, Index, estimate, minimum, power_of_two_above
 from loopcast.codegen.ir.builder import Builder, new_range
 from loopcast.codegen.ir.expr import Expr
 from loopcast.codegen.ir.nodes import Value
-from loopcast.codegen.passes.common.blocking.survey import power_of_two_above
 from loopcast.codegen.passes.cpu.multiplying.lookahead import Upcoming
 from loopcast.codegen.passes.cpu.multiplying.matrix_kernel import MatrixProduct
 from loopcast.codegen.passes.cpu.multiplying.packing import Extent, Matrix, panel_stride

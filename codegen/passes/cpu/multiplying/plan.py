@@ -6,11 +6,12 @@ import math
 from dataclasses import dataclass
 
 from loopcast.codegen.dtypes import BF16, I8, I16, I32, U8, DType
+from loopcast.codegen.index import power_of_two_above
 from loopcast.codegen.ir import matrices
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import combined_axes
 from loopcast.codegen.ir.nodes import Axis, Value
-from loopcast.codegen.passes.common.blocking.survey import Survey, power_of_two_above
+from loopcast.codegen.passes.common.blocking.survey import Survey
 from loopcast.codegen.targets import CpuTarget
 
 # A tile's size in bytes along the vectors and along the sum. Its rows are many, because all of

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import math
 
+from loopcast.codegen.index import power_of_two_above, power_of_two_below
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import combined_axes, cost, dependents
 from loopcast.codegen.ir.nodes import Axis
 from loopcast.codegen.options import GpuTuning
-from loopcast.codegen.passes.common.blocking.survey import (
-    Survey,
-    power_of_two_above,
-    power_of_two_below,
-)
+from loopcast.codegen.passes.common.blocking.survey import Survey
 from loopcast.codegen.targets import GpuTarget
 
 # What a thread can load or store at once.

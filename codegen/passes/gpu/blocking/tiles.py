@@ -6,14 +6,11 @@ import math
 from collections.abc import Callable
 
 from loopcast.codegen.dtypes import BF16, F16, F32, F64, I8, I32
+from loopcast.codegen.index import power_of_two_above, power_of_two_below
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.nodes import Axis
 from loopcast.codegen.options import GpuTuning
-from loopcast.codegen.passes.common.blocking.survey import (
-    Survey,
-    power_of_two_above,
-    power_of_two_below,
-)
+from loopcast.codegen.passes.common.blocking.survey import Survey
 from loopcast.codegen.targets import GpuTarget
 
 # `tl.dot` takes no less, and the widest tensor-core instructions want this many rows.
