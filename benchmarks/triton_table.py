@@ -11,11 +11,11 @@ from typing import NamedTuple
 from benchmarks.compare import add_workload_options
 from benchmarks.contenders import compiled
 from benchmarks.report import table
+from benchmarks.traffic import counting
 from benchmarks.triton_cases import CASES
 from benchmarks.triton_resources import resources_of
 from benchmarks.workloads import WORKLOADS, Data, Workload, traffic
 from loopcast.backends.triton import TritonBackend
-from loopcast.backends.triton.traffic import counting
 
 # A fused workload that asks for more than this, over the least, needs a reason.
 MOST_OVERHEAD = 1.2

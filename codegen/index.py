@@ -377,6 +377,10 @@ def combine(kind: CompoundKind, left: Index, right: Index) -> Index:
     return Index.of(Compound(kind, left, right))
 
 
+def symbols_of(indices: Iterable[Index]) -> set[Symbol]:
+    return {symbol for index in indices for symbol in index.symbols}
+
+
 def atom_count(index: Index) -> int:
     """How long it is when written out."""
     inner = sum(atom_count(term.left) + atom_count(term.right) for term in index.compounds)

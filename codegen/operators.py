@@ -152,8 +152,10 @@ _TABLE = [
     Operator("tanh", 1, Family.FLOAT, np.tanh, 26),
     Operator("hypot", 2, Family.FLOAT, np.hypot, 24),
     Operator("erf", 1, Family.FLOAT, _erf, 32),
-    # What processors offer. Passes expand the operators above into these, and make sure that
-    # no divisor is 0, no quotient overflows and no shift count reaches the width.
+]
+# What processors offer. Passes expand the operators above into these, and make sure that
+# no divisor is 0, no quotient overflows and no shift count reaches the width.
+_INSTRUCTIONS = [
     Operator("quot", 2, Family.SHIFT, _truncating_divide, 20),
     Operator("rem", 2, Family.SHIFT, np.fmod, 20),
     Operator("shift_left", 2, Family.SHIFT, np.left_shift),
@@ -166,13 +168,10 @@ _TABLE = [
     Operator("dot_u8_i8", 3, Family.SHIFT, _dot(dtypes.U8, dtypes.I8), only=dtypes.I32),
     Operator("dot_bf16", 3, Family.FLOAT, _dot(dtypes.BF16, dtypes.BF16), only=dtypes.F32),
 ]
-OPERATORS = {operator.name: operator for operator in _TABLE}
+OPERATORS = {operator.name: operator for operator in (*_TABLE, *_INSTRUCTIONS)}
 
 # Those that only passes may build, since they are not defined for all operands.
-INSTRUCTIONS = frozenset(
-    {"quot", "rem", "shift_left", "shift_right", "greater_of", "lesser_of", "fma"}
-    | {"dot_i16", "dot_u8_i8", "dot_bf16"}
-)
+INSTRUCTIONS = frozenset(operator.name for operator in _INSTRUCTIONS)
 # The operators that no processor has, and that are within 3 ulp instead of exact.
 MATH_FUNCTIONS = frozenset(
     {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "hypot", "erf"}

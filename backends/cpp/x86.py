@@ -138,16 +138,16 @@ class X86:
         if mask.size > self.widest:
             return None
         if mask.size == 64:
-            test = self._mask_bits("mask", mask)
+            test = self._mask_bits(mask)
         else:
             as_bytes = self._register(Vector(I8, mask.size))
             bits = "256" if mask.size == 32 else "128"
             test = f"__builtin_ia32_pmovmskb{bits}({as_bytes}({self._padded('mask', mask)}))"
         return _define(f"inline bool any({self.types.vector(mask)} mask)", test)
 
-    def _mask_bits(self, name: str, mask: Vector) -> str:
+    def _mask_bits(self, mask: Vector) -> str:
         letter, bits = _LETTER[mask.dtype.bits], 8 * max(mask.size, 16)
-        return f"__builtin_ia32_cvt{letter}2mask{bits}({self._padded(name, mask)})"
+        return f"__builtin_ia32_cvt{letter}2mask{bits}({self._padded('mask', mask)})"
 
     # Conversions
 
@@ -235,7 +235,7 @@ class X86:
         if self.widest == 64:
             builtin = f"{verb}dqu{_MODE[bits]}{8 * size}_mask"
             data = f"{register}({value})" if stores else f"{register}{{}}"
-            arguments = f"({const}{_C_INTEGER[bits]}*)p, {data}, {self._mask_bits('mask', mask)}"
+            arguments = f"({const}{_C_INTEGER[bits]}*)p, {data}, {self._mask_bits(mask)}"
         elif self.widest == 32 and bits >= 32:
             builtin = f"mask{verb}{_LETTER[bits]}{'256' * (size == 32)}"
             arguments = f"({const}{register}*)p, {self._padded('mask', mask)}"

@@ -44,18 +44,14 @@ def object_code(source: str, target: CpuTarget) -> bytes:
     return code
 
 
-def _plain_code(source: str) -> bytes:
-    """For what is written as it should run. Optimising it would take longer than all the rest."""
-    machine = _machine(processor.plainest_target(), level=0)
-    code: bytes = machine.emit_object(_parsed(source, machine))
-    return code
-
-
 @no_fork()
 def load_plain(source: str) -> Any:
     """Like `load`, for a small helper. It raises OSError where memory may not be executed."""
     llvm.check_jit_execution()
-    return _engine(_plain_code(source), processor.plainest_target())
+    target = processor.plainest_target()
+    # It is written as it should run. Optimising it would take longer than all the rest.
+    machine = _machine(target, level=0)
+    return _engine(machine.emit_object(_parsed(source, machine)), target)
 
 
 @no_fork()

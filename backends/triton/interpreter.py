@@ -14,7 +14,6 @@ from loopcast.backends.reference.memory import Memory
 from loopcast.backends.triton.kernel_printer import scalar_dtype
 from loopcast.backends.triton.loader import TRITON_LOCK, load
 from loopcast.backends.triton.printer import exports
-from loopcast.backends.triton.traffic import current_watcher
 from loopcast.codegen import dtypes
 from loopcast.codegen.errors import LoopcastError
 from loopcast.codegen.ir import nodes as ir
@@ -89,10 +88,10 @@ class _Kernel:
                 spans += [byte_bounds(array)] if array.size else []
             else:
                 tensors.append(mends.scalar(argument, scalar_dtype(parameter)))
-        watcher = current_watcher()
-        watcher.launch(spans)
         try:
-            mends.run_grid(functools.partial(self._function, *tensors), count, watcher)
+            mends.run_grid(
+                functools.partial(self._function, *tensors), count, mends.confine_to(spans)
+            )
         except LoopcastError as error:
             error.position = error.position or self._position
             raise

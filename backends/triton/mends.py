@@ -18,14 +18,16 @@ import triton.language as tl
 from triton.runtime import JITFunction, interpreter
 
 from loopcast.backends.triton.spelling import LIBDEVICE_FUNCTIONS, type_name
-from loopcast.backends.triton.traffic import Watcher
 from loopcast.codegen import operators
 from loopcast.codegen.dtypes import ARRAY_DTYPES, BOOL, I64, DType, Number
+from loopcast.codegen.errors import OutOfRangeError
 from loopcast.codegen.operators import Array
 
 _TYPES = {dtype: getattr(tl, type_name(dtype).removeprefix("tl.")) for dtype in ARRAY_DTYPES}
 _DTYPES = {triton_type.name: dtype for dtype, triton_type in _TYPES.items()}
 _Builder, _builder = interpreter.InterpreterBuilder, interpreter.interpreter_builder
+# Takes the addresses that a mask lets through, the size of an element, and whether it is a store.
+Watcher = Callable[[Array, int, bool], None]
 # Which arguments are the pointers and the mask, and whether it reads (False) or writes (True).
 _ACCESSES: list[tuple[Any, ...]] = [
     ("create_masked_load", 0, 1, False),
@@ -40,7 +42,7 @@ def interpreting(module: dict[str, Any]) -> Iterator[None]:
     module.update(range=_range, libdevice=_LIBDEVICE)
     with contextlib.ExitStack() as stack:
         # Triton patches the language modules that a function can see: `tl`, and then `tl.core`.
-        for function in (run_grid, tl.standard.sum.fn):
+        for function in (scalar, tl.standard.sum.fn):
             stack.callback(interpreter._patch_lang(function).restore)
         for owner, name, mended in _MENDS:
             stack.enter_context(mock.patch.object(owner, name, mended))
@@ -58,7 +60,7 @@ def run_grid(program: Callable[[], None], count: int, watcher: Watcher) -> None:
             used = pointers.data[arguments[mask_at].data]
             size = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
             for is_store in stores if used.size else ():
-                watcher.access(used, size, is_store)
+                watcher(used, size, is_store)
             return method(*arguments)
 
         return access
@@ -69,6 +71,17 @@ def run_grid(program: Callable[[], None], count: int, watcher: Watcher) -> None:
         for number in range(count):
             _builder.set_grid_idx(number, 0, 0)
             program()
+
+
+def confine_to(spans: Sequence[tuple[int, int]]) -> Watcher:
+    """A watcher that refuses an access that leaves these spans of memory."""
+
+    def check(addresses: Array, size: int, _is_store: bool) -> None:
+        low, high = addresses.min(), addresses.max() + size
+        if not any(start <= low and high <= stop for start, stop in spans):
+            raise OutOfRangeError("a kernel reached outside its arrays")
+
+    return check
 
 
 def scalar(value: Number, dtype: DType) -> Any:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import new_axes, point
 from loopcast.codegen.graph.uses import Use, Uses, source
-from loopcast.codegen.index import Index, Symbol
+from loopcast.codegen.index import Index, Symbol, symbols_of
 
 # What may stand between the scores and the softmax, and which operands may be the scores. Every
 # other operand is of any kind (a number, a size, an array of any shape) that is not made from them.
@@ -113,17 +113,17 @@ class _Matcher:
         factors = self.factors(raw)
         assert factors is not None and isinstance(raw.node, g.MatMul)
         (*batch, query, feature), depth = axes, factors[2]
-        q, k = factors[:2] if key in _symbols(factors[1]) else (factors[1], factors[0])
+        q, k = factors[:2] if key in symbols_of(factors[1].at) else (factors[1], factors[0])
         others = [use for step in adjustments for use in step.operands if use]
         stray = ((q, key), (k, query), (v, query), *((use, feature) for use in (q, k, *others)))
-        if any(axis in _symbols(use) for use, axis in stray):
+        if any(axis in symbols_of(use.at) for use, axis in stray):
             return None
         return Attention(tuple(batch), query, key, depth, feature, q, k, v, raw.node, adjustments)
 
     def adjusted(self, use: Use, key: Symbol, most: int) -> tuple[Use, list[Adjustment]] | None:
         node = use.node
         if isinstance(node, g.MatMul):
-            return (use, []) if node.dtype.is_float and key in _symbols(use) else None
+            return (use, []) if node.dtype.is_float and key in symbols_of(use.at) else None
         if not (most and isinstance(node, g.Elementwise) and node.dtype.is_float):
             return None
         operands = self.uses.operands(use)
@@ -132,7 +132,3 @@ class _Matcher:
                 others = [None if n == place else operand for n, operand in enumerate(operands)]
                 return inner[0], [*inner[1], Adjustment(node, others)]
         return None
-
-
-def _symbols(use: Use) -> frozenset[Symbol]:
-    return frozenset().union(*(coordinate.symbols for coordinate in use.at))

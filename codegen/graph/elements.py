@@ -9,7 +9,7 @@ from loopcast.codegen.dtypes import I64
 from loopcast.codegen.errors import Position
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.uses import Lookup, Use, Uses
-from loopcast.codegen.index import Index, Symbol, total
+from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import Builder, narrowest_index_dtype
 from loopcast.codegen.ir.nodes import Axis, Buffer, Value
@@ -107,8 +107,7 @@ class Elements:
                 return b.apply("add", result, b.const(0, node.dtype))
             return result
         lengths = tuple(n for d in node.dimensions if (n := node.operand.shape[d]) != 1)
-        strides = ir.row_major_strides(lengths)
-        place = total(stride * axis for axis, stride in zip(along, strides, strict=True))
+        place = ir.row_major_offset(along, lengths)
         places = b.index(place, narrowest_index_dtype(place))
         return b.cast(b.reduce(node.reducer, [operand, places], along)[1], I64)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.lower import Lowering, lower, run_plugin_passes
-from loopcast.codegen.index import Index, Symbol
+from loopcast.codegen.index import Symbol, symbols_of
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import written_buffers
 from loopcast.codegen.ir.nodes import Buffer, Entity, Role
@@ -56,7 +56,7 @@ class Regions:
         self.params = lowering.params
         # The node that each buffer is the memory of.
         self.homes: dict[Buffer, g.Node] = {}
-        self.steps = self._cut(lowering, _symbols(graph.returned_sizes))
+        self.steps = self._cut(lowering, {*symbols_of(graph.returned_sizes)})
 
     def _cut(self, lowering: Lowering, needed: set[Entity]) -> list[Step]:
         """Goes backward. `needed` has what later steps use, and gains what these do."""
@@ -95,7 +95,7 @@ class Regions:
                     results = tuple(map(lowering.buffer, received))
                     step = Handover(node, operands, results)
                     sizes = (x.index for x in node.arguments if isinstance(x, g.Indices))
-                    pieces.append((step, [*operands.values(), *results, *_symbols(sizes)]))
+                    pieces.append((step, [*operands.values(), *results, *symbols_of(sizes)]))
                 case g.Control() if any(body.externals for body in node.bodies):
                     pieces.append(self._nest(node, lowering))
                 case _:
@@ -104,9 +104,10 @@ class Regions:
         return pieces
 
     def _nest(self, node: g.Control, lowering: Lowering) -> tuple[Nest, set[Entity]]:
+        uses: set[Entity]
         match node:
             case g.For(range=span):
-                uses = _symbols([span.start, span.stop, span.stride])
+                uses = {*symbols_of([span.start, span.stop, span.stride])}
             case g.While():
                 uses = {node.first, node.again}
             case g.If():
@@ -134,12 +135,8 @@ class Regions:
         return Region(run_plugin_passes(program, self._graph), (*numbers, *buffers))
 
 
-def _symbols(indices: Iterable[Index]) -> set[Entity]:
-    return {symbol for index in indices for symbol in index.symbols}
-
-
-def _layout_symbols(buffer: Buffer) -> set[Entity]:
-    return _symbols([*(buffer.shape or ()), *buffer.strides])
+def _layout_symbols(buffer: Buffer) -> set[Symbol]:
+    return symbols_of([*(buffer.shape or ()), *buffer.strides])
 
 
 def walk(steps: Iterable[Step]) -> Iterator[Step]:

@@ -15,7 +15,7 @@ from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.calls import can_inline, sole_store
 from loopcast.codegen.graph.layout import memory_order, new_axes, point
 from loopcast.codegen.graph.uses import Lookup, Use, Uses
-from loopcast.codegen.index import Index, Symbol, atom_count, estimate, total
+from loopcast.codegen.index import Index, Symbol, atom_count, estimate, symbols_of, total
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import OPERATORS
 
@@ -278,7 +278,7 @@ def _is_worth_storing(node: g.Node, askers: list[tuple[Root, Use]], expense: int
     if (len(askers) - 1) * expense > _STORING:
         return True
     for root, use in askers:
-        symbols = frozenset().union(*(coordinate.symbols for coordinate in use.at))
+        symbols = symbols_of(use.at)
         if node.shape and not any(isinstance(symbol, Lookup) for symbol in symbols):
             repeats = points([axis for axis in root.axes if axis not in symbols])
             if repeats >= _FEWEST_REPEATS and expense > _STORING:

@@ -102,6 +102,10 @@ def row_major_strides(shape: tuple[Index, ...]) -> tuple[Index, ...]:
     return tuple(product(shape[d + 1 :]) for d in range(len(shape)))
 
 
+def row_major_offset(indices: Iterable[Index | Symbol], shape: tuple[Index, ...]) -> Index:
+    return total(s * i for i, s in zip(indices, row_major_strides(shape), strict=True))
+
+
 Entity = Symbol | Buffer  # whatever has a name
 
 
@@ -464,9 +468,8 @@ class MatrixOp(Op):
 # Control
 
 
-@dataclass(frozen=True, eq=False)
-class Matrices(Op):
-    """The matrix registers exist only in here, and start as zeros."""
+class _WithBody(Op):
+    """An op that has one block."""
 
     body: Block
 
@@ -476,7 +479,14 @@ class Matrices(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class For(Op):
+class Matrices(_WithBody):
+    """The matrix registers exist only in here, and start as zeros."""
+
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class For(_WithBody):
     """A serial loop. The body's parameters start as `initial` and become what it yields."""
 
     output = "results"
@@ -486,24 +496,16 @@ class For(Op):
     body: Block
 
     @property
-    def blocks(self) -> tuple[Block, ...]:
-        return (self.body,)
-
-    @property
     def loop_ranges(self) -> tuple[Range, ...]:
         return (self.range,)
 
 
 @dataclass(frozen=True, eq=False)
-class Par(Op):
+class Par(_WithBody):
     """A grid of independent points: none touches memory that another writes."""
 
     ranges: tuple[Range, ...]
     body: Block
-
-    @property
-    def blocks(self) -> tuple[Block, ...]:
-        return (self.body,)
 
     @property
     def loop_ranges(self) -> tuple[Range, ...]:
@@ -511,17 +513,13 @@ class Par(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class While(Op):
+class While(_WithBody):
     """Loops while its first carried value is true. If that has axes, each lane loops for itself."""
 
     output = "results"
     results: tuple[Value, ...]
     initial: tuple[Value, ...]
     body: Block
-
-    @property
-    def blocks(self) -> tuple[Block, ...]:
-        return (self.body,)
 
     @property
     def condition(self) -> Value:
@@ -592,7 +590,7 @@ class Launch(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel(Op):
+class Kernel(_WithBody):
     """One GPU launch or one CPU parallel region. What stands outside kernels is host code.
 
     On the CPU it uses more than one thread only where `threaded >= 0`.
@@ -604,16 +602,12 @@ class Kernel(Op):
     launch: Launch | None = None
 
     @property
-    def blocks(self) -> tuple[Block, ...]:
-        return (self.body,)
-
-    @property
     def par(self) -> Par | None:
         return next((op for op in self.body.ops if isinstance(op, Par)), None)
 
 
 @dataclass(frozen=True, eq=False)
-class Routine(Op):
+class Routine(_WithBody):
     """Host code that does nothing here, and is done by each `Run` of its label.
 
     Its parameters are bare pointers, and the only buffers from outside that it touches.
@@ -623,10 +617,6 @@ class Routine(Op):
     label: Symbol
     params: tuple[Buffer, ...]
     body: Block
-
-    @property
-    def blocks(self) -> tuple[Block, ...]:
-        return (self.body,)
 
     @cached_property
     def uses(self) -> frozenset[Entity]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from loopcast.codegen.dtypes import BOOL
-from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum
+from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum, symbols_of
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import has_effects, written_buffers
 from loopcast.codegen.ir.builder import new_range
@@ -96,7 +96,7 @@ def race_test(
     b, span = r.builder, analysis.loop.loop_ranges[0]
 
     def evaluate(indices: Sequence[Index], ops: Iterable[ir.Op]) -> tuple[Index, ...]:
-        needed, kept = {symbol for index in indices for symbol in index.symbols}, []
+        needed, kept = symbols_of(indices), []
         for op in reversed(list(ops)):
             is_guard = isinstance(op, ir.Require) and op.guards_memory
             if is_guard or not needed.isdisjoint(op.defines):

@@ -229,7 +229,7 @@ def test_a_parallel_loop_that_runs_in_order_is_not_called_serial(explain, body, 
     "code", ["x * y", "x[::2] + 1", "x - x.max(0)", "(x @ x.T).max(1)", "x[3, 8:16] * y[0]"]
 )
 def test_bytes_are_those_that_a_run_touches(explain, code):
-    from loopcast.backends.triton.traffic import counting
+    from benchmarks.traffic import counting
 
     x, y = np.ones((64, 32), np.float32), np.ones(32, np.float16)
     with counting() as traffic:

@@ -15,7 +15,6 @@ import numpy as np
 from triton.backends.compiler import GPUTarget
 
 from loopcast.backends.triton import mends
-from loopcast.backends.triton.traffic import Watcher
 from loopcast.codegen import dtypes
 
 H100, MI300 = GPUTarget("cuda", 90, 32), GPUTarget("hip", "gfx942", 64)
@@ -121,11 +120,10 @@ class Driver:
         machine.clock += machine.duration_of(machine.launches[-1])
 
         body, module = unit.fn.fn, unit.fn.fn.__globals__
-        watcher = Watcher()
-        watcher.launch([span for pointer in pointers for span in machine.blocks_at(pointer)])
+        spans = [span for pointer in pointers for span in machine.blocks_at(pointer)]
         with mock.patch.dict(module), mends.interpreting(module), np.errstate(all="ignore"):
             values = [_unpacked(kind, argument) for kind, argument in pairs]
-            mends.run_grid(functools.partial(body, *values), x, watcher)
+            mends.run_grid(functools.partial(body, *values), x, mends.confine_to(spans))
 
 
 def _unpacked(kind, argument):

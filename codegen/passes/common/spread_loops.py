@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from loopcast.codegen.index import maximum
+from loopcast.codegen.index import maximum, symbols_of
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.dependence import has_own_elements
 from loopcast.codegen.ir.nodes import Value
@@ -77,10 +77,13 @@ def _obstacle(loop: ir.For | ir.Par) -> _Obstacle | None:
         if isinstance(op, ir.DefineAxis | ir.Alloc) or any(isinstance(e, ir.Axis) for e in op.uses):
             return _Obstacle("each iteration makes an array", op)
         limits = (i for span in op.loop_ranges for i in (span.start, span.stop, span.stride))
-        if along(symbol for limit in limits for symbol in limit.symbols):
+        if along(symbols_of(limits)):
             return _Obstacle("the limits of an inner loop differ from lane to lane", op)
-        is_plain_store = isinstance(op, ir.Store) and op.combine is None
-        if is_plain_store and along(s for i in op.indices for s in i.symbols) != variables:  # type: ignore[attr-defined]
+        if (
+            isinstance(op, ir.Store)
+            and not op.combine
+            and along(symbols_of(op.indices)) != variables
+        ):
             return _Obstacle("a store does not give each iteration an element of its own", op)
         carried = [param for block in op.blocks for param in block.params]
         varies.update(

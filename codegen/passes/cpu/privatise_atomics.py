@@ -114,16 +114,12 @@ def _work(op: ir.Op, known: frozenset[ir.Entity]) -> Index:
     return trips * total(_work(inner, known) for block in op.blocks for inner in block.ops)
 
 
-def _place(buffer: Buffer, indices: Sequence[Index]) -> Index:
-    strides = ir.row_major_strides(buffer.shape or ())
-    return total(i * s for i, s in zip(indices, strides, strict=True))
-
-
 def _merge(b: Builder, buffer: Buffer, copies: Buffer, reducer: str) -> None:
     at = tuple(Index.of(b.axis("i", size)) for size in buffer.shape or ())
+    place = ir.row_major_offset(at, buffer.shape or ())
 
     def add(part: Index, so_far: ir.Value) -> list[ir.Value]:
-        return [b.apply(reducer, so_far, b.load(copies, [part, _place(buffer, at)]))]
+        return [b.apply(reducer, so_far, b.load(copies, [part, place]))]
 
     [merged] = b.repeat(new_range("part", ZERO, (copies.shape or ())[0]), add, b.load(buffer, at))
     b.store(buffer, at, merged)
@@ -138,7 +134,7 @@ class _Privatiser(Rewriter):
     def rewrite(self, op: ir.Op) -> Results:
         if not (isinstance(op, ir.Store) and op.buffer in self.copies):
             return super().rewrite(op)
-        indices = self.part, _place(op.buffer, op.indices)
+        indices = self.part, ir.row_major_offset(op.indices, op.buffer.shape or ())
         private = dataclasses.replace(op, buffer=self.copies[op.buffer], indices=indices)
         if has_own_lanes(op):
             self.update_plainly(private)

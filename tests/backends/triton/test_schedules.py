@@ -11,10 +11,10 @@ import pytest
 
 import loopcast as lc
 from benchmarks import triton_table
+from benchmarks.traffic import counting
 from benchmarks.triton_cases import CASES
 from benchmarks.workloads import WORKLOADS, Data
 from loopcast.backends.triton import TritonBackend, TritonInterpreterBackend
-from loopcast.backends.triton.traffic import counting
 from loopcast.codegen.errors import OutOfRangeError
 from loopcast.codegen.options import MathMode
 from loopcast.codegen.targets import GPU_TARGETS

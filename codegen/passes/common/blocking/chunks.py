@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from loopcast.codegen.index import Index, minimum, product, total
+from loopcast.codegen.index import Index, minimum, product
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.nodes import Axis, Value
@@ -25,7 +25,7 @@ class Parts(NamedTuple):
     def of(value: Value, axis: Axis, chunk: int, survey: Survey, name: str) -> Parts:
         kept = survey.outermost_first(value.axes - {axis})
         extents = tuple(a.extent for a in kept)
-        offset = total(s * a for a, s in zip(kept, ir.row_major_strides(extents), strict=True))
+        offset = ir.row_major_offset(kept, extents)
         count = axis.extent.ceil_div(chunk) * product(extents)
         return Parts(ir.Buffer.dense(name, value.dtype, [count]), product(extents), offset)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loopcast.codegen.index import Index, product, total
+from loopcast.codegen.index import Index, product
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import address, combined_axes, nested, ordered_accesses
 from loopcast.codegen.ir.nodes import Axis, Value
@@ -23,7 +23,7 @@ class Stash(NamedTuple):
         """`layout` names the axes from the outermost in memory to the innermost."""
         axes = sorted(value.axes, key=lambda axis: layout.index(axis.name))
         extents = tuple(axis.extent for axis in axes)
-        offset = total(s * a for a, s in zip(axes, ir.row_major_strides(extents), strict=True))
+        offset = ir.row_major_offset(axes, extents)
         name = f"{value.name or 'value'}_stash"
         count = rewriter.index(product(extents))
         return Stash(rewriter.builder.alloc(name, value.dtype, [count]), offset)

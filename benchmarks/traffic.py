@@ -1,33 +1,17 @@
-"""Counts what a program asks of memory, as the interpreter runs it."""
+"""Counts what a program asks of memory, as Triton's interpreter runs it."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator
+from unittest import mock
 
 import numpy as np
 
-from loopcast.codegen.errors import OutOfRangeError
 from loopcast.codegen.operators import Array
 
-Span = tuple[int, int]
 
-
-class Watcher:
-    """Sees each launch and access, and refuses an access that leaves the kernel's arrays."""
-
-    def launch(self, spans: Sequence[Span]) -> None:
-        self._spans = spans
-
-    def access(self, addresses: Array, size: int, is_store: bool) -> None:
-        """`addresses` are those of the lanes that the mask lets through."""
-        low, high = addresses.min(), addresses.max() + size
-        if not any(start <= low and high <= stop for start, stop in self._spans):
-            raise OutOfRangeError("a kernel reached outside its arrays")
-
-
-class Traffic(Watcher):
+class Traffic:
     """In bytes. Reading and writing count apart, and an atomic addition is both."""
 
     def __init__(self) -> None:
@@ -37,12 +21,7 @@ class Traffic(Watcher):
         # For each launch and direction: each access's elements, as their size and addresses.
         self._touched: dict[tuple[int, bool, int], list[Array]] = {}
 
-    def launch(self, spans: Sequence[Span]) -> None:
-        super().launch(spans)
-        self.launches += 1
-
     def access(self, addresses: Array, size: int, is_store: bool) -> None:
-        super().access(addresses, size, is_store)
         distinct = _distinct(addresses)
         self.requested += size * len(distinct)
         self._touched.setdefault((self.launches, is_store, size), []).append(distinct)
@@ -54,21 +33,23 @@ class Traffic(Watcher):
         return sum(size * len(_distinct(np.concatenate(parts))) for (*_, size), parts in touched)
 
 
-_counter: ContextVar[Traffic | None] = ContextVar("counter", default=None)
-
-
 @contextlib.contextmanager
 def counting() -> Iterator[Traffic]:
     """Counts all that the interpreter runs within it."""
-    token = _counter.set(traffic := Traffic())
-    try:
+    from loopcast.backends.triton import mends
+
+    traffic, run_grid = Traffic(), mends.run_grid
+
+    def run_and_count(program: Callable[[], None], count: int, check: mends.Watcher) -> None:
+        def watch(addresses: Array, size: int, is_store: bool) -> None:
+            check(addresses, size, is_store)
+            traffic.access(addresses, size, is_store)
+
+        traffic.launches += 1
+        run_grid(program, count, watch)
+
+    with mock.patch.object(mends, "run_grid", run_and_count):
         yield traffic
-    finally:
-        _counter.reset(token)
-
-
-def current_watcher() -> Watcher:
-    return _counter.get() or Watcher()
 
 
 def _distinct(addresses: Array) -> Array:
