@@ -25,7 +25,7 @@ _CHUNKING = Chunking(enough_outputs=1 << 62, elements=1024, fewest_steps=1024, f
 
 
 def scalar_passes(math: str = "exact") -> list[Pass]:
-    """They leave serial loops over scalars, and only C's operators: docs/guide/backends.md."""
+    """Passes that leave serial loops over scalars, and C's operators: docs/guide/backends.md."""
     return [
         step(unify_dtypes),
         step(widen_halves, MathMode(math)),

@@ -118,7 +118,7 @@ def strong(dtype: DType) -> DType:
 
 
 def exact_text(number: Any) -> str:
-    """Unlike `==`, it tells 0.0 from -0.0 and one NaN from its negation, and a NaN has its own."""
+    """A number as a key. Unlike `==`, it tells the zeros apart, and matches NaNs of one sign."""
     plain = number.item() if isinstance(number, np.generic) else number
     return "-nan" if plain != plain and np.signbit(plain.real) else repr(plain)
 

@@ -230,7 +230,7 @@ class Index:
         return (self + other - 1) // other
 
     def _digits(self, divisor: Index) -> _Digits | None:
-        """As a reshape gives them: `(6 * i + j) // 24` is `i // 4` if j is below 6."""
+        """Split a reshape's digits: `(6 * i + j) // 24` is `i // 4` if j is below 6."""
         if len(divisor.terms) != 1:
             return None
         [(atoms, scale)] = divisor.terms.items()
@@ -314,7 +314,7 @@ class Index:
         name_of: Callable[[Symbol], str],
         spell: Callable[[Compound, str, str], str] | None = None,
     ) -> str:
-        """As an expression. `spell` writes a compound, tightly bound, from its two sides."""
+        """Print it as an expression. `spell` writes a compound, tightly bound, from its sides."""
 
         def atom_text(atom: Atom) -> str:
             if isinstance(atom, Symbol):

@@ -42,7 +42,7 @@ def stages(program: Program, passes: Sequence[Pass]) -> Iterator[tuple[str, Prog
 
 
 def run_passes(program: Program, passes: Sequence[Pass]) -> Program:
-    """Verifies only where a stage ends. If that fails, it starts again to find the pass."""
+    """Run passes, verifying where a stage ends. If that fails, start again to find the pass."""
     if not verifies_every_pass:
         with contextlib.suppress(VerifyError):
             return _run_quickly(program, passes)

@@ -50,12 +50,12 @@ def resolve(
     elif family is Family.COMPARISON and _differ_in_sign_at_64_bits(values):
         rule = "no dtype holds both, so they are compared by value"
         signature = Signature(tuple(_by(rule, I64) if t.is_signed else U64 for t in values), BOOL)
-        return _checked(operator, operands, signature, policy)
+        return _check_casts(operator, operands, signature, policy)
     else:
         working = _numpy_working_dtype(operator, values)
     result = BOOL if family is Family.COMPARISON else working
     signature = Signature((BOOL,) * first + (working,) * len(values), result)
-    return _checked(operator, operands, signature, policy)
+    return _check_casts(operator, operands, signature, policy)
 
 
 def common_dtype(operands: Sequence[DType], policy: Policy, zero_dim: Sequence[bool] = ()) -> DType:
@@ -107,7 +107,7 @@ def check_implicit_cast(what: str, source: DType, target: DType, policy: Policy)
     )
 
 
-def _checked(
+def _check_casts(
     operator: str, operands: Sequence[DType], signature: Signature, policy: Policy
 ) -> Signature:
     for source, target in zip(operands, signature.operands, strict=True):

@@ -30,12 +30,12 @@ class CpuTarget:
 
     @property
     def has_mask_registers(self) -> bool:
-        """With them, a masked load or store of any dtype is as quick as a whole one."""
+        """Whether a masked load or store of any dtype is as quick as a whole one."""
         return self.vector_bytes == 64
 
     @property
     def has_quick_gather(self) -> bool:
-        """The other x86 targets include processors on which the instruction loses to a loop."""
+        """Whether to use the instruction. On some processors of other targets a loop beats it."""
         return self.has_matrices
 
     def lane_bits(self, lanes: int) -> int:

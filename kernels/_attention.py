@@ -160,7 +160,7 @@ def gradients(
     causal: bool,
     grad_bias: Array = None,
 ) -> tuple[Array, Array, Array]:
-    """Those of `q`, `k` and `v`. `tile` gives the weights, and the gradient of the scores."""
+    """The gradients of `q`, `k` and `v`. `tile` gives the weights, and the scores' gradient."""
     queries, keys, dtype = q.shape[-2], k.shape[-2], working_dtype(q)
     # Two passes, so that each gradient is summed by one iteration and needs no atomics.
     grad_q = np.empty(q.shape, q.dtype)
@@ -213,7 +213,7 @@ def shared_head(batch: Batch, q: Array, k: Array) -> Batch:
 
 
 def narrowed(x: Array, like: Array) -> Array:
-    """Matrix instructions for 16-bit floats want both operands in 16 bits."""
+    """Cast to a 16-bit dtype of `like`: matrix instructions want both operands in 16 bits."""
     return x.astype(like.dtype) if like.dtype.itemsize == 2 else x
 
 

@@ -32,7 +32,7 @@ def require(holds: Any, rule: str, *arrays: Array) -> None:
 
 
 def require_vectors(length: int, rule: str, x: Array, *vectors: Array) -> None:
-    """Each is None, or has that length."""
+    """Refuse a vector that is neither None nor of this length."""
     for vector in vectors:
         if vector is not None:
             require(vector.shape == (length,), rule, x, vector)

@@ -85,7 +85,7 @@ def attention_gradients(
     how: Weighting,
     grad_bias: Array,
 ) -> tuple[Array, Array, Array]:
-    """Of `q`, `k` and `v`. `grad_bias`, unless it is None, gets that of each score."""
+    """The gradients of `q`, `k` and `v`. `grad_bias`, unless None, gets that of each score."""
     q, k, v = operands
     out, tops, log_totals = results
     dtype = working_dtype(q)

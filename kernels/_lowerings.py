@@ -41,7 +41,7 @@ _attend_kernel = kernel(attend)
 
 @contextlib.contextmanager
 def as_library(position: Position | None) -> Iterator[None]:
-    """The kernels are written for NumPy's promotion, whichever the user chose."""
+    """Trace under NumPy's promotion, which the kernels assume, whichever the user chose."""
     trace = context.current()
     policy, outer = trace.policy, trace.position
     trace.policy = trace.graph.policy = Policy.NUMPY

@@ -24,7 +24,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def is_worth_tiling(rows: int, columns: int, depth: int) -> bool:
-    """The others are sums of products, which get a reduction's schedule."""
+    """Whether to tile a product. If not it is a sum of products, with a reduction's schedule."""
     is_thin = rows < THINNEST or columns < THINNEST or depth < THINNEST
     return not is_thin and (rows >= _SMALLEST or columns >= _SMALLEST)
 

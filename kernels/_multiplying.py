@@ -27,7 +27,7 @@ def multiply_runs(factors: Array, first: Array, working: Any) -> Array:
 
 @lc.kernel
 def running_products(factors: Array) -> Array:
-    """Along the last dimension."""
+    """The cumulative products along the last dimension."""
     out = np.empty_like(factors)
     for line in lc.parallel(out.shape[:-1]):
         total = out.dtype.type(1)

@@ -48,7 +48,7 @@ def empty_rows(x: Array, *vectors: Array) -> Array:
 
 
 def mean(row: Array) -> Array:
-    """Unlike NumPy's, it does not warn of an empty row."""
+    """The mean of a row. Unlike NumPy's, it does not warn of an empty one."""
     return row.sum() / row.size
 
 

@@ -28,7 +28,7 @@ def scatter_elements(out: Array, indices: Array, values: Array, adds: bool) -> N
 
 
 def _place(out: Array, places: tuple[Array, ...], i: int) -> tuple[int, ...]:
-    """The indices have been checked. Clamping them shows the compiler so."""
+    """Clamp indices that have been checked, to show the compiler that they are in range."""
     at: tuple[int, ...] = ()
     for indices in places:
         at = (*at, min(max(int(indices[i]), 0), out.shape[len(at)] - 1))

@@ -24,7 +24,7 @@ def kind_of(array: Any) -> ArrayKind:
 
 
 class _CupyKind(GpuKind):
-    """CuPy works on the thread's current device, so each operation makes that the arrays' own."""
+    """CuPy's arrays on one device, which each operation makes the thread's current one."""
 
     def __init__(self, index: int) -> None:
         super().__init__()

@@ -82,7 +82,7 @@ class ArrayKind(ABC):
 
     @abstractmethod
     def address(self, array: Any) -> int:
-        """Of its first element."""
+        """The address of its first element."""
 
     @abstractmethod
     def allocator(
@@ -113,7 +113,7 @@ class ArrayKind(ABC):
 
 
 class GpuKind(ArrayKind):
-    """Its operations are queued on the library's current stream for the device."""
+    """Arrays on a GPU. Operations are queued on the library's current stream for the device."""
 
     def __init__(self) -> None:
         # Neither PyTorch nor CuPy has read-only arrays. These are their owners, by identity.

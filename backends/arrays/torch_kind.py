@@ -88,7 +88,7 @@ class _TorchKind(ArrayKind):
         return functools.partial(torch.empty_strided, tuple(shape), tuple(strides), **options)
 
     def view(self, array: Any, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Any:
-        """A tensor cannot have a negative stride, so with one of those this is a copy."""
+        """A view, or a copy if a stride is negative, since a tensor cannot have one."""
         reaches = [(max(n, 1) - 1) * stride for n, stride in zip(shape, strides, strict=True)]
         backwards = [d for d, reach in enumerate(reaches) if reach < 0]
         start = array.storage_offset() + offset + sum(reaches[d] for d in backwards)
@@ -99,7 +99,7 @@ class _TorchKind(ArrayKind):
         return self._bits(forwards).flip(backwards).view(array.dtype) if backwards else forwards
 
     def _bits(self, array: Any) -> Any:
-        """NumPy cannot take bfloat16, and most operators cannot take the unsigned types."""
+        """View it as signed integers. NumPy lacks bfloat16, and most operators lack unsigned."""
         return array.detach().view(getattr(self._torch, f"int{8 * array.element_size()}"))
 
     def copy(self, array: Any) -> Any:

@@ -154,7 +154,7 @@ class Expressions:
             sign = "-" if op.operator == "neg" else "!" if result.dtype is BOOL else "~"
             text = sign + self.value(operands[0]).tight
         else:
-            left, right = self._unsplatted(*operands)
+            left, right = self._infix_operands(*operands)
             text = f"{left.tight} {_INFIX[op.operator]} {right.tight}"
         # C++ computes in int whatever is narrower.
         is_promoted = not result.axes and result.dtype.bits < 32
@@ -162,8 +162,8 @@ class Expressions:
             return self.call(self.type(result), text)
         return Code(text, False)
 
-    def _unsplatted(self, left: Value, right: Value) -> tuple[Code, Code]:
-        """An infix operator takes one scalar as it is, if that is a variable or a literal."""
+    def _infix_operands(self, left: Value, right: Value) -> tuple[Code, Code]:
+        """Print an infix's operands. One may stay a scalar, if it is a variable or a literal."""
         if scalar := self._plain_scalar(right):
             return self.value(left), self.value(scalar)
         return self.value(self._plain_scalar(left) or left), self.value(right)

@@ -37,7 +37,7 @@ def places(program: Program) -> dict[Kernel, int]:
     return {k: int(100 * at / total) for k, at in zip(program.kernels, middles, strict=True)}
 
 
-def guarded(percent: int, lines: list[str]) -> list[str]:
+def guard(percent: int, lines: list[str]) -> list[str]:
     return [f"#if LOOPCAST_BUILDS({percent})", *lines, "#endif"]
 
 

@@ -91,13 +91,13 @@ class _Unit:
             if self.places:
                 head = lines[: next(n for n, line in enumerate(lines, 1) if line.endswith("{"))]
                 declarations += [*head[:-1], head[-1].removesuffix(" {") + ";"]
-                lines = parts.guarded(self.places[kernel], lines)
+                lines = parts.guard(self.places[kernel], lines)
             functions.append(lines)
         functions.append(self.for_host([*declarations, *self.host()]))
         return [line for function in functions for line in ("", *function)]
 
     def for_host(self, lines: list[str]) -> list[str]:
-        return parts.guarded(0, lines) if self.places else lines
+        return parts.guard(0, lines) if self.places else lines
 
     def routine(self, function: ir.Function) -> list[str]:
         f, body = _Function(self, function.body), function.body
@@ -311,7 +311,7 @@ class _Function(Expressions):
             self.assign(carried, op.body.yields)
 
     def assign(self, variables: Sequence[Value], values: Sequence[Value]) -> None:
-        """All at once: a value may be one of the variables."""
+        """Assign the variables all at once, since a value may be one of them."""
         pairs = [(a, b) for a, b in zip(variables, values, strict=True) if a is not b]
         texts = [self.value(value).text for _, value in pairs]
         for number, (_, value) in enumerate(pairs):

@@ -67,7 +67,7 @@ class X86:
             return self.types.raw(stem, _C_INTEGER[dtype.bits], lanes, size)
         return self.types.vector(Vector(dtypes.signed(dtype.bits), lanes))
 
-    def _padded(self, name: str, vector: Vector) -> str:
+    def _pad(self, name: str, vector: Vector) -> str:
         """A value in a register, with zeros above it."""
         if vector.size < 16:
             whole = dtypes.signed(8 * vector.size)
@@ -76,14 +76,14 @@ class X86:
         register = self._register(vector)
         return name if register == self.types.vector(vector) else f"{register}({name})"
 
-    def _unpadded(self, text: str, vector: Vector) -> str:
+    def _unpad(self, text: str, vector: Vector) -> str:
         name = self.types.vector(vector)
         if vector.size < 16:
             holder = self.types.vector(Vector(dtypes.signed(8 * vector.size), 16 // vector.size))
             return f"bitcast<{name}>({holder}({text})[0])"
         return text if self._register(vector) == name else f"{name}({text})"
 
-    def _unmasked(self, name: str, arguments: str, result: Vector, rounds: bool = False) -> str:
+    def _call_mask(self, name: str, arguments: str, result: Vector, rounds: bool = False) -> str:
         """A call of an AVX-512 builtin with every lane enabled."""
         rounding = f", {_CURRENT_ROUNDING}" * rounds
         return (
@@ -100,24 +100,24 @@ class X86:
         kind = "ps" if vector.dtype is F32 else "pd"
         suffix = kind + {32: "256", 64: "512"}.get(vector.size, "")
         if name in _ROUNDING_MODES:
-            operands, arguments = "a", f"{self._padded('a', vector)}, {_ROUNDING_MODES[name]}"
+            operands, arguments = "a", f"{self._pad('a', vector)}, {_ROUNDING_MODES[name]}"
             call = f"__builtin_ia32_round{suffix}({arguments})"
             if vector.size == 64:
-                call = self._unmasked(f"rndscale{kind}", arguments, vector, rounds=True)
+                call = self._call_mask(f"rndscale{kind}", arguments, vector, rounds=True)
         else:
             stem, operands = _ARITHMETIC[name]
-            arguments = ", ".join(self._padded(operand, vector) for operand in operands)
+            arguments = ", ".join(self._pad(operand, vector) for operand in operands)
             call = f"__builtin_ia32_{stem}{suffix}({arguments})"
             if vector.size == 64 and name == "fma":
                 call = f"__builtin_ia32_{stem}{suffix}_mask({arguments}, -1, {_CURRENT_ROUNDING})"
             elif vector.size == 64:
-                call = self._unmasked(stem + suffix, arguments, vector, rounds=True)
+                call = self._call_mask(stem + suffix, arguments, vector, rounds=True)
         typed = self.types.vector(vector)
         params = ", ".join(f"{typed} {operand}" for operand in operands)
-        return _define(f"inline {typed} {name}({params})", self._unpadded(call, vector))
+        return _define(f"inline {typed} {name}({params})", self._unpad(call, vector))
 
     def dot(self, name: str, vector: Vector, for_clang: bool) -> str | None:
-        """clang does not find these instructions in the portable forms either."""
+        """Define a dot product. clang does not find its instruction in the portable form either."""
         if name not in self.dots or vector.size != self.widest:
             return None
         typed, shorts = self.types.vector(vector), self._register(Vector(I16, 2 * vector.lanes))
@@ -131,7 +131,7 @@ class X86:
             return _define(head, f"__builtin_ia32_{instruction}_v16si(c, a, b)")
         stem, arguments = f"pmaddwd{8 * vector.size}", f"{shorts}(a), {shorts}(b)"
         if vector.size == 64 and not for_clang:
-            return _define(head, f"c + {self._unmasked(stem, arguments, vector)}")
+            return _define(head, f"c + {self._call_mask(stem, arguments, vector)}")
         return _define(head, f"c + __builtin_ia32_{stem}({arguments})")
 
     def any(self, mask: Vector) -> str | None:
@@ -142,12 +142,12 @@ class X86:
         else:
             as_bytes = self._register(Vector(I8, mask.size))
             bits = "256" if mask.size == 32 else "128"
-            test = f"__builtin_ia32_pmovmskb{bits}({as_bytes}({self._padded('mask', mask)}))"
+            test = f"__builtin_ia32_pmovmskb{bits}({as_bytes}({self._pad('mask', mask)}))"
         return _define(f"inline bool any({self.types.vector(mask)} mask)", test)
 
     def _mask_bits(self, mask: Vector) -> str:
         letter, bits = _LETTER[mask.dtype.bits], 8 * max(mask.size, 16)
-        return f"__builtin_ia32_cvt{letter}2mask{bits}({self._padded('mask', mask)})"
+        return f"__builtin_ia32_cvt{letter}2mask{bits}({self._pad('mask', mask)})"
 
     # Conversions
 
@@ -155,7 +155,7 @@ class X86:
         size = max(source.size, result.size, 16)
         if self.widest == 16 or size > self.widest or source.size == result.size:
             return None
-        a = self._padded("a", source)
+        a = self._pad("a", source)
         if source.dtype.is_float or result.dtype.is_float:
             call = self._convert_float(a, source.dtype, result, size)
         elif source.size < result.size:
@@ -163,7 +163,7 @@ class X86:
             name = f"pmov{extension}{_LETTER[source.dtype.bits]}{_LETTER[result.dtype.bits]}"
             call = f"__builtin_ia32_{name}{8 * size}({a})"
             if size == 64:
-                call = self._unmasked(f"{name}512", a, result)
+                call = self._call_mask(f"{name}512", a, result)
         else:
             return self._narrow(source, result)
         return None if call is None else self._conversion("convert", source, result, call)
@@ -171,7 +171,7 @@ class X86:
     def _convert_float(self, a: str, source: DType, result: Vector, size: int) -> str | None:
         name, rounds = _CONVERSIONS[source, result.dtype]
         if size == 64:
-            return self._unmasked(f"{name}512", a, result, rounds)
+            return self._call_mask(f"{name}512", a, result, rounds)
         if {source, result.dtype} <= {I32, F32, F64}:
             return f"__builtin_ia32_{name}{'256' * (size == 32)}({a})"
         return None
@@ -180,7 +180,7 @@ class X86:
         if self.widest == 64:
             letters = _LETTER[source.dtype.bits] + _LETTER[result.dtype.bits]
             name = f"pmov{letters}{8 * max(source.size, 16)}"
-            call = self._unmasked(name, self._padded("a", source), result)
+            call = self._call_mask(name, self._pad("a", source), result)
             return self._conversion("convert", source, result, call)
         # A byte shuffle stays within each half of a register. So each half moves its bytes to
         # their final places, and the halves are then merged.
@@ -193,7 +193,7 @@ class X86:
         halves = range(max(source.size, 16) // 16)
         picks = ", ".join(str(b % 16 if b // 16 == h else -1) for h in halves for b in wanted)
         as_bytes, bits = self._register(Vector(I8, source.size)), 128 * len(halves)
-        call = f"{as_bytes}({self._padded('a', source)}), {as_bytes}{{{picks}}}"
+        call = f"{as_bytes}({self._pad('a', source)}), {as_bytes}{{{picks}}}"
         call = f"__builtin_ia32_pshufb{bits}({call})"
         if len(halves) == 1:
             return self._conversion("convert", source, result, f"{self._register(result)}({call})")
@@ -203,17 +203,17 @@ class X86:
         return self._conversion("convert", source, result, merged, before)
 
     def convert_half(self, source: Vector, result: Vector) -> str | None:
-        size, a = max(source.size, result.size), self._padded("a", source)
+        size, a = max(source.size, result.size), self._pad("a", source)
         if size > self.widest:
             return None
         if source.dtype is F16:
             call = f"__builtin_ia32_vcvtph2ps{'256' * (size == 32)}({a})"
             if size == 64:
-                call = self._unmasked("vcvtph2ps512", a, result, rounds=True)
+                call = self._call_mask("vcvtph2ps512", a, result, rounds=True)
             return self._conversion("widen_half", source, result, call)
         call = f"__builtin_ia32_vcvtps2ph{'256' * (size == 32)}({a}, {_CURRENT_ROUNDING})"
         if size == 64:
-            call = self._unmasked("vcvtps2ph512", f"{a}, {_CURRENT_ROUNDING}", result)
+            call = self._call_mask("vcvtps2ph512", f"{a}, {_CURRENT_ROUNDING}", result)
         return self._conversion("narrow_to_half", source, result, call)
 
     def _conversion(
@@ -221,7 +221,7 @@ class X86:
     ) -> str:
         to = self.types.vector(result)
         head = f"template <> inline {to} {name}<{to}>({self.types.vector(source)} a)"
-        return _define(head, self._unpadded(call, result), before)
+        return _define(head, self._unpad(call, result), before)
 
     # Memory
 
@@ -229,7 +229,7 @@ class X86:
         types, bits, size = self.types, vector.dtype.bits, max(vector.size, 16)
         mask = Vector(dtypes.signed(bits), vector.lanes)
         register, const = self._register(mask), "" if stores else "const "
-        verb, value = ("store", self._padded("a", vector)) if stores else ("load", "{}")
+        verb, value = ("store", self._pad("a", vector)) if stores else ("load", "{}")
         if size > self.widest:
             return None
         if self.widest == 64:
@@ -238,7 +238,7 @@ class X86:
             arguments = f"({const}{_C_INTEGER[bits]}*)p, {data}, {self._mask_bits(mask)}"
         elif self.widest == 32 and bits >= 32:
             builtin = f"mask{verb}{_LETTER[bits]}{'256' * (size == 32)}"
-            arguments = f"({const}{register}*)p, {self._padded('mask', mask)}"
+            arguments = f"({const}{register}*)p, {self._pad('mask', mask)}"
             arguments += f", {register}({value})" * stores
         else:
             return None
@@ -247,7 +247,7 @@ class X86:
         if stores:
             return _define(f"inline void store_if({pointer}, {name} a, {masked})", call)
         head = f"template <> inline {name} load_if<{name}>({pointer}, {masked})"
-        return _define(head, self._unpadded(f"{self._register(vector)}({call})", vector))
+        return _define(head, self._unpad(f"{self._register(vector)}({call})", vector))
 
     def gather(self, vector: Vector) -> str | None:
         element = vector.dtype
@@ -256,7 +256,7 @@ class X86:
         name, offsets = self.types.vector(vector), Vector(I64, 8)
         words = Vector(dtypes.signed(element.bits), 8)
         builtin = f"__builtin_ia32_gatherdiv{512 // element.bits}{_MODE[element.bits]}"
-        arguments = f"{self._register(words)}{{}}, p, {self._padded('offsets', offsets)}"
+        arguments = f"{self._register(words)}{{}}, p, {self._pad('offsets', offsets)}"
         params = f"const {self.types.element(element)}* p, {self.types.vector(offsets)} offsets"
         head = f"template <> inline {name} gather<{name}>({params})"
         return _define(head, f"{name}({builtin}({arguments}, -1, {element.size}))")

@@ -22,14 +22,14 @@ PERMISSION_CALL = (158, 0x1023, 18)
 
 
 def require_for(program: Program, target: CpuTarget) -> None:
-    """Text that was scheduled for one target may be given with another."""
+    """Refuse matrix ops if the target has none. IR text may have been scheduled for another."""
     if not target.has_matrices and any(isinstance(op, Matrices) for op in program.body.walk()):
         raise InvalidValueError(f"{target.name} has no matrix registers; use the target amx")
 
 
 @functools.cache
 def is_usable() -> bool:
-    """Linux refuses if it is too old, or if a stack for signals could not hold the registers."""
+    """Whether Linux grants AMX. An old one does not, nor one whose signal stack is too small."""
     if sys.platform != "linux":
         return False
     try:

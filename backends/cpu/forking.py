@@ -21,6 +21,6 @@ at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_loc
 
 @contextlib.contextmanager
 def no_fork() -> Iterator[None]:
-    """For work whose locks a child could never get. Another thread's fork waits for its end."""
+    """Make other threads' forks wait, during work whose locks a child could never get."""
     with _lock:
         yield

@@ -33,14 +33,14 @@ _pool_is_linked = threading.Event()
 @no_fork()
 def assembly(source: str, target: CpuTarget) -> str:
     machine = _machine(target)
-    text: str = machine.emit_assembly(_optimised(source, machine))
+    text: str = machine.emit_assembly(_optimise(source, machine))
     return text
 
 
 @no_fork()
 def object_code(source: str, target: CpuTarget) -> bytes:
     machine = _machine(target)
-    code: bytes = machine.emit_object(_optimised(source, machine))
+    code: bytes = machine.emit_object(_optimise(source, machine))
     return code
 
 
@@ -51,7 +51,7 @@ def load_plain(source: str) -> Any:
     target = processor.plainest_target()
     # It is written as it should run. Optimising it would take longer than all the rest.
     machine = _machine(target, level=0)
-    return _engine(machine.emit_object(_parsed(source, machine)), target)
+    return _engine(machine.emit_object(_parse(source, machine)), target)
 
 
 @no_fork()
@@ -91,7 +91,7 @@ def _initialise() -> None:
 
 
 def _machine(target: CpuTarget, level: int = 2) -> Any:
-    """A new one, since an engine takes its machine for its own."""
+    """Make a target machine. An engine takes its machine for its own, so none is shared."""
     _initialise()
     triple = llvm.get_process_triple()
     if not triple.replace("arm64", "aarch64").startswith(target.architecture):
@@ -104,7 +104,7 @@ def _machine(target: CpuTarget, level: int = 2) -> Any:
     )
 
 
-def _parsed(source: str, machine: Any) -> Any:
+def _parse(source: str, machine: Any) -> Any:
     try:
         module = llvm.parse_assembly(source, llvm.create_context())
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -114,8 +114,8 @@ def _parsed(source: str, machine: Any) -> Any:
     return module
 
 
-def _optimised(source: str, machine: Any) -> Any:
-    module = _parsed(source, machine)
+def _optimise(source: str, machine: Any) -> Any:
+    module = _parse(source, machine)
     # The passes have already chosen the vectors.
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False

@@ -68,10 +68,13 @@ class Memory(Expressions):
             at = self._first(op, axis) if is_contiguous else self._pointers(op, axis)
             name = f"{'store' if is_contiguous else 'scatter'}.{value.type.suffix}.{at.type.suffix}"
             aligned = integer(op.buffer.dtype.size, Type("i32"))
-            self.external(None, f"llvm.masked.{name}", value, at, aligned, self._opaque(mask))
+            self.external(None, f"llvm.masked.{name}", value, at, aligned, self._hide(mask))
 
-    def _opaque(self, mask: Operand) -> Operand:
-        """On AVX-512, LLVM 22 stores too much if it narrows under a mask known to be one lane."""
+    def _hide(self, mask: Operand) -> Operand:
+        """Hide a mask's value from LLVM.
+
+        On AVX-512, LLVM 22 stores too much if it narrows under a mask known to be one lane.
+        """
         if not self.target.has_mask_registers:
             return mask
         packed, word = Type(f"i{mask.type.lanes}"), Type("i64")

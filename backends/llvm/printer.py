@@ -66,7 +66,7 @@ class _Module:
         return [text] if kernel.threaded is None else [text, self.task(kernel)]
 
     def task(self, kernel: ir.Kernel) -> str:
-        """If it polls, its frame ends with the watch, the fuel, and room for the fuel left."""
+        """Print the pool's task. A polling one's frame ends: watch, fuel, room for fuel left."""
         f, name = _Function(self), self.kernel_names[kernel]
         frame = f.fresh(POINTER, "frame")
         arguments = f.unpack(frame, captures(kernel))
@@ -118,7 +118,7 @@ class _Function(Memory):
         return self.operands[entity]
 
     def pack(self, frame: Operand, operands: State, first: int = 0) -> None:
-        """Into a struct of 8-byte fields."""
+        """Store the operands in a struct of 8-byte fields."""
         for number, operand in enumerate(operands, first):
             self.line(f"store {operand}, {self.offset('i64', frame, integer(number))}")
 
@@ -200,7 +200,7 @@ class _Function(Memory):
         return self.word(self.tank, 0, hint="fuel")
 
     def go_on_with(self, fuel: Operand) -> None:
-        """Unless there is none, which means that the call has been stopped."""
+        """Keep this fuel, or return if there is none: the call has then been stopped."""
         self.when(self.compare("icmp slt", fuel, integer(0)), lambda: self.leave(self.stopped))
         self.pack(self.tank, [fuel])
 
@@ -236,7 +236,7 @@ class _Function(Memory):
         self.bind(op.results, self.loop(initial, hints, lambda state: state[0], advance))
 
     def par(self, op: ir.Par) -> None:
-        """Each worker takes one run of the points, as in OpenMP's static schedule."""
+        """Print a grid. Each worker takes one run of the points, as in OpenMP's static schedule."""
         binary, zero, one = self.binary, integer(0), integer(1)
         trips = [self.intrinsic("smax", self.index(span.trips), zero) for span in op.ranges]
         count = functools.reduce(functools.partial(binary, "mul"), trips)
@@ -299,7 +299,7 @@ class _Function(Memory):
             self.go_on_with(self.select(is_going, left, integer(signals.STOPPED)))
 
     def run(self, op: ir.Run) -> None:
-        """A routine is a few calls of kernels, so it is written out."""
+        """Inline a routine, which is only a few calls of kernels."""
         routine = self.routines[op.label]
         for param, buffer, offset in zip(routine.params, op.buffers, op.offsets, strict=True):
             start = self.operands[buffer]

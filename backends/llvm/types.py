@@ -20,7 +20,7 @@ class Type(NamedTuple):
 
     @property
     def suffix(self) -> str:
-        """As it stands in the name of an intrinsic."""
+        """The type as it stands in the name of an intrinsic."""
         element = {"float": "f32", "double": "f64", "ptr": "p0"}.get(self.element, self.element)
         return element if self.lanes is None else f"v{self.lanes}{element}"
 
@@ -40,14 +40,14 @@ class Operand(NamedTuple):
 
 
 def stored(dtype: DType) -> str:
-    """In memory. A 16-bit float is its bits everywhere, so that LLVM never computes in it."""
+    """The type in memory. A 16-bit float is always its bits, so LLVM never computes in it."""
     if dtype.is_float and not dtype.is_half:
         return "float" if dtype is F32 else "double"
     return f"i{dtype.bits}"
 
 
 def type_of(value: Value) -> Type:
-    """A mask is a vector of bits, whatever its width. Plain bools in a vector are bytes."""
+    """A value's type. A mask of any width is a vector of bits; plain bools in one are bytes."""
     lanes = next((axis.width for axis in value.axes), None)
     is_bit = value.dtype.is_mask or (value.dtype is BOOL and lanes is None)
     return Type("i1" if is_bit else stored(value.dtype), lanes)

@@ -79,7 +79,7 @@ class Writer:
         return self.emit(count.type.of("ptr"), f"getelementptr {element}, {pointer}, {count}")
 
     def allocate(self, words: int) -> Operand:
-        """On the stack, once, however often this code runs."""
+        """Reserve words on the stack, once, however often this code runs."""
         frame = self.fresh(POINTER, "frame")
         self._allocations.append(f"  {frame.text} = alloca [{words} x i64]")
         return frame
@@ -97,7 +97,7 @@ class Writer:
         return self.call(kind, name, arguments)
 
     def intrinsic(self, name: str, *operands: Operand) -> Operand:
-        """One whose result and operands all have one type."""
+        """Call an intrinsic whose result and operands all have one type."""
         kind = operands[0].type
         return self.external(kind, f"llvm.{name}.{kind.suffix}", *operands)
 

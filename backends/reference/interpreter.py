@@ -10,7 +10,7 @@ import numpy as np
 
 from loopcast.backends.protocol import index_error
 from loopcast.backends.reference.matrices import MatrixRegisters
-from loopcast.backends.reference.memory import Memory, uninitialised
+from loopcast.backends.reference.memory import Memory, allocate
 from loopcast.backends.reference.races import RaceWatch
 from loopcast.codegen import operators
 from loopcast.codegen.dtypes import BOOL, I64, DType
@@ -71,7 +71,7 @@ class _Machine:
         self.workers: set[Symbol] = set()
         self.matrices = MatrixRegisters()
 
-    def watched(self, op: ir.Load | ir.Store, indices: Sequence[Array], active: Array) -> Memory:
+    def watch(self, op: ir.Load | ir.Store, indices: Sequence[Array], active: Array) -> Memory:
         memory = self.memory[op.buffer]
         # Points that share a worker's memory run one after another.
         if self.races is not None and self.workers.isdisjoint(op.uses):
@@ -99,22 +99,22 @@ class _Machine:
     def scalar(self, index: Index) -> int:
         return int(self.index(index, ()))
 
-    def existing(self, axes: Sequence[Axis], among: Iterable[Axis] | None = None) -> Array:
+    def lane_mask(self, axes: Sequence[Axis], among: Iterable[Axis] | None = None) -> Array:
         """Which lanes are within their tiles, along the axes `among`."""
         result = self.full(np.array(True), axes)
         for axis in self.lengths.keys() & set(axes if among is None else among):
             result = result & (self.index(Index.of(axis), axes) < self.lengths[axis])
         return result
 
-    def accessed(self, op: ir.Load | ir.Store, axes: Sequence[Axis]) -> tuple[list[Array], Array]:
+    def locate(self, op: ir.Load | ir.Store, axes: Sequence[Axis]) -> tuple[list[Array], Array]:
         others = [axis for axis in self.active.axes if axis not in axes]
         taken = self.active.along([*axes, *others]).any(tuple(range(-len(others), 0)))
-        active = self.existing(axes) & taken
+        active = self.lane_mask(axes) & taken
         if op.mask is not None:
             active = active & self.get(op.mask, axes, BOOL)
         return [self.index(index, axes) for index in op.indices], np.asarray(active)
 
-    def passed(self, given: Sequence[Value], slots: Sequence[Value]) -> list[_Lanes]:
+    def pass_to(self, given: Sequence[Value], slots: Sequence[Value]) -> list[_Lanes]:
         """Values, converted and broadcast to the types of the slots that they go into."""
         results = []
         for value, slot in zip(given, slots, strict=True):
@@ -168,14 +168,14 @@ class _Machine:
                     self.get(v, wide, op.operand_dtype).astype(dtype.numpy)
                     for v in (op.left, op.right)
                 )
-                terms = np.where(self.existing(wide, [op.axis]), left * right, dtype.round(0))
+                terms = np.where(self.lane_mask(wide, [op.axis]), left * right, dtype.round(0))
                 total = _fold("add", "reduce", terms, -1, dtype)
                 return np.asarray(self.get(op.initial, axes, dtype) + total)
             case ir.Call():
                 return self.call(self.functions[op.function], op.operands, axes)
             case ir.Load():
-                indices, active = self.accessed(op, axes)
-                memory = self.watched(op, indices, active)
+                indices, active = self.locate(op, axes)
+                memory = self.watch(op, indices, active)
                 if dtype is op.buffer.dtype:
                     return memory.read(indices, active)
                 steps = range(dtype.size // op.buffer.dtype.size)
@@ -202,8 +202,8 @@ class _Machine:
                 return self.reduce(op)
             case ir.Store():
                 axes = in_order(op.axes)
-                values, where = self.get(op.value, axes, op.buffer.dtype), self.accessed(op, axes)
-                self.watched(op, *where).write(*where, values, op.combine)
+                values, where = self.get(op.value, axes, op.buffer.dtype), self.locate(op, axes)
+                self.watch(op, *where).write(*where, values, op.combine)
             case ir.MatrixOp(buffer=ir.Buffer() as buffer):
                 offset, stride = self.scalar(op.offset), self.scalar(op.stride)
                 self.matrices.move(op, self.memory[buffer], offset, stride)
@@ -213,7 +213,7 @@ class _Machine:
                 self.matrices = MatrixRegisters()
                 self.run(op.body)
             case ir.Alloc(buffer):
-                fresh = uninitialised(self.scalar(buffer.count), buffer.dtype.numpy)
+                fresh = allocate(self.scalar(buffer.count), buffer.dtype.numpy)
                 shape = [self.scalar(size) for size in buffer.shape or ()]
                 self.memory[buffer] = Memory(buffer, fresh.reshape(shape))
             case ir.Place(buffer):
@@ -234,7 +234,7 @@ class _Machine:
             case ir.Run():
                 routine = self.routines[op.label]
                 for param, buffer, k in zip(routine.params, op.buffers, op.offsets, strict=True):
-                    self.memory[param] = self.memory[buffer].advanced(k)
+                    self.memory[param] = self.memory[buffer].advance(k)
                 self.run(routine.body)
             case ir.Par():
                 # Later stages share scratch between the points that one worker runs.
@@ -259,7 +259,7 @@ class _Machine:
     def reduce(self, op: ir.Reduce) -> list[_Lanes]:
         kept = in_order(op.results[0].axes)
         wide, dtypes = (*kept, *op.axes), [result.dtype for result in op.results]
-        existing = self.existing(wide, op.axes)
+        existing = self.lane_mask(wide, op.axes)
         shape = (*existing.shape[: len(kept)], int(np.prod(existing.shape[len(kept) :])))
         operands = []
         for operand, dtype, identity in zip(
@@ -303,13 +303,13 @@ class _Machine:
                 self.lengths.pop(span.axis, None)
 
     def for_loop(self, op: ir.For) -> list[_Lanes]:
-        state = self.passed(op.initial, op.results)
+        state = self.pass_to(op.initial, op.results)
         tiled = [op.range.axis] if op.range.axis else []
         for at in self.points(op.range):
             self.run_at([op.range], [at], op.body, state)
-            following = self.passed(op.body.yields, op.results)
+            following = self.pass_to(op.body.yields, op.results)
             state = _merge(
-                lambda axes: self.existing(axes, set(tiled) & set(axes)), following, state
+                lambda axes: self.lane_mask(axes, set(tiled) & set(axes)), following, state
             )
         self.leave([op.range])
         return state
@@ -317,16 +317,16 @@ class _Machine:
     def run_where(self, taken: _Lanes, block: ir.Block, state: Sequence[_Lanes] = ()) -> bool:
         """Run a block in the lanes that are `taken`, and say whether there were any."""
         outer, axes = self.active, in_order({*self.active.axes, *taken.axes})
-        self.active = _Lanes(outer.along(axes) & taken.along(axes) & self.existing(axes), axes)
+        self.active = _Lanes(outer.along(axes) & taken.along(axes) & self.lane_mask(axes), axes)
         if ran := bool(self.active.data.any()):
             self.run(block, state)
         self.active = outer
         return ran
 
     def while_loop(self, op: ir.While) -> list[_Lanes]:
-        state = self.passed(op.initial, op.results)
+        state = self.pass_to(op.initial, op.results)
         while self.run_where(live := _Lanes(state[0].data != 0, state[0].axes), op.body, state):
-            state = _merge(live.along, self.passed(op.body.yields, op.results), state)
+            state = _merge(live.along, self.pass_to(op.body.yields, op.results), state)
         return state
 
     def branch(self, op: ir.If) -> list[_Lanes]:
@@ -341,7 +341,7 @@ class _Machine:
             (op.otherwise, _Lanes(np.asarray(~truth), axes)),
         ):
             if self.run_where(taken, block):
-                state = _merge(taken.along, self.passed(block.yields, op.results), state)
+                state = _merge(taken.along, self.pass_to(block.yields, op.results), state)
         return state
 
 

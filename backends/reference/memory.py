@@ -18,14 +18,14 @@ class Memory:
         self.name = buffer.name
         self.array, self.origin = (array, 0) if buffer.shape is not None else _span(array)
 
-    def advanced(self, offset: int) -> Memory:
+    def advance(self, offset: int) -> Memory:
         moved = copy.copy(self)
         moved.origin += offset
         return moved
 
     def read(self, indices: Sequence[Array], active: Array) -> Array:
         result = np.zeros(active.shape, self.array.dtype)
-        array, places = self._indexable(self.locate(indices, active))
+        array, places = self._subscript(self.locate(indices, active))
         result[active] = array[places]
         return result
 
@@ -33,15 +33,15 @@ class Memory:
         self, indices: Sequence[Array], active: Array, values: Array, combine: str | None = None
     ) -> None:
         chosen = np.broadcast_to(values, active.shape)[active]
-        array, places = self._indexable(self.locate(indices, active))
+        array, places = self._subscript(self.locate(indices, active))
         if combine not in (None, "any"):
             array, places = (array, places) if places else (array[None], (0 * active[active],))
             OPERATORS[str(combine)].meaning.at(array, places, chosen)  # type: ignore[attr-defined]
         elif chosen.size:
             array[places] = chosen if indices else chosen[-1]
 
-    def _indexable(self, places: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
-        """NumPy allows an array 64 dimensions, and a subscript only 63 arrays."""
+    def _subscript(self, places: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
+        """The array and a subscript. NumPy allows 64 dimensions, but only 63 index arrays."""
         if len(places) < 64 or 1 not in self.array.shape:
             return self.array, places
         d = self.array.shape.index(1)
@@ -55,7 +55,7 @@ class Memory:
         return places
 
 
-def uninitialised(count: int, dtype: np.dtype[np.generic]) -> Array:
+def allocate(count: int, dtype: np.dtype[np.generic]) -> Array:
     """Fresh memory, filled so that a read before any write shows up in the result."""
     return np.full(count * dtype.itemsize, 0xFF, np.uint8).view(dtype)
 

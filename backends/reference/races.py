@@ -29,7 +29,7 @@ class RaceWatch:
         places: tuple[Array, ...],
         active: Array,
     ) -> None:
-        """Points come in order, and count from 1."""
+        """Record an access, and raise if it races. Points come in order, and count from 1."""
         if not self._rivals.get(op) or not active.any():
             return
         for other in self._rivals[op]:

@@ -26,7 +26,7 @@ def target_of(kind: GpuKind) -> GpuTarget:
     return GpuTarget(name, found.backend, *sizes)
 
 
-def accepted(options: dict[str, object]) -> dict[str, object]:
+def filter_options(options: dict[str, object]) -> dict[str, object]:
     """Those of the launch options that Triton has for this machine's make of GPU."""
     target = _driver().get_current_target()
 

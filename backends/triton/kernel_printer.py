@@ -26,7 +26,7 @@ def scalar_dtype(symbol: Symbol) -> DType:
 
 
 class _KernelWriter(FunctionWriter):
-    """A value is a block with one dimension for each of its axes, in the kernel's one order."""
+    """Writes a kernel. A value has a dimension for each of its axes, in the kernel's one order."""
 
     def __init__(self, kernel: ir.Kernel, names: Names, math: MathMode) -> None:
         super().__init__(names)
@@ -66,7 +66,7 @@ class _KernelWriter(FunctionWriter):
     def shape(self, axes: Axes) -> list[int]:
         return [axis.width for axis in self.dimensions(axes)]
 
-    def aligned(self, code: Code, own: Axes, axes: Axes) -> Code:
+    def align(self, code: Code, own: Axes, axes: Axes) -> Code:
         """A block along `own`, with a dimension of size 1 for each other one of `axes`."""
         if not own or own == axes:
             return code
@@ -91,7 +91,7 @@ class _KernelWriter(FunctionWriter):
         return self.code(value).text
 
     def operand(self, value: Value, axes: Axes) -> Code:
-        return self.aligned(self.code(value), value.axes, axes)
+        return self.align(self.code(value), value.axes, axes)
 
     # Indices
 
@@ -99,7 +99,7 @@ class _KernelWriter(FunctionWriter):
         def symbol_text(symbol: Symbol) -> str:
             if isinstance(symbol, Value):
                 return self.operand(symbol, axes).at(Binding.ATOM)
-            return self.aligned(Code(self.name(symbol)), axes_of(Index.of(symbol)), axes).text
+            return self.align(Code(self.name(symbol)), axes_of(Index.of(symbol)), axes).text
 
         text = index.render(symbol_text, _spell_compound)
         if index.atom is not None or text.isdigit():
@@ -130,7 +130,7 @@ class _KernelWriter(FunctionWriter):
         return Code(text, Binding.LOOSE)
 
     def pointer(self, op: ir.Load | ir.Store, axes: Axes) -> str:
-        """The scalar part of the offset comes first, so that it is added once and not per lane."""
+        """Print an address. Its scalar part comes first, to be added once and not per lane."""
         if len(op.indices) != 1 or op.buffer.strides[0] != 1:
             raise unprintable(op)
         [offset] = op.indices
@@ -221,12 +221,12 @@ class _KernelWriter(FunctionWriter):
 
     # Statements
 
-    def yielded(self, block: ir.Block) -> list[str]:
+    def yields(self, block: ir.Block) -> list[str]:
         """Triton carries a variable only if one trial run of the body gives it a new SSA value.
 
         So in `a = b = x; for ...: a, b = b, a + b` it would take `a` to be constant.
         """
-        texts = super().yielded(block)
+        texts = super().yields(block)
         if len(block.params) < 2:
             return texts
         loops = (op for op in block.ops if isinstance(op, ir.For | ir.While))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from loopcast.backends import arrays
 from loopcast.backends.protocol import index_error
-from loopcast.backends.triton.device import WITHOUT_A_GPU, accepted
+from loopcast.backends.triton.device import WITHOUT_A_GPU, filter_options
 from loopcast.backends.triton.kernel_printer import scalar_dtype
 from loopcast.backends.triton.loader import TRITON_LOCK, load
 from loopcast.backends.triton.printer import exports
@@ -110,7 +110,7 @@ class GpuProgram:
         self._known: dict[Hashable, _Schedule] = {}
         module.update(
             {name: _Kernel(kernel, module[name]) for kernel, name in names.kernels.items()},
-            OPTIONS=accepted(module["OPTIONS"]),
+            OPTIONS=filter_options(module["OPTIONS"]),
             place_in=_place_in,
             advance=_advance,
             read_element=_read_element,

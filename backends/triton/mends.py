@@ -52,7 +52,7 @@ def interpreting(module: dict[str, Any]) -> Iterator[None]:
 def run_grid(program: Callable[[], None], count: int, watcher: Watcher) -> None:
     """Run each program in turn, and show the watcher every access before it is made."""
 
-    def watched(name: str, pointer_at: int, mask_at: int, *stores: bool) -> Callable[..., Any]:
+    def watch(name: str, pointer_at: int, mask_at: int, *stores: bool) -> Callable[..., Any]:
         method = getattr(_builder, name)
 
         def access(*arguments: Any) -> Any:
@@ -65,7 +65,7 @@ def run_grid(program: Callable[[], None], count: int, watcher: Watcher) -> None:
 
         return access
 
-    methods: dict[str, Any] = {name: watched(name, *how) for name, *how in _ACCESSES}
+    methods: dict[str, Any] = {name: watch(name, *how) for name, *how in _ACCESSES}
     with mock.patch.multiple(_builder, **methods):
         _builder.set_grid_dim(count, 1, 1)
         for number in range(count):
@@ -85,8 +85,8 @@ def confine_to(spans: Sequence[tuple[int, int]]) -> Watcher:
 
 
 def scalar(value: Number, dtype: DType) -> Any:
-    """The interpreter ignores annotations, so arguments reach it already typed."""
-    return tl.tensor(_encoded(np.array([value], dtype.numpy), dtype), _TYPES[dtype])
+    """Make a typed argument, since the interpreter ignores annotations."""
+    return tl.tensor(_encode(np.array([value], dtype.numpy), dtype), _TYPES[dtype])
 
 
 def pointer(address: int, dtype: DType) -> Any:
@@ -101,41 +101,41 @@ def _dtype(handle: Any) -> DType:
     return _DTYPES[handle.dtype.scalar.name]
 
 
-def _decoded(handle: Any) -> Array:
+def _decode(handle: Any) -> Array:
     return np.asarray(handle.data).view(_dtype(handle).numpy)
 
 
-def _encoded(data: Array, dtype: DType) -> Any:
+def _encode(data: Array, dtype: DType) -> Any:
     held_as = interpreter._get_np_dtype(_TYPES[dtype])
     return interpreter.TensorHandle(data.astype(dtype.numpy).view(held_as), _TYPES[dtype])
 
 
 def _cast(_: Any, source: Any, target: Any, *_rounding: Any) -> Any:
-    return _encoded(_decoded(source), _DTYPES[target.scalar.name])
+    return _encode(_decode(source), _DTYPES[target.scalar.name])
 
 
 def _dot(_: Any, left: Any, right: Any, initial: Any, *_precision: Any) -> Any:
-    a, b = (_decoded(side).astype(initial.data.dtype) for side in (left, right))
-    return _encoded(a @ b + initial.data, _dtype(initial))
+    a, b = (_decode(side).astype(initial.data.dtype) for side in (left, right))
+    return _encode(a @ b + initial.data, _dtype(initial))
 
 
 def _binary_op(builder: Any, *arguments: Any, unmended: Any = _Builder.binary_op) -> Any:
-    """A comparison would keep the type of its operands."""
+    """Give a comparison the type bool. The interpreter would keep that of its operands."""
     result = unmended(builder, *arguments)
-    return _encoded(result.data, BOOL) if result.data.dtype == np.bool_ else result
+    return _encode(result.data, BOOL) if result.data.dtype == np.bool_ else result
 
 
 def _all_ones(_: Any, kind: Any) -> Any:
-    return _encoded(np.array([-1]), _DTYPES[kind.name])
+    return _encode(np.array([-1]), _DTYPES[kind.name])
 
 
 def _evaluate(name: str, *handles: Any) -> Any:
     dtype = _dtype(handles[0])
-    return _encoded(operators.evaluate(name, list(map(_decoded, handles)), dtype), dtype)
+    return _encode(operators.evaluate(name, list(map(_decode, handles)), dtype), dtype)
 
 
 def _libdevice_function(name: str, *operands: Any) -> Any:
-    """The interpreter has no libdevice, so the operator's own meaning stands in."""
+    """Evaluate an operator by its own meaning, since the interpreter has no libdevice."""
     if len(operands) == 2:
         operands = tl.broadcast(*operands)
     return tl.tensor(_evaluate(name, *(x.handle for x in operands)), operands[0].type)
@@ -147,19 +147,19 @@ _LIBDEVICE = types.SimpleNamespace(
 
 
 def _range(*limits: Any) -> Iterator[Any]:
-    """A kernel's loop variable would be a Python int, which divides and converts differently."""
+    """A `range` of int64s in a kernel. A Python int would divide and convert differently."""
     numbers = range(*(x.handle.data.item() if isinstance(x, tl.tensor) else x for x in limits))
     in_kernel = any(isinstance(limit, tl.tensor) for limit in limits)
     return (scalar(number, I64) if in_kernel else number for number in numbers)
 
 
 def _sum(op: Any, operand: Any) -> Any:
-    """NumPy would widen the sum, and Triton 3.6 then refuses to wrap it."""
+    """Sum in the operand's dtype. NumPy would widen, and Triton 3.6 then refuses to wrap."""
     data = operand.handle.data
     return op.to_tensor(data.sum(op.axis, data.dtype), operand.dtype)
 
 
-def _scanned(op: Any, operand: Any) -> Array:
+def _scan_blocks(op: Any, operand: Any) -> Array:
     """A scan in log2(n) steps on whole blocks. The interpreter makes one call for each lane."""
     data: Array = np.moveaxis(operand.handle.data, op.axis, 0).copy()
     for distance in (1 << n for n in range((len(data) - 1).bit_length())):
@@ -171,11 +171,11 @@ def _scanned(op: Any, operand: Any) -> Array:
 
 
 def _scan(op: Any, operands: Sequence[Any]) -> list[Any]:
-    return [op.to_tensor(_scanned(op, operands[0]), operands[0].dtype)]
+    return [op.to_tensor(_scan_blocks(op, operands[0]), operands[0].dtype)]
 
 
 def _reduce(op: Any, operands: Sequence[Any]) -> list[Any]:
-    return [op.to_tensor(_scanned(op, operands[0]).take(-1, op.axis), operands[0].dtype)]
+    return [op.to_tensor(_scan_blocks(op, operands[0]).take(-1, op.axis), operands[0].dtype)]
 
 
 _MENDS: list[tuple[Any, str, Callable[..., Any]]] = [

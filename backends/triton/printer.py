@@ -64,7 +64,7 @@ def _identifiers(source: str) -> set[str]:
 
 
 class _LauncherWriter(FunctionWriter):
-    """Host code is plain Python: sizes and scalars are numbers, and buffers are tensors."""
+    """Writes host code as plain Python: sizes and scalars are numbers, and buffers tensors."""
 
     def __init__(self, program: ir.Program, functions: Exports, names: Names) -> None:
         super().__init__(names)

@@ -72,7 +72,7 @@ class FunctionWriter:
         self._position = None
 
     def assign(self, targets: Sequence[ir.Value], texts: Sequence[str]) -> None:
-        """All at once where it matters: when a value is another of the targets."""
+        """Assign the targets, all at once if a value is another of them."""
         pairs = [(a, b) for a, b in zip(map(self.name, targets), texts, strict=True) if a != b]
         read = {word for _, text in pairs for word in re.findall(r"\w+", text)}
         if any(target in read for target, _ in pairs):
@@ -81,7 +81,7 @@ class FunctionWriter:
         for target, text in pairs:
             self.line(f"{target} = {text}")
 
-    def yielded(self, block: ir.Block) -> list[str]:
+    def yields(self, block: ir.Block) -> list[str]:
         return list(map(self.value, block.yields))
 
     def suite(self, header: str, block: ir.Block, slots: Sequence[ir.Value]) -> None:
@@ -94,7 +94,7 @@ class FunctionWriter:
         self.line(header)
         with self.indented():
             self.ops(block)
-            self.assign(slots, self.yielded(block))
+            self.assign(slots, self.yields(block))
 
     def loop(self, op: ir.For | ir.While, header: str) -> None:
         params = op.body.params

@@ -33,7 +33,7 @@ class Adjustment(NamedTuple):
 
 
 class Attention(NamedTuple):
-    """Its elements are in terms of the axes, which are those of the result and two more."""
+    """A match. Its elements are in terms of the axes: those of the result, and two more."""
 
     batch: tuple[Symbol, ...]
     query: Symbol
@@ -107,7 +107,7 @@ class _Matcher:
         score, top = self.operands(exponent[0], "sub") or (exponent[0], exponent[0])
         if not self.is_reduction(top, "max", score, key):
             score = exponent[0]
-        if (adjusted := self.adjusted(score, key, _MOST_ADJUSTMENTS)) is None:
+        if (adjusted := self.adjustments(score, key, _MOST_ADJUSTMENTS)) is None:
             return None
         raw, adjustments = adjusted
         factors = self.factors(raw)
@@ -120,7 +120,7 @@ class _Matcher:
             return None
         return Attention(tuple(batch), query, key, depth, feature, q, k, v, raw.node, adjustments)
 
-    def adjusted(self, use: Use, key: Symbol, most: int) -> tuple[Use, list[Adjustment]] | None:
+    def adjustments(self, use: Use, key: Symbol, most: int) -> tuple[Use, list[Adjustment]] | None:
         node = use.node
         if isinstance(node, g.MatMul):
             return (use, []) if node.dtype.is_float and key in symbols_of(use.at) else None
@@ -128,7 +128,7 @@ class _Matcher:
             return None
         operands = self.uses.operands(use)
         for place in _ADJUSTMENTS.get(node.operator, ()):
-            if inner := self.adjusted(self.source(operands[place]), key, most - 1):
+            if inner := self.adjustments(self.source(operands[place]), key, most - 1):
                 others = [None if n == place else operand for n, operand in enumerate(operands)]
                 return inner[0], [*inner[1], Adjustment(node, others)]
         return None

@@ -62,7 +62,7 @@ class GraphBuilder:
         return self._add(g.Empty(dtype, shape, layout or dense_layout(shape)))
 
     def constant(self, value: Number, dtype: DType | None = None) -> Node:
-        """With no dtype it is weak, like a Python number."""
+        """Add a constant. With no dtype it is weak, like a Python number."""
         return self._add(g.Constant(dtype or dtypes.of_number(value), (), (), value))
 
     def parameter(self, name: str, dtype: DType) -> Node:
@@ -235,7 +235,7 @@ class GraphBuilder:
         return self._add(g.Reduce(dtype, shape, layout, operand, reducer, tuple(dimensions)))
 
     def matmul(self, left: Node, right: Node) -> Node:
-        """Of operands with one dtype and the same leading dimensions. Narrow dtypes widen."""
+        """Multiply matrices of one dtype and the same leading dimensions. Narrow dtypes widen."""
         shape, dtype = (*left.shape[:-1], right.shape[-1]), promotion.contraction_dtype(left.dtype)
         return self._add(g.MatMul(dtype, shape, dense_layout(shape), left, right))
 
@@ -294,7 +294,7 @@ class GraphBuilder:
         correction: Node | int = 0,
         root: bool = False,
     ) -> Node:
-        """In two passes, so that a large mean does not drown the spread."""
+        """Add a variance, in two passes so that a large mean does not drown the spread."""
         dtype = dtype or promotion.reduction_dtype("var", operand.dtype, self.policy)
         working = promotion.accumulator_dtype(dtype)
         terms, kept = self.cast(operand, working), range(len(operand.shape))
@@ -307,7 +307,7 @@ class GraphBuilder:
 
 
 def _written_by(statement: g.Statement) -> set[Buffer | None]:
-    if isinstance(statement, g.Call):
+    if isinstance(statement, g.KernelCall):
         return {op.buffer for op in statement.body.walk() if isinstance(op, Store)}
     assert isinstance(statement, g.Control)
     updates = (x for body in statement.bodies for x in body.nodes if isinstance(x, g.InPlace))

@@ -1,4 +1,4 @@
-"""What can be fused into a `Call`: what computes its arguments, and what uses its result."""
+"""What can be fused into a `KernelCall`: what computes its arguments, and what uses its result."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import accesses
 
 
-def can_inline(call: g.Call) -> bool:
+def can_inline(call: g.KernelCall) -> bool:
     """Whether each load of an argument may be replaced by the work that computes the element."""
     shared = {buffer for buffer, _ in call.arguments}
     host = [op for op in call.body.ops if not isinstance(op, ir.Kernel)]
     return all(shared.isdisjoint(op.uses) for op in host)
 
 
-def sole_store(call: g.Call) -> ir.Store | None:
+def sole_store(call: g.KernelCall) -> ir.Store | None:
     """The store by which a one-kernel call fills a new array, if that is all that it writes."""
     [kernel, *others] = call.body.ops
     if others or not isinstance(kernel, ir.Kernel) or (par := kernel.par) is None:

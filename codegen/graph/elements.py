@@ -18,7 +18,7 @@ from loopcast.codegen.promotion import Signature
 
 
 class Elements:
-    """A subclass says which nodes are not computed from their operands, and what they give."""
+    """Computes elements. A subclass says which nodes are given instead, and what they give."""
 
     def __init__(self, builder: Builder, uses: Uses) -> None:
         self.builder, self.uses = builder, uses

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import axis_name
-from loopcast.codegen.graph.reshaping import Coordinates, reshaped
+from loopcast.codegen.graph.reshaping import Coordinates, reshape
 from loopcast.codegen.graph.roots import Root, choose_roots, extent, points
 from loopcast.codegen.graph.uses import Uses
 from loopcast.codegen.index import Index, Symbol
@@ -48,20 +48,20 @@ class Group:
 
     @property
     def first(self) -> Root:
-        """A statement or a step on the host is always the first of its group."""
+        """Its first root. A statement or a step on the host is always that of its group."""
         return next(iter(self.members))
 
     def accesses(self, root: Root) -> list[tuple[g.Node, Coordinates]]:
         reads = [(self._homes[use.node], use.at) for use in root.reads]
         return [*reads, *((self._homes[node], root.written) for node in root.results)]
 
-    def fitted(self, root: Root) -> Root:
-        """A call's loops are as it wrote them, so a root that joins one has to take its shape."""
+    def fit(self, root: Root) -> Root:
+        """Reshape a root to the axes of a call, whose loops stay as it wrote them."""
         if self.first.store is None or root.domain.node is not root.node:
             return root
         for use in root.reads:
             if len(root.axes) > len(self.axes) and (home := self._homes[use.node]) in self.written:
-                return reshaped(root, use, next(iter(self.touched[home])), self.axes) or root
+                return reshape(root, use, next(iter(self.touched[home])), self.axes) or root
         return root
 
     def align(self, root: Root) -> AxisMap:
@@ -88,19 +88,19 @@ class Group:
         return found
 
     def refuses(self, root: Root, why: str) -> bool:
-        """False, with its reason."""
+        """Give `explain` the reason that the root does not join, and return False."""
         return because(False, Topic.FUSION, why, root, self)
 
     def may_take(self, root: Root, axes: AxisMap) -> bool:
         own_home, first = self._homes[root.node], self.first
-        if isinstance(first.node, g.Call):
+        if isinstance(first.node, g.KernelCall):
             # Only what can be done to one element as the call stores it.
             is_pointwise = root.domain.node is root.node and set(axes.values()) == set(self.axes)
             if first.store is None or not is_pointwise:
                 return self.refuses(root, "only elementwise work on its result joins a call")
         for home, at in self.accesses(root):
             is_written = home in self.written or home is own_home
-            if is_written and self.touched.get(home, {}).keys() - {renamed(at, axes)}:
+            if is_written and self.touched.get(home, {}).keys() - {rename(at, axes)}:
                 return self.refuses(
                     root, "one of them needs elements that the other writes elsewhere"
                 )
@@ -108,7 +108,7 @@ class Group:
         return not is_full or self.refuses(root, "that kernel is full")
 
     def gains_from(self, root: Root, axes: AxisMap) -> bool:
-        """Threads share out the axes that every member keeps, and each loops over the rest."""
+        """Whether fusing pays. Threads share the axes that all keep, and loop over the rest."""
         own = set(axes.values())
         kept = {axes[axis] for axis in root.axes if axis not in root.combined}
         if not all(kept <= other or other <= kept for other in self._kept_by_reductions):
@@ -145,14 +145,14 @@ class Group:
         self.axes += [axes[axis] for axis in root.axes if axes[axis] not in self.axes]
         self.written.update(self._homes[node] for node in root.results)
         for home, at in self.accesses(root):
-            self.touched[home][renamed(at, axes)] = None
+            self.touched[home][rename(at, axes)] = None
 
 
 def _among(axes: Sequence[Symbol], coordinate: Index) -> list[Symbol]:
     return [axis for axis in axes if axis in coordinate.symbols]
 
 
-def renamed(at: Coordinates, axes: AxisMap) -> Coordinates:
+def rename(at: Coordinates, axes: AxisMap) -> Coordinates:
     mapping = {old: Index.of(new) for old, new in axes.items()}
     return tuple(coordinate.substitute(mapping) for coordinate in at)
 
@@ -211,7 +211,7 @@ def _is_barrier(root: Root) -> bool:
 
 
 def _factors_first(roots: Sequence[Root], homes: dict[g.Node, g.Node]) -> list[Root]:
-    """Small arrays made from arguments alone go ahead of a call, so their users can join it."""
+    """Move small arrays made from arguments alone ahead of a call, so their users can join it."""
     changing = {homes[node] for root in roots for node in root.results}
     ordered: list[Root] = []
     last_call: int | None = None
@@ -237,7 +237,7 @@ def _joins(root: Root, group: Group, depends: bool) -> bool:
     """Add the root to the group, if it may and should be."""
     if isinstance(root.node, g.HostStep | g.Statement):
         return group.refuses(root, "a call or a step on the host waits for its operands")
-    root = group.fitted(root)
+    root = group.fit(root)
     axes = group.align(root)
     if not (depends or set(axes.values()) == set(group.axes)):
         return group.refuses(root, "they read the same array, but loop over different axes")

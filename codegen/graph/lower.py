@@ -48,7 +48,7 @@ class Lowering:
         self.numbers = {group: number for number, group in enumerate(graph.groups, 1)}
         roots = [root for group in graph.groups for root in group.members]
         self.in_memory = {use.node for root in roots for use in root.reads}
-        self.stored = self._stored(roots)
+        self.stored = self._find_stored(roots)
         updated = {self.homes[node] for root in roots for node in root.results}
         self.buffers: dict[g.Node, Buffer] = {
             node: given[node]
@@ -61,7 +61,7 @@ class Lowering:
         scalars = (node.value for node in graph.parameters)
         self.params: tuple[ir.Entity, ...] = (*graph.sizes, *scalars, *self.buffers.values())
 
-    def _stored(self, roots: list[Root]) -> set[g.Node]:
+    def _find_stored(self, roots: list[Root]) -> set[g.Node]:
         """The nodes that have to be in memory: all but those that only their own kernel needs."""
         group_of = {n: each for each in self.numbers for r in each.members for n in r.results}
         stored = set(self.graph.outputs)
@@ -112,7 +112,7 @@ class Lowering:
             case g.Check():
                 check = node.index, node.size, node.dimension, node.cause, node.error
                 b.emit(ir.CheckIndex(*check, position=b.position))
-            case g.Call():
+            case g.KernelCall():
                 _Inliner(_Members(self, group), node, group.first).inline(node.body)
             case g.Control():
                 b.emit(_control_op(node, [body.block() for body in self.bodies(node)]))
@@ -183,7 +183,7 @@ class _Members(Elements):
 class _Inliner(Rewriter):
     """Copies a call's body. Its loads compute their elements, and its store runs the group."""
 
-    def __init__(self, members: _Members, call: g.Call, root: Root) -> None:
+    def __init__(self, members: _Members, call: g.KernelCall, root: Root) -> None:
         super().__init__()
         self.builder, self.members, self.root = members.builder, members, root
         self.computed: dict[Buffer, g.Node] = {}

@@ -73,7 +73,7 @@ class Indices(Node):
 
 @dataclass(eq=False, repr=False)
 class Elementwise(Node):
-    """Each operand has the result's shape, or is a scalar."""
+    """Applies an operator. Each operand has the result's shape, or is a scalar."""
 
     operator: str
     arguments: tuple[Node, ...]
@@ -188,7 +188,7 @@ class Statement(Node):
 
 
 @dataclass(eq=False, repr=False)
-class Call(Statement):
+class KernelCall(Statement):
     """Runs host ops of the loop IR, such as a kernel of scalar or tile loops."""
 
     body: Block
@@ -236,7 +236,7 @@ class Written(InPlace):
 
 @dataclass(eq=False, repr=False)
 class HostStep(Node):
-    """It happens between kernels, and nothing moves across it."""
+    """A step that happens between kernels. Nothing moves across it."""
 
 
 @dataclass(eq=False, repr=False)
@@ -332,7 +332,7 @@ class Graph:
 
     @property
     def external_calls(self) -> tuple[str, ...]:
-        """Such as "np.sort", in the order of the calls. With any, it is not one program."""
+        """Their names in order, such as "np.sort". With any, the graph is not one program."""
         return tuple(node.name for node in self.externals)
 
     def homes(self) -> dict[Node, Node]:

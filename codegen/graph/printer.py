@@ -42,7 +42,11 @@ class _Printer:
             if isinstance(node, g.Control):
                 yield from (f"  {x}" for x in self.control(node, bodies.get(node, node.bodies)))
                 continue
-            result = "" if isinstance(node, g.HostStep | g.Call) else f"{self.declaration(node)} = "
+            result = (
+                ""
+                if isinstance(node, g.HostStep | g.KernelCall)
+                else f"{self.declaration(node)} = "
+            )
             yield f"  {result}{self.operation(node)}{notes.get(node, '')}"
 
     def control(self, node: g.Control, bodies: Sequence[g.Graph]) -> Iterator[str]:
@@ -110,7 +114,7 @@ class _Printer:
                 return f"check {self.index(node.index)} in {self.index(node.size)}{dimension}"
             case g.Fetch():
                 return f"{self.names(node.value)} = fetch({operands})"
-            case g.Call():
+            case g.KernelCall():
                 kernels = dict.fromkeys(
                     op.name for op in node.body.walk() if isinstance(op, Kernel)
                 )

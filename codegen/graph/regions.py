@@ -59,7 +59,7 @@ class Regions:
         self.steps = self._cut(lowering, {*symbols_of(graph.returned_sizes)})
 
     def _cut(self, lowering: Lowering, needed: set[Entity]) -> list[Step]:
-        """Goes backward. `needed` has what later steps use, and gains what these do."""
+        """Cut into steps, backward. `needed` has what later steps use, and gains what these do."""
         steps: list[Step] = []
         ops: list[ir.Op] = []
         pieces = self._pieces(lowering)

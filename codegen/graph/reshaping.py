@@ -13,7 +13,7 @@ from loopcast.codegen.index import Index, Symbol, product, total
 Coordinates = tuple[Index, ...]
 
 
-def reshaped(root: Root, read: Use, written: Coordinates, axes: Sequence[Symbol]) -> Root | None:
+def reshape(root: Root, read: Use, written: Coordinates, axes: Sequence[Symbol]) -> Root | None:
     """An elementwise root over `axes`, such that `read` is the element at `written`.
 
     None unless that visits each of its elements once, and leaves each access a stride.
@@ -25,7 +25,7 @@ def reshaped(root: Root, read: Use, written: Coordinates, axes: Sequence[Symbol]
                 return None
             place[axis] = theirs // stride % extent(axis)
 
-    def moved(at: Coordinates) -> Coordinates:
+    def move(at: Coordinates) -> Coordinates:
         return tuple(coordinate.substitute(place).recombined() for coordinate in at)
 
     def has_strides(node: g.Node, at: Coordinates) -> bool:
@@ -34,9 +34,9 @@ def reshaped(root: Root, read: Use, written: Coordinates, axes: Sequence[Symbol]
         return not is_gathered and all(address.stride(axis) is not None for axis in axes)
 
     is_as_large = product(map(extent, root.axes)) == product(map(extent, axes))
-    if not is_as_large or place.keys() != set(root.axes) or moved(read.at) != written:
+    if not is_as_large or place.keys() != set(root.axes) or move(read.at) != written:
         return None
-    reads, at = [use._replace(at=moved(use.at)) for use in root.reads], moved(root.written)
+    reads, at = [use._replace(at=move(use.at)) for use in root.reads], move(root.written)
     if any(use.guards or not has_strides(use.node, use.at) for use in [*reads, Use(root.node, at)]):
         return None
     return dataclasses.replace(

@@ -131,7 +131,7 @@ def _has_effect(node: g.Node, home: g.Node) -> bool:
 
 def _may_stop(node: g.Node) -> bool:
     """Whether it may raise an error or never end, and so must run even if nothing needs it."""
-    if isinstance(node, g.Call):
+    if isinstance(node, g.KernelCall):
         return any(isinstance(op, ir.CheckIndex | ir.While) for op in node.body.walk())
     if isinstance(node, g.For | g.If):
         return any(_may_stop(inner) for body in node.bodies for inner in body.nodes)
@@ -139,8 +139,8 @@ def _may_stop(node: g.Node) -> bool:
 
 
 def _call_root(call: g.Node, results: list[g.Node]) -> Root:
-    """Where a call stores each element of a new array once, other roots may take it there."""
-    store = sole_store(call) if isinstance(call, g.Call) else None
+    """A call's root. If it stores each element of a new array once, others may take it there."""
+    store = sole_store(call) if isinstance(call, g.KernelCall) else None
     domain = results[0] if store else call
     at = point(new_axes(domain.shape))
     return Root(call, Use(domain, at), at, results=results, store=store)
@@ -173,10 +173,10 @@ def _forced_roots(graph: g.Graph, uses: Uses, cuts: set[g.Node]) -> set[g.Node]:
     for time, node in enumerate(graph.nodes):
         last_use.update(dict.fromkeys(node.operands, time))
         if isinstance(
-            node, g.Input | g.Empty | g.Reduce | g.Scan | g.InPlace | g.Call | g.Received
+            node, g.Input | g.Empty | g.Reduce | g.Scan | g.InPlace | g.KernelCall | g.Received
         ):
             forced.add(node)
-        is_opaque = isinstance(node, g.Call) and not can_inline(node)
+        is_opaque = isinstance(node, g.KernelCall) and not can_inline(node)
         if is_opaque or isinstance(node, g.HostStep | g.Control):
             forced.update((node, *node.operands))
         if isinstance(node, g.InPlace):
@@ -187,7 +187,7 @@ def _forced_roots(graph: g.Graph, uses: Uses, cuts: set[g.Node]) -> set[g.Node]:
     for time, node in enumerate(graph.nodes):
         if isinstance(node, g.Update) and _reads_elsewhere(node, time, expires, forced, uses):
             forced.add(node.value)
-        if isinstance(node, g.Call):
+        if isinstance(node, g.KernelCall):
             forced.update(argument for argument in node.operands if expires[argument] == time)
         expires[node] = min((expires[operand] for operand in node.operands), default=never)
         if last_use.get(node, time) > expires[node]:
@@ -263,8 +263,8 @@ def _has_broken_rows(node: g.Node, forced: set[g.Node], uses: Uses) -> bool:
 
 
 def _is_argument(askers: list[tuple[Root, Use]]) -> bool:
-    """A call may read an element any number of times."""
-    return any(isinstance(root.node, g.Call) for root, _ in askers)
+    """Whether a call asks for it, which may read an element any number of times."""
+    return any(isinstance(root.node, g.KernelCall) for root, _ in askers)
 
 
 def _is_worth_storing(node: g.Node, askers: list[tuple[Root, Use]], expense: int) -> bool:

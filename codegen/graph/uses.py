@@ -27,13 +27,13 @@ class Lookup(Symbol):
 
 
 class Uses:
-    """Remembers its answers, so that a gather's lookups are the same symbols each time."""
+    """Finds operands, and remembers them so that a gather's lookups keep their symbols."""
 
     def __init__(self) -> None:
         self._operands: dict[Use, list[Use]] = {}
 
     def operands(self, use: Use) -> list[Use]:
-        """For a node that needs one element of each operand. A lookup precedes what it indexes."""
+        """The one element that it needs of each operand. A lookup precedes what it indexes."""
         if use not in self._operands:
             self._operands[use] = _operands(use)
         return self._operands[use]
@@ -67,7 +67,7 @@ def _operands(use: Use) -> list[Use]:
 
 
 def _parts(node: g.Concatenate, at: tuple[Index, ...], guards: tuple[Index, ...]) -> list[Use]:
-    """Each part's last guard says that the element lies before its end."""
+    """The element in each part. Its last guard says that it lies before the part's end."""
     d, start, uses = node.dimension, ZERO, []
     for part in node.parts:
         inside, length = at[d] - start, part.shape[d]

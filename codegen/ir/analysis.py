@@ -33,7 +33,7 @@ def accesses(op: ir.Op) -> list[ir.Load | ir.Store]:
 
 
 def ordered_accesses(op: ir.Op) -> list[ir.Load | ir.Store]:
-    """Those whose order can matter."""
+    """The loads and stores whose order can matter."""
     return [a for a in accesses(op) if not (isinstance(a, ir.Store) and a.combine == "any")]
 
 
@@ -200,7 +200,7 @@ def lane_count(kernel: ir.Kernel, axis: ir.Axis, vector_bytes: int) -> int:
 
 
 def _useful_lanes(op: ir.Load | ir.Store, axis: ir.Axis, vector_bytes: int) -> int:
-    """Elements that are fetched one by one gain nothing from more lanes."""
+    """The most lanes that help an access. Elements fetched one by one gain nothing from more."""
     stride = stride_along(op, axis)
     if stride is None or stride == 1:
         return vector_bytes // 8 if stride is None else vector_bytes

@@ -262,7 +262,7 @@ class Builder:
     # Control. A body is a function that builds it and returns what it yields.
 
     def block(self, body: Body, params: Sequence[Value] = (), isolated: bool = False) -> ir.Block:
-        """An isolated block shares no value with the blocks around it."""
+        """Build a block. An isolated one shares no value with the blocks around it."""
         with self._scope(isolated) as scope:
             yields = body(*params) or ()
         return ir.Block(tuple(scope.ops), tuple(params), tuple(yields))

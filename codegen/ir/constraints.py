@@ -26,7 +26,7 @@ def project(constraints: Sequence[Index], is_free: Callable[[Symbol], bool]) -> 
     def variables(index: Index) -> list[Monomial]:
         return [m for m in index.terms if any(isinstance(a, Symbol) and is_free(a) for a in m)]
 
-    rows = _tightened(constraints)
+    rows = _tighten(constraints)
     while rows and (signs := Counter((m, r.terms[m] > 0) for r in rows for m in variables(r))):
         # Only a coefficient of 1 is eliminated without losing that the variable is an integer.
         scaled = {m for row in rows for m in row.terms if abs(row.terms[m]) > 1}
@@ -37,14 +37,14 @@ def project(constraints: Sequence[Index], is_free: Callable[[Symbol], bool]) -> 
         upper = [row for row in rows if row.terms.get(chosen, 0) < 0]
         joined = (a * -b.terms[chosen] + b * a.terms[chosen] for a in lower for b in upper)
         kept = (row for row in rows if chosen not in row.terms)
-        rows = _tightened(itertools.islice(itertools.chain(kept, joined), _MOST_CONSTRAINTS))
+        rows = _tighten(itertools.islice(itertools.chain(kept, joined), _MOST_CONSTRAINTS))
     if rows is None or any((-row - 1).is_nonnegative() for row in rows):
         return None
     return [row for row in rows if not row.is_nonnegative()]
 
 
-def _tightened(constraints: Iterable[Index]) -> list[Index] | None:
-    """In lowest terms, and only the strictest of each direction. None for a contradiction."""
+def _tighten(constraints: Iterable[Index]) -> list[Index] | None:
+    """Put constraints in lowest terms, keeping each direction's strictest. None if they clash."""
     least: dict[Index, int] = {}
     for constraint in constraints:
         terms = dict(constraint.terms)

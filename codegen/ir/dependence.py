@@ -74,7 +74,7 @@ class Dependences:
                         yield from (Dependence(a, b, span, c) for c in self._meet(a, b, number))
 
     def is_own(self, span: ir.Range, a: Access, b: Access) -> bool:
-        """The usual case, which needs no solver: both have the same `k * i + c` for an index."""
+        """Whether both have the same `k * i + c` for an index, which needs no solver."""
         for index in (i for i, j in zip(a.indices, b.indices, strict=True) if i == j):
             stride = index.stride(span.variable)
             follows = span.axis is None or index.stride(span.axis) == stride

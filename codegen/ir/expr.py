@@ -92,7 +92,7 @@ class Expr:
 
 
 def select(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
-    """At least one of the two choices must be an `Expr`, to give the dtype."""
+    """Choose lane by lane. At least one choice must be an `Expr`, to give the dtype."""
     typed = chosen if isinstance(chosen, Expr) else otherwise
     assert isinstance(typed, Expr)
     return condition.apply("select", typed.like(chosen), typed.like(otherwise))

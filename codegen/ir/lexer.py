@@ -30,7 +30,7 @@ class Token(NamedTuple):
 
 
 class Tokens:
-    """Each line that has tokens ends in a "\\n" token, and the text ends in an empty one."""
+    """A cursor over tokens. A line that has any ends in "\\n", and the text in an empty one."""
 
     def __init__(self, text: str, file: str) -> None:
         self._tokens: list[Token] = []

@@ -95,7 +95,7 @@ class LoopFacts:
                 formula = self._arithmetic(op)
         if formula is None or atom_count(formula) > _MOST_ATOMS:
             return None
-        low, high = _typed(formula).bounds
+        low, high = _clamp_bounds(formula).bounds
         return formula if dtype.lowest <= low and high <= dtype.highest else None
 
     def _arithmetic(self, op: ir.Apply) -> Index | None:
@@ -123,13 +123,13 @@ class LoopFacts:
         return None
 
     def _operands(self, op: ir.Apply) -> list[Index] | None:
-        """None unless they are integers that the op takes as they are."""
+        """Its operands as indices. None unless they are integers that it takes as they are."""
         found = []
         for operand, taken in zip(op.operands, map(dtypes.strong, op.signature), strict=True):
             if not (operand.dtype.is_integer and taken.is_integer):
                 return None
             found.append(self.expand(Index.of(operand)))
-            low, high = _typed(found[-1]).bounds
+            low, high = _clamp_bounds(found[-1]).bounds
             fits = taken.lowest <= low and high <= taken.highest
             if not (fits or holds(taken, dtypes.strong(operand.dtype))):
                 return None
@@ -143,11 +143,11 @@ class LoopFacts:
     def cases(self, condition: Value, truth: bool) -> Cases:
         """What follows from a condition's having this truth."""
         if (condition, truth) not in self._cases:
-            found = self._derived(condition, truth)
+            found = self._derive(condition, truth)
             self._cases[condition, truth] = found if len(found) <= _MOST_CASES else [[]]
         return self._cases[condition, truth]
 
-    def _derived(self, condition: Value, truth: bool) -> Cases:
+    def _derive(self, condition: Value, truth: bool) -> Cases:
         match op := self.producers.get(condition):
             case ir.Const():
                 return [[]] * (bool(op.value) == truth)
@@ -193,8 +193,8 @@ def _comparison(operator: str, gap: Index, truth: bool) -> Cases:
     return [[]] if margin is None else [[margin if truth else -margin - 1]]
 
 
-def _typed(index: Index) -> Index:
-    """With symbols whose bounds are no wider than their dtypes."""
+def _clamp_bounds(index: Index) -> Index:
+    """The index, with symbols whose bounds are no wider than their dtypes."""
     bounded = {}
     for symbol in index.symbols:
         dtype = dtypes.strong(symbol.dtype) if isinstance(symbol, Value) else I64
@@ -205,4 +205,4 @@ def _typed(index: Index) -> Index:
 
 
 def _magnitude(index: Index) -> float:
-    return max(map(abs, _typed(index).bounds))
+    return max(map(abs, _clamp_bounds(index).bounds))

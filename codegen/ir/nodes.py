@@ -215,7 +215,7 @@ class Op:
 
 
 def _field_names(op: Op) -> tuple[str, ...]:
-    """All but the position. `dataclasses.fields` is too slow for every op."""
+    """The names of its fields but the position. `dataclasses.fields` is too slow for every op."""
     return op.__match_args__
 
 
@@ -265,7 +265,7 @@ def axes_of(*items: Value | Index | None) -> Axes:
 
 @dataclass(frozen=True, eq=False)
 class DefineAxis(Op):
-    """A fixed axis already spans vector registers, so blocking leaves it as it is."""
+    """Defines an axis. A fixed one already spans vector registers, so blocking leaves it."""
 
     output = "axis"
     axis: Axis
@@ -386,7 +386,7 @@ class Reduce(Op):
 
 @dataclass(frozen=True, eq=False)
 class Load(Compute):
-    """A lane whose mask is false is not read, and gives zero.
+    """Reads memory. A lane whose mask is false is not read, and gives zero.
 
     From a flat buffer, a wider integer can be loaded: it is several elements, the first lowest.
     """
@@ -398,7 +398,7 @@ class Load(Compute):
 
 @dataclass(frozen=True, eq=False)
 class Store(Op):
-    """With `combine`, lanes and the points of a `Par` may meet at one address.
+    """Writes memory. With `combine`, lanes and the points of a `Par` may meet at one address.
 
     A reducer's name joins each value to what is there, atomically. "any" keeps one of them.
     """
@@ -480,7 +480,7 @@ class _WithBody(Op):
 
 @dataclass(frozen=True, eq=False)
 class Matrices(_WithBody):
-    """The matrix registers exist only in here, and start as zeros."""
+    """The scope of the matrix registers, which start as zeros."""
 
     body: Block
 
@@ -528,7 +528,7 @@ class While(_WithBody):
 
 @dataclass(frozen=True, eq=False)
 class If(Op):
-    """If the condition has axes, each lane takes its own branch."""
+    """A branch. If the condition has axes, each lane takes its own arm."""
 
     output = "results"
     results: tuple[Value, ...]
@@ -625,7 +625,7 @@ class Routine(_WithBody):
 
 @dataclass(frozen=True, eq=False)
 class Run(Op):
-    """Each of the routine's parameters points `offset` elements into one of the buffers."""
+    """Runs a routine. Each parameter points `offset` elements into one of the buffers."""
 
     label: Symbol
     buffers: tuple[Buffer, ...]

@@ -300,7 +300,7 @@ class _Parser:
             tokens.expect("=")
         if tokens.next.text in ("for", "par", "while", "if", "kernel"):
             self.scope = self.scope.new_child()
-            op = self.region(declared)
+            op = self.control(declared)
             self.scope = self.scope.parents
         else:
             op = self.computation(declared) if declared else self.statement()
@@ -374,7 +374,7 @@ class _Parser:
             return ir.CheckIndex(checked, size, dimension, tokens.string(), error)
         raise tokens.unexpected("a statement")
 
-    def region(self, declared: Sequence[_Declared]) -> ir.Op:
+    def control(self, declared: Sequence[_Declared]) -> ir.Op:
         tokens, word = self.tokens, self.tokens.take("name")
         if word in ("par", "kernel"):
             self.results(declared, [])

@@ -122,7 +122,7 @@ class _Printer:
     def access(self, op: ir.Load | ir.Store) -> str:
         return f"{self.name(op.buffer)}[{self.indices(op.indices)}]"
 
-    def masked(self, op: ir.Load | ir.Store) -> str:
+    def mask(self, op: ir.Load | ir.Store) -> str:
         return "" if op.mask is None else f" if {self.name(op.mask)}"
 
     def range(self, span: ir.Range) -> str:
@@ -200,7 +200,7 @@ class _Printer:
             case ir.Call():
                 return f"call {op.function}({names(op.operands)})"
             case ir.Load():
-                return f"load {self.access(op)}{self.masked(op)}"
+                return f"load {self.access(op)}{self.mask(op)}"
         raise NotImplementedError(type(op))
 
     def statement(self, op: ir.Op) -> str:
@@ -213,7 +213,7 @@ class _Printer:
                 return f"reduce {op.reducer}({self.names(op.operands)}) over {self.names(op.axes)}"
             case ir.Store():
                 return (
-                    f"store {self.access(op)} {op.combine or ''}= {name(op.value)}{self.masked(op)}"
+                    f"store {self.access(op)} {op.combine or ''}= {name(op.value)}{self.mask(op)}"
                 )
             case ir.Prefetch():
                 return f"prefetch {name(op.buffer)}[{self.index(op.offset)}]{' later' * op.later}"

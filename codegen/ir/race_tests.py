@@ -56,7 +56,7 @@ def stretch_of(analysis: Dependences, found: Sequence[Dependence]) -> Stretch | 
 
 
 def _as_written(index: Index, facts: LoopFacts) -> Index:
-    """Before negative numbers counted from the end, which a stretch must not have."""
+    """The index before negative numbers counted from the end, which a stretch must not have."""
     index = facts.expand(index)
     located = facts.producers.get(index.atom)  # type: ignore[arg-type]
     return facts.expand(located.index) if isinstance(located, ir.Locate) else index
@@ -91,7 +91,7 @@ def race_test(
     conditions: Sequence[Sequence[Index]],
     verdict: ir.Buffer,
 ) -> list[ir.Kernel]:
-    """They set `verdict` if a stretch does not rise, or if all of one list of conditions hold."""
+    """Kernels that set `verdict` if a stretch does not rise, or one list of conditions holds."""
     facts, r = analysis.facts, Rewriter()
     b, span = r.builder, analysis.loop.loop_ranges[0]
 

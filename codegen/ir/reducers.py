@@ -28,7 +28,7 @@ def identity(reducer: str, dtypes: Sequence[DType]) -> list[Number]:
 
 
 def scan_identity(builder: Builder, reducer: str, dtype: DType) -> Value:
-    """A scan's first lane is its operand's, and only -0.0 leaves both zeros as they are."""
+    """The identity of a scan. For a float sum it is -0.0, which leaves both zeros as they are."""
     is_sum = reducer == "add" and dtype.is_float
     return builder.const(-0.0 if is_sum else identity(reducer, [dtype])[0], dtype)
 

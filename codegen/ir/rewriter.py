@@ -334,12 +334,12 @@ class PassingRewriter(Rewriter):
         super().__init__()
         self.slots: dict[ir.Block, Sequence[Value]] = {}
 
-    def fitted(self, value: Value, slot: Value) -> Value:
+    def fit(self, value: Value, slot: Value) -> Value:
         """Takes two old values, and gives a new one."""
         raise NotImplementedError
 
-    def passed(self, values: Sequence[Value], slots: Sequence[Value]) -> list[Value]:
-        return [self.fitted(value, slot) for value, slot in zip(values, slots, strict=True)]
+    def fit_each(self, values: Sequence[Value], slots: Sequence[Value]) -> list[Value]:
+        return [self.fit(value, slot) for value, slot in zip(values, slots, strict=True)]
 
     def visit(self, op: ir.Op) -> None:
         for block in op.blocks:
@@ -348,11 +348,11 @@ class PassingRewriter(Rewriter):
 
     def inline(self, block: ir.Block) -> Sequence[Value]:
         super().inline(block)
-        return self.passed(block.yields, self.slots.get(block, block.yields))
+        return self.fit_each(block.yields, self.slots.get(block, block.yields))
 
     def rewrite(self, op: ir.Op) -> Results:
         if isinstance(op, ir.For | ir.While):
-            return self.copy_loop(op, self.passed(op.initial, op.results))
+            return self.copy_loop(op, self.fit_each(op.initial, op.results))
         return super().rewrite(op)
 
 

@@ -96,21 +96,21 @@ class _Verifier:
         elif isinstance(op, ir.Matrices):
             self.require(not self.has_matrices, "the matrix registers are in use")
             self.has_matrices = True
-            self.region(op, in_kernel)
+            self.control(op, in_kernel)
             self.has_matrices = False
         elif isinstance(op, ir.Routine):
             self.routine(op)
         elif isinstance(op, ir.Run):
             self.run(op)
         elif op.blocks:
-            self.region(op, in_kernel)
+            self.control(op, in_kernel)
         self.define(op.defines)
 
-    def takes(self, value: Value, dtype: DType, role: str) -> None:
+    def takes(self, value: Value, dtype: DType, what: str) -> None:
         """The rule that `unify_dtypes` establishes: nothing is converted implicitly."""
         if value.dtype is not dtype and self.stage >= Stage.UNIFIED:
             same = value.dtype.is_mask and dtype is BOOL
-            self.require(same, f"mixed dtypes: {role} is {value.dtype} where {dtype} is needed")
+            self.require(same, f"mixed dtypes: {what} is {value.dtype} where {dtype} is needed")
 
     def gives(self, value: Value, axes: ir.Axes, dtype: DType | None = None) -> None:
         self.require(value.axes == axes, "the result's axes are not those of the operands")
@@ -228,14 +228,14 @@ class _Verifier:
             self.require(working.is_float or op.operator == "rint", f"{op.operator} takes floats")
 
     def carries(
-        self, given: Sequence[Value], slots: Sequence[Value], role: str, check_axes: bool = True
+        self, given: Sequence[Value], slots: Sequence[Value], what: str, check_axes: bool = True
     ) -> None:
         self.require(len(given) == len(slots), f"{len(slots)} values are needed, not {len(given)}")
         for value, slot in zip(given, slots, strict=True):
-            self.takes(value, slot.dtype, role)
-            self.require(not check_axes or value.axes <= slot.axes, f"{role} has an extra axis")
+            self.takes(value, slot.dtype, what)
+            self.require(not check_axes or value.axes <= slot.axes, f"{what} has an extra axis")
 
-    def region(self, op: ir.Op, in_kernel: bool) -> None:
+    def control(self, op: ir.Op, in_kernel: bool) -> None:
         outer_divergent, outer_tiled = self.divergent, set(self.tiled)
         if isinstance(op, ir.For | ir.While):
             self.carries(op.initial, op.results, "an initial value")

@@ -115,12 +115,12 @@ def ordered_sum(larger: Expr, smaller: Expr) -> tuple[Expr, Expr]:
 
 
 def at_most(x: Expr, limit: Operand) -> Expr:
-    """A NaN in `x` stays."""
+    """The lesser of the two. A NaN in `x` stays."""
     return x.like(limit).apply("lesser_of", x)
 
 
 def at_least(x: Expr, limit: Operand) -> Expr:
-    """A NaN in `x` stays."""
+    """The greater of the two. A NaN in `x` stays."""
     return x.like(limit).apply("greater_of", x)
 
 

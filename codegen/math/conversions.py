@@ -67,13 +67,13 @@ def _narrow_to_bfloat16(x: Expr, result: DType) -> Expr:
 
 
 def round_to_bfloat16(x: Expr) -> Expr:
-    """As a float32, which spares packing the lanes and spreading them again."""
+    """Round, but stay a float32, which spares packing the lanes and spreading them again."""
     rounded = (_shift_to_nearest(x.bitcast(U32), 16) << 16).bitcast(F32).named("rounded")
     return select(x.is_nan(), math.nan, rounded)
 
 
 def truncate_to_bfloat16(x: Expr) -> Expr:
-    """For a float32 that bfloat16 holds exactly."""
+    """Narrow a float32 that bfloat16 holds exactly."""
     return (x.bitcast(U32) >> 16).convert(U16).bitcast(BF16)
 
 

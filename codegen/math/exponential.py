@@ -55,7 +55,7 @@ def erf(m: Arithmetic, x: Expr) -> Expr:
 
 
 def ln2_parts(m: Arithmetic) -> list[float]:
-    """The first is so short that its product with any exponent is exact."""
+    """ln(2) in two parts. The first is so short that its product with any exponent is exact."""
     return m.split(LN2, m.precision - (m.bias + 1).bit_length())
 
 

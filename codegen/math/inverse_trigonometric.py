@@ -43,7 +43,7 @@ def atan(m: Arithmetic, x: Expr) -> Expr:
     is_steep = (abs(x) > 1.0).named("is_steep")
     slope = select(is_steep, -1.0 / abs(x), abs(x)).named("slope")
     axis = select(is_steep, x.like(math.pi / 2), 0.0)
-    return _turned(m, axis, slope).apply("copysign", x)
+    return _turn(m, axis, slope).apply("copysign", x)
 
 
 def atan2(m: Arithmetic, y: Expr, x: Expr) -> Expr:
@@ -59,11 +59,11 @@ def atan2(m: Arithmetic, y: Expr, x: Expr) -> Expr:
         angle = select(x.like(1.0).apply("copysign", x) < 0.0, math.pi - angle, angle)
         return [select(abs(x).eq(abs(y)), angle, math.nan)]
 
-    [angle] = where_any(slope.is_nan(), indeterminate, [_turned(m, axis, slope)])
+    [angle] = where_any(slope.is_nan(), indeterminate, [_turn(m, axis, slope)])
     return angle.apply("copysign", y)
 
 
-def _turned(m: Arithmetic, axis: Expr, slope: Expr) -> Expr:
+def _turn(m: Arithmetic, axis: Expr, slope: Expr) -> Expr:
     """`axis + atan(slope)`. Where the first two terms cancel, their sum is exact."""
     square = slope * slope
     # Near a slope of 1 the terms shrink slowly, so a third of them count as large.

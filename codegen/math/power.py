@@ -23,7 +23,7 @@ def power(m: Arithmetic, x: Expr, y: Expr) -> Expr:
 
 
 def _extended_exp(m: Arithmetic, x: Expr, x_low: Expr) -> Expr:
-    """Little but the last sum rounds, so that powers such as 3**2 come out exact."""
+    """`exp(x + x_low)`. Little but the last sum rounds, so that 3**2 and the like are exact."""
     shifted, n = exponential.nearest_multiple(m, x, float(LN2))
     ln2, ln2_low = exponential.ln2_parts(m)
     high, low = m.muladd(n, -ln2, x), m.muladd(n, -ln2_low, x_low)
@@ -48,7 +48,7 @@ def _special_power(x: Expr, y: Expr, magnitude: Expr) -> Expr:
 def hypot(m: Arithmetic, x: Expr, y: Expr) -> Expr:
     squares = m.muladd(x, x, y * y).named("squares")
 
-    def rescaled() -> list[Expr]:
+    def rescale() -> list[Expr]:
         far = 2.0 ** ((m.bias + 1) * 3 // 4)
         factor = select(squares > 1.0, x.like(1 / far), far)
         u, v = x * factor, y * factor
@@ -56,4 +56,4 @@ def hypot(m: Arithmetic, x: Expr, y: Expr) -> Expr:
         return [select(abs(x).eq(math.inf) | abs(y).eq(math.inf), math.inf, length)]
 
     is_safe = (squares > m.smallest_normal * 2.0**m.precision) & (squares < math.inf)
-    return where_any(~is_safe, rescaled, [squares.apply("sqrt")])[0]
+    return where_any(~is_safe, rescale, [squares.apply("sqrt")])[0]

@@ -24,7 +24,7 @@ _WIDEST_GAP = 8
 
 @functools.lru_cache(maxsize=256)
 def split_reciprocal(divisor: float, dtype: DType) -> tuple[float, float] | None:
-    """Its first bits and the rest, or None if those would get any quotient wrong.
+    """A reciprocal's first bits and the rest, or None if those would get any quotient wrong.
 
     They have one sign and neither is zero, so zero and infinity come out right.
     """

@@ -52,7 +52,7 @@ _FUNCTIONS: dict[str, Routine] = {
 
 
 def find(operator: str, target: CpuTarget) -> Routine | None:
-    """None where the target has an instruction."""
+    """The routine for an operator, or None where the target has an instruction."""
     if operator in _ROUNDINGS and not target.has_rounding:
         return _ROUNDINGS[operator]
     return _FUNCTIONS.get(operator)

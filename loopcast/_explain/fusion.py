@@ -37,7 +37,7 @@ def refusal_note(reason: Reason) -> Iterator[Note]:
 
 def _described(node: g.Node) -> str:
     match node:
-        case g.Call():
+        case g.KernelCall():
             names = [op.name for op in node.body.walk() if isinstance(op, ir.Kernel)]
             return f"the call of {names[0]}" if names else "the loop"
         case g.Control():

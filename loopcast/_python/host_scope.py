@@ -61,7 +61,7 @@ def emit_on_host(ops: Sequence[ir.Op]) -> None:
     body = lower_checks(ir.Block(tuple(ops)), visible)
     accesses = (op for op in body.walk() if isinstance(op, ir.Load | ir.Store))
     shared = (op.buffer for op in accesses if op.buffer in body.uses)
-    _run(g.Call(BOOL, (), (), _arguments(shared), body))
+    _run(g.KernelCall(BOOL, (), (), _arguments(shared), body))
 
 
 def _arguments(buffers: Iterable[ir.Buffer]) -> tuple[tuple[ir.Buffer, g.Node], ...]:

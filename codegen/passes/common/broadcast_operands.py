@@ -26,7 +26,7 @@ class _Broadcaster(PassingRewriter):
     def along(self, value: Value, axes: ir.Axes) -> Value:
         return self.builder.broadcast(self[value], self.axis_set(axes))
 
-    def fitted(self, value: Value, slot: Value) -> Value:
+    def fit(self, value: Value, slot: Value) -> Value:
         return self.along(value, slot.axes)
 
     def function(self, function: ir.Function) -> ir.Function:

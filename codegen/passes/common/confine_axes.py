@@ -21,10 +21,10 @@ def confine_axes(program: ir.Program) -> ir.Program:
 
         axis j = n; for t in ... { store y[j] = load y[n - 1 - j] }    ->    for once in ... { ... }
     """
-    return map_kernels(program, _confined)
+    return map_kernels(program, _confine)
 
 
-def _confined(kernel: ir.Kernel) -> ir.Kernel:
+def _confine(kernel: ir.Kernel) -> ir.Kernel:
     ops = kernel.body.ops
     # Fusion makes the straight kernels, and joins only what meets at the same element.
     if kernel.par or not any(op.blocks or isinstance(op, ir.Alloc) for op in ops):

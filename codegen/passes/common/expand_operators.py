@@ -61,15 +61,15 @@ def _cast(x: Expr, dtype: DType) -> Expr:
     if not (x.dtype.is_float and dtype.is_integer):
         return x.convert(dtype)
     if x.value.axes or not dtype.is_signed:
-        return _saturated(x, dtype)
+        return _saturate(x, dtype)
     # For one number, a branch that nearly always goes one way is cheaper.
     fits = abs(x) < float(dtype.highest)
-    arms = (lambda: [x.convert(dtype).value], lambda: [_saturated(x, dtype).value])
+    arms = (lambda: [x.convert(dtype).value], lambda: [_saturate(x, dtype).value])
     return Expr(x.builder, x.builder.branch(fits.value, *arms)[0])
 
 
-def _saturated(x: Expr, dtype: DType) -> Expr:
-    """NaN gives 0. The highest integer may lie between two floats."""
+def _saturate(x: Expr, dtype: DType) -> Expr:
+    """Convert, clamped to the dtype. NaN gives 0. The highest integer may not be a float."""
     beyond = float(dtype.highest + 1)
     highest = min(float(dtype.highest), float(np.nextafter(x.dtype.numpy.type(beyond), 0)))
     low, high = _bounds(x)
@@ -119,8 +119,8 @@ def _safe_divisor(b: Expr) -> Expr:
     return select(b.eq(0) | b.eq(-1) if b.dtype.is_signed else b.eq(0), 1, b)
 
 
-def _divided(operator: str, a: Expr, b: Expr) -> Expr:
-    """Bytes are divided as 16-bit numbers, for which vectors have the multiplications."""
+def _divide(operator: str, a: Expr, b: Expr) -> Expr:
+    """Divide safely. Bytes go as 16-bit numbers, for which vectors have the multiplications."""
     if a.dtype.bits > 8:
         return a.apply(operator, _safe_divisor(b))
     wide = dtypes.signed(16) if a.dtype.is_signed else dtypes.unsigned(16)
@@ -128,7 +128,7 @@ def _divided(operator: str, a: Expr, b: Expr) -> Expr:
 
 
 def _remainder(a: Expr, b: Expr) -> Expr:
-    return _divided("rem", a, b)
+    return _divide("rem", a, b)
 
 
 def _rounded_up(remainder: Expr, b: Expr) -> Expr:
@@ -155,7 +155,7 @@ def _floor_divide(a: Expr, b: Expr) -> Expr:
         sign = a >> (a.dtype.bits - 1)
         natural = (a ^ sign).bitcast(dtypes.unsigned(a.dtype.bits))
         return natural.apply("quot", divisor).bitcast(a.dtype) ^ sign
-    quotient = _divided("quot", a, b)
+    quotient = _divide("quot", a, b)
     if a.dtype.is_signed:
         quotient = select(_rounded_up(a - quotient * _safe_divisor(b), b), quotient - 1, quotient)
         quotient = select(b.eq(-1), -a, quotient)

@@ -53,7 +53,7 @@ def _lower(kernel: ir.Kernel, visible: Collection[Buffer]) -> Sequence[ir.Op]:
     *before, loop = kernel.body.ops
     is_alone = all(isinstance(op, ir.Compute) for op in before)
     if not (is_alone and _needs_dry_run(loop, in_order) and _can_run_dry(loop)):
-        return _recording(kernel, _Recorder(kernel, in_order))
+        return _record_failures(kernel, _Recorder(kernel, in_order))
 
     # In kernels of their own, the dry run and the loop are shared among threads.
     verdict, dry = new_verdict(), _DryRun(None)
@@ -63,7 +63,7 @@ def _lower(kernel: ir.Kernel, visible: Collection[Buffer]) -> Sequence[ir.Op]:
         dry.builder.store(verdict, [], dry.any_failure(loop))
 
     tester = ir.Kernel(f"{kernel.name}_checks", dry.builder.block(test), position=kernel.position)
-    careful = _recording(kernel, _Recorder(kernel, in_order, runs_dry=False))
+    careful = _record_failures(kernel, _Recorder(kernel, in_order, runs_dry=False))
     quick = without_dead_code(_Unchecked().run_on(kernel))
     return either_version(verdict, [promote_temporaries(tester)], [quick], careful)
 
@@ -112,7 +112,7 @@ def _doubt_after(op: ir.Op) -> _Doubt:
 
 
 class _Unchecked(Rewriter):
-    """For a loop whose checks are known to pass."""
+    """Drops the checks of a loop in which they are known to pass."""
 
     def rewrite(self, op: ir.Op) -> Results:
         b = self.builder
@@ -201,7 +201,7 @@ class _Checker(Rewriter):
         return bool(self.doubt) and isinstance(op, ir.Store) and op.buffer in (self.in_order or ())
 
     def must_skip(self, op: ir.For) -> bool:
-        """After a failure its limits may be huge, and skipping is cheaper than masking inside."""
+        """Whether a failure skips it. Its limits may be huge, and masking inside costs more."""
         return bool(self.doubt) and (
             _has_loaded_limits(op) or any(map(self.is_held_back, accesses(op)))
         )
@@ -249,13 +249,13 @@ class _Checker(Rewriter):
         if _is_long(op):
             return self.counting_while_sound(op)
         if not _needs_dry_run(op, self.in_order) and is_spreadable(op):
-            self.apart(op)
+            self.flag_each_trip(op)
             return []
         self.doubt = max(self.doubt, _doubt_after(op))
         return self.copy_loop(op, self.each(op.initial))
 
-    def apart(self, loop: ir.For) -> None:
-        """Each trip has a flag of its own, so that the trips stay independent."""
+    def flag_each_trip(self, loop: ir.For) -> None:
+        """Copy a loop with a flag for each trip, so that the trips stay independent."""
         b, outer, before = self.builder, self.flag, self.has_failed()
 
         def trip() -> None:
@@ -271,7 +271,7 @@ class _DryRun(_Checker):
     def any_failure(self, loop: ir.Op) -> Value:
         assert isinstance(loop, ir.For)
         self.begin(self.builder.const(False, BOOL))
-        self.apart(loop)
+        self.flag_each_trip(loop)
         return self.has_failed()
 
     def rewrite(self, op: ir.Op) -> Results:
@@ -323,7 +323,7 @@ class _Recorder(_Checker):
         return []
 
 
-def _recording(kernel: ir.Kernel, recorder: _Recorder) -> Sequence[ir.Op]:
+def _record_failures(kernel: ir.Kernel, recorder: _Recorder) -> Sequence[ir.Op]:
     """The kernel, with the host ops that clear the record before it and read it after."""
     b, failed = Builder(), recorder.failed
 

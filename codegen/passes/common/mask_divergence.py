@@ -100,6 +100,6 @@ class _Masker(Rewriter):
         return b.while_loop([running, *initial], body, like)[1:]
 
     def idle_loop(self, op: ir.While) -> Sequence[Value]:
-        """With no lane active the loop sees only masked loads, and might never end."""
+        """Skip a loop if no lane is active: it would see only masked loads, and might not end."""
         go, *rest = self.each(op.initial)
         return self.copy_loop(op, [self.any_active(go), *rest])

@@ -85,7 +85,7 @@ class _Masker(Rewriter):
                 operands = [self.where_existing(op.axes, self[v], neutral) for v, neutral in pairs]
                 return b.reduce(op.reducer, operands, self.surviving(op.axes))
             case ir.Contract():
-                left, right = self.zeroed(op.left, op.axis), self.zeroed(op.right, op.axis)
+                left, right = self.zero_tail(op.left, op.axis), self.zero_tail(op.right, op.axis)
                 return b.contract(left, right, self.axis(op.axis), self[op.initial])
             case ir.For():
                 self.loops[op.body] = op
@@ -94,7 +94,7 @@ class _Masker(Rewriter):
         self.room = outer
         return results
 
-    def zeroed(self, operand: Value, axis: Axis) -> Value:
+    def zero_tail(self, operand: Value, axis: Axis) -> Value:
         """A contraction's operand, with zeros past the end of the axis."""
         if axis in self.masked_loads.get(operand, ()):
             return self[operand]

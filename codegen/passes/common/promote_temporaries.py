@@ -23,10 +23,10 @@ def promote_temporaries(kernel: ir.Kernel) -> ir.Kernel:
         for j in range(0, n) {            ->      yield add(so_far, x)
           store s[] = add(load s[], x) }        }
     """
-    return without_dead_code(_Promoter(_promotable(kernel)).run_on(kernel))
+    return without_dead_code(_Promoter(_find_promotable(kernel)).run_on(kernel))
 
 
-def _promotable(kernel: ir.Kernel) -> dict[Buffer, ir.Axes]:
+def _find_promotable(kernel: ir.Kernel) -> dict[Buffer, ir.Axes]:
     defined: set[Axis] = set()
     visible: dict[Buffer, frozenset[Axis]] = {}
     places: dict[Buffer, set[tuple[Index, ...] | None]] = defaultdict(set)
@@ -62,12 +62,12 @@ class _Promoter(Rewriter):
             case ir.Store() if op.buffer in self.promoted:
                 self.contents[op.buffer] = b.cast(self[op.value], op.buffer.dtype)
             case ir.For() | ir.While() | ir.If():
-                return self.region(op)
+                return self.control(op)
             case _:
                 return super().rewrite(op)
         return None
 
-    def region(self, op: ir.For | ir.While | ir.If) -> Sequence[Value]:
+    def control(self, op: ir.For | ir.While | ir.If) -> Sequence[Value]:
         written, own = written_buffers(op) & op.uses, len(op.results)
         changed = [buffer for buffer in self.contents if buffer in written]
         before = [self.contents[buffer] for buffer in changed]

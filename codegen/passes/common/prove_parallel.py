@@ -49,7 +49,7 @@ def prove_parallel(kernel: ir.Kernel, context: Context) -> list[ir.Op]:
     for buffer in analysis.buffers:
         if not (found := list(analysis.on(buffer))):
             continue
-        if (combined := _combined(kernel, buffer, context)) is not None:
+        if (combined := _combine(kernel, buffer, context)) is not None:
             text = f"its updates of {buffer.name or 'an array'} are combined"
             because(None, Topic.PARALLEL, text, kernel.position, "the loop runs in parallel")
             return prove_parallel(combined, context)
@@ -61,13 +61,8 @@ def prove_parallel(kernel: ir.Kernel, context: Context) -> list[ir.Op]:
             if False in answers.values():
                 continue
             if None not in answers.values():
-                return [
-                    ordered(
-                        _InOrder().run_on(kernel),
-                        _why(dependence, kernel.position),
-                        kernel.position,
-                    )
-                ]
+                why = _why(dependence, kernel.position)
+                return [ordered(_InOrder().run_on(kernel), why, kernel.position)]
             conditions.append([c for c, answer in answers.items() if answer is None])
     if not (stretches or conditions):
         return [widen_grid(kernel)]
@@ -79,7 +74,7 @@ def prove_parallel(kernel: ir.Kernel, context: Context) -> list[ir.Op]:
     return either_version(verdict, test, [widen_grid(kernel)], [_InOrder().run_on(kernel)])
 
 
-def _combined(kernel: ir.Kernel, buffer: ir.Buffer, context: Context) -> ir.Kernel | None:
+def _combine(kernel: ir.Kernel, buffer: ir.Buffer, context: Context) -> ir.Kernel | None:
     combined = combine_updates(kernel, buffer)
     if combined is None or not buffer.dtype.is_float:
         return combined

@@ -40,11 +40,11 @@ def _prune(block: ir.Block, results: set[ir.Entity]) -> ir.Block:
     live = _live_in(block, results)
 
     def sweep(block: ir.Block, kept: Sequence[bool]) -> ir.Block:
-        ops = (swept(op) if op.blocks else op for op in block.ops if op in live)
+        ops = (sweep_op(op) if op.blocks else op for op in block.ops if op in live)
         params, yields = (tuple(compress(values, kept)) for values in (block.params, block.yields))
         return ir.Block(tuple(ops), params, yields)
 
-    def swept(op: ir.Op) -> ir.Op:
+    def sweep_op(op: ir.Op) -> ir.Op:
         kept = [value in live for value in op.values]
         op = ir.with_blocks(op, lambda inner: sweep(inner, kept))
         if all(kept):

@@ -24,16 +24,16 @@ def share_kernels(program: ir.Program) -> ir.Program:
     """
     kernels = [op for op in program.body.ops if isinstance(op, ir.Kernel)]
     replaced: dict[ir.Op, list[ir.Op]] = {}
-    for similar in _repeated(kernels, lambda kernel: (kernel.position, len(kernel.body.ops))):
-        for equal in _repeated(similar, _meaning):
-            replaced |= _shared(equal)
+    for similar in _repeats(kernels, lambda kernel: (kernel.position, len(kernel.body.ops))):
+        for equal in _repeats(similar, _meaning):
+            replaced |= _share(equal)
     if not replaced:
         return program
     ops = tuple(new for op in program.body.ops for new in replaced.get(op, [op]))
     return dataclasses.replace(program, body=dataclasses.replace(program.body, ops=ops))
 
 
-def _repeated(
+def _repeats(
     kernels: Iterable[ir.Kernel], key: Callable[[ir.Kernel], Hashable]
 ) -> list[list[ir.Kernel]]:
     groups = defaultdict(list)
@@ -58,7 +58,7 @@ def _meaning(kernel: ir.Kernel) -> Hashable:
     return symbols, print_program(ir.Program("", (*symbols, *detached.params), body))
 
 
-def _shared(kernels: Sequence[ir.Kernel]) -> dict[ir.Op, list[ir.Op]]:
+def _share(kernels: Sequence[ir.Kernel]) -> dict[ir.Op, list[ir.Op]]:
     first, starts = kernels[0], list(map(_starts, kernels))
     # The routine keeps the lowest addresses, so that no pointer is moved out of its array.
     lowest = list(map(min, zip(*(each.values() for each in starts), strict=True)))

@@ -81,14 +81,14 @@ def _split(kernel: ir.Kernel, chunking: Chunking) -> list[ir.Op]:
 
 
 def _gains_from_bands(survey: Survey, reductions: list[ir.Reduce]) -> bool:
-    """Integer sums and positions are widened after each band, which then has to be long."""
+    """Whether short bands pay. Integer sums and positions are widened after each band."""
     are_floats = all(value.dtype.is_float for op in reductions for value in op.results)
     has_long_rows = survey.size(survey.parallel[-1:]) >= _LONG_ROW
     return are_floats and has_long_rows and survey.reduces_down_columns
 
 
 def _banded_chunk(survey: Survey, axis: ir.Axis, chunking: Chunking) -> int:
-    """Longer chunks leave fewer results to add up, but the threads need enough of them."""
+    """The rows in a chunk. More leave fewer results to add up, but threads need enough chunks."""
     rows = survey.size([axis])
     shared = rows * survey.size(survey.parallel[:-1]) / chunking.enough_outputs
     longest = min(_MOST_BANDED_ROWS, power_of_two_below(rows / _FEWEST_CHUNKS))

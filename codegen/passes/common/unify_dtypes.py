@@ -62,7 +62,7 @@ class _Unifier(PassingRewriter):
         self.symbols.update((value, Index.of(self.taken_as(value, I64))) for value in used)
         return index.substitute(self.symbols)
 
-    def fitted(self, value: Value, slot: Value) -> Value:
+    def fit(self, value: Value, slot: Value) -> Value:
         return self.taken_as(value, slot.dtype)
 
     def rewrite(self, op: ir.Op) -> Results:
@@ -86,7 +86,7 @@ class _Unifier(PassingRewriter):
                 operand = self.taken_as(op.operand, op.result.dtype)
                 return b.broadcast(operand, self.axis_set(op.result.axes))
             case ir.Reduce():
-                operands = self.passed(op.operands, op.results)
+                operands = self.fit_each(op.operands, op.results)
                 return b.reduce(op.reducer, operands, self.surviving(op.axes))
             case ir.Scan():
                 operand = self.taken_as(op.operand, op.result.dtype)

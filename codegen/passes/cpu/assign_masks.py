@@ -41,7 +41,7 @@ class _Assigner(PassingRewriter):
         [axis] = value.axes
         return MASKS[self.target.lane_bits(axis.width)]
 
-    def converted(self, value: Value, dtype: DType) -> Value:
+    def convert(self, value: Value, dtype: DType) -> Value:
         """The new value in `dtype`, if it is a vector of bools."""
         b, new = self.builder, self[value]
         if not _is_bool_vector(value):
@@ -51,17 +51,17 @@ class _Assigner(PassingRewriter):
         return b.cast(new, dtype, "convert")
 
     def mask(self, value: Value | None, data: DType) -> Value | None:
-        return None if value is None else self.converted(value, MASKS[data.bits])
+        return None if value is None else self.convert(value, MASKS[data.bits])
 
-    def alike(self, values: Sequence[Value]) -> list[Value]:
+    def unify_masks(self, values: Sequence[Value]) -> list[Value]:
         """Masks in one width: the widest of those that cost something to convert."""
         b = self.builder
         computed = [v for v in self.each(values) if not isinstance(b.definition(v), ir.Broadcast)]
         bits = max((v.dtype.bits for v in computed), default=self.dtype(values[0]).bits)
-        return [self.converted(value, MASKS[bits]) for value in values]
+        return [self.convert(value, MASKS[bits]) for value in values]
 
-    def fitted(self, value: Value, slot: Value) -> Value:
-        return self.converted(value, self.dtype(slot))
+    def fit(self, value: Value, slot: Value) -> Value:
+        return self.convert(value, self.dtype(slot))
 
     def rewrite(self, op: ir.Op) -> Results:
         b = self.builder
@@ -69,29 +69,29 @@ class _Assigner(PassingRewriter):
             case ir.Apply() if op.result.axes:
                 return self.apply(op)
             case ir.Shuffle() if _is_bool_vector(op.result):
-                first, second = self.alike([op.first, op.second])
+                first, second = self.unify_masks([op.first, op.second])
                 return b.shuffle(first, second, self.axis(op.axis), op.lanes)
             case ir.Extract() if op.result.dtype.is_bool:
-                [lanes] = self.alike([op.operand])
+                [lanes] = self.unify_masks([op.operand])
                 return b.cast(b.extract(lanes, self.axis(op.axis), op.lane), BOOL, "convert")
             case ir.Reduce():
                 return b.reduce(
-                    op.reducer, self.alike(op.operands), self.surviving(op.axes), [BOOL]
+                    op.reducer, self.unify_masks(op.operands), self.surviving(op.axes), [BOOL]
                 )
             case ir.Load():
                 return self.load(op, mask=self.mask(op.mask, op.buffer.dtype))
             case ir.Store():
-                value, mask = self.converted(op.value, BOOL), self.mask(op.mask, op.buffer.dtype)
+                value, mask = self.convert(op.value, BOOL), self.mask(op.mask, op.buffer.dtype)
                 return self.access(op, mask=mask, value=value)
         return super().rewrite(op)
 
     def apply(self, op: ir.Apply) -> Value:
         b, family, data = self.builder, OPERATORS[op.operator].family, op.signature[-1]
-        operands = self.alike(op.operands) if data.is_bool else self.each(op.operands)
+        operands = self.unify_masks(op.operands) if data.is_bool else self.each(op.operands)
         if family is Family.COMPARISON:
             return b.apply(
                 op.operator, *operands, signature=Signature(op.signature, MASKS[data.bits])
             )
         if family is Family.SELECT:
-            operands[0] = self.converted(op.operands[0], MASKS[data.bits])
+            operands[0] = self.convert(op.operands[0], MASKS[data.bits])
         return b.apply(op.operator, *operands)

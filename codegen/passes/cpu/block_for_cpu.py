@@ -120,7 +120,7 @@ def _short(survey: Survey, lanes: Axis) -> list[Axis]:
 
 
 def _width(survey: Survey, lanes: Axis, target: CpuTarget) -> int:
-    """Several registers side by side hide latency, until their temporaries no longer fit."""
+    """The lanes in a trip. Several registers hide latency, until temporaries no longer fit."""
     count = lane_count(survey.kernel, lanes, target.vector_bytes)
     body = sum(cost(work.op) for work in survey.work if lanes in work.axes)
     if not _crossed(survey, lanes):

@@ -25,7 +25,7 @@ def block_scalar(program: ir.Program) -> ir.Program:
 
 
 def _block(kernel: ir.Kernel) -> ir.Kernel:
-    kernel = name_axes(_serial(kernel), lambda _: _OPEN_TILE_WIDTH)
+    kernel = name_axes(_serialise(kernel), lambda _: _OPEN_TILE_WIDTH)
     survey = Survey(kernel)
     inner = survey.nesting(axis for axis in survey.axes if axis not in survey.parallel)
     order = [axis.name for axis in (*survey.parallel, *inner)]
@@ -34,7 +34,7 @@ def _block(kernel: ir.Kernel) -> ir.Kernel:
     return kernel
 
 
-def _serial(kernel: ir.Kernel) -> ir.Kernel:
+def _serialise(kernel: ir.Kernel) -> ir.Kernel:
     if (par := kernel.par) is None:
         return kernel
     body = par.body

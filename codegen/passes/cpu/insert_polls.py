@@ -42,7 +42,7 @@ def insert_polls(program: ir.Program) -> ir.Program:
 
 
 class _Poller:
-    """Each rewrite also gives the most work in its result that no poll there accounts for."""
+    """Adds polls. Each rewrite also gives the most work in it that no poll there accounts for."""
 
     def __init__(self) -> None:
         # That of each function, by its name, and of each routine, by its label.
@@ -89,7 +89,7 @@ class _Poller:
     ) -> tuple[list[ir.Op], int]:
         """`work` is that of one trip."""
         if isinstance(op, ir.While):
-            return [_polling(op, work)], 0
+            return [_add_poll(op, work)], 0
         *outer, inner = map(self.most_trips, op.loop_ranges)
         if (total := math.prod([*outer, inner, work])) <= _SHORT_LOOP:
             return [op], int(total)
@@ -101,7 +101,7 @@ class _Poller:
                 return _serial_strips(op, length), _STRIP
             if isinstance(op, ir.Par) and inner > count and _stays_near(span):
                 return [_parallel_strips(op, length)], 0
-        return [_polling(op, work)], 0
+        return [_add_poll(op, work)], 0
 
     def most_trips(self, span: ir.Range) -> Bound:
         length = _highest((span.stop - span.start).substitute(self.definitions))
@@ -129,14 +129,14 @@ def _stays_near(span: ir.Range) -> bool:
     return max(map(abs, span.start.bounds)) < _FAR // 2 and span.stride.bounds[1] <= _SMALL_STEP
 
 
-def _polling(op: ir.For | ir.While | ir.Par, work: int) -> ir.Op:
-    """First in the trip, where it does not come between a `while`'s test and its jump."""
+def _add_poll(op: ir.For | ir.While | ir.Par, work: int) -> ir.Op:
+    """Poll first in each trip, where that does not come between a `while`'s test and its jump."""
     ops = (ir.Poll(work), *op.body.ops)
     return dataclasses.replace(op, body=dataclasses.replace(op.body, ops=ops))
 
 
 def _serial_strips(op: ir.For, length: int) -> list[ir.Op]:
-    """A loop that ends in its first strip meets no poll."""
+    """Cut a loop into strips with polls between. One that ends in its first strip meets none."""
     b, span = Builder(), op.range
     b.position = op.position
 

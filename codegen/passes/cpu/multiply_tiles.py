@@ -27,7 +27,7 @@ from loopcast.codegen.passes.cpu.multiplying.packing import (
     pack_scalars,
     pack_vectors,
 )
-from loopcast.codegen.passes.cpu.multiplying.plan import Plan, plan_contractions, tile_width
+from loopcast.codegen.passes.cpu.multiplying.plan import ProductPlan, plan_contractions, tile_width
 from loopcast.codegen.targets import CpuTarget
 
 # For an open tile that no product has.
@@ -64,7 +64,9 @@ def multiply_tiles(program: ir.Program, target: CpuTarget) -> ir.Program:
 
 
 class _Multiplier(Rewriter):
-    def __init__(self, survey: Survey, plans: dict[ir.Contract, Plan], target: CpuTarget) -> None:
+    def __init__(
+        self, survey: Survey, plans: dict[ir.Contract, ProductPlan], target: CpuTarget
+    ) -> None:
         super().__init__()
         self.survey, self.plans, self.target = survey, plans, target
         ops = list(survey.kernel.body.walk())
@@ -74,11 +76,11 @@ class _Multiplier(Rewriter):
         # The tiles that cover their whole range, and so need no loop.
         self.whole: set[Axis] = set()
         # For each operand, the plans that take it and whether they take it as vectors.
-        self.takers: dict[Value, list[tuple[Plan, bool]]] = defaultdict(list)
+        self.takers: dict[Value, list[tuple[ProductPlan, bool]]] = defaultdict(list)
         for plan in plans.values():
             self.takers[plan.scalars].append((plan, False))
             self.takers[plan.vectors].append((plan, True))
-        self.packed: dict[tuple[Plan, bool], Matrix] = {}
+        self.packed: dict[tuple[ProductPlan, bool], Matrix] = {}
         # The products that a loop adds up in memory.
         self.totals: dict[ir.Contract, Matrix] = {}
         self.spans: dict[Axis, ir.Range] = {}
@@ -126,9 +128,9 @@ class _Multiplier(Rewriter):
         ahead = self.upcoming(plan)
         product = Product(b, plan, scalars, vectors, result, is_summed, ahead, self.target.has_fma)
         product.build(rows, lanes, depth)
-        return None if is_summed else self.added(self[op.initial], plan, result)
+        return None if is_summed else self.add_product(self[op.initial], plan, result)
 
-    def added(self, initial: Value, plan: Plan, result: Matrix) -> Value:
+    def add_product(self, initial: Value, plan: ProductPlan, result: Matrix) -> Value:
         b = self.builder
         product = b.load(result.buffer, result.at(self.axis(plan.lanes), self.axis(plan.rows)))
         return product if b.constant_of(initial) == 0 else b.apply("add", initial, product)
@@ -158,10 +160,10 @@ class _Multiplier(Rewriter):
             )
         b.loop(self.range(loop.range), [], lambda: self.inline(ir.Block(loop.body.ops)))
         pairs = zip(self.each(loop.initial), summed, strict=True)
-        return [self.added(initial, self.plans[op], self.totals[op]) for initial, op in pairs]
+        return [self.add_product(initial, self.plans[op], self.totals[op]) for initial, op in pairs]
 
-    def upcoming(self, plan: Plan) -> Upcoming | None:
-        """With several products, each tile is used for long enough to hide its fetching."""
+    def upcoming(self, plan: ProductPlan) -> Upcoming | None:
+        """The tile to fetch ahead. With several products, each is in use long enough without."""
         loads = _whole_loads(self.recipe(plan.vectors), plan.vectors)
         if len(self.plans) > 1 or not loads or plan.lanes not in self.spans:
             return None
@@ -172,7 +174,7 @@ class _Multiplier(Rewriter):
         at = self.index(load.indices[0])
         return upcoming_tile(self.buffer(load.buffer), at, self.spans[plan.lanes], depth)
 
-    def pack(self, plan: Plan, as_vectors: bool) -> Matrix:
+    def pack(self, plan: ProductPlan, as_vectors: bool) -> Matrix:
         value, kept = (plan.vectors, plan.lanes) if as_vectors else (plan.scalars, plan.rows)
         recipe = self.recipe(value)
         if loads := _whole_loads(recipe, value):
@@ -182,7 +184,7 @@ class _Multiplier(Rewriter):
 
         def build() -> tuple[Value, Axis, Axis]:
             if recipe:
-                return self.recomputed(value, recipe, kept, plan.depth)
+                return self.recompute(value, recipe, kept, plan.depth)
             return self[value], self.axis(kept), self.axis(plan.depth)
 
         name = value.name or (loads[0].buffer.name if loads else "operand")
@@ -196,7 +198,9 @@ class _Multiplier(Rewriter):
     def recipe(self, value: Value) -> list[ir.Compute]:
         return recipe_of(value, self.producers, self.written, lambda v: bool(v.axes))
 
-    def row_reader(self, plan: Plan, recipe: list[ir.Compute], kept: Axis) -> RowReader | None:
+    def row_reader(
+        self, plan: ProductPlan, recipe: list[ir.Compute], kept: Axis
+    ) -> RowReader | None:
         """For a short recipe that gives a stretch of the depth in one register."""
         loads = [op for op in recipe if isinstance(op, ir.Load)]
         if (
@@ -215,7 +219,7 @@ class _Multiplier(Rewriter):
 
         return read
 
-    def in_place(self, plan: Plan, recipe: list[ir.Compute], kept: Axis) -> Matrix | None:
+    def in_place(self, plan: ProductPlan, recipe: list[ir.Compute], kept: Axis) -> Matrix | None:
         match recipe:
             case [ir.Load(mask=None) as load] if load.result.dtype is plan.element:
                 along, down = stride_along(load, kept), stride_along(load, plan.depth)
@@ -225,10 +229,10 @@ class _Multiplier(Rewriter):
                     return Matrix(self.buffer(load.buffer), start, along, down)
         return None
 
-    def recomputed(
+    def recompute(
         self, value: Value, recipe: list[ir.Compute], kept: Axis, depth: Axis
     ) -> tuple[Value, Axis, Axis]:
-        """On axes of its own, so that blocking can give the packing its own loops and lanes."""
+        """Compute an operand on new axes, so that its packing gets its own loops and lanes."""
         copier = self.fork()
         for old in (kept, depth):
             new = self.builder.axis(old.name, self.extents[old].length)

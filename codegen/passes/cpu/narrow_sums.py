@@ -60,7 +60,7 @@ def _find_sums(kernel: ir.Kernel) -> dict[ir.Op, tuple[ir.Value, DType]]:
 
 
 def _is_exact(op: ir.Cast) -> bool:
-    """A sum in float64 counts too, since it is exact while it fits in 32 bits."""
+    """Whether it widens integers. Float64 counts, since a sum that fits 32 bits is exact there."""
     old, new = op.operand.dtype, op.result.dtype
     return (
         op.kind != "bitcast" and (old.is_bool or old.is_integer) and (new.is_integer or new is F64)

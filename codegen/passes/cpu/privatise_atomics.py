@@ -46,7 +46,7 @@ def _privatise(kernel: ir.Kernel) -> Sequence[ir.Op]:
 
 
 def _versions(kernel: ir.Kernel, chosen: dict[Buffer, str]) -> Sequence[ir.Op]:
-    """One with all the copies, and one without the first that may be too large, and so on."""
+    """A kernel with all the copies, one without the first that may be too large, and so on."""
     if not chosen:
         return [kernel]
     risky = [buffer for buffer in chosen if buffer.count.bounds[1] > MOST_PRIVATE_ELEMENTS]

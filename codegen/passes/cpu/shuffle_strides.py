@@ -126,7 +126,7 @@ class _Shuffler(Rewriter):
         registers = [self.builder.load(comb.buffer, self.register_at(comb, s)) for s in starts]
         numbers = [(place - span.start) // width for place in comb.places]
         picks = [(registers[n], p - starts[n]) for n, p in zip(numbers, comb.places, strict=True)]
-        return self.picked(picks, self.axis(comb.axis))
+        return self.pick(picks, self.axis(comb.axis))
 
     def store_if_gapless(self, last: _Comb) -> None:
         count, width = abs(last.stride), last.axis.width
@@ -141,10 +141,10 @@ class _Shuffler(Rewriter):
                 for lane, place in enumerate(comb.places)
             }
             for start in sorted(picks)[::width]:
-                row = self.picked([picks[start + k] for k in range(width)], self.axis(last.axis))
+                row = self.pick([picks[start + k] for k in range(width)], self.axis(last.axis))
                 self.builder.store(last.buffer, self.register_at(last, start), row)
 
-    def picked(self, picks: list[tuple[Value, int]], axis: Axis) -> Value:
+    def pick(self, picks: list[tuple[Value, int]], axis: Axis) -> Value:
         """A vector of one lane of some value for each of its own. A shuffle takes two values."""
         sources = list(dict.fromkeys(value for value, _ in picks))
         result, lanes = sources[0], [lane for _, lane in picks]

@@ -72,7 +72,7 @@ class _Splitter(Rewriter):
         axis = next((entity for entity in op.uses if isinstance(entity, Axis)), None)
         self.builder.position = op.position
         if isinstance(op, ir.For | ir.While | ir.If):
-            self.region(op)
+            self.control(op)
         elif axis is None or op.blocks:
             super().visit(op)
         elif isinstance(op, ir.Reduce | ir.Extract):
@@ -122,7 +122,7 @@ class _Splitter(Rewriter):
             self.visit(op)
         return self.flat(block.yields, like)
 
-    def region(self, op: ir.For | ir.While | ir.If) -> None:
+    def control(self, op: ir.For | ir.While | ir.If) -> None:
         slots = self.slots(op.results)
         results: Sequence[Value]
         if isinstance(op, ir.If):
@@ -133,7 +133,7 @@ class _Splitter(Rewriter):
                 self.carried(value for value, _ in slots),
             )
         elif isinstance(op, ir.For) and op.range.axis is not None:
-            results = self.peeled(op, op.range.axis)
+            results = self.peel(op, op.range.axis)
         else:
             results = self.loop(op, self.flat(op.initial, op.results))
         self.bind_pieces(slots, results)
@@ -152,7 +152,7 @@ class _Splitter(Rewriter):
         self.builder.position = op.position
         return self.builder.loop(span, initial, body, like)
 
-    def peeled(self, op: ir.For, axis: Axis) -> Sequence[Value]:
+    def peel(self, op: ir.For, axis: Axis) -> Sequence[Value]:
         name, (start, stop) = op.range.variable.name, self.indices((op.range.start, op.range.stop))
         middle = start + (stop - start) // axis.width * axis.width
         state = self.flat(op.initial, op.results)
@@ -179,20 +179,20 @@ class _Splitter(Rewriter):
         def masked() -> Sequence[Value]:
             return self.loop(op, initial, span)
 
-        def overlapping() -> Sequence[Value]:
-            return self.overlapping(op, initial, span)
+        def overlap() -> Sequence[Value]:
+            return self.overlap(op, initial, span)
 
         if not (self.are_masks_slow and span.may_have_tail and is_repeatable(op)):
             return masked()
         is_narrow = has_narrow_access(op)
         if past_one_register.is_nonnegative() and (is_narrow or not initial):
-            return overlapping()
+            return overlap()
         # Code for both pays only where masks are slowest, and all rows end at the same place.
         if past_one_register.bounds[1] >= 0 and is_narrow and op.range.stop.symbols <= self.sizes:
-            return b.branch(b.nonnegative(past_one_register), overlapping, masked)
+            return b.branch(b.nonnegative(past_one_register), overlap, masked)
         return masked()
 
-    def overlapping(self, op: ir.For, initial: Sequence[Value], span: ir.Range) -> Sequence[Value]:
+    def overlap(self, op: ir.For, initial: Sequence[Value], span: ir.Range) -> Sequence[Value]:
         """The last piece is moved back to end with the range. What it repeats is not carried."""
         b, lane = self.builder, span.axis
         assert lane is not None

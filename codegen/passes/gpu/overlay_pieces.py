@@ -33,7 +33,7 @@ def _overlay(kernel: ir.Kernel) -> ir.Kernel:
         # The pieces come one after another, which only a kernel that meets its stores could tell.
         can_cut = not is_combined and has_separate_stores(kernel, axis)
         if can_cut and (count := _piece_count(kernel, axis)):
-            return _unrolled(kernel, axis, count)
+            return _unroll(kernel, axis, count)
     return kernel
 
 
@@ -44,7 +44,7 @@ def _piece_count(kernel: ir.Kernel, axis: Axis) -> int | None:
     return count if is_even and 1 < count <= _MOST_PIECES and axis.extent % count == 0 else None
 
 
-def _unrolled(kernel: ir.Kernel, axis: Axis, count: int) -> ir.Kernel:
+def _unroll(kernel: ir.Kernel, axis: Axis, count: int) -> ir.Kernel:
     copier, length = Rewriter(), axis.extent // count
 
     def body() -> None:

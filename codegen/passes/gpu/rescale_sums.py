@@ -62,7 +62,7 @@ class _Rescaler(Rewriter):
         self.totals = {row.total for row in self.rows.values()}
 
     def maximum_behind(self, total: ir.Reduce) -> ir.Reduce | None:
-        """Of `sum(exp(x - max(x)))`, where both are over the same one axis."""
+        """The maximum in `sum(exp(x - max(x)))`, where both are over the same one axis."""
         power = self.producers.get(total.operands[0])
         if total.reducer != "add" or not (isinstance(power, ir.Apply) and power.operator == "exp"):
             return None
@@ -74,7 +74,7 @@ class _Rescaler(Rewriter):
         return None
 
     def recipe(self, value: Value, axis: Axis) -> tuple[ir.Op, ...]:
-        """Empty unless what it reads is contiguous."""
+        """The ops that make a row again. Empty unless what they read is contiguous."""
         ops = recipe_of(value, self.producers, self.written, lambda v: axis in v.axes)
         is_contiguous = all(stride_along(op, axis) == 1 for op in ops if isinstance(op, ir.Load))
         return tuple(ops) if is_contiguous else ()

@@ -33,7 +33,7 @@ def split_scans(program: ir.Program, enough_programs: int) -> ir.Program:
 
 
 def _can_split(kernel: ir.Kernel, scans: list[ir.Scan]) -> bool:
-    """Chunks run in any order, so none may read or write what another writes."""
+    """Whether chunks can run in any order: none may read or write what another writes."""
     ops, axis = kernel.body.ops, scans[0].axis
     return (
         has_separate_stores(kernel, axis)
@@ -46,7 +46,7 @@ def _can_split(kernel: ir.Kernel, scans: list[ir.Scan]) -> bool:
 
 
 def _total(reducer: str, terms: Expr, axis: ir.Axis) -> ir.Value:
-    """A reduction starts from 0.0, but a scan of nothing but -0.0 keeps that sign."""
+    """Total a chunk. A reduction starts from 0.0, but a scan of only -0.0 keeps that sign."""
     b = terms.builder
     [total] = b.reduce(reducer, [terms.value], [axis])
     if reducer != "add" or not terms.dtype.is_float:

@@ -29,7 +29,7 @@ _RECOMPUTE_NESTED = 2
 
 @dataclass
 class Phases:
-    """Time counts from 0. Ops at an even time stand between loops; each odd time is one loop.
+    """Ops by time, from 0. Those at an even time stand between loops; an odd time is one loop.
 
     A loop lists only the ops that must happen in it. It also computes whatever those need.
     """

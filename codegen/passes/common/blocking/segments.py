@@ -24,7 +24,7 @@ class Segment(NamedTuple):
 
 
 def segments(flips: Mapping[ir.Op, tuple[Index, bool]], length: Index) -> list[Segment]:
-    """In the likely order of the flips. Sizes that change that order empty some segments."""
+    """Cut a range at its flips, in their likely order. Any other order empties some segments."""
     cuts = sorted(dict.fromkeys(cut for cut, _ in flips.values()), key=estimate)
     if len(cuts) >= _MOST_SEGMENTS:
         return [Segment(ZERO, length, {})]

@@ -58,13 +58,13 @@ def runs_lane_by_lane(op: ir.Op, axis: Axis) -> bool:
 
 
 def spill_carries(kernel: ir.Kernel, name: str, layout: Sequence[str]) -> ir.Kernel:
-    """Afterwards only regions that run lane by lane give values that have the axis."""
-    if any(_spilled(op, name) for op in kernel.body.walk()):
+    """Stash the results that have the axis, unless their loop or branch runs lane by lane."""
+    if any(_spills(op, name) for op in kernel.body.walk()):
         return _Spiller(name, layout).run_on(kernel)
     return kernel
 
 
-def _spilled(op: ir.Op, name: str) -> list[int]:
+def _spills(op: ir.Op, name: str) -> list[int]:
     """Which of the op's results have to go through memory."""
     axis = next((a for value in op.values for a in value.axes if a.name == name), None)
     if not op.blocks or axis is None or runs_lane_by_lane(op, axis):
@@ -78,7 +78,7 @@ class _Spiller(Rewriter):
         self.name, self.layout = name, layout
 
     def rewrite(self, op: ir.Op) -> Results:
-        if not (spilled := _spilled(op, self.name)):
+        if not (spilled := _spills(op, self.name)):
             return super().rewrite(op)
         assert isinstance(op, ir.For | ir.While | ir.If)
         b = self.builder

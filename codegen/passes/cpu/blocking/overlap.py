@@ -37,7 +37,7 @@ def is_repeatable(loop: ir.For) -> bool:
 
 
 def has_narrow_access(loop: ir.For) -> bool:
-    """Without mask registers, masked elements of one or two bytes are moved one at a time."""
+    """Whether it moves 1 or 2 byte elements, which go one by one without mask registers."""
     return any(op.buffer.dtype.size < 4 and loop.range.axis in op.uses for op in accesses(loop))
 
 

@@ -45,13 +45,13 @@ class _Stager(Rewriter):
             and stride_along(op, along) == 1
             and stride_along(op, lanes) not in (None, 0, 1)
         ):
-            return self.staged(op, along, lanes)
+            return self.stage(op, along, lanes)
         return super().rewrite(op)
 
     def length(self, span: ir.Range) -> Index:
         return self.index(span.tile_length)
 
-    def staged(self, op: ir.Load, along: Axis, lanes: Axis) -> Value:
+    def stage(self, op: ir.Load, along: Axis, lanes: Axis) -> Value:
         b, dtype = self.builder, op.result.dtype
         count = min(self.vector_bytes // dtype.size, _MOST_ROWS)
         tile = b.alloc(f"{op.buffer.name}_tile", dtype, [Index.of(along.width * lanes.width)])
@@ -67,7 +67,7 @@ class _Stager(Rewriter):
                 at = row + step if rows % count == 0 else minimum(row + step, rows - 1)
                 place: dict[Symbol, Index] = {self.axis(lanes): at, self.axis(along): column + lane}
                 loaded.append(b.load(self.buffer(op.buffer), [source.substitute(place)], mask))
-            for step, value in enumerate(transposed(b, loaded, lane)):
+            for step, value in enumerate(transpose(b, loaded, lane)):
                 b.store(tile, [(column + step) * lanes.width + row + lane], value)
 
         def copy_band(row: Index) -> None:
@@ -82,7 +82,7 @@ class _Stager(Rewriter):
         return b.load(tile, [self.index(lanes.width * Index.of(along) + lanes)])
 
 
-def transposed(b: Builder, rows: Sequence[Value], lane: Axis) -> list[Value]:
+def transpose(b: Builder, rows: Sequence[Value], lane: Axis) -> list[Value]:
     """A square of vectors, transposed in log2(width) rounds."""
     rows, count = list(rows), lane.width
     segment = min(_SEGMENT_BYTES // rows[0].dtype.size, count)

@@ -47,7 +47,7 @@ class Upcoming(NamedTuple):
 def upcoming_tile(
     buffer: ir.Buffer, address: Index, kept: ir.Range, depth: ir.Range | Axis
 ) -> Upcoming | None:
-    """The loop over the depth, if there is one, is taken to run inside that over the kept axis."""
+    """The next tile. A loop over the depth is taken to run inside that over the kept axis."""
     axes = [span.axis if isinstance(span, ir.Range) else span for span in (kept, depth)]
     tiled = [axis for axis in axes if axis is not None and axis.extent.constant]
     strides = {axis: stride for axis in tiled if (stride := address.stride(axis)) is not None}

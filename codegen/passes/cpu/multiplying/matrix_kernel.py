@@ -10,7 +10,7 @@ from loopcast.codegen.index import Index
 from loopcast.codegen.ir.builder import Builder, new_range
 from loopcast.codegen.ir.matrices import SIDE
 from loopcast.codegen.passes.cpu.multiplying.packing import Extent, Matrix
-from loopcast.codegen.passes.cpu.multiplying.plan import Plan
+from loopcast.codegen.passes.cpu.multiplying.plan import ProductPlan
 
 # Four registers hold two by two squares of the result. Each operand has two of the others.
 _FIRST_LEFT, _FIRST_RIGHT = 4, 6
@@ -18,13 +18,13 @@ _FIRST_LEFT, _FIRST_RIGHT = 4, 6
 
 @dataclass
 class MatrixProduct:
-    """Rows and lanes past the tile's last are computed too, from scratch that may hold anything.
+    """Builds the product. Rows and lanes past the tile's last come from uninitialised scratch.
 
     Nothing is fetched ahead, since that slows the loads of the registers by more than it saves.
     """
 
     b: Builder
-    plan: Plan
+    plan: ProductPlan
     scalars: Matrix
     vectors: Matrix
     result: Matrix
@@ -37,7 +37,7 @@ class MatrixProduct:
         self.b.matrices(lambda: self.b.repeat(columns, self.panel))
 
     def panel(self, column: Index) -> None:
-        """Squares of rows go in pairs, and an odd one goes alone."""
+        """Multiply one panel. Squares of rows go in pairs, and an odd one goes alone."""
         squares = self.rows.length.ceil_div(SIDE)
         paired = squares // 2 * 2
         for start, stop, height in ((Index.of(0), paired, 2), (paired, squares, 1)):

@@ -14,7 +14,7 @@ from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.passes.cpu.multiplying.lookahead import Upcoming
 from loopcast.codegen.passes.cpu.multiplying.matrix_kernel import MatrixProduct
 from loopcast.codegen.passes.cpu.multiplying.packing import Extent, Matrix, panel_stride
-from loopcast.codegen.passes.cpu.multiplying.plan import Plan
+from loopcast.codegen.passes.cpu.multiplying.plan import ProductPlan
 from loopcast.codegen.targets import CACHE_LINE
 
 # Takes a scalar that has been broadcast, a vector and the sum so far.
@@ -30,14 +30,14 @@ _LONG_SPAN = 1 << 19
 _LONG_STRIDE, _STEPS_AHEAD = 2048, 8
 
 
-def result_matrix(b: Builder, plan: Plan, rows: Extent, lanes: Extent) -> Matrix:
-    """Its `kept` axis is the lanes, and its `depth` is the rows."""
+def result_matrix(b: Builder, plan: ProductPlan, rows: Extent, lanes: Extent) -> Matrix:
+    """Allocate a result. Its `kept` axis is the lanes, and its `depth` is the rows."""
     stride = panel_stride(plan, lanes)
     size = stride * (rows.room + max(plan.block_rows, plan.side) - 1)
     return Matrix(b.alloc("product", plan.accumulator, [size]), ZERO, ONE, stride)
 
 
-def running_total(b: Builder, plan: Plan, rows: Extent, lanes: Extent) -> Matrix:
+def running_total(b: Builder, plan: ProductPlan, rows: Extent, lanes: Extent) -> Matrix:
     """A result that starts at zero, for products to add to."""
     result = result_matrix(b, plan, rows, lanes)
     element = b.axis("element", result.buffer.count)
@@ -48,7 +48,7 @@ def running_total(b: Builder, plan: Plan, rows: Extent, lanes: Extent) -> Matrix
 @dataclass
 class Product:
     b: Builder
-    plan: Plan
+    plan: ProductPlan
     scalars: Matrix
     vectors: Matrix
     result: Matrix
@@ -105,7 +105,7 @@ class Product:
             quickly()
 
     def on_matrices(self, rows: Extent, lanes: Extent, depth: Extent) -> None:
-        """Vectors add to a total. The matrices would flush it, and make one long serial sum."""
+        """Multiply on matrices. They would flush a total and sum serially, so vectors add to it."""
         b, plan, total = self.b, self.plan, self.result
         part = result_matrix(b, plan, rows, lanes) if self.adds_to_result else total
         MatrixProduct(b, plan, self.scalars, self.vectors, part, rows, lanes, depth).build()
@@ -145,7 +145,7 @@ class Product:
         return -Expr(b, b.repeat(new_range("k", 0, self.words), offset, zero.value)[0])
 
     def each_strip(self, body: Callable[[Index, int], None]) -> None:
-        """A known remainder gets a strip of its own. An unknown one repeats the last row."""
+        """Loop over strips. A known remainder gets its own; an unknown one repeats the last row."""
         count = self.plan.block_rows
         rest = (self.rows % count).constant or 0
         if self.rows != rest:
@@ -188,7 +188,7 @@ class Product:
     def walk_and_fetch(
         self, walk: Walk, totals: Sequence[Value], column: Index, first: Index, read: list[Index]
     ) -> Sequence[Value]:
-        """Lines are asked for evenly along the depth, since a burst would stall the products."""
+        """Walk the depth and fetch lines evenly along it. A burst would stall the products."""
         b, plan, upcoming = self.b, self.plan, self.upcoming
         if upcoming is None:
             return walk(ZERO, self.words, totals)

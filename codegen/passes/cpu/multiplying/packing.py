@@ -12,8 +12,8 @@ from loopcast.codegen.index import ONE, ZERO, Index, minimum
 from loopcast.codegen.ir.builder import Builder, new_range
 from loopcast.codegen.ir.expr import Expr
 from loopcast.codegen.ir.nodes import Axis, Buffer, Value
-from loopcast.codegen.passes.cpu.blocking.transpose import transposed
-from loopcast.codegen.passes.cpu.multiplying.plan import Plan
+from loopcast.codegen.passes.cpu.blocking.transpose import transpose
+from loopcast.codegen.passes.cpu.multiplying.plan import ProductPlan
 from loopcast.codegen.targets import CACHE_LINE
 
 # Products of bfloat16 numbers no smaller than this, and their sums, are never subnormal.
@@ -37,7 +37,7 @@ class Extent(NamedTuple):
 
 
 class Matrix(NamedTuple):
-    """In memory. Strides count elements."""
+    """A matrix in memory. Strides count elements."""
 
     buffer: Buffer
     start: Index
@@ -77,14 +77,14 @@ class Operand(NamedTuple):
         return found if has_runs else None
 
 
-def _rounded(size: Index, unit: int) -> Index:
+def _round_up(size: Index, unit: int) -> Index:
     return size.ceil_div(unit) * unit
 
 
-def panel_stride(plan: Plan, lanes: Extent) -> Index:
-    """Where a row has several blocks, a gap keeps one block's rows out of the same cache sets."""
-    whole = _rounded(lanes.room, plan.block_lanes)
-    return whole if whole == plan.block_lanes else _rounded(whole, 16) + 16
+def panel_stride(plan: ProductPlan, lanes: Extent) -> Index:
+    """A panel's stride. With several blocks to a row, a gap spreads them over the cache's sets."""
+    whole = _round_up(lanes.room, plan.block_lanes)
+    return whole if whole == plan.block_lanes else _round_up(whole, 16) + 16
 
 
 def _steps_collide(matrix: Matrix) -> bool:
@@ -93,28 +93,28 @@ def _steps_collide(matrix: Matrix) -> bool:
     return bool(stride and stride * matrix.buffer.dtype.size % _COLLIDING_BYTES == 0)
 
 
-def pack_scalars(b: Builder, plan: Plan, operand: Operand) -> Matrix:
-    """They are read one word at a time, so those that need no converting need no packing."""
+def pack_scalars(b: Builder, plan: ProductPlan, operand: Operand) -> Matrix:
+    """Pack the scalars. They are read a word at a time, so unconverted ones can stay in place."""
     direct = operand.in_place if plan.group == 1 else operand.whole_words(plan.depth_unit)
     # Matrices load more quickly from aligned rows, and the check of bfloat16 reads them anyway.
     is_copied = plan.dot == "dot_u8_i8" or (plan.on_matrices and plan.dot == "dot_bf16")
     has_whole_rows = operand.kept.is_multiple_of(plan.side)
     if direct and has_whole_rows and not is_copied and not _steps_collide(direct):
-        return _checked(b, plan, operand, direct)
+        return _check_safety(b, plan, operand, direct)
     if operand.is_contiguous_in_depth or plan.dot:
         return _by_rows(b, plan, operand, plan.side, is_unsigned=plan.dot == "dot_u8_i8")
-    return _by_depth(b, plan, operand, _rounded(operand.kept.room, 16))
+    return _by_depth(b, plan, operand, _round_up(operand.kept.room, 16))
 
 
-def pack_vectors(b: Builder, plan: Plan, operand: Operand, vector_bytes: int) -> Matrix:
-    """In words, contiguous along the lanes. A word holds `plan.group` steps of the depth."""
+def pack_vectors(b: Builder, plan: ProductPlan, operand: Operand, vector_bytes: int) -> Matrix:
+    """Pack the vectors in words, contiguous along the lanes, each `plan.group` steps deep."""
     stride, group = panel_stride(plan, operand.kept), plan.group
     if not operand.is_contiguous_in_depth and group == 1:
         return _by_depth(b, plan, operand, stride)
     count = vector_bytes // plan.word.size
-    words = _rounded(operand.depth.length.ceil_div(group), plan.side)
+    words = _round_up(operand.depth.length.ceil_div(group), plan.side)
     width = plan.block_lanes
-    block = _rounded(operand.depth.room.ceil_div(group), count) * width
+    block = _round_up(operand.depth.room.ceil_div(group), count) * width
     buffer = b.alloc(
         f"{operand.name}_panel", plan.word, [block * operand.kept.room.ceil_div(width)]
     )
@@ -123,7 +123,7 @@ def pack_vectors(b: Builder, plan: Plan, operand: Operand, vector_bytes: int) ->
 
     def turn(read: RowReader, column: Index, word: Index) -> None:
         square = [read(column + k, word, lane) for k in range(count)]
-        for k, row in enumerate(transposed(b, square, lane)):
+        for k, row in enumerate(transpose(b, square, lane)):
             b.store(panel.buffer, panel.row(column, lane, word + k), row)
 
     def interleave(source: Matrix, column: Index, word: Index) -> None:
@@ -134,7 +134,7 @@ def pack_vectors(b: Builder, plan: Plan, operand: Operand, vector_bytes: int) ->
         b.store(panel.buffer, panel.row(column, lane, word), joined.value)
 
     def within(row: Index) -> Index:
-        """Past the last row, that row is read again."""
+        """Clamp a row's number, so that past the last row that one is read again."""
         rows = operand.kept.length
         return row if rows % count == 0 else minimum(row, rows - 1)
 
@@ -155,7 +155,9 @@ def pack_vectors(b: Builder, plan: Plan, operand: Operand, vector_bytes: int) ->
     elif operand.read_row and group == 1 and operand.depth.is_multiple_of(count):
         fill, step = functools.partial(turn, read_operand), count
     else:
-        source = _checked(b, plan, operand, direct) if direct else _by_rows(b, plan, operand, count)
+        source = (
+            _check_safety(b, plan, operand, direct) if direct else _by_rows(b, plan, operand, count)
+        )
         fill, step = functools.partial(turn, read_words), count
 
     def band(column: Index) -> None:
@@ -166,22 +168,22 @@ def pack_vectors(b: Builder, plan: Plan, operand: Operand, vector_bytes: int) ->
 
 
 def _by_rows(
-    b: Builder, plan: Plan, operand: Operand, row_unit: int, is_unsigned: bool = False
+    b: Builder, plan: ProductPlan, operand: Operand, row_unit: int, is_unsigned: bool = False
 ) -> Matrix:
     line = CACHE_LINE // plan.element.size
-    stride = _rounded(operand.depth.room, line) + line
-    size = stride * _rounded(operand.kept.room, row_unit)
+    stride = _round_up(operand.depth.room, line) + line
+    size = stride * _round_up(operand.kept.room, row_unit)
     buffer = b.alloc(f"{operand.name}_rows", plan.element, [size])
-    return _filled(b, plan, operand, Matrix(buffer, ZERO, stride, ONE), is_unsigned)
+    return _fill(b, plan, operand, Matrix(buffer, ZERO, stride, ONE), is_unsigned)
 
 
-def _by_depth(b: Builder, plan: Plan, operand: Operand, stride: Index) -> Matrix:
+def _by_depth(b: Builder, plan: ProductPlan, operand: Operand, stride: Index) -> Matrix:
     size = stride * (operand.depth.room + plan.depth_unit - 1)
     buffer = b.alloc(f"{operand.name}_columns", plan.element, [size])
-    return _filled(b, plan, operand, Matrix(buffer, ZERO, ONE, stride), False)
+    return _fill(b, plan, operand, Matrix(buffer, ZERO, ONE, stride), False)
 
 
-def _filled(b: Builder, plan: Plan, operand: Operand, to: Matrix, is_unsigned: bool) -> Matrix:
+def _fill(b: Builder, plan: ProductPlan, operand: Operand, to: Matrix, is_unsigned: bool) -> Matrix:
     value, kept, depth = operand.build()
     element = Expr(b, value).cast(plan.element)
     # Flipping the sign bit adds 128, which the micro-kernel takes off again.
@@ -191,7 +193,7 @@ def _filled(b: Builder, plan: Plan, operand: Operand, to: Matrix, is_unsigned: b
     return to._replace(is_safe=_is_safe(element, kept, depth)) if plan.dot == "dot_bf16" else to
 
 
-def _checked(b: Builder, plan: Plan, operand: Operand, in_place: Matrix) -> Matrix:
+def _check_safety(b: Builder, plan: ProductPlan, operand: Operand, in_place: Matrix) -> Matrix:
     if plan.dot != "dot_bf16":
         return in_place
     value, kept, depth = operand.build()
@@ -206,6 +208,6 @@ def _is_safe(element: Expr, kept: Axis, depth: Axis) -> Value:
 
 
 def _pad(b: Builder, dtype: DType, to: Matrix, operand: Operand, count: int) -> None:
-    """Zeros fill the last word, or the last square of words."""
+    """Fill the last word, or the last square of words, with zeros."""
     kept, extra = b.axis("row", operand.kept.length), b.axis("pad", count)
     b.store(to.buffer, to.at(kept, operand.depth.length + extra), b.const(0, dtype))

@@ -30,7 +30,7 @@ _VECTOR_DOTS = {
 
 
 @dataclass(frozen=True)
-class Plan:
+class ProductPlan:
     """`result[rows, lanes] += scalars[rows, depth] * vectors[depth, lanes]`, held in registers."""
 
     scalars: Value
@@ -71,8 +71,8 @@ class Plan:
         return self.element if self.dot is None else I32
 
 
-def plan_contractions(survey: Survey, target: CpuTarget) -> dict[ir.Contract, Plan]:
-    """For those that are a matrix times a matrix."""
+def plan_contractions(survey: Survey, target: CpuTarget) -> dict[ir.Contract, ProductPlan]:
+    """Plan each contraction that is a matrix times a matrix."""
     ops = [work.op for work in survey.work]
     products = [op for op in ops if isinstance(op, ir.Contract) and _is_of_matrices(op)]
     combined = {axis for op in ops for axis in combined_axes(op)}
@@ -99,7 +99,7 @@ def _is_of_matrices(op: ir.Contract) -> bool:
     return are_matrices and left & right == {op.axis} and op.result.dtype.bits >= 32
 
 
-def _plan(op: ir.Contract, lanes: Axis, survey: Survey, target: CpuTarget) -> Plan:
+def _plan(op: ir.Contract, lanes: Axis, survey: Survey, target: CpuTarget) -> ProductPlan:
     scalars, vectors = (op.right, op.left) if lanes in op.left.axes else (op.left, op.right)
     [rows], accumulator = op.result.axes - {lanes}, op.result.dtype
     element, dot, on_matrices = _instruction(op.operand_dtype, accumulator, target)
@@ -110,7 +110,7 @@ def _plan(op: ir.Contract, lanes: Axis, survey: Survey, target: CpuTarget) -> Pl
     spare = across + 1 + (dot == "dot_i16" or not target.has_fma)
     down = min((target.registers - spare) // across, 12)
     fields = (scalars, vectors, rows, op.axis, lanes, accumulator, element, dot)
-    return Plan(*fields, down, across * per_register, on_matrices)
+    return ProductPlan(*fields, down, across * per_register, on_matrices)
 
 
 def _instruction(
@@ -126,8 +126,8 @@ def _instruction(
     return accumulator, None, False
 
 
-def tile_width(axis: Axis, plans: list[Plan], survey: Survey) -> int | None:
-    """None for an axis that no product has."""
+def tile_width(axis: Axis, plans: list[ProductPlan], survey: Survey) -> int | None:
+    """The width of an axis's tiles, or None if no product has the axis."""
     length = survey.extent(axis).constant
     summing, down = [p for p in plans if p.depth is axis], [p for p in plans if p.rows is axis]
     if across := [plan for plan in plans if plan.lanes is axis]:

@@ -77,7 +77,7 @@ def block_widths(
 
 
 def lanes_per_thread(survey: Survey) -> int:
-    """Several accesses in flight hide their latency, unless the arithmetic needs the registers."""
+    """The lanes of a thread. More hide latency, unless the arithmetic needs the registers."""
     applied = (work.op for work in survey.work if isinstance(work.op, ir.Apply) and work.axes)
     weight = sum(cost(op) * max(op.signature[-1].size, 4) ** 2 // 16 for op in applied)
     return max(lanes_per_access(survey), _LANES_PER_THREAD if weight < _HEAVY else 1)
@@ -109,7 +109,7 @@ def _budget(survey: Survey, inner: Axis) -> int:
 
 
 def _first_run(survey: Survey, inner: Axis, budget: int) -> int:
-    """The contiguous axis leaves room for the others."""
+    """The most lanes that the contiguous axis takes at first, leaving room for the others."""
     if inner not in survey.parallel:
         return budget // _SHARING_ROWS if _has_shared_operand(survey, inner) else _ROW_STEP
     return math.isqrt(_COMBINING_BLOCK) if survey.crossed_axis(inner) else _TILE_ROW

@@ -45,14 +45,14 @@ def _shallowest_dot(op: ir.Contract) -> int:
 
 
 def contraction_groups(kernel: ir.Kernel) -> list[list[ir.Contract]]:
-    """Those of one block need registers and shared memory at the same time."""
+    """The contractions of each block, which need registers and shared memory at the same time."""
     blocks = [kernel.body, *(block for op in kernel.body.walk() for block in op.blocks)]
     groups = ([op for op in block.ops if isinstance(op, ir.Contract)] for block in blocks)
     return [group for group in groups if group]
 
 
 def contraction_widths(survey: Survey, target: GpuTarget, tuning: GpuTuning) -> dict[Axis, int]:
-    """A batch axis, which both operands and the result have, gets no width here."""
+    """Choose widths, but not for a batch axis, which both operands and the result have."""
     products = [work.op for work in survey.work if isinstance(work.op, ir.Contract)]
     widths = {axis: _OTHER_TILE for axis in survey.axes if axis.count is None}
     if not products:
