@@ -26,7 +26,7 @@ Contender = Callable[[Workload, Sequence[Array]], Entry | None]
 
 def compiled(workload: Workload, backend: str = "auto") -> Any:
     if workload.group == "loops":
-        return lc.kernel(getattr(loop_kernels, workload.name), backend=backend)
+        return lc.jit(getattr(loop_kernels, workload.name), backend=backend)
     return lc.jit(workload.function, backend=backend)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import loopcast as lc
 
 
-@lc.kernel
+@lc.jit
 def sparse_product(
     starts: np.ndarray, columns: np.ndarray, values: np.ndarray, x: np.ndarray
 ) -> np.ndarray:

@@ -21,7 +21,7 @@ Batch = tuple[int, ...]
 TileStep = Callable[[Array, Batch, slice, slice], Array]
 
 
-@lc.kernel
+@lc.jit
 def attention(
     q: Array,
     k: Array,
@@ -90,7 +90,7 @@ def attend(
             finish(batch, m, acc, top, total)
 
 
-@lc.kernel
+@lc.jit
 def attention_backward(
     grad: Array,
     q: Array,

@@ -30,7 +30,7 @@ class Weighting(NamedTuple):
     is_safe: bool
 
 
-@lc.kernel
+@lc.jit
 def tiled_attention(
     q: Array, k: Array, v: Array, how: Weighting, out: Array
 ) -> tuple[Array, Array]:
@@ -77,7 +77,7 @@ def repeated_heads(x: Array, q: Array) -> Array:
     return np.broadcast_to(x[..., None, :, :], shape).reshape(*q.shape[:-2], *x.shape[-2:])
 
 
-@lc.kernel
+@lc.jit
 def attention_gradients(
     grad: Array,
     operands: tuple[Array, Array, Array],

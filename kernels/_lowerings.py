@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._kernel_decorator import kernel
+from loopcast._jit import jit
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.run_time import python_int
@@ -36,7 +36,7 @@ from loopcast.kernels._scatter import count, scatter_in_order
 
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
 _FEWEST_QUERIES = 16
-_attend_kernel = kernel(attend)
+_attend_kernel = jit(attend)
 
 
 @contextlib.contextmanager

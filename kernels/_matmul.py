@@ -13,7 +13,7 @@ THINNEST, _SMALLEST = 4, 16
 _FEW_RESULTS, _PART, _FEWEST_PARTS = 1 << 15, 1024, 4
 
 
-@lc.kernel
+@lc.jit
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` for stacks of matrices. Floats keep their dtype, and int8 gives int32."""
     require(a.ndim > 1 and b.ndim > 1, "a and b need at least two dimensions", a, b)
@@ -33,7 +33,7 @@ def is_worth_splitting(results: int, depth: int) -> bool:
     return results <= _FEW_RESULTS and depth >= _FEWEST_PARTS * _PART
 
 
-@lc.kernel
+@lc.jit
 def tiled_product(a: Array, b: Array) -> Array:
     """A large `@` becomes this or `deep_product`. The operands' leading dimensions are equal."""
     *batches, rows, depth = a.shape
@@ -48,7 +48,7 @@ def tiled_product(a: Array, b: Array) -> Array:
     return out
 
 
-@lc.kernel
+@lc.jit
 def deep_product(a: Array, b: Array) -> Array:
     """`tiled_product` for a small result of a long sum, as in `x.T @ x`."""
     *batches, rows, depth = a.shape

@@ -10,7 +10,7 @@ import loopcast as lc
 from loopcast.kernels._common import Array
 
 
-@lc.kernel
+@lc.jit
 def multiply_runs(factors: Array, first: Array, working: Any) -> Array:
     """`first` times the last two dimensions. Each run along the last is computed in `working`."""
     out = np.empty(factors.shape[:-2], factors.dtype)
@@ -25,7 +25,7 @@ def multiply_runs(factors: Array, first: Array, working: Any) -> Array:
     return out
 
 
-@lc.kernel
+@lc.jit
 def running_products(factors: Array) -> Array:
     """The cumulative products along the last dimension."""
     out = np.empty_like(factors)

@@ -16,7 +16,7 @@ from loopcast.kernels._common import Array, require, require_vectors, working_dt
 from loopcast.kernels._rows import affine
 
 
-@lc.kernel
+@lc.jit
 def linear_int8(x: Array, weight: Array, scale: Array, bias: Array = None) -> Array:
     """Quantises each row of `x` to int8 too, so that the product is of integers."""
     rows = as_rows(x, weight, scale, bias)
@@ -32,7 +32,7 @@ def linear_int8(x: Array, weight: Array, scale: Array, bias: Array = None) -> Ar
     return affine(product, scale, bias).astype(x.dtype).reshape(*x.shape[:-1], weight.shape[0])
 
 
-@lc.kernel
+@lc.jit
 def linear_weight_only(x: Array, weight: Array, scale: Array, bias: Array = None) -> Array:
     """Leaves `x` as it is. The weights are converted as they are read."""
     product = lc.dot(as_rows(x, weight, scale, bias), weight.T.astype(x.dtype))

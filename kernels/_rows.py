@@ -9,7 +9,7 @@ from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
 from loopcast.kernels._common import Array, require, require_vectors, working_dtype
 
 
-@lc.kernel
+@lc.jit
 def softmax(x: Array) -> Array:
     out = empty_rows(x)
     for row in lc.parallel(x.shape[:-1]):
@@ -19,7 +19,7 @@ def softmax(x: Array) -> Array:
     return out
 
 
-@lc.kernel
+@lc.jit
 def layer_norm(x: Array, weight: Array = None, bias: Array = None, eps: float = 1e-5) -> Array:
     out = empty_rows(x, weight, bias)
     for row in lc.parallel(x.shape[:-1]):
@@ -30,7 +30,7 @@ def layer_norm(x: Array, weight: Array = None, bias: Array = None, eps: float = 
     return out
 
 
-@lc.kernel
+@lc.jit
 def rms_norm(x: Array, weight: Array = None, eps: float = 1e-6) -> Array:
     out = empty_rows(x, weight)
     for row in lc.parallel(x.shape[:-1]):
@@ -57,7 +57,7 @@ def affine(x: Array, weight: Array, bias: Array) -> Array:
     return scaled if bias is None else scaled + bias
 
 
-@lc.kernel
+@lc.jit
 def cross_entropy(
     logits: Array, labels: Array, reduction: str = "mean", ignore_index: int = -100
 ) -> Array:

@@ -8,7 +8,7 @@ import loopcast as lc
 from loopcast.kernels._common import Array
 
 
-@lc.kernel
+@lc.jit
 def scatter_rows(out: Array, indices: Array, rows: Array, adds: bool) -> None:
     """`out[..., indices[i], :] = rows[..., i, :]` for each `i`, or `+=`."""
     for batch in lc.parallel(out.shape[:-2]):
@@ -18,7 +18,7 @@ def scatter_rows(out: Array, indices: Array, rows: Array, adds: bool) -> None:
                 out[*batch, indices[i], n] = out[*batch, indices[i], n] + row if adds else row
 
 
-@lc.kernel
+@lc.jit
 def scatter_elements(out: Array, indices: Array, values: Array, adds: bool) -> None:
     """`out[..., indices[..., i]] = values[..., i]` for each `i`, or `+=`."""
     for line in lc.parallel(indices.shape[:-1]):
@@ -46,7 +46,7 @@ def _walk(
             out[at] = row
 
 
-@lc.kernel
+@lc.jit
 def scatter_in_order(
     out: Array, places: tuple[Array, ...], rows: Array, ufunc: Any, where: Array | None
 ) -> None:
@@ -59,7 +59,7 @@ def scatter_in_order(
                 _walk(out, places, rows, (*batch, n), ufunc, where)
 
 
-@lc.kernel
+@lc.jit
 def count(out: Array, places: tuple[Array, ...], values: Array) -> None:
     """`np.add.at` for integers, which add up alike in any order."""
     for i in lc.parallel(len(values)):

@@ -1,7 +1,7 @@
 """A kernel compiler: NumPy code to SIMD + OpenMP C++ and Triton, through one typed loop IR."""
 
 from loopcast._jit import jit
-from loopcast._kernel_decorator import kernel
+from loopcast._jit import jit as kernel
 from loopcast._python.language import atomic_add, dot, parallel, tiles, zeros
 from loopcast._python.random import random, random_bits
 from loopcast.codegen.errors import LoopcastError

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from types import MethodType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+from contextvars import ContextVar
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
 
@@ -17,25 +17,20 @@ from loopcast._building.building import build
 from loopcast._building.locks import new_lock
 from loopcast._building.runner import Run
 from loopcast._building.segments import Segments
-from loopcast._calling import overlap, trees
 from loopcast._calling.compiled import BoundCall, CompiledTrace, trim
 from loopcast._calling.dynamo import hide_from_dynamo
+from loopcast._calling.epilogue import Outcome, is_plain
+from loopcast._calling.history import History
 from loopcast._calling.journal import Journal, facts_of
-from loopcast._calling.patterns import History, abstract, type_of
+from loopcast._calling.prologue import Invocation
 from loopcast._calling.shortcuts import MISS, Found, NoShortcutError, Shortcuts
-from loopcast._calling.staging import stage
-from loopcast._calling.tracing import (
-    Call,
-    ProvisionalTraceError,
-    Traced,
-    names_in,
-    settled,
-    trace_call,
-)
 from loopcast._lowered import Lowered
 from loopcast._options import Options, backend_name
 from loopcast._pickling import reduced
-from loopcast._python.interpreter import branching
+from loopcast._python.interpreter import call_function
+from loopcast._python.proxies import Wrapper
+from loopcast._python.reading import source_of
+from loopcast._python.tracing import Request, Traced, trace_call
 from loopcast._symbolic import context, frames
 from loopcast._symbolic.naming import name_of
 from loopcast._symbolic.plugin import Plugin
@@ -58,31 +53,49 @@ R = TypeVar("R")
 _MOST_FAMILIES, _MOST_TRACES = 256, 64
 
 
+# While it is set, a compiled function is only its Python function.
+IS_DISABLED = ContextVar("is_disabled", default=False)
+
+
+class _Specialisation(NamedTuple):
+    traced: Traced
+    program: CompiledTrace
+
+
+class _Match(NamedTuple):
+    """A trace that is right for a call, what its prologue has found, and the call, ready to run."""
+
+    traced: Traced
+    found: Outcome
+    bound: BoundCall
+
+
 class _Family:
-    """The traces of calls with one structure, and the history of each list of leaf types."""
+    """The traces of the calls whose arguments have the same types."""
 
     def __init__(self) -> None:
-        self.histories: dict[Hashable, History] = defaultdict(History)
-        self.newest_first: tuple[CompiledTrace, ...] = ()
+        self.history: History = {}
+        self.newest_first: tuple[_Specialisation, ...] = ()
 
-    def bind(self, leaves: Sequence[Any]) -> BoundCall | None:
-        for trace in self.newest_first:
-            if (bound := trace.bind(leaves)) is not None:
-                return bound
+    def bind(self, call: Invocation) -> _Match | None:
+        for traced, program in self.newest_first:
+            if (found := traced.prologue.run(call)) and (bound := program.bind(found.given)):
+                return _Match(traced, found, bound)
         return None
 
 
-class Jitted(trees.Wrapper, Generic[P, R]):
+class Jitted(Wrapper, Generic[P, R]):
     """What `jit` returns. Call it as you would the function."""
 
     def __init__(self, function: Callable[P, R], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._options, self._entry = options, self._inlined(function)
+        self._options = options
         self._families: dict[Hashable, _Family] = defaultdict(_Family)
-        self._notes: dict[int, object] = {}
         self._lock, self._shortcuts = new_lock(), Shortcuts()
         self._journal = Journal(name_of(function))
         load_backend(options.backend)
+        if type(function) is FunctionType and not str(function.__module__).startswith("loopcast."):
+            source_of(function.__code__)  # now, since its file may be edited before the first call
 
     def __repr__(self) -> str:
         return f"<loopcast.jit of {name_of(self.__wrapped__)}>"
@@ -95,12 +108,14 @@ class Jitted(trees.Wrapper, Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if context.is_tracing():
-            return self._entry(*args, **kwargs)  # type: ignore[no-any-return]
+            return call_function(self.__wrapped__, args, kwargs)  # type: ignore[no-any-return]
+        if IS_DISABLED.get():
+            return self.__wrapped__(*args, **kwargs)  # type: ignore[no-any-return]
         try:
             for shortcut in self._shortcuts.newest_first:
                 if (result := shortcut(args, kwargs)) is not MISS:
                     return result  # type: ignore[no-any-return]
-            return hide_from_dynamo(settled)(self._call, Call(self._entry, args, kwargs))  # type: ignore[no-any-return]
+            return hide_from_dynamo(Jitted._call)(self, args, kwargs)  # type: ignore[no-any-return]
         except LoopcastError as error:
             error.position = error.position or frames.current_position()
             raise
@@ -111,94 +126,50 @@ class Jitted(trees.Wrapper, Generic[P, R]):
     def lower(self, *args: Any, backend: str | None = None, **kwargs: Any) -> Lowered:
         """Generate the source for a first call with these arguments. Nothing is built or run."""
         name = backend_name(backend or self._options.backend)
-        with self._lock:
-            traced, kind = settled(self._first_trace, Call(self._entry, args, kwargs))
-        return Lowered(traced.graph, make_backend(name, self._options.math, kind))
+        call, options = Invocation(self.__wrapped__, args, kwargs), self._options
+        traced, leaves = trace_call(Request(call, options.promotion, options.plugins))
+        return Lowered(traced.graph, make_backend(name, options.math, _array_kind(call, leaves)))
 
-    def _first_trace(self, call: Call) -> tuple[Traced, arrays.ArrayKind]:
-        given = self._leaves(call.tree)
-        leaves = list(map(stage, given))
-        kind = self._array_kind(call, leaves)
-        traced = self._trace(call, list(map(abstract, leaves)), History(), ())
-        if clusters := overlap.find_clusters(given, traced.written):
-            leaves += overlap.shared_leaves(given, clusters)
-            traced = self._trace(call, list(map(abstract, leaves)), History(), clusters)
-        return traced, kind
-
-    def _leaves(self, tree: tuple[Any, ...]) -> list[Any]:
-        return list(map(arrays.imported, trees.Flattened(tree, self._notes).leaves))
-
-    def _array_kind(self, call: Call, leaves: Sequence[Any]) -> arrays.ArrayKind:
-        """NumPy arrays that the function captures do not count: they are copied to the others."""
-        others = [x for x in leaves if arrays.is_array(x) and not isinstance(x, np.ndarray)]
-        passed = self._leaves(call.tree[1:]) if others else []
-        return arrays.common_kind([*others, *filter(arrays.is_array, passed)])
-
-    def _trace(
-        self, call: Call, leaves: Sequence[Any], history: History, clusters: overlap.Clusters
-    ) -> Traced:
-        patterns, policy = history.generalise(leaves), self._options.promotion
-        plugins = self._options.plugins
-        traced = trace_call(
-            call, leaves, patterns, policy, self._notes, clusters, plugins, branching
-        )
-        if traced.is_provisional:
-            raise ProvisionalTraceError
-        return traced
-
-    def _call(self, call: Call) -> Any:
-        flat = trees.Flattened(call.tree, self._notes)
-        structure = flat.key, *call.kwargs
-        family = self._families.get(structure)
-        if family is None or (bound := family.bind(flat.leaves)) is None:
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = Invocation(self.__wrapped__, args, kwargs)
+        key = *map(_sort_of, args), *kwargs, *map(_sort_of, kwargs.values())
+        family = self._families.get(key)
+        if family is None or (match := family.bind(call)) is None:
             with self._lock:
-                bound = self._specialise(call, structure, flat.leaves)
-        self._shortcuts.count(bound, functools.partial(_check_structure, call, flat))
-        return bound.run()
+                family = self._families[key]
+                trim(self._families, _MOST_FAMILIES)
+                # Another thread may have traced it.
+                match = family.bind(call) or self._specialise(call, family)
+        traced, found, bound = match
+        self._shortcuts.count(bound, functools.partial(_write_prologue, match))
+        try:
+            return bound.run(found.objects)
+        except LoopcastError as error:
+            found.bindings = bound.plan.bindings
+            for effect in traced.effects_before.get(error.position, ()):  # type: ignore[arg-type]
+                effect(found)
+            raise
 
-    def _specialise(self, call: Call, structure: Hashable, leaves: Sequence[Any]) -> BoundCall:
-        family = self._families[structure]
-        trim(self._families, _MOST_FAMILIES)
-        if (bound := family.bind(leaves)) is not None:  # another thread has traced it
-            return bound
-        given = list(map(arrays.imported, leaves))
-        apart = (t for t in family.newest_first if not t.record.clusters and t.find_plan(given))
-        trace = next(apart, None) or self._compile(call, structure, family, given, (), ())
-        if clusters := overlap.find_clusters(given, written := trace.record.written):
-            trace = self._compile(call, structure, family, given, clusters, written)
-        bound = trace.bind(leaves)
-        assert bound is not None
-        return bound
-
-    def _compile(
-        self,
-        call: Call,
-        structure: Hashable,
-        family: _Family,
-        given: Sequence[Any],
-        clusters: overlap.Clusters,
-        written: tuple[int, ...],
-    ) -> CompiledTrace:
-        leaves = [abstract(stage(x)) for x in (*given, *overlap.shared_leaves(given, clusters))]
-        kind = self._array_kind(call, given)
-        # What works with constants may not with symbols, as when a library checks for an int.
-        for history in (family.histories[clusters, *map(type_of, leaves)], History()):
-            # Another trace may have added to the notes since this call was flattened.
-            flat = trees.Flattened(call.tree, self._notes)
-            if (flat.key, *call.kwargs) != structure:
-                raise ProvisionalTraceError
-            try:
-                traced = self._trace(call, leaves, history, clusters)
-                break
-            except Exception as error:
-                if not (history.has_varied and _may_come_of_symbols(error)):
-                    raise
-        self._journal.compiles(lambda: facts_of(flat, names_in(call), list(call.kwargs)))
-        if clusters:
-            traced = dataclasses.replace(traced, written=written, clusters=clusters)
-        trace = CompiledTrace(traced, given, kind, lambda: self._build(traced, kind))
-        family.newest_first = (trace, *family.newest_first)[:_MOST_TRACES]
-        return trace
+    def _specialise(self, call: Invocation, family: _Family) -> _Match:
+        options = self._options
+        request = Request(call, options.promotion, options.plugins, family.history, is_run=True)
+        try:
+            traced, leaves = trace_call(request)
+        except Exception as error:
+            # What works with constants may not with symbols, as when a library checks for an int.
+            if not (family.history and _may_come_of_symbols(error)):
+                raise
+            traced, leaves = trace_call(request._replace(history=None))
+        else:
+            family.history.update(traced.seen)
+        kind, prologue = _array_kind(call, leaves), traced.prologue
+        program = CompiledTrace(traced, leaves, kind, lambda: self._build(traced, kind))
+        found, bound = prologue.run(call), program.bind(leaves)
+        assert found is not None and bound is not None
+        self._journal.compiles(lambda: facts_of(prologue.steps, found.objects))
+        newest = _Specialisation(traced, program)
+        family.newest_first = (newest, *family.newest_first)[:_MOST_TRACES]
+        return _Match(traced, found, bound)
 
     def _build(self, traced: Traced, kind: arrays.ArrayKind) -> Run:
         options, graph = self._options, traced.graph
@@ -208,19 +179,35 @@ class Jitted(trees.Wrapper, Generic[P, R]):
         return build(lower(graph), *how)
 
 
+def _sort_of(argument: Any) -> Hashable:
+    """A little about an argument, by which to find the few traces that a call may fit."""
+    kind: Any = type(argument)
+    if kind is np.ndarray:
+        return argument.dtype, argument.ndim
+    sort: Hashable = argument if kind is str or kind is bool else kind
+    return sort
+
+
+def _array_kind(call: Invocation, leaves: Sequence[Any]) -> arrays.ArrayKind:
+    """The kind of array that the program runs on. NumPy's are copied to it, unless passed."""
+    _, args, kwargs = call.roots
+    found = (x for x in map(arrays.imported, leaves) if not isinstance(x, np.ndarray))
+    passed = map(arrays.imported, (*args, *kwargs.values()))
+    return arrays.common_kind(filter(arrays.is_array, (*found, *passed)))
+
+
 def _may_come_of_symbols(error: Exception) -> bool:
-    """The library's other errors are those that NumPy would raise."""
-    is_final = isinstance(error, LoopcastError | ProvisionalTraceError)
-    return isinstance(error, UnsupportedError) or not is_final
+    """Whether tracing with constants might avoid an error. Our others are those of NumPy."""
+    return isinstance(error, UnsupportedError) or not isinstance(error, LoopcastError)
 
 
-def _check_structure(call: Call, flat: trees.Flattened, f: NativeFunction) -> Found:
-    try:
-        keywords = trees.values_of(f.argument(1), call.kwargs, f).values()
-        roots = [f.constant(call.function), *f.items(f.argument(0), call.args), *keywords]
-        return trees.recognise(flat, roots, f), []
-    except trees.UnrecognisableError:
-        raise NoShortcutError from None
+def _write_prologue(match: _Match, f: NativeFunction) -> Found:
+    from loopcast._calling.shortcuts.reads import write_prologue  # which imports llvmlite
+
+    if any(match.traced.effects_before.values()):
+        raise NoShortcutError
+    leaves, objects = write_prologue(match.traced.prologue, match.found.objects, f)
+    return leaves, [] if is_plain(match.traced.fill_result) else objects
 
 
 @overload
@@ -251,7 +238,7 @@ def jit(
     threads: int | None = None,
     plugins: Sequence[Plugin] = (),
 ) -> Jitted[P, R] | Callable[[Callable[P, R]], Jitted[P, R]]:
-    """Compile a NumPy function when it is called. Use it as `@jit`, `@jit(...)` or `jit(fn, ...)`.
+    """Compile a function when it is called. Use it as `@jit`, `@jit(...)` or `jit(fn, ...)`.
 
     backend: "auto" (Triton for GPU arrays, else C++, or LLVM if there is no compiler), "cpp",
         "llvm", "triton", "triton-interpret", "reference", or the name of an installed one.
@@ -265,6 +252,6 @@ def jit(
     def decorate(function: Callable[P, R]) -> Jitted[P, R]:
         if not callable(function):
             raise InvalidTypeError(f"jit takes a function, not {function!r}; options go by keyword")
-        return Jitted(function.__wrapped__ if type(function) is Jitted else function, options)
+        return Jitted(function.__wrapped__ if isinstance(function, Jitted) else function, options)
 
     return decorate if fn is None else decorate(fn)

@@ -6,15 +6,14 @@ a closure. docs/guide/processes.md has the table.
 
 from __future__ import annotations
 
-import linecache
-import os
 import sys
 from collections.abc import Sequence
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from loopcast._calling import trees
-from loopcast._python.source import source_of
+from loopcast._python import purity
+from loopcast._python.proxies import Wrapper
+from loopcast._python.reading import receive_source, source_of
 
 
 class _State(NamedTuple):
@@ -23,11 +22,11 @@ class _State(NamedTuple):
     is_wrapped: bool
     options: Any
     attributes: dict[str, Any]
-    # A kernel is read from its source, and the receiver may not have the file.
+    # A function is read from its source, and the receiver may not have the file.
     sources: list[tuple[CodeType, Sequence[str]]]
 
 
-def reduced(compiled: trees.Wrapper, options: Any, caller: str) -> str | tuple[Any, ...]:
+def reduced(compiled: Wrapper, options: Any, caller: str) -> str | tuple[Any, ...]:
     """What `__reduce__` returns to the module `caller`."""
     function = compiled.__wrapped__
     # Several libraries carry a cloudpickle of their own.
@@ -37,7 +36,7 @@ def reduced(compiled: trees.Wrapper, options: Any, caller: str) -> str | tuple[A
         return str(vars(compiled)["__qualname__"])
     if caller == "copy":
         return type(compiled), (function, options)
-    is_wrapped = isinstance(owner, trees.Wrapper) and owner.__wrapped__ is function
+    is_wrapped = isinstance(owner, Wrapper) and owner.__wrapped__ is function
     is_nameless = isinstance(function, FunctionType) and not is_wrapped and owner is not function
     if is_nameless and not takes_code:
         import cloudpickle
@@ -50,7 +49,7 @@ def reduced(compiled: trees.Wrapper, options: Any, caller: str) -> str | tuple[A
     return _blank, (type(compiled),), state, None, None, _restore
 
 
-def _named(compiled: trees.Wrapper) -> object:
+def _named(compiled: Wrapper) -> object:
     """What its name stands for in its module."""
     found: object = sys.modules.get(compiled.__module__)
     for part in getattr(compiled, "__qualname__", "").split("."):
@@ -58,16 +57,30 @@ def _named(compiled: trees.Wrapper) -> object:
     return found
 
 
-def _goes_by_value(compiled: trees.Wrapper, cloudpickle: str) -> bool:
+def _goes_by_value(compiled: Wrapper, cloudpickle: str) -> bool:
     registered: set[str] = getattr(sys.modules[cloudpickle], "list_registry_pickle_by_value", set)()
     module = f"{compiled.__module__}."
     return any(module.startswith(f"{name}.") for name in ("__main__", *registered))
 
 
 def _sources(function: Any) -> list[tuple[CodeType, Sequence[str]]]:
-    reached = (branch.value for branch in trees.Flattened((function,), {}).branches.values())
-    codes = [value.__code__ for value in reached if isinstance(value, FunctionType)]
-    return [(code, source._lines) for code in codes if (source := source_of(code))]
+    """Of the function, and of those that it names or whose classes it names."""
+    pending, found = [function], {}
+    while pending:
+        if id(value := pending.pop()) in found:
+            continue
+        found[id(value)] = value
+        if isinstance(value, Wrapper):
+            pending.append(value.__wrapped__)
+        elif isinstance(value, FunctionType) and purity.is_users(value):
+            pending += (value.__globals__.get(name) for name in value.__code__.co_names)
+            pending += (c.cell_contents for c in value.__closure__ or () if c != CellType())
+        elif purity.is_users(kind := value if isinstance(value, type) else type(value)):
+            pending += (x for base in kind.__mro__ for x in vars(base).values())
+    codes = [
+        x.__code__ for x in found.values() if isinstance(x, FunctionType) and purity.is_users(x)
+    ]
+    return [(code, source.lines) for code in codes if (source := source_of(code))]
 
 
 def _blank(kind: type) -> object:
@@ -76,12 +89,7 @@ def _blank(kind: type) -> object:
 
 def _restore(compiled: Any, state: _State) -> None:
     for code, lines in state.sources:
-        file = code.co_filename
-        # With no time, the entry is never checked against the file.
-        linecache.cache[file] = sum(map(len, lines)), None, list(lines), file
-        source_of(code)  # which remembers it
-        if os.path.exists(file):
-            linecache.cache.pop(file, None)
+        receive_source(code, lines)
     function = state.function.__wrapped__ if state.is_wrapped else state.function
     compiled.__init__(function, state.options)
     vars(compiled).update(state.attributes)

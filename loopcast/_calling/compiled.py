@@ -12,9 +12,9 @@ from loopcast._building.allocation import allocator
 from loopcast._building.locks import new_lock
 from loopcast._building.runner import Run
 from loopcast._calling import overlap
+from loopcast._calling.epilogue import Outcome
 from loopcast._calling.patterns import abstract, type_of
 from loopcast._calling.record import TraceRecord
-from loopcast._calling.results import Outcome
 from loopcast._calling.staging import stage
 from loopcast._calling.uploads import fresh_copy, upload
 from loopcast._symbolic.guards import Bindings
@@ -139,7 +139,7 @@ class Plan:
         sizes: Sequence[int],
         objects: Sequence[Any],
     ) -> Any:
-        outcome = Outcome(given, self.bindings, outputs, sizes, self._copy_constant, objects)
+        outcome = Outcome(given, objects, self.bindings, outputs, sizes, self._copy_constant)
         return self.trace.record.fill_result(outcome)
 
     def _copy_constant(self, array: Array) -> Any:

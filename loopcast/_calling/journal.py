@@ -6,22 +6,17 @@ import enum
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from loopcast._calling.trees import Flattened, kinds
-from loopcast._calling.trees.flatten import Branch
+from loopcast._calling.prologue import FIRST_STEP, MISSING, Finding, Raised, Step
 from loopcast.backends import arrays
 
 _LOG = logging.getLogger("loopcast")
 _REMEMBERED, _MOST_LISTED, _LONGEST = 8, 4, 60
 
-_UNSEEN = (
-    "no value differs that is listed here, which leaves the contents of large containers, "
-    "and what overlaps or is the same object"
-)
+_UNSEEN = "no value differs that is listed here, which leaves what overlaps or is the same object"
 
 # A few words on each argument and each piece of state, by its name.
 Facts = dict[str, str]
@@ -52,64 +47,40 @@ class Journal:
 
 
 def _changes(old: Facts, new: Facts) -> list[str]:
-    pairs = ((name, old.get(name, "absent"), new.get(name, "absent")) for name in new | old)
+    pairs = ((name, old[name], now) for name, now in new.items() if name in old)
     return [f"{name} was {before}, and is {now}" for name, before, now in pairs if before != now]
 
 
-def facts_of(flat: Flattened, names: Sequence[str], keywords: Sequence[str]) -> Facts:
-    """`names` are those of the tree's top-level values."""
-    facts: Facts = {"the list of keywords": str(list(keywords))}
-    paths: dict[Branch, str] = {}
-    for branch in flat.branches.values():
-        if branch.kind is kinds.FUNCTION:
-            cells = zip(
-                branch.value.__code__.co_freevars, branch.value.__closure__ or (), strict=True
-            )
-            paths.update((flat.branches[id(cell)], name) for name, cell in cells)
-        for slot, value in branch.followed.items():
-            path = (
-                names[slot] if branch is flat.root else _path(branch, paths.get(branch, ""), slot)
-            )
-            if (child := flat.branches.get(id(value))) is not None:
-                paths.setdefault(child, path)
-            while path in facts:  # another closure's variable, or another key that has no text
-                path += "'"
-            facts[path] = _described(value, child)
+def facts_of(steps: Sequence[Step], objects: Sequence[Any]) -> Facts:
+    """Describe what each step of a prologue has found."""
+    facts: Facts = {}
+    for step, value in zip(steps, objects[FIRST_STEP:], strict=True):
+        name = step.name
+        while name in facts:  # another closure's variable, or a key that has no text
+            name += "'"
+        facts[name] = _describe(value, step.finding is Finding.IDENTICAL)
     return facts
 
 
-def _path(branch: Branch, outer: str, slot: Any) -> str:
-    if isinstance(slot, kinds.Role):
-        return outer if slot is kinds.Role.CONTENTS else f"the {slot.name.lower()} of {outer}"
-    if branch.kind in (kinds.TUPLE, kinds.LIST, kinds.DICT, kinds.DEQUE, kinds.SET):
-        return (
-            f"{outer}[{slot!r}]"
-            if type(slot) is str or (type(slot) is int and slot.bit_length() < 64)
-            else f"{outer}[...]"
-        )
-    return f"{outer}.{slot}".lstrip(".")
-
-
-def _described(value: Any, branch: Branch | None) -> str:
-    if arrays.is_array(value):
+def _describe(value: Any, is_identified: bool) -> str:
+    if arrays.is_array(value) and not is_identified:
         layout = arrays.describe(value)
         strides = [stride // max(layout.itemsize, 1) for stride in layout.strides]
         text = array_text(layout.dtype, layout.shape, strides)
         text += "" if layout.kind is arrays.NUMPY else f" ({layout.kind})"
         return text + " (read-only)" * (not layout.is_writeable)
-    if isinstance(value, FunctionType):
-        return f"the function {value.__qualname__} (code {id(value.__code__):#x})"
+    if value is MISSING or isinstance(value, Raised):
+        return "absent"
     if type(value) in (str, bytes) and len(value) > _LONGEST:
         return f"{value[:_LONGEST]!r}... (hash {hash(value):#x})"
     if type(value) is int and value.bit_length() > 256:
         return f"an int of {value.bit_length()} bits (hash {hash(value):#x})"
     if isinstance(value, enum.Enum):
         return f"{type(value).__name__}.{value.name}"
-    if type(value) in (str, bytes, bool, int, float, type, type(None)):
+    is_plain = type(value) in (str, bytes, bool, int, float, type, type(None))
+    if is_plain or isinstance(value, np.generic | np.dtype):
         return repr(value)
-    if isinstance(value, np.generic | np.dtype):
-        return repr(value)
-    return f"a {type(value).__name__}" + ("" if branch else f" at {id(value):#x}")
+    return f"a {type(value).__name__}" + f" at {id(value):#x}" * is_identified
 
 
 def array_text(dtype: object, shape: Sequence[int], strides: Sequence[int]) -> str:

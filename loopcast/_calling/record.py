@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from loopcast._calling.epilogue import Filler
 from loopcast._calling.overlap import Clusters
 from loopcast._calling.patterns import Pattern, match
-from loopcast._calling.results import Filler
 from loopcast._symbolic.formulas import Formula, Symbolic
 from loopcast._symbolic.guards import Bindings, Guards
 from loopcast.codegen.graph.nodes import Graph, Node

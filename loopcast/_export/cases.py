@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
-import itertools
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,25 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._calling import trees
-from loopcast._calling.patterns import ArrayPattern, History, Pattern
-from loopcast._calling.tracing import Call, ProvisionalTraceError, Traced, settled, trace_call
+from loopcast._calling.prologue import Invocation
 from loopcast._export.conditions import is_pin, restate
 from loopcast._export.formulas import Formulas, compile_formulas
 from loopcast._export.interface import Argument, Request, Result
-from loopcast._export.results import Flattening, Record
+from loopcast._export.results import Record, flatten_result
 from loopcast._numpy import number_calls
 from loopcast._options import Options
-from loopcast._python.interpreter import branching
+from loopcast._python import tracing
+from loopcast._python.inputs import Declared, declare_array
+from loopcast._python.tracing import Traced, trace_call
 from loopcast._symbolic import formulas
 from loopcast._symbolic.formulas import Answer, Condition, Formula, HasType, Relation
+from loopcast._symbolic.naming import parameter_names
 from loopcast._symbolic.operands import check_array_type
 from loopcast.backends import arrays
 from loopcast.codegen.dtypes import I64, U64
 from loopcast.codegen.errors import LoopcastError, UnsupportedError
 from loopcast.codegen.graph.layout import Shape
 from loopcast.codegen.graph.lower import lower
-from loopcast.codegen.index import ZERO, Index, Symbol
+from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import Array
 
@@ -94,24 +93,15 @@ class Tracer:
     """All its traces share one symbol for each named size and each scalar argument."""
 
     def __init__(self, request: Request, options: Options) -> None:
-        self._options, self._records = options, list[Record]()
-        self._notes: dict[int, object] = {}
+        self._request, self._options = request, options
         values = [*request.args, *request.kwargs.values()]
-        names = [*_positional_names(request), *request.kwargs]
+        names = [*parameter_names(request.function, len(request.args)), *request.kwargs]
         self.arguments = {
             v: name for v, name in zip(values, names, strict=True) if isinstance(v, Argument)
         }
         named = (n for a in self.arguments for n in a.shape or () if isinstance(n, str))
         self.sizes = {n: Symbol(n, 1, I64.highest) for n in dict.fromkeys(named)}
         self.scalars = {a: _symbol(a, n) for a, n in self.arguments.items() if a.shape is None}
-        marked = [_mark(v) if isinstance(v, Argument) else v for v in values]
-        self._marks = {id(m): v for m, v in zip(marked, values, strict=True) if m is not v}
-        count = len(request.args)
-        self._call = Call(
-            Flattening(request.function, self._records.append),
-            tuple(marked[:count]),
-            dict(zip(request.kwargs, marked[count:], strict=True)),
-        )
 
     def shape(self, argument: Argument) -> Shape:
         sizes = argument.shape or ()
@@ -119,18 +109,23 @@ class Tracer:
 
     def trace(self, point: Point) -> Case | Refusal:
         """Raises an `UnsupportedError` if the function has a result there that C cannot have."""
-        self._records.clear()
+        records: list[Record] = []
         try:
-            traced, leaves = settled(self._attempt, point)
+            traced, leaves = self._trace(point, records)
         except UnsupportedError:
             raise
         except Exception as error:
-            if not self._records or _is_from_a_formula(error):
+            if not records or _is_from_a_formula(error):
                 return Refusal(error, None)
-            region = self._region(point)
+            region = self._region(point, records[-1])
             # An error's message pins the numbers that it shows.
             region.conditions = [c for c in region.conditions if not is_pin(c)]
             return Refusal(error, region)
+        if traced.prologue.makes_calls and not _are_same(leaves, self._trace(point, [])[1]):
+            raise UnsupportedError(
+                f"{traced.graph.name} makes a call that gives something else each time, such as "
+                "random numbers, which C cannot do; pass its result as an argument"
+            )
         # First, since it names a function that would have to be called in NumPy.
         program = lower(traced.graph)
         written = [leaves[number] for number in traced.written]
@@ -139,7 +134,7 @@ class Tracer:
                 f"{traced.graph.name} writes to an array that it captures, which C would not see; "
                 "pass that array as an argument"
             )
-        region, record = self._region(point), self._records[-1]
+        region, record = self._region(point, records[-1]), records[-1]
         return Case(
             region,
             program,
@@ -152,60 +147,42 @@ class Tracer:
             compile_formulas(region.answers, traced.parameters, traced.guards.example),
         )
 
-    def _region(self, point: Point) -> Region:
-        guards = self._records[-1].guards
-        assert guards is not None
+    def _region(self, point: Point, record: Record) -> Region:
         empty = {size: point[size] == 0 for size in self.sizes.values()}
-        return Region(point, empty, guards.conditions)
+        return Region(point, empty, record.guards.conditions)
 
-    def _attempt(self, point: Point) -> tuple[Traced, list[Any]]:
+    def _trace(self, point: Point, records: list[Record]) -> tuple[Traced, list[Any]]:
         """The trace, and for each leaf the argument or the constant that it is."""
-        found = trees.Flattened(self._call.tree, self._notes).leaves
-        leaves = [self._marks.get(id(leaf)) or _constant(leaf) for leaf in found]
-        examples = [self._example(x, point) if isinstance(x, Argument) else x for x in leaves]
-        patterns = [
-            self._pattern(leaf, point) if isinstance(leaf, Argument) else fixed
-            for leaf, fixed in zip(leaves, History().generalise(examples), strict=True)
-        ]
-        policy, plugins = self._options.promotion, self._options.plugins
-        traced = trace_call(
-            self._call, examples, patterns, policy, self._notes, (), plugins, branching
+        request, options = self._request, self._options
+        declared = {argument: self._declare(argument, point) for argument in self.arguments}
+        args = tuple(declared[x] if isinstance(x, Argument) else x for x in request.args)
+        kwargs = {
+            n: declared[x] if isinstance(x, Argument) else x for n, x in request.kwargs.items()
+        }
+        traced, leaves = trace_call(
+            tracing.Request(
+                Invocation(request.function, args, kwargs),
+                options.promotion,
+                options.plugins,
+                finish=lambda returned: flatten_result(returned, records[-1]),
+                observe=lambda trace: records.append(Record(trace.guards)),
+                prepare=_constant,
+            )
         )
-        if traced.is_provisional:
-            raise ProvisionalTraceError
-        return traced, leaves
+        arguments = {each: argument for argument, each in declared.items()}
+        return traced, [arguments[x] if isinstance(x, Declared) else x for x in leaves]
 
-    def _example(self, argument: Argument, point: Point) -> Any:
-        if argument.shape is None:
-            return point[self.scalars[argument]]
-        shape, dtype = self.shape(argument), argument.dtype
-        counts, strides = (
-            [index.evaluate(point.__getitem__) for index in indices]
-            for indices in (shape, [s * dtype.size for s in ir.row_major_strides(shape)])
-        )
-        return arrays.Layout(arrays.NUMPY, dtype.numpy, tuple(counts), tuple(strides), 0)
-
-    def _pattern(self, argument: Argument, point: Point) -> Pattern:
-        if argument.shape is None:
-            symbol = self.scalars[argument]
-            return Index.of(symbol) if is_index(argument) else symbol
-        # The tracer takes a dimension to be positive unless it is the constant 0.
-        shape = tuple(n if n.evaluate(point.__getitem__) else ZERO for n in self.shape(argument))
-        return ArrayPattern(
-            shape, ir.row_major_strides(tuple(n if n != 0 else n + 1 for n in shape))
-        )
+    def _declare(self, argument: Argument, point: Point) -> Declared:
+        if argument.shape is not None:
+            return declare_array(argument.dtype, self.shape(argument), point)
+        symbol, dtype = self.scalars[argument], argument.dtype
+        example = point[symbol] if dtype.weak else dtype.numpy.type(point[symbol])
+        return Declared(example, Index.of(symbol) if is_index(argument) else symbol)
 
 
 def is_index(scalar: Argument) -> bool:
     """Whether the index algebra follows it, so that it can be a size or a subscript."""
     return scalar.dtype.is_integer and scalar.dtype is not U64
-
-
-def _mark(argument: Argument) -> Any:
-    """A new object that shows the argument's place among the leaves."""
-    # The tracer tells a NumPy integer from a Python int by the type of the leaf.
-    is_numpy_scalar = argument.shape is None and not argument.dtype.weak
-    return argument.dtype.numpy.type(0) if is_numpy_scalar else np.empty(0)
 
 
 def _symbol(scalar: Argument, name: str) -> Symbol:
@@ -225,14 +202,10 @@ def _constant(leaf: Any) -> Any:
     return copy
 
 
-def _positional_names(request: Request) -> list[str]:
-    try:
-        parameters = inspect.signature(request.function).parameters.values()
-    except (TypeError, ValueError):
-        return ["arg"] * len(request.args)
-    names = (p.name for p in parameters if p.kind <= p.VAR_POSITIONAL)
-    return list(
-        itertools.islice(itertools.chain(names, itertools.repeat("arg")), len(request.args))
+def _are_same(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    return len(first) == len(second) and all(
+        a is b or np.asarray(a).tobytes() == np.asarray(b).tobytes()
+        for a, b in zip(first, second, strict=True)
     )
 
 

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopcast._calling.patterns import ArrayPattern
-from loopcast._calling.tracing import Call, trace_call
-from loopcast._export.results import Flattening
+from loopcast._calling.prologue import Invocation
+from loopcast._export.results import Record, flatten_result
 from loopcast._numpy import number_calls
+from loopcast._python.tracing import Request, trace_call
 from loopcast._symbolic import scalars
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.formulas import (
@@ -31,6 +31,7 @@ from loopcast._symbolic.formulas import (
     Symbolic,
     list_parts,
 )
+from loopcast._symbolic.guards import Guards
 from loopcast._symbolic.operands import as_array
 from loopcast._symbolic.run_time import RunTimeNumber, converted, python_dtype
 from loopcast.codegen import dtypes
@@ -38,7 +39,6 @@ from loopcast.codegen.dtypes import F64, WEAK_FLOAT, DType
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.ir.nodes import Program
-from loopcast.codegen.promotion import Policy
 
 _ROUNDINGS = (int, round)
 
@@ -78,9 +78,11 @@ def compile_formulas(
         return [all_hold, *(numbers[value] for value in values)]
 
     leaves = [np.zeros((), _dtype_of(given(example)).numpy) for given in inputs]
-    call = Call(Flattening(formulas, lambda _: None), tuple(leaves), {})
+    call = Invocation(formulas, tuple(leaves), {})
     try:
-        traced = trace_call(call, leaves, [ArrayPattern((), ())] * len(leaves), Policy.NUMPY, {})
+        traced = trace_call(
+            Request(call, finish=functools.partial(flatten_result, record=Record(Guards({}))))
+        )[0]
         if len(traced.sources) > len(leaves):
             raise UnsupportedError("it needs a table")
     except UnsupportedError as error:

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
-from loopcast._calling import trees
-from loopcast._calling.trees import kinds
 from loopcast._export.interface import Result
+from loopcast._python import containers, purity
+from loopcast._python.proxies import Proxy, kind_of, record_of
 from loopcast._symbolic import context, refusals, scalars
 from loopcast._symbolic.aliases import may_show_argument
 from loopcast._symbolic.array import Storage, TracedArray
 from loopcast._symbolic.guards import Guards
 from loopcast._symbolic.limits import DEEPEST_RESULT
 from loopcast._symbolic.mixed import Mixed, as_one_dtype
-from loopcast._symbolic.naming import name_of
 from loopcast._symbolic.operands import as_array
 from loopcast._symbolic.window import Window
 from loopcast.backends.arrays import is_array
@@ -30,36 +31,28 @@ from loopcast.codegen.ir.nodes import row_major_strides
 class Record:
     """What one trace has shown, even if it raised."""
 
-    guards: Guards | None = None
+    guards: Guards
     results: list[Result] = field(default_factory=list)
     shapes: list[Shape] = field(default_factory=list)
 
 
-class Flattening(trees.Wrapper):
-    """The function, with each of its results in an output of its own."""
-
-    def __init__(self, function: Callable[..., Any], note: Callable[[Record], None]) -> None:
-        self.__wrapped__, self.__name__, self._note = function, name_of(function), note
-
-    @property
-    def __signature__(self) -> inspect.Signature:
-        return inspect.signature(self.__wrapped__, follow_wrapped=False)
-
-    def _inlined(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return Flattening(function, self._note)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> list[TracedArray]:
-        record, outputs = Record(context.guards()), []
-        self._note(record)
-        taken: set[Storage] = set()
-        for path, value in _leaves(self.__wrapped__(*args, **kwargs), ()):
-            array = as_array(value)
-            if not array.dtype.isnative:
-                raise UnsupportedError("C takes results in native byte order; convert with astype")
-            record.results.append(Result(path, array.element, array.ndim))
-            record.shapes.append(array.extents)
-            outputs.append(_output(array, taken))
-        return outputs
+def flatten_result(returned: Any, record: Record) -> list[TracedArray]:
+    """Give each of a function's results an output of its own, and note it in the record."""
+    state, outputs, taken = context.current().state, [], set[Storage]()
+    if state.has_deferred_call or any(each.is_changed for each in state.records):
+        raise UnsupportedError(
+            "the function changes Python's objects, or calls a library on its results, which C "
+            "cannot do; return the values instead"
+        )
+    state.effects.clear()  # it only prints and logs
+    for path, value in _leaves(returned, ()):
+        array = as_array(value)
+        if not array.dtype.isnative:
+            raise UnsupportedError("C takes results in native byte order; convert with astype")
+        record.results.append(Result(path, array.element, array.ndim))
+        record.shapes.append(array.extents)
+        outputs.append(_output(array, taken))
+    return outputs
 
 
 def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -70,16 +63,25 @@ def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...]
     if isinstance(value, TracedArray) or scalars.is_number(value) or is_array(value):
         yield path, value
     elif value is not None:
-        kind = kinds.kind_of(value)
-        is_container = kind in (kinds.TUPLE, kinds.LIST, kinds.DEQUE, kinds.DICT, kinds.OBJECT)
-        if kind is None or not is_container or len(path) > DEEPEST_RESULT:
+        parts = _parts(containers.shallow(value))
+        if parts is None or len(path) > DEEPEST_RESULT:
             raise UnsupportedError(
                 f"a {type(value).__name__} cannot be returned to C; "
                 "return arrays and numbers, in tuples, lists, dicts or objects"
             )
-        fields = getattr(value, "_fields", None) if kind is kinds.TUPLE else None
-        for slot, child in kind.read(value).items():
-            yield from _leaves(child, (*path, str(fields[slot] if fields else slot)))
+        for name, child in parts:
+            yield from _leaves(child, (*path, str(name)))
+
+
+def _parts(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    if isinstance(value, tuple | list | deque):
+        return zip(getattr(value, "_fields", None) or itertools.count(), value, strict=False)
+    if isinstance(value, dict):
+        return value.items()
+    if isinstance(value, Proxy) and record_of(value).source is None:
+        return record_of(value).written.items()
+    is_record = issubclass(kind_of(value), SimpleNamespace) or purity.is_users(kind_of(value))
+    return vars(value).items() if is_record and kind_of(value).__dictoffset__ else None
 
 
 def _output(array: TracedArray, taken: set[Storage]) -> TracedArray:

@@ -100,10 +100,10 @@ class _Invocation:
     def run(self, values: Sequence[Any]) -> _Outcome:
         given = list(self._constants)
         for (number, convert), value in zip(self._gaps.items(), values, strict=True):
-            given[number] = convert(value)
+            given[number] = convert(np.asarray(value) if isinstance(value, np.ndarray) else value)
         args, options = _filled(self._template, iter(given))
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), context.paused():
                 result = self._function(*args, **dict(zip(self._keywords, options, strict=True)))
         except tuple(_OUR_ERRORS) as error:
             if "read-only" in str(error):
@@ -241,6 +241,7 @@ def call_numpy(function: Callable[..., Any], name: str, /, *args: Any, **kwargs:
     """Have the program call a pure function, of any library, that gives arrays and numbers."""
     trace = context.current()
     trace.scope.require_host(name)
+    trace.may_raise(_LinearAlgebraError)
     out = kwargs.pop("out", None)
     given, options = _without_overwriting(function, args, kwargs)
     call = _Invocation(function, name, given, options)

@@ -51,8 +51,8 @@ class NumberCall:
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if branching := context.branching_for(args, kwargs):
-        return branching.invoke(function, [*args], kwargs)
+    if interpreter := context.interpreter_for(args, kwargs):
+        return interpreter.invoke(function, [*args], kwargs)
     given = list(elements([args, *kwargs.values()]))
     if any(isinstance(x, TracedArray) for x in given):
         return _on_arrays(function, args, kwargs)

@@ -9,15 +9,19 @@ import builtins
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+import traceback
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from loopcast._python.host_scope import emit_control, host_block, in_kernel, new_host_scope
 from loopcast._python.kernel_scope import KernelScope
 from loopcast._python.slots import (
     Hidden,
     Kinds,
+    Place,
     Same,
     Slots,
     Unassigned,
@@ -73,6 +77,16 @@ class SwappedError(Exception):
         self.after = after
 
 
+class UncarriedError(BaseException):
+    """A loop or a branch assigns a place in an object, which is not yet one of its variables."""
+
+    def __init__(
+        self, owner: object, place: Place, load: Callable[[], Any], store: Callable[[Any], None]
+    ) -> None:
+        super().__init__()
+        self.owner, self.place, self.load, self.store = owner, place, load, store
+
+
 @dataclass
 class Surroundings:
     """What encloses the current line, in this function and its callers."""
@@ -82,6 +96,10 @@ class Surroundings:
     # How often the unrolled loops repeat it.
     copies: int = 1
     is_in_parallel_loop: bool = False
+    # The memory of the arrays that have been put in objects, where no variable shows them.
+    stored: set[Memory] = field(default_factory=set)
+    # The latest error to leave a body that may never run.
+    uncertain: Exception | None = None
 
 
 class _Region:
@@ -124,10 +142,30 @@ class Control:
     def __init__(self, name: str, variables: Variables, caller: Control | None) -> None:
         self.name, self.variables, self.caller = name, variables, caller
         self.trace = context.current()
-        self.depth: int = caller.depth + 1 if caller else 0
+        self.depth: int = caller.depth + 1 if caller and self.trace.scope.parent else 0
         self.around: Surroundings = caller.around if caller else Surroundings()
         # For some variables: every value that they are given.
         self.histories: dict[str, list[Any]] = {}
+        self._captured: set[Variable] = set()
+
+    @contextlib.contextmanager
+    def called_by(self, caller: Control | None) -> Iterator[None]:
+        """The places that the caller carries are this function's for as long as it runs."""
+        self.caller = caller
+        _move_places(caller, self)
+        try:
+            yield
+        finally:
+            _move_places(self, caller)
+
+    def capture(self, names: Iterable[str]) -> None:
+        """Keep these variables from now on, since a function that reads them may be anywhere."""
+        self._captured.update(name for name in names if name in self.variables)
+
+    def needed(self, live: Collection[Variable]) -> set[Variable]:
+        """The variables that a path has to keep, of which the source names only some."""
+        places = (name for name in self.variables if isinstance(name, Place))
+        return with_flags([*live, *Hidden, *places, *self._captured])
 
     def read(self, name: str) -> Any:
         """A local variable, which this path may not have assigned."""
@@ -150,7 +188,7 @@ class Control:
 
     def keep_only(self, live: Collection[Variable]) -> None:
         """Forget the rest, so that this path has no say in their types where it meets others."""
-        kept = with_flags([*live, *Hidden])
+        kept = self.needed(live)
         self.variables = {name: value for name, value in self.variables.items() if name in kept}
 
     def made(self, container: T) -> T:
@@ -161,7 +199,33 @@ class Control:
     def may_change(self, container: object) -> bool:
         """A change is made once, while compiling. That will do if it is made anew each time."""
         made = self.around.made
-        return not made or any(container is each for each in made[-1])
+        is_new = made and any(container is each for each in made[-1])
+        return self.trace.scope.parent is None or bool(is_new)
+
+    def check_may_change(self, container: object) -> None:
+        if not self.may_change(container):
+            kind = (
+                "constant array" if isinstance(container, np.ndarray) else type(container).__name__
+            )
+            raise UnsupportedError(f"a {kind} cannot change inside a loop or branch; use np.zeros")
+
+    def carrying(self, statement: Body) -> None:
+        """Trace a loop or a branch, with a variable for each place in an object that it assigns."""
+        carried: list[UncarriedError] = []
+        position = self.trace.position
+        while True:
+            before = dict(self.variables)
+            try:
+                statement()
+                break
+            except UncarriedError as error:
+                if not self.may_change(error.owner):
+                    raise
+                self.variables, self.trace.position = before, position
+                self.variables[error.place] = error.load()
+                carried.append(error)
+        for each in carried:
+            each.store(self.variables.pop(each.place))
 
     def sharers(self, live: Collection[Variable]) -> Callable[[Memory], int]:
         def count(memory: Memory) -> int:
@@ -169,7 +233,8 @@ class Control:
             caller = self.caller
             while caller is not None:
                 values, caller = [*values, *caller.variables.values()], caller.caller
-            return sum(array.storage is memory for array in arrays_in(values))
+            shown = sum(array.storage is memory for array in arrays_in(values))
+            return shown + (memory in self.around.stored)
 
         return count
 
@@ -217,6 +282,12 @@ class Control:
                 self.trace.graph.constant(True), cause, kind, guards_memory=True
             )
             raised = error
+        except Exception as error:
+            self.around.uncertain = error
+            if not _is_users(error):
+                raise
+            cause = f"this raises {error!r} if the program gets here, which cannot be compiled"
+            raise UnsupportedError(cause, self.trace.position) from error
         self.trace.position = position
         return raised
 
@@ -228,7 +299,8 @@ class Control:
         kinds = {n: kind_of(n, value, outer) for n, value in self.variables.items() if n in live}
         for name in (name for name, kind in kinds.items() if not isinstance(kind, Same)):
             sizes = (size for array in arrays_in(self.variables[name]) for size in array.extents)
-            if any(symbol.key > entry.key for size in sizes for symbol in size.symbols):
+            symbols = {s for size in sizes for s in size.symbols} - self.trace.guards.example.keys()
+            if any(symbol.key > entry.key for symbol in symbols):
                 raise UnsupportedError(
                     f"the shape of {label(name)} is worked out inside a loop or branch, and it is "
                     "used outside; keep its bounds as numbers, and slice where it is used"
@@ -254,8 +326,13 @@ class Control:
     ) -> None:
         if isinstance(truth, bool):
             (then if truth else otherwise)()
-            return
-        before, live = dict(self.variables), with_flags([*live, *Hidden])
+        else:
+            self.carrying(lambda: self._branch(truth, then, otherwise, live, errors))
+
+    def _branch(
+        self, truth: Any, then: Body, otherwise: Body, live: Collection[Variable], errors: Errors
+    ) -> None:
+        before, live = dict(self.variables), self.needed(live)
         condition, position = self.value_of(truth), self.trace.position
 
         entry = Symbol("entry")
@@ -302,7 +379,11 @@ class Control:
 
             return body
 
-        self.branch(truth, arm(then), arm(otherwise), list(self.variables), errors)
+        if isinstance(truth, bool):
+            return then() if truth else otherwise()
+        # An arm may assign a variable, with `:=`.
+        live = [name.name if isinstance(name, Unassigned) else name for name in self.variables]
+        self.branch(truth, arm(then), arm(otherwise), live, errors)
         return self.made(self.variables.pop(Hidden.CHOICE))
 
     def dispatch(self, function: Callable[..., Any], *operands: Any) -> Any:
@@ -348,7 +429,7 @@ class Control:
     ) -> None:
         """`build` makes the loop. It is given what carries the variables round a body."""
         before, entry = dict(self.variables), Symbol("entry")
-        live = with_flags([*live, *Hidden])
+        live = self.needed(live)
         changing = {*assigned, *(n for n in with_flags(assigned) if before.get(n) is not False)}
         guess: Kinds = {
             name: first_guess(name, value) if name in changing else Same(value)
@@ -472,6 +553,21 @@ class Control:
             return ir.While((Value(BOOL),), (initial,), block, position=position)
 
         self.repeat(build, assigned, live, first is True, may_swap)
+
+
+def _move_places(source: Control | None, target: Control | None) -> None:
+    if source is not None and target is not None:
+        for name in [name for name in source.variables if isinstance(name, Place)]:
+            target.variables[name] = source.variables.pop(name)
+
+
+def _is_users(error: Exception) -> bool:
+    """Whether it is Python's own answer to the user's line, and not one of the compiler's."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    module = str(frame.f_globals.get("__name__"))
+    is_in_back = module.startswith("loopcast.") and not module.startswith(__package__ or "")
+    is_ours = type(error).__module__.startswith("loopcast.") or isinstance(error, AssertionError)
+    return not (is_ours or is_in_back or isinstance(error, RecursionError))
 
 
 def _exchanges(before: Variables, after: Variables) -> Variables:

@@ -1,26 +1,25 @@
-"""Evaluates the expressions of a kernel."""
+"""Evaluates expressions, but for calls."""
 
 from __future__ import annotations
 
 import ast
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
-from loopcast._calling.stand_ins import BUILTINS, stand_in
-from loopcast._numpy.assignment import as_element
-from loopcast._python import effects, functions, language, prelude, rewrites
+from loopcast._python import attributes, containers, functions, outside_calls, prelude, rewrites
 from loopcast._python.control import Control, Truth
-from loopcast._python.loops import Steps
-from loopcast._python.slots import arrays_in, is_scalar
-from loopcast._python.source import Source, assigned_in, read_in
+from loopcast._python.deferred import Deferred
+from loopcast._python.proxies import Proxy
+from loopcast._python.slots import arrays_in
+from loopcast._python.source import Source
+from loopcast._python.stand_ins import stand_in, type_of
 from loopcast._symbolic import mixed, scalars
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.mixed import Mixed, negation
-from loopcast._symbolic.operands import as_dtype
 from loopcast._symbolic.python_errors import fail_if
 from loopcast._symbolic.run_time import (
     RunTimeNumber,
@@ -29,7 +28,7 @@ from loopcast._symbolic.run_time import (
     python_dtype,
     python_int,
 )
-from loopcast.codegen.dtypes import BOOL, DType
+from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.errors import MissingAttributeError, OutOfRangeError, UnsupportedError
 from loopcast.codegen.index import Index
 
@@ -61,32 +60,37 @@ OPERATOR_NAMES: dict[type[ast.AST], str] = {
 _LONGEST_CHAIN = 8
 
 
-def _real_type(value: Any) -> type:
-    return value.real_type() if isinstance(value, TracedArray | scalars.Scalar) else type(value)
+class Outer(Protocol):
+    """The variables around a function."""
 
-
-def python_range(steps: Any) -> Any:
-    """A range is kept symbolic for a `for`. Anything else that takes one needs its numbers."""
-    if not isinstance(steps, Steps):
-        return steps
-    return range(*(python_int(Index.of(x)) for x in steps[:3]))
+    def load(self, name: str) -> Any: ...
+    def load_global(self, name: str) -> Any: ...
+    def store_outer(self, name: str, value: Any, is_global: bool) -> None: ...
+    def import_module(self, name: str, fromlist: Sequence[str] | None, level: int) -> Any: ...
 
 
 class Expressions:
-    """`outer` has the function's closure variables and globals."""
+    """One call of a function. If it `is_followed`, what it reads from outside is checked."""
 
-    def __init__(self, source: Source, control: Control, outer: Mapping[str, Any]) -> None:
+    def __init__(self, source: Source, control: Control, outer: Outer, is_followed: bool) -> None:
         self.source, self.control, self.outer = source, control, outer
-        self.trace = control.trace
+        self.trace, self.is_followed = control.trace, is_followed
 
-    def call_python(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def call(self, node: ast.Call) -> Any:
         raise NotImplementedError
 
-    def call_source(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """`NotImplemented` for a function that is not interpreted."""
+    def invoke(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
 
-    def define(self, node: ast.FunctionDef) -> Callable[..., Any]:
+    def define(self, node: ast.FunctionDef) -> Any:
+        raise NotImplementedError
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        raise NotImplementedError
+
+    def comprehend(
+        self, items: Sequence[ast.expr], clauses: list[ast.comprehension]
+    ) -> Iterator[Any]:
         raise NotImplementedError
 
     @property
@@ -97,13 +101,11 @@ class Expressions:
     def lookup(self, name: str) -> Any:
         if name in self.control.variables or name in self.source.locals:
             return self.control.read(name)
-        for table in (self.outer, BUILTINS):
-            if name in table:
-                return stand_in(table[name])
-        raise UnsupportedError(f"{name} has no value here; define it before this line")
+        is_global = name in self.source.globals
+        return self.outer.load_global(name) if is_global else self.outer.load(name)
 
     def evaluate(self, node: ast.expr) -> Any:
-        evaluate = self.evaluate
+        evaluate, made = self.evaluate, self.control.made
         match node:
             case ast.Constant(value):
                 return value
@@ -112,14 +114,18 @@ class Expressions:
             case ast.Attribute(owner, name):
                 return self.attribute(evaluate(owner), name)
             case ast.Subscript(owner, key):
-                return self.subscript(python_range(evaluate(owner)), evaluate(key))
+                return self.subscript(evaluate(owner), evaluate(key))
             case ast.Slice():
                 parts = (node.lower, node.upper, node.step)
                 return slice(*(None if part is None else evaluate(part) for part in parts))
             case ast.Tuple(items):
                 return tuple(self.items(items))
             case ast.List(items):
-                return self.control.made(self.items(items))
+                return made(self.items(items))
+            case ast.Set(items):
+                return made(set(self.items(items)))
+            case ast.Dict(keys, values):
+                return made(self.entries(keys, values))
             case ast.BinOp(left, op, right):
                 return self.operate(op, evaluate(left), evaluate(right))
             case ast.UnaryOp(ast.Not(), operand):
@@ -137,33 +143,73 @@ class Expressions:
                 return self.call(node)
             case ast.Lambda():
                 return self.define(rewrites.of_lambda(node))
-            case ast.NamedExpr() | ast.Yield() | ast.YieldFrom() | ast.Await():
-                what = ":=" if isinstance(node, ast.NamedExpr) else type(node).__name__.lower()
-                raise UnsupportedError(f"{what} is not supported in a kernel; use an assignment")
-        return self.in_python(node)
+            case ast.NamedExpr(target, assigned):
+                self.assign(target, result := evaluate(assigned))
+                return result
+            case ast.GeneratorExp(item, clauses):
+                return made(x for (x,) in self.comprehend([item], clauses))
+            case ast.ListComp(item, clauses) | ast.SetComp(item, clauses):
+                kind = list if isinstance(node, ast.ListComp) else set
+                return made(kind([x for (x,) in self.comprehend([item], clauses)]))
+            case ast.DictComp(key, item, clauses):
+                return made({self.resolve(k): x for k, x in self.comprehend([key, item], clauses)})
+            case ast.JoinedStr(pieces):
+                return self.format(_join, *map(evaluate, pieces))
+            case ast.FormattedValue(item, conversion, style):
+                return self.format(_format, evaluate(item), conversion, style and evaluate(style))
+        raise UnsupportedError(f"{type(node).__name__} is not supported; move it to the caller")
 
-    def in_python(self, node: ast.expr) -> Any:
-        """For comprehensions, f-strings and the like."""
-        variables = self.control.variables
-        code = compile(ast.Expression(node), self.source.file, "eval")
-        # A comprehension's own variable may have the name of one that is not assigned.
-        own = assigned_in([node])
-        names = {
-            name: variables[name] if name in own and name in variables else self.lookup(name)
-            for name in sorted(read_in([node]))
-            if name in variables or name in self.outer
-        }
+    def items(self, nodes: Sequence[ast.expr]) -> list[Any]:
+        found: list[Any] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                found += self.evaluate(node.value)
+            else:
+                found.append(self.evaluate(node))
+        return found
 
-        def run(plain: dict[str, Any]) -> Any:
-            return self.control.made(eval(code, {**plain, "__builtins__": BUILTINS}))
+    def entries(
+        self, keys: Sequence[ast.expr | None], values: Sequence[ast.expr]
+    ) -> dict[Any, Any]:
+        found: dict[Any, Any] = {}
+        for key, value in zip(keys, values, strict=True):
+            if key is None:
+                found.update(containers.shallow(self.evaluate(value)))
+            else:
+                found.update({self.resolve(self.evaluate(key)): self.evaluate(value)})
+        return found
 
-        return self.control.dispatch(run, names)
+    def format(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Make text, in the epilogue if it shows numbers that differ from call to call."""
+        if not self.is_followed:
+            return function(*args, **kwargs)
+        return outside_calls.call_later(function, *args, **kwargs)
+
+    def resolve(self, value: Any) -> Any:
+        """The real value of one that was left to the epilogue. Any other is itself."""
+        return self.trace.state.resolve(value) if isinstance(value, Deferred) else value
+
+    def is_needed(self, value: Any) -> bool:
+        if isinstance(value, tuple | list):
+            return any(map(self.is_needed, value))
+        return next(mixed.mixed_in(value), None) is not None or containers.is_sequence(value)
+
+    # Attributes and subscripts
 
     def attribute(self, owner: Any, name: str) -> Any:
-        if not isinstance(owner, Mixed):
-            return stand_in(getattr(owner, name))
+        if isinstance(owner, Mixed):
+            return self.attribute_of_mixed(owner, name)
+        if name == "__class__":
+            return stand_in(type)(owner)
+        if isinstance(owner, Deferred):
+            return outside_calls.call_later(getattr, owner, name)
+        if (followed := attributes.followed(owner, name)) is not None:
+            return attributes.get(followed, name)
+        return stand_in(getattr(owner, name))
+
+    def attribute_of_mixed(self, owner: Mixed, name: str) -> Any:
         # Only arrays and NumPy's scalars have a dtype or methods. On any other path Python raises.
-        having = {v: c for v, c in owner.choices.items() if name in dir(_real_type(c.value))}
+        having = {v: c for v, c in owner.choices.items() if name in dir(type_of(c.value))}
         for variant, choice in owner.choices.items():
             if variant not in having:
                 cause = f"{variant} has no attribute {name!r}"
@@ -172,9 +218,20 @@ class Expressions:
             raise MissingAttributeError(cause)
         if not isinstance(owner := mixed.mixed(having), Mixed):
             return self.attribute(owner, name)
+
+        def method(*args: Any, **kwargs: Any) -> Any:
+            return self.control.dispatch(
+                lambda plain: self.invoke(getattr(plain, name), [*args], kwargs), owner
+            )
+
         if callable(getattr(np.ndarray, name, None)):
-            return lambda *args, **kwargs: self.call_method(owner, name, [*args], kwargs)
+            return method
         return self.control.dispatch(lambda plain: self.attribute(plain, name), owner)
+
+    def call_special(self, owner: Any, name: str, *args: Any) -> Any:
+        if name.startswith("__r") and args and isinstance(args[0], TracedArray):
+            outside_calls.check_takes_arrays(owner)
+        return attributes.call_special(owner, name, *args)
 
     def as_ints(self, value: Any, may_be_other: bool = False) -> Any:
         """For subscripts and limits: each mixed integer as a plain one, so views stay views."""
@@ -187,19 +244,29 @@ class Expressions:
         return mixed.mapped(mixed.by_value(value, keeps_category=True), as_int)
 
     def subscript(self, owner: Any, key: Any) -> Any:
-        key = self.as_ints(key)
+        if isinstance(owner, Deferred):
+            return outside_calls.call_later(operator.getitem, owner, key)
+        key = self.as_ints(containers.opened(key) if _is_array(owner) else self.resolve(key))
         if isinstance(owner, Mixed):
             return self.control.dispatch(self.subscript, owner, key)
         return self.control.dispatch(functools.partial(self.item, owner), key)
 
     def item(self, owner: Any, key: Any) -> Any:
+        if attributes.is_overridden(owner, "__getitem__"):
+            return attributes.call_special(owner, "__getitem__", key)
+        if is_run_time(key) and containers.is_sequence(owner):
+            owner = list(owner)
         is_number = isinstance(owner, tuple | list) and type(key) is int
         if is_number and not -len(owner) <= key < len(owner):
             raise OutOfRangeError(f"index {key} is out of range for {len(owner)} items")
         if not (isinstance(owner, tuple | list) and is_run_time(key)):
             return owner[key]
-        count = Index.of(len(owner))
-        place = python_int(self.trace.scope.position(scalars.as_index(key, "an index"), count, 0))
+        # Choosing between arrays copies them, which unrolling saves.
+        index, unrolling = scalars.as_index(key, "an index"), self.trace.unrolling
+        is_counted = index.symbols.issubset({*self.trace.guards.loops, *self.trace.guards.example})
+        if arrays_in(owner) and is_counted and unrolling and unrolling.is_shorter_than(len(owner)):
+            raise UnsupportedError("a loop's variable chooses between arrays; stack them into one")
+        place = python_int(self.trace.scope.position(index, Index.of(len(owner)), 0))
 
         def among(low: int, high: int) -> Any:
             if high - low <= 1:
@@ -210,35 +277,46 @@ class Expressions:
 
         return among(0, len(owner))
 
-    def items(self, nodes: Sequence[ast.expr]) -> list[Any]:
-        found: list[Any] = []
-        for node in nodes:
-            if isinstance(node, ast.Starred):
-                found += python_range(self.evaluate(node.value))
-            else:
-                found.append(self.evaluate(node))
-        return found
+    # Operators
 
     def operate(self, op: ast.AST, *operands: Any) -> Any:
         if isinstance(op, ast.In | ast.NotIn):
-            found = self.control.dispatch(functions.is_among, *operands)
+            found = self.is_among(*map(self.resolve, operands))
             return found if isinstance(op, ast.In) else negation(found)
         if isinstance(op, ast.Is | ast.IsNot):
-            has_bool = any(isinstance(operand, bool) for operand in operands)
-            same = (
-                self.control.dispatch(functions.is_same, *operands)
-                if has_bool
-                else functions.is_same(*operands)
-            )
+            same = self.is_same(*operands)
             return same if isinstance(op, ast.Is) else negation(same)
         return self.apply(getattr(operator, f"__{OPERATOR_NAMES[type(op)]}__"), *operands)
 
+    def is_among(self, value: Any, collection: Any) -> Truth:
+        if attributes.is_overridden(collection, "__contains__"):
+            return self.truth(attributes.call_special(collection, "__contains__", value))
+        if is_run_time(value) or isinstance(value, Mixed):
+            collection = containers.shallow(collection)
+        found: Truth = self.control.dispatch(functions.is_among, value, collection)
+        return found
+
+    def is_same(self, a: Any, b: Any) -> Truth:
+        a, b = (
+            self.resolve(x) if isinstance(x, Deferred) and not x._is_pure else x for x in (a, b)
+        )
+        if isinstance(a, bool) or isinstance(b, bool):
+            same: Truth = self.control.dispatch(functions.is_same, a, b)
+            return same
+        return functions.is_same(a, b) or (self.is_followed and attributes.is_identical(a, b))
+
     def apply(self, function: Callable[..., Any], *operands: Any) -> Any:
         """One of Python's operators."""
+        if any(map(_is_array, operands)):
+            operands = tuple(x if isinstance(x, Mixed) else containers.opened(x) for x in operands)
+        elif function in _ON_TEXT and any(isinstance(x, str | Deferred) for x in operands):
+            return self.format(_ON_TEXT[function], *operands)
+        if (result := attributes.apply_overridden(function, operands)) is not NotImplemented:
+            return result
         if any(isinstance(operand, Mixed) for operand in operands):
             return self.apply_to_mixed(function, operands)
         if written := prelude.operator_written_out(function, operands):
-            return self.call_source(written, operands, {})
+            return self.invoke(written, [*operands], {})
         return self.now_or_later(function, operands)
 
     def apply_to_mixed(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
@@ -268,6 +346,9 @@ class Expressions:
             return function(functions.at_run_time(operands[0]), *operands[1:])
 
     def truth(self, value: Any) -> Truth:
+        for name in ("__bool__", "__len__") if isinstance(value, Proxy) else ():
+            if hasattr(type(value), name):
+                return self.truth(attributes.call_special(value, name))
         truth: Truth = self.control.dispatch(functions.truth, mixed.by_value(value))
         return truth
 
@@ -313,96 +394,27 @@ class Expressions:
 
     def compare(self, left: Any, ops: Sequence[ast.cmpop], rights: Sequence[ast.expr]) -> Any:
         right = self.evaluate(rights[0])
-        right = right if isinstance(ops[0], ast.In | ast.NotIn) else python_range(right)
         result = self.operate(ops[0], left, right)
         if len(ops) == 1:
             return result
         return self.and_or(True, result, lambda: self.compare(right, ops[1:], rights[1:]))
 
-    def call(self, node: ast.Call) -> Any:
-        function = self.evaluate(node.func)
-        if self.is_at_run_time and (loop := rewrites.of_generator(function, node)):
-            return self.define(loop)()
-        args = self.items(node.args)
-        kwargs: dict[str, Any] = {}
-        for keyword in node.keywords:
-            value = self.evaluate(keyword.value)
-            kwargs.update(value if keyword.arg is None else {keyword.arg: value})
-        return self.invoke(function, args, kwargs)
 
-    def is_needed(self, value: Any) -> bool:
-        return next(mixed.mixed_in(value), None) is not None
+_ON_TEXT: dict[object, Callable[..., Any]] = {
+    operator.add: operator.add,
+    operator.iadd: operator.add,
+    operator.mod: operator.mod,
+}
+_CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
-    def invoke(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        if (result := self.call_source(function, args, kwargs)) is not NotImplemented:
-            return result
-        values = args[0] if len(args) == 1 else args
-        is_extremum = function in (min, max) and not kwargs and isinstance(values, tuple | list)
-        if is_extremum and any(is_run_time(x) or isinstance(x, Mixed) for x in values):
-            return functools.reduce(functools.partial(self.extremum, function is max), values)
-        if (function is pow and len(args) == 2) or (function is abs and len(args) == 1):
-            return self.apply(getattr(operator, function.__name__), *args)
-        call = functools.partial(self.call_plainly, function)
-        if function is sum and args and isinstance(args[0], tuple | list) and not kwargs:
-            return functools.reduce(
-                functools.partial(self.apply, operator.add), args[0], *args[1:] or [0]
-            )
-        if function in (range, language.parallel, language.tiles):
-            return call(self.as_ints(args, may_be_other=True), kwargs)
-        if functions.makes_array_of_numbers(function, args, kwargs):
-            return self.array_of(function, *args, **kwargs)
-        if functions.only_holds(function):
-            return call(args, kwargs)
-        return self.control.dispatch(call, functions.with_fewer_choices(function, args), kwargs)
 
-    def call_method(self, owner: Mixed, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        return self.control.dispatch(lambda x: self.invoke(getattr(x, name), args, kwargs), owner)
+def _is_array(value: Any) -> bool:
+    return isinstance(value, TracedArray | np.ndarray) and not isinstance(value, Proxy)
 
-    def as_elements(self, value: Any, dtype: DType) -> Any:
-        """Each mixed number as the element that storing it gives, one by one."""
 
-        def convert(each: Mixed) -> Any:
-            if not is_scalar(each):
-                return each
-            return self.control.dispatch(lambda n: as_element(n, dtype), each)
+def _join(*pieces: str) -> str:
+    return "".join(pieces)
 
-        return mixed.mapped(mixed.as_stored(value, dtype), convert)
 
-    def array_of(self, function: Any, numbers: Any, dtype: Any = None) -> Any:
-        """`np.array` of nested lists of numbers, with a branch for each dtype that it may have."""
-        if dtype is not None:
-            return self.control.dispatch(
-                function, self.as_elements(numbers, as_dtype(dtype)), dtype
-            )
-
-        def make(common: DType) -> Any:
-            return function(mixed.converted_to(common, numbers), common.numpy)
-
-        return self.control.for_each_choice(mixed.common_dtypes(numbers), make)
-
-    def extremum(self, is_max: bool, a: Any, b: Any) -> Any:
-        if not (isinstance(a, Mixed) or isinstance(b, Mixed)):
-            return mixed.extremum(is_max, a, b)
-        beyond = self.truth(self.apply(operator.gt if is_max else operator.lt, b, a))
-        return self.control.choose(beyond, lambda: b, lambda: a)
-
-    def call_plainly(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        """A function that is not interpreted, with arguments of one type each."""
-        if function is range:
-            return functions.range_steps(*args)
-        if function in (enumerate, zip, reversed):
-            extra = [kwargs["start"]] if "start" in kwargs else []
-            strict = bool(kwargs.get("strict"))
-            if sequence := functions.over_sequences(function, [*args, *extra], strict):
-                return sequence
-        if function is print and self.is_at_run_time:
-            raise UnsupportedError(f"print {effects.ONLY_ONCE}")
-        if kwargs:
-            return self.call_python(function, args, kwargs)
-        if functions.takes_only_values(function) or function is divmod:
-            return self.now_or_later(lambda *plain: self.on_values(function, plain), args)
-        return self.on_values(function, args)
-
-    def on_values(self, function: Any, args: Sequence[Any]) -> Any:
-        result = functions.on_run_time_values(function, args)
-        return self.call_python(function, args, {}) if result is NotImplemented else result
+def _format(value: Any, conversion: int, style: str | None) -> str:
+    return format(_CONVERSIONS[conversion](value) if conversion > 0 else value, style or "")

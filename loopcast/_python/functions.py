@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from loopcast._calling.stand_ins import array_extremum
 from loopcast._python.control import Truth
 from loopcast._python.loops import Steps
 from loopcast._python.slots import is_scalar
+from loopcast._python.stand_ins import array_extremum
 from loopcast._symbolic import context, mixed, run_time, scalars
 from loopcast._symbolic.array import FUNCTIONS, TracedArray
 from loopcast._symbolic.limits import elements
@@ -29,11 +29,60 @@ _ZERO_STEP = "the step of a range must not be zero"
 _UNEVEN_ZIP = "the arguments of a strict zip must have one length"
 
 
-class Indexed(NamedTuple):
-    """What a `for` runs over: a range, and the item for each of its numbers."""
+class Range:
+    """A `range` with symbolic limits. Anything but a `for` that takes one needs its numbers."""
 
-    steps: Steps
-    item: Callable[[Any], Any]
+    stands_for = range
+
+    def __init__(self, steps: Steps) -> None:
+        self.steps = steps
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(plain_range(self), name)
+
+    def __iter__(self) -> Any:
+        return iter(plain_range(self))
+
+    def __getitem__(self, key: Any) -> Any:
+        return plain_range(self)[key]
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return range, tuple(python_int(Index.of(x)) for x in self.steps[:3])
+
+
+class Indexed:
+    """What a `for` can keep as a loop: a range, and the item for each of its numbers.
+
+    It is also the iterator that `unroll` makes, for any other use.
+    """
+
+    def __init__(
+        self, steps: Steps, item: Callable[[Any], Any], unroll: Callable[[], Iterable[Any]]
+    ) -> None:
+        self.steps, self.item, self._unroll = steps, item, unroll
+        self.started: Iterator[Any] | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        self.started = self.started or iter(self._unroll())
+        return next(self.started)
+
+
+def new_range(*limits: Any) -> range | Range:
+    steps = range_steps(*limits)
+    is_plain = all(Index.of(x).constant is not None for x in steps[:3])
+    return plain_range(Range(steps)) if is_plain else Range(steps)
+
+
+def plain_range(value: Any, takes_steps: bool = False) -> Any:
+    """For a `Range`, a real one or else its steps. Anything else is itself."""
+    if not isinstance(value, Range):
+        return value
+    return (
+        value.steps if takes_steps else range(*(python_int(Index.of(x)) for x in value.steps[:3]))
+    )
 
 
 def truth(value: Any) -> Truth:
@@ -54,8 +103,10 @@ def at_run_time(number: Any) -> RunTimeNumber:
 
 
 def is_among(value: Any, collection: Any) -> Truth:
-    if isinstance(collection, Steps):
-        start, stop, step = (python_int(Index.of(x)) for x in collection[:3])
+    if isinstance(collection, range) and (is_run_time(value) or isinstance(value, Scalar)):
+        collection = Range(range_steps(collection.start, collection.stop, collection.step))
+    if isinstance(collection, Range):
+        start, stop, step = (python_int(Index.of(x)) for x in collection.steps[:3])
         rising, falling = (start <= value) & (value < stop), (stop < value) & (value <= start)
         is_inside = (step > 0) & rising | (step < 0) & falling
         return truth(is_inside & ((value - start) % step == 0))
@@ -63,7 +114,7 @@ def is_among(value: Any, collection: Any) -> Truth:
         isinstance(collection, np.ndarray) and is_run_time(value)
     ):
         return truth((as_array(collection) == value).any())
-    if isinstance(collection, tuple | list | set | frozenset) and any(
+    if isinstance(collection, tuple | list | set | frozenset | dict) and any(
         map(is_run_time, [value, *collection])
     ):
         return functools.reduce(operator.or_, (truth(value == x) for x in collection), False)
@@ -90,14 +141,17 @@ def range_steps(*limits: Any) -> Steps:
 
 def indexed(iterable: Any) -> Indexed | None:
     """None for a sequence of Python's, over which a loop is unrolled."""
-    if isinstance(iterable, range):
-        iterable = range_steps(iterable.start, iterable.stop, iterable.step)
-    if isinstance(iterable, Steps):
-        return Indexed(iterable, lambda number: number)
-    if isinstance(iterable, TracedArray | np.ndarray) and iterable.ndim:
+    if isinstance(iterable, range | Range):
+        limits = (
+            () if isinstance(iterable, Range) else (iterable.start, iterable.stop, iterable.step)
+        )
+        steps = range_steps(*limits) if limits else iterable.steps  # type: ignore[union-attr]
+        return Indexed(steps, lambda number: number, lambda: iterable)
+    is_numeric = isinstance(iterable, np.ndarray) and iterable.dtype.kind in "biuf"
+    if (is_numeric or isinstance(iterable, TracedArray)) and iterable.ndim:
         array = as_array(iterable)
-        return Indexed(Steps(ZERO, array.extents[0]), array.__getitem__)
-    return iterable if isinstance(iterable, Indexed) else None
+        return Indexed(Steps(ZERO, array.extents[0]), array.__getitem__, lambda: iterable)
+    return iterable if isinstance(iterable, Indexed) and iterable.started is None else None
 
 
 def _counted(sequence: Indexed) -> Callable[[Any], Any]:
@@ -105,20 +159,25 @@ def _counted(sequence: Indexed) -> Callable[[Any], Any]:
     return lambda n: sequence.item(python_int(start + scalars.as_index(n, "a trip") * step))
 
 
-def over_sequences(function: Any, args: Sequence[Any], strict: bool) -> Indexed | None:
+def over_sequences(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Indexed | None:
     """`enumerate`, `zip` and `reversed`, of ranges and arrays."""
     sequences = list(map(indexed, args[:1] if function is enumerate else args))
     if not (known := [s for s in sequences if s is not None]) or len(known) < len(sequences):
         return None
-    items, first = list(map(_counted, known)), args[1] if function is enumerate and args[1:] else 0
+    if len(set(map(id, known))) < len(known):  # one iterator, as in zip(it, it)
+        return None
+    items = list(map(_counted, known))
+    first = args[1] if function is enumerate and args[1:] else kwargs.get("start", 0)
     count = functools.reduce(context.guards().least, (s.steps.trips for s in known))
-    for sequence in known if strict else ():
+    for sequence in known if kwargs.get("strict") else ():
         context.scope().require(count - sequence.steps.trips, _UNEVEN_ZIP)
-    if function is reversed:
-        return Indexed(Steps(ZERO, count), lambda n: items[0](python_int(count - 1) - n))
-    if function is enumerate:
-        return Indexed(Steps(ZERO, count), lambda n: (first + n, items[0](n)))
-    return Indexed(Steps(ZERO, count), lambda n: tuple(item(n) for item in items))
+
+    def item(n: Any) -> Any:
+        if function is reversed:
+            return items[0](python_int(count - 1) - n)
+        return (first + n, items[0](n)) if function is enumerate else tuple(f(n) for f in items)
+
+    return Indexed(Steps(ZERO, count), item, lambda: function(*map(plain_range, args), **kwargs))
 
 
 def takes_only_values(function: Any) -> bool:

@@ -10,7 +10,6 @@ from loopcast._symbolic import context
 from loopcast._symbolic.scope import Scope
 from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.graph import nodes as g
-from loopcast.codegen.graph.builder import GraphBuilder
 from loopcast.codegen.graph.rewriter import with_shared
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.nodes import Value
@@ -21,7 +20,7 @@ from loopcast.codegen.passes.common.promote_temporaries import promote_temporari
 def new_host_scope() -> Scope:
     """For a body that is traced as a graph of its own."""
     trace = context.current()
-    return Scope(GraphBuilder(trace.policy, trace.locate), trace.guards, trace.scope)
+    return Scope(trace.new_graph(), trace.guards, trace.scope)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,133 +1,128 @@
-"""Runs a kernel, and the functions that it calls."""
+"""Runs a function from its source, and the functions that it defines."""
 
 from __future__ import annotations
 
 import ast
+import contextlib
 import inspect
-from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from types import FunctionType, MethodType
+from collections.abc import Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
-from loopcast._calling import trees
-from loopcast._calling.stand_ins import is_numpys
-from loopcast._numpy import number_calls
-from loopcast._python import effects, language, prelude, rewrites
+from loopcast._python import prelude, purity, rewrites
+from loopcast._python.closures import Closure, bind_arguments
 from loopcast._python.control import Control
-from loopcast._python.expressions import python_range
+from loopcast._python.expressions import Outer
+from loopcast._python.handlers import check_error_modes
 from loopcast._python.iteration import Iteration
+from loopcast._python.reading import source_of
 from loopcast._python.slots import Hidden, Unassigned, Variables
-from loopcast._python.source import Source, contains, elif_chain, source_of
+from loopcast._python.source import Source, contains, elif_chain, free_in
 from loopcast._symbolic import context
-from loopcast._symbolic.libraries import is_library
-from loopcast._symbolic.mixed import Mixed
-from loopcast.codegen.errors import (
-    InvalidTypeError,
-    LoopcastError,
-    UnsupportedError,
-)
+from loopcast.codegen.errors import LoopcastError, UnsupportedError
 
 _DEEPEST_CALL = 24
+_OWN_SOURCES = ("loopcast.kernels", "loopcast.plugins._cases", prelude.__name__)
 _NO_SOURCE = Source(
-    rewrites.of_lambda(ast.Lambda(rewrites.no_arguments(), ast.Constant(None))), "", ()
+    rewrites.of_lambda(ast.Lambda(rewrites.no_arguments(), ast.Constant(0))), "", ()
 )
-_OWN_SOURCES = ("loopcast.kernels", prelude.__name__)
 
 
-@dataclass(frozen=True)
-class _Inner:
-    """A function that is defined inside a kernel."""
-
-    source: Source
-    signature: inspect.Signature
-    around: _Function
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return interpret(self, args, kwargs, self.around.control)
+def call_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call a real function under the current trace. It is the library's, or a plug-in's."""
+    with new_frame(is_followed=False).running() as frame:
+        return frame.invoke(function, [*args], kwargs)
 
 
-class _Enclosing(Mapping[str, Any]):
-    """The variables of the function around another, as they are whenever they are read."""
-
-    def __init__(self, control: Control) -> None:
-        self._control = control
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._control.variables:
-            raise KeyError(name)
-        return self._control.read(name)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._control.variables
-
-    def __iter__(self) -> Any:
-        return (name for name in self._control.variables if isinstance(name, str))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
+def new_frame(is_followed: bool) -> Frame:
+    """One in no function, from which to call one."""
+    return Frame(_NO_SOURCE, context.current().interpreter, Closure(new_frame), is_followed)
 
 
-def interpret(
-    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], caller: Control | None = None
-) -> Any:
-    outer: Mapping[str, Any]
-    if isinstance(function, _Inner):
-        source, signature, around = function.source, function.signature, function.around
-        outer = ChainMap(_Enclosing(around.control), around.outer)  # type: ignore[arg-type]
-    elif isinstance(function, FunctionType) and (found := source_of(function.__code__)):
-        source, signature = found, inspect.signature(function, follow_wrapped=False)
-        outer = ChainMap(_closure(function), function.__globals__)
-    else:
-        raise UnsupportedError(
-            f"the source of {getattr(function, '__name__', function)} is not available; "
-            "a kernel is a function written with def, in a file or a notebook cell"
-        )
-    try:
-        bound = signature.bind(*args, **kwargs)
-    except TypeError as error:
-        raise InvalidTypeError(f"{source.tree.name}: {error}") from None
-    bound.apply_defaults()
-    trace = context.current()
-    variables: Variables = dict.fromkeys((Hidden.SKIPS, Hidden.STOPS, Hidden.RETURNS), False)
-    variables.update({Unassigned(name): True for name in source.locals - {*bound.arguments}})
-    control = Control(source.tree.name, {**variables, **bound.arguments}, caller)  # type: ignore[dict-item]
-    if control.depth > _DEEPEST_CALL:
-        raise UnsupportedError(f"{source.tree.name} calls itself too deeply; write it as a loop")
-    position = trace.position
-    try:
-        if outer.get("__name__") == prelude.__name__:
-            source = source.placed_at(position)
-        return _Function(source, control, outer).run()
-    except LoopcastError as error:
-        # A mistake in the call of a library kernel lies in the caller's line.
-        if not str(outer.get("__name__")).startswith(_OWN_SOURCES):
-            error.position = error.position or trace.position
-        raise
-    except RecursionError:
-        cause = "branches and calls are nested too deeply here; use early returns, or a table"
-        raise UnsupportedError(cause, trace.position) from None
-    except Exception as error:
-        if trace.position and not hasattr(error, "__notes__"):
-            error.add_note("at {}:{}: {}".format(*trace.position))
-        raise
-    finally:
-        trace.position = position
+class _Function:
+    """A function that is defined inside another."""
+
+    stands_for = FunctionType
+
+    def __init__(self, source: Source, signature: inspect.Signature, around: Frame) -> None:
+        self._parts = source, signature, around
+        self.__name__ = self.__qualname__ = source.tree.name
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return context.interpreter().invoke(self, [*args], kwargs)
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        raise TypeError  # it cannot outlive the trace
 
 
-def branching() -> context.Branching:
-    """An interpreter in no function, for the mixed values of code that is only traced."""
-    return _Function(_NO_SOURCE, Control("choice", {}, None), {})
+class Frame(Iteration):
+    """It is also what the functions and comprehensions that it defines have around them."""
 
+    def __init__(self, source: Source, caller: Any, outer: Outer, is_followed: bool) -> None:
+        variables: Variables = dict.fromkeys((Hidden.SKIPS, Hidden.STOPS, Hidden.RETURNS), False)
+        variables.update({Unassigned(name): True for name in source.locals})
+        control = Control(source.tree.name, variables, caller and caller.control)
+        super().__init__(source, control, outer, is_followed)
 
-def _closure(function: FunctionType) -> dict[str, Any]:
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    return {name: cell.cell_contents for name, cell in cells if cell != type(cell)()}
+    @contextlib.contextmanager
+    def running(self) -> Iterator[Frame]:
+        trace, caller, position = self.trace, self.trace.interpreter, self.trace.position
+        trace.interpreter = self
+        try:
+            with self.control.called_by(caller.control if caller else None):
+                yield self
+        finally:
+            trace.interpreter, trace.position = caller, position
 
+    def is_interpreted(self, function: Any) -> bool:
+        if type(function) is not FunctionType:
+            return type(function) is _Function
+        is_own = purity.module_of(function).startswith(_OWN_SOURCES)
+        is_plugins = not self.is_followed and purity.is_users(function)
+        return (is_own or is_plugins) and source_of(function.__code__) is not None
 
-class _Function(Iteration):
+    def interpret(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        outer: Closure | Frame
+        if type(function) is _Function:
+            source, signature, outer = function._parts
+        else:
+            outer = Closure(function)
+            if (found := source_of(outer.code)) is None:
+                return outer.run([*map(self.resolve, args)], kwargs)
+            source, signature = found, outer.signature(len(args))
+            if outer.module == prelude.__name__:
+                source = source.placed_at(self.trace.position)
+        frame = Frame(source, self, outer, outer.is_followed)
+        if frame.control.depth > _DEEPEST_CALL:
+            raise UnsupportedError(
+                f"{source.tree.name} calls itself too deeply; write it as a loop"
+            )
+        for name, value in bind_arguments(source.tree.name, signature, args, kwargs).items():
+            frame.control.write(name, value)
+        with frame.running(), self._locating_errors(getattr(outer, "module", "")):
+            return frame.run()
+
+    @contextlib.contextmanager
+    def _locating_errors(self, module: str) -> Iterator[None]:
+        trace = self.trace
+        try:
+            yield
+        except LoopcastError as error:
+            # A mistake in the call of a library kernel lies in the caller's line.
+            if not module.startswith(_OWN_SOURCES):
+                error.position = error.position or trace.position
+            raise
+        except RecursionError:
+            cause = "branches and calls are nested too deeply here; use early returns, or a table"
+            raise UnsupportedError(cause, trace.position) from None
+        except Exception as error:
+            if trace.position and not hasattr(error, "__notes__"):
+                error.add_note("at {}:{}: {}".format(*trace.position))
+            raise
+
     def run(self) -> Any:
+        if self.is_followed:
+            check_error_modes()  # which a decorator may have set
         body = self.source.tree.body
         self.block(body)
         variables = self.control.variables
@@ -138,52 +133,79 @@ class _Function(Iteration):
             )
         return variables.get(Hidden.RESULT)
 
-    def call_python(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if is_numpys(function):
-            with self.watching(function, [*args, *kwargs.values()]):
-                return number_calls.call(function, *map(python_range, args), **kwargs)
-        if (written := prelude.written_out(function, args)) and not kwargs:
-            return self.call_source(written, args, kwargs)
-        function = _unwrapped(function)
-        takes_ranges = function in (language.parallel, language.tiles)
-        with self.watching(function, [*args, *kwargs.values()]):
-            result = function(*(args if takes_ranges else map(python_range, args)), **kwargs)
-        return self.control.made(result) if isinstance(result, Iterator) else result
+    # Inner functions
 
-    def call_source(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        function = _unwrapped(function)
-        if isinstance(function, MethodType) and self.is_interpreted(function.__func__):
-            function, args = function.__func__, [function.__self__, *args]
-        if not self.is_interpreted(function):
-            return NotImplemented
-        return interpret(function, args, kwargs, self.control)
+    def define(self, node: ast.FunctionDef) -> Any:
+        decorators = list(map(self.evaluate, node.decorator_list))
+        if not self.is_at_run_time:
+            self.control.capture(free_in(node))
+        function = _Function(self.source.inner(node), self._signature(node.args), self)
+        for decorator in reversed(decorators):
+            function = self.invoke(decorator, [function], {})
+        return function
 
-    def watching(self, function: Any, args: Sequence[Any]) -> AbstractContextManager[None]:
-        given = [
-            getattr(function, "__self__", None),
-            *(x for x in args if not isinstance(x, Mixed)),
+    def _signature(self, args: ast.arguments) -> inspect.Signature:
+        kinds, empty = inspect.Parameter, inspect.Parameter.empty
+        positional: list[tuple[ast.arg, Any]] = [
+            (arg, kinds.POSITIONAL_ONLY) for arg in args.posonlyargs
         ]
-        return effects.forbidding_changes(x for x in given if not self.control.may_change(x))
+        positional += [(arg, kinds.POSITIONAL_OR_KEYWORD) for arg in args.args]
+        defaults = [None] * (len(positional) - len(args.defaults)) + [*args.defaults]
+        parameters = [
+            *((*pair, default) for pair, default in zip(positional, defaults, strict=True)),
+            (args.vararg, kinds.VAR_POSITIONAL, None),
+            *(
+                (a, kinds.KEYWORD_ONLY, d)
+                for a, d in zip(args.kwonlyargs, args.kw_defaults, strict=True)
+            ),
+            (args.kwarg, kinds.VAR_KEYWORD, None),
+        ]
+        return inspect.Signature([
+            kinds(arg.arg, kind, default=self.evaluate(default) if default else empty)
+            for arg, kind, default in parameters
+            if arg
+        ])  # fmt: skip
 
-    def is_interpreted(self, function: Any) -> bool:
-        if not isinstance(function, FunctionType):
-            return isinstance(function, _Inner)
-        module = str(function.__globals__.get("__name__"))
-        is_foreign = is_library(module) and not module.startswith(_OWN_SOURCES)
-        return not is_foreign and source_of(function.__code__) is not None
+    def comprehend(
+        self, items: Sequence[ast.expr], clauses: list[ast.comprehension]
+    ) -> Iterator[Any]:
+        """The values of the items for each trip, as they are asked for."""
+        source = self.source.inner(rewrites.of_comprehension(clauses[0], *clauses[1:], *items))
+        frame, position = Frame(source, self, self, self.is_followed), self.trace.position
 
-    def define(self, node: ast.FunctionDef) -> _Inner:
-        if node.decorator_list:
+        def trips(iterable: Any, number: int) -> Iterator[Any]:
+            for item in iterable:
+                with frame.running():
+                    self.trace.position = position
+                    frame.assign(clauses[number].target, item)
+                    if not all(frame.test(condition) for condition in clauses[number].ifs):
+                        continue
+                    is_last = number + 1 == len(clauses)
+                    values = list(
+                        map(frame.evaluate, items if is_last else [clauses[number + 1].iter])
+                    )
+                yield from [values] if is_last else trips(values[0], number + 1)
+
+        return trips(self.evaluate(clauses[0].iter), 0)
+
+    def load(self, name: str) -> Any:
+        return self.lookup(name)
+
+    def load_global(self, name: str) -> Any:
+        return self.outer.load_global(name)
+
+    def import_module(self, name: str, fromlist: Sequence[str] | None, level: int) -> Any:
+        return self.outer.import_module(name, fromlist, level)
+
+    def store_outer(self, name: str, value: Any, is_global: bool) -> None:
+        if is_global or name not in self.source.locals:
+            self.outer.store_outer(name, value, is_global)
+        elif self.is_at_run_time:
             raise UnsupportedError(
-                "a function inside a kernel cannot have decorators; leave them out"
+                f"an inner function cannot assign {name} in a loop or a branch; return the value"
             )
-        stub = ast.copy_location(ast.Lambda(node.args, ast.Constant(None)), node)
-        signature = inspect.signature(self.in_python(ast.fix_missing_locations(stub)))
-        return _Inner(self.source.inner(node), signature, self)
-
-
-def _unwrapped(function: Any) -> Any:
-    return function.__wrapped__ if isinstance(function, trees.Wrapper) else function
+        else:
+            self.bind(name, value)
 
 
 def _always_returns(body: Sequence[ast.stmt]) -> bool:
@@ -195,4 +217,10 @@ def _always_returns(body: Sequence[ast.stmt]) -> bool:
             return not contains(inner, (ast.Break,))
         case [ast.For(orelse=otherwise) | ast.While(orelse=otherwise) as loop]:
             return _always_returns(otherwise) and not contains(loop.body, (ast.Break,))
+        case [ast.With(_, inner)]:
+            return _always_returns(inner)
+        case [ast.Try(inner, handlers, otherwise)]:
+            return all(map(_always_returns, [inner + otherwise, *(h.body for h in handlers)]))
+        case [ast.Match(_, [*_, ast.match_case(ast.MatchAs(None), None)] as cases)]:
+            return all(_always_returns(case.body) for case in cases)
     return any(isinstance(statement, ast.Return | ast.Raise) for statement in body)

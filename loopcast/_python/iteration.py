@@ -1,22 +1,22 @@
-"""Runs the `for` and `while` statements of a kernel."""
+"""Runs the `for` and `while` statements."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from loopcast._python import effects, functions, language, loops
+from loopcast._python import effects, functions, language, loops, unrolling
 from loopcast._python.control import Truth
 from loopcast._python.kernel_scope import KernelScope, NeedsHostError
 from loopcast._python.loops import Loop, Steps
+from loopcast._python.matching import Matching
 from loopcast._python.parallel import InOrderError, parallel_loop
 from loopcast._python.reducers import reducer_of
 from loopcast._python.slots import Hidden, Unassigned, Variable, is_scalar
 from loopcast._python.source import Names, assigned_in, contains
-from loopcast._python.statements import Statements
 from loopcast._symbolic.array import TracedArray
-from loopcast._symbolic.limits import MOST_STATEMENTS, TooLongError
+from loopcast._symbolic.limits import MOST_STATEMENTS, TooLongError, count_operation
 from loopcast._symbolic.mixed import negation
 from loopcast._symbolic.run_time import RunTimeNumber, known_index, python_int
 from loopcast.codegen.errors import UnsupportedError
@@ -25,15 +25,25 @@ from loopcast.codegen.passes.common.prove_parallel import ordered
 
 # A loop that is written with no more trips than this is unrolled, so that its index is a constant.
 _MOST_UNROLLED = 4
+# So is a nest of up to so many trips that only computes whole arrays, which then fuse.
+_MOST_FUSED = 32
+# And one whose ints could outgrow 64 bits, where Python's would not.
+_MOST_GROWING = 128
+# What an unrolled trip counts for against the limit on operations, so that every loop ends.
+_COST_OF_TRIP = 0.1
 
 
-class Iteration(Statements):
+class Iteration(Matching):
     def loop(self, node: ast.For | ast.While) -> None:
         control, live = self.control, self.source.live_at_head[node]
+        if self.trace.unrolling:
+            self.trace.unrolling.has_loops = True
         assigned: set[Variable] = set(assigned_in([node]))
         stops = contains(node.body, (ast.Break, ast.Return))
         assigned |= {Hidden.STOPS, Hidden.RETURNS, Hidden.RESULT} if stops else set()
-        if isinstance(node, ast.While):
+        if isinstance(node, ast.While) and self.is_chosen(node):
+            self.unrolled_while(node)
+        elif isinstance(node, ast.While):
 
             def test() -> Truth:
                 stopped = control.variables[Hidden.STOPS]
@@ -45,10 +55,10 @@ class Iteration(Statements):
                 with control.knowing(self.facts_from(node.test)):
                     self.iteration(node)
 
-            loops.serial_statement(
-                control,
+            self.keep(
+                node,
+                unrolling.TRIPS_OF_WHILE,
                 lambda: control.while_loop(test, body, assigned, live),
-                self.live_past(node),
             )
         else:
             self.for_loop(
@@ -68,6 +78,26 @@ class Iteration(Statements):
         if node.orelse:
             after = self.source.live_after[node]
             control.branch(stopped, lambda: None, lambda: self.resume(node.orelse), after)
+
+    def is_chosen(self, node: unrolling.Loop) -> bool:
+        return self.is_followed and node in self.trace.unrolling.chosen
+
+    def keep(self, node: unrolling.Loop, trips: int | None, statement: Callable[[], None]) -> None:
+        """Trace a loop of the program. If it has a number of `trips`, it could be unrolled."""
+        control, live = self.control, self.live_past(node)
+        choices = self.trace.unrolling if self.is_followed else unrolling.Unrolling()
+        with choices.keeping(node, trips):
+            control.carrying(lambda: loops.serial_statement(control, statement, live))
+
+    def unrolled_while(self, node: ast.While) -> None:
+        while (stopped := self.control.variables[Hidden.STOPS]) is not True:
+            self.trace.position = self.source.position(node)
+            if stopped is not False or not isinstance(goes_on := self.test(node.test), bool):
+                raise unrolling.CannotUnrollError("this loop ends on the program's values")
+            if not goes_on:
+                return
+            count_operation(_COST_OF_TRIP)
+            self.iteration(node)
 
     def live_past(self, node: ast.For | ast.While) -> Names:
         return (self.source.live_at_head if node.orelse else self.source.live_after)[node]
@@ -112,27 +142,55 @@ class Iteration(Statements):
         if (sequence := functions.indexed(iterable)) is None:
             shared = [] if control.may_change(iterable) else [iterable]
             with effects.forbidding_changes(shared):
-                items = list(iterable)
-            self.unrolled(node, items, loop)
+                self.unrolled(node, iterable, loop)
             return
-        steps, item = sequence
-        trips = steps.trips.constant
-        if loops.is_empty(steps) or (trips is not None and trips <= self.most_unrolled(node)):
-            numbers = (python_int(steps.start + n * steps.step) for n in range(trips or 0))
-            self.unrolled(node, list(numbers), loop._replace(body=lambda n: loop.body(item(n))))
+        steps, guards = sequence.steps, self.trace.guards
+        trips = guards.hint(steps.trips) if guards.is_known(steps.trips) else None
+        is_short = steps.trips.constant is not None and steps.trips.constant <= self.most_unrolled(
+            node
+        )
+        if loops.is_empty(steps):
             return
-        each = loop._replace(body=lambda number: loop.body(item(number)))
+        if trips is not None and (
+            is_short or self.is_chosen(node) or self.may_outgrow(node, trips)
+        ):
+            if guards.is_known(steps.start, Index.of(steps.step)):
+                self.unrolled(node, sequence, loop, guards.pin(steps.trips))
+            else:
+                numbers = (
+                    python_int(steps.start + n * steps.step) for n in range(guards.pin(steps.trips))
+                )
+                self.unrolled(node, list(map(sequence.item, numbers)), loop)
+            return
+        each = loop._replace(body=lambda number: loop.body(sequence.item(number)))
 
         def going() -> Truth:
             return negation(control.variables[Hidden.STOPS])
 
         def statement() -> None:
-            if stops:
+            count = steps.trips.constant or _MOST_FUSED + 1
+            is_fusable = count * control.around.copies <= _MOST_FUSED and unrolling.is_worth_fusing(
+                node
+            )
+            if is_fusable and self.is_followed and not self.is_at_run_time:
+                self.unrolled(node, sequence, loop, count)
+            elif stops:
                 loops.breakable_loop(control, steps, each, going)
             else:
                 loops.for_loop(control, steps, each)
 
-        loops.serial_statement(control, statement, self.live_past(node))
+        self.keep(node, trips, statement)
+        sequence.started = sequence.started or iter(())
+
+    def may_outgrow(self, node: ast.For, trips: int) -> bool:
+        """Whether it is a short loop of arithmetic on known ints that soon need over 64 bits."""
+        if trips > _MOST_GROWING or self.is_at_run_time or not isinstance(node.iter, ast.Call):
+            return False
+        variables, counters = self.control.variables, assigned_in([node.target])
+        return ast.unparse(node.iter.func) == "range" and any(
+            all(known_index(variables.get(name)) is not None for name in names - counters)
+            for names in unrolling.growing_names(node)
+        )
 
     def most_unrolled(self, node: ast.For) -> int:
         """Copies of a loop nest that works on tiles compile slowly, and compete for registers."""
@@ -140,23 +198,35 @@ class Iteration(Statements):
         is_in_tile = isinstance(scope, KernelScope) and scope.is_in_tile
         return 1 if is_in_tile and contains(node.body, (ast.For,)) else _MOST_UNROLLED
 
-    def unrolled(self, node: ast.For, items: Sequence[Any], loop: Loop) -> None:
-        control, around = self.control, self.control.around
+    def unrolled(self, node: ast.For, items: Iterable[Any], loop: Loop, count: int = 0) -> None:
+        control, around, state = self.control, self.control.around, self.trace.state
+        count = count or (len(items) if isinstance(items, list | tuple) else 1)
         statements = sum(isinstance(n, ast.stmt) for n in ast.walk(node)) - 1
         # Outside the program's loops, the limit on operations applies.
-        outer, around.copies = (
-            around.copies,
-            around.copies * len(items) if self.is_at_run_time else 1,
-        )
+        outer, is_counted = around.copies, self.is_at_run_time or count <= _MOST_FUSED
+        around.copies = around.copies * count if is_counted else 1
         try:
             if around.copies * statements > MOST_STATEMENTS and self.is_at_run_time:
                 raise TooLongError(
                     f"a loop over a list or a tuple is unrolled, and this one goes past "
                     f"{MOST_STATEMENTS:,} statements; loop over an array, made with np.array"
                 )
+            calls = state and state.calls_made
             for item in items:
-                stopped = control.variables[Hidden.STOPS]
+                if (
+                    (stopped := control.variables[Hidden.STOPS]) is not False
+                    and state
+                    and calls < state.calls_made
+                ):
+                    raise UnsupportedError(
+                        "an iterator from outside cannot feed a loop that ends on the program's "
+                        "values; loop over it in the caller"
+                    )
+                count_operation(_COST_OF_TRIP)
                 control.branch(stopped, lambda: None, lambda: loop.body(item), loop.live)  # noqa: B023
+                if control.variables[Hidden.STOPS] is True:
+                    break
+                calls = state and state.calls_made
         finally:
             around.copies = outer
 

@@ -14,7 +14,12 @@ from loopcast._symbolic.context import Trace
 from loopcast._symbolic.scope import LENGTHS_DIFFER, Memory, Scope
 from loopcast._symbolic.window import Window
 from loopcast.codegen.dtypes import I64
-from loopcast.codegen.errors import InvalidValueError, LoopcastError, UnsupportedError
+from loopcast.codegen.errors import (
+    InvalidValueError,
+    LoopcastError,
+    OutOfRangeError,
+    UnsupportedError,
+)
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.builder import GraphBuilder
 from loopcast.codegen.graph.elements import Elements
@@ -214,12 +219,14 @@ class KernelScope(Scope):
     # Checks
 
     def locate(self, index: Index, size: Index, dimension: int) -> tuple[Value, ...]:
+        self.trace.may_raise(OutOfRangeError)
         self.builder.position = self.trace.locate()
         return self.builder.locate(index, size, dimension)
 
     def fail_if(
         self, failed: Value, cause: str, error: type[LoopcastError], guards_memory: bool = False
     ) -> None:
+        self.trace.may_raise(error)
         self.builder.position = self.trace.locate()
         self.builder.require(failed, cause, error, guards_memory)
 

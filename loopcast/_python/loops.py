@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from loopcast._python.control import Body, Control, SwappedError, Truth
 from loopcast._python.host_scope import in_kernel
 from loopcast._python.kernel_scope import KernelScope, NeedsHostError
-from loopcast._python.slots import Hidden, Slots, Variable, with_flags
+from loopcast._python.slots import Hidden, Slots, Variable
 from loopcast._symbolic import context, scalars
 from loopcast._symbolic.run_time import python_int
 from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum
@@ -158,8 +158,10 @@ def _plain_for(control: Control, steps: Steps, loop: Loop, may_swap: bool) -> No
 
 def _defer(span: ir.Range, assumed: list[Index], index: Index, size: Index) -> bool:
     variable = span.variable
-    extremes = Extremes({variable: span}, lambda symbol: symbol.key < variable.key)
-    if variable not in index.symbols or any(s.key > variable.key for s in (index - size).symbols):
+    given = context.guards().example
+    extremes = Extremes({variable: span}, lambda s: s.key < variable.key or s in given)
+    inner = (s for s in (index - size).symbols if s.key > variable.key and s not in given)
+    if variable not in index.symbols or next(inner, None):
         return False
     margins = [
         margin for gap in (index, size - 1 - index) if (margin := extremes.lowest(gap)) is not None
@@ -204,7 +206,7 @@ def serial_statement(
         trace.scope,
         dict(control.variables),
         trace.position,
-        with_flags([*live, *Hidden]),
+        control.needed(live),
     )
     if isinstance(host, KernelScope):
         statement()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from typing import Any
 
 # No Python name can clash with it.
@@ -22,10 +23,21 @@ def no_arguments() -> ast.arguments:
     return ast.arguments([], [], None, [], [], None, [])
 
 
+@functools.lru_cache(1024)
 def of_lambda(node: ast.Lambda) -> ast.FunctionDef:
     return _function("<lambda>", node.args, [ast.Return(node.body)], node)
 
 
+@functools.lru_cache(1024)
+def of_comprehension(*parts: ast.comprehension | ast.expr) -> ast.FunctionDef:
+    """A function that has its variables, and shares those that `:=` assigns. It is never run."""
+    targets = [part.target for part in parts if isinstance(part, ast.comprehension)]
+    assigned = (n.target.id for p in parts for n in ast.walk(p) if isinstance(n, ast.NamedExpr))
+    body = [ast.Nonlocal([*assigned]), ast.Assign(targets, ast.Constant(None))]
+    return _function("<comprehension>", no_arguments(), body, targets[0])
+
+
+@functools.lru_cache(1024)
 def of_generator(function: Any, call: ast.Call) -> ast.FunctionDef | None:
     """`sum`, `any` or `all` of a generator expression, as loops."""
     match call:
@@ -33,6 +45,8 @@ def of_generator(function: Any, call: ast.Call) -> ast.FunctionDef | None:
             start = 0 if function is sum else function is all
         case _:
             return None
+    if any(isinstance(node, ast.NamedExpr) for node in ast.walk(call)):
+        return None
     step: ast.stmt
     if function is sum:
         total = ast.BinOp(ast.Name(_TOTAL, ast.Load()), ast.Add(), item)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,7 +46,14 @@ class Unassigned(NamedTuple):
     name: str
 
 
-Variable = str | Hidden | Unassigned
+class Place(NamedTuple):
+    """An attribute or an entry of an object, while a loop or a branch assigns it."""
+
+    owner: object
+    key: Hashable
+
+
+Variable = str | Hidden | Unassigned | Place
 # One that is missing is not needed on this path.
 Variables = dict[Variable, Any]
 
@@ -87,6 +94,8 @@ Kinds = dict[Variable, Kind]
 def label(variable: Variable) -> str:
     if isinstance(variable, Unassigned):
         return f"{variable.name}_is_unassigned"
+    if isinstance(variable, Place):
+        return str(variable.key[0] if isinstance(variable.key, tuple) else variable.key)
     return variable if isinstance(variable, str) else variable.value
 
 
@@ -249,6 +258,8 @@ def storage_of(kinds: Mapping[Variable, Kind]) -> dict[Variable, object]:
 def arrays_in(value: Any) -> list[TracedArray]:
     if isinstance(value, Mixed):
         value = [choice.value for choice in value.choices.values()]
+    if isinstance(value, dict):
+        value = list(value.values())
     if isinstance(value, tuple | list):
         return [array for item in value for array in arrays_in(item)]
     return [value] if isinstance(value, TracedArray) and not value.is_scalar else []

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
-import functools
-import inspect
-import linecache
-from collections.abc import Iterable, Sequence
-from types import CodeType
+from collections.abc import Iterable, Iterator, Sequence
 
 from loopcast.codegen.errors import Position
 
@@ -18,7 +14,8 @@ JUMPS = (ast.Break, ast.Continue, ast.Return)
 
 class Source:
     def __init__(self, tree: ast.FunctionDef, file: str, lines: Sequence[str]) -> None:
-        self.tree, self.file, self._lines = tree, file, lines
+        self.tree, self.file, self.lines = tree, file, lines
+        self._inner: dict[ast.FunctionDef, Source] = {}
         self._place: Position | None = None
         # The variables whose values may yet be read: after each statement, where a `break` or
         # `continue` in it would lead, and where each loop decides whether to go round again.
@@ -37,13 +34,18 @@ class Source:
                         if isinstance(inner, ast.Lambda):
                             self._capture(assigned_in(targets), inner)
         self._block(tree.body, frozenset(), frozenset())
-        self.locals = assigned_in(tree.body)
+        own = list(_walk_scope(tree.body))
+        self.globals = Names(n for node in own if isinstance(node, ast.Global) for n in node.names)
+        shared = (n for node in own if isinstance(node, ast.Nonlocal) for n in node.names)
+        self.locals = (assigned_in(tree.body) | _parameters(tree)) - self.globals - Names(shared)
         functions = (n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.Lambda))
-        self.read_by_inner_functions = read_in(n for n in functions if n is not tree)
+        finals = (part for node in own if isinstance(node, ast.Try) for part in node.finalbody)
+        # What may still be read once it has returned.
+        self.live_at_return = read_in([*(n for n in functions if n is not tree), *finals])
 
     def _capture(self, names: Iterable[str], inner: ast.FunctionDef | ast.Lambda) -> None:
         for name in names:
-            self._captured[name] = self._captured.get(name, frozenset()) | _free_in(inner)
+            self._captured[name] = self._captured.get(name, frozenset()) | free_in(inner)
 
     def captured_by(self, nodes: Iterable[ast.AST]) -> Names:
         """What the inner functions that these nodes name may read."""
@@ -56,7 +58,7 @@ class Source:
         return read_in([node]) | self.captured_by([node])
 
     def position(self, node: ast.stmt | ast.expr) -> Position:
-        return self._place or Position(self.file, node.lineno, self._lines[node.lineno - 1].strip())
+        return self._place or Position(self.file, node.lineno, self._text(node.lineno))
 
     def placed_at(self, position: Position | None) -> Source:
         """For a function that stands for an operator, whose errors are those of the user's line."""
@@ -65,7 +67,16 @@ class Source:
         return placed
 
     def inner(self, tree: ast.FunctionDef) -> Source:
-        return Source(tree, self.file, self._lines)
+        if tree not in self._inner:
+            self._inner[tree] = Source(tree, self.file, self.lines)
+        return self._inner[tree]
+
+    def _text(self, line: int) -> str:
+        return self.lines[line - 1].strip()
+
+    @property
+    def first_parameter(self) -> str:
+        return [*self.tree.args.posonlyargs, *self.tree.args.args][0].arg
 
     def _block(self, body: Sequence[ast.stmt], live: Names, at_jump: Names) -> Names:
         """What is live before the block. A jump keeps all alive, since flags stand in for it."""
@@ -94,10 +105,16 @@ class Source:
             self.live_at_head[node] = head
             return head | first
         if isinstance(node, ast.FunctionDef):
-            return (after - {node.name}) | self._reads(node.args)
-        killed = assigned_in([node]) if isinstance(node, ast.Assign) else frozenset()
-        updated = assigned_in([node]) if isinstance(node, ast.AugAssign) else frozenset()
-        return (after - killed) | self._reads(node) | updated
+            return (after - {node.name}) | self._reads(node.args) | read_in(node.decorator_list)
+        if isinstance(node, ast.Try | ast.With | ast.Match):
+            # Any of its blocks may follow any statement of another.
+            live = after | self._reads(node) | _updated_in(node)
+            for owner in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+                for field in ("body", "orelse", "finalbody"):
+                    self._block(getattr(owner, field, ()), live, at_jump | live)
+            return live
+        killed = assigned_in(node.targets) if isinstance(node, ast.Assign) else frozenset()
+        return (after - killed) | self._reads(node) | _updated_in(node)
 
 
 def elif_chain(node: ast.If) -> list[ast.If]:
@@ -108,22 +125,54 @@ def elif_chain(node: ast.If) -> list[ast.If]:
     return links
 
 
-def _names(nodes: Iterable[ast.AST], use: type[ast.expr_context]) -> Names:
-    found = (n for node in nodes for n in ast.walk(node) if isinstance(n, ast.Name))
-    return frozenset(name.id for name in found if isinstance(name.ctx, use))
+def _walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Like `ast.walk`, but for inner functions' bodies and the variables of comprehensions."""
+    pending = list(nodes)
+    while pending:
+        yield (node := pending.pop())
+        if isinstance(node, ast.comprehension):
+            pending += [node.iter, *node.ifs]
+        elif not isinstance(node, ast.FunctionDef | ast.Lambda):
+            pending += ast.iter_child_nodes(node)
 
 
 def read_in(nodes: Iterable[ast.AST]) -> Names:
-    return _names(nodes, ast.Load)
+    found = (n for node in nodes for n in ast.walk(node) if isinstance(n, ast.Name))
+    return Names(name.id for name in found if not isinstance(name.ctx, ast.Store))
 
 
 def assigned_in(nodes: Iterable[ast.AST]) -> Names:
-    return _names(nodes, ast.Store)
+    return Names(filter(None, map(_bound_by, _walk_scope(nodes))))
 
 
-def _free_in(function: ast.FunctionDef | ast.Lambda) -> Names:
-    parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
-    return read_in([function]) - assigned_in([function]) - parameters
+def _bound_by(node: ast.AST) -> str | None:
+    match node:
+        case ast.Name(name, ast.Store() | ast.Del()) | ast.FunctionDef(name):
+            return name
+        case ast.alias(module, alias):
+            return alias or module.partition(".")[0]
+        case ast.ExceptHandler() | ast.MatchAs() | ast.MatchStar():
+            return node.name
+    return node.rest if isinstance(node, ast.MatchMapping) else None
+
+
+def _updated_in(node: ast.AST) -> Names:
+    return assigned_in(n.target for n in _walk_scope([node]) if isinstance(n, ast.AugAssign))
+
+
+def _parameters(function: ast.FunctionDef | ast.Lambda) -> Names:
+    args = function.args
+    listed = *args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg
+    return Names(arg.arg for arg in listed if arg)
+
+
+def free_in(function: ast.FunctionDef | ast.Lambda) -> Names:
+    """The variables from outside that a function may use."""
+    body = function.body if isinstance(function, ast.FunctionDef) else [function.body]
+    shared = (
+        n for node in ast.walk(function) if isinstance(node, ast.Nonlocal) for n in node.names
+    )
+    return (read_in([function]) - assigned_in(body) - _parameters(function)).union(shared)
 
 
 def contains(nodes: Iterable[ast.AST], kinds: tuple[type[ast.stmt], ...]) -> bool:
@@ -140,29 +189,3 @@ def contains(nodes: Iterable[ast.AST], kinds: tuple[type[ast.stmt], ...]) -> boo
         elif not isinstance(node, ast.FunctionDef | ast.expr):
             pending += ast.iter_child_nodes(node)
     return False
-
-
-def source_of(code: CodeType) -> Source | None:
-    """None for a lambda, and for a function whose file is gone or has changed since."""
-    return _source_of(code, code.co_filename)
-
-
-@functools.lru_cache(1024)
-def _source_of(code: CodeType, file: str) -> Source | None:
-    if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-        return None
-    linecache.checkcache(file)
-    lines = linecache.getlines(file)
-    for node in _functions("".join(lines)):
-        first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-        if (node.name, first) == (code.co_name, code.co_firstlineno):
-            return Source(node, file, lines)
-    return None
-
-
-@functools.lru_cache(16)
-def _functions(text: str) -> list[ast.FunctionDef]:
-    try:
-        return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)]
-    except SyntaxError:
-        return []

@@ -1,4 +1,4 @@
-"""Runs the statements of a kernel, but for loops. A jump sets flags that guard what follows."""
+"""Runs the simple statements, and `if`. A jump sets flags that guard what follows."""
 
 from __future__ import annotations
 
@@ -11,8 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._python.expressions import OPERATOR_NAMES, Expressions, python_range
-from loopcast._python.slots import Hidden, Variables, arrays_in
+from loopcast._calling.prologue import MISSING
+from loopcast._python import attributes, containers
+from loopcast._python.calls import Calls
+from loopcast._python.expressions import OPERATOR_NAMES
+from loopcast._python.proxies import Proxy
+from loopcast._python.slots import Hidden, Unassigned, Variables, arrays_in
 from loopcast._python.source import JUMPS, Names, contains, elif_chain
 from loopcast._symbolic import mixed
 from loopcast._symbolic.array import TracedArray
@@ -27,22 +31,9 @@ from loopcast.codegen.ir.nodes import Value
 
 # Of the branches that jumps and `elif` make. Every pass recurses as deep as they nest.
 _DEEPEST_NEST = 16
-_INSTEAD = {
-    ast.With: "move it outside the kernel",
-    ast.Try: "test the condition with if",
-    ast.Raise: "check before the loop, or set a flag in an array",
-    ast.Assert: "check before the loop, or set a flag in an array",
-    ast.Global: "pass the value in, and return the new one",
-    ast.Nonlocal: "pass the value in, and return the new one",
-    ast.Import: "import at the top of the file",
-    ast.ImportFrom: "import at the top of the file",
-    ast.Match: "use if and elif",
-    ast.Delete: "leave it out",
-    ast.ClassDef: "define it outside the kernel",
-}
 
 
-class Statements(Expressions):
+class Statements(Calls):
     def loop(self, node: ast.For | ast.While) -> None:
         raise NotImplementedError
 
@@ -57,6 +48,8 @@ class Statements(Expressions):
     def nest(self, body: Sequence[ast.stmt]) -> None:
         for number, statement in enumerate(body, 1):
             self.trace.position = self.source.position(statement)
+            if self.trace.unrolling:
+                self.trace.unrolling.progress += 1
             match statement:
                 case ast.If(test, [*_, last] as then, []) if (
                     isinstance(last, JUMPS) and body[number:]
@@ -117,20 +110,34 @@ class Statements(Expressions):
                 result = None if value is None else self.evaluate(value)
                 flags: Variables = dict.fromkeys((Hidden.SKIPS, Hidden.STOPS, Hidden.RETURNS), True)
                 control.variables.update({**flags, Hidden.RESULT: result})
-                self.jump_keeping(self.source.read_by_inner_functions)
+                self.jump_keeping(self.source.live_at_return)
             case ast.FunctionDef():
-                control.write(node.name, self.define(node))
+                self.bind(node.name, self.define(node))
             case ast.Assert(test, message) if isinstance(holds := self.test(test), bool):
-                assert holds, "" if message is None else self.evaluate(message)
-            case ast.Raise(ast.expr() as error) if not self.is_at_run_time:
-                raise self.evaluate(error)
-            case ast.Pass():
+                if __debug__ and not holds:
+                    raise AssertionError(*[self.evaluate(message)] if message else [])
+            case ast.Delete(targets):
+                for target in targets:
+                    self.assign(target, MISSING)
+            case ast.Import(aliases):
+                for alias in aliases:
+                    module = self.outer.import_module(
+                        alias.name, ["__name__"] if alias.asname else None, 0
+                    )
+                    self.bind(alias.asname or alias.name.partition(".")[0], module)
+            case ast.ImportFrom(name, aliases, level):
+                module = self.outer.import_module(name or "", [a.name for a in aliases], level)
+                for alias in aliases:
+                    self.bind(alias.asname or alias.name, self.attribute(module, alias.name))
+            case ast.Pass() | ast.Global() | ast.Nonlocal():
                 pass
+            case ast.Raise() | ast.Assert():
+                raise UnsupportedError(
+                    f"`{type(node).__name__.lower()}` cannot depend on values that are known only "
+                    "at run time; check before the loop, or set a flag in an array"
+                )
             case _:
-                word = type(node).__name__.lower().removesuffix("def").removesuffix("from")
-                where = " on values that are known only at run time" * (word in ("raise", "assert"))
-                instead = _INSTEAD.get(type(node), "move it outside the kernel")
-                raise UnsupportedError(f"`{word}` is not supported in a kernel{where}; {instead}")
+                raise UnsupportedError(f"{type(node).__name__} is not supported; move it outside")
 
     def jump_keeping(self, live: Names) -> None:
         if self.is_at_run_time:
@@ -176,28 +183,42 @@ class Statements(Expressions):
     # Assignment
 
     def assign(self, target: ast.expr, value: Any) -> None:
+        """MISSING deletes it."""
         match target:
             case ast.Name(name):
-                held = value.value if isinstance(value, RunTimeNumber) else value
-                if isinstance(held, TracedArray):
-                    self.trace.scope.name(held.storage, name)
-                elif isinstance(held, Index) and isinstance(held.atom, Value):
-                    held.atom.name = held.atom.name or name
-                self.control.write(name, value)
+                self.bind(name, value)
             case ast.Tuple(targets) | ast.List(targets):
-                self.unpack(targets, list(python_range(value)))
+                self.unpack(targets, [value] * len(targets) if value is MISSING else list(value))
+            case ast.Subscript(owner, key) if value is MISSING:
+                del self.writable(self.evaluate(owner))[self.resolve(self.evaluate(key))]
             case ast.Subscript(owner, key):
                 self.store(self.writable(self.evaluate(owner)), self.evaluate(key), value)
-            case _:
-                raise UnsupportedError(
-                    "an attribute cannot be assigned in a kernel; return the value"
-                )
+            case ast.Attribute(owner, name):
+                attributes.assign(self.evaluate(owner), name, value)
+
+    def bind(self, name: str, value: Any) -> None:
+        held = value.value if isinstance(value, RunTimeNumber) else value
+        if isinstance(held, TracedArray):
+            self.trace.scope.name(held.storage, name)
+        elif isinstance(held, Index) and isinstance(held.atom, Value):
+            held.atom.name = held.atom.name or name
+        if name not in self.source.locals:
+            self.outer.store_outer(name, value, name in self.source.globals)
+        elif value is MISSING:
+            self.control.read(name)
+            del self.control.variables[name]
+            self.control.variables[Unassigned(name)] = True
+        else:
+            self.control.write(name, value)
 
     def store(self, owner: Any, key: Any, value: Any) -> None:
-        key = self.as_ints(key)
-        if not isinstance(owner, TracedArray | Mixed):
-            self.control.dispatch(lambda plain: operator.setitem(owner, plain, value), key)
+        if not isinstance(owner, TracedArray | np.ndarray | Mixed):
+            key = key if isinstance(owner, Proxy) else self.resolve(key)
+            self.control.dispatch(
+                lambda plain: operator.setitem(owner, plain, value), self.as_ints(key)
+            )
             return
+        key, value = self.as_ints(containers.opened(key)), containers.opened(value)
         if isinstance(owner, TracedArray):
             value = self.as_elements(value, owner.element)
         self.control.dispatch(operator.setitem, owner, key, value)
@@ -213,9 +234,8 @@ class Statements(Expressions):
             self.assign(target.value if isinstance(target, ast.Starred) else target, value)
 
     def writable(self, owner: Any) -> Any:
-        if not (isinstance(owner, TracedArray | Mixed) or self.control.may_change(owner)):
-            kind = "constant array" if isinstance(owner, np.ndarray) else type(owner).__name__
-            raise UnsupportedError(f"a {kind} cannot change inside a loop or branch; use np.zeros")
+        if not isinstance(owner, TracedArray | Mixed | Proxy):
+            self.control.check_may_change(owner)
         return owner
 
     def update(self, node: ast.AugAssign) -> None:
@@ -229,10 +249,22 @@ class Statements(Expressions):
             old = self.subscript(owner, key)
             self.store(owner, key, self.apply(in_place, old, self.evaluate(node.value)))
             return
+        if isinstance(target, ast.Attribute):
+            old = self.attribute(owner := self.evaluate(target.value), target.attr)
+            if isinstance(old, list | dict | set | np.ndarray):
+                self.writable(old)
+            new = self.apply(in_place, old, self.evaluate(node.value))
+            attributes.assign(owner, target.attr, new)
+            return
         old, term = self.evaluate(target), self.evaluate(node.value)
         if isinstance(old, list | dict | set | np.ndarray):
             self.writable(old)
-        if isinstance(old, Mixed) and arrays_in(old) and isinstance(target, ast.Name):
+        if (
+            isinstance(old, Mixed)
+            and arrays_in(old)
+            and isinstance(target, ast.Name)
+            and target.id in self.source.locals
+        ):
             self.update_mixed_array(target, in_place, term)
         else:
             self.assign(target, self.apply(in_place, old, term))

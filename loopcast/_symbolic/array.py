@@ -42,6 +42,7 @@ def implements(*functions: Any, method: str = "") -> Callable[[F], F]:
     def register(implementation: F) -> F:
         for function in functions:
             FUNCTIONS[function] = _checked(implementation, numpy_name(function))
+            FUNCTIONS[function].original = function  # type: ignore[attr-defined]
         if method:
             METHODS[method] = _checked(implementation, f"ndarray.{method}")
         return implementation
@@ -53,8 +54,8 @@ def _checked(implementation: Callable[..., Any], name: str) -> Callable[..., Any
     signature = functools.cache(lambda: inspect.signature(implementation))
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if branching := context.branching_for(args, kwargs):
-            return branching.invoke(checked, [*args], kwargs)
+        if interpreter := context.interpreter_for(args, kwargs):
+            return interpreter.invoke(checked, [*args], kwargs)
         kwargs = {name: x for name, x in kwargs.items() if x is not _NOT_GIVEN}
         try:
             signature().bind(*args, **kwargs)
@@ -218,13 +219,13 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         return (self[row] for row in range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
-        if branching := context.branching_for(key):
-            return branching.subscript(self, key)
+        if interpreter := context.interpreter_for(key):
+            return interpreter.subscript(self, key)
         return METHODS["__getitem__"](self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if branching := context.branching_for(key, value):
-            branching.store(self, key, value)
+        if interpreter := context.interpreter_for(key, value):
+            interpreter.store(self, key, value)
         else:
             METHODS["__setitem__"](self, key, value)
 
@@ -256,7 +257,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         raise _NoSuchAttributeError(f"an array has no attribute {name!r}")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if context.branching_for(inputs):
+        if context.interpreter_for(inputs):
             return NotImplemented  # NumPy then asks the mixed value
         return METHODS["__array_ufunc__"](ufunc, method, inputs, options)
 
@@ -273,8 +274,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def _needs_value(self, *_: object, **__: object) -> NoReturn:
         error = UnsupportedError(
             "this needs the values of an array, which are not known while compiling; "
-            "keep it as an array (astype converts it), use lc.kernel, "
-            "or do this outside the compiled function"
+            "keep it as an array (astype converts it), or do this outside the compiled function"
         )
         raise refusals.remember(error)
 
@@ -292,11 +292,15 @@ def raised(base: Any, exponent: Any) -> Any:
 
 def refused_branch() -> UnsupportedError:
     error = UnsupportedError(
-        "a branch on array values cannot be compiled, because they are not known yet; "
-        "use np.where or np.maximum, & | ~ in place of and, or, not, or else lc.kernel"
+        "a branch on array values cannot be compiled in a comprehension, a generator, a library's "
+        "code or a function with no source; use np.where, & | ~, or an if in a plain function"
     )
     return refusals.remember(error)
 
 
+class NoLoweringError(UnsupportedError):
+    """The compiler lacks this part of NumPy, however the function is traced."""
+
+
 def unsupported(name: str) -> UnsupportedError:
-    return refusals.remember(UnsupportedError(f"{name} is not supported; {_OUTSIDE}"))
+    return refusals.remember(NoLoweringError(f"{name} is not supported; {_OUTSIDE}"))

@@ -1,4 +1,4 @@
-"""What a function's bytecode says about the names that it uses."""
+"""What the bytecode says of a function that Python itself runs on stand-ins."""
 
 from __future__ import annotations
 
@@ -7,53 +7,34 @@ import functools
 import itertools
 from collections.abc import Iterator
 from types import CodeType, FrameType
+from typing import NamedTuple
 
-CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
-FORMATTERS = ("__repr__", "__str__", "__format__")
-# Code that uses one of these may read attributes that it does not name.
-REFLECTION = frozenset(
-    {
-        *("getattr", "hasattr", "vars", "dir", "eval", "attrgetter", "methodcaller", "getmembers"),
-        *("__dict__", "__getattribute__", "__getstate__", "asdict", "astuple", "dumps"),
-        *("format", "format_map"),
-    }
-)
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 
 
-class Names:
-    """What a code object, and the code nested in it, may read from outside."""
+class Uses(NamedTuple):
+    """What a code object, and the code nested in it, does that no stand-in could notice."""
 
-    def __init__(self, code: CodeType) -> None:
-        found = list(_instructions(code))
-        operations = {instruction.opname for instruction in found}
-
-        def names(*wanted: str) -> tuple[str, ...]:
-            return tuple(dict.fromkeys(i.argval for i in found if i.opname in wanted))
-
-        self.globals = names("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
-        self.cells = names("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
-        self.attributes = names(*_ATTRIBUTE_LOADS)
-        used = {*self.globals, *self.attributes}
-        if used & {"type", "__class__", "replace"}:
-            self.attributes += CONSTRUCTORS
-        if used & {"repr", "str"} or any(name.startswith("FORMAT_") for name in operations):
-            self.attributes += FORMATTERS
-        self.is_reflective = bool(used & REFLECTION) or "MATCH_CLASS" in operations
-        # Other than with a constant, as in `out is None`.
-        self.compares_identity = "id" in self.globals or any(
-            following.opname == "IS_OP" and load.opname != "LOAD_CONST"
-            for load, following in itertools.pairwise(found)
-        )
-        # The level, which counts leading dots, is pushed two instructions before the import.
-        self.imports: tuple[str, ...] = tuple(
-            "." * found[number - 2].argval + instruction.argval
-            for number, instruction in enumerate(found)
-            if instruction.opname == "IMPORT_NAME"
-        )
+    # The globals and the closure variables that it assigns.
+    globals: set[str]
+    cells: set[str]
+    # Whether it has an `is`: with a variable, and with True or False.
+    compares_identity: bool
+    tests_bools: bool
+    has_handlers: bool
 
 
-names_in = functools.lru_cache(4096)(Names)
+@functools.lru_cache(1024)
+def survey(code: CodeType) -> Uses:
+    found = list(_instructions(code))
+    compared = [load for load, then in itertools.pairwise(found) if then.opname == "IS_OP"]
+    return Uses(
+        {each.argval for each in found if each.opname == "STORE_GLOBAL"},
+        {each.argval for each in found if each.opname == "STORE_DEREF"},
+        any(load.opname != "LOAD_CONST" for load in compared),
+        any(type(load.argval) is bool for load in compared),
+        any(each.opname == "CHECK_EXC_MATCH" for each in found),
+    )
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -99,6 +80,10 @@ def _following_attributes(code: CodeType) -> dict[int, str]:
         for load, following in itertools.pairwise(found)
         if load.opname in _ATTRIBUTE_LOADS and following.opname in _ATTRIBUTE_LOADS
     }
+
+
+def is_loading_attribute(frame: FrameType) -> bool:
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] in _ATTRIBUTE_LOADS
 
 
 def is_asking_for_class(frame: FrameType) -> bool:

@@ -13,9 +13,17 @@ from loopcast._symbolic.formulas import Formula
 from loopcast._symbolic.guards import Guards
 from loopcast._symbolic.plugin import Plugins, lowerings_of
 from loopcast._symbolic.scope import Scope
-from loopcast.codegen.errors import Position, UnsupportedError
+from loopcast.codegen.errors import (
+    CHECK_ERRORS,
+    InvalidValueError,
+    LoopcastError,
+    OutOfRangeError,
+    Position,
+    UnsupportedError,
+)
 from loopcast.codegen.graph.builder import GraphBuilder
 from loopcast.codegen.graph.nodes import Node
+from loopcast.codegen.index import Index
 from loopcast.codegen.operators import Array
 from loopcast.codegen.promotion import Policy
 
@@ -23,8 +31,16 @@ T = TypeVar("T")
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
-class Branching(Protocol):
-    """Does to mixed values what the kernel language would, for code that is only traced."""
+class Interpreted:
+    """A stand-in for a Python value other than an array or a number."""
+
+    __slots__ = ()
+
+
+class Interpreter(Protocol):
+    """What stand-ins hand an operation to, if Python's own rules will not do for it."""
+
+    control: Any
 
     def is_needed(self, value: Any) -> bool: ...
     def apply(self, function: Callable[..., Any], *operands: Any) -> Any: ...
@@ -32,6 +48,21 @@ class Branching(Protocol):
     def attribute(self, owner: Any, name: str) -> Any: ...
     def subscript(self, owner: Any, key: Any) -> Any: ...
     def store(self, owner: Any, key: Any, value: Any) -> None: ...
+    def call_special(self, owner: Any, name: str, *args: Any) -> Any: ...
+    def resolve(self, value: Any) -> Any: ...
+
+
+class _Builder(GraphBuilder):
+    def check(
+        self,
+        index: Index,
+        size: Index,
+        dimension: int | None,
+        cause: str = "",
+        error: type[LoopcastError] = InvalidValueError,
+    ) -> None:
+        current().may_raise(error if dimension is None else OutOfRangeError)
+        super().check(index, size, dimension, cause, error)
 
 
 class Trace:
@@ -40,16 +71,22 @@ class Trace:
         self.lowerings = lowerings_of(plugins)
         # The line being interpreted, for a function that is read from its source.
         self.position: Position | None = None
-        self.scope = Scope(GraphBuilder(policy, self.locate), guards)
+        self.scope = Scope(self.new_graph(), guards)
         # What each call passes for an input: the leaf with this number, or a constant.
         self.sources: dict[Node, int | Array] = {}
         # How each call computes a scalar parameter.
         self.parameters: dict[Node, Formula] = {}
         # The nodes that have been the contents of an array.
         self.owned: set[Node] = set()
-        # Whether any value's type depends on the program's path, and what makes its branches.
-        self.has_mixed = False
-        self.branching: Callable[[], Branching] | None = None
+        # The Python front end's: its innermost function, and its `State` and `Unrolling`.
+        self.interpreter: Interpreter | None = None
+        self.state: Any = None
+        self.unrolling: Any = None
+        # Whether NumPy may be given a mixed value or a proxy by code that is not interpreted.
+        self.needs_interpreter = False
+        # What each `try` around the current line catches.
+        self.handled: list[Any] = []
+        self.run_time_bools = 0
         self.operations_left = math.inf
         # Whether variables say which argument they show: see `aliases`.
         self.follows_aliases = False
@@ -59,6 +96,22 @@ class Trace:
     @property
     def graph(self) -> GraphBuilder:
         return self.scope.graph
+
+    def new_graph(self) -> GraphBuilder:
+        return _Builder(self.policy, self.locate)
+
+    def may_raise(self, error: type[Exception]) -> None:
+        """Note that the running program may raise here, where no handler would see it."""
+        if self.state is not None:
+            self.state.note_possible_error()
+        if issubclass(error, tuple(self.handled)):
+            name = CHECK_ERRORS.get(error, "an error")  # type: ignore[arg-type]
+            self.refusal = self.refusal or UnsupportedError(
+                f"the running program may raise {name} here, which the function could not catch; "
+                "test for the case with if, or catch it in the caller",
+                self.locate(),
+            )
+            raise self.refusal
 
     def locate(self) -> Position:
         return self.position or frames.current_position()
@@ -96,13 +149,28 @@ def is_tracing() -> bool:
     return _current.get() is not None
 
 
-def branching_for(*values: Any) -> Branching | None:
-    """None unless there is a mixed value among them, or inside them."""
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """For calling the user's code on real values."""
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def interpreter() -> Interpreter:
+    found = current().interpreter
+    assert found is not None
+    return found
+
+
+def interpreter_for(*values: Any) -> Interpreter | None:
+    """None unless there is a mixed value or a list's proxy among them, or inside them."""
     trace = _current.get()
-    if trace is None or not trace.has_mixed or trace.branching is None:
+    if trace is None or not trace.needs_interpreter or trace.interpreter is None:
         return None
-    branching = trace.branching()
-    return branching if branching.is_needed(values) else None
+    return trace.interpreter if trace.interpreter.is_needed(values) else None
 
 
 def without_lowerings(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:

@@ -17,7 +17,12 @@ def is_library(module: object) -> bool:
     if not isinstance(module, str):
         return False
     name = module.partition(".")[0]
-    return name in _PACKAGES or (name in sys.stdlib_module_names and not _is_shadowed(name))
+    # `namedtuple` makes up a module for each class's constructor.
+    return (
+        name in _PACKAGES
+        or name.startswith("namedtuple_")
+        or (name in sys.stdlib_module_names and not _is_shadowed(name))
+    )
 
 
 def _is_shadowed(name: str) -> bool:

@@ -26,14 +26,14 @@ class TooLongError(UnsupportedError):
     """No other way of tracing the function would be shorter."""
 
 
-def count_operation() -> None:
+def count_operation(share: float = 1) -> None:
     trace = context.current()
     # The body of a kernel's loop may be traced several times, and counts its scalars' steps too.
-    trace.operations_left -= 1 if trace.scope.parent is None else 0.1
+    trace.operations_left -= share * (1 if trace.scope.parent is None else 0.1)
     if trace.operations_left < 0:
         error = TooLongError(
-            f"Python loops are unrolled, and this goes past {MOST_OPERATIONS:,} operations; "
-            "write the loop in lc.kernel, or compile one step and call that in the loop"
+            f"with its loops unrolled, this goes past {MOST_OPERATIONS:,} operations; "
+            "loop over a range or an array, or compile one step and call that in the loop"
         )
         raise refusals.remember(error)
 
@@ -47,7 +47,7 @@ def check_length(length: Index) -> None:
     if atom_count(length) > _MOST_ATOMS:
         raise UnsupportedError(
             "too many slices with bounds from array values are taken one from another; "
-            "keep the bounds as numbers and slice the whole array, or use lc.kernel"
+            "keep the bounds as numbers and slice the whole array, or use a loop"
         )
 
 

@@ -119,10 +119,10 @@ class Mixed(refusals.Refused):
             "program takes, which cannot be compiled here; give it one type, with float(), int() "
             "or astype"
         )
-        context.current().has_mixed = True
+        context.current().needs_interpreter = True
 
-    def _branching(self) -> context.Branching:
-        return context.branching_for(self) or self._refuse()
+    def _interpreter(self) -> context.Interpreter:
+        return context.interpreter_for(self) or self._refuse()
 
     def __bool__(self) -> NoReturn:
         raise refused_branch()
@@ -130,26 +130,26 @@ class Mixed(refusals.Refused):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return self._branching().attribute(self, name)
+        return self._interpreter().attribute(self, name)
 
     def __getitem__(self, key: Any) -> Any:
-        return self._branching().subscript(self, key)
+        return self._interpreter().subscript(self, key)
 
     def __round__(self, *digits: Any) -> Any:
-        return self._branching().invoke(round, [self, *digits], {})
+        return self._interpreter().invoke(round, [self, *digits], {})
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
-        return self._branching().invoke(function, [*inputs], options)
+        return self._interpreter().invoke(function, [*inputs], options)
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
-        return self._branching().invoke(function, [*args], kwargs)
+        return self._interpreter().invoke(function, [*args], kwargs)
 
 
 def _operator(name: str, swapped: bool) -> Callable[..., Any]:
     def method(self: Mixed, *other: Any) -> Any:
         operands = (*other, self) if swapped else (self, *other)
-        return self._branching().apply(getattr(operator, f"__{name}__"), *operands)
+        return self._interpreter().apply(getattr(operator, f"__{name}__"), *operands)
 
     return method
 

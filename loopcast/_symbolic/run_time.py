@@ -114,6 +114,7 @@ class RunTimeNumber(Scalar):
             span = span.within(context.guards().span(value))
         self.span = span
         self.example = 0 if isinstance(value, Index) else value.dtype.type(0).item()
+        self._trace.run_time_bools += type(self.example) is bool
         # For a comparison: what is nonnegative where it is false, and where it is true.
         self.facts: tuple[list[Index], list[Index]] = ([], [])
 

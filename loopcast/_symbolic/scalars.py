@@ -116,7 +116,7 @@ class Scalar:
         return getattr(self.example if name in ("dtype", "shape", "ndim") else self.pin(), name)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if context.branching_for(inputs):
+        if context.interpreter_for(inputs):
             return NotImplemented  # NumPy then asks the mixed value
         if method == "__call__" and not options and ufunc.nout == 1 and all(map(is_number, inputs)):
             return computed(ufunc, *inputs)

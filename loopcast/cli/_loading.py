@@ -17,7 +17,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-import loopcast
 from loopcast import kernels
 from loopcast._jit import Jitted, jit
 from loopcast._options import Options, one_of
@@ -43,20 +42,8 @@ class Target(NamedTuple):
 def loaded(target: str) -> Iterator[Target]:
     """Inside the block, the file's siblings can be imported and what it prints goes to stderr."""
     with contextlib.redirect_stdout(sys.stderr), _function(target) as found:
-        jitted = found if isinstance(found, Jitted) else _decorated(found)
-        yield Target(jitted._entry, jitted._options)
-
-
-def _decorated(function: Callable[..., Any]) -> Jitted[..., Any]:
-    """A plain function is a kernel if it loops over `lc.parallel` or `lc.tiles`."""
-    if inspect.isfunction(function):
-        names, scope = function.__code__.co_names, function.__globals__
-        used = [scope.get(name) for name in names]
-        if any(value is loopcast for value in used):
-            used += [getattr(loopcast, name, None) for name in names]
-        if any(value is loopcast.parallel or value is loopcast.tiles for value in used):
-            return loopcast.kernel(function)
-    return jit(function)
+        jitted = found if isinstance(found, Jitted) else jit(found)
+        yield Target(jitted.__wrapped__, jitted._options)
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -13,11 +14,10 @@ import numpy as np
 from loopcast._building.building import build
 from loopcast._building.runner import Run
 from loopcast._building.segments import Segments
-from loopcast._calling import trees
-from loopcast._calling.tracing import Traced
 from loopcast._calling.uploads import fresh_copy
-from loopcast._jit import Jitted
+from loopcast._jit import IS_DISABLED, Jitted
 from loopcast._options import Options
+from loopcast._python.tracing import Traced
 from loopcast._symbolic.naming import name_of
 from loopcast.backends import arrays
 from loopcast.cli._inputs import Shape, Sizes, multiples, ragged, side_for, spelt
@@ -36,6 +36,7 @@ from loopcast.codegen.promotion import Policy
 
 Call = Callable[[Sequence[Any]], Any]
 Change = Callable[[ir.Program], ir.Program]
+_FEW_ELEMENTS = 4096
 
 
 class Runnable(ABC):
@@ -113,14 +114,13 @@ def placed(arguments: Sequence[Any], kind: arrays.ArrayKind = arrays.NUMPY) -> l
 @contextlib.contextmanager
 def without_compiling() -> Iterator[None]:
     """Inside the block decorators do nothing, also those of the functions that one calls."""
-    compiling = Jitted.__call__
-    Jitted.__call__ = lambda self, *args, **kwargs: self.__wrapped__(*args, **kwargs)  # type: ignore[method-assign]
+    token = IS_DISABLED.set(True)
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
     finally:
-        Jitted.__call__ = compiling  # type: ignore[method-assign]
+        IS_DISABLED.reset(token)
 
 
 class _Changed(Jitted[..., Any]):
@@ -139,14 +139,19 @@ class _Function(Runnable):
     def __init__(self, function: Function, options: Options) -> None:
         super().__init__(options)
         self._entry, self._signature = entry, signature = function
-        self.name, self.has_loops = name_of(entry), isinstance(entry, trees.Wrapper)
+        self.name, self._has_met_loops = name_of(entry), False
         self.labels = [f"argument {n + 1}" for n in range(len(signature.args))]
         self.labels += signature.kwargs
         self.shapes = [a.shape for a in signature.arguments if isinstance(a, ArrayType)]
         self._programs: dict[str, tuple[list[Argument], Parts]] = {}
         if options.promotion is not Policy.TORCH:
-            plain = entry.__wrapped__ if isinstance(entry, trees.Wrapper) else entry
-            self.uncompiled = self._with_keywords(plain)
+            self.uncompiled = self._with_keywords(entry)
+
+    @functools.cached_property
+    def has_loops(self) -> bool:  # type: ignore[override]
+        with contextlib.suppress(LoopcastError):  # which the sizes that are used will show
+            self._sizes_for({}, _FEW_ELEMENTS, is_ragged=False)
+        return self._has_met_loops
 
     def _split(self, values: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         count, names = len(self._signature.args), self._signature.kwargs
@@ -169,6 +174,7 @@ class _Function(Runnable):
             ]
             signature = Signature(*self._split(arguments))
             traced = trace_signature(self._entry, signature, self.options)
+            self._has_met_loops |= traced.has_loops
             self._programs[key] = arguments, parts_of(traced)
         return self._programs[key]
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from loopcast._building.backends import make_backend
-from loopcast._calling.tracing import Traced
 from loopcast._options import Options, backend_name, one_of
+from loopcast._python.tracing import Traced
 from loopcast._symbolic.formulas import Condition
 from loopcast.backends.cpp import CppBackend
 from loopcast.backends.llvm import LlvmBackend

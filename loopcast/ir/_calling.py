@@ -13,7 +13,7 @@ import numpy as np
 from loopcast._building.allocation import allocator
 from loopcast._building.building import build
 from loopcast._building.runner import Run
-from loopcast._calling import overlap, results
+from loopcast._calling import epilogue, overlap
 from loopcast._calling.compiled import CompiledTrace
 from loopcast._calling.dispatch import Dispatcher
 from loopcast._calling.patterns import ArrayPattern, Pattern, abstract, is_writeable, match
@@ -113,7 +113,7 @@ class _Caller(Dispatcher):
         ]
         scalars = {p: x for p, x in zip(self._taken, leaves, strict=False) if isinstance(p, Symbol)}
         outputs = [p for p in program.params if isinstance(p, Buffer) and _is_output(p)]
-        fills: list[results.Filler] = [*map(results.Output, range(len(outputs)))]
+        fills: list[epilogue.Filler] = [*map(epilogue.Output, range(len(outputs)))]
         fills += [functools.partial(_read_size, n) for n in range(len(program.results))]
         record = TraceRecord(
             Graph(program.name, (), (), ()),  # it is lowered already
@@ -122,7 +122,7 @@ class _Caller(Dispatcher):
             [Symbolic(param) for param in program.params if isinstance(param, Symbol)],
             list(self._buffers),
             self._written,
-            results.Tuple(fills) if len(fills) > 1 else next(iter(fills), results.Constant(None)),
+            epilogue.Tuple(fills) if len(fills) > 1 else next(iter(fills), epilogue.Constant(None)),
             declared_outputs=outputs,
         )
         return CompiledTrace(record, leaves, kind, lambda: self._runner(kind))
@@ -132,7 +132,7 @@ def _is_output(param: Symbol | Buffer) -> bool:
     return isinstance(param, Buffer) and param.role is Role.OUT
 
 
-def _read_size(number: int, outcome: results.Outcome) -> int:
+def _read_size(number: int, outcome: epilogue.Outcome) -> int:
     return outcome.sizes[number]
 
 

@@ -27,7 +27,6 @@ class Case(NamedTuple):
     # The arguments of each call. Sizes that differ between them become symbolic.
     calls: Sequence[tuple[Any, ...]]
     is_exact: bool = True
-    has_loops: bool = False
 
 
 def _arithmetic(a: Array, b: Array) -> Results:
@@ -128,4 +127,4 @@ def cases() -> Iterator[Case]:
     scalars = [(np.ones(3, bool), *(t.numpy.type(k) for t in ARRAY_DTYPES[1:])) for k in (3, 100)]
     yield Case("scalar arguments", _scalars, scalars)
     starts = [(np.arange(1, n), rng.integers(0, 4, n - 1)) for n in (30, 9)]
-    yield Case("loops and branches", _loops, starts, has_loops=True)
+    yield Case("loops and branches", _loops, starts)

@@ -10,7 +10,6 @@ import numpy as np
 
 from loopcast._agreement import disagreeing
 from loopcast._jit import jit
-from loopcast._kernel_decorator import kernel
 from loopcast._options import backend_name
 from loopcast.codegen.errors import LoopcastError
 from loopcast.codegen.operators import Array
@@ -24,7 +23,7 @@ def conformance(backend: str, only: str = "") -> dict[str, str | None]:
 
 
 def _fault(case: Case, backend: str) -> str | None:
-    compiled = (kernel if case.has_loops else jit)(case.function, backend=backend)
+    compiled = jit(case.function, backend=backend)
     for number, args in enumerate(case.calls, 1):
         try:
             with np.errstate(all="ignore"):

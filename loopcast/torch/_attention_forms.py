@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from loopcast._calling.trees.kinds import copy_function
 from loopcast.torch import _operators
 
 # What is done to the scores: "mul", "div", "add", "fill" or "keep", and the other operands.
@@ -105,4 +105,6 @@ def multi_head(*args: Any, **kwargs: Any) -> Any:
     scope = {**original.__globals__, "scaled_dot_product_attention": attention}
     # A function mode, such as a default device, would be handed the original.
     scope["has_torch_function"] = lambda _: False
-    return copy_function(original, scope, ())(*args, **kwargs)
+    copy = FunctionType(original.__code__, scope, None, original.__defaults__)
+    copy.__kwdefaults__ = original.__kwdefaults__
+    return copy(*args, **kwargs)

@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import fx
 
+from loopcast._calling.epilogue import Output, Tuple
 from loopcast._calling.patterns import ArrayPattern, Pattern, element_strides, integer, sizes_in
 from loopcast._calling.record import TraceRecord
-from loopcast._calling.results import Output, Tuple
 from loopcast._symbolic import context, scalars
 from loopcast._symbolic.array import Storage, TracedArray
 from loopcast._symbolic.context import Trace

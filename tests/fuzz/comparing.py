@@ -12,7 +12,6 @@ import numpy as np
 import loopcast as lc
 from loopcast._agreement import differing_bits, disagreeing
 from loopcast._jit import Jitted
-from loopcast._kernel_decorator import Kernel
 from loopcast._options import Options
 from loopcast.backends.reference.interpreter import interpret
 from loopcast.codegen.graph.lower import lower
@@ -50,7 +49,7 @@ def compare(
     must leave the same arguments, and "any" if its iterations may fail in any order.
     """
     if pipeline:
-        compiled = (_StagedKernel if kernel else _Staged)(function, PIPELINES[pipeline])
+        compiled = _Staged(function, PIPELINES[pipeline])
     else:
         compiled = (lc.kernel if kernel else lc.jit)(function, **options)
     with (
@@ -205,7 +204,3 @@ class _Staged(Jitted):
             return interpret(program, completed(program, arguments))
 
         return run
-
-
-class _StagedKernel(_Staged, Kernel):
-    pass

@@ -8,11 +8,6 @@ import pytest
 import loopcast as lc
 
 X, INDICES = np.ones((3, 4), np.float32), np.array([0, 3])
-STATE = {"last": None}
-
-
-def assign(target, key, value):
-    target[key] = value
 
 
 @pytest.mark.parametrize(
@@ -30,11 +25,10 @@ def assign(target, key, value):
         (lambda x: x[0, 0, 0], IndexError, "too many indices"),
         (lambda x: x[x], IndexError, "integer"),
         (lambda x: x[x > 0], TypeError, "np.where"),
-        (lambda x: x if x.sum() > 0 else -x, TypeError, "np.where"),
+        (lambda x: [v for v in x[0] if v > 0], TypeError, "comprehension"),
+        (lambda x: len(f"{x.sum():.2f}"), TypeError, "only after the program"),
         (lambda x: x.tolist(), TypeError, "values"),
-        (lambda x: x if float(x[0, 0]) > 0 else -x, TypeError, "lc.kernel"),
-        (lambda x: x if np.allclose(x, 1) else -x, TypeError, "lc.kernel"),
-        (lambda x: [x for _ in range(int(x.sum()))], TypeError, "lc.kernel"),
+        (lambda x: [x for _ in range(int(x.sum()))], TypeError, "needs a number"),
         (lambda x: np.zeros(int(x.sum())), TypeError, "shape of a result"),
         (lambda x: x[(None,) * 63], ValueError, "64 dimensions"),
         (lambda x: np.fft.fft(x), TypeError, "np.fft.fft"),
@@ -42,9 +36,8 @@ def assign(target, key, value):
         (lambda x: x.tobytes(), TypeError, "ndarray.tobytes"),
         (lambda x: np.add(x, x, signature="ff->f"), TypeError, "signature"),
         (lambda x: np.unique(x), TypeError, "np.unique gives depends on array values"),
-        (lambda x: np.nonzero(x), TypeError, "lc.kernel"),
-        (lambda x: np.where(x > 0)[0], TypeError, "lc.kernel"),
-        (lambda x: range(len(x[x > 0])), TypeError, "lc.kernel"),
+        (lambda x: np.nonzero(x), TypeError, "use the mask"),
+        (lambda x: np.where(x > 0)[0], TypeError, "depends on its values"),
         (lambda x: (x[x > 0] + x[x > 1]).sum(), ValueError, "different numbers"),
         (lambda x: x[x > 0].cumsum(), TypeError, "through a mask"),
         (lambda x: np.where(x > 0)[0].__iadd__(1), TypeError, "in place"),
@@ -65,7 +58,6 @@ def assign(target, key, value):
         (lambda x: np.einsum("i->i", x), ValueError, "2 dimensions"),
         (lambda x: x.T.view(np.uint8), ValueError, "contiguous"),
         (lambda x: x.diagonal().fill(0), ValueError, "read-only"),
-        (lambda x: f"{x.sum():.2f}", TypeError, "values"),
         (lambda x: setattr(x + 1, "shape", (4, 3)), TypeError, "ndarray.shape"),
         (lambda x: np.size(x, 3), np.exceptions.AxisError, "axis 3"),
         (lambda x: np.split(x, 2.5), ValueError, "equal division"),
@@ -79,7 +71,6 @@ def assign(target, key, value):
         (lambda x: np.add(x, 1, out=x.astype(int)), TypeError, "same_kind"),
         (lambda x: x.astype(np.int8) + 300, OverflowError, "300"),
         (lambda x: x.astype(int) ** -1, ValueError, "negative"),
-        (lambda x: x + np.random.rand(4), TypeError, "random"),
     ],
 )
 def test_the_line_and_the_cause_are_named(function, builtin, words):
@@ -146,19 +137,6 @@ def test_a_refused_call_has_written_nothing():
         with pytest.raises(lc.LoopcastError):
             lc.jit(function)(x, y)
     assert (x == 1).all()
-
-
-def test_keeping_an_array_outside_is_refused_and_undone():
-    kept = X
-
-    def rebind(x):
-        nonlocal kept
-        kept = kept + x
-
-    for function in (rebind, lambda x: assign(STATE, "last", x + 1)):
-        with pytest.raises(lc.LoopcastError, match="only while compiling"):
-            lc.jit(function)(X)
-    assert kept is X and STATE["last"] is None
 
 
 def test_strict_promotion_names_the_cast():

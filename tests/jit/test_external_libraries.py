@@ -6,13 +6,11 @@ from scipy import fft, linalg, ndimage, signal, sparse, special
 
 import loopcast as lc
 from loopcast._numpy.external import call_numpy
-from loopcast._symbolic import context
+from loopcast.plugins import Plugin
 
 
 def call(function, *args, **kwargs):
-    if context.is_tracing():
-        return call_numpy(function, function.__name__, *args, **kwargs)
-    return function(*args, **kwargs)
+    return call_numpy(function, function.__name__, *args, **kwargs)
 
 
 def compiled(function):
@@ -20,38 +18,39 @@ def compiled(function):
 
 
 PURE = {
-    "expm": lambda a, x: call(linalg.expm, a),
-    "cholesky": lambda a, x: call(linalg.cho_solve, call(linalg.cho_factor, a @ a.T), x),
-    "lu": lambda a, x: call(linalg.lu_solve, call(linalg.lu_factor, a), x),
-    "banded": lambda a, x: call(linalg.solve_banded, (1, 1), a[:3], x),
-    "filter": lambda a, x: call(ndimage.gaussian_filter, a * 2, sigma=x[0] ** 2),
-    "label": lambda a, x: call(ndimage.label, a > 0),
-    "convolve": lambda a, x: call(signal.fftconvolve, x, a[0], "same"),
-    "butter": lambda a, x: call(signal.lfilter, *call(signal.butter, 2, 1 / (2 + x[0] ** 2)), x),
-    "logsumexp": lambda a, x: call(special.logsumexp, a, axis=0) + x,
-    "dct": lambda a, x: call(fft.dct, a.T, norm="ortho"),
+    "expm": lambda a, x: linalg.expm(a),
+    "cholesky": lambda a, x: linalg.cho_solve(linalg.cho_factor(a @ a.T), x),
+    "lu": lambda a, x: linalg.lu_solve(linalg.lu_factor(a), x),
+    "banded": lambda a, x: linalg.solve_banded((1, 1), a[:3], x),
+    "filter": lambda a, x: ndimage.gaussian_filter(a * 2, sigma=x[0] ** 2),
+    "label": lambda a, x: ndimage.label(a > 0),
+    "convolve": lambda a, x: signal.fftconvolve(x, a[0], "same"),
+    "butter": lambda a, x: signal.lfilter(*signal.butter(2, 1 / (2 + x[0] ** 2)), x),
+    "logsumexp": lambda a, x: special.logsumexp(a, axis=0) + x,
+    "dct": lambda a, x: fft.dct(a.T, norm="ortho"),
 }
 
 
 @pytest.mark.parametrize("name", PURE)
 def test_functions_of_scipy(name, agrees, normal):
-    function = compiled(PURE[name])
+    function = compiled(lambda a, x: PURE[name](a + 0, x + 0))
     for n in (5, 6, 8):
         agrees(function, normal(n, n, dtype=float), normal(n, dtype=float), rtol=1e-9)
 
 
 def test_a_bound_method(agrees, normal):
-    multiply = sparse.random(7, 5, 0.5, "csr", random_state=0).__matmul__
+    matrix = sparse.random(7, 5, 0.5, "csr", random_state=0)
 
     def function(x):
-        return call(multiply, x * 2) + 1
+        return matrix @ (x * 2) + matrix.dot(x + 1)
 
     agrees(function, normal(5, dtype=float), backend="reference")
 
 
 def test_an_option_to_overwrite_is_turned_off(normal):
     def function(a):
-        return a * 2, call(linalg.lu_factor, a, True)[0], call(linalg.inv, a, overwrite_a=True)
+        a = a.copy("F")
+        return a * 2, linalg.lu_factor(a, True)[0], linalg.inv(a, overwrite_a=True)
 
     a = np.asfortranarray(normal(4, 4, dtype=float))
     want = a * 2, linalg.lu_factor(a)[0], linalg.inv(a)
@@ -77,7 +76,7 @@ def test_one_array_given_back_twice(agrees, normal):
 
 def test_a_result_that_is_a_constant_is_not_written(agrees, normal):
     def function(x):
-        _, edges = call(np.histogram, x, np.array([-1.0, 0, 1]))
+        _, edges = np.histogram(x, np.array([-1.0, 0, 1]))
         edges[0] -= 5
         return edges + x[0]
 
@@ -110,6 +109,7 @@ def unless_negative(x):
     ],
 )
 def test_what_cannot_be_followed_is_refused(function, words):
+    lowered = lc.jit(np.tanh, backend="reference", plugins=[Plugin(lowerings={np.tanh: function})])
     with pytest.raises(TypeError, match=words) as caught:
-        compiled(function)(x := -np.arange(1.0, 6))
+        lowered(x := -np.arange(1.0, 6))
     assert isinstance(caught.value, lc.LoopcastError) and x.tolist() == [-1, -2, -3, -4, -5]

@@ -24,18 +24,17 @@ def test_the_docs_state_the_limits():
 
 def test_an_endless_loop_is_stopped_once(monkeypatch):
     monkeypatch.setattr(limits, "MOST_OPERATIONS", 500)
-    trips = []
 
     def function(x):
         weights = np.array([0.5])  # another refusal would trace this a second way
         while True:
-            print(end="", file=log)
+            log.append(1)
             x = x * weights
 
-    log = type("Log", (), {"write": trips.append})()
-    with pytest.raises(TypeError, match=r"past 500 operations.*lc\.kernel") as caught:
+    log = []
+    with pytest.raises(TypeError, match="over 500 operations") as caught:
         lc.jit(function)(np.ones(3))
-    assert caught.value.position.text == "x = x * weights" and len(trips) <= 501
+    assert caught.value.position.text == "log.append(1)" and not log
 
 
 def chain(x, n):

@@ -154,21 +154,6 @@ def test_a_compiled_function_inside_another_is_inlined(agrees, builds, normal):
     assert len(builds) == 1
 
 
-def test_a_log_is_written_only_while_tracing(normal):
-    log, count = [], 0
-
-    @lc.jit
-    def function(x):
-        nonlocal count
-        count += 1
-        log.append("traced")
-        return x + 1
-
-    for length in range(2, 9):
-        function(normal(length))
-    assert len(log) == count <= 3
-
-
 def test_calls_from_many_threads(normal):
     compiled = lc.jit(lambda x: np.exp(x - x.max(0)).sum(0))
     inputs = [normal(30 + n % 7, 50) for n in range(40)]

@@ -1,4 +1,4 @@
-"""State outside the function is followed, or its use is refused."""
+"""State outside the function is read again on every call."""
 
 import argparse
 import collections
@@ -15,14 +15,13 @@ import numpy as np
 import pytest
 
 import loopcast as lc
-from loopcast._calling.trees import Flattened
 
-X, GAIN, COUNT = np.ones(3), 2.0, 0
+X, GAIN = np.ones(3), 2.0
 jit = functools.partial(lc.jit, backend="reference")
 
 
 @pytest.fixture(
-    autouse=True, params=["flattened", pytest.param("native", marks=pytest.mark.exhaustive)]
+    autouse=True, params=["python", pytest.param("native", marks=pytest.mark.exhaustive)]
 )
 def _guards(request, monkeypatch):
     if request.param == "native":
@@ -58,18 +57,11 @@ class Model(Base):
     def __call__(self, x):
         return super().forward(x) * self.scale
 
-    def dropout(self, x):
-        return x * (np.random.rand(3) > 0.5)
-
     def counted(self, x):
         self.calls += 1
         self.history.append(len(x))
         self.last = "counted"
         return x * self.weight[0]
-
-    def averaged(self, x):
-        self.calls += 1
-        return x / self.calls
 
 
 def test_methods_and_class_attributes_are_followed(monkeypatch):
@@ -88,19 +80,6 @@ def test_other_threads_see_a_class_as_it_is():
         get = operator.attrgetter("values")
         compiled = jit(lambda x: repr(pool.submit(get, Table).result()))
         assert compiled(X) == repr(Table.values)
-
-
-def imports_random(x):
-    import numpy as np
-
-    return x + np.random.rand(3)
-
-
-def test_random_numbers_are_refused_wherever_they_are_drawn():
-    model = Model()
-    for function in (imports_random, lambda x: model.dropout(x), lambda x: model.rng.random(3)):
-        with pytest.raises(lc.LoopcastError, match="random"):
-            jit(function)(X)
 
 
 def test_local_imports_are_followed(monkeypatch):
@@ -201,27 +180,7 @@ def test_a_counter_does_not_hide_its_neighbours(builds):
     for rate in (1.0, 1.0, 2.0, 3.0, 4.0):
         state["rate"] = model.weight[0] = rate
         np.testing.assert_array_equal(compiled(X), X * rate**2)
-    assert len(builds) == state["steps"] == model.calls == len(model.history) == 2
-
-
-def counts_globally(x):
-    global COUNT
-    COUNT += 1
-    return x * COUNT
-
-
-def test_state_that_is_changed_and_read_is_refused_and_left_alone():
-    model, log, options, numbers = Model(), [], {"gain": 2.0}, iter(range(9))
-    for function in (
-        counts_globally,
-        lambda x: model.averaged(x),
-        lambda x: log.append(1) or x * len(log),
-        lambda x: x * options.pop("gain"),
-        lambda x: x * next(numbers),
-    ):
-        with pytest.raises(lc.LoopcastError, match="only while compiling"):
-            jit(function)(X)
-    assert (COUNT, model.calls, log, options, next(numbers)) == (0, 0, [], {"gain": 2.0}, 0)
+    assert state["steps"] == model.calls == len(model.history) == 5 and len(builds) <= 3
 
 
 def test_long_chains_and_cycles():
@@ -243,7 +202,7 @@ def test_returned_containers():
         (result := [x + 1]).append(result)
         return result
 
-    for function in (circular, lambda x: ValueError(x + 1)):
+    for function in (circular, lambda x: lambda: x, lambda x: (y for y in x)):
         with pytest.raises(lc.LoopcastError, match="cannot be returned"):
             jit(function)(X)
 
@@ -262,14 +221,6 @@ def test_pickling_and_copying():
 def test_a_wrong_argument_count_shows_only_names():
     with pytest.raises(TypeError, match=r"decorated\(x, gain=\.\.\.\): missing"):
         decorated()
-
-
-def test_an_assert_under_pytest_does_not_capture_pytest():
-    def checked(x):
-        assert x.ndim == 1
-        return x
-
-    assert len(Flattened((checked,), {}).branches) < 10
 
 
 def test_an_array_that_is_passed_twice_is_one_object():

@@ -10,26 +10,26 @@ import loopcast as lc
 
 def iterator(x):
     numbers = iter(range(99))
-    for i in range(len(x)):
+    for i in range(int(x[0])):
         x[i] = next(numbers)  # refused
 
 
 def reversed_list(x):
     order = [1, 2]
-    for i in range(len(x)):
+    for i in range(int(x[0])):
         order.reverse()  # refused
         x[i] = order[0]
 
 
 def rotated_deque(x):
     order = collections.deque([1, 2, 3])
-    for i in range(len(x)):
+    for i in range(int(x[0])):
         order.rotate()  # refused
         x[i] = order[0]
 
 
 def printing(x):
-    for value in x:
+    for value in x[: int(x[0])]:
         print(value)  # refused
 
 
@@ -39,7 +39,7 @@ def complex_numbers(x):
 
 
 def numpys_generator(x):
-    for i in range(len(x)):
+    for i in range(int(x[0])):
         x[i] = np.random.rand()  # refused
 
 
@@ -77,5 +77,5 @@ ADVICE = {
 @pytest.mark.parametrize("function", ADVICE)
 def test_it_names_the_line_and_what_to_write(function):
     with pytest.raises(lc.LoopcastError, match=ADVICE[function]) as caught:
-        lc.kernel(function)(np.ones(50))
+        lc.jit(function)(np.ones(50))
     assert caught.value.position.text.endswith("# refused")

@@ -56,7 +56,7 @@ class Unprintable:
         (logging.Handler, logging.Filter, "Filter"),
         (signal.SIGINT, signal.SIGTERM, "Signals.SIGTERM"),
         ("a" * 99, "a" * 98 + "b", "hash"),
-        ({(1,): 1, (2,): 2}, {(1,): "one", (2,): 2}, "'one'"),
+        (1, "one", "'one'"),
         (Unprintable(), frozenset([Unprintable()]), "a frozenset"),
     ],
 )

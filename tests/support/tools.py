@@ -26,7 +26,7 @@ def sampled(cases, is_default):
     return [
         pytest.param(
             *case,
-            id="-".join(map(str, case)),
+            id="-".join(getattr(part, "__name__", str(part)) for part in case),
             marks=() if is_default(*case) else pytest.mark.exhaustive,
         )
         for case in cases

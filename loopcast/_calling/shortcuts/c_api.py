@@ -29,14 +29,6 @@ _NUMPY_ABI = 0x2000000
 # The numbers whose bits follow their header.
 SCALAR_TYPES: frozenset[type] = frozenset({float, *(dtype.numpy.type for dtype in ARRAY_DTYPES)})
 _METH_FASTCALL, _PY_EQ = 0x80, 2
-# These give a borrowed reference, or null for None, in a tenth of the time of `getattr`.
-_OF_FUNCTIONS = {
-    "__code__": "PyFunction_GetCode",
-    "__globals__": "PyFunction_GetGlobals",
-    "__defaults__": "PyFunction_GetDefaults",
-    "__kwdefaults__": "PyFunction_GetKwDefaults",
-    "__closure__": "PyFunction_GetClosure",
-}
 
 
 def _bind_api(name: str, result: Any, *params: Any) -> Any:
@@ -241,9 +233,6 @@ class NativeFunction(Writer):
         if found != other:
             self.require(found, "eq", other)
 
-    def distinct(self, found: Operand, other: Operand) -> None:
-        self.require(found, "ne", other)
-
     def typed(self, found: Operand, kind: type) -> None:
         self.same(self.field(found, _HEADER - 8), self.constant(kind))
 
@@ -255,41 +244,15 @@ class NativeFunction(Writer):
 
         self.when(self.compare("icmp ne", found, self.constant(value)), compare)
 
-    def attribute(self, found: Operand, name: str) -> Operand:
-        """One that `found` stores, and so keeps alive."""
-        if name in _OF_FUNCTIONS:
-            part = self.api(POINTER, _OF_FUNCTIONS[name], found)
-            return self.select(self.compare("icmp eq", part, NULL), self.constant(None), part)
-        return self._borrow(self.api(POINTER, "PyObject_GetAttr", found, self.constant(name)))
+    def unpack(self, found: Operand, count: int) -> list[Operand]:
+        """The items of a tuple of this length."""
+        self.require(self.api(INDEX, "PyTuple_Size", found), "eq", count)
+        return [self.api(POINTER, "PyTuple_GetItem", found, integer(n)) for n in range(count)]
 
     def namespace(self, found: Operand) -> Operand:
-        return self._borrow(self.api(POINTER, "PyObject_GenericGetDict", found, NULL))
-
-    def _borrow(self, result: Operand) -> Operand:
-        self.release(self.require_result(result))
-        return result
-
-    def items(self, found: Operand, like: Sequence[object]) -> list[Operand]:
-        kind = "PyList" if isinstance(like, list) else "PyTuple"
-        self.require(self.api(INDEX, f"{kind}_Size", found), "eq", len(like))
-        return [self.api(POINTER, f"{kind}_GetItem", found, integer(n)) for n in range(len(like))]
-
-    def entries(self, table: Operand, count: int) -> list[tuple[Operand, Operand]]:
-        self.require(self.api(INDEX, "PyDict_Size", table), "eq", count)
-        cursor, entries = self.allocate(3), []
-        self.set_field(cursor, 0, integer(0))
-        for _ in range(count):
-            self.api(INT, "PyDict_Next", table, cursor, self.at(cursor, 8), self.at(cursor, 16))
-            entries.append((self.field(cursor, 8), self.field(cursor, 16)))
-        return entries
-
-    def entry(self, table: Operand, name: str) -> Operand:
-        found = self.api(POINTER, "PyDict_GetItem", table, self.constant(name))
-        self.distinct(found, NULL)
-        return found
-
-    def lacks(self, table: Operand, name: str) -> None:
-        self.same(self.api(POINTER, "PyDict_GetItem", table, self.constant(name)), NULL)
+        table = self.api(POINTER, "PyObject_GenericGetDict", found, NULL)
+        self.release(self.require_result(table))
+        return table
 
     # Numbers and arrays
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from loopcast._building.runner import KEPT_BYTES, Runner, aligned_bytes
 from loopcast._building.threads import claim_threads
-from loopcast._calling import results
+from loopcast._calling import epilogue
 from loopcast._calling.compiled import BoundCall
 from loopcast._calling.shortcuts import MISS, CheckStructure, NoShortcutError, Shortcut
 from loopcast._calling.shortcuts.c_api import (
@@ -94,7 +94,9 @@ class _Maker:
         self.f, self.runner, self.entry = f, runner, runner.executable
         self.plan, self.record, self.kind = call.plan, call.plan.trace.record, call.plan.trace.kind
         self.examples = examples = tuple(call.leaves)
-        self.leaves, self.objects = check(f) if check else (f.items(f.argument(0), examples), ())
+        self.leaves, self.objects = (
+            check(f) if check else (f.unpack(f.argument(0), len(examples)), ())
+        )
         self.scratch: Operand | None = None
 
     def write(self) -> Shortcut:
@@ -216,25 +218,25 @@ class _Maker:
 
     def make_result(self, outputs: Sequence[Operand], sizes: Sequence[Operand]) -> Operand:
         f, fill, values = self.f, self.record.fill_result, []
-        if not results.is_plain(fill):
+        if not epilogue.is_plain(fill):
             groups = zip("OOLO", (self.leaves, outputs, sizes, self.objects), strict=True)
             layout = "".join(f"({code * len(group)})" for code, group in groups)
             given = [*self.leaves, *outputs, *sizes, *self.objects]
             return f.call_python(self.plan.make_result, layout, given)
 
-        def layout_of(part: results.Filler) -> str:
+        def layout_of(part: epilogue.Filler) -> str:
             match part:
-                case results.Tuple(parts):
+                case epilogue.Tuple(parts):
                     return f"({''.join(map(layout_of, parts))})"
-                case results.Element(results.Output(number)):
+                case epilogue.Element(epilogue.Output(number)):
                     operands = outputs[number], f.constant(())
                     values.append(f.api(POINTER, "PyObject_GetItem", *operands))
                     return "N"
-                case results.Output(number):
+                case epilogue.Output(number):
                     values.append(outputs[number])
-                case results.Given(number):
+                case epilogue.Given(number):
                     values.append(self.leaves[number])
-                case results.Constant(value):
+                case epilogue.Constant(value):
                     values.append(f.constant(value))
             return "O"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from loopcast._calling import results
+from loopcast._calling import epilogue
 from loopcast._calling.patterns import sizes_in
 from loopcast._calling.record import TraceRecord
 from loopcast._symbolic.formulas import Formula, Symbolic, find_symbols
@@ -17,7 +17,7 @@ def find_passed_numbers(
     record: TraceRecord, program: Program, leaves: Sequence[Any]
 ) -> dict[int, list[int]]:
     """For the place of each such leaf, the places of the parameters that take it."""
-    if not results.is_plain(record.fill_result):
+    if not epilogue.is_plain(record.fill_result):
         return {}
     fixed: list[Formula] = [x for x in record.numbers if not isinstance(x, Symbolic)]
     if program.workspace is not None:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import builtins
 import functools
 import math
 import sys
-from collections.abc import Callable, Mapping
-from types import ModuleType, SimpleNamespace
+from collections.abc import Callable
+from types import BuiltinFunctionType, FrameType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,27 +15,29 @@ from loopcast._numpy import number_calls
 from loopcast._numpy.creation import UNDISPATCHED
 from loopcast._numpy.index_tricks import INDEX_TRICKS
 from loopcast._numpy.masks import Selected
+from loopcast._python import purity
+from loopcast._python.proxies import Bound, Proxy, kind_of, real, record_of
 from loopcast._symbolic import bytecode, context, mixed, refusals, run_time, scalars
 from loopcast._symbolic.array import FUNCTIONS, TracedArray
 from loopcast._symbolic.scalars import Scalar
 from loopcast.codegen.dtypes import F64
 from loopcast.codegen.errors import InvalidTypeError
 
-RANDOM_NUMBERS = (
-    "random numbers would be drawn once, while compiling, and then repeated; "
-    "draw them outside the compiled function and pass them in, or use lc.random"
-)
-
 
 class ModuleView:
-    """A module with some of its attributes replaced."""
+    """One of the modules whose functions are pure, with stand-ins for those that need one."""
 
-    def __init__(self, module: ModuleType, replaced: Mapping[str, Any]) -> None:
-        vars(self).update(replaced, __wrapped__=module)
+    def __init__(self, module: ModuleType) -> None:
+        self.__wrapped__ = module
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self.__wrapped__, name)
-        new = stand_in(value)
+        state, is_definition = (
+            context.current().state,
+            callable(value) or isinstance(value, ModuleType),
+        )
+        is_other = state is not None and is_definition and not purity.is_pure(value)
+        new = state.constant(value) if is_other else stand_in(value)
         # Only where it is called, so that `dtype=np.float32` and `f is np.sum` see the real one.
         is_numpys = self.__wrapped__.__name__ in _NUMERIC_MODULES and _takes_numbers(value)
         if new is value and is_numpys and bytecode.is_loading_callee(sys._getframe(1)):
@@ -50,7 +51,6 @@ class ModuleView:
 
 
 _NUMERIC_MODULES = ("numpy", "numpy.linalg", "ml_dtypes")
-_STRIDE_TRICKS = ("numpy.lib", "numpy.lib.stride_tricks")
 
 
 def is_numpys(function: Any) -> bool:
@@ -64,11 +64,12 @@ def _takes_numbers(value: Any) -> bool:
     return callable(value)
 
 
+@functools.cache
 def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if branching := context.branching_for(args):
-            return branching.invoke(call, [*args], kwargs)
+        if interpreter := context.interpreter_for(args):
+            return interpreter.invoke(call, [*args], kwargs)
         if not kwargs and any(map(run_time.is_run_time, args)):
             return run_time.math_function(function, args)
         if not kwargs and any(isinstance(x, Scalar) for x in args):
@@ -82,37 +83,38 @@ def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def stand_in(value: Any) -> Any:
-    """Most values stand for themselves."""
+    """What stands for a library's constant, function or module. Most stand for themselves."""
     if isinstance(value, ModuleType):
-        if value.__name__ in ("numpy.random", "random"):
-            return refusals.Refused(RANDOM_NUMBERS)
-        is_viewed = value is math or value.__name__ in (*_NUMERIC_MODULES, *_STRIDE_TRICKS)
-        return ModuleView(value, {}) if is_viewed else value
-    owner = getattr(value, "__self__", value) if type(value) is type(len) else value
-    if type(owner).__module__.startswith(("numpy.random", "random", "_random")):
-        return refusals.Refused(RANDOM_NUMBERS)
-    if value is np.isscalar:
-        return _isscalar
-    if owner is math:
+        return ModuleView(value) if purity.is_pure(value) else value
+    if id(value) in _REPLACED:
+        return _REPLACED[id(value)]
+    if isinstance(value, BuiltinFunctionType) and value.__self__ is math:
         return _on_numbers(value)
     if any(value is function for function in (*UNDISPATCHED, np.lib.stride_tricks.as_strided)):
         return FUNCTIONS[value]
     return INDEX_TRICKS.get(id(value), value)
 
 
-def _type_of(value: Any) -> type:
+def type_of(value: Any) -> type:
     """The type that the uncompiled code would see."""
     if isinstance(value, TracedArray | Scalar):
         return value.real_type()
     if isinstance(value, refusals.Refused):
         value._refuse()
-    return ModuleType if isinstance(value, ModuleView) else type(value)
+    if isinstance(value, context.Interpreted) and not isinstance(value, Proxy):
+        return type_of(context.interpreter().resolve(value))
+    return _STOOD_FOR.get(type(value)) or getattr(type(value), "stands_for", kind_of(value))
+
+
+_STOOD_FOR: dict[type, type] = {ModuleView: ModuleType, Bound: MethodType}
 
 
 class _TypeMeta(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        found = _type_of(args[0]) if len(args) == 1 else type(*args, **kwargs)
-        return cls if found is type else found
+        if len(args) != 1:
+            return type(*args, **kwargs)
+        state, found = context.current().state, type_of(args[0])
+        return stand_in(found) if state is None else state.constant(found)
 
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, type)
@@ -125,35 +127,51 @@ class _Type(type, metaclass=_TypeMeta):
     """Stands for `type`, as a function and as a class."""
 
 
+def _classes(kinds: Any) -> Any:
+    return tuple(map(_classes, kinds)) if type(kinds) is tuple else real(kinds)
+
+
 def _isinstance(value: Any, kinds: Any) -> bool:
-    return issubclass(_type_of(value), kinds) if _is_stand_in(value) else isinstance(value, kinds)
+    if isinstance(value, Proxy) and record_of(value).source is not None:
+        return isinstance(real(value), _classes(kinds))
+    return (
+        _issubclass(type_of(value), kinds)
+        if _is_stand_in(value)
+        else isinstance(value, _classes(kinds))
+    )
+
+
+def _issubclass(kind: Any, kinds: Any) -> bool:
+    return issubclass(real(kind), _classes(kinds))
 
 
 def _is_stand_in(value: object) -> bool:
-    return isinstance(value, TracedArray | Scalar | refusals.Refused)
+    return isinstance(value, refusals.Refused) or type_of(value) is not type(value)
 
 
 def _isscalar(element: Any) -> bool:
-    return _type_of(element) is not np.ndarray if _is_stand_in(element) else np.isscalar(element)
+    if isinstance(element, TracedArray | Scalar):
+        return type_of(element) is not np.ndarray
+    return np.isscalar(real(element))
 
 
 def _hasattr(value: Any, name: str) -> bool:
-    return name in dir(_type_of(value)) if _is_stand_in(value) else hasattr(value, name)
-
-
-def _import(*args: Any, **kwargs: Any) -> Any:
-    return stand_in(builtins.__import__(*args, **kwargs))
+    if isinstance(value, TracedArray | Scalar | refusals.Refused):
+        return name in dir(type_of(value))
+    return hasattr(value, name)
 
 
 def _len(value: Any) -> Any:
     """`__len__` has to give a real int, which would tie the trace to one length."""
+    if isinstance(value, Proxy) and hasattr(type(value), "__len__"):
+        return context.interpreter().call_special(value, "__len__")
     has_shape = isinstance(value, TracedArray | Selected) and value.ndim
     return value.shape[0] if has_shape else len(value)
 
 
-def _converted(kind: type, *args: Any, **kwargs: Any) -> Any:
-    if branching := context.branching_for(args):
-        return branching.invoke(kind, [*args], kwargs)
+def _converted(kind: Any, *args: Any, **kwargs: Any) -> Any:
+    if interpreter := context.interpreter_for(args):
+        return interpreter.invoke(kind, [*args], kwargs)
     if len(args) != 1 or kwargs or not run_time.is_run_time(value := args[0]):
         return kind(*args, **kwargs)
     if isinstance(value, TracedArray) and value.ndim:
@@ -167,8 +185,8 @@ def _extremum(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Python's `max` or `min`, without the branch that it would take on an array's element."""
     if kwargs or not args:
         return function(*args, **kwargs)
-    if branching := context.branching_for(args):
-        return branching.invoke(function, [*args], {})
+    if interpreter := context.interpreter_for(args):
+        return interpreter.invoke(function, [*args], {})
     a = args[0]
     if len(args) == 1 and isinstance(a, TracedArray) and a.ndim == 1 and a.size:
         return array_extremum(function, a)
@@ -191,30 +209,32 @@ def _is_one_number(value: Any) -> bool:
     return value.is_scalar if isinstance(value, TracedArray) else scalars.is_number(value)
 
 
-_CALLED: dict[str, Callable[..., Any]] = {
-    "float": _converted,
-    "int": _converted,
-    "max": _extremum,
-    "min": _extremum,
+def as_loaded(value: Any, frame: FrameType) -> Any:
+    """For a function that Python runs: some built-ins take stand-ins where they are called."""
+    for function, call in (
+        (float, _converted),
+        (int, _converted),
+        (max, _extremum),
+        (min, _extremum),
+    ):
+        if value is function and bytecode.is_loading_callee(frame):
+            return functools.partial(call, value)
+    return value
+
+
+def _hiding(name: str) -> refusals.Refused:
+    return refusals.Refused(f"{name}() hides what the function reads; name the variables")
+
+
+_REPLACEMENTS: dict[Any, Any] = {
+    isinstance: _isinstance,
+    issubclass: _issubclass,
+    len: _len,
+    type: _Type,
+    hasattr: _hasattr,
+    np.isscalar: _isscalar,
+    **{function: _hiding(function.__name__) for function in (globals, locals, exec)},
 }
-
-
-class Builtins(dict[str, Any]):
-    """Some take a stand-in where they are called, and elsewhere are themselves."""
-
-    def __getitem__(self, name: str) -> Any:
-        value = super().__getitem__(name)
-        if name in _CALLED and bytecode.is_loading_callee(sys._getframe(1)):
-            return functools.partial(_CALLED[name], value)
-        return value
-
-
-BUILTINS = {
-    **vars(builtins),
-    "isinstance": _isinstance,
-    "len": _len,
-    "type": _Type,
-    "hasattr": _hasattr,
-    "__import__": _import,
-    "globals": refusals.Refused("globals() hides what the function reads; name the variable"),
-}
+_REPLACED = {id(original): new for original, new in _REPLACEMENTS.items()}
+# By the id of what stands for it.
+ORIGINALS = {id(new): original for original, new in _REPLACEMENTS.items()}

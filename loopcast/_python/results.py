@@ -1,17 +1,30 @@
-"""What a traced function returns: a template, whose holes each call fills."""
+"""Turns what a trace returns, stores or passes on into fillers, which give its real value."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from types import FunctionType
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from loopcast._calling.trees import effects, kinds
-from loopcast._symbolic import refusals
+from loopcast._calling.epilogue import (
+    Called,
+    Constant,
+    Element,
+    Epilogue,
+    Filler,
+    Given,
+    Outcome,
+    Output,
+    Tuple,
+)
+from loopcast._calling.prologue import itself
+from loopcast._python.deferred import Deferred, ends_of, pack, take_apart
+from loopcast._python.inputs import Inputs
+from loopcast._python.proxies import Proxy, record_of
+from loopcast._symbolic import context
 from loopcast._symbolic.aliases import (
     NO_LEAF,
     Alias,
@@ -20,7 +33,6 @@ from loopcast._symbolic.aliases import (
     may_show_argument,
 )
 from loopcast._symbolic.array import Storage, TracedArray
-from loopcast._symbolic.context import Trace
 from loopcast._symbolic.guards import Bindings
 from loopcast._symbolic.limits import DEEPEST_RESULT
 from loopcast._symbolic.mixed import Mixed, as_result, real_choices
@@ -37,129 +49,82 @@ from loopcast.codegen.ir.nodes import row_major_strides
 from loopcast.codegen.operators import Array
 
 
-@dataclass
-class Outcome:
-    """One call, once its program has run."""
+class Templates:
+    """For values that need nothing from the program. If it `pins`, numbers are compiled in."""
 
-    # The leaves as the caller has them, and not their copies: see `staging`.
-    given: Sequence[Any]
-    bindings: Bindings
-    outputs: Sequence[Any]
-    sizes: Sequence[int]
-    # Copies a constant, as an array of the call's kind.
-    copy_constant: Callable[[Array], Any]
-    # The call's other Python objects, as its front end passed them.
-    objects: Sequence[Any]
+    def __init__(self, inputs: Inputs, pins: bool = False) -> None:
+        self._inputs, self._pins = inputs, pins
+        # By the value's id, so that one object stays one. The value keeps that id in use.
+        self._made: dict[int, tuple[Any, Filler]] = {}
+        self._depth = 0
 
+    def fill(self, value: Any) -> Filler:
+        if id(value) in self._made:
+            return self._made[id(value)][1]
+        if (recipe := take_apart(value)) is None:
+            return self._fill_end(value)
+        function, operands = recipe
+        # A container lies a few steps above its items.
+        if self._depth > 4 * DEEPEST_RESULT:
+            raise UnsupportedError(
+                f"a container that holds itself, or is nested over {DEEPEST_RESULT} deep, "
+                "cannot be returned or stored; use arrays"
+            )
+        self._depth += 1 if function is pack else 3
+        parts = list(map(self.fill, operands))
+        self._depth -= 1 if function is pack else 3
+        filler: Filler = Tuple(parts) if function is pack else Called(function, parts)
+        if function is pack and all(isinstance(part, Constant) for part in parts):
+            filler = Constant(filler(Outcome((), ())))
+        self._made[id(value)] = value, filler
+        return filler
 
-Filler = Callable[[Outcome], Any]
-
-
-# The fillers that are so plain that native code can do what they do.
-
-
-@dataclass
-class Output:
-    number: int
-
-    def __call__(self, outcome: Outcome) -> Any:
-        return outcome.outputs[self.number]
-
-
-@dataclass
-class Given:
-    leaf: int
-
-    def __call__(self, outcome: Outcome) -> Any:
-        return outcome.given[self.leaf]
-
-
-@dataclass
-class Constant:
-    value: Any
-
-    def __call__(self, outcome: Outcome) -> Any:
-        return self.value
-
-
-@dataclass
-class Element:
-    array: Filler
-
-    def __call__(self, outcome: Outcome) -> Any:
-        return self.array(outcome)[()]
+    def _fill_end(self, value: Any) -> Filler:
+        if isinstance(value, Proxy):
+            return record_of(value).source or Constant(None)
+        if isinstance(value, Scalar):
+            if self._pins:
+                return Constant(value.pin())
+            formula = value.evaluate
+            return lambda outcome: formula(outcome.bindings)
+        if isinstance(value, TracedArray | Mixed):
+            number = self._inputs.number_of(value)
+            return Given(number) if number is not None else value._needs_value()
+        if isinstance(value, np.ndarray):
+            return lambda outcome: outcome.copy_constant(value)
+        return Constant(value)
 
 
-@dataclass
-class Tuple:
-    parts: Sequence[Filler]
+class Results(Templates):
+    """The epilogue of a trace, and the outputs and sizes that its program has to give."""
 
-    def __call__(self, outcome: Outcome) -> Any:
-        return tuple([fill(outcome) for fill in self.parts])
-
-
-def is_plain(fill: Filler) -> bool:
-    if isinstance(fill, Tuple):
-        return all(map(is_plain, fill.parts))
-    if isinstance(fill, Element):
-        return isinstance(fill.array, Output)
-    return isinstance(fill, Output | Given | Constant)
-
-
-class Results:
-    """`arguments` are the arrays that stand for leaves, by their numbers."""
-
-    def __init__(self, returned: Any, trace: Trace, arguments: dict[int, TracedArray]) -> None:
-        self._trace = trace
-        self._leaf_of = {id(array): number for number, array in arguments.items()}
+    def __init__(self, returned: Any, effects: Sequence[Deferred], inputs: Inputs) -> None:
+        super().__init__(inputs)
+        self._trace = context.current()
         self.outputs: list[Node] = []
         self.sizes: list[Index] = []
         self._sharers: dict[Storage, dict[int, TracedArray]] = {}
         self._output_of: dict[Storage, int] = {}
-        # The types of the objects in it.
-        self.types: set[type] = set()
-        self._survey(returned, ())
-        self.fill = self._filler(returned)
+        self._survey((returned, *effects))
+        result = self.fill(returned)
+        self.epilogue = Epilogue([*map(self.fill, effects)], result) if effects else result
         if swapped := {n for storage, n in self._output_of.items() if storage.is_swapped}:
-            self.fill = _with_swapped_outputs(self.fill, swapped)
+            self.epilogue = _with_swapped_outputs(self.epilogue, swapped)
 
-    def _survey(self, value: Any, around: tuple[int, ...]) -> None:
-        name = type(value).__name__
-        if isinstance(value, Mixed):
-            for choice in value.choices.values():
-                self._survey(choice.value, around)
-        elif isinstance(value, TracedArray):
-            shown = value
-            while shown.storage.base is not None:
-                shown = shown.storage.base
-            sharers = self._sharers.setdefault(shown.storage, {})
-            sharers.update({id(value): value, id(shown): shown})
-        elif isinstance(value, refusals.Refused):
-            value._refuse()
-        elif id(value) in around or len(around) > DEEPEST_RESULT:
-            raise UnsupportedError(
-                f"a {name} that holds itself, or is nested over {DEEPEST_RESULT} deep, "
-                "cannot be returned; return arrays"
-            )
-        elif (kind := _kind_of(value)) is not None:
-            self.types.add(type(value))
-            parts = kind.read(value)
-            if any(map(effects.is_stand_in, effects.reachable(list(parts)))):
-                raise UnsupportedError(f"the keys of a {name} that is returned must be constants")
-            for child in parts.values():
-                self._survey(child, (*around, id(value)))
-        elif not isinstance(value, Scalar) and (
-            isinstance(value, FunctionType)
-            or hasattr(value, "__next__")
-            or any(map(effects.is_stand_in, effects.reachable(value)))
-        ):
-            raise UnsupportedError(
-                f"a {name} cannot be returned; return arrays in tuples, lists, dicts or objects"
-            )
+    def _survey(self, value: Any) -> None:
+        """Note the arrays that show each piece of memory."""
+        for end in ends_of(value):
+            if isinstance(end, Mixed):
+                self._survey(tuple(choice.value for choice in end.choices.values()))
+            elif isinstance(shown := end, TracedArray):
+                while shown.storage.base is not None:
+                    shown = shown.storage.base
+                sharers = self._sharers.setdefault(shown.storage, {})
+                sharers.update({id(end): end, id(shown): shown})
 
-    def _filler(self, value: Any) -> Filler:
+    def _fill_end(self, value: Any) -> Filler:
         if isinstance(value, Mixed) and isinstance(value := as_result(value), Mixed):
-            fills = [list(map(self._filler, choice)) for choice in real_choices(value)]
+            fills = [list(map(self.fill, choice)) for choice in real_choices(value)]
             return lambda outcome: next(f for is_real, f in fills if is_real(outcome))(outcome)
         if isinstance(value, RunTimeNumber):
             number_array = converted(value, U64) if is_unsigned(value) else value.as_array()
@@ -168,25 +133,15 @@ class Results:
             return lambda outcome: stored(outcome).item()
         if isinstance(value, TracedArray):
             array = self._array(value)
-            return Element(array) if value.is_scalar else array
+            if not isinstance(array, Output | Given):  # a view, which is made once
+                array = Called(itself, [array])
+            self._made[id(value)] = value, Element(array) if value.is_scalar else array
+            return self._made[id(value)][1]
         if isinstance(value, Size):
             number = len(self.sizes)
             self.sizes.append(value.index)
             return lambda outcome: outcome.sizes[number]
-        if isinstance(value, Scalar):
-            return lambda outcome: value.evaluate(outcome.bindings)
-        if isinstance(value, np.ndarray):
-            return lambda outcome: outcome.copy_constant(value)
-        if (kind := _kind_of(value)) is None:
-            return Constant(value)
-        parts = {slot: self._filler(child) for slot, child in kind.read(value).items()}
-        if kind is kinds.OBJECT and not parts:
-            return Constant(value)  # a sentinel
-        if type(value) is tuple:
-            return Tuple(list(parts.values()))
-        return lambda outcome: _rebuilt(
-            kind, value, {s: fill(outcome) for s, fill in parts.items()}
-        )
+        return super()._fill_end(value)
 
     def _array(self, array: TracedArray) -> Filler:
         held = self._held(array)
@@ -196,8 +151,8 @@ class Results:
             raise AliasesNeededError
         numbers = alias_of(array).numbers
         for number in numbers:
-            self._survey(number, ())
-        fills = list(map(self._filler, numbers))
+            self._survey(number)
+        fills = list(map(self.fill, numbers))
         return lambda outcome: _aliased(
             held(outcome), Alias.of([int(fill(outcome)) for fill in fills]), outcome.given
         )
@@ -205,7 +160,7 @@ class Results:
     def _held(self, array: TracedArray) -> Filler:
         """What its own storage has."""
         storage, graph = array.storage, self._trace.graph
-        if (leaf := self._leaf_of.get(id(array))) is not None:
+        if (leaf := self._inputs.number_of(array)) is not None:
             return Given(leaf)
         guards, window = self._trace.guards, array.window
         if not guards.is_known(*window.shape):
@@ -246,7 +201,7 @@ class Results:
         unknown = sorted(
             (s for s in symbols if not guards.is_known(Index.of(s))), key=lambda s: s.key
         )
-        return _view(array, base, {s: self._filler(RunTimeNumber(Index.of(s))) for s in unknown})
+        return _view(array, base, {s: self.fill(RunTimeNumber(Index.of(s))) for s in unknown})
 
 
 def _aliased(copy: Any, alias: Alias, given: Sequence[Any]) -> Any:
@@ -271,19 +226,6 @@ def _with_swapped_outputs(fill: Filler, swapped: set[int]) -> Filler:
     return lambda outcome: fill(
         replace(outcome, outputs=[converted(*each) for each in enumerate(outcome.outputs)])
     )
-
-
-def _kind_of(value: Any) -> kinds.Kind | None:
-    kind = kinds.kind_of(value)
-    return None if kind in (kinds.FUNCTION, kinds.CLASS, kinds.MODULE) else kind
-
-
-def _rebuilt(kind: kinds.Kind, value: Any, parts: kinds.Parts) -> Any:
-    if isinstance(kind, kinds.Fixed):
-        return kind.build(value, parts)
-    clone = kind.copy(value)
-    kind.store(clone, parts)
-    return clone
 
 
 def _reinterpreted(array: Any, dtype: np.dtype[Any]) -> Any:

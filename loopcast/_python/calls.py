@@ -1,0 +1,273 @@
+"""Makes a call: interprets it, runs it on stand-ins, or leaves it to each call of the program."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from loopcast._numpy import number_calls
+from loopcast._numpy.assignment import as_element
+from loopcast._python import (
+    attributes,
+    containers,
+    effects,
+    functions,
+    language,
+    outside_calls,
+    prelude,
+    purity,
+    rewrites,
+)
+from loopcast._python.closures import redecorate
+from loopcast._python.deferred import Deferred, call_with
+from loopcast._python.expressions import Expressions
+from loopcast._python.proxies import Bound, Proxy, Super, Wrapper, kind_of, real
+from loopcast._python.slots import is_scalar
+from loopcast._python.stand_ins import ORIGINALS, is_numpys
+from loopcast._symbolic import mixed
+from loopcast._symbolic.limits import elements
+from loopcast._symbolic.mixed import Mixed
+from loopcast._symbolic.operands import as_dtype
+from loopcast._symbolic.run_time import is_run_time
+from loopcast.codegen.dtypes import DType
+
+_FORMATTERS = (str, repr, ascii, format, np.array2string, np.array_str, np.array_repr)
+_TEXT_METHODS = ("__repr__", "__str__", "__format__")
+
+
+class Calls(Expressions):
+    def interpret(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def is_interpreted(self, function: Any) -> bool:
+        """Whether a function that is no proxy is one of the program's own."""
+        raise NotImplementedError
+
+    def call(self, node: ast.Call) -> Any:
+        function = self.evaluate(node.func)
+        if any(function is f for f in (sum, any, all)) and (
+            loop := rewrites.of_generator(function, node)
+        ):
+            return self.define(loop)()
+        args = self.items(node.args)
+        kwargs: dict[str, Any] = {}
+        for keyword in node.keywords:
+            value = self.evaluate(keyword.value)
+            given = containers.shallow(value) if keyword.arg is None else {keyword.arg: value}
+            if twice := kwargs.keys() & given.keys():
+                raise TypeError(f"got multiple values for keyword argument {min(twice)!r}")
+            kwargs.update(given)
+        if function is super and not args:
+            args = [self.lookup("__class__"), self.lookup(self.source.first_parameter)]
+        return self.invoke(function, args, kwargs)
+
+    def invoke(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if isinstance(function, Bound):
+            return self.invoke(function.__func__, [function.__self__, *args], kwargs)
+        if type(function) is functools.partial:
+            return self.invoke(function.func, [*function.args, *args], function.keywords | kwargs)
+        if isinstance(function, Deferred):
+            return outside_calls.call_result(function, args, kwargs)
+        if isinstance(function, Wrapper):
+            return self.invoke(function.__wrapped__, args, kwargs)
+        if self.is_interpreted(function):
+            return self.interpret(function, args, kwargs)
+        if args and isinstance(args[0], Proxy) and (method := self.method_for(function, args[0])):
+            return method(function, args, kwargs)
+        if isinstance(function, type) and self.is_followed:
+            function = self.trace.state.constant(function)
+        if isinstance(function, Proxy) or attributes.is_overridden(function, "__call__"):
+            return self.call_object(function, args, kwargs)
+        return self.call_pure(function, args, kwargs)
+
+    # The user's functions and objects, and what a library has besides pure functions
+
+    def call_object(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        kind, target = kind_of(function), real(function)
+        is_definition = kind is FunctionType or issubclass(kind, type)
+        if issubclass(kind, Wrapper):
+            return self.invoke(attributes.get(function, "__wrapped__"), args, kwargs)
+        if attributes.is_overridden(function, "__call__"):
+            return self.invoke(attributes.look_up(kind, "__call__"), [function, *args], kwargs)
+        if is_definition and purity.is_users(target):
+            if outside_calls.is_libraries_business(target, args, kwargs):
+                return outside_calls.call_function(function, args, kwargs)
+            if kind is FunctionType:
+                return self.interpret(function, args, kwargs)
+            if kind.__call__ is type.__call__:
+                return attributes.construct(target, args, kwargs)
+            return outside_calls.query(target.__name__, call_with, function, (*args,), kwargs)
+        if kind is FunctionType and purity.wraps_users_function(target):
+            return redecorate(function)(*args, **kwargs)
+        if not callable(function):
+            raise TypeError(f"{kind.__name__!r} object is not callable")
+        return outside_calls.call_function(function, args, kwargs)
+
+    def method_for(self, function: Any, owner: Any) -> Callable[..., Any] | None:
+        """What stands for one of Python's own methods, which would not take a proxy."""
+        name = getattr(real(function), "__name__", "")
+        if name == "__new__" and not purity.is_users(real(function)):
+            return lambda new, args, kwargs: attributes.allocate(
+                real(new), real(owner), args[1:], kwargs
+            )
+        if isinstance(function, Proxy):
+            return None
+        if name in _TEXT_METHODS and not isinstance(function, FunctionType):
+            return lambda method, args, _: outside_calls.call_later(method, *args)
+        if containers.is_method(function, owner):
+            return lambda method, args, kwargs: containers.call_method(
+                method, owner, args[1:], kwargs
+            )
+        if function is type.__call__:
+            return lambda _, args, kwargs: attributes.construct(real(owner), args[1:], kwargs)
+        if (
+            base := getattr(function, "__objclass__", None)
+        ) is object and name in attributes.DEFAULTS:
+            return lambda _, args, __: attributes.DEFAULTS[name](*args)
+        is_method = isinstance(base, type) and issubclass(kind_of(owner), base)
+        return outside_calls.call_function if is_method else None
+
+    # Pure functions
+
+    def call_pure(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if (result := self.call_reflective(function, args)) is not _OTHER:
+            return result
+        is_of_text = isinstance(getattr(function, "__self__", None), str)
+        if is_of_text or any(function is f for f in _FORMATTERS):
+            return self.format(function, *map(_listed, args), **kwargs)
+        if function in (min, max, sum, any, all) and args and containers.is_sequence(args[0]):
+            args[0] = list(args[0])
+        if function in (min, max, sum) and args and isinstance(args[0], Iterator):
+            args[0] = list(args[0])
+        if purity.is_generic(ORIGINALS.get(id(function), function)):
+            if not functions.only_holds(function):
+                args = [x if self.is_unknown(x) else self.resolve(x) for x in args]
+            return self.call_on_stand_ins(function, args, kwargs)
+        plain = [*map(containers.opened, args)]
+        options = {name: containers.opened(x) for name, x in kwargs.items()}
+        objects = [x for x in elements([plain, *options.values()]) if isinstance(x, Proxy)]
+        if others := [x for x in objects if not callable(x)]:
+            return outside_calls.call_on_objects(function, others[0], args, kwargs)
+        with effects.forbidding_changes(
+            x for x, given in zip(plain, args, strict=True) if x is not given
+        ):
+            return self.call_on_stand_ins(function, plain, options)
+
+    def is_unknown(self, value: Any) -> bool:
+        """Whether only the epilogue can have it. An exception may hold such text."""
+        return isinstance(value, Deferred) and not self.trace.state.can_resolve(value)
+
+    def call_reflective(self, function: Any, args: list[Any]) -> Any:
+        """The built-ins that stand for an attribute's syntax, or that need the frame."""
+        match args:
+            case [owner, name, *default] if function is getattr:
+                try:
+                    return self.attribute(owner, self.resolve(name))
+                except AttributeError:
+                    if not default:
+                        raise
+                    return default[0]
+            case [owner, name, *value] if function is setattr or function is delattr:
+                return attributes.assign(owner, self.resolve(name), *value)
+            case [kind, instance] if function is super and isinstance(kind, Proxy):
+                return Super(kind, instance)
+            case [text] if function is eval:
+                return self.evaluate(ast.parse(self.resolve(text).strip(), mode="eval").body)
+        return _OTHER
+
+    def call_on_stand_ins(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        values = args[0] if len(args) == 1 else args
+        is_extremum = function in (min, max) and not kwargs and isinstance(values, tuple | list)
+        if is_extremum and any(is_run_time(x) or isinstance(x, Mixed) for x in values):
+            return functools.reduce(functools.partial(self.extremum, function is max), values)
+        if (function is pow and len(args) == 2) or (function is abs and len(args) == 1):
+            return self.apply(getattr(operator, function.__name__), *args)
+        call = functools.partial(self.call_plainly, function)
+        if function is sum and args and isinstance(args[0], tuple | list) and not kwargs:
+            return functools.reduce(
+                functools.partial(self.apply, operator.add), args[0], *args[1:] or [0]
+            )
+        if function in (range, language.parallel, language.tiles):
+            return call(self.as_ints(args, may_be_other=True), kwargs)
+        if functions.makes_array_of_numbers(function, args, kwargs):
+            return self.array_of(function, *args, **kwargs)
+        if functions.only_holds(function):
+            return call(args, kwargs)
+        return self.control.dispatch(call, functions.with_fewer_choices(function, args), kwargs)
+
+    def as_elements(self, value: Any, dtype: DType) -> Any:
+        """Each mixed number as the element that storing it gives, one by one."""
+
+        def convert(each: Mixed) -> Any:
+            if not is_scalar(each):
+                return each
+            return self.control.dispatch(lambda n: as_element(n, dtype), each)
+
+        return mixed.mapped(mixed.as_stored(value, dtype), convert)
+
+    def array_of(self, function: Any, numbers: Any, dtype: Any = None) -> Any:
+        """`np.array` of nested lists of numbers, with a branch for each dtype that it may have."""
+        if dtype is not None:
+            return self.control.dispatch(
+                function, self.as_elements(numbers, as_dtype(dtype)), dtype
+            )
+
+        def make(common: DType) -> Any:
+            return function(mixed.converted_to(common, numbers), common.numpy)
+
+        return self.control.for_each_choice(mixed.common_dtypes(numbers), make)
+
+    def extremum(self, is_max: bool, a: Any, b: Any) -> Any:
+        if not (isinstance(a, Mixed) or isinstance(b, Mixed)):
+            return mixed.extremum(is_max, a, b)
+        beyond = self.truth(self.apply(operator.gt if is_max else operator.lt, b, a))
+        return self.control.choose(beyond, lambda: b, lambda: a)
+
+    def call_plainly(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        """With arguments of one type each."""
+        if function is range:
+            return functions.new_range(*args)
+        if function in (enumerate, zip, reversed) and (
+            sequence := functions.over_sequences(function, args, kwargs)
+        ):
+            return self.control.made(sequence)
+        if kwargs:
+            return self.call_python(function, args, kwargs)
+        if functions.takes_only_values(function) or function is divmod:
+            return self.now_or_later(lambda *plain: self.on_values(function, plain), args)
+        return self.on_values(function, args)
+
+    def on_values(self, function: Any, args: Sequence[Any]) -> Any:
+        result = functions.on_run_time_values(function, args)
+        return self.call_python(function, args, {}) if result is NotImplemented else result
+
+    def call_python(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if (written := prelude.written_out(function, args)) and not kwargs:
+            return self.interpret(written, args, kwargs)
+        owner = getattr(function, "__self__", None)
+        takes_steps = function in (language.parallel, language.tiles)
+        args = [functions.plain_range(x, takes_steps) for x in args]
+        given = [owner, *args, *kwargs.values()]
+        shared = (x for x in given if not (isinstance(x, Mixed) or self.control.may_change(x)))
+        with effects.forbidding_changes(shared):
+            if is_numpys(function):
+                result = number_calls.call(function, *args, **kwargs)
+            elif isinstance(owner, np.ufunc) and function.__name__ != "at":
+                result = number_calls.call_method(function, *args, **kwargs)
+            else:
+                result = function(*args, **kwargs)
+        is_new = isinstance(function, type) or isinstance(result, Iterator) or function is sorted
+        return self.control.made(result) if is_new else result
+
+
+_OTHER = object()
+
+
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, Iterator) else value

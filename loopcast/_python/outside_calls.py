@@ -1,0 +1,215 @@
+"""Calls of the library functions that a trace cannot run on stand-ins, and where each is made.
+
+One that needs nothing from the program is made in the prologue. One of NumPy's or SciPy's on the
+program's arrays is a node of the graph. Any other, and all that prints, is made in the epilogue.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from loopcast._numpy.external import call_numpy
+from loopcast._python import containers, effects, purity
+from loopcast._python.deferred import Deferred, call_with, ends_of
+from loopcast._python.proxies import Proxy, kind_of, real, record_of
+from loopcast._python.state import current_state
+from loopcast._symbolic import context
+from loopcast._symbolic.array import TracedArray
+from loopcast._symbolic.mixed import Mixed
+from loopcast._symbolic.naming import name_of
+from loopcast._symbolic.operators import BINARY, COMPARISONS, UNARY
+from loopcast._symbolic.scalars import Scalar
+from loopcast.backends import arrays
+from loopcast.codegen import dtypes
+from loopcast.codegen.errors import InvalidTypeError, Position, UnsupportedError
+
+# The special methods that no library changes an object in.
+_QUERIES = frozenset(
+    f"__{name}__"
+    for name in (
+        *("getitem", "contains", "len", "bool", "int", "float", "complex", "index", "hash"),
+        *("repr", "str", "format", "fspath", "round", "divmod", *COMPARISONS, *UNARY),
+        *(side + name for name in BINARY for side in ("", "r")),
+    )
+)
+_MAPPING_QUERIES = ("get", "keys", "values", "items")
+
+
+def call_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """`function` may be a proxy. If it is a method, its object comes first among the arguments."""
+    state, target, name = current_state(), real(function), name_of(real(function))
+    args = [list(x) if isinstance(x, Iterator) and not isinstance(x, Proxy) else x for x in args]
+    position = context.current().locate()
+    if purity.is_report(target):
+        state.check_once(name if target is print else "this message")
+        state.defer(name, _from_line(position), function, (*args,), kwargs)
+        state.has_printed = True
+        return None
+    owner = args[0] if args and isinstance(args[0], Proxy) else None
+    if owner is not None and record_of(owner).source is not None:
+        if name == "__iter__" and issubclass(kind_of(owner), Collection):
+            return iter(query(record_of(owner).name, tuple, owner))
+        is_lookup = name in _MAPPING_QUERIES and hasattr(kind_of(owner), "keys")
+        if (is_lookup or name in _QUERIES) and not any(map(_is_data, args)):
+            return query(f"{record_of(owner).name}.{name}", target, *args)
+        if arrays.is_array(real(owner)) and name in _QUERIES:
+            raise _not_an_array(owner)
+        name = f"{record_of(owner).name}.{name}"
+    operands = function, (*args,), kwargs
+    if isinstance(target, functools._lru_cache_wrapper):
+        # What the cache holds need not be what the function would give now.
+        is_on_host = context.scope().parent is None
+        return (state.call_early if is_on_host else state.read)(name, call_with, *operands)
+    if purity.is_array_function(target):
+        is_in_order = context.scope().parent is None and not state.has_deferred_call
+        if not any(map(_is_data, ends_of(operands))) and not is_in_order:
+            return query(name, call_with, *operands)
+        if not (is_in_order and state.is_at_hand(operands)):
+            return _call_in_program(function, name, args, kwargs)
+    if purity.is_random(target) and context.scope().parent is not None:
+        raise UnsupportedError(
+            "NumPy's and Python's random numbers cannot be drawn in a loop or a branch of the "
+            "program; draw an array of them before it, or use lc.random"
+        )
+    given = enumerate([*args, *kwargs.values()])
+    watched = [n for n, x in given if not isinstance(x, Proxy) or record_of(x).source is None]
+    is_after_print = state.has_printed and any(isinstance(real(x), io.IOBase) for x in args)
+    call = state.call_late if is_after_print else state.call
+    return call(name, functools.partial(_call_changing_nothing, position, watched), *operands)
+
+
+def _is_data(value: Any) -> bool:
+    """Whether it is an array, or a number that only the running program has."""
+    is_run_time = isinstance(value, Scalar) and not value.is_known
+    return is_run_time or isinstance(value, TracedArray | Mixed)
+
+
+def query(name: str, function: Callable[..., Any], *operands: Any) -> Any:
+    """Have each call compute something that has no effects, from the operands as they are now."""
+    state = current_state()
+    return (state.read if state.can_precede_program(operands) else state.call)(
+        name, function, *operands
+    )
+
+
+def _call_in_program(function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    state = current_state()
+
+    def fixed(value: Any) -> Any:
+        if not isinstance(value := containers.opened(value), Proxy):
+            return value
+        if not state.can_precede_program(value) or record_of(value).source is None:
+            raise UnsupportedError(
+                f"{name} would not see what the function has done to {record_of(value).name}; "
+                "call it outside the compiled function"
+            )
+        return state.pin(value)
+
+    options = {key: fixed(value) for key, value in kwargs.items()}
+    return call_numpy(fixed(function), name, *map(fixed, args), **options)
+
+
+def _from_line(position: Position) -> Callable[..., Any]:
+    """`call_with`, such that a log, a warning or a traceback shows the user's line."""
+    caller = lambda function, args, kwargs: function(*args, **kwargs)  # noqa: E731
+    caller.__code__ = caller.__code__.replace(
+        co_filename=position.file, co_firstlineno=position.line
+    )
+    return caller
+
+
+def _call_changing_nothing(
+    position: Position,
+    watched: Sequence[int],
+    function: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+) -> Any:
+    """The function would not see a change to these arguments: they are copies, or the program's."""
+    given = [*args, *kwargs.values()]
+    before = [(given[n], effects.contents_of(given[n])) for n in watched]
+    result = _from_line(position)(function, args, kwargs)
+    for value, contents in before:
+        if effects.has_changed(value, contents):
+            if isinstance(value, np.ndarray):
+                value[...] = np.frombuffer(contents[0], value.dtype).reshape(value.shape)
+            raise UnsupportedError(
+                f"{name_of(function)} changes the {type(value).__name__} that it is given; "
+                "call it outside the compiled function",
+                position,
+            )
+    return result
+
+
+def call_result(function: Deferred, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call what only the epilogue has, such as a method of another call's result."""
+    if all(end._is_pure for end in ends_of(function) if isinstance(end, Deferred)):
+        return call_later(function, *args, **kwargs)
+    return current_state().call("a method", call_with, function, (*args,), kwargs)
+
+
+def call_on_objects(
+    function: Any, culprit: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """Call one of NumPy's functions on an object that is not an array, as `np.asarray(table)`."""
+    state, operands = current_state(), (getattr(function, "original", function), (*args,), kwargs)
+    if any(map(_is_data, ends_of(operands))) or not state.is_at_hand(operands):
+        raise _not_an_array(culprit)
+    return state.read(record_of(culprit).name, call_with, *operands)
+
+
+def is_libraries_business(definition: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether it is another package's function or class, in a call with nothing to compile."""
+    state, given = current_state(), [*args, *kwargs.values()]
+    if not purity.is_installed(definition) or purity.package_of(definition) == state.package:
+        return False
+    if context.scope().parent is not None or state.has_deferred_call:
+        return False
+    is_new = (isinstance(x, Proxy) and record_of(x).source is None for x in given)
+    try:
+        has_data = any(is_new) or any(map(_is_data, ends_of(given)))
+        return not has_data and state.can_precede_program(given)
+    except UnsupportedError:  # it is given an inner function or an iterator
+        return False
+
+
+def check_takes_arrays(operand: Any) -> None:
+    """Refuse an object on the right of an array, unless NumPy would leave the operator to it."""
+    kind = kind_of(operand)
+    is_deferred_to = getattr(kind, "__array_ufunc__", 0) is None or (
+        hasattr(kind, "__array_priority__") and not hasattr(kind, "__array_ufunc__")
+    )
+    if not is_deferred_to:
+        raise _not_an_array(operand)
+
+
+def call_later(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a pure function, such as `format`, that needs the real values of its arguments."""
+    trace, operands = context.current(), (function, args, kwargs)
+    stand_ins = [x for x in ends_of(operands) if isinstance(x, _STAND_INS)]
+    if not stand_ins or trace.state is None:
+        return function(*args, **kwargs)
+    earlier = next((x for x in stand_ins if isinstance(x, Deferred)), None)
+    what = earlier._what if earlier is not None else "text with the values of the program in it"
+    result = current_state().defer(what, call_with, *operands, is_pure=True)
+    return result if trace.scope.parent is None else current_state().resolve(result)
+
+
+_STAND_INS = (TracedArray, Scalar, Mixed, context.Interpreted)
+
+
+def _not_an_array(value: Any) -> Exception:
+    kind = kind_of(value)
+    if arrays.is_array(array := real(value)):  # say why no program can take it
+        arrays.kind_of(array).check(array)
+        dtypes.from_numpy(arrays.describe(array).dtype)
+        arrays.common_kind([array, np.empty(0)])
+    return InvalidTypeError(
+        f"a {kind.__module__}.{kind.__name__} is not an array that offers DLPack; "
+        "convert it, as with np.asarray"
+    )

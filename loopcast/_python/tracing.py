@@ -1,0 +1,242 @@
+"""Traces a call: runs the function on stand-ins, and collects all that later calls need."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loopcast import _numpy as _numpy
+from loopcast._calling import overlap
+from loopcast._calling.epilogue import Filler, Found
+from loopcast._calling.history import Generaliser, History
+from loopcast._calling.patterns import sizes_in, type_of
+from loopcast._calling.prologue import (
+    ARGUMENTS,
+    FUNCTION,
+    KEYWORDS,
+    Finding,
+    Invocation,
+    Prologue,
+    is_leaf,
+    itself,
+)
+from loopcast._calling.record import TraceRecord
+from loopcast._python import purity
+from loopcast._python.deferred import Deferred
+from loopcast._python.inputs import Declared, Inputs, Overlaps
+from loopcast._python.interpreter import new_frame
+from loopcast._python.results import Results
+from loopcast._python.state import State
+from loopcast._python.unrolling import CannotUnrollError, Loop, Unrolling
+from loopcast._symbolic import frames, limits, small_arrays
+from loopcast._symbolic.aliases import AliasesNeededError
+from loopcast._symbolic.array import NoLoweringError
+from loopcast._symbolic.context import Trace
+from loopcast._symbolic.finishing import finish_trace
+from loopcast._symbolic.guards import Guards
+from loopcast._symbolic.naming import name_of, parameter_names
+from loopcast._symbolic.plugin import Plugins
+from loopcast.backends import arrays
+from loopcast.codegen.errors import LoopcastError, Position, UnsupportedError
+from loopcast.codegen.promotion import Policy
+
+# Each retry unrolls one more loop.
+_MOST_RETRIES = 32
+# The interpreter takes about twenty of Python's frames for each of the user's.
+_RECURSION_LIMIT = 8000
+_tracers: list[int] = []
+
+
+@dataclass(frozen=True, eq=False)
+class Traced(TraceRecord):
+    prologue: Prologue
+    # The effects that are made even if the program raises, by the line at which it does.
+    effects_before: Mapping[Position, Sequence[Filler]]
+    # The history that the next trace should have.
+    seen: History
+    has_loops: bool
+
+
+class Request(NamedTuple):
+    """What to trace. `finish` is given the function's result, and gives the trace's."""
+
+    invocation: Invocation
+    policy: Policy = Policy.NUMPY
+    plugins: Plugins = ()
+    history: History | None = None
+    finish: Callable[[Any], Any] = itself
+    # Is told of each trace as it begins, since one that raises gives nothing.
+    observe: Callable[[Trace], object] = itself
+    # Gives what is traced in the place of each leaf.
+    prepare: Callable[[Any], Any] = itself
+    # Whether the program will be run, and so can do what comes before an exception.
+    is_run: bool = False
+
+
+class _Attempt(NamedTuple):
+    """The choices that a trace cannot change once it has begun."""
+
+    unrolled: frozenset[Loop] = frozenset()
+    mode: small_arrays.Mode = small_arrays.Mode.TRACED_IF_SYMBOLIC
+    follows_aliases: bool = False
+    overlaps: Overlaps = Overlaps()
+
+
+class _Refusal(NamedTuple):
+    error: UnsupportedError
+    unrolling: Unrolling
+
+
+def trace_call(request: Request) -> tuple[Traced, list[Any]]:
+    """Trace with every loop kept, and if that is refused, with those unrolled that have to be.
+
+    Also gives the call's leaves.
+    """
+    with _deep_recursion():
+        unrolled, suspects, reported = frozenset[Loop](), list[Loop](), None
+        trial: set[Loop] = set()
+        for _ in range(_MOST_RETRIES):
+            outcome = _trace_each_way(request, _Attempt(unrolled | trial))
+            if not isinstance(outcome, _Refusal):
+                return outcome
+            error, unrolling = outcome
+            is_dead_end = isinstance(error, limits.TooLongError | CannotUnrollError)
+            is_same = reported is not None and error.position == reported.position
+            if reported is None or not (is_dead_end or (is_same and not unrolling.enclosing)):
+                unrolled, reported = unrolled | trial, reported if is_same else error
+                is_final = is_dead_end or isinstance(error, NoLoweringError)
+                suspects = [] if is_final else unrolling.suspects(unrolled)
+            elif isinstance(error, limits.TooLongError):
+                too_long = f" (unrolled, the loop takes over {limits.MOST_OPERATIONS:,} operations)"
+                reported.cause = reported.cause.removesuffix(too_long) + too_long
+            if not suspects:
+                break
+            trial = {suspects.pop(0)}
+        assert reported is not None
+        raise reported
+
+
+def _trace_each_way(request: Request, attempt: _Attempt) -> tuple[Traced, list[Any]] | _Refusal:
+    """Try each way of making small arrays. If all are refused, gives the one that got furthest."""
+    choice, refusals = small_arrays.Attempt(attempt.mode), list[_Refusal]()
+    modes = [attempt.mode]
+    for mode in modes:
+        unrolling = Unrolling(attempt.unrolled)
+        try:
+            with small_arrays.attempting(choice if not refusals else small_arrays.Attempt(mode)):
+                return _trace_fully(request, attempt, unrolling)
+        except UnsupportedError as error:
+            refusals.append(_Refusal(error, unrolling))
+            if len(refusals) == 1 and not isinstance(error, limits.TooLongError):
+                modes += choice.alternatives
+    return max(refusals, key=lambda refusal: refusal.unrolling.progress)
+
+
+def _trace_fully(
+    request: Request, attempt: _Attempt, unrolling: Unrolling
+) -> tuple[Traced, list[Any]]:
+    """Trace again where the trace itself shows that a result or an argument has an alias."""
+    try:
+        traced, given = _trace(request, attempt, unrolling)
+    except AliasesNeededError:
+        return _trace_fully(request, attempt._replace(follows_aliases=True), unrolling)
+    leaves = [None if isinstance(leaf, Declared) else arrays.imported(leaf) for leaf in given]
+    written = [number for number in traced.written if leaves[number] is not None]
+    if not (clusters := overlap.find_clusters(leaves, written)):
+        return traced, given
+    shared = _trace(request, attempt._replace(overlaps=Overlaps(clusters, given)), unrolling)[0]
+    return replace(shared, written=traced.written, clusters=clusters), given
+
+
+def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[Traced, list[Any]]:
+    trace = Trace(request.policy, Guards({}), request.plugins)
+    trace.operations_left, trace.follows_aliases = limits.MOST_OPERATIONS, attempt.follows_aliases
+    trace.unrolling, generaliser = unrolling, Generaliser(request.history or {})
+    request.observe(trace)
+    try:
+        with trace.running():
+            inputs = Inputs(generaliser, attempt.overlaps, request.prepare)
+            trace.state = state = State(request.invocation, inputs)
+            returned = _run(request, trace, state)
+            state.tell_apart()
+            results, written = Results(returned, state.effects, inputs), inputs.written()
+        trace.state = trace.unrolling = None
+        patterns, name = (
+            [*inputs.patterns, *inputs.shared_patterns],
+            name_of(state.objects[FUNCTION]),
+        )
+        graph = finish_trace(trace, name, sizes_in(patterns), results.outputs, results.sizes)
+    except LoopcastError as error:
+        error.position = error.position or frames.position_of(error)
+        raise
+    parameters = [trace.parameters[node] for node in graph.parameters]
+    sources = [trace.sources[node] for node in graph.inputs]
+    prologue = Prologue((*state.steps,), [*map(type_of, inputs.examples)], patterns, trace.guards)
+    record = graph, patterns, trace.guards, parameters, sources, written, results.epilogue
+    return Traced(
+        *record, prologue, state.effects_before, generaliser.seen, unrolling.has_loops
+    ), inputs.given
+
+
+def _run(request: Request, trace: Trace, state: State) -> Any:
+    try:
+        with new_frame(is_followed=True).running() as frame:
+            result = request.finish(frame.invoke(*_read_call(state, *request.invocation.roots)))
+    except Exception as error:
+        # Whatever followed a refusal came of it, be it NumPy's own error or a handler's.
+        if trace.refusal is not None and trace.refusal is not error:
+            raise trace.refusal from None
+        if isinstance(error, LoopcastError) or not (request.is_run and _has_effects(state, error)):
+            raise
+        # What the function did before it raised is done, as is the text of its message.
+        return Deferred(_throw, [error], "an exception")
+    if trace.refusal is not None:
+        raise trace.refusal
+    return result
+
+
+def _read_call(
+    state: State, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, list[Any], dict[str, Any]]:
+    def argument(name: str, value: Any, *lookup: Any) -> Any:
+        # An array that no program can take is refused by name.
+        return state.read(name, *lookup, finding=Finding.LEAF if is_leaf(value) else None)
+
+    state.package = purity.package_of(getattr(function, "func", function))
+    state.inputs.is_on_numpy = any(isinstance(x, np.ndarray) for x in (*args, *kwargs.values()))
+    positional, named = Found(ARGUMENTS), Found(KEYWORDS)
+    state.read("the number of arguments", tuple.__len__, positional, finding=Finding.EQUAL)
+    state.read("the number of keywords", dict.__len__, named, finding=Finding.EQUAL)
+    if len(kwargs) > 1:
+        state.read("the list of keywords", tuple, named, finding=Finding.EQUAL)
+    pairs = enumerate(zip(parameter_names(function, len(args)), args, strict=True))
+    given = [argument(*pair, tuple.__getitem__, positional, n) for n, pair in pairs]
+    options = {name: argument(name, x, dict.__getitem__, named, name) for name, x in kwargs.items()}
+    return state.read(name_of(function), itself, Found(FUNCTION)), given, options
+
+
+def _has_effects(state: State, error: Exception) -> bool:
+    if type(error).__module__.startswith("loopcast."):
+        return False
+    has_text = any(isinstance(part, Deferred) for part in error.args)
+    return bool(has_text or state.effects or state.inputs.written())
+
+
+def _throw(error: Exception) -> None:
+    raise error
+
+
+@contextlib.contextmanager
+def _deep_recursion() -> Iterator[None]:
+    _tracers.append(sys.getrecursionlimit())
+    sys.setrecursionlimit(max(_tracers[-1], _RECURSION_LIMIT))
+    try:
+        yield
+    finally:
+        # The limit is the whole process's. The last trace to end has the one that the first found.
+        sys.setrecursionlimit(_tracers.pop())
