@@ -47,7 +47,7 @@ class Closure:
     def _cell(self, name: str) -> Any:
         return self._part("__closure__")[self.code.co_freevars.index(name)]
 
-    def _read_cell(self, name: str) -> Any:
+    def read_cell(self, name: str) -> Any:
         cell, state = self._cell(name), context.current().state
         try:
             if not self.is_followed:
@@ -59,7 +59,7 @@ class Closure:
     def load(self, name: str) -> Any:
         if name not in self.code.co_freevars:
             return self.load_global(name)
-        if (value := self._read_cell(name)) is MISSING:
+        if (value := self.read_cell(name)) is MISSING:
             raise NameError(f"the free variable {name!r} has no value yet")
         return value
 
@@ -76,7 +76,7 @@ class Closure:
             containers.store_entry(self._globals, name, value)
         else:
             write = delattr if value is MISSING else setattr
-            places.store(self._cell(name), _CONTENTS, value, lambda: self._read_cell(name), write)
+            places.store(self._cell(name), _CONTENTS, value, lambda: self.read_cell(name), write)
 
     def import_module(self, name: str, fromlist: Sequence[str] | None, level: int) -> Any:
         package = real(self._function).__globals__.get("__package__")
@@ -99,32 +99,56 @@ class Closure:
 
     def run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Have Python run it."""
-        code, uses = self.code, bytecode.survey(self.code)
-        cells = {name: _new_cell(self._read_cell(name)) for name in code.co_freevars}
-        scope = {"__name__": self.module, "__builtins__": _Globals(self)}
-        assigned = {n: False for n in cells if n in uses.cells} | dict.fromkeys(uses.globals, True)
-        if assigned and code.co_flags & inspect.CO_GENERATOR:
-            name = next(iter(assigned))
-            raise UnsupportedError(f"a generator cannot assign {name}; yield the value instead")
-        function = self.copy(len(args), scope, [*cells.values()])
+        code, uses, copies = self.code, bytecode.survey(self.code), _Copies(self)
+        function = self.copy(len(args), copies.scope, [*copies.cells.values()])
         bind_arguments(code.co_name, inspect.signature(function), args, kwargs)
         if uses.compares_identity and self.is_followed:
             args, kwargs = _with_twins_joined(args, kwargs)
-        before = {name: _contents(cell) for name, cell in cells.items()}
-        with _natively(code.co_name, uses):
+        with copies.in_use():
             result = function(*args, **kwargs)
-        for name, is_global in assigned.items():
-            value = scope.get(name, MISSING) if is_global else _contents(cells[name])
-            if value is not before.get(name, MISSING):
-                self.store_outer(name, value, is_global)
-        return _resumed_natively(result, uses) if code.co_flags & inspect.CO_GENERATOR else result
+        return _resume(result, copies) if code.co_flags & inspect.CO_GENERATOR else result
+
+
+class _Copies:
+    """The globals and cells that Python is given for a function, kept in step with the trace's."""
+
+    def __init__(self, closure: Closure) -> None:
+        self._closure, self._uses = closure, bytecode.survey(closure.code)
+        self.scope = {"__name__": closure.module, "__builtins__": _Globals(closure)}
+        self.cells = {name: CellType() for name in closure.code.co_freevars}
+        self._shown = dict.fromkeys(self.cells, MISSING)
+
+    def exchange(self) -> None:
+        """Hand over what the function has assigned, and show it what others have."""
+        closure = self._closure
+        for name in self._uses.globals & self.scope.keys():
+            closure.store_outer(name, self.scope.pop(name), is_global=True)
+        for name, cell in self.cells.items():
+            if (value := _contents(cell)) is not self._shown[name]:
+                closure.store_outer(name, value, is_global=False)
+            if (value := closure.read_cell(name)) is not MISSING:
+                self._shown[name] = cell.cell_contents = value
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        trace, uses = context.current(), self._uses
+        outer, trace.position, trace.needs_interpreter = trace.position, None, True
+        trace.handled.append(Exception if uses.has_handlers else ())
+        bools = trace.run_time_bools
+        try:
+            with places.exchanging(self.exchange):
+                yield
+        finally:
+            trace.handled.pop()
+            trace.position = outer
+        if uses.tests_bools and trace.run_time_bools > bools:
+            raise UnsupportedError(
+                "`is True` and `is False` cannot test the program's values in "
+                f"{self._closure.code.co_name}, which is a generator or has no source; use =="
+            )
 
 
 _CONTENTS = "cell_contents"
-
-
-def _new_cell(value: Any) -> CellType:
-    return CellType() if value is MISSING else CellType(value)
 
 
 def _contents(cell: CellType) -> Any:
@@ -161,30 +185,12 @@ def _with_twins_joined(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any
     return [*map(first, args)], {name: first(value) for name, value in kwargs.items()}
 
 
-@contextlib.contextmanager
-def _natively(name: str, uses: bytecode.Uses) -> Iterator[None]:
-    trace = context.current()
-    outer, trace.position, trace.needs_interpreter = trace.position, None, True
-    trace.handled.append(Exception if uses.has_handlers else ())
-    bools = trace.run_time_bools
-    try:
-        yield
-    finally:
-        trace.handled.pop()
-        trace.position = outer
-    if uses.tests_bools and trace.run_time_bools > bools:
-        raise UnsupportedError(
-            f"`is True` and `is False` cannot test the program's values in {name}, which is a "
-            "generator or has no source; use == instead"
-        )
-
-
-def _resumed_natively(generator: Any, uses: bytecode.Uses) -> Any:
-    """The same generator, whose operations are still placed at its own lines."""
+def _resume(generator: Any, copies: _Copies) -> Any:
+    """The same generator, with its copies in use whenever it runs."""
     resume, given = generator.send, None
     while True:
         try:
-            with _natively(generator.__name__, uses):
+            with copies.in_use():
                 item = resume(given)
         except StopIteration as end:
             return end.value

@@ -98,6 +98,8 @@ class Surroundings:
     is_in_parallel_loop: bool = False
     # The memory of the arrays that have been put in objects, where no variable shows them.
     stored: set[Memory] = field(default_factory=set)
+    # One for each function in progress that Python runs: see `places.exchanging`.
+    exchanges: list[Callable[[], None]] = field(default_factory=list)
     # The latest error to leave a body that may never run.
     uncertain: Exception | None = None
 

@@ -6,7 +6,8 @@ it, the place is a variable for as long as that lasts.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from loopcast._calling.prologue import MISSING
@@ -24,8 +25,32 @@ def current_control() -> Control:
     return control
 
 
+@contextlib.contextmanager
+def exchanging(exchange: Callable[[], None]) -> Iterator[None]:
+    """Call this around each access to a place, for a function that has copies of some."""
+    pending = current_control().around.exchanges
+    pending.append(exchange)
+    _exchange()
+    try:
+        yield
+    finally:
+        _exchange()
+        pending.pop()
+
+
+def _exchange() -> None:
+    pending = current_control().around.exchanges
+    waiting, pending[:] = pending[:], []  # they access places too
+    try:
+        for exchange in waiting:
+            exchange()
+    finally:
+        pending[:] = waiting
+
+
 def load(owner: Any, key: Hashable, read: Callable[[], Any]) -> Any:
     """What a place holds, or MISSING. `read` finds what it held before the call."""
+    _exchange()
     record, variables = record_of(owner), current_control().variables
     if (place := Place(record, key)) in variables:
         return variables[place]
@@ -39,6 +64,14 @@ def store(
     owner: Any, key: Hashable, value: Any, read: Callable[[], Any], write: Callable[..., None]
 ) -> None:
     """Put a value in a place, or with MISSING empty it. The epilogue calls `write` to do so."""
+    _exchange()
+    _store(owner, key, value, read, write)
+    _exchange()
+
+
+def _store(
+    owner: Any, key: Hashable, value: Any, read: Callable[[], Any], write: Callable[..., None]
+) -> None:
     record, control = record_of(owner), current_control()
     place, name = Place(record, key), key[0] if isinstance(key, tuple) else key
     old = control.variables.get(place, record.written.get(key, record.seen.get(key)))

@@ -15,9 +15,8 @@ _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"
 class Uses(NamedTuple):
     """What a code object, and the code nested in it, does that no stand-in could notice."""
 
-    # The globals and the closure variables that it assigns.
+    # The globals that it assigns.
     globals: set[str]
-    cells: set[str]
     # Whether it has an `is`: with a variable, and with True or False.
     compares_identity: bool
     tests_bools: bool
@@ -30,7 +29,6 @@ def survey(code: CodeType) -> Uses:
     compared = [load for load, then in itertools.pairwise(found) if then.opname == "IS_OP"]
     return Uses(
         {each.argval for each in found if each.opname == "STORE_GLOBAL"},
-        {each.argval for each in found if each.opname == "STORE_DEREF"},
         any(load.opname != "LOAD_CONST" for load in compared),
         any(type(load.argval) is bool for load in compared),
         any(each.opname == "CHECK_EXC_MATCH" for each in found),

@@ -496,6 +496,24 @@ def a_long_loop_around_a_short_one_that_needs_python(jit):
 
 
 @program
+def a_generator_that_shares_a_variable(jit):
+    level = 1
+
+    def levels():
+        nonlocal level
+        for _ in range(3):
+            level += 1
+            yield doubled() + level
+
+    def doubled():
+        nonlocal level
+        level *= 2
+        return level
+
+    return repeated(jit(lambda x: [x * k + doubled() for k in levels()])), level
+
+
+@program
 def no_source(jit):
     scope = {"np": np, "own": Optimiser(), "count": 0}
     text = "def f(x, parts):\n global count\n count += 1\n own.t += count\n"
