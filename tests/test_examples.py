@@ -55,7 +55,8 @@ def test_the_readmes_example(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     (tmp_path / "readme.py").write_text("\n".join(blocks))
     names = runpy.run_path(str(tmp_path / "readme.py"))
-    expected = names["dequantize"].__wrapped__(names["acc"], names["scale"], names["bias"])
-    np.testing.assert_array_equal(names["out"], expected, strict=True)
-    a = names["acc"].astype(np.float32)
+    (u := np.zeros_like(names["u"]))[0] = 1
+    names["relax"].__wrapped__(u, 1e-6)
+    np.testing.assert_array_equal(names["u"], u, strict=True)
+    a = np.arange(12, dtype=np.float32).reshape(3, 4)
     np.testing.assert_array_equal(names["matmul"](a, a.T), a @ a.T, strict=True)

@@ -63,6 +63,9 @@ Errors = tuple[type[Exception], ...]
 _MOST_ATTEMPTS = 16
 # Of the types of one operation's operands, each of which is compiled.
 _MOST_COMBINATIONS = 256
+# Of the program's branches. Every pass recurses as deep as they nest, on Python's own stack.
+_DEEPEST_NEST = 80
+TOO_DEEP = "branches and calls are nested too deeply here; use early returns, or a table"
 # Python raises these only on a path that is taken. Met while compiling one, they wait for that.
 _OF_A_PATH: Errors = (IntegerOverflowError, NotANumberError, OutOfRangeError, UnassignedError)
 # So do these, where they come of one of the types of a mixed value.
@@ -334,6 +337,8 @@ class Control:
     def _branch(
         self, truth: Any, then: Body, otherwise: Body, live: Collection[Variable], errors: Errors
     ) -> None:
+        if len(self.around.made) >= _DEEPEST_NEST:
+            raise UnsupportedError(TOO_DEEP)
         before, live = dict(self.variables), self.needed(live)
         condition, position = self.value_of(truth), self.trace.position
 

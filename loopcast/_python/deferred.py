@@ -7,7 +7,7 @@ import enum
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -71,6 +71,10 @@ for _name in BINARY:
 
 def call_with(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs)
+
+
+def throw(error: Exception) -> NoReturn:
+    raise error
 
 
 def pack(*items: Any) -> tuple[Any, ...]:

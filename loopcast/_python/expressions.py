@@ -309,6 +309,8 @@ class Expressions:
         """One of Python's operators."""
         if any(map(_is_array, operands)):
             operands = tuple(x if isinstance(x, Mixed) else containers.opened(x) for x in operands)
+            if isinstance(operands[-1], Proxy):
+                outside_calls.check_takes_arrays(operands[-1])
         elif function in _ON_TEXT and any(isinstance(x, str | Deferred) for x in operands):
             return self.format(_ON_TEXT[function], *operands)
         if (result := attributes.apply_overridden(function, operands)) is not NotImplemented:

@@ -11,14 +11,15 @@ from typing import Any
 
 from loopcast._python import prelude, purity, rewrites
 from loopcast._python.closures import Closure, bind_arguments
-from loopcast._python.control import Control
+from loopcast._python.control import TOO_DEEP, Control
+from loopcast._python.deferred import throw
 from loopcast._python.expressions import Outer
 from loopcast._python.handlers import check_error_modes
 from loopcast._python.iteration import Iteration
 from loopcast._python.reading import source_of
 from loopcast._python.slots import Hidden, Unassigned, Variables
 from loopcast._python.source import Source, contains, elif_chain, free_in
-from loopcast._symbolic import context
+from loopcast._symbolic import context, frames
 from loopcast.codegen.errors import LoopcastError, UnsupportedError
 
 _DEEPEST_CALL = 24
@@ -99,25 +100,23 @@ class Frame(Iteration):
             )
         for name, value in bind_arguments(source.tree.name, signature, args, kwargs).items():
             frame.control.write(name, value)
-        with frame.running(), self._locating_errors(getattr(outer, "module", "")):
-            return frame.run()
+        with frame.running():
+            return frame.run_locating_errors(getattr(outer, "module", ""))
 
-    @contextlib.contextmanager
-    def _locating_errors(self, module: str) -> Iterator[None]:
+    def run_locating_errors(self, module: str) -> Any:
         trace = self.trace
         try:
-            yield
+            return self.run()
         except LoopcastError as error:
             # A mistake in the call of a library kernel lies in the caller's line.
             if not module.startswith(_OWN_SOURCES):
                 error.position = error.position or trace.position
             raise
         except RecursionError:
-            cause = "branches and calls are nested too deeply here; use early returns, or a table"
-            raise UnsupportedError(cause, trace.position) from None
+            raise UnsupportedError(TOO_DEEP, trace.position) from None
         except Exception as error:
-            if trace.position and not hasattr(error, "__notes__"):
-                error.add_note("at {}:{}: {}".format(*trace.position))
+            if trace.position and not type(error).__module__.startswith("loopcast."):
+                frames.call_from(trace.position)(throw, [error], {})  # for the traceback
             raise
 
     def run(self) -> Any:

@@ -12,6 +12,7 @@ from loopcast._python.kernel_scope import KernelScope, NeedsHostError
 from loopcast._python.loops import Loop, Steps
 from loopcast._python.matching import Matching
 from loopcast._python.parallel import InOrderError, parallel_loop
+from loopcast._python.proxies import real
 from loopcast._python.reducers import reducer_of
 from loopcast._python.slots import Hidden, Unassigned, Variable, is_scalar
 from loopcast._python.source import Names, assigned_in, contains
@@ -184,10 +185,10 @@ class Iteration(Matching):
 
     def may_outgrow(self, node: ast.For, trips: int) -> bool:
         """Whether it is a short loop of arithmetic on known ints that soon need over 64 bits."""
-        if trips > _MOST_GROWING or self.is_at_run_time or not isinstance(node.iter, ast.Call):
+        if trips > _MOST_GROWING or self.is_at_run_time or not unrolling.counts_plainly(node):
             return False
         variables, counters = self.control.variables, assigned_in([node.target])
-        return ast.unparse(node.iter.func) == "range" and any(
+        return any(
             all(known_index(variables.get(name)) is not None for name in names - counters)
             for names in unrolling.growing_names(node)
         )
@@ -200,19 +201,19 @@ class Iteration(Matching):
 
     def unrolled(self, node: ast.For, items: Iterable[Any], loop: Loop, count: int = 0) -> None:
         control, around, state = self.control, self.control.around, self.trace.state
-        count = count or (len(items) if isinstance(items, list | tuple) else 1)
-        statements = sum(isinstance(n, ast.stmt) for n in ast.walk(node)) - 1
-        # Outside the program's loops, the limit on operations applies.
-        outer, is_counted = around.copies, self.is_at_run_time or count <= _MOST_FUSED
-        around.copies = around.copies * count if is_counted else 1
+        count = count or (len(real(items)) if isinstance(real(items), list | tuple) else 1)
+        statements, outer = sum(isinstance(n, ast.stmt) for n in ast.walk(node)) - 1, around.copies
         try:
-            if around.copies * statements > MOST_STATEMENTS and self.is_at_run_time:
-                raise TooLongError(
-                    f"a loop over a list or a tuple is unrolled, and this one goes past "
-                    f"{MOST_STATEMENTS:,} statements; loop over an array, made with np.array"
-                )
             calls = state and state.calls_made
-            for item in items:
+            for trip, item in enumerate(items, 1):
+                # Outside the program's loops, the limit on operations applies.
+                is_counted = self.is_at_run_time or count <= _MOST_FUSED
+                around.copies = outer * max(count, trip) if is_counted else 1
+                if around.copies * statements > MOST_STATEMENTS and self.is_at_run_time:
+                    raise TooLongError(
+                        f"a loop over a list or a tuple is unrolled, and this one goes past "
+                        f"{MOST_STATEMENTS:,} statements; loop over an array, made with np.array"
+                    )
                 if (
                     (stopped := control.variables[Hidden.STOPS]) is not False
                     and state

@@ -18,7 +18,7 @@ from loopcast._python import containers, effects, purity
 from loopcast._python.deferred import Deferred, call_with, ends_of
 from loopcast._python.proxies import Proxy, kind_of, real, record_of
 from loopcast._python.state import current_state
-from loopcast._symbolic import context
+from loopcast._symbolic import context, frames
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.mixed import Mixed
 from loopcast._symbolic.naming import name_of
@@ -47,7 +47,7 @@ def call_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     position = context.current().locate()
     if purity.is_report(target):
         state.check_once(name if target is print else "this message")
-        state.defer(name, _from_line(position), function, (*args,), kwargs)
+        state.defer(name, frames.call_from(position), function, (*args,), kwargs)
         state.has_printed = True
         return None
     owner = args[0] if args and isinstance(args[0], Proxy) else None
@@ -114,15 +114,6 @@ def _call_in_program(function: Any, name: str, args: Sequence[Any], kwargs: dict
     return call_numpy(fixed(function), name, *map(fixed, args), **options)
 
 
-def _from_line(position: Position) -> Callable[..., Any]:
-    """`call_with`, such that a log, a warning or a traceback shows the user's line."""
-    caller = lambda function, args, kwargs: function(*args, **kwargs)  # noqa: E731
-    caller.__code__ = caller.__code__.replace(
-        co_filename=position.file, co_firstlineno=position.line
-    )
-    return caller
-
-
 def _call_changing_nothing(
     position: Position,
     watched: Sequence[int],
@@ -133,7 +124,7 @@ def _call_changing_nothing(
     """The function would not see a change to these arguments: they are copies, or the program's."""
     given = [*args, *kwargs.values()]
     before = [(given[n], effects.contents_of(given[n])) for n in watched]
-    result = _from_line(position)(function, args, kwargs)
+    result = frames.call_from(position)(function, args, kwargs)
     for value, contents in before:
         if effects.has_changed(value, contents):
             if isinstance(value, np.ndarray):

@@ -27,7 +27,7 @@ from loopcast._calling.prologue import (
 )
 from loopcast._calling.record import TraceRecord
 from loopcast._python import purity
-from loopcast._python.deferred import Deferred
+from loopcast._python.deferred import Deferred, throw
 from loopcast._python.inputs import Declared, Inputs, Overlaps
 from loopcast._python.interpreter import new_frame
 from loopcast._python.results import Results
@@ -194,7 +194,7 @@ def _run(request: Request, trace: Trace, state: State) -> Any:
         if isinstance(error, LoopcastError) or not (request.is_run and _has_effects(state, error)):
             raise
         # What the function did before it raised is done, as is the text of its message.
-        return Deferred(_throw, [error], "an exception")
+        return Deferred(throw, [error], "an exception")
     if trace.refusal is not None:
         raise trace.refusal
     return result
@@ -225,10 +225,6 @@ def _has_effects(state: State, error: Exception) -> bool:
         return False
     has_text = any(isinstance(part, Deferred) for part in error.args)
     return bool(has_text or state.effects or state.inputs.written())
-
-
-def _throw(error: Exception) -> None:
-    raise error
 
 
 @contextlib.contextmanager

@@ -78,6 +78,16 @@ def is_worth_fusing(loop: ast.For) -> bool:
     return all(map(is_simple, loop.body))
 
 
+def counts_plainly(loop: ast.For) -> bool:
+    """Whether it runs over a range of variables and constants, and not over an array's size."""
+    match loop.iter:
+        case ast.Call(ast.Name("range"), limits):
+            return not any(
+                isinstance(n, ast.Call | ast.Subscript) for x in limits for n in ast.walk(x)
+            )
+    return False
+
+
 def growing_names(loop: ast.For) -> Iterator[frozenset[str]]:
     """The variables of each piece of plain arithmetic that may grow exponentially.
 

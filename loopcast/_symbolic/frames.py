@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import bisect
+import builtins
 import dis
 import functools
 import linecache
 import sys
 import traceback
-from types import CodeType, FrameType
+from collections.abc import Callable, Sequence
+from types import CodeType, FrameType, FunctionType
+from typing import Any
 
 from loopcast._symbolic.libraries import is_library
 from loopcast.codegen.errors import Position
@@ -39,6 +42,13 @@ def position_of(error: BaseException) -> Position:
     """The last of the user's lines that an error has passed through, or else the current one."""
     passed = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     return next((_position(*at) for at in reversed(passed) if _is_users(at[0])), current_position())
+
+
+def call_from(position: Position) -> Callable[[Any, Sequence[Any], dict[str, Any]], Any]:
+    """Make a function that calls another from the user's line, as logs and tracebacks see it."""
+    code = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+    placed = code.replace(co_filename=position.file, co_firstlineno=position.line, co_name="<jit>")
+    return FunctionType(placed, {"__name__": position.file, "__builtins__": builtins})
 
 
 def assigned_name() -> str:

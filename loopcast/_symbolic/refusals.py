@@ -49,7 +49,7 @@ class Refused:
 _BINARY = "add sub mul truediv floordiv mod pow divmod matmul and or xor lshift rshift"
 _OTHERS = (
     "call bool int float complex index round neg pos abs invert eq ne lt le gt ge hash repr format "
-    "len iter next reversed contains getitem setitem delitem array array_ufunc array_function"
+    "len iter reversed contains getitem setitem delitem array array_ufunc array_function"
 )
 for _name in (*_OTHERS.split(), *(side + name for name in _BINARY.split() for side in ("", "r"))):
     setattr(Refused, f"__{_name}__", Refused._refuse)

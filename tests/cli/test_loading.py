@@ -68,7 +68,7 @@ layer = Layer(1.75)
 
 def test_what_the_file_prints_stays_out_of_the_result(show_file):
     run = show_file(b"print('loading')\ndef f(x):\n    print('tracing')\n    return -x\n")
-    assert run.err == "loading\ntracing\n"
+    assert run.err == "loading\n"
     assert run.out.startswith("graph f(")
 
 

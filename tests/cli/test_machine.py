@@ -42,8 +42,8 @@ def test_compile_time_is_kept_apart(on_code, monkeypatch, folder):
 def test_each_timed_call_gets_the_same_values(on_code):
     code = "def f(x):\n    print(x[0])\n    x *= 2\n"
     run = on_code("bench", code, "f32[4]", "--backend", "reference", "--seconds", "0")
-    values = [line for line in run.err.splitlines() if "traced" not in line]
-    assert values == values[:1] * 4
+    values = run.err.splitlines()
+    assert values == values[:1] * 8
     assert [line.split()[0] for line in run.out.splitlines()[3:]] == ["numpy", "reference"]
 
 

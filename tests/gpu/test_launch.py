@@ -188,7 +188,7 @@ def test_mixed_arrays_are_refused(machine, library):
 
     x = library.put(X)
     refusal(machine, TypeError, r"both .*0 and .*1; move", add, x, [library.put(X, 1)])
-    refusal(machine, TypeError, "and NumPy arrays on the host", add, x, [X])
+    refusal(machine, TypeError, "and NumPy arrays on the host", add, x, X)
     refusal(machine, TypeError, "and NumPy arrays on the host", lambda y: y + x, X)
     refusal(machine, TypeError, "tensors on cpu", add, x, Torch().module.ones(1))
     refusal(machine, TypeError, r"torch.* and CuPy", add, Torch().put(X), Cupy().put(X))

@@ -40,6 +40,11 @@ def test_a_long_chain_of_branches(name, tmp_path):
         assert compiled(np.array([first, 0.5])) == function(np.array([first, 0.5]))
 
 
+def test_the_deepest_nest_compiles(tmp_path):
+    choice = "".join(f"{k} if x[0] < {k} else " for k in range(80))
+    assert lc.jit(defined([f"return {choice} -1"], tmp_path))(np.full(2, 70.5)) == 71
+
+
 def test_a_nest_past_pythons_own_stack_is_refused(tmp_path):
     choice = "".join(f"{k} if x[0] < {k} else " for k in range(150))
     with pytest.raises(lc.LoopcastError, match="nested too deeply"):
