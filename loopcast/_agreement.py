@@ -103,6 +103,12 @@ def within_rounding(actual: Array, expected: Array, precise: Array, slack: Array
     return np.asarray(np.isfinite(ours) & (low - slack <= ours) & (ours <= high + slack))
 
 
+def widen(argument: Any) -> Any:
+    """Convert a float argument to float64, for the result that `disagreeing` takes as `precise`."""
+    is_float = isinstance(argument, np.ndarray | np.generic) and argument.dtype.kind not in "biu"
+    return argument.astype(np.float64) if is_float else argument
+
+
 def nudges(arguments: Sequence[Any]) -> list[list[Any]]:
     """The arguments whose results `disagreeing` takes as `nudged`."""
     rng = np.random.default_rng(0)

@@ -37,17 +37,12 @@ class DiskCache:
 
     def file(self, key: Sequence[str], suffix: str, make: Callable[[Path], None]) -> Path:
         name, folder = _name(key, suffix), self.folder
-        if not (problem := folders.why_unsafe(folder)):
-            if _is_sound(folder / name):
-                return folder / name
-            if not (problem := folders.why_unwritable(folder) or _add(folder / name, make)):
-                return folder / name
+        if not (problem := folders.why_unsafe(folder) or _provide(folder / name, make)):
+            return folder / name
         cause = f"loopcast cannot keep builds in {folder} ({problem}); set LOOPCAST_CACHE_DIR"
         warnings.warn(cause, RuntimeWarning, stacklevel=1)
         for spare in folders.temporary_folders():
-            if _is_sound(spare / name):
-                return spare / name
-            if not (problem := folders.why_unwritable(spare) or _add(spare / name, make)):
+            if not (problem := _provide(spare / name, make)):
                 return spare / name
         raise BackendError(
             f"no folder can take a build ({problem}); set LOOPCAST_CACHE_DIR to one that has room"
@@ -75,8 +70,13 @@ def _is_sound(path: Path) -> bool:
     return True
 
 
-def _add(path: Path, make: Callable[[Path], None]) -> str | None:
-    """Renamed into place, so that no other process sees half a file. Says why it could not be."""
+def _provide(path: Path, make: Callable[[Path], None]) -> str | None:
+    """Make the file unless a sound one is there, or say why that could not be done."""
+    if _is_sound(path):
+        return None
+    if problem := folders.why_unwritable(path.parent):
+        return problem
+    # It is renamed into place, so that no other process sees half a file.
     try:
         with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=path.parent) as scratch:
             built, checksum = Path(scratch, path.name), Path(scratch, path.name + _CHECKSUM)
@@ -101,14 +101,12 @@ def _add(path: Path, make: Callable[[Path], None]) -> str | None:
 
 def trim(folder: Path, most_bytes: int) -> None:
     """Remove the files that have gone longest unused, until the rest fit."""
-    files = []
-    for path in (path for path in folder.iterdir() if _OURS.fullmatch(path.name)):
+    for scratch in folder.glob(f"{_SCRATCH}*"):
         with contextlib.suppress(FileNotFoundError):  # another process is trimming too
-            status = path.stat()
-            if not path.name.startswith(_SCRATCH):
-                files += [(status.st_mtime, status.st_size, path)] * (path.suffix != _CHECKSUM)
-            elif time.time() - status.st_mtime > _ABANDONED_SECONDS:
-                shutil.rmtree(path, ignore_errors=True)
+            age = time.time() - scratch.stat().st_mtime
+            if _OURS.fullmatch(scratch.name) and age > _ABANDONED_SECONDS:
+                shutil.rmtree(scratch, ignore_errors=True)
+    files = ((status.st_mtime, status.st_size, path) for path, status in entries(folder).items())
     for _, size, path in sorted(files, reverse=True):
         if (most_bytes := most_bytes - size) < 0:
             path.with_name(path.name + _CHECKSUM).unlink(missing_ok=True)
@@ -123,9 +121,3 @@ def entries(folder: Path) -> dict[Path, os.stat_result]:
             with contextlib.suppress(FileNotFoundError):
                 found[path] = path.stat()
     return found
-
-
-def clear(folder: Path) -> None:
-    """Remove every built file. A build that is under way is left to finish."""
-    if folder.is_dir():
-        trim(folder, -1)

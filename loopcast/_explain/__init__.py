@@ -13,7 +13,7 @@ from loopcast._explain.casts import Casts, half_notes
 from loopcast._explain.fusion import fused_notes
 from loopcast._explain.journal import Journal
 from loopcast._explain.memory import Memory, memory_of
-from loopcast._explain.notes import KINDS, Note, in_reading_order
+from loopcast._explain.notes import HEADINGS, Note, in_reading_order
 from loopcast._explain.schedule import Schedule, schedule_notes, schedules
 from loopcast.codegen.graph.nodes import External
 from loopcast.codegen.ir.nodes import Program
@@ -51,5 +51,5 @@ def explain(
         notes += schedule_notes(history, own, reasons, journal)
         kernels += own
         memory.append(memory_of(live, history[-1][1]))
-    notes.sort(key=lambda note: (in_reading_order(note.position), KINDS.index(note.kind)))
+    notes.sort(key=lambda note: (in_reading_order(note.position), HEADINGS.index(note.heading)))
     return Explanation(list(dict.fromkeys(notes)), kernels, memory)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import ml_dtypes
 
 from loopcast._explain.journal import Journal
-from loopcast._explain.notes import History, Note, around, spell
+from loopcast._explain.notes import History, Note, spell
 from loopcast.codegen import promotion
 from loopcast.codegen.dtypes import F16, F32, F64, I64, DType
 from loopcast.codegen.errors import LoopcastError, Position
@@ -65,7 +65,7 @@ class Casts:
         if target is F64 and not source.weak:
             warning = "widens to float64, which halves the lanes of float32 and is slow on a GPU"
             warning += f"; {rule.advice}" * bool(rule.advice)
-        message = f"{self._described(value)}: {spell(source)} -> {spell(target)}"
+        message = f"{self._describe(value)}: {spell(source)} -> {spell(target)}"
         warning *= rule.is_inserted and rule.may_warn
         dtypes = source, target
         return Note(op.position, "cast", message, rule.text, warning, dtypes, rule.is_inserted)
@@ -76,21 +76,19 @@ class Casts:
             return op.buffer.name
         return value.name
 
-    def _described(self, value: ir.Value) -> str:
+    def _describe(self, value: ir.Value) -> str:
         match self._name(value), self._producers.get(value):
             case "", ir.Const() as op:
                 return f"the number {op.value}"
             case "", ir.Apply() as op:
                 return f"the result of {op.operator}"
             case "", ir.Cast() as op:
-                return f"the cast of {self._described(op.operand)}"
+                return f"the cast of {self._describe(op.operand)}"
             case "", ir.Reduce() | ir.Scan() | ir.Contract():
                 return "the reduction"
             case "", ir.IndexValue():
                 return "a size or a counter"
-            case name, _:
-                return name or "an earlier result"
-        raise AssertionError
+        return self._name(value) or "an earlier result"
 
     def _rule(self, conversion: Conversion) -> _Rule:
         op, value, result, is_index = conversion
@@ -160,7 +158,7 @@ class Casts:
                 return "to stay in float32, " + " and ".join(
                     f"write {name}.astype(np.float32)"
                     if (name := self._name(v))
-                    else f"give {self._described(v)} an astype(np.float32)"
+                    else f"give {self._describe(v)} an astype(np.float32)"
                     for v in chosen
                 )
         return ""
@@ -235,8 +233,10 @@ def half_notes(history: History) -> Iterator[Note]:
         ops = (op for op in program.body.walk() if isinstance(op, ir.Apply))
         return {(op.position, op.signature[-1]): None for op in ops if op.signature[-1].is_half}
 
-    if programs := around(history, "widen_halves"):
-        before, after = map(halves, programs)
+    for (_, given), (name, made) in itertools.pairwise(history):
+        if name != "widen_halves":
+            continue
+        before, after = halves(given), halves(made)
         for position, dtype in (key for key in before if key not in after):
             message = f"arithmetic: {spell(dtype)} -> float32 and back"
             reason = "processors compute 16-bit floats in float32"

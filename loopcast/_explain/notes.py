@@ -12,15 +12,15 @@ from loopcast.codegen.errors import Position
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir.nodes import Kernel, Program
 
-Kind = Literal["cast", "pattern", "external", "fusion", "vectors", "threads"]
-KINDS = get_args(Kind)
+Heading = Literal["cast", "pattern", "external", "fusion", "vectors", "threads"]
+HEADINGS = get_args(Heading)
 # The program at first, and then each pass's name with what it made.
 History = Sequence[tuple[str, Program]]
 
 
 class Note(NamedTuple):
     position: Position | None
-    kind: Kind
+    heading: Heading
     message: str
     reason: str = ""
     warning: str = ""
@@ -63,9 +63,3 @@ def lines(positions: Iterable[Position | None], here: Position | None) -> str:
         + ("" if here and file == here.file else f" of {os.path.basename(file)}")
         for file, numbers in files.items()
     )
-
-
-def around(history: History, name: str) -> tuple[Program, Program] | None:
-    """The program before and after a pass, if there is such a pass."""
-    found = (n for n, (other, _) in enumerate(history) if other == name)
-    return None if (at := next(found, None)) is None else (history[at - 1][1], history[at][1])

@@ -85,10 +85,8 @@ def schedule_notes(
 
 def _vector_notes(schedule: Schedule, source: ir.Kernel) -> Iterator[Note]:
     """`source` is the kernel just before it was blocked."""
-    kernel, axes = (
-        schedule.blocked,
-        [op for op in source.body.walk() if isinstance(op, ir.DefineAxis)],
-    )
+    kernel = schedule.blocked
+    axes = [op for op in source.body.walk() if isinstance(op, ir.DefineAxis)]
     if not schedule.widths:
         return
     covered = {op.axis.name: op.axis.count for op in axes if not op.is_fixed}

@@ -1,6 +1,6 @@
 """NumPy's functions, on traced arrays. Importing a module here registers what it implements."""
 
-from loopcast._numpy import (
+from loopcast._numpy import (  # noqa: F401
     assignment,
     calculus,
     composites,
@@ -19,23 +19,3 @@ from loopcast._numpy import (
     statistics,
     ufuncs,
 )
-
-__all__ = [
-    "assignment",
-    "calculus",
-    "composites",
-    "creation",
-    "einsum",
-    "elementwise",
-    "external",
-    "index_tricks",
-    "indexing",
-    "masks",
-    "products",
-    "rearranging",
-    "reductions",
-    "reinterpret",
-    "shapes",
-    "statistics",
-    "ufuncs",
-]

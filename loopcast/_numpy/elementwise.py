@@ -50,13 +50,16 @@ def apply(operator: str, *operands: Node | Number) -> Node:
     return result
 
 
+def cast(x: Node, dtype: DType) -> Node:
+    return context.graph().cast(x, dtype)
+
+
 def _promote(operator: str, *operands: Node) -> list[Node]:
     """The operands in the dtypes that an operator would take them in."""
-    graph = context.graph()
-    taken, _ = promotion.resolve(operator, tuple(x.dtype for x in operands), graph.policy)
+    taken, _ = promotion.resolve(operator, tuple(x.dtype for x in operands), context.graph().policy)
     for operand, dtype in zip(operands, taken, strict=True):
         check_fits(operand, dtype)
-    return list(map(graph.cast, operands, taken))
+    return list(map(cast, operands, taken))
 
 
 def without_bfloat16(dtype: DType) -> DType:
@@ -65,7 +68,7 @@ def without_bfloat16(dtype: DType) -> DType:
 
 
 def _truth(x: Node) -> Node:
-    return context.graph().cast(x, BOOL)
+    return cast(x, BOOL)
 
 
 def _refuse_bools(name: str, x: Node) -> Node:
@@ -84,7 +87,7 @@ def _power(base: Node, exponent: Node) -> Node:
         return result
     for number, short_cut in _POWER_SHORT_CUTS.items():
         if surely(eq, exponent, number):
-            return short_cut(context.graph().cast(base, result.dtype))
+            return short_cut(cast(base, result.dtype))
     return result
 
 
@@ -97,14 +100,14 @@ _POWER_SHORT_CUTS: dict[float, Callable[[Node], Node]] = {
 
 
 def _square(x: Node) -> Node:
-    x = context.graph().cast(x, I8) if x.dtype.is_bool else x
+    x = cast(x, I8) if x.dtype.is_bool else x
     return apply("mul", x, x)
 
 
 def _reciprocal(x: Node) -> Node:
     if x.dtype.is_float:
         return apply("div", 1, x)
-    x = context.graph().cast(x, I8) if x.dtype.is_bool else x
+    x = cast(x, I8) if x.dtype.is_bool else x
     return apply("select", apply("eq", apply("abs", x), 1), x, 0)
 
 
@@ -125,7 +128,7 @@ def _pick_number(operator: str, a: Node, b: Node) -> Node:
 
 
 def _magnitude(x: Node) -> Node:
-    return apply("abs", context.graph().cast(x, x.dtype if x.dtype.is_float else F32))
+    return apply("abs", cast(x, x.dtype if x.dtype.is_float else F32))
 
 
 def _bit_count(x: Node) -> Node:

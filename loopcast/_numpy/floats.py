@@ -9,7 +9,7 @@ from typing import Any
 
 import ml_dtypes
 
-from loopcast._numpy.elementwise import apply
+from loopcast._numpy.elementwise import apply, cast
 from loopcast._symbolic import context
 from loopcast.codegen import dtypes, installed_numpy, promotion
 from loopcast.codegen.dtypes import BF16, F16, F64, I32, I64, DType
@@ -20,22 +20,18 @@ _LN2 = math.log(2)
 _HUGE = 1e18
 
 
-def _cast(x: Node, dtype: DType) -> Node:
-    return context.graph().cast(x, dtype)
-
-
 def _limits(dtype: DType) -> Any:
     finfo: Any = ml_dtypes.finfo  # only some of its releases have annotations
     return finfo(dtype.numpy)
 
 
 def _widen(x: Node) -> Node:
-    return _cast(x, promotion.accumulator_dtype(x.dtype))
+    return cast(x, promotion.accumulator_dtype(x.dtype))
 
 
 def _round_once(function: Callable[..., Node]) -> Callable[..., Node]:
     """16-bit floats are computed in float32."""
-    return lambda *operands: _cast(function(*map(_widen, operands)), operands[0].dtype)
+    return lambda *operands: cast(function(*map(_widen, operands)), operands[0].dtype)
 
 
 def _is_ordinary(x: Node) -> Node:
@@ -103,7 +99,7 @@ def _step(x: Node, step: Node | int) -> Node:
     """The float that lies so many steps further from zero."""
     graph = context.graph()
     bits = graph.bitcast(x, dtypes.signed(x.dtype.bits))
-    moved = apply("add", bits, step if isinstance(step, int) else _cast(step, bits.dtype))
+    moved = apply("add", bits, step if isinstance(step, int) else cast(step, bits.dtype))
     return graph.bitcast(moved, x.dtype)
 
 
@@ -144,28 +140,28 @@ def _frexp(x: Node) -> tuple[Node, Node]:
     places, all_ones, half = int(info.nmant), 2 ** int(info.nexp) - 1, int(info.maxexp) - 2
     is_tiny = apply("lt", apply("abs", wide), float(info.smallest_normal))
     bits = graph.bitcast(apply("select", is_tiny, apply("mul", wide, 2.0**64), wide), integer)
-    exponent = apply("sub", _cast(apply("and", apply("shr", bits, places), all_ones), I32), half)
+    exponent = apply("sub", cast(apply("and", apply("shr", bits, places), all_ones), I32), half)
     exponent = apply("select", is_tiny, apply("sub", exponent, 64), exponent)
     fraction = apply("or", apply("and", bits, ~(all_ones << places)), half << places)
     is_ordinary = _is_ordinary(x)
     return (
-        apply("select", is_ordinary, _cast(graph.bitcast(fraction, wide.dtype), x.dtype), x),
+        apply("select", is_ordinary, cast(graph.bitcast(fraction, wide.dtype), x.dtype), x),
         apply("select", is_ordinary, exponent, 0),
     )
 
 
 def _ldexp(x: Node, n: Node) -> Node:
     def within(number: Node, limit: int) -> Node:
-        return apply("min", apply("max", _cast(number, I64), -limit), limit)
+        return apply("min", apply("max", cast(number, I64), -limit), limit)
 
-    fraction, own = _frexp(_cast(x, F64))
-    exponent = within(apply("add", within(n, 4096), _cast(own, I64)), 1100)
+    fraction, own = _frexp(cast(x, F64))
+    exponent = within(apply("add", within(n, 4096), cast(own, I64)), 1100)
     # In two halves, each a normal float64, of which only the second can round.
     first = apply("shr", exponent, 1)
     for part in (first, apply("sub", exponent, first)):
         power = context.graph().bitcast(apply("shl", apply("add", part, 1023), 52), F64)
         fraction = apply("mul", fraction, power)
-    return _cast(fraction, x.dtype)
+    return cast(fraction, x.dtype)
 
 
 FLOAT_UFUNCS: dict[str, Callable[..., Node | tuple[Node, ...]]] = {

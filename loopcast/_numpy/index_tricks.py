@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -83,14 +84,11 @@ def diag_indices_from(arr: TracedArray) -> tuple[TracedArray, ...]:
     return (arange(arr.shape[0]),) * arr.ndim
 
 
-def _triangle_of(indices: Any) -> Callable[..., Any]:
-    def call(arr: TracedArray, k: Any = 0) -> Any:
-        if arr.ndim != 2:
-            raise InvalidValueError("the array must have two dimensions")
-        return number_calls.call(indices, arr.shape[0], k, arr.shape[1])
-
-    return call
+def _triangle_of(indices: Any, /, arr: TracedArray, k: Any = 0) -> Any:
+    if arr.ndim != 2:
+        raise InvalidValueError("the array must have two dimensions")
+    return number_calls.call(indices, arr.shape[0], k, arr.shape[1])
 
 
-implements(np.tril_indices_from)(_triangle_of(np.tril_indices))
-implements(np.triu_indices_from)(_triangle_of(np.triu_indices))
+implements(np.tril_indices_from)(functools.partial(_triangle_of, np.tril_indices))
+implements(np.triu_indices_from)(functools.partial(_triangle_of, np.triu_indices))

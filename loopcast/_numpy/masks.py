@@ -363,14 +363,11 @@ def apply_ufunc(
     return outs if ufunc.nout > 1 else outs[0]
 
 
-def _data_dependent(name: str) -> Callable[..., NoReturn]:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise UnsupportedError(
-            f"the shape of what np.{name} gives depends on array values; use np.where or a mask, "
-            "fill a large enough array in a loop, or call it outside the compiled function"
-        )
-
-    return refuse
+def _refuse_by_name(name: str, /, *_: Any, **__: Any) -> NoReturn:
+    raise UnsupportedError(
+        f"the shape of what np.{name} gives depends on array values; use np.where or a mask, "
+        "fill a large enough array in a loop, or call it outside the compiled function"
+    )
 
 
 _NAMES = """
@@ -379,4 +376,4 @@ _NAMES = """
 """
 DATA_DEPENDENT = tuple(getattr(np, name) for name in _NAMES.split())
 for _function in DATA_DEPENDENT:
-    implements(_function)(_data_dependent(_function.__name__))
+    implements(_function)(functools.partial(_refuse_by_name, _function.__name__))

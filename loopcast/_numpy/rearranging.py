@@ -242,10 +242,8 @@ def rot90(m: TracedArray, k: Any = 1, axes: Any = (0, 1)) -> Any:
 
 @implements(np.rollaxis)
 def rollaxis(a: TracedArray, axis: Any, start: Any = 0) -> Any:
-    d, place = (
-        as_dimension(axis, a.ndim),
-        a.ndim if start == a.ndim else as_dimension(start, a.ndim),
-    )
+    d = as_dimension(axis, a.ndim)
+    place = a.ndim if start == a.ndim else as_dimension(start, a.ndim)
     return moveaxis(a, d, place - (d < place))
 
 

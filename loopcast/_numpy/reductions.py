@@ -78,31 +78,28 @@ def _check_not_empty(x: Node, dimensions: Sequence[int], name: str) -> None:
             context.scope().require(length - 1, cause)
 
 
-def _make_total(reducer: str) -> Callable[..., TracedArray]:
-    def reduction(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        initial: Any = None,
-        where: Any = True,
-    ) -> TracedArray:
-        def build(x: Node, dimensions: Sequence[int]) -> Node:
-            graph, terms = context.graph(), _mask_terms(x, where, reducer)
-            wanted = _total_dtype(x.dtype, dtype, out)
-            if reducer == "mul" and wanted.is_float:
-                first = graph.cast(filling(1 if initial is None else initial, (), wanted), wanted)
-                order = float_products.walking_order(array)
-                return float_products.multiplied(
-                    graph.cast(terms, wanted), order, dimensions, first
-                )
-            total = graph.accumulate(reducer, terms, dimensions, wanted)
-            return _add_initial(initial, reducer, total)
+def _total(
+    reducer: str,
+    /,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> TracedArray:
+    def build(x: Node, dimensions: Sequence[int]) -> Node:
+        graph, terms = context.graph(), _mask_terms(x, where, reducer)
+        wanted = _total_dtype(x.dtype, dtype, out)
+        if reducer == "mul" and wanted.is_float:
+            first = graph.cast(filling(1 if initial is None else initial, (), wanted), wanted)
+            order = float_products.walking_order(array)
+            return float_products.multiplied(graph.cast(terms, wanted), order, dimensions, first)
+        total = graph.accumulate(reducer, terms, dimensions, wanted)
+        return _add_initial(initial, reducer, total)
 
-        return _reduce(array := as_array(a), axis, out, keepdims, build)
-
-    return reduction
+    return _reduce(array := as_array(a), axis, out, keepdims, build)
 
 
 def _asked_dtype(terms: DType, dtype: Any, out: Any) -> DType | None:
@@ -117,88 +114,87 @@ def _total_dtype(terms: DType, dtype: Any, out: Any) -> DType:
     return asked or promotion.reduction_dtype("sum", terms, context.graph().policy)
 
 
-def make_reduction(reducer: str) -> Callable[..., TracedArray]:
-    """Make the reduction by "max", "min", or the bitwise "and" or "or"."""
+def reduce_by(
+    reducer: str,
+    /,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> TracedArray:
+    """Reduce by "max", "min", or the bitwise "and" or "or"."""
 
-    def reduction(
-        a: Any,
-        axis: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        initial: Any = None,
-        where: Any = True,
-    ) -> TracedArray:
-        def build(x: Node, dimensions: Sequence[int]) -> Node:
-            if reducer in ("and", "or"):
-                if x.dtype.is_float:
-                    raise InvalidTypeError(f"bitwise_{reducer} takes integers; use astype")
-            elif initial is None:
-                _check_not_empty(x, dimensions, reducer)
-                if where is not True:
-                    raise InvalidValueError(f"{reducer} with where= needs initial= too")
-            result = context.graph().reduce(reducer, _mask_terms(x, where, reducer), dimensions)
-            return _add_initial(initial, reducer, result)
-
-        return _reduce(a, axis, out, keepdims, build)
-
-    return reduction
-
-
-def _make_logical(reducer: str) -> Callable[..., TracedArray]:
-    def reduction(
-        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
-    ) -> TracedArray:
-        def build(x: Node, dimensions: Sequence[int]) -> Node:
-            truths = _mask_terms(context.graph().cast(x, BOOL), where, reducer)
-            return context.graph().reduce(reducer, truths, dimensions)
-
-        return _reduce(a, axis, out, keepdims, build)
-
-    return reduction
-
-
-def _make_position(reducer: str) -> Callable[..., TracedArray]:
-    def reduction(
-        a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
-    ) -> TracedArray:
-        def build(x: Node, dimensions: Sequence[int]) -> Node:
+    def build(x: Node, dimensions: Sequence[int]) -> Node:
+        if reducer in ("and", "or"):
+            if x.dtype.is_float:
+                raise InvalidTypeError(f"bitwise_{reducer} takes integers; use astype")
+        elif initial is None:
             _check_not_empty(x, dimensions, reducer)
-            return context.graph().reduce(reducer, x, dimensions)
+            if where is not True:
+                raise InvalidValueError(f"{reducer} with where= needs initial= too")
+        result = context.graph().reduce(reducer, _mask_terms(x, where, reducer), dimensions)
+        return _add_initial(initial, reducer, result)
 
-        if axis is not None:
-            as_dimension(axis, max(as_array(a).ndim, 1))
-        return _reduce(a, axis, out, keepdims, build)
-
-    return reduction
+    return _reduce(a, axis, out, keepdims, build)
 
 
-def _make_spread(root: bool) -> Callable[..., TracedArray]:
-    def reduction(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: Any = 0,
-        keepdims: Any = False,
-        *,
-        where: Any = True,
-        mean: Any = None,
-        correction: Any = None,
-    ) -> TracedArray:
-        def build(x: Node, dimensions: Sequence[int]) -> Node:
-            less = ddof if correction is None else correction
-            graph, wanted = context.graph(), _as_float_dtype(dtype, "a variance")
-            if where is True and mean is None:
-                less = less if type(less) is int else number_node(less)
-                return graph.variance(x, dimensions, wanted, less, root)
-            wanted = wanted or promotion.reduction_dtype("var", x.dtype, graph.policy)
-            terms = as_array(a).astype(promotion.accumulator_dtype(wanted).numpy)
-            variance = _variance(terms, tuple(dimensions), less, where, mean).read()
-            return graph.cast(apply("sqrt", variance) if root else variance, wanted)
+def _reduce_truths(
+    reducer: str,
+    /,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> TracedArray:
+    def build(x: Node, dimensions: Sequence[int]) -> Node:
+        truths = _mask_terms(context.graph().cast(x, BOOL), where, reducer)
+        return context.graph().reduce(reducer, truths, dimensions)
 
-        return _reduce(a, axis, out, keepdims, build)
+    return _reduce(a, axis, out, keepdims, build)
 
-    return reduction
+
+def _find_position(
+    reducer: str, /, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
+) -> TracedArray:
+    def build(x: Node, dimensions: Sequence[int]) -> Node:
+        _check_not_empty(x, dimensions, reducer)
+        return context.graph().reduce(reducer, x, dimensions)
+
+    if axis is not None:
+        as_dimension(axis, max(as_array(a).ndim, 1))
+    return _reduce(a, axis, out, keepdims, build)
+
+
+def _spread(
+    is_root: bool,
+    /,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
+) -> TracedArray:
+    def build(x: Node, dimensions: Sequence[int]) -> Node:
+        less = ddof if correction is None else correction
+        graph, wanted = context.graph(), _as_float_dtype(dtype, "a variance")
+        if where is True and mean is None:
+            less = less if type(less) is int else number_node(less)
+            return graph.variance(x, dimensions, wanted, less, is_root)
+        wanted = wanted or promotion.reduction_dtype("var", x.dtype, graph.policy)
+        terms = as_array(a).astype(promotion.accumulator_dtype(wanted).numpy)
+        variance = _variance(terms, tuple(dimensions), less, where, mean).read()
+        return graph.cast(apply("sqrt", variance) if is_root else variance, wanted)
+
+    return _reduce(a, axis, out, keepdims, build)
 
 
 def _variance(x: TracedArray, axes: tuple[int, ...], less: Any, where: Any, mean: Any) -> Any:
@@ -217,16 +213,16 @@ def _as_float_dtype(dtype: Any, what: str) -> Any:
     return wanted
 
 
-sum_ = implements(np.sum, method="sum")(_make_total("add"))
-prod = implements(np.prod, method="prod")(_make_total("mul"))
-max_ = implements(np.max, np.amax, method="max")(make_reduction("max"))
-min_ = implements(np.min, np.amin, method="min")(make_reduction("min"))
-any_ = implements(np.any, method="any")(_make_logical("or"))
-all_ = implements(np.all, method="all")(_make_logical("and"))
-implements(np.argmax, method="argmax")(_make_position("argmax"))
-implements(np.argmin, method="argmin")(_make_position("argmin"))
-implements(np.var, method="var")(_make_spread(root=False))
-implements(np.std, method="std")(_make_spread(root=True))
+sum_ = implements(np.sum, method="sum")(functools.partial(_total, "add"))
+prod = implements(np.prod, method="prod")(functools.partial(_total, "mul"))
+max_ = implements(np.max, np.amax, method="max")(functools.partial(reduce_by, "max"))
+min_ = implements(np.min, np.amin, method="min")(functools.partial(reduce_by, "min"))
+any_ = implements(np.any, method="any")(functools.partial(_reduce_truths, "or"))
+all_ = implements(np.all, method="all")(functools.partial(_reduce_truths, "and"))
+implements(np.argmax, method="argmax")(functools.partial(_find_position, "argmax"))
+implements(np.argmin, method="argmin")(functools.partial(_find_position, "argmin"))
+implements(np.var, method="var")(functools.partial(_spread, False))
+implements(np.std, method="std")(functools.partial(_spread, True))
 
 
 @implements(np.mean, method="mean")

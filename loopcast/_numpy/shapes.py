@@ -146,10 +146,8 @@ def moveaxis(a: TracedArray, source: Any, destination: Any) -> TracedArray:
     sources, places = as_dimensions(source, a.ndim), as_dimensions(destination, a.ndim)
     if len(sources) != len(places):
         raise InvalidValueError("source and destination must have the same number of axes")
-    moved, rest = (
-        dict(zip(places, sources, strict=True)),
-        (d for d in range(a.ndim) if d not in sources),
-    )
+    moved = dict(zip(places, sources, strict=True))
+    rest = (d for d in range(a.ndim) if d not in sources)
     return _rearrange(a, [moved[d] if d in moved else next(rest) for d in range(a.ndim)])
 
 
@@ -196,10 +194,8 @@ def reshape(a: TracedArray, shape: Any, order: Any = "C") -> TracedArray:
         return transpose(reshape(transpose(a), list(map(python_int, sizes[::-1]))))
     if order != "C":
         raise UnsupportedError(f"order={order!r} is not supported here; use 'C' or 'F'")
-    count, unknown = (
-        product(a.extents),
-        [guards.is_known(n) and not guards.at_least(n, 0) for n in sizes],
-    )
+    count = product(a.extents)
+    unknown = [guards.is_known(n) and not guards.at_least(n, 0) for n in sizes]
     known = product(size for size, is_unknown in zip(sizes, unknown, strict=True) if not is_unknown)
     rest = count // known if any(unknown) and guards.at_least(known, 1) else None
     new = tuple(

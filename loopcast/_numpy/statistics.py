@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,60 +20,64 @@ def _may_hold_nan(a: TracedArray) -> bool:
     return a.dtype.kind == "f"
 
 
-def _replace_nan(plain: Any, neutral: float) -> Callable[..., Any]:
-    def reduction(a: Any, *args: Any, **kwargs: Any) -> Any:
-        a = as_array(a)
-        return plain(np.where(np.isnan(a), neutral, a) if _may_hold_nan(a) else a, *args, **kwargs)
-
-    return reduction
+def _replace_nan(plain: Any, neutral: float, /, a: Any, *args: Any, **kwargs: Any) -> Any:
+    a = as_array(a)
+    return plain(np.where(np.isnan(a), neutral, a) if _may_hold_nan(a) else a, *args, **kwargs)
 
 
-implements(np.nansum)(_replace_nan(np.sum, 0))
-implements(np.nanprod)(_replace_nan(np.prod, 1))
-implements(np.nancumsum)(_replace_nan(np.cumsum, 0))
-implements(np.nancumprod)(_replace_nan(np.cumprod, 1))
+implements(np.nansum)(functools.partial(_replace_nan, np.sum, 0))
+implements(np.nanprod)(functools.partial(_replace_nan, np.prod, 1))
+implements(np.nancumsum)(functools.partial(_replace_nan, np.cumsum, 0))
+implements(np.nancumprod)(functools.partial(_replace_nan, np.cumprod, 1))
 
 
-def _make_extremum(plain: Any, pair: np.ufunc, neutral: float) -> Callable[..., TracedArray]:
-    def reduction(
-        a: Any,
-        axis: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        initial: Any = None,
-        where: Any = True,
-    ) -> Any:
-        a = as_array(a)
-        if not a.element.is_float or (initial is None and where is not True):
-            return FUNCTIONS[plain](a, axis, out, keepdims, initial, where)
-        counts = (a == a) & where
-        least, missing = a.dtype.type(neutral), a.dtype.type(np.nan)
-        start = None if initial is None else least
-        extreme = FUNCTIONS[plain](np.where(counts, a, least), axis, None, keepdims, start)
-        extreme = np.where(counts.any(axis, keepdims=keepdims), extreme, missing)
-        if initial is not None:
-            extreme = pair(extreme, as_array(initial).astype(a.dtype))
-        return reductions.deliver_reduction(as_array(extreme).read(), out)
-
-    return reduction
-
-
-fmax = implements(np.nanmax)(_make_extremum(np.max, np.fmax, -np.inf))
-fmin = implements(np.nanmin)(_make_extremum(np.min, np.fmin, np.inf))
+def _find_extremum(
+    plain: Any,
+    pair: np.ufunc,
+    neutral: float,
+    /,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    a = as_array(a)
+    if not a.element.is_float or (initial is None and where is not True):
+        return FUNCTIONS[plain](a, axis, out, keepdims, initial, where)
+    counts = (a == a) & where
+    least, missing = a.dtype.type(neutral), a.dtype.type(np.nan)
+    start = None if initial is None else least
+    extreme = FUNCTIONS[plain](np.where(counts, a, least), axis, None, keepdims, start)
+    extreme = np.where(counts.any(axis, keepdims=keepdims), extreme, missing)
+    if initial is not None:
+        extreme = pair(extreme, as_array(initial).astype(a.dtype))
+    return reductions.deliver_reduction(as_array(extreme).read(), out)
 
 
-def _make_position(plain: Any, neutral: float) -> Callable[..., TracedArray]:
-    def reduction(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-        a = as_array(a)
-        if _may_hold_nan(a) and a.size != 0:
-            require(as_array(~np.isnan(a).all(axis).any()), "All-NaN slice encountered")
-        return _replace_nan(plain, neutral)(a, axis, out, keepdims=keepdims)
-
-    return reduction
+fmax = implements(np.nanmax)(functools.partial(_find_extremum, np.max, np.fmax, -np.inf))
+fmin = implements(np.nanmin)(functools.partial(_find_extremum, np.min, np.fmin, np.inf))
 
 
-implements(np.nanargmax)(_make_position(np.argmax, -np.inf))
-implements(np.nanargmin)(_make_position(np.argmin, np.inf))
+def _find_position(
+    plain: Any,
+    neutral: float,
+    /,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    *,
+    keepdims: Any = False,
+) -> Any:
+    a = as_array(a)
+    if _may_hold_nan(a) and a.size != 0:
+        require(as_array(~np.isnan(a).all(axis).any()), "All-NaN slice encountered")
+    return _replace_nan(plain, neutral, a, axis, out, keepdims=keepdims)
+
+
+implements(np.nanargmax)(functools.partial(_find_position, np.argmax, -np.inf))
+implements(np.nanargmin)(functools.partial(_find_position, np.argmin, np.inf))
 
 
 def _mask_nan(a: TracedArray, where: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -47,8 +48,8 @@ REDUCTIONS: dict[str, Callable[..., TracedArray]] = {
     "fmin": statistics.fmin,
     "logical_and": reductions.all_,
     "logical_or": reductions.any_,
-    "bitwise_and": reductions.make_reduction("and"),
-    "bitwise_or": reductions.make_reduction("or"),
+    "bitwise_and": functools.partial(reductions.reduce_by, "and"),
+    "bitwise_or": functools.partial(reductions.reduce_by, "or"),
 }
 SCANS = {
     "add": "add",
@@ -90,7 +91,8 @@ def _dispatch(
         inputs, method = _cross(*inputs), "__call__"
     if method == "__call__" and _lowering(ufunc):
         return _call(ufunc, inputs, outs, **options)
-    if method == "__call__" and name in PRODUCTS and options.keys() <= _options_of(name):
+    taken = {"axis"} if name == "vecdot" else set()
+    if method == "__call__" and name in PRODUCTS and options.keys() <= taken:
         return PRODUCTS[name](*inputs, outs[0], **options)
     if method == "at":
         if not _lowering(ufunc):
@@ -107,10 +109,6 @@ def _cross(left: Any, right: Any) -> tuple[Any, Any]:
         return left, right
     right = as_array(right)
     return as_array(left)[(..., *[None] * right.ndim)], right
-
-
-def _options_of(product: str) -> set[str]:
-    return {"axis"} if product == "vecdot" else set()
 
 
 def _combine(name: str, method: str, operand: TracedArray, options: dict[str, Any]) -> TracedArray:

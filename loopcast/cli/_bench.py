@@ -20,7 +20,7 @@ from loopcast.cli import _parameters as p
 from loopcast.cli._inputs import Values, make_arguments, parse_sizes, spelt
 from loopcast.cli._loading import users_code
 from loopcast.cli._machine import arrays_for, empty_cache, require_backends
-from loopcast.cli._output import counted, print_json, print_text, table
+from loopcast.cli._output import Report, counted, print_report, table
 from loopcast.cli._running import Call, placed, runnable, without_compiling
 from loopcast.cli._subject import opened
 from loopcast.cli._traits import traits_of
@@ -36,8 +36,6 @@ _ELEMENTS, _ELEMENTS_WITH_LOOPS = 1 << 20, 1 << 16
 # The most work for each of those elements. It lets a product of square matrices pass.
 _WORK_EACH = 1 << 11
 _FEWEST_CALLS = 3
-
-Report = dict[str, Any]
 
 
 def bench(
@@ -88,12 +86,7 @@ def bench(
             timings["numpy"]["seconds"] / timing["seconds"] if "numpy" in timings else None
         )
     report = {"name": timed.name, "sizes": chosen, "threads": options.threads, "timings": timings}
-    if as_json:
-        print_json(report)
-    else:
-        print_text(Text("\n").join(_text(report)))
-        if timed.has_loops and "numpy" in timings:
-            print_text("\nUncompiled, its loops run in Python, which whole-array NumPy would beat.")
+    print_report(report, as_json, _text(report, timed.has_loops))
 
 
 def _backends(text: str) -> list[str]:
@@ -136,7 +129,7 @@ class _Timer:
         }
 
 
-def _text(report: Report) -> Iterator[Text]:
+def _text(report: Report, has_loops: bool) -> Iterator[Text]:
     setting = ", ".join(
         filter(None, [spelt(report["sizes"]), counted(report["threads"], "thread")])
     )
@@ -147,6 +140,8 @@ def _text(report: Report) -> Iterator[Text]:
         times = (_duration(t[key]) for key in ("seconds", "fastest"))
         rows.append([name, *times, str(t["calls"]), speedup, _duration(t["compile_seconds"])])
     yield table(rows)
+    if has_loops and "numpy" in report["timings"]:
+        yield Text("\nUncompiled, its loops run in Python, which whole-array NumPy would beat.")
 
 
 def _duration(seconds: float | None) -> str:

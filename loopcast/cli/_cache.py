@@ -6,14 +6,14 @@ import contextlib
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from loopcast._building import cache as disk
 from loopcast._options import one_of
 from loopcast.cli import _parameters as p
-from loopcast.cli._output import counted, in_bytes, print_json, print_text, table
+from loopcast.cli._output import Report, counted, in_bytes, print_report, table
 from loopcast.codegen.errors import BackendError
 
 EXAMPLES = ["cache", "cache list --json", "cache clear"]
@@ -28,17 +28,14 @@ def cache(
     report = listing(folder := disk.DiskCache().folder)
     if is_clearing:
         with _report_errors(folder):
-            disk.clear(folder)
-    if as_json:
-        print_json(report | {"cleared": is_clearing})
-        return
+            disk.trim(folder, -1)  # a build that is under way is left to finish
     rows = [[f["name"], in_bytes(f["bytes"]), f["last_used"], f["what"]] for f in report["files"]]
-    if rows and not is_clearing:
-        print_text(table([["file", "size", "last used", "what"], *rows]))
-    print_text(f"removed {summary(report)}" if is_clearing else summary(report))
+    listed = [table([["file", "size", "last used", "what"], *rows])] if rows else []
+    lines = [f"removed {summary(report)}"] if is_clearing else [*listed, summary(report)]
+    print_report(report | {"cleared": is_clearing}, as_json, lines)
 
 
-def listing(folder: Path) -> dict[str, Any]:
+def listing(folder: Path) -> Report:
     with _report_errors(folder):
         found = sorted(disk.entries(folder).items(), key=lambda f: (-f[1].st_mtime, f[0]))
     files = [
@@ -54,7 +51,7 @@ def listing(folder: Path) -> dict[str, Any]:
     return {"folder": str(folder), "bytes": size, "most_bytes": disk.MOST_BYTES, "files": files}
 
 
-def summary(report: dict[str, Any]) -> str:
+def summary(report: Report) -> str:
     files = counted(len(report["files"]), "file")
     return f"{files}, {in_bytes(report['bytes'])}, in {report['folder']}"
 

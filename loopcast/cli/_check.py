@@ -17,7 +17,7 @@ from loopcast.cli import _parameters as p
 from loopcast.cli._inputs import Sizes, Values, make_arguments, parse_sizes, spelt
 from loopcast.cli._judging import Judge
 from loopcast.cli._machine import arrays_for, require_backends, why_unavailable
-from loopcast.cli._output import counted, print_json, print_text, table
+from loopcast.cli._output import Report, counted, print_report, table
 from loopcast.cli._running import Runnable, runnable
 from loopcast.cli._subject import opened
 from loopcast.cli._traits import Traits, traits_of
@@ -35,8 +35,6 @@ _SMALL_WORK, _LARGE_WORK = 2 * THREADED_WORK, 10 * THREADED_WORK
 # These take many steps of Python for each trip of an explicit loop, and have no threads to test.
 _INTERPRETERS = ("triton-interpret", "reference")
 _COLOURS = {"agrees": "green", "unavailable": "dim", "differs": "bold red", "fails": "bold red"}
-
-Report = dict[str, Any]
 
 
 def check(
@@ -68,10 +66,7 @@ def check(
     with opened(path, args, promotion, math) as subject:
         checked = runnable(subject)
         report = _report(checked, named or known, parse_sizes(sizes, checked.size_names), seed)
-    if as_json:
-        print_json(report)
-    else:
-        print_text(Text("\n").join(_text(report)))
+    print_report(report, as_json, _text(report))
     if not report["agrees"]:
         raise typer.Exit(1)
 

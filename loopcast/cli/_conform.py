@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from loopcast.cli import _parameters as p
-from loopcast.cli._output import print_json, print_text
+from loopcast.cli._output import print_report
 from loopcast.codegen.errors import InvalidValueError
 from loopcast.plugins import conformance
 
@@ -28,10 +28,6 @@ def conform(
     if not (faults := conformance(backend, only)):
         raise InvalidValueError(f"no case has {only!r} in its name")
     failed = [f"{name}: {fault}" for name, fault in faults.items() if fault]
-    if as_json:
-        print_json({"backend": backend, "faults": faults})
-    else:
-        print_text(
-            "\n".join([*failed, f"{len(faults) - len(failed)} of {len(faults)} cases pass."])
-        )
+    total = f"{len(faults) - len(failed)} of {len(faults)} cases pass."
+    print_report({"backend": backend, "faults": faults}, as_json, [*failed, total])
     raise typer.Exit(bool(failed))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import platform
 import shlex
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import typer
@@ -23,7 +22,7 @@ from loopcast.backends.triton.device import target_of
 from loopcast.cli import _cache
 from loopcast.cli import _parameters as p
 from loopcast.cli._machine import arrays_for, empty_cache, gpu_arrays, version_of, why_unavailable
-from loopcast.cli._output import print_json, print_text, table
+from loopcast.cli._output import Report, print_report, table
 from loopcast.cli._running import placed
 from loopcast.codegen.errors import BackendError, LoopcastError
 
@@ -54,30 +53,26 @@ def doctor(as_json: p.Json = False) -> None:
     }
     findings = {name: _finding(probe) for name, probe in probes.items()}
     is_healthy = all(finding["status"] != "broken" for finding in findings.values())
-    if as_json:
-        print_json(
-            {"is_healthy": is_healthy, "default_backend": host_backend(), "checks": findings}
-        )
-    else:
-        rows: list[list[str | Text]] = [
-            [name, Text(finding["status"], _COLOURS[finding["status"]]), finding["detail"]]
-            for name, finding in findings.items()
-        ]
-        print_text(table(rows) + f"\n\nNumPy arrays go to the {host_backend()} back end.")
+    report = {"is_healthy": is_healthy, "default_backend": host_backend(), "checks": findings}
+    rows: list[list[str | Text]] = [
+        [name, Text(finding["status"], _COLOURS[finding["status"]]), finding["detail"]]
+        for name, finding in findings.items()
+    ]
+    default = f"NumPy arrays go to the {report['default_backend']} back end."
+    print_report(report, as_json, [table(rows), "", default])
     if not is_healthy:
         raise typer.Exit(1)
 
 
-def _finding(probe: Callable[[], str]) -> dict[str, Any]:
+def _finding(probe: Callable[[], str]) -> Report:
     try:
         status, detail = "ok", probe()
     except _AbsentError as error:
         status, detail = "absent", str(error)
-    except (
-        Exception
-    ) as error:  # a broken installation fails in its own way, and that is the finding
-        is_ours = isinstance(error, LoopcastError)
-        status, detail = "broken", getattr(error, "cause", "") if is_ours else repr(error)
+    except LoopcastError as error:
+        status, detail = "broken", error.cause
+    except Exception as error:  # a broken installation fails in its own way, which is the finding
+        status, detail = "broken", repr(error)
     return {"status": status, "detail": detail.partition("\n")[0]}
 
 

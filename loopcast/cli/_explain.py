@@ -6,7 +6,6 @@ import itertools
 import operator
 import os
 from collections.abc import Iterator
-from typing import Any
 
 from rich.text import Text
 
@@ -15,7 +14,7 @@ from loopcast._explain.memory import Memory, amount
 from loopcast._explain.notes import formula
 from loopcast._lowered import passes_for
 from loopcast.cli import _parameters as p
-from loopcast.cli._output import counted, in_bytes, print_json, print_text, table
+from loopcast.cli._output import Report, counted, in_bytes, print_report, table
 from loopcast.cli._subject import opened, target_name
 from loopcast.codegen.errors import Position
 from loopcast.codegen.ir.names import Names, comment
@@ -25,8 +24,6 @@ EXAMPLES = [
     "explain examples/sparse.py:sparse_product --args 'i32[r], i32[k], f32[k], f32[n]'",
     "explain lc.kernels.matmul --args 'f16[512,64], f16[64,512]' --target sm_90 --json",
 ]
-
-Report = dict[str, Any]
 
 
 def explain(
@@ -57,10 +54,7 @@ def explain(
         "external_calls": parts.graph.external_calls if parts.graph else (),
         "memory": list(map(_memory, found.memory)),
     }
-    if as_json:
-        print_json(report)
-    else:
-        print_text(Text("\n").join(_text(report)))
+    print_report(report, as_json, _text(report))
 
 
 def _place(position: Position | None) -> Report:
@@ -74,7 +68,7 @@ def _lines(notes: list[_explain.Note]) -> Iterator[Report]:
 
 
 def _note(note: _explain.Note) -> Report:
-    report: Report = {"kind": note.kind, "message": note.message}
+    report: Report = {"kind": note.heading, "message": note.message}
     report |= {"reason": note.reason or None, "warning": note.warning or None}
     if note.dtypes:
         source, target = note.dtypes

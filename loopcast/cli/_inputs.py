@@ -122,8 +122,3 @@ def _ordinary(
         return np.asarray(numbers).astype(dtype.numpy)
     low, high = (1, 10) if is_positive else (max(-100, int(dtype.lowest)), 101)
     return rng.integers(low, high, shape, dtype.numpy)
-
-
-def widen(argument: Any) -> Any:
-    is_float = isinstance(argument, np.ndarray | np.generic) and argument.dtype.kind not in "biu"
-    return argument.astype(np.float64) if is_float else argument

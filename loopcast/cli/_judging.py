@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._agreement import differing_bits, disagreeing, nudges
+from loopcast._agreement import differing_bits, disagreeing, nudges, widen
 from loopcast.backends import arrays
-from loopcast.cli import _inputs
 from loopcast.cli._loading import users_code
 from loopcast.cli._running import Call, Runnable, placed, without_compiling
 from loopcast.cli._traits import Traits, with_errors, with_other_choices
@@ -63,7 +62,7 @@ class Judge:
     @functools.cached_property
     def _precise(self) -> Results:
         is_generic = self._subject.uncompiled is not None
-        return self._attempt(list(map(_inputs.widen, self._arguments))) if is_generic else {}
+        return self._attempt(list(map(widen, self._arguments))) if is_generic else {}
 
     @functools.cached_property
     def _nudged(self) -> list[Results]:

@@ -6,10 +6,13 @@ import io
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich.console import Console
 from rich.syntax import Syntax
 from rich.text import Text
+
+Report = dict[str, Any]
 
 
 def print_text(text: str | Text, language: str | None = None) -> None:
@@ -31,8 +34,12 @@ def highlighted(text: str, language: str) -> Text:
     return Syntax(text, language, theme="ansi_dark").highlight(text)
 
 
-def print_json(report: object) -> None:
-    print_text(json.dumps(report, indent=2, allow_nan=False))
+def print_report(report: Report, as_json: bool, lines: Iterable[str | Text]) -> None:
+    """Print a command's findings as JSON, or else the lines that say the same."""
+    if as_json:
+        print_text(json.dumps(report, indent=2, allow_nan=False))
+    else:
+        print_text(Text("\n").join(map(Text.assemble, lines)))
 
 
 def table(rows: Iterable[Sequence[str | Text]]) -> Text:

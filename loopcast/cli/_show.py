@@ -95,10 +95,8 @@ def _diff_pass(parts: Parts, backend: Backend, name: str) -> str:
     """What one pass changes, as a unified diff."""
     if any(map(is_scheduled, parts.programs)):
         raise InvalidValueError("this program is already scheduled, so no pass is run on it")
-    names, graphs = (
-        [step.name for step in backend.passes],
-        parts.graph.stages if parts.graph else {},
-    )
+    names = [step.name for step in backend.passes]
+    graphs = parts.graph.stages if parts.graph else {}
     if one_of("pass", name, [*names, *list(graphs)[1:]]) in graphs:
         at = list(graphs).index(name)
         return _diff(name, *map(print_graph, list(graphs.values())[at - 1 : at + 1]))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._agreement import disagreeing
+from loopcast._agreement import disagreeing, widen
 from loopcast._jit import jit
 from loopcast._options import backend_name
 from loopcast.codegen.errors import LoopcastError
@@ -45,16 +45,12 @@ def _outcome(function: Any, args: Sequence[Any]) -> dict[str, Array]:
     return {name: np.asarray(x) for name, x in results.items()}
 
 
-def _widened(x: Any) -> Any:
-    return x.astype(np.float64) if isinstance(x, np.ndarray) and x.dtype.kind in "fV" else x
-
-
 def _differences(case: Case, compiled: Any, args: Sequence[Any]) -> Iterator[str]:
     ours, theirs = _outcome(compiled, args), _outcome(case.function, args)
     if ours.keys() != theirs.keys():
         yield "only one of it and NumPy raised IndexError"
         return
-    precise = {} if case.is_exact else _outcome(case.function, list(map(_widened, args)))
+    precise = {} if case.is_exact else _outcome(case.function, list(map(widen, args)))
     for name, expected in theirs.items():
         if ((actual := ours[name]).dtype, actual.shape) != (expected.dtype, expected.shape):
             yield f"{name} is of the wrong dtype or shape: {actual.dtype}{list(actual.shape)}"

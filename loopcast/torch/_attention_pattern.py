@@ -38,16 +38,16 @@ def fuse_attention(module: fx.GraphModule, settings: Settings) -> None:
         elif name_of(node) in _PRODUCTS:
             _replace_written(node, settings)
         elif name_of(node) == "multi_head_attention_forward":
-            are_plain = all(_is_plain(x) for x in node.all_input_nodes if _is_tensor(x))
-            if settings.fuses_random and are_plain and _are_operands(*node.args[:3]):
+            tensors = (x for x in node.all_input_nodes if isinstance(example_of(x), Tensor))
+            if (
+                settings.fuses_random
+                and all(map(_is_plain, tensors))
+                and _are_operands(*node.args[:3])
+            ):
                 node.target = multi_head
         elif name_of(node) == "tag_activation_checkpoint":
             fuse_attention(getattr(module, node.args[0].target), settings)
     module.recompile()
-
-
-def _is_tensor(value: Any) -> bool:
-    return isinstance(example_of(value), Tensor)
 
 
 def _is_written(value: Any) -> bool:
@@ -224,10 +224,8 @@ def _is_undisturbed(first: fx.Node, last: fx.Node, inside: Sequence[fx.Node]) ->
     while (node := node.next) is not last:
         name, is_call = name_of(node), node.op.startswith("call")
         writes = name.endswith("_") or name in IN_PLACE or "out" in node.kwargs
-        # That may be `inplace`.
-        writes |= any(argument is True for argument in node.args) or bool(
-            node.kwargs.get("inplace")
-        )
+        writes |= bool(node.kwargs.get("inplace"))
+        writes |= any(argument is True for argument in node.args)  # which may be `inplace`
         writes |= any(
             example_of(x) is example_of(node) for x in node.all_input_nodes if _is_written(x)
         )

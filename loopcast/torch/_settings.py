@@ -11,7 +11,7 @@ from loopcast._options import Options, one_of
 from loopcast._symbolic.plugin import lowerings_of
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidValueError
-from loopcast.torch._lowerings import LOWERINGS, Lowering, Role
+from loopcast.torch._lowerings import LOWERINGS, Lowering
 from loopcast.torch._tensors import DTYPES
 
 _DEFAULTS: dict[str, Any] = {
@@ -36,7 +36,7 @@ class Settings(NamedTuple):
     def lowering(self, operator: Any) -> Lowering | None:
         """A plug-in's, or else loopcast's own."""
         if (own := lowerings_of(self.options.plugins).get(operator)) is not None:
-            return Lowering(own, Role.OTHER, lambda *_, **__: True)
+            return Lowering(own)
         return LOWERINGS.get(operator)
 
     @staticmethod

@@ -20,12 +20,11 @@ def _full(size: Sequence[Any], value: Any, dtype: Any) -> Array:
     return filled(size, value, traced_dtype())
 
 
-@lowers("full_like", Role.ELEMENTWISE)
+@lowers("full_like fill.Scalar fill.Tensor", Role.ELEMENTWISE)
 def _full_like(x: Array, value: Any, dtype: Any = None) -> Array:
     return filled(x.shape, value, traced_dtype())
 
 
-lowers("fill.Scalar fill.Tensor", Role.ELEMENTWISE)(_full_like)
 lowers("_efficientzerotensor", Role.ELEMENTWISE)(lambda size, dtype: _full(size, 0, dtype))
 lowers("scalar_tensor", Role.ELEMENTWISE)(functools.partial(_full, ()))
 lowers("clone lift_fresh_copy", Role.COPY)(lambda x: x)

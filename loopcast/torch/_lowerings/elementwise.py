@@ -148,17 +148,14 @@ _define("clamp_min clamp_min.Tensor", np.maximum)
 _define("clamp_max clamp_max.Tensor", np.minimum)
 
 
-def _sum_or_difference(combine: Formula) -> Formula:
-    def lower(a: Any, b: Any, alpha: Any = 1) -> Array:
-        if isinstance(alpha, int | float) and alpha == 1:
-            return computed(combine, common(a, b), a, b)
-        return computed(lambda a, b, alpha: combine(a, alpha * b), common(a, b), a, b, alpha)
-
-    return lower
+def _add_scaled(combine: Formula, a: Any, b: Any, alpha: Any = 1) -> Array:
+    if isinstance(alpha, int | float) and alpha == 1:
+        return computed(combine, common(a, b), a, b)
+    return computed(lambda a, b, alpha: combine(a, alpha * b), common(a, b), a, b, alpha)
 
 
-lowers(_both("add"), Role.ELEMENTWISE)(_sum_or_difference(operator.add))
-_subtract = lowers(_both("sub"), Role.ELEMENTWISE)(_sum_or_difference(operator.sub))
+lowers(_both("add"), Role.ELEMENTWISE)(functools.partial(_add_scaled, operator.add))
+_subtract = lowers(_both("sub"), Role.ELEMENTWISE)(functools.partial(_add_scaled, operator.sub))
 lowers(_both("rsub"), Role.ELEMENTWISE)(lambda a, b, alpha: _subtract(b, a, alpha))
 
 
@@ -221,16 +218,12 @@ def _round(x: Array, decimals: int) -> Array:
     return computed(lambda x: np.round(x, decimals), x.element, x)
 
 
+@lowers("hardtanh", Role.ELEMENTWISE, when=_is_float)
 @lowers("clamp clamp.Tensor", Role.ELEMENTWISE)
 def _clamp(x: Array, low: Any, high: Any) -> Array:
     dtype = common(*(operand for operand in (x, low, high) if operand is not None))
     x = cast(x, dtype) if low is None else computed(np.maximum, dtype, x, low)
     return x if high is None else computed(np.minimum, dtype, x, high)
-
-
-@lowers("hardtanh", Role.ELEMENTWISE, when=_is_float)
-def _hardtanh(x: Array, low: Any, high: Any) -> Array:
-    return _clamp(x, low, high)
 
 
 @lowers("where.self", Role.ELEMENTWISE)

@@ -13,16 +13,12 @@ from loopcast.torch._lowerings.working import (
     axes_of,
     cast,
     expected,
-    is_nonempty,
+    has_elements,
     named,
     traced_dtype,
     widened,
     working,
 )
-
-
-def _has_elements(x: Any, *_: Any) -> bool:
-    return is_nonempty(x)
 
 
 def _shifted(x: Array, dim: int) -> tuple[Array, Array]:
@@ -35,14 +31,14 @@ def _total(x: Array, dim: int) -> Array:
     return x.sum(axes_of(x, dim), keepdims=True)
 
 
-@lowers("_softmax", when=_has_elements)
+@lowers("_softmax", when=has_elements)
 def _softmax(x: Array, dim: int, half_to_float: bool) -> Array:
     weights = np.exp(_shifted(x, dim)[0])
     result = weights * (1 / _total(weights, dim))
     return result if half_to_float else cast(result, x.element)
 
 
-@lowers("_safe_softmax", when=_has_elements)
+@lowers("_safe_softmax", when=has_elements)
 def _safe_softmax(x: Array, dim: int, dtype: Any) -> Array:
     x = cast(x, named(dtype) or x.element)
     shifted, top = _shifted(x, dim)
@@ -50,7 +46,7 @@ def _safe_softmax(x: Array, dim: int, dtype: Any) -> Array:
     return cast(np.where(top == -np.inf, 0, weights * (1 / _total(weights, dim))), x.element)
 
 
-@lowers("_log_softmax", when=_has_elements)
+@lowers("_log_softmax", when=has_elements)
 def _log_softmax(x: Array, dim: int, half_to_float: bool) -> Array:
     shifted = _shifted(x, dim)[0]
     result = shifted - np.log(_total(np.exp(shifted), dim))
@@ -73,7 +69,7 @@ def _beside(x: Array, parameter: Array) -> Array:
     return None if parameter is None else cast(parameter, working(x.element))
 
 
-@lowers("native_layer_norm", when=_has_elements)
+@lowers("native_layer_norm", when=has_elements)
 def _layer_norm(x: Array, shape: Sequence[Any], weight: Array, bias: Array, eps: float) -> Any:
     axes = tuple(range(x.ndim - len(shape), x.ndim))
     mean = widened(x).mean(axes, keepdims=True)
@@ -83,7 +79,7 @@ def _layer_norm(x: Array, shape: Sequence[Any], weight: Array, bias: Array, eps:
     return cast(out, x.element), cast(mean, traced_dtype(1)), cast(rstd, traced_dtype(2))
 
 
-@lowers("native_layer_norm_backward", when=_has_elements)
+@lowers("native_layer_norm_backward", when=has_elements)
 def _layer_norm_backward(
     grad: Array,
     x: Array,

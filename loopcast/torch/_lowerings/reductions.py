@@ -12,7 +12,14 @@ from loopcast.codegen import promotion
 from loopcast.codegen.dtypes import U8, DType
 from loopcast.codegen.promotion import Policy
 from loopcast.torch._lowerings.table import Array, lowers
-from loopcast.torch._lowerings.working import axes_of, cast, is_nonempty, named, widened, working
+from loopcast.torch._lowerings.working import (
+    axes_of,
+    cast,
+    has_elements,
+    named,
+    widened,
+    working,
+)
 
 
 def _total_dtype(x: Array, dtype: Any) -> DType:
@@ -50,18 +57,14 @@ def _truth(reduce: Callable[..., Array], x: Array, dim: Any = None, keepdim: boo
     return cast(result, U8) if x.element is U8 else result
 
 
-def _has_elements(x: Any, *_: Any, **__: Any) -> bool:
-    return is_nonempty(x)
-
-
 lowers("sum sum.dim_IntList")(functools.partial(_accumulate, np.sum))
 lowers("prod prod.dim_int")(functools.partial(_accumulate, np.prod))
 lowers("cumsum")(functools.partial(_run, np.cumsum))
 lowers("cumprod")(functools.partial(_run, np.cumprod))
 for _name in ("max", "min"):
-    lowers(f"{_name} a{_name}", when=_has_elements)(functools.partial(_extreme, getattr(np, _name)))
-    lowers(f"{_name}.dim", when=_has_elements)(functools.partial(_extreme_and_place, _name))
-    lowers(f"arg{_name}", when=_has_elements)(functools.partial(_place, getattr(np, f"arg{_name}")))
+    lowers(f"{_name} a{_name}", when=has_elements)(functools.partial(_extreme, getattr(np, _name)))
+    lowers(f"{_name}.dim", when=has_elements)(functools.partial(_extreme_and_place, _name))
+    lowers(f"arg{_name}", when=has_elements)(functools.partial(_place, getattr(np, f"arg{_name}")))
 for _name in ("any", "all"):
     lowers(f"{_name} {_name}.dim {_name}.dims")(functools.partial(_truth, getattr(np, _name)))
 

@@ -32,21 +32,21 @@ class Role(enum.Enum):
     OTHER = enum.auto()
 
 
+def _always(*_: Any, **__: Any) -> bool:
+    return True
+
+
 class Lowering(NamedTuple):
     """Both take `arguments_of` a node: `lower` as stand-ins, `accepts` as fake tensors."""
 
     lower: Callable[..., Any]
-    role: Role
-    accepts: Callable[..., Any]
+    role: Role = Role.OTHER
+    accepts: Callable[..., Any] = _always
     # Whether it checks values as it runs.
     checks: bool = False
 
 
 LOWERINGS: dict[Any, Lowering] = {}
-
-
-def _always(*_: Any, **__: Any) -> bool:
-    return True
 
 
 def lowers(

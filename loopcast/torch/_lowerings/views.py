@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from loopcast._symbolic import scalars
-from loopcast.codegen.graph.layout import new_axes, point
-from loopcast.codegen.index import Index
+from loopcast._numpy.indexing import diagonal_of
+from loopcast._numpy.rearranging import sliding_window_view
 from loopcast.torch._lowerings.table import Array, Role, lowers
 from loopcast.torch._lowerings.working import along, axes_of, cast, common, filled
 
@@ -19,13 +19,9 @@ lowers("permute", Role.VIEW)(lambda x, dims: x.transpose(dims) if x.ndim else x)
 lowers("t", Role.VIEW)(lambda x: x.T)
 lowers("transpose.int", Role.VIEW)(lambda x, a, b: x.swapaxes(a, b) if x.ndim else x)
 lowers("unsqueeze", Role.VIEW)(lambda x, dim: np.expand_dims(x, dim))
-lowers("select.int", Role.VIEW)(lambda x, dim, index: x[along(dim, x, index)])
+_select = lowers("select.int", Role.VIEW)(lambda x, dim, index: x[along(dim, x, index)])
 lowers("flip")(lambda x, dims: np.flip(x, axes_of(x, dims)) if dims and x.ndim else x)
 lowers("repeat")(lambda x, counts: np.tile(x, counts))
-
-
-def _indices(sizes: Sequence[Any]) -> tuple[Index, ...]:
-    return tuple(scalars.as_index(size, "a size") for size in sizes)
 
 
 @lowers("expand", Role.VIEW)
@@ -48,18 +44,12 @@ def _slice(x: Array, dim: int, start: Any, stop: Any, step: Any) -> Array:
 @lowers("diagonal", Role.VIEW)
 def _diagonal(x: Array, offset: Any, first: int, second: int) -> Array:
     x = np.moveaxis(x, (first, second), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
-    axes = new_axes((*x.extents[:-2], *_indices([min(x.shape[-2:])])))
-    return x.viewed(x.window.through(axes, [*point(axes), point(axes)[-1]]))
+    return diagonal_of(x, (x.ndim - 2, x.ndim - 1))
 
 
 @lowers("unfold", Role.VIEW, when=lambda x, *_: x.ndim > 0)
-def unfold(x: Array, dim: int, size: Any, step: Any) -> Array:
-    dim, step = dim % x.ndim, int(step)
-    shape = [(n - size) // step + 1 if d == dim else n for d, n in enumerate(x.shape)]
-    axes = new_axes(_indices([*shape, size]))
-    *place, inside = point(axes)
-    place[dim] = place[dim] * step + inside
-    return x.viewed(x.window.through(axes, place))
+def _unfold(x: Array, dim: int, size: Any, step: Any) -> Array:
+    return _slice(sliding_window_view(x, size, dim), dim % x.ndim, None, None, step)
 
 
 @lowers("cat", Role.COPY)
@@ -91,22 +81,13 @@ def _pad(x: Array, amounts: Sequence[Any], value: Any) -> Array:
     return x
 
 
-@lowers("slice_scatter")
-def _slice_scatter(x: Array, source: Array, dim: int, start: Any, stop: Any, step: Any) -> Array:
+def _write_through(view: Callable[..., Array], x: Array, source: Array, *where: Any) -> Array:
+    """Copy `x`, with `source` in the place of one of its views."""
     result = x.copy("K")
-    result[along(dim, x, slice(start, stop, step))] = cast(source, x.element)
+    view(result, *where)[...] = cast(source, x.element)
     return result
 
 
-@lowers("select_scatter")
-def _select_scatter(x: Array, source: Array, dim: int, index: Any) -> Array:
-    result = x.copy("K")
-    result[along(dim, x, index)] = cast(source, x.element)
-    return result
-
-
-@lowers("diagonal_scatter")
-def _diagonal_scatter(x: Array, source: Array, offset: Any, first: int, second: int) -> Array:
-    result = x.copy("K")
-    _diagonal(result, offset, first, second)[...] = cast(source, x.element)
-    return result
+lowers("slice_scatter")(functools.partial(_write_through, _slice))
+lowers("select_scatter")(functools.partial(_write_through, _select))
+lowers("diagonal_scatter")(functools.partial(_write_through, _diagonal))

@@ -113,3 +113,8 @@ def along(dim: Any, x: Array, item: Any) -> tuple[Any, ...]:
 def is_nonempty(*tensors: Any) -> bool:
     """For fake tensors. A symbolic size that depends on data may be 0."""
     return all(hint(n) for x in tensors for n in x.shape)
+
+
+def has_elements(x: Any, *_: Any, **__: Any) -> bool:
+    """Whether an operator's first argument is not empty."""
+    return is_nonempty(x)
