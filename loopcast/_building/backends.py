@@ -27,7 +27,7 @@ _HAS_OPENMP, _LACKS_OPENMP = ".openmp", ".no_openmp"
 
 
 def installed_backends() -> dict[str, str]:
-    """Where the class of each is. A plug-in cannot take the name of one that is built in."""
+    """Find the class of each back end. A plug-in cannot take the name of one that is built in."""
     from importlib.metadata import entry_points
 
     found = sorted((entry.name, entry.value) for entry in entry_points(group=ENTRY_POINT_GROUP))

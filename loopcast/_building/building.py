@@ -15,7 +15,7 @@ from loopcast._building.backends import (
 from loopcast._building.cache import DiskCache
 from loopcast._building.collection import without_collection
 from loopcast._building.dumping import dump
-from loopcast._building.printing import printed
+from loopcast._building.printing import generate_source
 from loopcast._building.runner import Run, Runner
 from loopcast._building.size_classes import by_size_class
 from loopcast._building.threads import default_threads
@@ -92,7 +92,7 @@ def _generate(
         from loopcast._building.tuning import TunedRunner
 
         return lambda: TunedRunner(math, program, cache, kind)
-    program, source = printed(program, backend, cache)
+    program, source = generate_source(program, backend, cache)
 
     def finish() -> Run:
         with progress.doing("building machine code"):

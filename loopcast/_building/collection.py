@@ -27,7 +27,7 @@ def without_collection() -> Iterator[None]:
 
 
 def _after_fork() -> None:
-    """The thread that would have turned it on may not be there."""
+    """Turn the collector on again, since the thread that would have done so may not be there."""
     if _pausers:
         _pausers.clear()
         gc.enable()

@@ -18,7 +18,7 @@ from loopcast.codegen.pipeline import stages
 
 
 def dump(graph: Graph | None, logical: Program, backend: Backend) -> None:
-    """Each file is written before the next pass runs, so a failure leaves what led to it."""
+    """Write each stage before the next pass runs, so that a failure leaves what led to it."""
     if not (root := os.environ.get("LOOPCAST_DUMP")):
         return
     try:

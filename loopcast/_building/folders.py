@@ -26,7 +26,7 @@ def is_private(status: os.stat_result) -> bool:
 
 
 def why_unsafe(folder: Path) -> str | None:
-    """Makes the folder if there is none."""
+    """Make the folder if there is none, and say why code must not be loaded from it, if so."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not is_private(folder.stat()):
@@ -49,7 +49,7 @@ def why_unwritable(folder: Path) -> str | None:
 
 
 def temporary_folders() -> Iterator[Path]:
-    """Private ones that last as long as this process. Each is made when it is first reached."""
+    """Give private folders that last as long as this process. Each is made when it is reached."""
     # The second is in memory, for when the one disk is full.
     for place in (os.environ.get("TMPDIR") or "/tmp", "/dev/shm", "/var/tmp"):
         try:

@@ -27,7 +27,7 @@ class Printed(NamedTuple):
     source: str
 
 
-def printed(logical: Program, backend: Backend, cache: BuildCache) -> Printed:
+def generate_source(logical: Program, backend: Backend, cache: BuildCache) -> Printed:
     if not isinstance(backend, Repeatable):
         return _print(logical, backend)
 
@@ -43,19 +43,19 @@ def printed(logical: Program, backend: Backend, cache: BuildCache) -> Printed:
 
 
 def _print(logical: Program, backend: Backend) -> Printed:
-    def announced(number: int, step: Pass, program: Program) -> Program:
+    def announce(number: int, step: Pass, program: Program) -> Program:
         with progress.doing(f"pass {number} of {len(backend.passes)} ({step.name})"):
             return step.run(program)
 
     numbered = enumerate(backend.passes, 1)
-    passes = [step._replace(run=functools.partial(announced, n, step)) for n, step in numbered]
+    passes = [step._replace(run=functools.partial(announce, n, step)) for n, step in numbered]
     program = run_passes(logical, passes)
     with progress.doing("printing"):
         return Printed(program, backend.source(program))
 
 
 def fingerprint(*folders: Path) -> str:
-    """Of the Python files in them. If there are none to read, it is never the same twice."""
+    """Hash the Python files in folders. If there are none to read, it is never the same twice."""
     files = sorted(path for folder in folders for path in folder.rglob("*.py"))
     return hashlib.sha256(b"\0".join(map(Path.read_bytes, files)) or os.urandom(16)).hexdigest()
 

@@ -25,7 +25,7 @@ def doing(task: str) -> Iterator[None]:
     _tasks[token := object()] = task
     try:
         is_first = list(_tasks)[:1] == [token]
-        with _shown(sys.stderr) if is_first and _is_terminal() else contextlib.nullcontext():
+        with _show_line(sys.stderr) if is_first and _is_terminal() else contextlib.nullcontext():
             yield
     finally:
         _tasks.pop(token, None)
@@ -39,7 +39,7 @@ def _is_terminal() -> bool:
 
 
 @contextlib.contextmanager
-def _shown(stream: TextIO) -> Iterator[None]:
+def _show_line(stream: TextIO) -> Iterator[None]:
     start, finished = time.monotonic(), threading.Event()
 
     def show() -> None:

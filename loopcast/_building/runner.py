@@ -58,7 +58,7 @@ class Runner:
         )
 
     def workspace_bytes(self, arguments: Sequence[Any]) -> int:
-        """It depends on the sizes and the number of threads, so `arguments` has to include that."""
+        """Size the workspace. `arguments` has to include the number of threads."""
         return int(self._count_bytes(*map(arguments.__getitem__, self._places)))
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[int, ...]:

@@ -29,12 +29,12 @@ def by_size_class(program: ir.Program, build: Callable[[ir.Program], Run]) -> Ru
         return build(program)
 
     @functools.cache
-    def built(*classes: int) -> Run:
+    def build_for(*classes: int) -> Run:
         bounds = ((_EDGES[number - 1] + 1, _EDGES[number]) for number in classes)
         return build(narrow_sizes(program, dict(zip(sizes.values(), bounds, strict=True))))
 
     @functools.lru_cache(1024)
     def choose(*numbers: int) -> Run:
-        return built(*(bisect.bisect_left(_EDGES, number) for number in numbers))
+        return build_for(*(bisect.bisect_left(_EDGES, number) for number in numbers))
 
     return lambda arguments: choose(*map(arguments.__getitem__, sizes))(arguments)

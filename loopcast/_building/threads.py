@@ -16,13 +16,13 @@ _FORKED_WITHOUT_EXEC = 0x40
 
 
 class _Pool:
-    """GNU OpenMP's threads do not survive a fork, and a child that asks for them waits for ever."""
+    """The state of GNU OpenMP's threads. A forked child that asks for them waits for ever."""
 
     is_started = is_lost = False
 
 
 def _has_openmp() -> bool:
-    """If another library has loaded it, as PyTorch does, that may have started the threads."""
+    """Whether OpenMP is loaded. Another library, such as PyTorch, may have started its threads."""
     try:
         ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
     except OSError:

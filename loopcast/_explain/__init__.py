@@ -35,7 +35,7 @@ class Explanation(NamedTuple):
 def explain(
     steps: Sequence[Program | External], passes: Sequence[Pass], policy: Policy, journal: Journal
 ) -> Explanation:
-    """`journal` was kept while the programs were traced and lowered."""
+    """Run the passes and describe them. `journal` was kept during tracing and lowering."""
     notes, kernels, memory = list(journal.notes), [], []
     for step in steps:
         if isinstance(step, External):

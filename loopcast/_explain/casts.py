@@ -36,7 +36,7 @@ class _Rule(NamedTuple):
 
 
 class Casts:
-    """`unified` is the program after dtype unification, and `of` has a note for its casts."""
+    """Unifies a program's dtypes, giving `unified`. `of` has a note for each of its casts."""
 
     def __init__(self, program: ir.Program, policy: Policy, journal: Journal) -> None:
         self._policy, self._journal = policy, journal
@@ -137,7 +137,7 @@ class Casts:
         # The op records its signature, but not the policy or which operands had no dimensions.
         ranks = itertools.product((False, True), repeat=len(operands))
         for zero_dim, policy in itertools.product(ranks, (self._policy, Policy.NUMPY)):
-            signature, reasons = _resolved(op.operator, operands, policy, zero_dim)
+            signature, reasons = _resolve(op.operator, operands, policy, zero_dim)
             if signature == op.signature:
                 rules = [r.text for r in reasons if r.topic is Topic.DTYPE and r.answer is target]
                 if value.dtype.weak and target in operands:
@@ -154,7 +154,7 @@ class Casts:
         choices = (c for count in (1, 2) for c in itertools.combinations(arrays, count))
         for chosen in choices:
             operands = tuple(F32 if v in chosen else v.dtype for v in op.operands)
-            if F32 in _resolved(op.operator, operands, self._policy)[0]:
+            if F32 in _resolve(op.operator, operands, self._policy)[0]:
                 return "to stay in float32, " + " and ".join(
                     f"write {name}.astype(np.float32)"
                     if (name := self._name(v))
@@ -182,7 +182,7 @@ class Casts:
         return None
 
 
-def _resolved(
+def _resolve(
     operator: str, operands: tuple[DType, ...], policy: Policy, zero_dim: tuple[bool, ...] = ()
 ) -> tuple[Sequence[DType], list[Reason]]:
     """Asks the promotion table, past its cache. A refusal is an empty signature."""

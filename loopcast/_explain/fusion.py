@@ -29,13 +29,13 @@ def refusal_note(reason: Reason) -> Iterator[Note]:
     root, group = reason.about
     node, last = root.node, list(group.members)[-1].node
     if not (isinstance(node, g.HostStep) and isinstance(last, g.HostStep)):
-        other = f"{_described(last)} on {lines([last.position], node.position)}"
+        other = f"{_describe(last)} on {lines([last.position], node.position)}"
         yield Note(
-            node.position, "fusion", f"{_described(node)} is not fused with {other}", reason.text
+            node.position, "fusion", f"{_describe(node)} is not fused with {other}", reason.text
         )
 
 
-def _described(node: g.Node) -> str:
+def _describe(node: g.Node) -> str:
     match node:
         case g.KernelCall():
             names = [op.name for op in node.body.walk() if isinstance(op, ir.Kernel)]
@@ -52,7 +52,7 @@ def _described(node: g.Node) -> str:
             running = "running " * isinstance(node, g.Scan)
             return f"the {running}{_REDUCTIONS.get(node.reducer, node.reducer)}"
         case g.Cast() if not node.name:
-            return _described(node.operand)
+            return _describe(node.operand)
         case g.Elementwise() if not node.name:
             return f"the {node.operator}"
     return node.name or f"the {type(node).__name__.lower()}"

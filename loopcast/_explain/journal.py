@@ -22,7 +22,7 @@ class Journal:
         self.parallel_loops: set[Position | None] = set()
         self._patterns = Patterns()
 
-    def kept(self) -> AbstractContextManager[None]:
+    def keep(self) -> AbstractContextManager[None]:
         return listening(self._hear)
 
     def _hear(self, reason: Reason) -> None:

@@ -34,7 +34,7 @@ def is_in_library(position: Position) -> bool:
 
 
 def in_reading_order(position: Position | None) -> tuple[bool, str, int, str]:
-    """The user's lines come before the library's."""
+    """Give a sort key by which the user's lines come before the library's."""
     position = position or Position("", 0)
     return is_in_library(position), *position
 
@@ -54,7 +54,7 @@ def formula(index: Index) -> str:
 
 
 def lines(positions: Iterable[Position | None], here: Position | None) -> str:
-    """As in "lines 3, 4". Another file than that of `here` is named."""
+    """Spell positions, as in "lines 3, 4". Another file than that of `here` is named."""
     files: dict[str, set[int]] = {}
     for position in filter(None, positions):
         files.setdefault(position.file, set()).add(position.line)

@@ -66,7 +66,7 @@ def _condition(kernel: ir.Kernel) -> str:
 def schedule_notes(
     history: History, kernels: list[Schedule], reasons: list[Reason], journal: Journal
 ) -> Iterator[Note]:
-    """`reasons` are those that the passes gave."""
+    """Describe each kernel's vectors and threads, with the `reasons` that the passes gave."""
     unblocked = [program for _, program in history if program.stage < ir.Stage.BLOCKED]
     sources = {(k.name, home_of(k)): k for program in unblocked[-1:] for k in program.kernels}
     # The first decision that keeps a kernel serial is the cause of the later ones.
@@ -84,7 +84,7 @@ def schedule_notes(
 
 
 def _vector_notes(schedule: Schedule, source: ir.Kernel) -> Iterator[Note]:
-    """`source` is the kernel just before it was blocked."""
+    """Describe a kernel's vectors. `source` is the kernel just before it was blocked."""
     kernel = schedule.blocked
     axes = [op for op in source.body.walk() if isinstance(op, ir.DefineAxis)]
     if not schedule.widths:

@@ -30,7 +30,7 @@ def first_line(name: str, target: CpuTarget) -> str:
 def print_header(
     interface: Interface, target: CpuTarget, shapes: Mapping[Parameter, Shape | None]
 ) -> str:
-    """`shapes` has that of each array, or None where no one formula gives it."""
+    """Print the header. `shapes` has that of each array, or None where no one formula gives it."""
     prefix = interface.prefix
     statuses = "\n".join(
         f"  {f'{status.in_c} = {status.value}' + ',' * (status < max(Status)):26}"

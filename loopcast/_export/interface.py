@@ -77,7 +77,7 @@ def c_type(dtype: DType) -> str:
 
 
 def c_prefix(name: str) -> str:
-    """What the library's symbols start with. Names that differ beyond ASCII stay different."""
+    """Spell the start of the library's symbols. Names that differ beyond ASCII stay different."""
     plain = re.sub(r"[^A-Za-z0-9_]", lambda c: f"u{ord(c[0]):04x}", name.replace(".", "_"))
     return plain if plain[0].isalpha() else f"lc{plain}"
 

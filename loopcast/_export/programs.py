@@ -17,7 +17,7 @@ from loopcast.codegen.targets import CpuTarget
 
 
 class Programs:
-    """`threads` is a count, or None for OpenMP's own."""
+    """Collects them as lines of C++. `threads` is a count, or None for OpenMP's own."""
 
     def __init__(self, target: CpuTarget, threads: int | None) -> None:
         self._target, self._threads = target, threads

@@ -35,7 +35,7 @@ _SMALL_SIZES, _SMALL_INTEGERS, _MOST_SMALL_POINTS = range(1, 5), range(-4, 5), 4
 
 @dataclass
 class Findings:
-    """The first case is that of large sizes."""
+    """All that the search has found. The first case is that of large sizes."""
 
     cases: list[Case]
     refusals: list[Refusal] = field(default_factory=list)
@@ -179,7 +179,7 @@ class _Search:
 
 
 def _bind(point: Point) -> Point:
-    """As the tracer binds them: an integer that the index algebra follows is a Python int."""
+    """Convert a point as the tracer does: an integer that the index algebra follows is an int."""
     return {s: int(x) if math.isfinite(s.high) else x for s, x in point.items()}
 
 

@@ -16,7 +16,7 @@ EXTRA_FLAGS = ("-fno-exceptions", "-Wno-psabi")
 
 
 def print_source(interface: Interface, target: CpuTarget, definitions: Sequence[str]) -> str:
-    """`definitions` end with the functions `run` and `shapes`."""
+    """Print the source around `definitions`, which end with the functions `run` and `shapes`."""
     prefix, unsupported = interface.prefix, f'"this processor cannot run {target.name} code"'
     lines = [
         first_line(interface.name, target),

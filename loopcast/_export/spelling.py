@@ -69,7 +69,7 @@ def place(position: Position | None) -> str:
 
 
 def constant(name: str, data: bytes) -> Iterator[str]:
-    """As a string, which compilers read far faster than a list of numbers."""
+    """Define an array's bytes as a string, which compilers read far faster than numbers."""
     yield f"alignas(64) const char {name}[] ="
     for start in range(0, len(data), _BYTES_A_LINE):
         yield f"    {_literal(data[start : start + _BYTES_A_LINE])}"

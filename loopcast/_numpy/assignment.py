@@ -33,7 +33,7 @@ def setitem(a: TracedArray, key: Any, value: Any) -> None:
     if partial := masks.with_all_indices(a, key):
         key, mask = partial
         value = _spread(value, mask)
-        _scatter(a, indexing.select(a, key), lambda s: _assigned(value, s, a), None, mask.array)
+        _scatter(a, indexing.select(a, key), lambda s: _convert(value, s, a), None, mask.array)
         return
     if not (masks.is_mask(key) and type(key) is not tuple and scalars.is_number(value)):
         key = masks.with_known_masks_as_indices(a, key)
@@ -42,12 +42,12 @@ def setitem(a: TracedArray, key: Any, value: Any) -> None:
         return
     selection = indexing.select(a, key)
     if selection.arrays:
-        _scatter(a, selection, lambda shape: _assigned(_trailing(value, shape), shape, a), None)
+        _scatter(a, selection, lambda shape: _convert(_drop_leading(value, shape), shape, a), None)
         return
     target = TracedArray(a.storage, selection.window, a.is_writeable)
     if not _is_same_view(target, value):  # as after `a[1:] += b`
         check_stored(value, a.element)
-        target.write(_assigned(value, target.extents, a))
+        target.write(_convert(value, target.extents, a))
 
 
 def as_element(number: Any, dtype: DType) -> TracedArray:
@@ -56,8 +56,8 @@ def as_element(number: Any, dtype: DType) -> TracedArray:
     return TracedArray.holding(context.graph().copy(filling(number, (), dtype), dtype))
 
 
-def _trailing(value: Any, shape: tuple[Index, ...]) -> Any:
-    """Through index arrays, NumPy drops extra dimensions of any length from an empty value."""
+def _drop_leading(value: Any, shape: tuple[Index, ...]) -> Any:
+    """Drop an empty value's extra dimensions of any length, as NumPy does with index arrays."""
     if isinstance(value, TracedArray | np.ndarray) and (extra := value.ndim - len(shape)) > 0:
         array = as_array(value)
         if ZERO in array.extents[extra:]:
@@ -71,7 +71,7 @@ def _is_same_view(a: TracedArray, b: Any) -> bool:
     return a.is_writeable and b.window.at(point(a.window.axes)) == a.window.coordinates
 
 
-def _assigned(value: Any, shape: tuple[Index, ...], target: TracedArray) -> Node:
+def _convert(value: Any, shape: tuple[Index, ...], target: TracedArray) -> Node:
     graph, node = context.graph(), filling(value, shape, target.element)
     promotion.check_implicit_cast("the assignment", node.dtype, target.element, graph.policy)
     return graph.cast(node, target.element)
@@ -81,7 +81,7 @@ def _assign_where(a: TracedArray, mask: masks.Mask, value: Any) -> None:
     a.check_writeable()
     if isinstance(value, list | tuple):
         filling(value, as_array(value).extents, a.element)  # refuses what does not fit
-    new = _assigned(_spread(value, mask), a.extents, a)
+    new = _convert(_spread(value, mask), a.extents, a)
     a.write(apply("select", mask.align().read(a.extents), new, a.read()))
 
 
@@ -104,7 +104,7 @@ def _scatter(
     ufunc: np.ufunc | None,
     where: TracedArray | None = None,
 ) -> None:
-    """`values` gives what is written, in the shape of what the subscript selects.
+    """Write `values(shape)` through index arrays, in the shape of what the subscript selects.
 
     `where` has the shape of the indices, and says which of them count.
     """
@@ -186,12 +186,12 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 
 def _is_empty(values: Any) -> bool:
-    """Where NumPy would repeat the values, it writes nothing if there are none."""
+    """Whether there are no values to repeat, in which case NumPy writes nothing."""
     is_listed = not (scalars.is_number(values) or isinstance(values, masks.Selected))
     return is_listed and bool(as_array(values).size == 0)
 
 
-def _cycled(values: Any, like: TracedArray, shape: Any) -> Any:
+def _cycle(values: Any, like: TracedArray, shape: Any) -> Any:
     """The values, repeated for as long as it takes to fill the shape."""
     if scalars.is_number(values):
         return values
@@ -209,7 +209,7 @@ def putmask(a: Any, mask: Any, values: Any) -> None:
     if _is_empty(values):
         target.check_writeable()
         return
-    node = _assigned(_cycled(values, target, target.shape), target.extents, target)
+    node = _convert(_cycle(values, target, target.shape), target.extents, target)
     deliver(node, a, where=chosen.reshape(target.shape))
 
 
@@ -250,7 +250,7 @@ def fill_diagonal(a: TracedArray, val: Any, wrap: Any = False) -> None:
     diagonal = indexing.diagonal_of(a, range(a.ndim))
     a.check_writeable()
     if not _is_empty(val):
-        diagonal[...] = _cycled(val, a, diagonal.shape)
+        diagonal[...] = _cycle(val, a, diagonal.shape)
 
 
 class _Flat:
@@ -275,7 +275,7 @@ class _Flat:
             return
         flat = array.reshape(-1)
         flat = flat.copy() if flat.storage.why_frozen else flat
-        flat[key] = value if masks.is_mask(key) else _cycled(value, array, flat[key].shape)
+        flat[key] = value if masks.is_mask(key) else _cycle(value, array, flat[key].shape)
         if flat.storage is not array.storage:
             array[...] = flat.reshape(array.shape)
 
@@ -285,7 +285,7 @@ PROPERTIES["flat"] = _Flat
 
 @implements(np.bincount)
 def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> TracedArray:
-    """Only for a `minlength` that has room for every value."""
+    """Count each value, given a `minlength` that has room for them all."""
     bins, scope = as_array(x), context.scope()
     if bins.element.is_float:
         raise InvalidTypeError(f"np.bincount takes integers, not {bins.dtype}; use astype")

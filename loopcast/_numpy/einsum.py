@@ -33,7 +33,7 @@ class _Term(NamedTuple):
     labels: Labels
 
     def arrange(self, labels: Labels) -> TracedArray:
-        """With a dimension of 1 for each label that it lacks."""
+        """View it in the order of these labels, with a dimension of 1 for each that it lacks."""
         order = [self.labels.index(x) if x in self.labels else None for x in labels]
         return TracedArray(
             self.array.storage, self.array.window.rearranged(order), self.array.is_writeable
@@ -52,7 +52,7 @@ def _labels(subscripts: str, rank: int | None, spare: int = 0) -> Labels:
 
 
 def _as_text(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-    """NumPy also takes each operand followed by a list of numbers."""
+    """Split the subscripts from the operands, each of which may be followed by its own list."""
     if isinstance(operands[0], str):
         return operands[0].replace(" ", ""), operands[1:]
     letters = string.ascii_uppercase + string.ascii_lowercase
@@ -116,7 +116,7 @@ def _without_repeats(term: _Term) -> _Term:
 
 
 def _contract(terms: list[_Term], wanted: Labels) -> TracedArray:
-    """The operands have one dtype. The result's may be wider."""
+    """Multiply and sum operands of one dtype. The result's may be wider."""
     scope, sizes = context.scope(), dict[Hashable, Index]()
     for array, labels in terms:
         for label, size in zip(labels, array.extents, strict=True):

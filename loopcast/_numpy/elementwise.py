@@ -63,7 +63,7 @@ def _promote(operator: str, *operands: Node) -> list[Node]:
 
 
 def without_bfloat16(dtype: DType) -> DType:
-    """For the functions that NumPy has no bfloat16 loop for."""
+    """Give float32 for bfloat16, as the functions do that NumPy has no bfloat16 loop for."""
     return F32 if dtype is BF16 else dtype
 
 
@@ -77,7 +77,7 @@ def _refuse_bools(name: str, x: Node) -> Node:
     return x
 
 
-def _positive(x: Node) -> Node:
+def _unary_plus(x: Node) -> Node:
     return x if installed_numpy.POSITIVE_TAKES_BOOLS else _refuse_bools("positive", x)
 
 
@@ -132,7 +132,7 @@ def _magnitude(x: Node) -> Node:
 
 
 def _bit_count(x: Node) -> Node:
-    """Of the magnitude. Neighbouring fields are added, twice as wide at each step."""
+    """Count the magnitude's bits, by adding neighbouring fields, twice as wide at each step."""
     graph, width = context.graph(), 1
     count = graph.cast(apply("abs", x), dtypes.unsigned(x.dtype.bits))
     while width < x.dtype.bits:
@@ -181,7 +181,7 @@ UFUNCS: dict[str, Callable[..., Node]] = {
     "square": _square,
     "reciprocal": _reciprocal,
     "sign": _sign,
-    "positive": _positive,
+    "positive": _unary_plus,
     "conjugate": lambda x: x,
     "bitwise_count": _bit_count,
     "fmax": functools.partial(_pick_number, "max"),
@@ -234,7 +234,7 @@ def deliver(node: Node, out: Any, casting: Any = "same_kind", where: Any = True)
 
 
 def deliver_like(node: Node, out: Any, like: TracedArray) -> TracedArray:
-    """A new array has the byte order of `like`."""
+    """Deliver a result. If that is a new array, it has the byte order of `like`."""
     return deliver(node, None).in_byte_order(like.dtype) if out is None else deliver(node, out)
 
 

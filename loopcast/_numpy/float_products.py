@@ -27,7 +27,7 @@ def walking_order(a: TracedArray) -> list[int]:
     return order
 
 
-def multiplied(factors: Node, order: Sequence[int], along: Sequence[int], first: Node) -> Node:
+def multiply_along(factors: Node, order: Sequence[int], along: Sequence[int], first: Node) -> Node:
     """`first` times the factors along some dimensions, which are walked in this order."""
     guards, shape = context.guards(), factors.shape
     kept, reduced = ([d for d in order if (d in along) is side] for side in (False, True))
@@ -45,7 +45,7 @@ def multiplied(factors: Node, order: Sequence[int], along: Sequence[int], first:
     return _as_new(transpose(totals, [kept.index(d) for d in sorted(kept)]))
 
 
-def running(factors: Node, dimension: int) -> Node:
+def multiply_running(factors: Node, dimension: int) -> Node:
     lines = moveaxis(TracedArray.holding(factors, False), dimension, -1)
     [multiply] = lowerings(Operation.RUNNING_PRODUCT)
     return _as_new(moveaxis(multiply(lines), -1, dimension))

@@ -30,7 +30,7 @@ def _widen(x: Node) -> Node:
 
 
 def _round_once(function: Callable[..., Node]) -> Callable[..., Node]:
-    """16-bit floats are computed in float32."""
+    """Make a function compute 16-bit floats in float32."""
     return lambda *operands: cast(function(*map(_widen, operands)), operands[0].dtype)
 
 
@@ -116,7 +116,7 @@ def _nextafter(x: Node, goal: Node) -> Node:
 
 
 def _spacing(x: Node) -> Node:
-    """NumPy measures away from zero, but upward from every float16, and from -0.0 of its own."""
+    """Measure the gap away from zero, but upward from every float16 and from NumPy's own -0.0."""
     size = apply("abs", x)
     is_negative = apply("lt", apply("copysign", 1.0, x) if x.dtype is BF16 else x, 0)
     if x.dtype is F16:

@@ -67,7 +67,7 @@ def _items(entry: Any) -> list[Item]:
 
 
 def _slice(item: slice, size: Index) -> tuple[Index, int, Index]:
-    """Its start, step and length."""
+    """Resolve a slice of a dimension into its start, step and length."""
     guards = context.guards()
     step = 1 if item.step is None else guards.pin(scalars.as_index(item.step, "a step"))
     if step == 0:
@@ -223,7 +223,7 @@ def _gather(a: TracedArray, selection: Selection) -> g.Node:
 def _known_index(
     array: TracedArray, shape: tuple[Index, ...], at: tuple[Index, ...]
 ) -> Index | None:
-    """An element of `np.arange`, or of a view of it."""
+    """Give the formula for an element of `np.arange`, or of a view of it, and else None."""
     node = array.storage.node
     if not isinstance(node, g.Indices):
         return None

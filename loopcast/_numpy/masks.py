@@ -32,7 +32,7 @@ _ELEMENTWISE = (np.where, np.clip, np.round, np.around, np.nan_to_num, np.isclos
 
 
 class _Unknowable(refusals.Refused):
-    """What it cannot be used for is refused at the line that made it."""
+    """A value of unknown shape. What it cannot be used for is refused at the line that made it."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(cause)
@@ -141,7 +141,7 @@ class Mask(NamedTuple):
 
 
 def _have_one_value(a: Node, b: Node) -> bool:
-    """As `3 * sigma` has, in each of two masks."""
+    """Whether two parameters are the same number, as `3 * sigma` is in each of two masks."""
     trace = context.current()
     first, second = trace.parameters.get(a), trace.parameters.get(b)
     if first is None or second is None or a.dtype is not b.dtype:
@@ -183,7 +183,7 @@ def find_mask(a: TracedArray, key: Any) -> tuple[TracedArray, Mask] | None:
 
 
 def with_known_masks_as_indices(a: TracedArray, key: Any) -> Any:
-    """A mask that the function made from numbers selects a known number of elements."""
+    """Replace each mask that the function made from numbers by the indices that it selects."""
     entries = list(key) if isinstance(key, tuple) else [key]
     known = [
         is_mask(x) and not isinstance(x, Positions) and not is_traced(x) and np.ndim(x) > 0
@@ -237,7 +237,7 @@ def getitem(a: TracedArray, key: Any) -> Any:
 
 
 class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
-    """`values` has the mask's dimensions in place of the one whose length is not known."""
+    """What a mask selects. `values` has the mask's dimensions for the one of unknown length."""
 
     def __init__(self, values: TracedArray, mask: Mask) -> None:
         super().__init__(indexing.SHAPE_OF_MASKED)
@@ -261,7 +261,7 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
         return (*shape[:d], self.mask.array.sum().item(), *shape[d + self.mask.array.ndim :])
 
     def __getitem__(self, key: Any) -> Selected:
-        """Where the selected dimension comes first, and is left whole."""
+        """Index the other dimensions, if the selected one comes first and is left whole."""
         first, *rest = key if isinstance(key, tuple) and key else (key,)
         is_basic = all(x is None or x is ... or isinstance(x, slice | int) for x in rest)
         # One array of indices stays where it is. More might move to the front.

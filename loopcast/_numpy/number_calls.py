@@ -105,5 +105,5 @@ def _stack(value: Any) -> Any:
 
 
 def call_method(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """One of a ufunc's, as in `np.maximum.reduce([a, b, c])`."""
+    """Call a method of a ufunc, as in `np.maximum.reduce([a, b, c])`."""
     return method(*map(_stack, args), **kwargs)

@@ -39,7 +39,7 @@ from loopcast.codegen.index import ZERO, Index, maximum, minimum, product, total
 
 
 def _pairs(given: Any, rank: int) -> list[tuple[Any, Any]]:
-    """One for each dimension, from a number, a pair or a list of pairs."""
+    """Give a pair for each dimension, from a number, a pair or a list of pairs."""
     if isinstance(given, TracedArray):
         return [tuple(pair) for pair in broadcast_to(given, (rank, 2))]
     numbers = list(limits.elements(given.tolist() if isinstance(given, np.ndarray) else given))
@@ -175,7 +175,7 @@ def sliding_window_view(
 def as_strided(
     x: Any, shape: Any = None, strides: Any = None, subok: Any = False, writeable: Any = True
 ) -> Any:
-    """Only for a contiguous array and a view that stays inside it. The view cannot be written."""
+    """Make a read-only view of a contiguous array, which has to stay inside that array."""
     if not is_traced(x):
         plain = number_calls.resolved([shape, strides])
         return np.lib.stride_tricks.as_strided(x, plain[0], plain[1], subok, writeable)
@@ -276,7 +276,7 @@ def kron(a: Any, b: Any) -> Any:
 
 @implements(np.apply_along_axis)
 def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
-    """Like any Python loop, it is unrolled."""
+    """Call the function on each line, in a loop that is unrolled."""
     d = as_dimension(axis, arr.ndim)
     lines: Any = np.moveaxis(arr, d, -1)
     places = itertools.product(*map(range, lines.shape[:-1]))

@@ -95,7 +95,9 @@ def _total(
         if reducer == "mul" and wanted.is_float:
             first = graph.cast(filling(1 if initial is None else initial, (), wanted), wanted)
             order = float_products.walking_order(array)
-            return float_products.multiplied(graph.cast(terms, wanted), order, dimensions, first)
+            return float_products.multiply_along(
+                graph.cast(terms, wanted), order, dimensions, first
+            )
         total = graph.accumulate(reducer, terms, dimensions, wanted)
         return _add_initial(initial, reducer, total)
 
@@ -269,7 +271,7 @@ def _build_scan(reducer: str, a: Any, axis: Any, dtype: Any, out: Any) -> Node:
     array, dimension = choose_dimension(a, axis)
     graph, terms = context.graph(), array.read()
     if reducer == "mul" and (wanted := _total_dtype(terms.dtype, dtype, out)).is_float:
-        return float_products.running(graph.cast(terms, wanted), dimension)
+        return float_products.multiply_running(graph.cast(terms, wanted), dimension)
     return graph.scan(reducer, terms, dimension, _asked_dtype(terms.dtype, dtype, out))
 
 

@@ -51,7 +51,7 @@ def _reinterpret(x: Node, dtype: DType) -> Node:
 
 
 class _Reinterpreted(Storage):
-    """It has no memory of its own: it is computed from its base, and written back there."""
+    """A view as another dtype, which is computed from its base and written back there."""
 
     base: TracedArray
 

@@ -73,7 +73,7 @@ def result_type(*operands: Any) -> Any:
 
 
 def layout_for(order: Any, shape: Shape) -> Layout | None:
-    """None is "K": as the operand's."""
+    """Give the layout that an order asks for. None is "K": as the operand's."""
     if order not in ("C", "F", "K"):
         raise UnsupportedError(f"order={order!r} is not supported; use 'C', 'F' or 'K'")
     dimensions = range(len(shape))
@@ -210,7 +210,7 @@ def reshape(a: TracedArray, shape: Any, order: Any = "C") -> TracedArray:
 
 
 def _in_place_of_view(result: TracedArray, a: TracedArray) -> TracedArray:
-    """NumPy may find, for some run-time lengths, that it needs no copy. A write would reach `a`."""
+    """Freeze a copy where NumPy may, for some run-time lengths, give a view that writes to `a`."""
     if result.storage is not a.storage and not context.guards().is_known(*a.extents):
         result.storage.why_frozen = (
             "whether this reshaped slice is a view depends on its run-time length, so it cannot be "

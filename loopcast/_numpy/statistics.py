@@ -16,7 +16,7 @@ from loopcast.codegen.errors import DivisionByZeroError, InvalidTypeError, Inval
 
 
 def _may_hold_nan(a: TracedArray) -> bool:
-    """NumPy treats bfloat16 here as it does integers."""
+    """Whether NumPy looks for NaN in it. It treats bfloat16 here as it does integers."""
     return a.dtype.kind == "f"
 
 

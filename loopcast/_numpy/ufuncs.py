@@ -179,7 +179,7 @@ _LENIENT = ("same_kind", "unsafe")
 
 
 def _in_loop_dtypes(ufunc: np.ufunc, nodes: list[Node], result: Any, casting: Any) -> list[Node]:
-    """Where promotion does not decide, the ufunc says which of its loops it would run."""
+    """Cast the operands for the loop that the ufunc would run, where promotion does not decide."""
     given = [{"int": int, "float": float}.get(n.dtype.name, n.dtype.numpy) for n in nodes]
     asked = optional_dtype(result)
     wanted = (

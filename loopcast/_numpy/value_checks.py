@@ -23,7 +23,7 @@ _DEEPEST_PROOF = 8
 
 
 def check_exponent(exponent: g.Node, shape: Shape, where: Any) -> None:
-    """For a power of integers, with a result of this shape."""
+    """Refuse a negative exponent in a power of integers, whose result has this shape."""
     if 0 in shape or _is_nonnegative(exponent, _DEEPEST_PROOF):
         return
     graph, cause = context.graph(), "integers to negative integer powers are not allowed"
@@ -64,7 +64,7 @@ def _is_nonnegative(node: g.Node, depth: int) -> bool:
 
 
 def check_stored(value: Any, dtype: DType) -> None:
-    """NumPy casts an array as best it can, but some dtypes refuse a scalar that does not fit."""
+    """Refuse a scalar that does not fit, where NumPy does. An array it casts as best it can."""
     if not (isinstance(value, TracedArray) and value.is_scalar and dtype.is_integer):
         return
     source = value.element

@@ -20,7 +20,7 @@ from loopcast.cli import _parameters as p
 from loopcast.cli._inputs import Values, make_arguments, parse_sizes, spelt
 from loopcast.cli._loading import users_code
 from loopcast.cli._machine import arrays_for, empty_cache, require_backends
-from loopcast.cli._output import Report, counted, print_report, table
+from loopcast.cli._output import Report, pluralise, print_report, table
 from loopcast.cli._running import Call, placed, runnable, without_compiling
 from loopcast.cli._subject import opened
 from loopcast.cli._traits import traits_of
@@ -131,7 +131,7 @@ class _Timer:
 
 def _text(report: Report, has_loops: bool) -> Iterator[Text]:
     setting = ", ".join(
-        filter(None, [spelt(report["sizes"]), counted(report["threads"], "thread")])
+        filter(None, [spelt(report["sizes"]), pluralise(report["threads"], "thread")])
     )
     yield from (Text(f"{report['name']} ({setting})", "bold"), Text())
     rows = [["", "median", "fastest", "calls", "speedup", "compile"]]

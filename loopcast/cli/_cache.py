@@ -13,7 +13,7 @@ import typer
 from loopcast._building import cache as disk
 from loopcast._options import one_of
 from loopcast.cli import _parameters as p
-from loopcast.cli._output import Report, counted, in_bytes, print_report, table
+from loopcast.cli._output import Report, in_bytes, pluralise, print_report, table
 from loopcast.codegen.errors import BackendError
 
 EXAMPLES = ["cache", "cache list --json", "cache clear"]
@@ -52,7 +52,7 @@ def listing(folder: Path) -> Report:
 
 
 def summary(report: Report) -> str:
-    files = counted(len(report["files"]), "file")
+    files = pluralise(len(report["files"]), "file")
     return f"{files}, {in_bytes(report['bytes'])}, in {report['folder']}"
 
 

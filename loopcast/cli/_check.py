@@ -17,7 +17,7 @@ from loopcast.cli import _parameters as p
 from loopcast.cli._inputs import Sizes, Values, make_arguments, parse_sizes, spelt
 from loopcast.cli._judging import Judge
 from loopcast.cli._machine import arrays_for, require_backends, why_unavailable
-from loopcast.cli._output import Report, counted, print_report, table
+from loopcast.cli._output import Report, pluralise, print_report, table
 from loopcast.cli._running import Runnable, runnable
 from loopcast.cli._subject import opened
 from loopcast.cli._traits import Traits, traits_of
@@ -72,7 +72,7 @@ def check(
 
 
 def _cases(subject: Runnable, given: Sizes) -> Iterator[tuple[Sizes, Values, bool]]:
-    """Each with whether it is for the interpreters too."""
+    """Choose the sizes and values to try, each with whether it is for the interpreters too."""
     small = subject.choose_sizes(given, _SMALL[subject.has_loops], _SMALL_WORK, is_ragged=True)
     combines = traits_of(subject.at(small)[1], subject.options.math).combines
     yield from (
@@ -158,7 +158,7 @@ def _text(report: Report) -> Iterator[Text]:
     for number, case in enumerate(report["cases"], 1):
         rule = "bit for bit" if case["is_exact"] else "within rounding"
         if count := case["unspecified"]:
-            rule += f", but for {counted(count, 'element')} where NumPy's value is not promised"
+            rule += f", but for {pluralise(count, 'element')} where NumPy's value is not promised"
         if case["backends"] != report["cases"][0]["backends"]:
             rule += f", on {' and '.join(case['backends'])}"
         rule = f"skipped: {case['skipped']}" if case["skipped"] else rule

@@ -82,7 +82,7 @@ def _require(backend: str) -> None:
 
 
 def _trial(backend: str, size: int = 1 << 20) -> str:
-    """By default large enough for threads."""
+    """Build and run a test kernel, by default one that is large enough for threads."""
     x = np.arange(size, dtype=np.float32)
     with empty_cache():
         result = jit(lambda x: x * 2 + 1, backend=backend, threads=2)(

@@ -14,7 +14,7 @@ from loopcast._explain.memory import Memory, amount
 from loopcast._explain.notes import formula
 from loopcast._lowered import passes_for
 from loopcast.cli import _parameters as p
-from loopcast.cli._output import Report, counted, in_bytes, print_report, table
+from loopcast.cli._output import Report, in_bytes, pluralise, print_report, table
 from loopcast.cli._subject import opened, target_name
 from loopcast.codegen.errors import Position
 from loopcast.codegen.ir.names import Names, comment
@@ -36,7 +36,7 @@ def explain(
     as_json: p.Json = False,
 ) -> None:
     """Say what was cast, fused, vectorised and threaded, and why."""
-    with opened(path, args, promotion, math) as subject, (journal := _explain.Journal()).kept():
+    with opened(path, args, promotion, math) as subject, (journal := _explain.Journal()).keep():
         backend, compiler = subject.backend(backend, target)
         parts, options = subject.traced(), subject.options
     passes = compiler.passes if parts.graph else passes_for(parts.programs[0], compiler)
@@ -114,7 +114,7 @@ def _memory(memory: Memory) -> Report:
 def _text(report: Report) -> Iterator[Text]:
     where = " ".join(filter(None, (report["backend"], report["target"])))
     summary = (
-        f"{counted(len(report['kernels']), 'kernel')}, {counted(report['warnings'], 'warning')}"
+        f"{pluralise(len(report['kernels']), 'kernel')}, {pluralise(report['warnings'], 'warning')}"
     )
     options = f"promotion {report['promotion']}, math {report['math']}"
     yield Text(f"{report['name']} for {where} ({options}): {summary}", "bold")

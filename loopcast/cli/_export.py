@@ -103,7 +103,7 @@ def _value(argument: ArrayType | ScalarType | Constant) -> Any:
 
 
 def _warn_of_gaps(findings: Findings) -> None:
-    """One example for each cause."""
+    """Warn of the calls that Python takes and C will not, with one example for each cause."""
     for cause, point in {cause: point for point, cause in reversed(findings.gaps)}.items():
         example = ", ".join(f"{symbol.name}={value}" for symbol, value in point.items())
         print(f"warning: calls such as {example} give an error code: {cause}", file=sys.stderr)

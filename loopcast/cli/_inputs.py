@@ -80,7 +80,7 @@ def make_arguments(
     rng: np.random.Generator,
     indices: int | None = None,
 ) -> list[Any]:
-    """Every size in `arguments` is a number. An index is below `indices`, or the shortest size."""
+    """Make up arguments of fixed sizes. An index is below `indices`, or the shortest size."""
     shapes = [tuple(map(int, a.shape)) for a in arguments if isinstance(a, ArrayType)]
     if _BYTES_EACH * sum(map(math.prod, shapes)) > os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE:
         raise InvalidValueError("the arguments do not fit in memory; write smaller sizes")

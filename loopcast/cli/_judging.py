@@ -26,7 +26,7 @@ _ERRORS = (-3, 3)
 
 
 class Judge:
-    """For one list of arguments. Whatever makes the baseline fail is raised as it is made."""
+    """Judges results for one list of arguments. Making one raises what the baseline raises."""
 
     def __init__(self, subject: Runnable, traits: Traits, arguments: Sequence[Any]) -> None:
         self._subject, self._traits, self._arguments = subject, traits, arguments
@@ -53,7 +53,7 @@ class Judge:
             return self.results(self._subject.uncompiled, given=arguments)
 
     def _attempt(self, arguments: Sequence[Any]) -> Results:
-        """With other arguments a function may fail, and then says nothing of rounding."""
+        """Run the baseline on other arguments. If it fails, it says nothing of rounding."""
         try:
             return self._baseline(arguments)
         except Exception:
@@ -92,31 +92,31 @@ class Judge:
         for label, expected in self._expected.items():
             if (found := _outline(actual := results[label])) != _outline(expected):
                 yield f"{label} is {found}, not {_outline(expected)}"
-            elif isinstance(actual, np.ndarray) and (wrong := self._wrong(label, actual)).any():
+            elif (
+                isinstance(actual, np.ndarray) and (wrong := self._find_wrong(label, actual)).any()
+            ):
                 at = tuple(map(int, np.argwhere(wrong)[0]))
                 where = f"{label}{list(at) if at else ''}"
                 count = f"{wrong.sum()} of {wrong.size} elements differ"
                 yield f"{where} is {_number(actual[at])}, not {_number(expected[at])} ({count})"
 
-    def _wrong(self, label: str, actual: Array) -> Array:
-        """Each further run is made only if some element is still in doubt."""
+    def _find_wrong(self, label: str, actual: Array) -> Array:
+        """Mark the elements that break the contract. Further runs are made only while in doubt."""
         expected, precision = self._expected[label], self._traits.precisions.get(actual.dtype)
 
-        def alike(*others: Results) -> list[Array]:
+        def pick(*others: Results) -> list[Array]:
             found = (other.get(label) for other in others)
             return [x for x in found if isinstance(x, np.ndarray) and x.shape == actual.shape]
 
         wrong, precise = disagreeing(actual, expected, precision), None
         if wrong.any() and precision is not None:
-            precise = next(iter(alike(self._precise)), None)
+            precise = next(iter(pick(self._precise)), None)
             wrong = disagreeing(actual, expected, precision, precise)
         if wrong.any() and precision is not None:
             # The interpreter shares the front end's faults, so NumPy has to vouch for its results.
-            extremes = _spread(expected, alike(*self._extremes))
-            wrong = disagreeing(
-                actual, expected, precision, precise, alike(*self._nudged), extremes
-            )
-        if wrong.any() and len(choices := alike(*self._choices)) == 2:
+            extremes = _spread(expected, pick(*self._extremes))
+            wrong = disagreeing(actual, expected, precision, precise, pick(*self._nudged), extremes)
+        if wrong.any() and len(choices := pick(*self._choices)) == 2:
             is_open = differing_bits(*choices)
             self.unspecified = max(self.unspecified, int((wrong & is_open).sum()))
             # A cast has its documented value, and a zero either sign.
@@ -153,7 +153,7 @@ def _leaves(label: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _fields(value: Any) -> list[str]:
-    """Of a dataclass or a plain namespace."""
+    """Name the fields of a dataclass or a plain namespace."""
     if hasattr(value, "__dataclass_fields__"):
         return list(value.__dataclass_fields__)
     return [name for name in getattr(value, "__dict__", ()) if not name.startswith("_")]
@@ -164,5 +164,5 @@ def _outline(value: Any) -> str:
 
 
 def _number(element: np.generic) -> str:
-    """With all the digits that tell it from its neighbours."""
+    """Spell an element, with all the digits that tell it from its neighbours."""
     return str(np.float32(element.item()) if element.dtype.kind == "V" else element)

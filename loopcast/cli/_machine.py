@@ -23,7 +23,7 @@ def version_of(package: str) -> str | None:
 
 
 def gpu_arrays() -> arrays.GpuKind | None:
-    """Tensors on the current GPU. Triton finds a GPU only through PyTorch."""
+    """Find the kind of the tensors on the current GPU. Triton finds one only through PyTorch."""
     # Importing it takes seconds.
     if "torch" not in sys.modules and (version_of("torch") or "+cpu").endswith("+cpu"):
         return None
@@ -55,7 +55,7 @@ def arrays_for(backend: str) -> arrays.ArrayKind:
 
 @contextlib.contextmanager
 def empty_cache() -> Iterator[None]:
-    """Inside the block everything is built anew, and none of it is kept."""
+    """Have everything inside the block built anew, and keep none of it."""
     saved = {name: os.environ.get(name) for name in ("LOOPCAST_CACHE_DIR", "TRITON_CACHE_DIR")}
     with tempfile.TemporaryDirectory(prefix="loopcast-") as folder:
         os.environ.update(dict.fromkeys(saved, folder))

@@ -16,7 +16,7 @@ Report = dict[str, Any]
 
 
 def print_text(text: str | Text, language: str | None = None) -> None:
-    """`language` is the name of a Pygments lexer."""
+    """Print a result. `language` is the name of a Pygments lexer."""
     plain = str(text).removesuffix("\n") + "\n"
     if isinstance(sys.stdout, io.TextIOWrapper):
         # The user's own lines appear in comments, and the locale may lack their characters.
@@ -24,13 +24,13 @@ def print_text(text: str | Text, language: str | None = None) -> None:
     if sys.stdout.isatty() and isinstance(text, Text):
         Console(soft_wrap=True).print(text)
     elif sys.stdout.isatty() and language:
-        Console(soft_wrap=True).print(highlighted(plain, language), end="")
+        Console(soft_wrap=True).print(highlight(plain, language), end="")
     else:
         # This flushes, so a closed pipe is met inside Typer, which then exits quietly.
         print(plain, end="", flush=True)
 
 
-def highlighted(text: str, language: str) -> Text:
+def highlight(text: str, language: str) -> Text:
     return Syntax(text, language, theme="ansi_dark").highlight(text)
 
 
@@ -43,7 +43,7 @@ def print_report(report: Report, as_json: bool, lines: Iterable[str | Text]) -> 
 
 
 def table(rows: Iterable[Sequence[str | Text]]) -> Text:
-    """In columns that do not depend on the terminal's width."""
+    """Lay rows out in columns that do not depend on the terminal's width."""
     cells = [[Text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
     lines = []
@@ -54,7 +54,7 @@ def table(rows: Iterable[Sequence[str | Text]]) -> Text:
     return Text("\n").join(lines)
 
 
-def counted(count: int, noun: str) -> str:
+def pluralise(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 

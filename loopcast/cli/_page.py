@@ -20,7 +20,7 @@ from loopcast._explain import Casts, Journal, Note
 from loopcast._explain.notes import in_reading_order
 from loopcast._lowered import Lowered
 from loopcast._options import Options, one_of
-from loopcast.cli._output import highlighted
+from loopcast.cli._output import highlight
 from loopcast.cli._subject import Parts, backend_for, target_name
 from loopcast.codegen.errors import InvalidValueError, Position
 from loopcast.codegen.graph.nodes import External
@@ -71,7 +71,7 @@ def page(parts: Parts, options: Options, target: str | None, journal: Journal, t
                 text = Text(f"==== {step.name} is called in NumPy", "bright_black")
                 yield _Line(text, keys.get(step.position) if step.position else None)
 
-    def generated(name: str, heading: str, targets: Container[str]) -> str:
+    def generate(name: str, heading: str, targets: Container[str]) -> str:
         backend = backend_for(name, target if target and target in targets else None, options.math)
         lines = each(lambda program: _generated_lines(Lowered(program, backend).source, name, keys))
         return _pane(name, f"{heading} for {target_name(backend)}", lines)
@@ -81,8 +81,8 @@ def page(parts: Parts, options: Options, target: str | None, journal: Journal, t
     panes = [
         _pane("source", "Input" if is_text else "Python", _source_lines(keys, notes)),
         _pane("ir", "IR", each(lambda program: _ir_lines(keys, casts[program]))),
-        generated("cpp", "C++", CPU_TARGETS),
-        generated("triton", "Triton", GPU_TARGETS),
+        generate("cpp", "C++", CPU_TARGETS),
+        generate("triton", "Triton", GPU_TARGETS),
     ]
     template = resources.files(__package__).joinpath("_page.html").read_text("utf-8")
     holes = {"name": escape(parts.name), "title": escape(title), "panes": "\n".join(panes)}
@@ -90,7 +90,7 @@ def page(parts: Parts, options: Options, target: str | None, journal: Journal, t
 
 
 def _colour(lines: list[str], language: str) -> list[Text]:
-    texts = highlighted("\n".join(lines), language).split("\n", allow_blank=True)
+    texts = highlight("\n".join(lines), language).split("\n", allow_blank=True)
     # A lexer may drop blank lines at the end, or take an odd character for the end of one.
     return [
         texts[n] if n < len(texts) and texts[n].plain == line else Text(line)

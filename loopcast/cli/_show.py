@@ -65,7 +65,7 @@ def show(
         given.append("--backend")
     if len(given) > 1:
         raise InvalidValueError(f"{' and '.join(given)} do not go together; choose one")
-    with opened(path, args, promotion, math) as subject, (journal := Journal()).kept():
+    with opened(path, args, promotion, math) as subject, (journal := Journal()).keep():
         backend, compiler = subject.backend(backend, target if html is None else None)
         parts = subject.traced()
     if html is not None:

@@ -27,7 +27,7 @@ from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, Unsuppo
 from loopcast.codegen.graph.nodes import Graph
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir.nodes import Buffer, Program, Role, Value
-from loopcast.ir._checks import located
+from loopcast.ir._checks import locate_errors
 
 
 class Compiled:
@@ -49,7 +49,7 @@ class Compiled:
         program, options = dataclasses.replace(self._program, params=(*params,)), self._options
         return build(program, options.backend, options.math, options.threads, kind)
 
-    @located
+    @locate_errors
     def __call__(self, /, *args: Any, **named: int) -> Any:
         return self._caller(*named).call((*args, *named.values()))
 

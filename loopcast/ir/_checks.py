@@ -23,8 +23,8 @@ R = TypeVar("R")
 Size = Index | int
 
 
-def located(method: Callable[P, R]) -> Callable[P, R]:
-    """Its errors name the caller's line."""
+def locate_errors(method: Callable[P, R]) -> Callable[P, R]:
+    """Make a method's errors name the caller's line."""
 
     @functools.wraps(method)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -52,7 +52,7 @@ def check_operator(operator: str, operands: Sequence[object]) -> None:
 
 
 def refuse_bool(operand: object) -> None:
-    """It is what `a == b` gives, which compares the objects and builds nothing."""
+    """Refuse a Python bool: `a == b` gives one, by comparing the objects, and builds nothing."""
     if isinstance(operand, bool):
         raise InvalidTypeError(
             f'{operand} is a Python bool; compare with apply("eq", a, b), or cast it to bool'
@@ -60,7 +60,7 @@ def refuse_bool(operand: object) -> None:
 
 
 def check_numbers(operator: str, operands: Sequence[object], taken: Sequence[DType]) -> None:
-    """`taken` is the operator's signature."""
+    """Check that the Python numbers among the operands suit `taken`, the operator's signature."""
     for operand, dtype in zip(operands, taken, strict=True):
         check_fits(operand, dtype)
     exponent = operands[-1]

@@ -27,7 +27,7 @@ from loopcast.ir._checks import (
     check_fits,
     check_numbers,
     check_operator,
-    located,
+    locate_errors,
     of_type,
     shape_of,
 )
@@ -97,7 +97,7 @@ class GraphBuilder:
         self._typical[symbol] = estimate(size)
         return size
 
-    @located
+    @locate_errors
     def input(self, name: str, dtype: DTypeLike, shape: Sequence[Size]) -> Tensor:
         sizes = shape_of(shape, self._typical)
         layout = row_major_strides(sizes), dense_layout(sizes)
@@ -105,16 +105,16 @@ class GraphBuilder:
 
     # Operations
 
-    @located
+    @locate_errors
     def constant(self, value: Number, dtype: DTypeLike) -> Tensor:
         check_fits(value, as_dtype(dtype))
         return self.cast(Tensor(self, self._node(value)), dtype)
 
-    @located
+    @locate_errors
     def cast(self, operand: Tensor, dtype: DTypeLike) -> Tensor:
         return Tensor(self, self._graph.cast(self._node(operand), as_dtype(dtype)))
 
-    @located
+    @locate_errors
     def apply(self, operator: str, *operands: Tensor | Index | Number) -> Tensor:
         """An elementwise operator. Operands broadcast and promote as NumPy's do."""
         check_operator(operator, operands)
@@ -126,7 +126,7 @@ class GraphBuilder:
         check_numbers(operator, operands, result.signature)
         return Tensor(self, result)
 
-    @located
+    @locate_errors
     def broadcast(self, operand: Tensor, shape: Sequence[Size]) -> Tensor:
         node, sizes = self._array(operand), shape_of(shape, self._typical)
         if _broadcast([node.shape, sizes]) != sizes:
@@ -141,7 +141,7 @@ class GraphBuilder:
         at = [ZERO if size == 1 else coordinate for size, coordinate in pairs]
         return self._graph.view(node, axes, at, dense_layout(shape))
 
-    @located
+    @locate_errors
     def transpose(self, operand: Tensor, order: Sequence[int]) -> Tensor:
         node = self._array(operand)
         if len(order := self._axes(order, len(node.shape))) != len(node.shape):
@@ -149,7 +149,7 @@ class GraphBuilder:
         axes, layout = new_axes(node.shape), tuple(node.layout[d] for d in order)
         return Tensor(self, self._graph.view(node, [axes[d] for d in order], point(axes), layout))
 
-    @located
+    @locate_errors
     def reshape(self, operand: Tensor, shape: Sequence[Size]) -> Tensor:
         node, sizes = self._array(operand), shape_of(shape, self._typical)
         if product(sizes) != product(node.shape):
@@ -160,22 +160,22 @@ class GraphBuilder:
         at = [flat // stride % size for stride, size in steps]
         return Tensor(self, self._graph.view(node, axes, at, dense_layout(sizes)))
 
-    @located
+    @locate_errors
     def reduce(self, reducer: str, operand: Tensor, axes: Sequence[int]) -> Tensor:
-        """With "add", "mul", "max" or "min". The axes are dropped."""
+        """Reduce with "add", "mul", "max" or "min". The axes are dropped."""
         node = self._array(operand)
         combine = self._graph.reduce if _is_extremum(reducer) else self._graph.accumulate
         return Tensor(self, combine(reducer, node, sorted(self._axes(axes, len(node.shape)))))
 
-    @located
+    @locate_errors
     def scan(self, reducer: str, operand: Tensor, axis: int) -> Tensor:
         node = self._array(operand)
         _is_extremum(reducer)
         return Tensor(self, self._graph.scan(reducer, node, self._axes([axis], len(node.shape))[0]))
 
-    @located
+    @locate_errors
     def matmul(self, left: Tensor, right: Tensor) -> Tensor:
-        """Of stacks of matrices. Narrow dtypes widen, as in `lc.dot`."""
+        """Multiply stacks of matrices. Narrow dtypes widen, as in `lc.dot`."""
         nodes = a, b = self._array(left), self._array(right)
         if min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-2]:
             raise InvalidValueError(f"{left} and {right} are not matrices that can be multiplied")
@@ -184,9 +184,9 @@ class GraphBuilder:
         operands = (self._spread(self._graph.cast(x, dtype), stack + x.shape[-2:]) for x in nodes)
         return Tensor(self, self._graph.matmul(*operands))
 
-    @located
+    @locate_errors
     def finish(self, *outputs: Tensor) -> Program:
-        """The program takes the inputs in the order of their making. Its outputs are row-major."""
+        """Make the program. It takes the inputs in their order, and its outputs are row-major."""
         nodes = list(map(self._array, outputs))
         stored = [self._graph.copy(node, node.dtype, dense_layout(node.shape)) for node in nodes]
         self._is_finished = True
@@ -198,7 +198,7 @@ def _is_extremum(reducer: str) -> bool:
 
 
 def _broadcast(shapes: Sequence[Shape]) -> Shape:
-    """A size matches only itself and 1, since it may be anything."""
+    """Find the common shape. A size matches only itself and 1, since it may be anything."""
     result = []
     for d in range(-max(map(len, shapes)), 0):
         sizes = {shape[d] for shape in shapes if len(shape) >= -d and shape[d] != 1}

@@ -25,7 +25,7 @@ from loopcast.ir._checks import (
     check_fits,
     check_numbers,
     check_operator,
-    located,
+    locate_errors,
     of_type,
     refuse_bool,
     shape_of,
@@ -56,12 +56,12 @@ class Operations:
             raise InvalidTypeError(f"a value, an index or a Python number is needed, not a {name}")
         return self._here.const(operand, dtypes.of_number(operand))
 
-    @located
+    @locate_errors
     def cast(self, operand: Operand, dtype: DTypeLike | DType) -> Value:
         wanted = dtype if isinstance(dtype, DType) else as_dtype(dtype)
         return self._here.cast(self._value(operand), wanted)
 
-    @located
+    @locate_errors
     def apply(self, operator: str, *operands: Operand) -> Value:
         check_operator(operator, operands)
         values = list(map(self._value, operands))
@@ -89,12 +89,12 @@ class LoopBuilder(Operations):
         self._params.append(symbol := Symbol(name, 0))
         return Index.of(symbol)
 
-    @located
+    @locate_errors
     def scalar(self, name: str, dtype: DTypeLike) -> Value:
         self._params.append(value := Value(as_dtype(dtype), name=name))
         return value
 
-    @located
+    @locate_errors
     def array(self, name: str, dtype: DTypeLike, shape: Sequence[Size], role: str = "in") -> Buffer:
         """A row-major array. Its role is "in", "out", "inout", or "temp" for the program's own."""
         kind = ir.Role(one_of("role", role, ir.Role))
@@ -105,11 +105,11 @@ class LoopBuilder(Operations):
             self._params.append(buffer)
         return buffer
 
-    @located
+    @locate_errors
     def load(self, array: Buffer, at: Sequence[Size | Value], mask: Value | None = None) -> Value:
         return self._here.load(of_type(array, Buffer, "an array"), _indices(at), _mask(mask))
 
-    @located
+    @locate_errors
     def store(
         self, array: Buffer, at: Sequence[Size | Value], value: Operand, mask: Value | None = None
     ) -> None:
@@ -118,32 +118,32 @@ class LoopBuilder(Operations):
 
     # Axes
 
-    @located
+    @locate_errors
     def axis(self, name: str, extent: Size) -> Index:
         """Stands for all of `range(extent)` at once. A value computed from it has that axis."""
         return Index.of(self._here.axis(name, _indices([extent])[0]))
 
-    @located
+    @locate_errors
     def broadcast(self, operand: Operand, *axes: Index) -> Value:
-        return self._here.broadcast(self._strong(operand), frozenset(map(_axis, axes)))
+        return self._here.broadcast(self._strengthen(operand), frozenset(map(_axis, axes)))
 
-    @located
+    @locate_errors
     def reduce(self, reducer: str, operand: Value, *axes: Index) -> Value:
-        """In the operand's own dtype, except that 16-bit floats are summed in float32."""
-        value = self._strong(operand)
+        """Reduce in the operand's own dtype, except that 16-bit floats are summed in float32."""
+        value = self._strengthen(operand)
         is_sum = one_of("reducer", reducer, reducers.SIMPLE) in ("add", "mul")
         if reducer in ("and", "or") and value.dtype.is_float:
             raise InvalidTypeError(f"{reducer} takes no floats; compare them first")
         dtype = promotion.accumulator_dtype(value.dtype) if is_sum else value.dtype
         return self._here.reduce(reducer, [value], map(_axis, axes), [dtype])[0]
 
-    def _strong(self, operand: Operand) -> Value:
+    def _strengthen(self, operand: Operand) -> Value:
         value = self._value(operand)
         return self._here.cast(value, dtypes.strong(value.dtype))
 
     # Control
 
-    def _yielding(self, body: Body) -> Callable[..., list[Value]]:
+    def _wrap_body(self, body: Body) -> Callable[..., list[Value]]:
         def build(*arguments: object) -> list[Value]:
             if not isinstance(given := body(*arguments) or (), tuple | list):
                 raise InvalidTypeError("a body returns a tuple of values, or nothing")
@@ -151,24 +151,24 @@ class LoopBuilder(Operations):
 
         return build
 
-    def _carrying(self, body: Body, skipped: int) -> Callable[..., list[Value]]:
-        """The carried values are its arguments, after the first `skipped`."""
+    def _wrap_loop_body(self, body: Body, skipped: int) -> Callable[..., list[Value]]:
+        """Check the dtypes that a body carries: its arguments after the first `skipped`."""
 
         def build(*arguments: Value) -> list[Value]:
-            following = self._yielding(body)(*arguments)
+            following = self._wrap_body(body)(*arguments)
             for old, new in zip(arguments[skipped:], following, strict=False):
-                if self._common(old, new) is not old.dtype:
+                if self._promote(old, new) is not old.dtype:
                     cause = f"a carried value starts as {old.dtype.numpy}, and cannot become"
                     raise InvalidTypeError(f"{cause} {new.dtype.numpy}; cast its initial value")
             return following
 
         return build
 
-    def _common(self, a: Value, b: Value) -> DType:
+    def _promote(self, a: Value, b: Value) -> DType:
         chosen = promotion.resolve("select", (dtypes.BOOL, a.dtype, b.dtype), self._policy)
         return dtypes.strong(chosen.result)
 
-    @located
+    @locate_errors
     def kernel(self, body: Callable[[], object]) -> None:
         """One parallel region or GPU launch. All computing is done inside one."""
 
@@ -177,30 +177,34 @@ class LoopBuilder(Operations):
 
         self._here.kernel(self._name, build)
 
-    @located
+    @locate_errors
     def loop(self, start: Size, stop: Size, body: Body, *initial: Operand) -> tuple[Value, ...]:
         """`state = body(i, *state)` for each i in `range(start, stop)`, in order."""
         first, end = _indices([start, stop])
         span = new_range("i", first, end)
-        return self._here.repeat(span, self._carrying(body, 1), *map(self._strong, initial))
+        return self._here.repeat(
+            span, self._wrap_loop_body(body, 1), *map(self._strengthen, initial)
+        )
 
-    @located
+    @locate_errors
     def while_loop(self, body: Body, *initial: Operand) -> tuple[Value, ...]:
         """`state = body(*state)` while `state[0]` is true, in each lane for itself."""
-        return self._here.while_loop(list(map(self._strong, initial)), self._carrying(body, 0))
+        return self._here.while_loop(
+            list(map(self._strengthen, initial)), self._wrap_loop_body(body, 0)
+        )
 
-    @located
+    @locate_errors
     def branch(self, condition: Value, then: Body, otherwise: Body = tuple) -> tuple[Value, ...]:
         refuse_bool(condition)
         builder, test = self._here, self._value(condition)
-        arms = [builder.block(self._yielding(body)) for body in (then, otherwise)]
+        arms = [builder.block(self._wrap_body(body)) for body in (then, otherwise)]
         if len(arms[0].yields) != len(arms[1].yields):
             raise InvalidValueError("both arms of a branch must give the same number of values")
         pairs = zip(*(arm.yields for arm in arms), strict=True)
-        results = tuple(Value(self._common(a, b), ir.axes_of(test, a, b)) for a, b in pairs)
+        results = tuple(Value(self._promote(a, b), ir.axes_of(test, a, b)) for a, b in pairs)
         return builder.emit(ir.If(results, test, *arms, position=builder.position))
 
-    @located
+    @locate_errors
     def finish(self) -> ir.Program:
         verify(program := ir.Program(self._name, tuple(self._params), self._builder.outermost()))
         return program
@@ -227,10 +231,10 @@ def rewrite(program: ir.Program, rule: Callable[..., Value | None]) -> ir.Progra
 
     The operands have the dtypes in which the operator takes them. None keeps the operation.
     """
-    return _Ruled(rule).run(of_type(program, ir.Program, "a program"))
+    return _RuleApplier(rule).run(of_type(program, ir.Program, "a program"))
 
 
-class _Ruled(Rewriter):
+class _RuleApplier(Rewriter):
     def __init__(self, rule: Callable[..., Value | None]) -> None:
         super().__init__()
         self.rule, self.operations = rule, Operations(self.builder, Policy.NUMPY)

@@ -35,7 +35,7 @@ def source(program: Program, *, backend: str = "auto", math: str = "exact") -> s
     """What a back end generates for it. Nothing is built."""
     options = Options.checked(backend, "numpy", math, None)
     made = make_backend(options.backend, options.math)
-    return made.source(run_passes(_unscheduled(program), made.passes))
+    return made.source(run_passes(_check_unscheduled(program), made.passes))
 
 
 def compile(
@@ -45,10 +45,10 @@ def compile(
 
     It finds each size in the arrays' shapes, or else in a keyword of the size's name.
     """
-    return Compiled(_unscheduled(program), Options.checked(backend, "numpy", math, threads))
+    return Compiled(_check_unscheduled(program), Options.checked(backend, "numpy", math, threads))
 
 
-def _unscheduled(program: Program) -> Program:
+def _check_unscheduled(program: Program) -> Program:
     verify(of_type(program, Program, "a program"))
     if is_scheduled(program):
         raise InvalidValueError(f"{program.name} is scheduled already; give its logical form")

@@ -75,7 +75,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def _are_operands(*nodes: Any) -> bool:
-    """Float matrices that are certain not to be empty."""
+    """Whether all are float matrices that are certain not to be empty."""
     return all(
         _is_plain(node)
         and (x := example_of(node)).is_floating_point()
@@ -101,7 +101,7 @@ def _become(node: fx.Node, function: Any, *args: Any) -> None:
     result = example_of(node)
     node.op, node.target, node.kwargs = "call_function", function, {}
 
-    def preserved(operand: fx.Node) -> fx.Node:
+    def preserve(operand: fx.Node) -> fx.Node:
         """Our backward pass reads every operand. Eager's may not, so later code may write."""
         if not (result.requires_grad and _is_written_after(node, operand)):
             return operand
@@ -110,7 +110,7 @@ def _become(node: fx.Node, function: Any, *args: Any) -> None:
         copy.meta = dict(operand.meta)
         return copy
 
-    node.args = (result.dtype, dimension_order(result), *fx.map_arg(args, preserved))
+    node.args = (result.dtype, dimension_order(result), *fx.map_arg(args, preserve))
     if result.requires_grad and _is_written(node):
         # Later code writes to the result, which the backward pass needs as it was.
         with node.graph.inserting_after(node):
@@ -213,7 +213,7 @@ def _leads_to_product(node: Any) -> bool:
 
 
 def _is_in_order(steps: Sequence[Step]) -> bool:
-    """Scales, then biases, then at most one mask."""
+    """Whether the steps are scales, then biases, then at most one mask."""
     ranks = [{"mul": 0, "div": 0, "add": 1}.get(step[0], 2) for step in steps]
     return ranks == sorted(ranks) and ranks.count(2) <= 1
 

@@ -23,21 +23,21 @@ _KEYS = (DispatchKey.CompositeImplicitAutograd, DispatchKey.Autograd)
 
 
 def _dropout(x: Tensor, p: float, train: bool | None) -> Tensor:
-    """An idle one returns its input, where PyTorch's version returns a copy."""
+    """Apply dropout. An idle one returns its input, where PyTorch's version returns a copy."""
     if not 0 <= p <= 1:
         raise RuntimeError(f"dropout probability has to be between 0 and 1, but got {p}")
     return aten.native_dropout(x, p, train)[0] if train and p != 0 else x
 
 
 def _quantile(operator: Any, x: Tensor, q: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """ATen's own checks `q` only if it can read it."""
+    """Check `q` and take the quantile. ATen's own checks `q` only if it can read it."""
     cause = "quantile() q values must be in the range [0, 1]"
     aten._assert_async.msg(((q >= 0) & (q <= 1)).all(), cause)
     return operator._op_dk(DispatchKey.CompositeImplicitAutograd, x, q, *args, **kwargs)
 
 
 def _multi_margin_loss(x: Tensor, target: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """A 0-d target has a 0-d loss."""
+    """Compute PyTorch's loss, but give a 0-d one for a 0-d target."""
     loss = multi_margin_loss(x, target, *args, **kwargs)
     return loss if target.ndim else loss.sum()
 

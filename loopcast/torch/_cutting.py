@@ -10,13 +10,13 @@ import operator
 
 from torch import fx
 
-from loopcast.torch._lowerings import Role
+from loopcast.torch._lowerings import Category
 from loopcast.torch._routes import Route, Routes
-from loopcast.torch._tensors import tensors_in, traced
+from loopcast.torch._tensors import tensors_in, value_of
 
 # This bounds the time that one region takes to compile.
 _MOST_NODES = 256
-_PRODUCTS = (Role.PRODUCT, Role.BATCHED_PRODUCT)
+_PRODUCTS = (Category.PRODUCT, Category.BATCHED_PRODUCT)
 
 # A node that runs by itself, or the nodes of a region. Views are left out.
 Piece = fx.Node | list[fx.Node]
@@ -35,7 +35,7 @@ def cut(graph: fx.Graph, routes: Routes) -> list[Piece]:
             ends = _writes(node) or any(routes.base(x) in region for x in node.all_input_nodes)
         elif region and _device(node) != _device(next(iter(region))):
             ends = True
-        elif routes.role(node) in _PRODUCTS:
+        elif routes.category(node) in _PRODUCTS:
             ends = not _continues_attention(node, region, routes)
             moved = _prologue(node, region, routes) if ends else []
         else:
@@ -66,7 +66,7 @@ def _is_part(node: fx.Node, routes: Routes) -> bool:
 
 
 def _device(node: fx.Node) -> object:
-    return tensors_in(traced(node))[0].device
+    return tensors_in(value_of(node))[0].device
 
 
 def _writes(node: fx.Node) -> bool:
@@ -76,8 +76,10 @@ def _writes(node: fx.Node) -> bool:
 
 def _continues_attention(node: fx.Node, region: dict[fx.Node, None], routes: Routes) -> bool:
     """Two batched products stay together, so that the tensor graph's pattern can see both."""
-    roles = map(routes.role, [*region, node])
-    return [role for role in roles if role in _PRODUCTS] == [Role.BATCHED_PRODUCT] * 2
+    categories = map(routes.category, [*region, node])
+    return [category for category in categories if category in _PRODUCTS] == [
+        Category.BATCHED_PRODUCT
+    ] * 2
 
 
 def _prologue(product: fx.Node, region: dict[fx.Node, None], routes: Routes) -> list[fx.Node]:
@@ -85,12 +87,12 @@ def _prologue(product: fx.Node, region: dict[fx.Node, None], routes: Routes) -> 
     # These fuse with what they are computed from.
     anchored: set[fx.Node] = set()
     for node in region:
-        is_cheap = routes.role(node) in (Role.ELEMENTWISE, Role.COPY)
+        is_cheap = routes.category(node) in (Category.ELEMENTWISE, Category.COPY)
         if not is_cheap or any(routes.base(x) in anchored for x in node.all_input_nodes):
             anchored.add(node)
     moved = {product}
     for node in reversed(region):
-        may_move = node not in anchored or routes.role(node) is Role.COPY
+        may_move = node not in anchored or routes.category(node) is Category.COPY
         if may_move and moved.issuperset(readers(node, routes)):
             moved.add(node)
     return [node for node in region if node in moved]

@@ -76,7 +76,7 @@ def _where_supported(operator: Any, decompose: Callable[..., Any]) -> Callable[.
 def _batch_norm(
     stock: Callable[..., Any], x: torch.Tensor, weight: Any, bias: Any, *rest: Any
 ) -> tuple[torch.Tensor, ...]:
-    """With 16-bit parameters, eager on the CPU normalises by statistics that it has rounded."""
+    """Normalise as eager does on the CPU: with 16-bit parameters, by rounded statistics."""
     out, mean, rstd, *others = stock(x, weight, bias, *rest)
     parameters = tensors_in([weight, bias, *rest])
     if mean.itemsize == 2 and mean.numel() and all(p.itemsize == 2 for p in parameters):
@@ -88,7 +88,7 @@ def _batch_norm(
 
 
 def _roll(x: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> torch.Tensor:
-    """By joining slices as eager does, which decides the strides."""
+    """Roll by joining slices as eager does, which decides the strides."""
     if x.numel() == 0:
         return x.clone()
     if not dims:
@@ -101,7 +101,7 @@ def _roll(x: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> t
 
 
 def _view_copy(x: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
-    """Unlike a view, it takes any strides."""
+    """Copy into a new shape. Unlike a view, it takes any strides."""
     return x.clone(memory_format=torch.contiguous_format).view(size)
 
 

@@ -14,7 +14,7 @@ IN_PLACE = frozenset(
 
 
 def name_of(node: Any) -> str:
-    """The same for a function, an operator and a method. Empty for a function of the user's."""
+    """Name what a node calls, be it a function, an operator or a method. A user's has no name."""
     if not isinstance(node, fx.Node) or node.op not in ("call_function", "call_method"):
         return ""
     if isinstance(node.target, str):

@@ -17,12 +17,12 @@ aten = torch.ops.aten
 _is_correcting: ContextVar[bool] = ContextVar("is_correcting", default=False)
 
 
-def _contiguous(result: Tensor, *_: Any) -> Tensor:
+def _make_contiguous(result: Tensor, *_: Any) -> Tensor:
     return result.contiguous()
 
 
 def _in_format_of(result: Tensor, x: Tensor, *_: Any) -> Tensor:
-    """Channels-last if `x` is, and never a view of `x`."""
+    """Make the result channels-last if `x` is, and never a view of `x`."""
     layout = suggest_memory_format(x)
     if is_alias(result, x):
         return result.clone(memory_format=layout)
@@ -35,8 +35,8 @@ def _like(result: Tensor, x: Tensor, *_: Any) -> Any:
     return aten.copy(torch.empty_like(x, dtype=result.dtype), result)
 
 
-def _elementwise(result: Tensor, a: Tensor, b: Any, *_: Any) -> Any:
-    """As for any binary operator. The comparison is traced rightly, and then deleted as unused."""
+def _like_operands(result: Tensor, a: Tensor, b: Any, *_: Any) -> Any:
+    """Lay it out as `a == b`, which is traced rightly, and then deleted as unused."""
     return _like(result, a == b) if isinstance(b, Tensor) else result
 
 
@@ -49,10 +49,10 @@ LAYOUTS: dict[Any, Callable[..., Tensor]] = {
             *(aten.xlogy.Tensor, aten.special_xlog1py.default, aten.logaddexp.default),
             aten.heaviside.default,
         ),
-        _elementwise,
+        _like_operands,
     ),
-    aten.log_sigmoid_forward.default: _contiguous,
-    aten.nll_loss2d_forward.default: _contiguous,
+    aten.log_sigmoid_forward.default: _make_contiguous,
+    aten.nll_loss2d_forward.default: _make_contiguous,
     aten.binary_cross_entropy.default: _like,
     aten.channel_shuffle.default: _in_format_of,
     aten._adaptive_avg_pool2d.default: _in_format_of,

@@ -24,7 +24,7 @@ from loopcast.torch._tensors import (
     is_dense,
     position_of,
     tensors_in,
-    traced,
+    value_of,
 )
 
 
@@ -94,10 +94,10 @@ def outline(
     refs = {node: Ref(number) for number, node in enumerate([*inputs, *nodes])}
     outputs = [node for node in members if not inside.issuperset(readers(node, routes))]
     described = Outline(
-        tensors_in(traced(members[0]))[0].device,
-        tuple(_input(traced(node), sizes) for node in inputs),
+        tensors_in(value_of(members[0]))[0].device,
+        tuple(_input(value_of(node), sizes) for node in inputs),
         tuple(_step(node, refs, routes.checks(node)) for node in nodes),
-        tuple(_output(traced(node), refs[node]) for node in outputs),
+        tuple(_output(value_of(node), refs[node]) for node in outputs),
     )
     return described, list(inputs), outputs
 
@@ -112,7 +112,7 @@ def _input(value: Any, sizes: Sizes) -> Input:
 def _step(node: fx.Node, refs: dict[fx.Node, Any], checks: bool) -> Step:
     is_part = node.target is operator.getitem
     given: Any = (node.args, {}) if is_part else arguments_of(node)
-    arguments, results = fx.map_arg(given, refs.__getitem__), tensors_in(traced(node))
+    arguments, results = fx.map_arg(given, refs.__getitem__), tensors_in(value_of(node))
     position = position_of(node)
     return Step(
         node.target,
@@ -138,20 +138,20 @@ class Sizes:
         self.symbols: dict[Any, Symbol] = {}
 
     def index(self, size: Any) -> Index:
-        return Index.of(size) if isinstance(size, int) else self._converted(size.node.expr)
+        return Index.of(size) if isinstance(size, int) else self._convert(size.node.expr)
 
-    def _converted(self, term: Any) -> Index:
+    def _convert(self, term: Any) -> Index:
         if term.is_Integer:
             return Index.of(int(term))
         if (term.is_Add or term.is_Mul) and all(part.is_integer for part in term.args):
-            return (total if term.is_Add else product)(map(self._converted, term.args))
+            return (total if term.is_Add else product)(map(self._convert, term.args))
         if term.is_Pow and term.exp.is_Integer and term.exp > 0:
-            return product([self._converted(term.base)] * int(term.exp))
+            return product([self._convert(term.base)] * int(term.exp))
         if isinstance(term, FloorDiv) and term.args[1].is_Integer and term.args[1] > 0:
-            return self._converted(term.args[0]) // int(term.args[1])
-        return Index.of(self.symbols.setdefault(term, _numbered(len(self.symbols))))
+            return self._convert(term.args[0]) // int(term.args[1])
+        return Index.of(self.symbols.setdefault(term, _nth_symbol(len(self.symbols))))
 
 
 @functools.cache
-def _numbered(number: int) -> Symbol:
+def _nth_symbol(number: int) -> Symbol:
     return Symbol(f"s{number}")

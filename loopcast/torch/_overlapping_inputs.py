@@ -30,7 +30,7 @@ _NEW_OVERLAP = "an input that it updates shares memory in a new way"
 class OverlapGuard:
     def __init__(self, module: fx.GraphModule, inputs: Sequence[Any], settings: Settings) -> None:
         """It must see Dynamo's graph before any pass changes it."""
-        self._original, self._allows_aten = _preserved(module), settings.allows_aten
+        self._original, self._allows_aten = _preserve(module), settings.allows_aten
         self._tensors = [number for number, x in enumerate(inputs) if _has_memory(x)]
         self._updated: set[int] = set()
         # For each input that has been merged, the one that stands for its group.
@@ -85,10 +85,10 @@ class OverlapGuard:
         )
 
 
-def _preserved(module: fx.GraphModule) -> Callable[[], fx.GraphModule]:
+def _preserve(module: fx.GraphModule) -> Callable[[], fx.GraphModule]:
     """What gives the module as it is now. Generating its code waits until it is needed."""
     graph, children = copy.deepcopy(module.graph), dict(module.named_children())
-    parts = {name: _preserved(x) for name, x in children.items() if isinstance(x, fx.GraphModule)}
+    parts = {name: _preserve(x) for name, x in children.items() if isinstance(x, fx.GraphModule)}
 
     @functools.cache
     def restore() -> fx.GraphModule:
@@ -127,6 +127,6 @@ def _byte_span(x: Tensor) -> int:
 
 
 def _may_share_elements(x: Tensor, y: Tensor) -> bool:
-    """Two blocks of columns share none. PyTorch's test counts in elements of one storage."""
+    """Whether they may, as two blocks of columns do not. PyTorch can tell only in one storage."""
     is_comparable = is_alias(x, y) and x.itemsize == y.itemsize
     return not is_comparable or bool(compute_overlapping_tensors([x, y], symbolic=False))

@@ -23,11 +23,11 @@ def has_overlapping_write(module: fx.GraphModule) -> bool:
 def _overlaps(node: fx.Node) -> bool:
     name = name_of(node)
     args, kwargs = fx.map_arg((node.args, node.kwargs), example_of)
-    read = _plain([args, [*kwargs.values()]])
+    read = _select_plain([args, [*kwargs.values()]])
     if name == "setitem":
-        written, read = _assigned(args[0], args[1], args[2]), _plain(args[2])
+        written, read = _find_target(args[0], args[1], args[2]), _select_plain(args[2])
     else:
-        written = _plain(args[0] if _is_update(name) and args else kwargs.get("out"))
+        written = _select_plain(args[0] if _is_update(name) and args else kwargs.get("out"))
     return any(_repeats(x) or any(_overlap_partly(x, y) for y in read) for x in written)
 
 
@@ -40,16 +40,16 @@ def _is_update(name: str) -> bool:
     return any(torch.Tag.pointwise in getattr(packet, overload).tags for overload in overloads)
 
 
-def _assigned(x: Any, subscript: Any, value: Any) -> list[Tensor]:
+def _find_target(x: Any, subscript: Any, value: Any) -> list[Tensor]:
     """The view that an assignment copies into, if it copies from the same storage."""
-    is_aliased = any(is_alias(a, b) for a in _plain(x) for b in _plain(value))
+    is_aliased = any(is_alias(a, b) for a in _select_plain(x) for b in _select_plain(value))
     if not is_aliased or tensors_in(tree_leaves(subscript)):
         return []
     with x.fake_mode:
         return [x[subscript]]
 
 
-def _plain(value: Any) -> list[Tensor]:
+def _select_plain(value: Any) -> list[Tensor]:
     """The strided tensors in it that have elements, and whose place is known."""
     tensors = [x for x in tensors_in(value) if type(x) is FakeTensor and x.layout is torch.strided]
     return [x for x in tensors if None not in _place(x) and hint(x.numel())]
@@ -64,7 +64,7 @@ def _repeats(x: Tensor) -> bool:
 
 
 def _overlap_partly(x: Tensor, y: Tensor) -> bool:
-    """Eager looks only at tensors without gaps."""
+    """Whether they share some memory but not all. Eager looks only at tensors without gaps."""
     if not is_alias(x, y) or _place(x) == _place(y):
         return False
     (a, b), (c, d) = _byte_range(x), _byte_range(y)

@@ -19,13 +19,13 @@ from loopcast.backends.arrays import ArrayKind, Layout
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.torch import _operators
 from loopcast.torch._cutting import cut
-from loopcast.torch._lowerings import Role
+from loopcast.torch._lowerings import Category
 from loopcast.torch._outline import Sizes, outline
 from loopcast.torch._region import CompiledRegion, region_for
 from loopcast.torch._report import OPEN_REPORTS, AtenCall
 from loopcast.torch._routes import Route, Routes
 from loopcast.torch._settings import Settings
-from loopcast.torch._tensors import DTYPES, hint, position_of, tensors_in, traced
+from loopcast.torch._tensors import DTYPES, hint, position_of, tensors_in, value_of
 
 _CONTROL_FLOW = {"cond", "while_loop"}
 
@@ -68,25 +68,25 @@ def compile_graph(module: fx.GraphModule, settings: Settings) -> Program:
 
 
 def _trace_replayed_draws(graph: fx.Graph) -> None:
-    """Where a checkpoint repeats a random operator, the partitioner does not say what it gives."""
+    """Find what a random operator gives where a checkpoint repeats it, which nothing records."""
     for node in graph.nodes:
         if _higher_order_name(node) == "run_with_rng_state" and "val" not in node.meta:
-            (_, draw, *args), kwargs = traced((node.args, node.kwargs))
-            inputs = traced(graph.find_nodes(op="placeholder"))
+            (_, draw, *args), kwargs = value_of((node.args, node.kwargs))
+            inputs = value_of(graph.find_nodes(op="placeholder"))
             with torch._guards.detect_fake_mode(inputs) or FakeTensorMode():
                 node.meta["val"] = draw(*args, **kwargs)
 
 
 def _compute_sizes_early(graph: fx.Graph) -> None:
-    """Asking a tensor for its size would end its region, and have it stored."""
+    """Compute sizes from the inputs: asking a tensor would end its region, and have it stored."""
     known = {
         value.node.expr: node
         for node in graph.find_nodes(op="placeholder")
-        if isinstance(value := traced(node), torch.SymInt)
+        if isinstance(value := value_of(node), torch.SymInt)
     }
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten.sym_size.int):
         sizes = Sizes()
-        index = sizes.index(traced(node))
+        index = sizes.index(value_of(node))
         if known.keys() >= sizes.symbols.keys():
             node.target = _evaluator(index, list(sizes.symbols.values()))
             node.args = tuple(known[term] for term in sizes.symbols)
@@ -101,8 +101,8 @@ def _evaluator(index: Any, symbols: Sequence[Any]) -> Callable[..., Any]:
 
 def _add_seeds(graph: fx.Graph, routes: Routes) -> None:
     for node, route in list(routes.items()):
-        if route is Route.COMPILED and routes.role(node) is Role.RANDOM:
-            like = tensors_in(traced(node))[0]
+        if route is Route.COMPILED and routes.category(node) is Category.RANDOM:
+            like = tensors_in(value_of(node))[0]
             with graph.inserting_before(node):
                 seed = graph.call_function(*_operators.seed_call(like.device))
             seed.meta["val"] = like.new_empty((), dtype=torch.int64)
@@ -131,7 +131,7 @@ class _Host:
         if node not in self._values:
             if node.op == "get_attr" and _CONTROL_FLOW & set(map(_higher_order_name, node.users)):
                 body = compile_graph(getattr(self._module, str(node.target)), self._settings)
-                self._values[node] = self.graph.call_function(_unboxed(body))
+                self._values[node] = self.graph.call_function(_unbox(body))
             else:
                 self._values[node] = self.graph.node_copy(node, self.value)
         return self._values[node]
@@ -150,7 +150,7 @@ def _higher_order_name(node: fx.Node) -> str:
     return node.target.name() if isinstance(node.target, torch._ops.HigherOrderOperator) else ""
 
 
-def _unboxed(program: Program) -> Callable[[], Callable[..., Any]]:
+def _unbox(program: Program) -> Callable[[], Callable[..., Any]]:
     def body() -> Callable[..., Any]:
         return lambda *inputs: program(list(inputs))
 
@@ -160,7 +160,7 @@ def _unboxed(program: Program) -> Callable[[], Callable[..., Any]]:
 def _find_examples(inputs: Sequence[fx.Node], kind: ArrayKind) -> list[Any] | None:
     """The layouts and numbers that PyTorch traced, unless one depends on data."""
     examples: list[Any] = []
-    for value in traced(inputs):
+    for value in value_of(inputs):
         is_tensor = isinstance(value, torch.Tensor)
         numbers = list(map(hint, (*value.shape, *value.stride()) if is_tensor else [value]))
         if None in numbers:
@@ -174,7 +174,7 @@ def _find_examples(inputs: Sequence[fx.Node], kind: ArrayKind) -> list[Any] | No
 
 
 def _build(regions: dict[CompiledRegion, list[Any] | None]) -> None:
-    """The C++ compiler works on one region while Python generates the next."""
+    """Build the regions. The C++ compiler works on one while Python generates the next."""
     with (
         progress.doing(f"compiling {len(regions)} regions of a graph"),
         without_collection(),

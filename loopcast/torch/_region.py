@@ -37,7 +37,7 @@ class OperatorIndexError(OutOfRangeError, OperatorError):
 
 
 class CompiledRegion(Dispatcher):
-    """Its leaves are the outline's inputs, and then the number of threads."""
+    """Compiles and calls a region. Its leaves are the inputs, and then the number of threads."""
 
     def __init__(self, outline: Outline, settings: Settings) -> None:
         super().__init__()

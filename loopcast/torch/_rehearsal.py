@@ -42,8 +42,8 @@ def is_refused(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     if not (is_bounded and _may_rehearse(operator) and all(d.type == "cpu" for d in devices)):
         return False
     try:
-        small = [(name, _described(x, _SMALL, name in sizes)) for name, x in named.items()]
-        whole = [(name, _described(x, None, name in sizes)) for name, x in named.items()]
+        small = [(name, _describe(x, _SMALL, name in sizes)) for name, x in named.items()]
+        whole = [(name, _describe(x, None, name in sizes)) for name, x in named.items()]
     except LookupError:
         return False
     # Small sizes may not suit each other, so the true ones have the last word.
@@ -52,7 +52,7 @@ def is_refused(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
 
 @functools.cache
 def _size_parameters(operator: Any) -> list[str]:
-    """Only the text of a schema tells a size from another int."""
+    """Name the parameters that are sizes, which only the text of a schema tells from ints."""
     return re.findall(r"SymInt\S* (\w+)", str(operator._schema))
 
 
@@ -63,12 +63,12 @@ def _may_rehearse(operator: Any) -> bool:
     return not (is_random or is_internal or operator.is_view)
 
 
-def _described(value: Any, limit: int | None, is_size: bool) -> Any:
-    """With no symbols, and no size above `limit`. It raises LookupError if a number is unknown."""
+def _describe(value: Any, limit: int | None, is_size: bool) -> Any:
+    """Replace symbols by numbers, and cap sizes at `limit`. An unknown one raises LookupError."""
     if isinstance(value, torch.Tensor):
-        return _Blank(_described(value.shape, limit, True), value.dtype)
+        return _Blank(_describe(value.shape, limit, True), value.dtype)
     if isinstance(value, list | tuple):
-        return tuple(_described(item, limit, is_size) for item in value)
+        return tuple(_describe(item, limit, is_size) for item in value)
     if isinstance(value, SYMBOLIC) and (value := hint(value)) is None:
         raise LookupError("it depends on data")
     return min(value, limit) if is_size and limit and isinstance(value, int) else value
@@ -76,12 +76,12 @@ def _described(value: Any, limit: int | None, is_size: bool) -> Any:
 
 @functools.lru_cache(4096)
 def _raises(operator: Any, named: tuple[tuple[str, Any], ...], _spelling: str) -> bool:
-    """The spelling tells 1 from 1.0. Zeros suit indices, and ones suit divisors."""
+    """Try it on zeros, for indices, and on ones, for divisors. The spelling tells 1 from 1.0."""
     return all(_raises_on(filling, operator, dict(named)) for filling in (0, 1))
 
 
 def _raises_on(filling: int, operator: Any, named: dict[str, Any]) -> bool:
-    def made(x: Any) -> Any:
+    def make(x: Any) -> Any:
         is_blank = isinstance(x, _Blank)
         return torch.full(x.shape, filling, dtype=x.dtype, device="cpu") if is_blank else x
 
@@ -91,7 +91,7 @@ def _raises_on(filling: int, operator: Any, named: dict[str, Any]) -> bool:
         torch._C._DisableAutocast(),
         warnings.catch_warnings(action="ignore"),
     ):
-        given = fx.node.map_aggregate(named, made)
+        given = fx.node.map_aggregate(named, make)
         try:
             operator(**given)
         except (RuntimeError, IndexError, ValueError, TypeError):

@@ -10,10 +10,10 @@ import torch
 from torch import fx
 
 from loopcast.torch import _operators
-from loopcast.torch._lowerings import Role, arguments_of
+from loopcast.torch._lowerings import Category, arguments_of
 from loopcast.torch._rehearsal import is_refused
 from loopcast.torch._settings import Settings
-from loopcast.torch._tensors import SYMBOLIC, is_dense, tensors_in, traced, why_unaddressable
+from loopcast.torch._tensors import SYMBOLIC, is_dense, tensors_in, value_of, why_unaddressable
 
 aten = torch.ops.aten
 
@@ -51,9 +51,9 @@ class Routes(dict[fx.Node, Route]):
             node = node.all_input_nodes[0]
         return node
 
-    def role(self, node: fx.Node) -> Role:
+    def category(self, node: fx.Node) -> Category:
         lowering = self._settings.lowering(node.target)
-        return Role.OTHER if lowering is None else lowering.role
+        return Category.OTHER if lowering is None else lowering.category
 
     def checks(self, node: fx.Node) -> bool:
         """Whether it can raise for the values that it meets."""
@@ -69,7 +69,7 @@ class Routes(dict[fx.Node, Route]):
         if _packet(node) in _BOOKKEEPING or _operators.draws_seed(node):
             return Route.HOST
         if not (reason := self._why_not_compiled(node)):
-            return Route.VIEW if self.role(node) is Role.VIEW else Route.COMPILED
+            return Route.VIEW if self.category(node) is Category.VIEW else Route.COMPILED
         if getattr(target, "is_view", False):
             return Route.HOST
         self.reasons[node] = reason
@@ -78,13 +78,13 @@ class Routes(dict[fx.Node, Route]):
     def _why_not_compiled(self, node: fx.Node) -> str:
         if (lowering := self._settings.lowering(node.target)) is None:
             return "it has no lowering"
-        if lowering.role is Role.RANDOM and not self._settings.fuses_random:
+        if lowering.category is Category.RANDOM and not self._settings.fuses_random:
             return "eager's random numbers were asked for"
-        args, kwargs = traced(arguments_of(node))
-        results, given = tensors_in(traced(node)), [*args, *kwargs.values()]
+        args, kwargs = value_of(arguments_of(node))
+        results, given = tensors_in(value_of(node)), [*args, *kwargs.values()]
         if reason := next(filter(None, map(why_unaddressable, results + tensors_in(given))), ""):
             return reason
-        if not results or any(not _is_traced(traced(x)) for x in node.all_input_nodes):
+        if not results or any(not _is_traced(value_of(x)) for x in node.all_input_nodes):
             return "its operands are not known"
         if any(isinstance(argument, complex) for argument in given):
             return "complex numbers are not supported"
@@ -92,15 +92,15 @@ class Routes(dict[fx.Node, Route]):
         placed = [x for x in tensors_in(given) if x.ndim or x.device.type != "cpu"]
         if any(x.device != results[0].device for x in placed):
             return "it moves data between devices"
-        if lowering.role is not Role.VIEW and not self._may_be_dense(node, results):
+        if lowering.category is not Category.VIEW and not self._may_be_dense(node, results):
             return "its result has gaps in memory"
         if not lowering.accepts(*args, **kwargs):
             return "it has no lowering for these arguments"
-        is_invalid = is_refused(node.target, *traced((node.args, node.kwargs)))
+        is_invalid = is_refused(node.target, *value_of((node.args, node.kwargs)))
         return "eager raises for these arguments" if is_invalid else ""
 
     def _may_be_dense(self, node: fx.Node, results: list[torch.Tensor]) -> bool:
-        """A region's results are dense and start their storage. Whether nobody could tell."""
+        """Whether nobody could tell that a region's results are dense and start their storage."""
         if self._reads_addresses:
             return all(is_dense(x) and repr(x.storage_offset()) == "0" for x in results)
         return not _is_returned(node) or all(map(is_dense, results))

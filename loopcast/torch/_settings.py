@@ -34,7 +34,7 @@ class Settings(NamedTuple):
     default_float: DType
 
     def lowering(self, operator: Any) -> Lowering | None:
-        """A plug-in's, or else loopcast's own."""
+        """Find an operator's lowering: a plug-in's, or else loopcast's own."""
         if (own := lowerings_of(self.options.plugins).get(operator)) is not None:
             return Lowering(own)
         return LOWERINGS.get(operator)

@@ -17,7 +17,7 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _FRAME = re.compile(r'File "([^"]+)", line (\d+).*\n[ \t]*(.*)')
 
 
-def traced(argument: Any) -> Any:
+def value_of(argument: Any) -> Any:
     """The argument, with each node replaced by the fake tensor or number that it was traced as."""
     return fx.map_arg(argument, lambda node: node.meta.get("val"))
 
@@ -29,7 +29,7 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 
 def why_unaddressable(tensor: torch.Tensor) -> str:
-    """Empty if a kernel can read and write it."""
+    """Say why a kernel cannot read and write a tensor. It is empty if one can."""
     if tensor.dtype not in DTYPES:
         return f"{tensor.dtype} is not supported"
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
@@ -45,19 +45,19 @@ def is_alias(x: torch.Tensor, y: torch.Tensor) -> bool:
 
 
 def hint(number: Any) -> Any:
-    """Its value in the call that was traced, with no guard. None if it depends on data."""
+    """Give a number's value in the traced call, with no guard. None if it depends on data."""
     return number.node.hint if isinstance(number, SYMBOLIC) else number
 
 
 def dimension_order(tensor: torch.Tensor) -> tuple[int, ...]:
-    """From the outermost in memory inward."""
-    sizes, strides = list(map(_typical, tensor.shape)), list(map(_typical, tensor.stride()))
+    """List a tensor's dimensions, from the outermost in memory inward."""
+    sizes, strides = list(map(_estimate, tensor.shape)), list(map(_estimate, tensor.stride()))
     return tuple(sorted(range(tensor.ndim), key=lambda d: (-strides[d], sizes[d] == 1)))
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether it has no gaps and no element twice."""
-    sizes, strides = list(map(_typical, tensor.shape)), list(map(_typical, tensor.stride()))
+    sizes, strides = list(map(_estimate, tensor.shape)), list(map(_estimate, tensor.stride()))
     covered = 1
     for d in reversed(dimension_order(tensor)):
         if sizes[d] != 1 and strides[d] != covered:
@@ -66,7 +66,7 @@ def is_dense(tensor: torch.Tensor) -> bool:
     return True
 
 
-def _typical(size: Any) -> int:
+def _estimate(size: Any) -> int:
     if (known := hint(size)) is not None:
         return int(known)
     expression, examples = size.node.expr, size.node.shape_env.backed_var_to_val

@@ -10,7 +10,7 @@ from loopcast.torch._lowerings import pooling as pooling
 from loopcast.torch._lowerings import products as products
 from loopcast.torch._lowerings import reductions as reductions
 from loopcast.torch._lowerings import views as views
-from loopcast.torch._lowerings.table import LOWERINGS, Lowering, Role, arguments_of
+from loopcast.torch._lowerings.table import LOWERINGS, Category, Lowering, arguments_of
 from loopcast.torch._lowerings.working import Expected, expecting
 
-__all__ = ["LOWERINGS", "Expected", "Lowering", "Role", "arguments_of", "expecting"]
+__all__ = ["LOWERINGS", "Category", "Expected", "Lowering", "arguments_of", "expecting"]

@@ -21,8 +21,8 @@ from loopcast.kernels._general_attention import (
 from loopcast.kernels._lowerings import as_library
 from loopcast.kernels._matmul import THINNEST
 from loopcast.torch import _operators as _operators
-from loopcast.torch._lowerings.table import Array, Role, lowers
-from loopcast.torch._lowerings.working import filled, is_nonempty, working
+from loopcast.torch._lowerings.table import Array, Category, lowers
+from loopcast.torch._lowerings.working import fill, is_nonempty, working_dtype
 
 
 def _weighting(q: Array, k: Array, scale: Any, bias: Array, keep: Array, *rest: Any) -> Weighting:
@@ -31,7 +31,7 @@ def _weighting(q: Array, k: Array, scale: Any, bias: Array, keep: Array, *rest: 
     return Weighting(q.shape[-1] ** -0.5 if scale is None else scale, bias, keep, *rest)
 
 
-@lowers("loopcast::attention", Role.PRODUCT)
+@lowers("loopcast::attention", Category.PRODUCT)
 def _attention(q: Array, k: Array, v: Array, order: Any, *weighting: Any) -> Any:
     how = _weighting(q, k, *weighting)
     is_small = estimate(q.extents[-2]) < THINNEST and how.seed is None
@@ -41,13 +41,13 @@ def _attention(q: Array, k: Array, v: Array, order: Any, *weighting: Any) -> Any
         return out, *(whole_attention if is_small else tiled_attention)(q, k, v, how, out)
 
 
-@lowers("loopcast::attention_backward", Role.PRODUCT)
+@lowers("loopcast::attention_backward", Category.PRODUCT)
 def _attention_backward(
     grad: Array, operands: Sequence[Array], results: Sequence[Array], wants_bias: bool, *rest: Any
 ) -> tuple[Array, ...]:
     q, k, v = operands
     shape = (*q.shape[:-1], k.shape[-2])
-    grad_bias = filled(shape, 0, working(q.element)).copy() if wants_bias else None
+    grad_bias = fill(shape, 0, working_dtype(q.element)).copy() if wants_bias else None
     how = _weighting(q, k, *rest)
     with as_library(context.current().position):
         grads = attention_gradients(grad, (q, k, v), tuple(results), how, grad_bias)
@@ -60,7 +60,7 @@ def _as_weighting(causal: bool, mask: Array, scale: Any) -> tuple[Any, ...]:
 
 @lowers(
     "_scaled_dot_product_flash_attention_for_cpu",
-    Role.PRODUCT,
+    Category.PRODUCT,
     when=lambda q, k, v, dropout, *_, **__: dropout == 0 and is_nonempty(q, k, v),
 )
 def _flash(
@@ -72,11 +72,11 @@ def _flash(
 
 @lowers(
     "_scaled_dot_product_flash_attention_for_cpu_backward",
-    Role.PRODUCT,
+    Category.PRODUCT,
     when=lambda grad, q, k, v, out, lse, dropout, *_, **__: dropout == 0 and is_nonempty(q, k, v),
 )
 def _flash_backward(grad: Array, *saved: Any, attn_mask: Array, scale: Any) -> tuple[Array, ...]:
     q, k, v, out, lse, _, causal = saved
-    results = out, lse, filled(lse.shape, 0, lse.element)
+    results = out, lse, fill(lse.shape, 0, lse.element)
     weighting = _as_weighting(causal, attn_mask, scale)
     return _attention_backward(grad, (q, k, v), results, False, *weighting)

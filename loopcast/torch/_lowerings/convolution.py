@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from loopcast.torch._lowerings.products import summed_product
-from loopcast.torch._lowerings.table import Array, Role, lowers
+from loopcast.torch._lowerings.products import multiply_wide
+from loopcast.torch._lowerings.table import Array, Category, lowers
 
 # With fewer channels or fewer places in an image, most of a block of registers would be empty.
 _FEWEST = 32
@@ -28,13 +28,13 @@ def _is_pointwise(x: Any, weight: Any, bias: Any, stride: Sequence[int], *rest: 
     return is_dense and min(places, *weight.shape[:2]) >= _FEWEST
 
 
-@lowers("convolution", Role.PRODUCT, when=_is_pointwise)
+@lowers("convolution", Category.PRODUCT, when=_is_pointwise)
 def _convolve(x: Array, weight: Array, bias: Array | None, stride: Sequence[int], *_: Any) -> Array:
     steps = list(stride) * ((x.ndim - 2) // len(stride))
     x = x[..., *(slice(None, None, step) for step in steps)]
     places = x.shape[2:]
     columns = x.reshape(*x.shape[:2], math.prod(places))
-    result = summed_product(weight.reshape(weight.shape[:2]), columns)
+    result = multiply_wide(weight.reshape(weight.shape[:2]), columns)
     if bias is not None:
         result = result + bias[:, None]
     return result.reshape(*result.shape[:2], *places)

@@ -20,23 +20,23 @@ from loopcast._symbolic.operands import broadcast_nodes
 from loopcast.codegen.dtypes import BOOL, I64, DType
 from loopcast.kernels._general_attention import survival
 from loopcast.kernels._lowerings import as_library
-from loopcast.torch._lowerings.table import Array, Role, lowers
+from loopcast.torch._lowerings.table import Array, Category, lowers
 from loopcast.torch._lowerings.working import (
     cast,
-    common,
+    dtype_for,
     expected,
     is_array,
-    named,
+    promote,
     refuse,
-    widened,
-    working,
+    widen,
+    working_dtype,
 )
 
 Formula = Callable[..., Array]
 
 
-def _raised(base: Array, exponent: Array) -> Array:
-    """Unlike NumPy, eager has an answer for an integer to a negative power."""
+def _exponentiate(base: Array, exponent: Array) -> Array:
+    """Raise to a power. Unlike NumPy, eager has an answer for an integer to a negative one."""
     return TracedArray.holding(UFUNCS["power"](*broadcast_nodes(base, exponent)))
 
 
@@ -44,15 +44,15 @@ def _is_float(x: torch.Tensor, *_: Any, **__: Any) -> bool:
     return x.is_floating_point()
 
 
-def _floating(dtype: DType) -> DType:
+def _float_dtype(dtype: DType) -> DType:
     return dtype if dtype.is_float else expected().default_float
 
 
-def computed(formula: Formula, dtype: DType, *operands: Any, keeps_scalar: bool = False) -> Array:
-    """With `keeps_scalar`, a lone number on the right is not rounded to 16 bits first."""
-    taken = [widened(cast(x, dtype)) for x in operands]
+def compute(formula: Formula, dtype: DType, *operands: Any, keeps_scalar: bool = False) -> Array:
+    """Apply a formula in `dtype`. With `keeps_scalar`, a last lone number stays unrounded."""
+    taken = [widen(cast(x, dtype)) for x in operands]
     if keeps_scalar and not (is_array(last := operands[-1]) and last.size != 1):
-        taken[-1] = cast(last, working(dtype))
+        taken[-1] = cast(last, working_dtype(dtype))
     result = formula(*taken)
     return result if result.element is BOOL else cast(result, dtype)
 
@@ -60,19 +60,19 @@ def computed(formula: Formula, dtype: DType, *operands: Any, keeps_scalar: bool 
 def _define(
     names: str, formula: Formula, to_float: bool = False, keeps_scalar: bool = False
 ) -> None:
-    """All its arguments promote together."""
+    """Register the formula of operators whose arguments all promote together."""
 
-    @lowers(names, Role.ELEMENTWISE)
+    @lowers(names, Category.ELEMENTWISE)
     def lower(*operands: Any) -> Array:
-        dtype = _floating(common(*operands)) if to_float else common(*operands)
-        return computed(formula, dtype, *operands, keeps_scalar=keeps_scalar)
+        dtype = _float_dtype(promote(*operands)) if to_float else promote(*operands)
+        return compute(formula, dtype, *operands, keeps_scalar=keeps_scalar)
 
 
-def _special(name: str) -> Formula:
+def _lower_special(name: str) -> Formula:
     return lambda x: TracedArray.holding(SPECIAL_UFUNCS[name](x.read()))
 
 
-_erf, _sigmoid = _special("erf"), _special("expit")
+_erf, _sigmoid = _lower_special("erf"), _lower_special("expit")
 
 
 def _asinh(x: Array) -> Array:
@@ -93,7 +93,7 @@ def _atanh(x: Array) -> Array:
 
 
 def _sign(x: Array) -> Array:
-    """Unlike NumPy's, it gives 0 for NaN."""
+    """Take the sign. Unlike NumPy's, it is 0 for NaN."""
     return x if x.element is BOOL else cast(x > 0, x.element) - cast(x < 0, x.element)
 
 
@@ -119,7 +119,7 @@ for _name in "sin cos tan asin acos atan atan2 sinh cosh tanh".split():  # noqa:
 for _name in "maximum minimum fmax fmin isnan isinf signbit".split():  # noqa: SIM905
     _define(_name, getattr(np, _name))
 for _name in ("and", "or", "xor", "not"):
-    lowers(f"logical_{_name}", Role.ELEMENTWISE)(getattr(np, f"logical_{_name}"))
+    lowers(f"logical_{_name}", Category.ELEMENTWISE)(getattr(np, f"logical_{_name}"))
 for _name, _short in (("left", "l"), ("right", "r")):
     _overloads = (
         f"bitwise_{_name}_shift.{o}" for o in ("Tensor", "Tensor_Scalar", "Scalar_Tensor")
@@ -129,7 +129,7 @@ for _name, _short in (("left", "l"), ("right", "r")):
 _define(_both("mul"), operator.mul, keeps_scalar=True)
 _define(f"{_both('div')} {_both('true_divide')}", operator.truediv, True, keeps_scalar=True)
 _define(_both("copysign"), np.copysign, to_float=True)
-_define("pow.Tensor_Tensor pow.Scalar", _raised)
+_define("pow.Tensor_Tensor pow.Scalar", _exponentiate)
 _define("bitwise_not", np.invert)
 _define("round", lambda x: np.rint(x) if x.element.is_float else x)
 _define("sign sgn", _sign)
@@ -150,17 +150,17 @@ _define("clamp_max clamp_max.Tensor", np.minimum)
 
 def _add_scaled(combine: Formula, a: Any, b: Any, alpha: Any = 1) -> Array:
     if isinstance(alpha, int | float) and alpha == 1:
-        return computed(combine, common(a, b), a, b)
-    return computed(lambda a, b, alpha: combine(a, alpha * b), common(a, b), a, b, alpha)
+        return compute(combine, promote(a, b), a, b)
+    return compute(lambda a, b, alpha: combine(a, alpha * b), promote(a, b), a, b, alpha)
 
 
-lowers(_both("add"), Role.ELEMENTWISE)(functools.partial(_add_scaled, operator.add))
-_subtract = lowers(_both("sub"), Role.ELEMENTWISE)(functools.partial(_add_scaled, operator.sub))
-lowers(_both("rsub"), Role.ELEMENTWISE)(lambda a, b, alpha: _subtract(b, a, alpha))
+lowers(_both("add"), Category.ELEMENTWISE)(functools.partial(_add_scaled, operator.add))
+_subtract = lowers(_both("sub"), Category.ELEMENTWISE)(functools.partial(_add_scaled, operator.sub))
+lowers(_both("rsub"), Category.ELEMENTWISE)(lambda a, b, alpha: _subtract(b, a, alpha))
 
 
 def _check_divisor(a: Any, b: Any, dtype: DType) -> None:
-    """Eager refuses to divide integers by zero, but only on the CPU."""
+    """Refuse to divide integers by zero, as eager does only on the CPU."""
     if not dtype.is_integer or expected().device.type != "cpu" or (is_array(a) and a.size == 0):
         return
     if is_array(b) or not 0 < abs(b) <= dtype.highest:
@@ -168,30 +168,30 @@ def _check_divisor(a: Any, b: Any, dtype: DType) -> None:
 
 
 def _remainder(formula: Formula, a: Any, b: Any) -> Array:
-    _check_divisor(a, b, common(a, b))
-    return computed(formula, common(a, b), a, b)
+    _check_divisor(a, b, promote(a, b))
+    return compute(formula, promote(a, b), a, b)
 
 
 for _names, _formula in (
     (f"{_both('remainder')} remainder.Scalar_Tensor", operator.mod),
     (_both("fmod"), np.fmod),
 ):
-    lowers(_names, Role.ELEMENTWISE, checks=True)(functools.partial(_remainder, _formula))
+    lowers(_names, Category.ELEMENTWISE, checks=True)(functools.partial(_remainder, _formula))
 
 
 @lowers(
     "floor_divide floor_divide.Scalar div.Tensor_mode div.Scalar_mode",
-    Role.ELEMENTWISE,
+    Category.ELEMENTWISE,
     checks=True,
 )
 def _divide(a: Any, b: Any, rounding_mode: str | None = "floor") -> Array:
     formulas = {None: operator.truediv, "floor": operator.floordiv, "trunc": _truncated_quotient}
-    dtype = common(a, b) if rounding_mode else _floating(common(a, b))
+    dtype = promote(a, b) if rounding_mode else _float_dtype(promote(a, b))
     _check_divisor(a, b, dtype)
     # Of two tensors, eager truncates the quotient only once it has been rounded.
     if rounding_mode == "trunc" and dtype.is_half and is_array(b) and b.size != 1:
-        return computed(np.trunc, dtype, computed(operator.truediv, dtype, a, b))
-    return computed(formulas[rounding_mode], dtype, a, b, keeps_scalar=True)
+        return compute(np.trunc, dtype, compute(operator.truediv, dtype, a, b))
+    return compute(formulas[rounding_mode], dtype, a, b, keeps_scalar=True)
 
 
 # Eager's own, by exponent.
@@ -205,60 +205,60 @@ _POWERS: dict[float, Formula] = {
 }
 
 
-@lowers("pow.Tensor_Scalar", Role.ELEMENTWISE, when=lambda x, _: x.dtype is not torch.bool)
+@lowers("pow.Tensor_Scalar", Category.ELEMENTWISE, when=lambda x, _: x.dtype is not torch.bool)
 def _power(x: Array, exponent: Any) -> Array:
-    dtype = common(x, exponent)
+    dtype = promote(x, exponent)
     if dtype.is_float and isinstance(exponent, int | float) and exponent in _POWERS:
-        return computed(_POWERS[exponent], dtype, x)
-    return computed(np.power, dtype, x, exponent)
+        return compute(_POWERS[exponent], dtype, x)
+    return compute(np.power, dtype, x, exponent)
 
 
-@lowers("round.decimals", Role.ELEMENTWISE, when=_is_float)
+@lowers("round.decimals", Category.ELEMENTWISE, when=_is_float)
 def _round(x: Array, decimals: int) -> Array:
-    return computed(lambda x: np.round(x, decimals), x.element, x)
+    return compute(lambda x: np.round(x, decimals), x.element, x)
 
 
-@lowers("hardtanh", Role.ELEMENTWISE, when=_is_float)
-@lowers("clamp clamp.Tensor", Role.ELEMENTWISE)
+@lowers("hardtanh", Category.ELEMENTWISE, when=_is_float)
+@lowers("clamp clamp.Tensor", Category.ELEMENTWISE)
 def _clamp(x: Array, low: Any, high: Any) -> Array:
-    dtype = common(*(operand for operand in (x, low, high) if operand is not None))
-    x = cast(x, dtype) if low is None else computed(np.maximum, dtype, x, low)
-    return x if high is None else computed(np.minimum, dtype, x, high)
+    dtype = promote(*(operand for operand in (x, low, high) if operand is not None))
+    x = cast(x, dtype) if low is None else compute(np.maximum, dtype, x, low)
+    return x if high is None else compute(np.minimum, dtype, x, high)
 
 
-@lowers("where.self", Role.ELEMENTWISE)
+@lowers("where.self", Category.ELEMENTWISE)
 def _where(condition: Array, a: Array, b: Array) -> Array:
-    return np.where(condition, cast(a, common(a, b)), cast(b, common(a, b)))
+    return np.where(condition, cast(a, promote(a, b)), cast(b, promote(a, b)))
 
 
-@lowers("masked_fill.Scalar", Role.ELEMENTWISE)
-@lowers("masked_fill.Tensor", Role.ELEMENTWISE, checks=True)
+@lowers("masked_fill.Scalar", Category.ELEMENTWISE)
+@lowers("masked_fill.Tensor", Category.ELEMENTWISE, checks=True)
 def _masked_fill(x: Array, mask: Array, value: Any) -> Array:
     if is_array(value) and x.element.is_float and value.element.is_float:
         largest = float(ml_dtypes.finfo(x.dtype).max)
         if largest < float(ml_dtypes.finfo(value.dtype).max):
-            size = abs(widened(value))
+            size = abs(widen(value))
             cause = f"value cannot be converted to type {x.dtype} without overflow"
             refuse((size > largest) & (size < math.inf), cause)
     return np.where(mask, cast(value, x.element), x)
 
 
-@lowers("threshold_backward", Role.ELEMENTWISE)
+@lowers("threshold_backward", Category.ELEMENTWISE)
 def _threshold_backward(grad: Array, x: Array, threshold: Any) -> Array:
-    return computed(lambda g, x, t: np.where(x <= t, 0, g), common(grad, x), grad, x, threshold)
+    return compute(lambda g, x, t: np.where(x <= t, 0, g), promote(grad, x), grad, x, threshold)
 
 
-@lowers("leaky_relu", Role.ELEMENTWISE)
+@lowers("leaky_relu", Category.ELEMENTWISE)
 def _leaky_relu(x: Array, slope: Any) -> Array:
-    return computed(lambda x: np.where(x > 0, x, x * slope), x.element, x)
+    return compute(lambda x: np.where(x > 0, x, x * slope), x.element, x)
 
 
-@lowers("elu", Role.ELEMENTWISE)
+@lowers("elu", Category.ELEMENTWISE)
 def _elu(x: Array, alpha: Any, scale: Any, input_scale: Any) -> Array:
     def formula(x: Array) -> Array:
         return np.where(x > 0, x * scale, np.expm1(x * input_scale) * (alpha * scale))
 
-    return computed(formula, x.element, x)
+    return compute(formula, x.element, x)
 
 
 _GELU_SCALE, _GELU_CUBE = math.sqrt(2 / math.pi), 0.044715
@@ -268,15 +268,15 @@ def _gelu_tanh(x: Array) -> Array:
     return np.tanh(_GELU_SCALE * (x + _GELU_CUBE * (x * x * x)))
 
 
-@lowers("gelu", Role.ELEMENTWISE)
+@lowers("gelu", Category.ELEMENTWISE)
 def _gelu(x: Array, approximate: str) -> Array:
     def formula(x: Array) -> Array:
         return 0.5 * x * (1 + (_gelu_tanh(x) if approximate == "tanh" else _erf(x * 0.5**0.5)))
 
-    return computed(formula, x.element, x)
+    return compute(formula, x.element, x)
 
 
-@lowers("gelu_backward", Role.ELEMENTWISE)
+@lowers("gelu_backward", Category.ELEMENTWISE)
 def _gelu_backward(grad: Array, x: Array, approximate: str) -> Array:
     def formula(grad: Array, x: Array) -> Array:
         if approximate == "tanh":
@@ -286,12 +286,12 @@ def _gelu_backward(grad: Array, x: Array, approximate: str) -> Array:
             step, density = _erf(x * 0.5**0.5), np.exp(-0.5 * x * x) * (2 * math.pi) ** -0.5
         return grad * (0.5 * (1 + step) + x * density)
 
-    return computed(formula, common(grad, x), grad, x)
+    return compute(formula, promote(grad, x), grad, x)
 
 
 @lowers("binary_cross_entropy", checks=True)
 def _binary_cross_entropy(x: Array, target: Array, weight: Array | None, reduction: int) -> Array:
-    p, y = widened(x), widened(target)
+    p, y = widen(x), widen(target)
     are_valid = (p >= 0) & (p <= 1) & (y >= 0) & (y <= 1)
     refuse(~are_valid, "all elements of input and target should be between 0 and 1")
     loss = (y - 1) * np.maximum(np.log1p(-p), -100) - y * np.maximum(np.log(p), -100)
@@ -300,31 +300,31 @@ def _binary_cross_entropy(x: Array, target: Array, weight: Array | None, reducti
     return cast((loss, loss.mean(), loss.sum())[reduction], x.element)
 
 
-@lowers("_to_copy prims::convert_element_type", Role.ELEMENTWISE)
+@lowers("_to_copy prims::convert_element_type", Category.ELEMENTWISE)
 def _convert(x: Array, dtype: torch.dtype | None) -> Array:
-    target = named(dtype) or x.element
+    target = dtype_for(dtype) or x.element
     # Eager takes 16-bit floats by way of float32, and small integers by way of int64, which wraps.
     if target.is_half:
-        x = x if x.element.is_half else cast(x, working(target))
+        x = x if x.element.is_half else cast(x, working_dtype(target))
     elif target.is_integer and target.bits < 32 and x.element.is_float:
         x = cast(x, I64)
     return cast(x, target)
 
 
-@lowers("copy", Role.COPY)
+@lowers("copy", Category.COPY)
 def _copy(x: Array, source: Array, non_blocking: bool) -> Array:
     return np.broadcast_to(cast(source, x.element), x.shape)
 
 
-@lowers("native_dropout", Role.RANDOM, when=_is_float)
+@lowers("native_dropout", Category.RANDOM, when=_is_float)
 def _dropout(x: Array, share: float, is_training: bool | None, seed: Array) -> tuple[Array, Array]:
     share = 0.0 if is_training is False else share
     with as_library(context.current().position):
         counters = arange(x.size).reshape(x.shape)
-        factors = survival(seed, counters, share, working(x.element).numpy)
-    return cast(widened(x) * factors, x.element), factors != 0
+        factors = survival(seed, counters, share, working_dtype(x.element).numpy)
+    return cast(widen(x) * factors, x.element), factors != 0
 
 
-@lowers("native_dropout_backward", Role.ELEMENTWISE, when=_is_float)
+@lowers("native_dropout_backward", Category.ELEMENTWISE, when=_is_float)
 def _dropout_backward(grad: Array, kept: Array, gain: float) -> Array:
-    return computed(lambda grad, kept: grad * kept * gain, grad.element, grad, kept)
+    return compute(lambda grad, kept: grad * kept * gain, grad.element, grad, kept)

@@ -17,17 +17,17 @@ from loopcast.codegen.index import Index, Symbol
 from loopcast.kernels._lowerings import as_library
 from loopcast.kernels._scatter import scatter_elements, scatter_rows
 from loopcast.torch._lowerings.table import Array, lowers
-from loopcast.torch._lowerings.working import cast, filled, is_array, is_nonempty, widened
+from loopcast.torch._lowerings.working import cast, fill, is_array, is_nonempty, widen
 
 
-def _checked(index: Array, x: Array, dim: int, wraps: bool = False) -> Array:
-    """Only subscripts count negative indices from the end."""
+def _check_index(index: Array, x: Array, dim: int, wraps: bool = False) -> Array:
+    """Check indices along a dimension. Only subscripts count negative ones from the end."""
     node = context.graph().checked_index(index.read(), x.extents[dim], dim % x.ndim, wraps)
     return TracedArray.holding(node, False)
 
 
-def _looked_up(x: Array, dim: int, index: Array, stop: int) -> Array:
-    """`index` has the result's shape, whose dimensions from `dim` to `stop` stand for `dim`."""
+def _look_up(x: Array, dim: int, index: Array, stop: int) -> Array:
+    """Gather along `dim`. `index` has the result's shape, with `dim:stop` in the place of `dim`."""
     axes, symbol = new_axes(index.extents), Symbol("index", 0, x.extents[dim].bounds[1] - 1)
     place = [*point(axes)[:dim], Index.of(symbol), *point(axes)[stop:]]
     layout, lookups = dense_layout(index.extents), [(symbol, index.read())]
@@ -36,9 +36,9 @@ def _looked_up(x: Array, dim: int, index: Array, stop: int) -> Array:
 
 def _take(x: Array, dim: int, index: Array) -> Array:
     after = x.shape[dim + 1 :]
-    spaced = _checked(index, x, dim)[(..., *[None] * len(after))]
+    spaced = _check_index(index, x, dim)[(..., *[None] * len(after))]
     spread = np.broadcast_to(spaced, (*x.shape[:dim], *index.shape, *after))
-    return _looked_up(x, dim, spread, dim + index.ndim)
+    return _look_up(x, dim, spread, dim + index.ndim)
 
 
 def _takes_index(x: Any, dim: int, index: Any, *_: Any, **__: Any) -> bool:
@@ -62,7 +62,7 @@ def _index_select(x: Array, dim: int, index: Array) -> Array:
 
 @lowers("gather", checks=True, when=_takes_full_index)
 def _gather(x: Array, dim: int, index: Array, sparse_grad: bool) -> Array:
-    return _looked_up(x, dim % x.ndim, _checked(index, x, dim), dim % x.ndim + 1)
+    return _look_up(x, dim % x.ndim, _check_index(index, x, dim), dim % x.ndim + 1)
 
 
 def _are_positions(x: Any, indices: Sequence[Any], *_: Any) -> bool:
@@ -77,8 +77,8 @@ def _index(x: Array, indices: Sequence[Array]) -> Array:
 
 
 def _with_rows(x: Array, index: Array, rows: Array, adds: bool) -> Array:
-    """`x` is `[batch, rows, columns]`."""
-    out = (widened(x) if adds else x).copy()
+    """Copy `x`, which is `[batch, rows, columns]`, with some rows replaced or added to."""
+    out = (widen(x) if adds else x).copy()
     with as_library(context.current().position):
         scatter_rows(out, index, cast(rows, out.element), adds)
     return cast(out, x.element)
@@ -86,13 +86,13 @@ def _with_rows(x: Array, index: Array, rows: Array, adds: bool) -> Array:
 
 @lowers("embedding_dense_backward", checks=True, when=lambda g, *r: is_nonempty(g) and not r[-1])
 def _embedding_backward(grad: Array, index: Array, count: Any, padding: Any, _: bool) -> Array:
-    zeros = filled((count, grad.shape[-1]), 0, grad.element)
-    index, rows = _checked(index, zeros, 0).reshape(-1), grad.reshape(-1, grad.shape[-1])
+    zeros = fill((count, grad.shape[-1]), 0, grad.element)
+    index, rows = _check_index(index, zeros, 0).reshape(-1), grad.reshape(-1, grad.shape[-1])
     return _with_rows(zeros, index, np.where((index == padding)[:, None], 0, rows), True)
 
 
 def _may_put(x: Any, indices: Sequence[Any], values: Any, adds: bool) -> bool:
-    """Arrays of positions side by side, or one value through one mask."""
+    """Whether it has arrays of positions side by side, or puts one value through one mask."""
     if _is_masked_fill(indices, values):
         return not adds
     places = [d for d, index in enumerate(indices) if index is not None]
@@ -142,9 +142,9 @@ def _fill_slices(x: Array, dim: int, index: Array, value: Any) -> Array:
 def _put(x: Array, indices: Sequence[Array], values: Array, adds: bool, wraps: bool) -> Array:
     places = [d for d, index in enumerate(indices) if index is not None]
     before, after = x.shape[: places[0]], x.shape[places[-1] + 1 :]
-    flat = _checked(indices[places[0]], x, places[0], wraps)
+    flat = _check_index(indices[places[0]], x, places[0], wraps)
     for d in places[1:]:
-        flat = flat * x.shape[d] + _checked(indices[d], x, d, wraps)
+        flat = flat * x.shape[d] + _check_index(indices[d], x, d, wraps)
     shape = (*before, *flat.shape, *after)
     values = values.reshape(values.shape[max(values.ndim - len(shape), 0) :])
     rows = np.broadcast_to(values, shape).reshape(*before, flat.size, math.prod(after))
@@ -156,9 +156,9 @@ def scatter(adds: bool, x: Array, dim: int, index: Array, source: Any) -> Array:
     if is_array(source):
         values = source[tuple(slice(n) for n in index.shape)]
     else:
-        values = filled(index.shape, source, x.element)
-    out = (widened(x) if adds else x).copy("K")
-    operands = out, _checked(index, x, dim), cast(values, out.element)
+        values = fill(index.shape, source, x.element)
+    out = (widen(x) if adds else x).copy("K")
+    operands = out, _check_index(index, x, dim), cast(values, out.element)
     lines, places, terms = (np.moveaxis(operand, dim, -1) for operand in operands)
     with as_library(context.current().position):
         scatter_elements(lines, places, terms, adds)

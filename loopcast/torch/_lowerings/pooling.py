@@ -14,8 +14,8 @@ import numpy as np
 from loopcast._numpy.creation import arange
 from loopcast.torch._lowerings.indexing import scatter
 from loopcast.torch._lowerings.table import Array, lowers
-from loopcast.torch._lowerings.views import padded
-from loopcast.torch._lowerings.working import cast, filled, is_nonempty, widened
+from loopcast.torch._lowerings.views import pad_axis
+from loopcast.torch._lowerings.working import cast, fill, is_nonempty, widen
 
 # A larger window would make a kernel that takes too long to compile.
 _MOST_TAPS = 32
@@ -47,7 +47,7 @@ def _taps(
         if rounds_up and (count - 1) * step >= size + pad:
             count -= 1
         last = (count - 1) * step
-        x = padded(x, dim, pad, pad + (step - 1) * rounds_up, outside)
+        x = pad_axis(x, dim, pad, pad + (step - 1) * rounds_up, outside)
         cuts.append([slice(tap * gap, tap * gap + last + 1, step) for tap in range(taps)])
     return [x[..., rows, columns] for rows, columns in itertools.product(*cuts)]
 
@@ -66,7 +66,7 @@ def _max_pool(x: Array, *geometry: Any) -> tuple[Array, Array]:
 @lowers("max_pool2d_with_indices_backward", checks=True, when=lambda g, *_: is_nonempty(g))
 def _max_pool_backward(grad: Array, x: Array, *rest: Any) -> Array:
     planes = (*x.shape[:-2], -1)
-    zeros = filled(x.shape, 0, x.element).reshape(planes)
+    zeros = fill(x.shape, 0, x.element).reshape(planes)
     return scatter(True, zeros, -1, rest[-1].reshape(planes), grad.reshape(planes)).reshape(x.shape)
 
 
@@ -78,8 +78,8 @@ def _average_pool(x: Array, *arguments: Any) -> Array:
         taps = _taps(terms, 0, window, stride, padding, [1], False)
         return functools.reduce(operator.add, taps)
 
-    wide = widened(x)
+    wide = widen(x)
     if divisor is None:
-        ones = filled(x.shape[-2:], 1, wide.element)
+        ones = fill(x.shape[-2:], 1, wide.element)
         divisor = math.prod(_pair(window)) if counts_padding else total(ones)
     return cast(total(wide) / divisor, x.element)

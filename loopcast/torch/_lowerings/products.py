@@ -11,7 +11,7 @@ from loopcast.codegen.graph.nodes import MatMul
 from loopcast.codegen.index import estimate
 from loopcast.kernels._lowerings import as_library
 from loopcast.kernels._matmul import is_worth_tiling, tiled_product
-from loopcast.torch._lowerings.table import Array, Role, lowers
+from loopcast.torch._lowerings.table import Array, Category, lowers
 from loopcast.torch._lowerings.working import cast
 
 
@@ -20,9 +20,9 @@ def _are_operands(*operands: Any, **_: Any) -> Any:
     return a.dtype == b.dtype
 
 
-@lowers("_int_mm", Role.PRODUCT, when=_are_operands)
-def summed_product(a: Array, b: Array) -> Array:
-    """In the dtype that it is summed in."""
+@lowers("_int_mm", Category.PRODUCT, when=_are_operands)
+def multiply_wide(a: Array, b: Array) -> Array:
+    """Multiply matrices, and leave the product in the dtype that it is summed in."""
     trace, sizes = context.current(), (a.extents[-2], b.extents[-1], a.extents[-1])
     if all(size.constant is not None for size in sizes):
         return TracedArray.holding(of_matrices(a, b, a.element))
@@ -35,15 +35,15 @@ def summed_product(a: Array, b: Array) -> Array:
     return TracedArray.holding(trace.graph.sum_of_products(product))
 
 
-@lowers("mm", Role.PRODUCT, when=_are_operands)
-@lowers("bmm", Role.BATCHED_PRODUCT, when=_are_operands)
+@lowers("mm", Category.PRODUCT, when=_are_operands)
+@lowers("bmm", Category.BATCHED_PRODUCT, when=_are_operands)
 def _multiply(a: Array, b: Array) -> Array:
-    return cast(summed_product(a, b), a.element)
+    return cast(multiply_wide(a, b), a.element)
 
 
-@lowers("addmm baddbmm", Role.PRODUCT, when=_are_operands)
+@lowers("addmm baddbmm", Category.PRODUCT, when=_are_operands)
 def _multiply_add(addend: Array, a: Array, b: Array, beta: Any, alpha: Any) -> Array:
-    result = summed_product(a, b)
+    result = multiply_wide(a, b)
     if alpha != 1:
         result = result * cast(alpha, result.element)
     # With a beta of 0, not even a NaN is added.

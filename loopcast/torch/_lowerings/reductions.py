@@ -15,28 +15,28 @@ from loopcast.torch._lowerings.table import Array, lowers
 from loopcast.torch._lowerings.working import (
     axes_of,
     cast,
+    dtype_for,
     has_elements,
-    named,
-    widened,
-    working,
+    widen,
+    working_dtype,
 )
 
 
 def _total_dtype(x: Array, dtype: Any) -> DType:
-    return named(dtype) or promotion.reduction_dtype("sum", x.element, Policy.TORCH)
+    return dtype_for(dtype) or promotion.reduction_dtype("sum", x.element, Policy.TORCH)
 
 
 def _accumulate(
     reduce: Callable[..., Array], x: Array, dim: Any = None, keepdim: bool = False, *, dtype: Any
 ) -> Array:
     wanted = _total_dtype(x, dtype)
-    total = reduce(cast(x, wanted), axes_of(x, dim), working(wanted).numpy, keepdims=keepdim)
+    total = reduce(cast(x, wanted), axes_of(x, dim), working_dtype(wanted).numpy, keepdims=keepdim)
     return cast(total, wanted)
 
 
 def _run(scan: Callable[..., Array], x: Array, dim: int, dtype: Any) -> Array:
     wanted = _total_dtype(x, dtype)
-    return cast(scan(cast(x, wanted), dim, working(wanted).numpy) if x.ndim else x, wanted)
+    return cast(scan(cast(x, wanted), dim, working_dtype(wanted).numpy) if x.ndim else x, wanted)
 
 
 def _extreme(reduce: Callable[..., Array], x: Array, dim: Any = None, keepdim: bool = False) -> Any:
@@ -71,8 +71,8 @@ for _name in ("any", "all"):
 
 @lowers("mean mean.dim")
 def _mean(x: Array, dim: Any = None, keepdim: bool = False, *, dtype: Any) -> Array:
-    wanted = named(dtype) or x.element
-    terms = widened(x) if wanted.is_half and x.element.is_float else cast(x, wanted)
+    wanted = dtype_for(dtype) or x.element
+    terms = widen(x) if wanted.is_half and x.element.is_float else cast(x, wanted)
     return cast(terms.mean(axes_of(x, dim), keepdims=keepdim), wanted)
 
 

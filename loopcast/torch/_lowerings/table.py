@@ -19,7 +19,7 @@ Array = Any
 _PLACEMENT = ("layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad")
 
 
-class Role(enum.Enum):
+class Category(enum.Enum):
     """What cutting a graph into regions has to know about an operator."""
 
     VIEW = enum.auto()
@@ -37,10 +37,10 @@ def _always(*_: Any, **__: Any) -> bool:
 
 
 class Lowering(NamedTuple):
-    """Both take `arguments_of` a node: `lower` as stand-ins, `accepts` as fake tensors."""
+    """How an operator is compiled. `lower` takes stand-ins, and `accepts` fake tensors."""
 
     lower: Callable[..., Any]
-    role: Role = Role.OTHER
+    category: Category = Category.OTHER
     accepts: Callable[..., Any] = _always
     # Whether it checks values as it runs.
     checks: bool = False
@@ -50,23 +50,26 @@ LOWERINGS: dict[Any, Lowering] = {}
 
 
 def lowers(
-    names: str, role: Role = Role.OTHER, when: Callable[..., Any] = _always, checks: bool = False
+    names: str,
+    category: Category = Category.OTHER,
+    when: Callable[..., Any] = _always,
+    checks: bool = False,
 ) -> Callable[[F], F]:
-    """`names` are overloads, such as "add.Tensor neg prims::iota"."""
+    """Register the lowering of some overloads, such as "add.Tensor neg prims::iota"."""
 
     def register(function: F) -> F:
         for name in names.split():
             space, _, overload = name.rpartition("::")
             path = overload.split(".") if "." in overload else [overload, "default"]
             operator = functools.reduce(getattr, [space or "aten", *path], torch.ops)
-            LOWERINGS[operator] = Lowering(function, role, when, checks)
+            LOWERINGS[operator] = Lowering(function, category, when, checks)
         return function
 
     return register
 
 
 def arguments_of(node: fx.Node) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """With every default filled in, and by position wherever the schema allows."""
+    """Give a node's arguments with every default, and by position wherever the schema allows."""
     target: Any = node.target
     args, kwargs = list(node.args), dict(node.kwargs)
     for parameter in target._schema.arguments[len(args) :]:

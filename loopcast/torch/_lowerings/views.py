@@ -10,62 +10,62 @@ import numpy as np
 
 from loopcast._numpy.indexing import diagonal_of
 from loopcast._numpy.rearranging import sliding_window_view
-from loopcast.torch._lowerings.table import Array, Role, lowers
-from loopcast.torch._lowerings.working import along, axes_of, cast, common, filled
+from loopcast.torch._lowerings.table import Array, Category, lowers
+from loopcast.torch._lowerings.working import along, axes_of, cast, fill, promote
 
-lowers("alias detach lift_fresh prims::view_of", Role.VIEW)(lambda x: x)
-lowers("view _unsafe_view", Role.VIEW)(lambda x, size: x.reshape(size))
-lowers("permute", Role.VIEW)(lambda x, dims: x.transpose(dims) if x.ndim else x)
-lowers("t", Role.VIEW)(lambda x: x.T)
-lowers("transpose.int", Role.VIEW)(lambda x, a, b: x.swapaxes(a, b) if x.ndim else x)
-lowers("unsqueeze", Role.VIEW)(lambda x, dim: np.expand_dims(x, dim))
-_select = lowers("select.int", Role.VIEW)(lambda x, dim, index: x[along(dim, x, index)])
+lowers("alias detach lift_fresh prims::view_of", Category.VIEW)(lambda x: x)
+lowers("view _unsafe_view", Category.VIEW)(lambda x, size: x.reshape(size))
+lowers("permute", Category.VIEW)(lambda x, dims: x.transpose(dims) if x.ndim else x)
+lowers("t", Category.VIEW)(lambda x: x.T)
+lowers("transpose.int", Category.VIEW)(lambda x, a, b: x.swapaxes(a, b) if x.ndim else x)
+lowers("unsqueeze", Category.VIEW)(lambda x, dim: np.expand_dims(x, dim))
+_select = lowers("select.int", Category.VIEW)(lambda x, dim, index: x[along(dim, x, index)])
 lowers("flip")(lambda x, dims: np.flip(x, axes_of(x, dims)) if dims and x.ndim else x)
 lowers("repeat")(lambda x, counts: np.tile(x, counts))
 
 
-@lowers("expand", Role.VIEW)
+@lowers("expand", Category.VIEW)
 def _expand(x: Array, size: Sequence[Any], implicit: bool) -> Array:
     old = (*[1] * (len(size) - x.ndim), *x.shape)
     return np.broadcast_to(x, [m if n == -1 else n for n, m in zip(size, old, strict=True)])
 
 
-@lowers("squeeze.dim squeeze.dims", Role.VIEW)
+@lowers("squeeze.dim squeeze.dims", Category.VIEW)
 def _squeeze(x: Array, dims: Any) -> Array:
     chosen = () if dims == [] else axes_of(x, dims)
     return x.squeeze(tuple(d for d in chosen if x.shape[d] == 1))
 
 
-@lowers("slice.Tensor", Role.VIEW)
+@lowers("slice.Tensor", Category.VIEW)
 def _slice(x: Array, dim: int, start: Any, stop: Any, step: Any) -> Array:
     return x[along(dim, x, slice(start, stop, step))]
 
 
-@lowers("diagonal", Role.VIEW)
+@lowers("diagonal", Category.VIEW)
 def _diagonal(x: Array, offset: Any, first: int, second: int) -> Array:
     x = np.moveaxis(x, (first, second), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
     return diagonal_of(x, (x.ndim - 2, x.ndim - 1))
 
 
-@lowers("unfold", Role.VIEW, when=lambda x, *_: x.ndim > 0)
+@lowers("unfold", Category.VIEW, when=lambda x, *_: x.ndim > 0)
 def _unfold(x: Array, dim: int, size: Any, step: Any) -> Array:
     return _slice(sliding_window_view(x, size, dim), dim % x.ndim, None, None, step)
 
 
-@lowers("cat", Role.COPY)
+@lowers("cat", Category.COPY)
 def _cat(parts: Sequence[Array], dim: int) -> Array:
-    dtype = common(*parts)
+    dtype = promote(*parts)
     # A vector of length 0 goes with any shape.
     kept = [x for x in parts if x.ndim > 1 or x.shape[0] != 0]
     return np.concatenate([cast(x, dtype) for x in kept], dim) if kept else cast(parts[0], dtype)
 
 
-def padded(x: Array, dim: int, before: Any, after: Any, value: Any) -> Array:
-    """A negative amount cuts."""
+def pad_axis(x: Array, dim: int, before: Any, after: Any, value: Any) -> Array:
+    """Pad one dimension with a value. A negative amount cuts."""
 
     def border(width: Any) -> list[Array]:
         shape = [width if d == dim % x.ndim else n for d, n in enumerate(x.shape)]
-        return [filled(shape, value, x.element)] if width > 0 else []
+        return [fill(shape, value, x.element)] if width > 0 else []
 
     length = x.shape[dim] + before + after
     whole = (
@@ -77,7 +77,7 @@ def padded(x: Array, dim: int, before: Any, after: Any, value: Any) -> Array:
 @lowers("constant_pad_nd")
 def _pad(x: Array, amounts: Sequence[Any], value: Any) -> Array:
     for back in range(len(amounts) // 2):
-        x = padded(x, -1 - back, amounts[2 * back], amounts[2 * back + 1], value)
+        x = pad_axis(x, -1 - back, amounts[2 * back], amounts[2 * back + 1], value)
     return x
 
 

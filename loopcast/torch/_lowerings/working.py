@@ -46,11 +46,11 @@ def expected() -> Expected:
 
 
 def traced_dtype(result: int = 0) -> DType:
-    """For a result whose dtype does not follow from the operands'."""
+    """Give the dtype that PyTorch traced, for a result whose dtype the operands do not decide."""
     return expected().dtypes[result]
 
 
-def named(dtype: torch.dtype | None) -> DType | None:
+def dtype_for(dtype: torch.dtype | None) -> DType | None:
     return None if dtype is None else DTYPES[dtype]
 
 
@@ -58,8 +58,8 @@ def is_array(value: object) -> bool:
     return isinstance(value, TracedArray)
 
 
-def common(*operands: Any) -> DType:
-    """Of tensors and Python numbers."""
+def promote(*operands: Any) -> DType:
+    """Find the common dtype of tensors and Python numbers."""
     given = [
         x.element if is_array(x) else scalars.dtype_of(getattr(x, "example", x)) for x in operands
     ]
@@ -81,15 +81,15 @@ def cast(value: Any, dtype: DType) -> Array:
     return TracedArray.holding(graph.copy(number_node(value), dtype), False)
 
 
-def working(dtype: DType) -> DType:
+def working_dtype(dtype: DType) -> DType:
     return promotion.accumulator_dtype(dtype)
 
 
-def widened(x: Array) -> Array:
-    return cast(x, working(x.element))
+def widen(x: Array) -> Array:
+    return cast(x, working_dtype(x.element))
 
 
-def filled(shape: Sequence[Any], value: Any, dtype: DType) -> Array:
+def fill(shape: Sequence[Any], value: Any, dtype: DType) -> Array:
     return np.broadcast_to(cast(value, dtype), tuple(shape))
 
 
@@ -111,7 +111,7 @@ def along(dim: Any, x: Array, item: Any) -> tuple[Any, ...]:
 
 
 def is_nonempty(*tensors: Any) -> bool:
-    """For fake tensors. A symbolic size that depends on data may be 0."""
+    """Whether fake tensors all have elements. A symbolic size that depends on data may be 0."""
     return all(hint(n) for x in tensors for n in x.shape)
 
 
