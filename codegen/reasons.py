@@ -26,6 +26,7 @@ class Topic(enum.Enum):
     # The pattern or None; the node at which it ends, and the match. It has a text if it is unused.
     PATTERN = enum.auto()
     MISMATCH = enum.auto()  # a pattern; a node at which it found nothing to take
+    DECLINED = enum.auto()  # None; a node at which a kernel would not pay, and its first product
     PARALLEL = enum.auto()  # anything; the position of a parallel loop, and how it runs
     SCALAR = enum.auto()  # anything; a loop that gets no vectors, and the op at fault or None
     SERIAL = enum.auto()  # anything; a kernel that is not shared out, and the loop at fault or None

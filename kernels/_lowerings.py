@@ -22,6 +22,7 @@ from loopcast.codegen.graph.registry import Match, Operation, lowers
 from loopcast.codegen.graph.uses import Use
 from loopcast.codegen.index import Symbol, estimate, product
 from loopcast.codegen.promotion import Policy
+from loopcast.codegen.reasons import Topic, because
 from loopcast.codegen.targets import MOST_PRIVATE_ELEMENTS
 from loopcast.kernels._attention import attend
 from loopcast.kernels._common import working_dtype
@@ -36,6 +37,7 @@ from loopcast.kernels._scatter import count, scatter_in_order
 
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
 _FEWEST_QUERIES = 16
+_UNKNOWN_SIZES = "one of its sizes is 0, or is known only while the program runs"
 _attend_kernel = jit(attend)
 
 
@@ -60,11 +62,13 @@ def _is_known(*nodes: g.Node) -> bool:
 
 @lowers(g.MatMul, g.Elementwise)
 def _attention(node: g.Node) -> Match | None:
-    found = match_attention(node)
-    if found is None or not _is_known(node, found.scores, found.scores.left):
+    if (found := match_attention(node)) is None:
         return None
-    if not context.guards().at_least(node.shape[-2], _FEWEST_QUERIES):
-        return None
+    if not _is_known(node, found.scores, found.scores.left):
+        return because(None, Topic.DECLINED, _UNKNOWN_SIZES, node, found.scores)
+    if not context.guards().at_least(queries := node.shape[-2], _FEWEST_QUERIES):
+        why = f"it takes {_FEWEST_QUERIES} queries or more, and there are {queries}"
+        return because(None, Topic.DECLINED, why, node, found.scores)
     others = [use for step in found.adjustments for use in step.operands if use is not None]
     operands = [use.node for use in (found.q, found.k, found.v, *others)]
 
@@ -124,8 +128,10 @@ def _strong(use: Use) -> Use:
 @lowers(g.MatMul)
 def _product(node: g.MatMul) -> Match | None:
     rows, columns, depth = map(python_int, (*node.shape[-2:], node.left.shape[-1]))
-    if not _is_known(node.left, node.right) or not is_worth_tiling(rows, columns, depth):
-        return None
+    if not _is_known(node.left, node.right):
+        return because(None, Topic.DECLINED, _UNKNOWN_SIZES, node, node)
+    if not is_worth_tiling(rows, columns, depth):
+        return because(None, Topic.DECLINED, "it is too thin or small to repay tiles", node, node)
 
     def replace() -> g.Node:
         results = product(node.shape).constant

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, 
 import numpy as np
 
 from loopcast._building.backends import load_backend, make_backend
-from loopcast._building.building import build
+from loopcast._building.building import Compiler
 from loopcast._building.locks import new_lock
 from loopcast._building.runner import Run
 from loopcast._building.segments import Segments
@@ -173,10 +173,8 @@ class Jitted(Wrapper, Generic[P, R]):
 
     def _build(self, traced: Traced, kind: arrays.ArrayKind) -> Run:
         options, graph = self._options, traced.graph
-        how = options.backend, options.math, options.threads, kind, graph
-        if graph.external_calls:
-            return Segments(graph, lambda program: build(program, *how), kind)
-        return build(lower(graph), *how)
+        build = Compiler(options.backend, options.math, options.threads, kind, graph).build
+        return Segments(graph, build, kind) if graph.external_calls else build(lower(graph))
 
 
 def _sort_of(argument: Any) -> Hashable:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from typing import NamedTuple
 
 from loopcast._building import progress
 from loopcast._building.backends import (
@@ -26,79 +27,65 @@ from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.options import MathMode
 
 
-def build(
-    program: Program,
-    name: str,
-    math: MathMode,
-    threads: int | None,
-    kind: ArrayKind,
-    graph: Graph | None = None,
-) -> Run:
-    """`name` is that of a back end, and `graph` is what the program came from."""
-    with progress.doing(f"compiling {program.name}"), without_collection():
-        return start_build(program, name, math, threads, kind, graph)()
+class Compiler(NamedTuple):
+    """Builds logical programs with one back end, for one kind of array."""
 
+    backend: str
+    math: MathMode
+    threads: int | None
+    kind: ArrayKind
+    # What the programs came from, for LOOPCAST_DUMP.
+    graph: Graph | None = None
 
-def start_build(
-    program: Program,
-    name: str,
-    math: MathMode,
-    threads: int | None,
-    kind: ArrayKind,
-    graph: Graph | None,
-) -> Callable[[], Run]:
-    """Generates the source, and returns the rest of `build`, which seldom holds the GIL.
+    def build(self, program: Program) -> Run:
+        with progress.doing(f"compiling {program.name}"), without_collection():
+            return self.start(program)()
 
-    For Triton, generating the source is part of the rest.
-    """
+    def start(self, program: Program) -> Callable[[], Run]:
+        """Generate the source, and return the rest of `build`, which seldom holds the GIL.
 
-    def build_sized(sized: Program) -> Run:
-        with progress.doing(f"compiling {sized.name}"), without_collection():
-            return _generate(sized, name, math, threads, kind, graph)()
+        For Triton, generating the source is part of the rest.
+        """
+        if isinstance(self.kind, GpuKind) or self.backend == "triton-interpret":
+            return lambda: by_size_class(program, self._build_sized)
+        if self.backend != "auto":
+            return self._generate(program, self.backend)
+        finish = self._generate(program, presumed := presumed_host_backend())
 
-    if isinstance(kind, GpuKind) or name == "triton-interpret":
-        return lambda: by_size_class(program, build_sized)
-    if name != "auto":
-        return _generate(program, name, math, threads, kind, graph)
-    finish = _generate(program, presumed := presumed_host_backend(), math, threads, kind, graph)
+        def finish_with_either() -> Run:
+            try:
+                return finish()
+            except BackendError:
+                if (found := host_backend()) == presumed:
+                    raise
+            return self._generate(program, found)()
 
-    def finish_with_either() -> Run:
-        try:
-            return finish()
-        except BackendError:
-            if (found := host_backend()) == presumed:
-                raise
-        return _generate(program, found, math, threads, kind, graph)()
+        return finish_with_either
 
-    return finish_with_either
+    def _build_sized(self, program: Program) -> Run:
+        with progress.doing(f"compiling {program.name}"), without_collection():
+            return self._generate(program, self.backend)()
 
+    def _generate(self, program: Program, name: str) -> Callable[[], Run]:
+        _, math, threads, kind, graph = self
+        if isinstance(kind, GpuKind) and name not in GPU_BACKEND_NAMES:
+            raise InvalidTypeError(
+                f'backend="{name}" runs on the host, so it cannot take {kind}; '
+                'use backend="auto", or copy them to the host'
+            )
+        backend, cache = make_backend(name, math, kind), DiskCache()
+        dump(graph, program, backend)
+        if isinstance(kind, GpuKind) and _is_tuning_requested():
+            from loopcast._building.tuning import TunedRunner
 
-def _generate(
-    program: Program,
-    name: str,
-    math: MathMode,
-    threads: int | None,
-    kind: ArrayKind,
-    graph: Graph | None,
-) -> Callable[[], Run]:
-    if isinstance(kind, GpuKind) and name not in GPU_BACKEND_NAMES:
-        raise InvalidTypeError(
-            f'backend="{name}" runs on the host, so it cannot take {kind}; '
-            'use backend="auto", or copy them to the host'
-        )
-    backend, cache = make_backend(name, math, kind), DiskCache()
-    dump(graph, program, backend)
-    if isinstance(kind, GpuKind) and _is_tuning_requested():
-        from loopcast._building.tuning import TunedRunner
+            return lambda: TunedRunner(math, program, cache, kind)
+        program, source = generate_source(program, backend, cache)
 
-        return lambda: TunedRunner(math, program, cache, kind)
-    program, source = generate_source(program, backend, cache)
+        def finish() -> Run:
+            with progress.doing("building machine code"):
+                return Runner(backend, program, cache, threads or default_threads(), kind, source)
 
-    def finish() -> Run:
-        with progress.doing("building machine code"):
-            return Runner(backend, program, cache, threads or default_threads(), kind, source)
-
-    return finish
+        return finish
 
 
 def _is_tuning_requested() -> bool:

@@ -30,7 +30,7 @@ class Journal:
         if reason.topic is Topic.FUSION:
             said = {(note.position, note.message) for note in self.notes}
             self.notes += [n for n in refusal_note(reason) if (n.position, n.message) not in said]
-        elif reason.topic in (Topic.PATTERN, Topic.MISMATCH):
+        elif reason.topic in (Topic.PATTERN, Topic.MISMATCH, Topic.DECLINED):
             self.notes += self._patterns.notes(reason)
         elif reason.topic is Topic.PLUGIN:
             self.notes.append(Note(reason.about[0], "pattern", reason.text, "a plug-in has it"))

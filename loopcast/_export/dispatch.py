@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from loopcast._export import spelling
-from loopcast._export.cases import Case, Refusal, Region, Tracer, is_index
-from loopcast._export.interface import Argument, Interface, Parameter, Status, c_type, declaration
+from loopcast._export.cases import Case, Domain, Refusal
+from loopcast._export.interface import Interface, Parameter, Status, c_type, declaration
 from loopcast._export.programs import Programs
 from loopcast._export.search import Findings
+from loopcast._signature import Argument, OpenCall, is_index
 from loopcast._symbolic import frames
 from loopcast._symbolic.formulas import Computed, Polynomial, Symbolic
 from loopcast.codegen.dtypes import I64, from_numpy
@@ -25,7 +26,7 @@ _NOT_TAKEN = "the function does not take these sizes"
 
 def has_first_shapes(case: Case, first: Case) -> bool:
     """Whether the first case's formulas for the shapes of the results are right for this one."""
-    zeros = {size: ZERO for size, is_empty in case.region.empty.items() if is_empty}
+    zeros = {size: ZERO for size, is_empty in case.domain.empty.items() if is_empty}
     pairs = zip(sum(first.shapes, ()), sum(case.shapes, ()), strict=True)
     # With a divisor of 0, an index is 0 to the algebra but has no value in C.
     return all(a.substitute(zeros) == b and not (zeros and _divides(a)) for a, b in pairs)
@@ -42,14 +43,14 @@ class Dispatch:
     def __init__(
         self,
         interface: Interface,
-        tracer: Tracer,
+        call: OpenCall,
         findings: Findings,
         programs: Programs,
         math: MathMode,
     ) -> None:
-        self._interface, self._tracer, self._findings = interface, tracer, findings
+        self._interface, self._call, self._findings = interface, call, findings
         self._programs, self._math = programs, math
-        self._names = {symbol: parameter.name for symbol, parameter in interface.symbols.items()}
+        self._names = interface.names
         self._arrays = [p for p in interface.of_run if p.is_pointer]
         # The number of each different call of a program.
         self._calls: dict[str, int] = {}
@@ -79,39 +80,39 @@ class Dispatch:
         for size in self._interface.sizes.values():
             failure = _fail(Status.BAD_SIZE, size.name, "is negative")
             yield f"  if ({size.name} < 0) return {failure};"
-        for scalar, symbol in self._tracer.scalars.items():
-            if is_index(scalar) and symbol.low > scalar.dtype.lowest:
+        for scalar, symbol in self._call.scalars.items():
+            if is_index(symbol) and symbol.low > scalar.dtype.lowest:
                 failure = _fail(Status.BAD_VALUE, self._names[symbol], "is too low")
                 yield f"  if ({self._names[symbol]} < {-I64.highest}) return {failure};"
-        outcomes: dict[tuple[str, ...], list[Region]] = defaultdict(list)
+        outcomes: dict[tuple[str, ...], list[Domain]] = defaultdict(list)
         for case in findings.cases:
-            outcomes[tuple(self._print_case(case))].append(case.region)
+            outcomes[tuple(self._print_case(case))].append(case.domain)
         for refusal in findings.refusals:
-            if refusal.region is not None and not refusal.region.answers:
-                outcomes[(f"return {self._print_refusal(refusal)};",)].append(refusal.region)
-        for statements, regions in outcomes.items():
-            tests = list(dict.fromkeys(map(self._test, regions)))
+            if refusal.domain is not None and not refusal.domain.answers:
+                outcomes[(f"return {self._print_refusal(refusal)};",)].append(refusal.domain)
+        for statements, domains in outcomes.items():
+            tests = list(dict.fromkeys(map(self._test, domains)))
             tests = [f"({test})" for test in tests] if len(tests) > 1 else tests
             yield "  if ({}) {{".format(" ||\n      ".join(tests))
             yield from (f"    {statement}" for statement in statements)
             yield "  }"
-        if self._tracer.scalars:
+        if self._call.scalars:
             yield f"  return {_fail(Status.BAD_VALUE, _NOT_TAKEN, 'and scalars')};"
         else:
             yield f"  return {_fail(Status.BAD_SIZE, _NOT_TAKEN)};"
         yield "}"
 
-    def _test(self, region: Region) -> str:
-        return " && ".join(spelling.condition(r, self._names) for r in region.relations) or "true"
+    def _test(self, domain: Domain) -> str:
+        return " && ".join(spelling.condition(r, self._names) for r in domain.relations) or "true"
 
     def _print_refusal(self, refusal: Refusal) -> str:
-        error, region = refusal.error, refusal.region
-        assert region is not None
+        error, domain = refusal.error, refusal.domain
+        assert domain is not None
         position = getattr(error, "position", None) or frames.position_of(error)
-        line, last = spelling.place(position), region.relations[-1:]
+        line, last = spelling.place(position), domain.relations[-1:]
         if isinstance(error, IndexError):
             return _fail(Status.BAD_INDEX, f"{line}an index is out of bounds")
-        if all(relation.excess.symbols <= region.empty.keys() for relation in last):
+        if all(relation.excess.symbols <= domain.empty.keys() for relation in last):
             return _fail(Status.BAD_SIZE, line + _NOT_TAKEN)
         return _fail(Status.BAD_VALUE, line + _NOT_TAKEN, "and scalars")
 
@@ -129,7 +130,7 @@ class Dispatch:
                 if not isinstance(formula, Computed)
             ]
             lines.append(
-                f"choice.call = {self._calls.setdefault(self._call(case), len(self._calls))};"
+                f"choice.call = {self._calls.setdefault(self._print_call(case), len(self._calls))};"
             )
         lines.append(f"return {Status.OK.in_c};")
         if case.formulas is None:
@@ -157,7 +158,7 @@ class Dispatch:
         value = f"({spelling.exact(given.index, self._names)}).value"
         return f"Number::of({c_type(from_numpy(np.dtype(given.kind)))}({value}))"
 
-    def _call(self, case: Case) -> str:
+    def _print_call(self, case: Case) -> str:
         program, interface = case.program, self._interface
         arguments = [self._names[size] for size in case.sizes]
         arguments += [f"choice.parameters[{place}]" for place in range(len(case.parameters))]
@@ -177,7 +178,7 @@ class Dispatch:
         yield declaration("int prepare", [*interface.numbers, "Choice& choice"]) + " {"
         yield f"  if (int status = choose({_join(interface.numbers, 'choice')})) return status;"
         extents = [
-            [spelling.exact(extent, self._names) for extent in self._tracer.shape(argument)]
+            [spelling.exact(extent, self._names) for extent in self._call.shape(argument)]
             for argument in interface.arguments
             if argument.shape is not None
         ]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from loopcast._export.cases import Tracer
 from loopcast._export.dispatch import Dispatch, has_first_shapes
 from loopcast._export.header import print_header
 from loopcast._export.interface import Interface, Parameter
@@ -12,6 +11,7 @@ from loopcast._export.programs import Programs
 from loopcast._export.search import Findings
 from loopcast._export.source import print_source
 from loopcast._options import Options
+from loopcast._signature import OpenCall
 from loopcast.codegen.graph.layout import Shape
 from loopcast.codegen.targets import CpuTarget
 
@@ -22,15 +22,14 @@ class Sources(NamedTuple):
 
 
 def generate(
-    name: str, tracer: Tracer, findings: Findings, options: Options, target: CpuTarget
+    name: str, call: OpenCall, findings: Findings, options: Options, target: CpuTarget
 ) -> Sources:
     cases, first = findings.cases, findings.cases[0]
     written = {argument for case in cases for argument in case.written}
-    sizes = list(tracer.sizes.values())
-    interface = Interface(name, sizes, tracer.arguments, tracer.scalars, written, first.results)
+    interface = Interface(name, call, written, first.results)
 
     shapes: dict[Parameter, Shape | None] = {
-        parameter: tracer.shape(argument)
+        parameter: call.shape(argument)
         for argument, parameter in interface.arguments.items()
         if parameter.is_pointer
     }
@@ -39,7 +38,7 @@ def generate(
         shapes[result] = shape if are_uniform or not shape else None
 
     programs = Programs(target, options.threads)
-    dispatch = Dispatch(interface, tracer, findings, programs, options.math).lines()
+    dispatch = Dispatch(interface, call, findings, programs, options.math).lines()
     return Sources(
         print_header(interface, target, shapes),
         print_source(interface, target, [*programs.lines, *dispatch]),

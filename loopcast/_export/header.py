@@ -89,8 +89,7 @@ def _describe(array: Parameter, shape: Shape | None, interface: Interface) -> st
     role = "result" if array in interface.results else "updated" if array.is_written else "read"
     if shape is None:
         return f"{role}: {array.dtype.numpy}, in the shape that {interface.prefix}_shapes gives"
-    names = {symbol: parameter.name for symbol, parameter in interface.symbols.items()}
-    extents = ", ".join(extent.render(names.__getitem__) for extent in shape)
+    extents = ", ".join(extent.render(interface.names.__getitem__) for extent in shape)
     return (
         f"{role}: {array.dtype.numpy}[{extents}]" if shape else f"{role}: one {array.dtype.numpy}"
     )

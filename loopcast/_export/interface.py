@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import enum
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from loopcast._signature import Argument, OpenCall
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import F32, DType
-from loopcast.codegen.index import Symbol
 from loopcast.codegen.ir.names import Names
 
 ABI_VERSION = 1
@@ -31,22 +30,6 @@ class Status(enum.IntEnum):
     @property
     def in_c(self) -> str:
         return f"LOOPCAST_{self.name}"
-
-
-@dataclass(frozen=True, eq=False)
-class Argument:
-    """A row-major array, or with no shape a scalar. A weak dtype stands for a Python number."""
-
-    dtype: DType
-    shape: tuple[str | int, ...] | None = None
-
-
-class Request(NamedTuple):
-    """A call. The values that are not an `Argument` are compiled in."""
-
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
 
 
 class Result(NamedTuple):
@@ -86,32 +69,29 @@ class Interface:
     """The parameters of the entry points."""
 
     def __init__(
-        self,
-        name: str,
-        sizes: Sequence[Symbol],
-        arguments: dict[Argument, str],
-        scalars: dict[Argument, Symbol],
-        written: set[Argument],
-        results: Sequence[Result],
+        self, name: str, call: OpenCall, written: set[Argument], results: Sequence[Result]
     ) -> None:
         self.name, self.prefix, names = name, c_prefix(name), Names()
 
-        def named(hint: str) -> str:
+        def make_name(hint: str) -> str:
             # No keyword, type or macro of C or C++ ends in one underscore, nor any of our names.
             return names.fresh(hint) + "_"
 
-        self.sizes = {size: Parameter(named(size.name), dtypes.I64) for size in sizes}
-        self.arguments = {
-            a: Parameter(named(hint), dtypes.strong(a.dtype), a.shape is not None, a in written)
-            for a, hint in arguments.items()
+        self.sizes = {
+            size: Parameter(make_name(size.name), dtypes.I64) for size in call.sizes.values()
         }
-        self.symbols = self.sizes | {s: self.arguments[a] for a, s in scalars.items()}
+        self.arguments = {
+            a: Parameter(make_name(hint), dtypes.strong(a.dtype), a.shape is not None, a in written)
+            for a, hint in call.arguments.items()
+        }
+        symbols = self.sizes | {s: self.arguments[a] for a, s in call.scalars.items()}
+        self.names = {symbol: parameter.name for symbol, parameter in symbols.items()}
         self.results = [
-            Parameter(named("_".join(("out", *r.path))), r.dtype, True, True) for r in results
+            Parameter(make_name("_".join(("out", *r.path))), r.dtype, True, True) for r in results
         ]
         # By the number of the result. One with no dimensions has no shape to ask for.
         self.shapes = {
-            number: Parameter(named(f"{parameter.name}shape"), dtypes.I64, True, True)
+            number: Parameter(make_name(f"{parameter.name}shape"), dtypes.I64, True, True)
             for number, (parameter, result) in enumerate(zip(self.results, results, strict=True))
             if result.rank
         }

@@ -19,10 +19,9 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._calling.example_sizes import example_sizes
-from loopcast._export.cases import Case, Point, Refusal, Region, Tracer, is_index
+from loopcast._export.cases import Case, Domain, Refusal, Tracer
 from loopcast._export.conditions import is_pin
-from loopcast._export.interface import Argument
+from loopcast._signature import Point, is_index
 from loopcast._symbolic.formulas import Computed, Relation, list_parts
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.index import Index, Symbol
@@ -44,11 +43,13 @@ class Findings:
 
 
 def find_cases(tracer: Tracer) -> Findings:
+    point = tracer.call.choose_examples()
+    point |= {s: scalar.convert(point[s]) for scalar, s in tracer.call.scalars.items()}
     with np.errstate(all="ignore"):
-        first = tracer.trace(_first_point(tracer))
+        first = tracer.trace(point)
     if isinstance(first, Refusal):
         raise first.error
-    if any(map(is_pin, first.region.conditions)):
+    if any(map(is_pin, first.domain.conditions)):
         raise UnsupportedError(
             "the function is compiled anew for each value of a size or a scalar; "
             "write a number for it in the signature"
@@ -58,31 +59,15 @@ def find_cases(tracer: Tracer) -> Findings:
         return _Search(tracer, first).run()
 
 
-def _first_point(tracer: Tracer) -> Point:
-    written = {n for argument in tracer.arguments for n in argument.shape or ()}
-    sizes = (size for size in example_sizes() if size not in written)
-    scalars = zip(tracer.scalars.items(), itertools.count(4, 2))
-    return {
-        **dict(zip(tracer.sizes.values(), sizes, strict=False)),
-        **{symbol: _convert(value, argument) for (argument, symbol), value in scalars},
-    }
-
-
-def _convert(value: Any, scalar: Argument) -> Any:
-    dtype = scalar.dtype
-    number = int(value) if dtype.is_integer else float(value)
-    return number if dtype.weak else dtype.numpy.type(number)
-
-
 class _Search:
     def __init__(self, tracer: Tracer, first: Case) -> None:
         self._tracer, self._findings = tracer, Findings([first])
-        self._scalars = {symbol: argument for argument, symbol in tracer.scalars.items()}
-        # Each region, but for the points at which one of these relations holds.
-        self._settled: list[tuple[Region, set[Relation]]] = [(first.region, set())]
+        self._scalars = {symbol: argument for argument, symbol in tracer.call.scalars.items()}
+        # Each domain, but for the points at which one of these relations holds.
+        self._settled: list[tuple[Domain, set[Relation]]] = [(first.domain, set())]
         self._seen: set[str] = set()
         self._pending: list[tuple[int, int, Point]] = []
-        self._step_from(first.region)
+        self._step_from(first.domain)
 
     def run(self) -> Findings:
         findings, traces = self._findings, 1
@@ -104,10 +89,10 @@ class _Search:
                 findings.cases.append(found)
             else:
                 findings.gaps.append((point, "its results differ in number, dtype or rank"))
-            if found.region is not None:
+            if found.domain is not None:
                 limits = self._limits(point) if isinstance(found, Refusal) else set()
-                self._settled.append((found.region, limits))
-                self._step_from(found.region)
+                self._settled.append((found.domain, limits))
+                self._step_from(found.domain)
         return findings
 
     def _points(self) -> Iterator[Point]:
@@ -116,11 +101,11 @@ class _Search:
             yield point
 
     def _small_points(self) -> Iterator[Point]:
-        first = self._findings.cases[0].region
+        first = self._findings.cases[0].domain
         choices: dict[Symbol, Any] = dict.fromkeys(first.empty, _SMALL_SIZES)
         for symbol, scalar in self._scalars.items():
-            if is_index(scalar):
-                choices[symbol] = [_convert(k, scalar) for k in _SMALL_INTEGERS if k >= symbol.low]
+            if is_index(symbol):
+                choices[symbol] = [scalar.convert(k) for k in _SMALL_INTEGERS if k >= symbol.low]
         combinations: Iterable[Iterable[Any]] = itertools.product(*choices.values())
         if math.prod(map(len, choices.values())) > _MOST_SMALL_POINTS:
             choose = random.Random(0).choice
@@ -131,38 +116,38 @@ class _Search:
     def _limits(self, point: Point) -> set[Relation]:
         """The relations of the cases that do not hold at the point.
 
-        A refusal may hold in less than its region, because a proof that fails leaves no guard.
+        A refusal may hold in less than its domain, because a proof that fails leaves no guard.
         """
-        relations = {r for case in self._findings.cases for r in case.region.relations}
+        relations = {r for case in self._findings.cases for r in case.domain.relations}
         return {relation for relation in relations if not relation.holds(_bind(point))}
 
     def _is_settled(self, point: Point) -> bool:
         numbers = _bind(point)
         try:
             return any(
-                region.has(numbers) and not any(limit.holds(numbers) for limit in limits)
-                for region, limits in self._settled
+                domain.has(numbers) and not any(limit.holds(numbers) for limit in limits)
+                for domain, limits in self._settled
             )
         except (ArithmeticError, ValueError, TypeError):
             return True  # the function would raise that too
 
-    def _step_from(self, region: Region) -> None:
-        for symbol in region.point:
-            for value in self._values(region, symbol):
-                point = {**region.point, symbol: value}
+    def _step_from(self, domain: Domain) -> None:
+        for symbol in domain.point:
+            for value in self._values(domain, symbol):
+                point = {**domain.point, symbol: value}
                 if (key := repr(list(point.values()))) not in self._seen:
                     self._seen.add(key)
                     # Empty arrays matter least, should the search have to stop.
-                    empty = sum(point[size] == 0 for size in region.empty)
+                    empty = sum(point[size] == 0 for size in domain.empty)
                     heapq.heappush(self._pending, (empty, len(self._seen), point))
 
-    def _values(self, region: Region, symbol: Symbol) -> Iterator[Any]:
-        scalar, numbers = self._scalars.get(symbol), _bind(region.point)
+    def _values(self, domain: Domain, symbol: Symbol) -> Iterator[Any]:
+        scalar, numbers = self._scalars.get(symbol), _bind(domain.point)
         edges: list[Any] = [0, 2, numbers[symbol]]
-        for relation in region.relations:
+        for relation in domain.relations:
             if symbol in relation.excess.symbols:
                 edges += _edges(relation.excess, symbol, numbers)
-        parts = list_parts(answer.formula for answer in region.answers)
+        parts = list_parts(answer.formula for answer in domain.answers)
         formulas = [part for part in parts if isinstance(part, Computed)]
         for formula in formulas:
             edges += (x for x in formula.operands if isinstance(x, int | float | np.number))
@@ -170,17 +155,17 @@ class _Search:
             edges += [*numbers.values(), -numbers[symbol], 0.5, 1 << 20, -1 << 20]
         near = [edge + step for edge in map(float, edges) for step in (0, -1, 1)]
         if scalar is not None and scalar.dtype.is_float:
-            yield from (_convert(x, scalar) for x in (*near, math.inf, -math.inf, math.nan))
+            yield from (scalar.convert(x) for x in (*near, math.inf, -math.inf, math.nan))
             return
         low, high = (0, symbol.high) if scalar is None else (symbol.low, symbol.high)
         for value in (int(x) for x in near if abs(x) <= _FURTHEST and low <= x <= high):
             with contextlib.suppress(OverflowError):
-                yield value if scalar is None else _convert(value, scalar)
+                yield value if scalar is None else scalar.convert(value)
 
 
 def _bind(point: Point) -> Point:
     """Convert a point as the tracer does: an integer that the index algebra follows is an int."""
-    return {s: int(x) if math.isfinite(s.high) else x for s, x in point.items()}
+    return {s: int(x) if is_index(s) else x for s, x in point.items()}
 
 
 def _edges(index: Index, symbol: Symbol, numbers: Point) -> Iterator[int]:

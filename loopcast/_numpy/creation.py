@@ -91,7 +91,7 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
     graph, guards = context.graph(), context.guards()
     if not all(map(_is_whole, (start, stop, step))):
         # How a float range rounds, and where it ends, is NumPy's to say.
-        plain = number_calls.resolved([start, stop, step])
+        plain = number_calls.resolve([start, stop, step])
         return as_array(np.arange(*plain, dtype=dtype)).copy()  # type: ignore[no-any-return]
     first, last, stride = (scalars.as_index(x, "a bound") for x in (start, stop, step))
     if (jump := guards.pin(stride)) == 0:
@@ -119,7 +119,7 @@ def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C")
     given = N, N if M is None else M, k
     if not _is_traced(given):
         as_shape(given[:2])
-        rows, columns, diagonal = number_calls.resolved(given)
+        rows, columns, diagonal = number_calls.resolve(given)
         return number_calls.made_from_numbers(np.eye(rows, columns, diagonal, dtype, order))
     rows, columns = map(python_int, as_shape(given[:2]))
     diagonal = python_int(scalars.as_index(k, "a diagonal"))
@@ -138,7 +138,7 @@ def linspace(
 ) -> Any:
     [count] = map(python_int, as_shape(num))
     if not _is_traced([start, stop, num]):
-        plain = number_calls.resolved([start, stop, num, endpoint, retstep, dtype, axis])
+        plain = number_calls.resolve([start, stop, num, endpoint, retstep, dtype, axis])
         return number_calls.made_from_numbers(np.linspace(*plain))
     ends = [x if scalars.is_number(x) else as_array(x) for x in (start, stop)]
     working = np.result_type(*(getattr(x, "dtype", 1.0) for x in ends), 1.0)
@@ -168,7 +168,7 @@ def array(
 ) -> Any:
     if not _is_traced(object):
         real = np.array(
-            number_calls.resolved(object), dtype, copy=copy, order=order or "K", ndmin=ndmin
+            number_calls.resolve(object), dtype, copy=copy, order=order or "K", ndmin=ndmin
         )
         return real if isinstance(object, np.ndarray) else number_calls.made_from_numbers(real)
     if isinstance(object, list | tuple) and dtype is not None:

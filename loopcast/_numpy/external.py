@@ -64,12 +64,12 @@ _OUR_ERRORS: dict[type[Exception], type[LoopcastError]] = {
 }
 
 
-def _filled(template: Any, values: Iterator[Any]) -> Any:
+def _fill(template: Any, values: Iterator[Any]) -> Any:
     """Nested sequences like the template, with the next value for each of its elements."""
     if not isinstance(template, list | tuple):
         return next(values)
     kind = type(template)
-    return getattr(kind, "_make", kind)([_filled(item, values) for item in template])
+    return getattr(kind, "_make", kind)([_fill(item, values) for item in template])
 
 
 def _refusal(cause: str) -> UnsupportedError:
@@ -92,8 +92,8 @@ class _Invocation:
         given = list(elements(tree := [list(args), list(kwargs.values())]))
         self._function, self.name, self._keywords = function, name, list(kwargs)
         self._constants = [None if is_traced(x) else _snapshot(x) for x in given]
-        self._template = _filled(tree, iter(self._constants))
-        self._gaps = {n: _arrival(x) for n, x in enumerate(given) if is_traced(x)}
+        self._template = _fill(tree, iter(self._constants))
+        self._gaps = {n: _converter_for(x) for n, x in enumerate(given) if is_traced(x)}
         # Those of the outcome that the trace has seen.
         self.aliases: list[int | None] = []
 
@@ -101,7 +101,7 @@ class _Invocation:
         given = list(self._constants)
         for (number, convert), value in zip(self._gaps.items(), values, strict=True):
             given[number] = convert(np.asarray(value) if isinstance(value, np.ndarray) else value)
-        args, options = _filled(self._template, iter(given))
+        args, options = _fill(self._template, iter(given))
         try:
             with np.errstate(all="ignore"), context.paused():
                 result = self._function(*args, **dict(zip(self._keywords, options, strict=True)))
@@ -143,7 +143,7 @@ class _Invocation:
         return [x if x.dtype.isnative else x.astype(dtypes.native(x.dtype)) for x in parts]
 
 
-def _arrival(stand_in: TracedArray | Scalar) -> Callable[[Any], Any]:
+def _converter_for(stand_in: TracedArray | Scalar) -> Callable[[Any], Any]:
     """What turns its value into the kind of object that the uncompiled code would pass."""
     if isinstance(stand_in, RunTimeNumber):
         return np.ndarray.item
@@ -166,7 +166,7 @@ def _read_only(value: Any) -> Any:
     return value
 
 
-def _made_up(node: g.Node, bindings: Bindings, number: float | None) -> Array:
+def _make_up(node: g.Node, bindings: Bindings, number: float | None) -> Array:
     """A number everywhere, or else 0, 1, 2 and so on. Matrices are diagonal, so can be inverted.
 
     A fraction stands for rising numbers below it, with none left 0.
@@ -189,7 +189,7 @@ def _try(call: _Invocation, operands: Sequence[g.Node | Scalar], bindings: Bindi
     failures = []
     for number in (None, 1, 0, 0.5):
         with warnings.catch_warnings(action="ignore"):
-            arrays = {x: _made_up(x, bindings, number) for x in operands if isinstance(x, g.Node)}
+            arrays = {x: _make_up(x, bindings, number) for x in operands if isinstance(x, g.Node)}
             values = [
                 x.evaluate(bindings) if isinstance(x, Scalar) else arrays[x] for x in operands
             ]
@@ -266,7 +266,7 @@ def call_numpy(function: Callable[..., Any], name: str, /, *args: Any, **kwargs:
     if out is not None:
         return deliver(nodes[0], out)
     each = zip(nodes, elements(example), call.aliases, strict=True)
-    return _filled(example, (_like(node, x) if n is None else stand_ins[n] for node, x, n in each))
+    return _fill(example, (_like(node, x) if n is None else stand_ins[n] for node, x, n in each))
 
 
 def _guard_results(

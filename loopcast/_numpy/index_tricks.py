@@ -36,8 +36,8 @@ def _parts(item: slice) -> list[Any]:
 
 def _pin(key: Any) -> Any:
     if isinstance(key, slice):
-        return slice(*number_calls.resolved(_parts(key)))
-    return tuple(map(_pin, key)) if isinstance(key, tuple) else number_calls.resolved(key)
+        return slice(*number_calls.resolve(_parts(key)))
+    return tuple(map(_pin, key)) if isinstance(key, tuple) else number_calls.resolve(key)
 
 
 def _join(original: Any, key: Any) -> Any:

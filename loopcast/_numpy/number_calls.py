@@ -18,11 +18,11 @@ from loopcast.codegen.dtypes import ARRAY_DTYPES
 _DTYPES = frozenset(dtype.numpy for dtype in ARRAY_DTYPES)
 
 
-def resolved(value: Any, number_of: Callable[[Scalar], Any] = Scalar.pin) -> Any:
+def resolve(value: Any, number_of: Callable[[Scalar], Any] = Scalar.pin) -> Any:
     """A number or a nested sequence, with a real number for each stand-in."""
     if isinstance(value, list | tuple) and any(isinstance(x, Scalar) for x in elements(value)):
         kind = type(value)
-        return getattr(kind, "_make", kind)(resolved(item, number_of) for item in value)
+        return getattr(kind, "_make", kind)(resolve(item, number_of) for item in value)
     return number_of(value) if isinstance(value, Scalar) else value
 
 
@@ -46,7 +46,7 @@ class NumberCall:
 
     def __call__(self, *numbers: Any) -> Any:
         remaining = iter(numbers)
-        args, values = resolved([self.args, [*self.kwargs.values()]], lambda _: next(remaining))
+        args, values = resolve([self.args, [*self.kwargs.values()]], lambda _: next(remaining))
         return self.func(*args, **dict(zip(self.kwargs, values, strict=True)))
 
 

@@ -112,7 +112,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> TracedArray:
             "give it one number, or index with an array that was repeated outside"
         )
     if not scalars.is_number(repeats):
-        counts = np.asarray(number_calls.resolved(repeats))
+        counts = np.asarray(number_calls.resolve(repeats))
         if counts.size != 1:
             if counts.shape != (array.shape[d],) or (counts < 0).any():
                 raise InvalidValueError("np.repeat takes a count of at least 0 for each element")
@@ -177,7 +177,7 @@ def as_strided(
 ) -> Any:
     """Make a read-only view of a contiguous array, which has to stay inside that array."""
     if not is_traced(x):
-        plain = number_calls.resolved([shape, strides])
+        plain = number_calls.resolve([shape, strides])
         return np.lib.stride_tricks.as_strided(x, plain[0], plain[1], subok, writeable)
     a, guards = as_array(x), context.guards()
     sizes = a.extents if shape is None else as_shape(shape)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from loopcast._calling.prologue import MISSING, Finding, class_attribute
-from loopcast._numpy.number_calls import resolved
+from loopcast._numpy.number_calls import resolve
 from loopcast._python import places, purity
 from loopcast._python.deferred import Deferred, call_with
 from loopcast._python.proxies import Proxy, real, record_of
@@ -91,7 +91,7 @@ def _change(function: Any, owner: Any, args: Sequence[Any], kwargs: dict[str, An
 
 
 def _plain_key(key: Any) -> Any:
-    return context.interpreter().resolve(key) if isinstance(key, Deferred) else resolved(key)
+    return context.interpreter().resolve(key) if isinstance(key, Deferred) else resolve(key)
 
 
 def _name_entry(owner: Any, key: Any) -> str:

@@ -17,12 +17,12 @@ from loopcast._building.threads import checked_threads, default_threads
 from loopcast._options import backend_name
 from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind
 from loopcast.cli import _parameters as p
-from loopcast.cli._inputs import Values, make_arguments, parse_sizes, spelt
+from loopcast.cli._inputs import Values, make_arguments, parse_sizes, spell_sizes
 from loopcast.cli._loading import users_code
 from loopcast.cli._machine import arrays_for, empty_cache, require_backends
 from loopcast.cli._output import Report, pluralise, print_report, table
-from loopcast.cli._running import Call, placed, runnable, without_compiling
-from loopcast.cli._subject import opened
+from loopcast.cli._running import Invoker, copy_arguments, runnable, without_compiling
+from loopcast.cli._subject import open_subject
 from loopcast.cli._traits import traits_of
 from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.ir import nodes as ir
@@ -60,7 +60,7 @@ def bench(
     """Time a function against NumPy, with its compile time apart."""
     if not (isfinite(seconds) and seconds >= 0):
         raise InvalidValueError(f"--seconds is {seconds}; give a number from 0 up")
-    with opened(path, args, promotion, math) as subject, empty_cache():
+    with open_subject(path, args, promotion, math) as subject, empty_cache():
         options = subject.options
         count = options.threads if threads is None else checked_threads(threads, "--threads")
         options = options._replace(threads=count or default_threads())
@@ -80,7 +80,7 @@ def bench(
                 with without_compiling():
                     timings["numpy"] = timer.timing(timed.uncompiled, NUMPY, compiles=False)
             for name in names:
-                timings[name] = timer.timing(timed.compiled(name), arrays_for(name), compiles=True)
+                timings[name] = timer.timing(timed.compile(name), arrays_for(name), compiles=True)
     for timing in timings.values():
         timing["speedup"] = (
             timings["numpy"]["seconds"] / timing["seconds"] if "numpy" in timings else None
@@ -100,12 +100,12 @@ class _Timer:
     def __init__(self, arguments: Sequence[Any], updates: bool, seconds: float) -> None:
         self._arguments, self._updates, self._seconds = arguments, updates, seconds
 
-    def timing(self, call: Call, kind: ArrayKind, compiles: bool) -> Report:
-        arguments = placed(self._arguments, kind)
+    def timing(self, call: Invoker, kind: ArrayKind, compiles: bool) -> Report:
+        arguments = copy_arguments(self._arguments, kind)
 
         def once() -> float:
             # Updated again and again, values would drift to infinity or to slow subnormals.
-            given = placed(self._arguments, kind) if self._updates else arguments
+            given = copy_arguments(self._arguments, kind) if self._updates else arguments
             start = time.perf_counter()
             call(given)
             if isinstance(kind, GpuKind):
@@ -131,7 +131,7 @@ class _Timer:
 
 def _text(report: Report, has_loops: bool) -> Iterator[Text]:
     setting = ", ".join(
-        filter(None, [spelt(report["sizes"]), pluralise(report["threads"], "thread")])
+        filter(None, [spell_sizes(report["sizes"]), pluralise(report["threads"], "thread")])
     )
     yield from (Text(f"{report['name']} ({setting})", "bold"), Text())
     rows = [["", "median", "fastest", "calls", "speedup", "compile"]]

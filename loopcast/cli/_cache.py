@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -31,7 +31,7 @@ def cache(
             disk.trim(folder, -1)  # a build that is under way is left to finish
     rows = [[f["name"], in_bytes(f["bytes"]), f["last_used"], f["what"]] for f in report["files"]]
     listed = [table([["file", "size", "last used", "what"], *rows])] if rows else []
-    lines = [f"removed {summary(report)}"] if is_clearing else [*listed, summary(report)]
+    lines: list[Any] = [f"removed {summary(report)}"] if is_clearing else [*listed, summary(report)]
     print_report(report | {"cleared": is_clearing}, as_json, lines)
 
 

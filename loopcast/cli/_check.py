@@ -14,12 +14,12 @@ from rich.text import Text
 from loopcast._building.backends import installed_backends
 from loopcast._options import one_of
 from loopcast.cli import _parameters as p
-from loopcast.cli._inputs import Sizes, Values, make_arguments, parse_sizes, spelt
+from loopcast.cli._inputs import Sizes, Values, make_arguments, parse_sizes, spell_sizes
 from loopcast.cli._judging import Judge
 from loopcast.cli._machine import arrays_for, require_backends, why_unavailable
 from loopcast.cli._output import Report, pluralise, print_report, table
 from loopcast.cli._running import Runnable, runnable
-from loopcast.cli._subject import opened
+from loopcast.cli._subject import open_subject
 from loopcast.cli._traits import Traits, traits_of
 from loopcast.codegen.errors import LoopcastError
 from loopcast.codegen.passes.cpu.block_for_cpu import THREADED_WORK
@@ -63,7 +63,7 @@ def check(
         one_of("backend", n, known) for n in ",".join(backends or ()).replace(",", " ").split()
     ]
     require_backends(named)
-    with opened(path, args, promotion, math) as subject:
+    with open_subject(path, args, promotion, math) as subject:
         checked = runnable(subject)
         report = _report(checked, named or known, parse_sizes(sizes, checked.size_names), seed)
     print_report(report, as_json, _text(report))
@@ -78,7 +78,7 @@ def _cases(subject: Runnable, given: Sizes) -> Iterator[tuple[Sizes, Values, boo
     yield from (
         (small, values, True) for values in Values if values is not Values.SPARSE or combines
     )
-    ones = subject.fitted(dict.fromkeys(small, 1)) | given
+    ones = subject.fit(dict.fromkeys(small, 1)) | given
     with contextlib.suppress(LoopcastError):  # many a function takes no size of 1
         if ones != small and subject.at(ones):
             yield ones, Values.NORMAL, True
@@ -92,7 +92,7 @@ def _report(subject: Runnable, backends: list[str], given: Sizes, seed: int) -> 
     for name in backends:
         why = why_unavailable(name)
         verdicts[name] = {"status": "unavailable" if why else "agrees", "reason": why, "faults": []}
-    calls = {name: subject.compiled(name) for name in backends if not verdicts[name]["reason"]}
+    calls = {name: subject.compile(name) for name in backends if not verdicts[name]["reason"]}
     cases: list[Report] = []
     refusals = []
     for number, (sizes, values, is_for_all) in enumerate(_cases(subject, given), 1):
@@ -162,7 +162,9 @@ def _text(report: Report) -> Iterator[Text]:
         if case["backends"] != report["cases"][0]["backends"]:
             rule += f", on {' and '.join(case['backends'])}"
         rule = f"skipped: {case['skipped']}" if case["skipped"] else rule
-        rows.append([f"case {number}", spelt(case["sizes"]), f"{case['values']} values", rule])
+        rows.append(
+            [f"case {number}", spell_sizes(case["sizes"]), f"{case['values']} values", rule]
+        )
     yield from (Text(), table(rows), Text())
     verdicts: list[list[str | Text]] = []
     for name, verdict in report["backends"].items():

@@ -23,7 +23,7 @@ from loopcast.cli import _cache
 from loopcast.cli import _parameters as p
 from loopcast.cli._machine import arrays_for, empty_cache, gpu_arrays, version_of, why_unavailable
 from loopcast.cli._output import Report, print_report, table
-from loopcast.cli._running import placed
+from loopcast.cli._running import copy_arguments
 from loopcast.codegen.errors import BackendError, LoopcastError
 
 EXAMPLES = ["doctor", "doctor --json"]
@@ -86,7 +86,7 @@ def _trial(backend: str, size: int = 1 << 20) -> str:
     x = np.arange(size, dtype=np.float32)
     with empty_cache():
         result = jit(lambda x: x * 2 + 1, backend=backend, threads=2)(
-            *placed([x], arrays_for(backend))
+            *copy_arguments([x], arrays_for(backend))
         )
     if not np.array_equal(kind_of(result).to_numpy(result), x * 2 + 1):
         raise BackendError(f"a test kernel gave a wrong result on the {backend} back end")

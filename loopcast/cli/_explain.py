@@ -15,7 +15,7 @@ from loopcast._explain.notes import formula
 from loopcast._lowered import passes_for
 from loopcast.cli import _parameters as p
 from loopcast.cli._output import Report, in_bytes, pluralise, print_report, table
-from loopcast.cli._subject import opened, target_name
+from loopcast.cli._subject import open_subject, target_name
 from loopcast.codegen.errors import Position
 from loopcast.codegen.ir.names import Names, comment
 
@@ -36,9 +36,12 @@ def explain(
     as_json: p.Json = False,
 ) -> None:
     """Say what was cast, fused, vectorised and threaded, and why."""
-    with opened(path, args, promotion, math) as subject, (journal := _explain.Journal()).keep():
+    with (
+        open_subject(path, args, promotion, math) as subject,
+        (journal := _explain.Journal()).keep(),
+    ):
         backend, compiler = subject.backend(backend, target)
-        parts, options = subject.traced(), subject.options
+        parts, options = subject.trace(), subject.options
     passes = compiler.passes if parts.graph else passes_for(parts.programs[0], compiler)
     found = _explain.explain(parts.steps, passes, options.promotion, journal)
     report = {

@@ -5,22 +5,21 @@ from __future__ import annotations
 import platform
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from loopcast._export import files
 from loopcast._export.cases import Tracer
 from loopcast._export.generate import generate
-from loopcast._export.interface import Argument, Request
 from loopcast._export.search import Findings, find_cases
 from loopcast._options import one_of
 from loopcast._symbolic.naming import name_of
 from loopcast.backends.cpp import toolchain
 from loopcast.backends.cpu import processor
-from loopcast.cli._loading import loaded, users_code
+from loopcast.cli._loading import load_target, users_code
 from loopcast.cli._output import print_text
-from loopcast.cli._signature import ArrayType, Constant, ScalarType, parse_signature
+from loopcast.cli._signature import parse_signature
 from loopcast.cli._symbolic import trace_signature
 from loopcast.codegen.errors import InvalidValueError, LoopcastError
 from loopcast.codegen.targets import CPU_TARGETS, CpuTarget
@@ -70,12 +69,10 @@ def export(
     if name is not None and not name.isidentifier():
         raise InvalidValueError(f"the name {name!r} is not an identifier")
     toolchain.find_compiler()
-    with loaded(path) as (function, options):
+    with load_target(path) as (function, options):
         name = name or path.rpartition(":")[2]
         paths = files.paths_in(output, name)
-        keywords = {key: _value(argument) for key, argument in signature.kwargs.items()}
-        request = Request(function, tuple(map(_value, signature.args)), keywords)
-        tracer = Tracer(request, options)
+        tracer = Tracer(function, signature, options)
         try:
             with users_code(name_of(function)):
                 findings = find_cases(tracer)
@@ -83,7 +80,7 @@ def export(
             # This says the same, with the signature's names in place of the numbers behind them.
             trace_signature(function, signature, options)
             raise
-    files.write(generate(name, tracer, findings, options, cpu), paths, cpu)
+    files.write(generate(name, tracer.call, findings, options, cpu), paths, cpu)
     _warn_of_gaps(findings)
     print_text("\n".join(map(str, paths)))
 
@@ -94,12 +91,6 @@ def _target(name: str | None) -> CpuTarget:
     if one_of("target", name, [*CPU_TARGETS, "native"]) == "native":
         return processor.default_target()
     return CPU_TARGETS[name]
-
-
-def _value(argument: ArrayType | ScalarType | Constant) -> Any:
-    if isinstance(argument, Constant):
-        return argument.value
-    return Argument(argument.dtype, argument.shape if isinstance(argument, ArrayType) else None)
 
 
 def _warn_of_gaps(findings: Findings) -> None:

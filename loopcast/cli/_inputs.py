@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from loopcast._agreement import special_values
-from loopcast._calling.example_sizes import primes_from
 from loopcast._options import one_of
-from loopcast.cli._signature import Argument, ArrayType, Constant, ScalarType
+from loopcast._signature import Argument
 from loopcast.cli._traits import Traits
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import DType
@@ -50,7 +49,7 @@ def parse_sizes(text: str, names: Sequence[str]) -> Sizes:
     return sizes
 
 
-def spelt(sizes: Sizes) -> str:
+def spell_sizes(sizes: Sizes) -> str:
     return ", ".join(f"{name}={size}" for name, size in sizes.items())
 
 
@@ -64,24 +63,19 @@ def side_for(shapes: Sequence[Shape], given: Sizes, elements: int) -> int:
     return max(round(min(sides, default=2)), 2)
 
 
-def ragged(side: int) -> Iterator[int]:
-    """Sizes that differ, and that no vector or tile divides."""
-    return primes_from(side)
-
-
 def multiples(side: int, unit: int) -> Iterator[int]:
     return itertools.count(max(side // unit, 1) * unit, unit)
 
 
 def make_arguments(
-    arguments: Sequence[Argument],
+    arguments: Sequence[Any],
     traits: Traits,
     values: Values,
     rng: np.random.Generator,
     indices: int | None = None,
 ) -> list[Any]:
     """Make up arguments of fixed sizes. An index is below `indices`, or the shortest size."""
-    shapes = [tuple(map(int, a.shape)) for a in arguments if isinstance(a, ArrayType)]
+    shapes = [tuple(map(int, a.shape or ())) for a in arguments if isinstance(a, Argument)]
     if _BYTES_EACH * sum(map(math.prod, shapes)) > os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE:
         raise InvalidValueError("the arguments do not fit in memory; write smaller sizes")
     shortest = indices or min((n for shape in shapes for n in shape if n > 1), default=1)
@@ -92,19 +86,19 @@ def make_arguments(
             low = int(dtype in traits.looping and shortest > 1)
             most = _MOST_TRIPS if dtype in traits.looping else int(dtype.highest)
             return rng.integers(low, min(shortest, most), shape, dtype.numpy)
-        made = _ordinary(dtype, shape, values is Values.POSITIVE, rng)
+        made = _draw_ordinary(dtype, shape, values is Values.POSITIVE, rng)
         if values in (Values.SPECIAL, Values.SPARSE) and dtype not in traits.looping:
             share = 0.8 if values is Values.SPECIAL else 0.5 / max((*shape, 1))
             chosen = rng.choice(special_values(dtype, not traits.regroups), shape)
             made = np.where(rng.random(shape) < share, chosen, made)
         return made
 
-    def make(argument: Argument) -> Any:
-        if isinstance(argument, Constant):
-            return argument.value
-        if isinstance(argument, ArrayType):
+    def make(argument: Any) -> Any:
+        if not isinstance(argument, Argument):
+            return argument
+        if argument.shape is not None:
             return np.asarray(array(argument.dtype, tuple(map(int, argument.shape))))
-        if argument == ScalarType(dtypes.WEAK_INT):
+        if argument.dtype is dtypes.WEAK_INT:
             return int(rng.integers(1, max(min(shortest, 8), 2)))
         scalar = np.asarray(array(dtypes.strong(argument.dtype), ()))
         return scalar.item() if argument.dtype.weak else scalar[()]
@@ -112,7 +106,7 @@ def make_arguments(
     return list(map(make, arguments))
 
 
-def _ordinary(
+def _draw_ordinary(
     dtype: DType, shape: tuple[int, ...], is_positive: bool, rng: np.random.Generator
 ) -> Array:
     if dtype.is_bool:

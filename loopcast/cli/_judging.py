@@ -13,7 +13,7 @@ import numpy as np
 from loopcast._agreement import differing_bits, disagreeing, nudges, widen
 from loopcast.backends import arrays
 from loopcast.cli._loading import users_code
-from loopcast.cli._running import Call, Runnable, placed, without_compiling
+from loopcast.cli._running import Invoker, Runnable, copy_arguments, without_compiling
 from loopcast.cli._traits import Traits, with_errors, with_other_choices
 from loopcast.codegen.errors import LoopcastError
 from loopcast.codegen.operators import Array
@@ -30,15 +30,18 @@ class Judge:
 
     def __init__(self, subject: Runnable, traits: Traits, arguments: Sequence[Any]) -> None:
         self._subject, self._traits, self._arguments = subject, traits, arguments
-        self._reference = subject.compiled("reference")
+        self._reference = subject.compile("reference")
         self._expected = self._baseline(arguments)
         # How many differing elements the contract leaves open.
         self.unspecified = 0
 
     def results(
-        self, call: Call, kind: arrays.ArrayKind = arrays.NUMPY, given: Sequence[Any] | None = None
+        self,
+        call: Invoker,
+        kind: arrays.ArrayKind = arrays.NUMPY,
+        given: Sequence[Any] | None = None,
     ) -> Results:
-        arguments = placed(self._arguments if given is None else given, kind)
+        arguments = copy_arguments(self._arguments if given is None else given, kind)
         with users_code(self._subject.name):
             returned = call(arguments)
         written = (
@@ -77,12 +80,12 @@ class Judge:
         found = []
         for change in changes:
             with contextlib.suppress(LoopcastError):  # an index that was on the edge has left
-                found.append(self.results(self._subject.compiled("reference", change)))
+                found.append(self.results(self._subject.compile("reference", change)))
         return found
 
     @functools.cached_property
     def _choices(self) -> tuple[Results, Results]:
-        other = self._subject.compiled("reference", with_other_choices)
+        other = self._subject.compile("reference", with_other_choices)
         return self.results(self._reference), self.results(other)
 
     def differences(self, results: Results) -> Iterator[str]:

@@ -39,8 +39,8 @@ class Target(NamedTuple):
 
 
 @contextlib.contextmanager
-def loaded(target: str) -> Iterator[Target]:
-    """Inside the block, the file's siblings can be imported and what it prints goes to stderr."""
+def load_target(target: str) -> Iterator[Target]:
+    """Load a function. Inside the block its siblings can be imported, and stdout is stderr."""
     with contextlib.redirect_stdout(sys.stderr), _function(target) as found:
         jitted = found if isinstance(found, Jitted) else jit(found)
         yield Target(jitted.__wrapped__, jitted._options)

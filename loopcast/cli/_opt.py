@@ -10,7 +10,7 @@ import typer
 from loopcast._options import one_of
 from loopcast.cli import _parameters as p
 from loopcast.cli._output import print_text
-from loopcast.cli._subject import STANDARD_INPUT, blame_order, opened
+from loopcast.cli._subject import STANDARD_INPUT, blame_order, open_subject
 from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.ir.nodes import Program, Stage
 from loopcast.codegen.ir.printer import print_program
@@ -48,10 +48,10 @@ def opt(
     positions: Annotated[bool, typer.Option(help="Say which source line each op is from.")] = True,
 ) -> None:
     """Read IR text, verify it, run the named passes and print it."""
-    with opened(path, args, promotion, math) as subject:
+    with open_subject(path, args, promotion, math) as subject:
         pipeline = subject.backend(backend, target)[1].passes
         chosen = list(_choose_passes(",".join(passes or ()), pipeline))
-        _, graph, steps, _ = subject.traced()
+        _, graph, steps, _ = subject.trace()
     program = steps[0] if steps else None
     if len(steps) > 1 or not isinstance(program, Program):
         calls = ", ".join(graph.external_calls if graph else ())

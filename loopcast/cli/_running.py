@@ -11,22 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._building.building import build
-from loopcast._building.runner import Run
-from loopcast._building.segments import Segments
+from loopcast._building.building import Compiler
 from loopcast._calling.uploads import fresh_copy
 from loopcast._jit import IS_DISABLED, Jitted
 from loopcast._options import Options
-from loopcast._python.tracing import Traced
+from loopcast._signature import Argument, primes_from
 from loopcast._symbolic.naming import name_of
+from loopcast._symbolic.plugin import Plugin
 from loopcast.backends import arrays
-from loopcast.cli._inputs import Shape, Sizes, multiples, ragged, side_for, spelt
+from loopcast.cli._inputs import Shape, Sizes, multiples, side_for, spell_sizes
 from loopcast.cli._machine import arrays_for
-from loopcast.cli._signature import Argument, ArrayType, Constant, ScalarType, Signature
 from loopcast.cli._subject import Function, Parts, Subject, parts_of
 from loopcast.cli._symbolic import trace_signature
 from loopcast.codegen.errors import InvalidValueError, LoopcastError, UnsupportedError
-from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import is_scheduled
@@ -34,7 +31,7 @@ from loopcast.codegen.passes.common.blocking.survey import Survey
 from loopcast.codegen.passes.common.narrow_sizes import narrow_sizes
 from loopcast.codegen.promotion import Policy
 
-Call = Callable[[Sequence[Any]], Any]
+Invoker = Callable[[Sequence[Any]], Any]
 Change = Callable[[ir.Program], ir.Program]
 _FEW_ELEMENTS = 4096
 
@@ -45,7 +42,7 @@ class Runnable(ABC):
     labels: list[str]
     shapes: list[Shape]
     # None if NumPy cannot say what it should give.
-    uncompiled: Call | None = None
+    uncompiled: Invoker | None = None
     # Whether it takes a step of Python, or of the interpreter, for each trip of a loop.
     has_loops: bool
 
@@ -57,19 +54,19 @@ class Runnable(ABC):
         return list(dict.fromkeys(n for shape in self.shapes for n in shape if isinstance(n, str)))
 
     @abstractmethod
-    def at(self, sizes: Sizes) -> tuple[list[Argument], Parts]:
+    def at(self, sizes: Sizes) -> tuple[list[Any], Parts]:
         """Its arguments with every size a number, and the programs for those."""
 
     @abstractmethod
-    def compiled(self, backend: str, change: Change | None = None) -> Call:
-        """`change` is made to the logical program."""
+    def compile(self, backend: str, *changes: Change) -> Invoker:
+        """Compile it on its first call, with some changes made to the logical program."""
 
-    def fitted(self, sizes: Sizes) -> Sizes:
+    def fit(self, sizes: Sizes) -> Sizes:
         """The nearest sizes that it declares that it takes."""
         return sizes
 
     def choose_sizes(self, given: Sizes, elements: int, most_work: float, is_ragged: bool) -> Sizes:
-        """Sizes that it takes, for which its largest argument has about so many elements.
+        """Choose sizes that it takes, at which its largest argument has about so many elements.
 
         They are smaller if the work would be too much, in the units of the compiler's cost model.
         """
@@ -84,14 +81,15 @@ class Runnable(ABC):
     def _sizes_for(self, given: Sizes, elements: int, is_ragged: bool) -> Sizes:
         side, errors = side_for(self.shapes, given, elements), []
         names = [name for name in self.size_names if name not in given]
-        first = ragged(side) if is_ragged else multiples(side, 1 if side < 16 else 16)
+        # Ragged sizes differ, and no vector or tile divides them.
+        first = primes_from(side) if is_ragged else multiples(side, 1 if side < 16 else 16)
         for numbers in (first, *(multiples(side, unit) for unit in (16, 192, 960))):
-            chosen = self.fitted(dict(zip(names, numbers, strict=False))) | given
+            chosen = self.fit(dict(zip(names, numbers, strict=False))) | given
             sizes = {name: chosen[name] for name in self.size_names}
             try:
                 self.at(sizes)
             except LoopcastError as error:
-                error.cause += f" (with {spelt(sizes)}; see --sizes)" * bool(names)
+                error.cause += f" (with {spell_sizes(sizes)}; see --sizes)" * bool(names)
                 errors.append(error)
             else:
                 return sizes
@@ -103,8 +101,8 @@ def runnable(subject: Subject) -> Runnable:
     return _Function(source, options) if isinstance(source, Function) else _Text(source, options)
 
 
-def placed(arguments: Sequence[Any], kind: arrays.ArrayKind = arrays.NUMPY) -> list[Any]:
-    """Copies that a call may write to."""
+def copy_arguments(arguments: Sequence[Any], kind: arrays.ArrayKind = arrays.NUMPY) -> list[Any]:
+    """Copy the arguments to a kind of array, so that a call may write to them."""
     return [
         (a.copy() if kind is arrays.NUMPY else fresh_copy(a, kind)) if arrays.is_array(a) else a
         for a in arguments
@@ -113,7 +111,7 @@ def placed(arguments: Sequence[Any], kind: arrays.ArrayKind = arrays.NUMPY) -> l
 
 @contextlib.contextmanager
 def without_compiling() -> Iterator[None]:
-    """Inside the block decorators do nothing, also those of the functions that one calls."""
+    """Have decorators do nothing inside the block, also those of the functions that one calls."""
     token = IS_DISABLED.set(True)
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings():
@@ -123,27 +121,14 @@ def without_compiling() -> Iterator[None]:
         IS_DISABLED.reset(token)
 
 
-class _Changed(Jitted[..., Any]):
-    change: Change
-
-    def _build(self, traced: Traced, kind: arrays.ArrayKind) -> Run:
-        def built(program: ir.Program) -> Run:
-            options = self._options
-            return build(self.change(program), options.backend, options.math, options.threads, kind)
-
-        graph = traced.graph
-        return Segments(graph, built, kind) if graph.externals else built(lower(graph))
-
-
 class _Function(Runnable):
     def __init__(self, function: Function, options: Options) -> None:
         super().__init__(options)
         self._entry, self._signature = entry, signature = function
         self.name, self._has_met_loops = name_of(entry), False
-        self.labels = [f"argument {n + 1}" for n in range(len(signature.args))]
-        self.labels += signature.kwargs
-        self.shapes = [a.shape for a in signature.arguments if isinstance(a, ArrayType)]
-        self._programs: dict[str, tuple[list[Argument], Parts]] = {}
+        self.labels = signature.labels
+        self.shapes = [a.shape for a in signature.values if isinstance(a, Argument) and a.shape]
+        self._programs: dict[str, tuple[list[Any], Parts]] = {}
         if options.promotion is not Policy.TORCH:
             self.uncompiled = self._with_keywords(entry)
 
@@ -153,42 +138,33 @@ class _Function(Runnable):
             self._sizes_for({}, _FEW_ELEMENTS, is_ragged=False)
         return self._has_met_loops
 
-    def _split(self, values: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        count, names = len(self._signature.args), self._signature.kwargs
-        return tuple(values[:count]), dict(zip(names, values[count:], strict=True))
-
-    def _with_keywords(self, function: Callable[..., Any]) -> Call:
+    def _with_keywords(self, function: Callable[..., Any]) -> Invoker:
         def call(values: Sequence[Any]) -> Any:
-            args, kwargs = self._split(values)
+            args, kwargs = self._signature.with_values(values)
             return function(*args, **kwargs)
 
         return call if self._signature.kwargs else lambda values: function(*values)
 
-    def at(self, sizes: Sizes) -> tuple[list[Argument], Parts]:
-        if (key := spelt(sizes)) not in self._programs:
-            arguments = [
-                ArrayType(a.dtype, tuple(sizes[n] if isinstance(n, str) else n for n in a.shape))
-                if isinstance(a, ArrayType)
-                else a
-                for a in self._signature.arguments
-            ]
-            signature = Signature(*self._split(arguments))
+    def at(self, sizes: Sizes) -> tuple[list[Any], Parts]:
+        def fix_sizes(a: Argument) -> Argument:
+            shape = a.shape and tuple(sizes[n] if isinstance(n, str) else n for n in a.shape)
+            return Argument(a.dtype, shape)
+
+        if (key := spell_sizes(sizes)) not in self._programs:
+            signature = self._signature.substitute(fix_sizes)
             traced = trace_signature(self._entry, signature, self.options)
             self._has_met_loops |= traced.has_loops
-            self._programs[key] = arguments, parts_of(traced)
+            self._programs[key] = signature.values, parts_of(traced)
         return self._programs[key]
 
-    def compiled(self, backend: str, change: Change | None = None) -> Call:
-        options = self.options._replace(backend=backend)
-        if change is None:
-            return self._with_keywords(Jitted(self._entry, options))
-        changed = _Changed(self._entry, options)
-        changed.change = change
-        return self._with_keywords(changed)
+    def compile(self, backend: str, *changes: Change) -> Invoker:
+        plugins = (*self.options.plugins, Plugin(passes=changes))
+        options = self.options._replace(backend=backend, plugins=plugins)
+        return self._with_keywords(Jitted(self._entry, options))
 
 
 class _Text(Runnable):
-    """A buffer with strides of its own is passed as the vector of memory that it lies in."""
+    """A program from IR text. A buffer with strides of its own is passed as a flat vector."""
 
     def __init__(self, program: ir.Program, options: Options) -> None:
         super().__init__(options)
@@ -207,38 +183,37 @@ class _Text(Runnable):
             for b in buffers
         ]
 
-    def fitted(self, sizes: Sizes) -> Sizes:
+    def fit(self, sizes: Sizes) -> Sizes:
         known = (size for size in self._sizes if size.name in sizes)
         return {size.name: int(min(max(sizes[size.name], size.low), size.high)) for size in known}
 
-    def at(self, sizes: Sizes) -> tuple[list[Argument], Parts]:
+    def at(self, sizes: Sizes) -> tuple[list[Any], Parts]:
         for size in self._sizes:
             if not size.low <= sizes[size.name] <= size.high:
                 raise InvalidValueError(f"{size.name} is declared in [{size.low}, {size.high}]")
 
-        def argument(param: ir.Entity) -> Argument:
+        def argument(param: ir.Entity) -> Any:
             if not isinstance(param, ir.Buffer):
-                is_value = isinstance(param, ir.Value)
-                return ScalarType(param.dtype) if is_value else Constant(sizes[param.name])  # type: ignore[attr-defined]
+                return Argument(param.dtype) if isinstance(param, ir.Value) else sizes[param.name]
             shape, strides = _layout(param, sizes)
             if min(shape, default=0) < 0:
                 raise InvalidValueError(f"{param.name} would have the shape {shape}")
             reach = sum(max(n - 1, 0) * abs(s) for n, s in zip(shape, strides, strict=True))
-            return ArrayType(param.dtype, shape if _is_dense(param) else (reach + 1,))
+            return Argument(param.dtype, shape if _is_dense(param) else (reach + 1,))
 
         sized = narrow_sizes(
             self._program, {s: (sizes[s.name], sizes[s.name]) for s in self._sizes}
         )
         return list(map(argument, self._program.params)), Parts(self.name, None, [sized])
 
-    def compiled(self, backend: str, change: Change | None = None) -> Call:
+    def compile(self, backend: str, *changes: Change) -> Invoker:
         program, options, kind = self._program, self.options, arrays_for(backend)
-        runs: list[Run] = []
+        compiler = Compiler(backend, options.math, options.threads, kind)
+        for change in changes:
+            program = change(program)
+        build = functools.cache(lambda: compiler.build(program))
 
         def call(values: Sequence[Any]) -> Any:
-            if not runs:
-                changed = change(program) if change else program
-                runs.append(build(changed, backend, options.math, options.threads, kind))
             given = dict(zip(self.labels, values, strict=True))
             for param in program.params:
                 if isinstance(param, ir.Buffer) and not _is_dense(param):
@@ -247,7 +222,7 @@ class _Text(Runnable):
                         min(max(n - 1, 0) * s, 0) for n, s in zip(shape, strides, strict=True)
                     )
                     given[param.name] = kind.view(given[param.name], start, shape, strides)
-            return runs[0](list(given.values()))
+            return build()(list(given.values()))
 
         return call
 

@@ -16,7 +16,7 @@ from loopcast.backends.protocol import Backend
 from loopcast.cli import _parameters as p
 from loopcast.cli._output import print_text
 from loopcast.cli._page import page
-from loopcast.cli._subject import Parts, blame_order, opened
+from loopcast.cli._subject import Parts, blame_order, open_subject
 from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.graph.printer import print_graph
 from loopcast.codegen.ir.analysis import is_scheduled
@@ -65,9 +65,9 @@ def show(
         given.append("--backend")
     if len(given) > 1:
         raise InvalidValueError(f"{' and '.join(given)} do not go together; choose one")
-    with opened(path, args, promotion, math) as subject, (journal := Journal()).keep():
+    with open_subject(path, args, promotion, math) as subject, (journal := Journal()).keep():
         backend, compiler = subject.backend(backend, target if html is None else None)
-        parts = subject.traced()
+        parts = subject.trace()
     if html is not None:
         _write(html, page(parts, subject.options, target, journal, f"{path} {args}"), path)
     elif diff is not None:

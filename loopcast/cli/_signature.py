@@ -8,9 +8,9 @@ import math
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
+from loopcast._signature import Argument, Signature
 from loopcast._symbolic.limits import MOST_DIMENSIONS
 from loopcast.codegen.dtypes import ARRAY_DTYPES, F16, F32, F64, I64, WEAK_FLOAT, WEAK_INT, DType
 from loopcast.codegen.errors import ParseError
@@ -22,41 +22,9 @@ _PYTHON_SCALARS = {"int": WEAK_INT, "float": WEAK_FLOAT}
 _FORMS = "an array (f32[n,4]), a scalar (float, int, f32) or a literal (2.5, True, None)"
 
 
-@dataclass(frozen=True)
-class ArrayType:
-    """A C-contiguous array. Each size is a name or a number."""
-
-    dtype: DType
-    shape: tuple[str | int, ...]
-
-
-@dataclass(frozen=True)
-class ScalarType:
-    """A number whose value is left open. A weak dtype stands for a Python number."""
-
-    dtype: DType
-
-
-@dataclass(frozen=True)
-class Constant:
-    value: object
-
-
-Argument = ArrayType | ScalarType | Constant
-
-
-class Signature(NamedTuple):
-    args: tuple[Argument, ...]
-    kwargs: dict[str, Argument]
-
-    @property
-    def arguments(self) -> list[Argument]:
-        return [*self.args, *self.kwargs.values()]
-
-
 def parse_signature(text: str) -> Signature:
-    args: list[Argument] = []
-    kwargs: dict[str, Argument] = {}
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
     try:
         for item in _items(text):
             name, equals, value = (part.strip() for part in item.partition("="))
@@ -92,7 +60,7 @@ def _items(text: str) -> Iterator[str]:
         yield last
 
 
-def _argument(text: str) -> Argument:
+def _argument(text: str) -> Any:
     if not text:
         raise ParseError(f"an argument is missing; write {_FORMS}")
     text = _LIBRARY_PREFIX.sub("", text)
@@ -103,16 +71,16 @@ def _argument(text: str) -> Argument:
             raise ParseError(f"{text!r} goes on after its ']'; put a comma between arguments")
         return _array(_dtype(head), sizes)
     if text in ("inf", "+inf", "-inf", "nan"):
-        return Constant(float(text))
+        return float(text)
     if text == "bool":
         raise ParseError(
             "a bool is always compiled in; write True or False, or bool[] for an array"
         )
     if text.isidentifier() and not keyword.iskeyword(text):
-        return ScalarType(_PYTHON_SCALARS.get(text) or _dtype(text))
+        return Argument(_PYTHON_SCALARS.get(text) or _dtype(text))
     try:
         with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-            return Constant(ast.literal_eval(text))
+            return ast.literal_eval(text)
     # Python's parser gives the last two for what is nested too deeply.
     except (SyntaxError, TypeError, ValueError, OverflowError, MemoryError, RecursionError):
         raise ParseError(f"{text!r} is not {_FORMS}") from None
@@ -125,13 +93,13 @@ def _dtype(name: str) -> DType:
     return _DTYPES[name.lower()]
 
 
-def _array(dtype: DType, sizes: str) -> ArrayType:
+def _array(dtype: DType, sizes: str) -> Argument:
     shape = tuple(map(_size, sizes.strip().removesuffix(",").split(","))) if sizes.strip() else ()
     if len(shape) > MOST_DIMENSIONS:
         raise ParseError(f"an array has at most {MOST_DIMENSIONS} dimensions, not {len(shape)}")
     if math.prod(n or 1 for n in shape if isinstance(n, int)) * dtype.size > I64.highest:
         raise ParseError(f"no array can be as large as {dtype.name}[{sizes}]")
-    return ArrayType(dtype, shape)
+    return Argument(dtype, shape)
 
 
 def _size(text: str) -> str | int:

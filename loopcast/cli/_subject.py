@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 from loopcast._building.backends import make_backend
 from loopcast._options import Options, backend_name, one_of
 from loopcast._python.tracing import Traced
+from loopcast._signature import Signature
 from loopcast._symbolic.formulas import Condition
 from loopcast.backends.cpp import CppBackend
 from loopcast.backends.llvm import LlvmBackend
 from loopcast.backends.protocol import Backend
 from loopcast.backends.triton import TritonBackend
-from loopcast.cli._loading import loaded, read_file
-from loopcast.cli._signature import Signature, parse_signature
+from loopcast.cli._loading import load_target, read_file
+from loopcast.cli._signature import parse_signature
 from loopcast.cli._symbolic import trace_signature
 from loopcast.codegen.errors import InvalidValueError, LoopcastError, ParseError, VerifyError
 from loopcast.codegen.graph.nodes import External, Graph
@@ -59,7 +60,7 @@ class Subject(NamedTuple):
     source: Function | Program
     options: Options
 
-    def traced(self) -> Parts:
+    def trace(self) -> Parts:
         if isinstance(self.source, Program):
             return Parts(self.source.name, None, [self.source])
         return parts_of(trace_signature(*self.source, self.options))
@@ -72,10 +73,10 @@ class Subject(NamedTuple):
 
 
 @contextlib.contextmanager
-def opened(
+def open_subject(
     path: str, args: str, promotion: str | None = None, math: str | None = None
 ) -> Iterator[Subject]:
-    """A function must be traced and called inside the block, where its siblings can be imported."""
+    """Load an input. Trace and call a function inside the block, where it can import siblings."""
     changes: dict[str, Any] = {}
     if promotion is not None:
         changes["promotion"] = Policy(one_of("promotion", promotion, Policy))
@@ -88,7 +89,7 @@ def opened(
         yield Subject(read_program(path, options.promotion), options)
     else:
         signature = parse_signature(args)
-        with loaded(path) as (function, options):
+        with load_target(path) as (function, options):
             yield Subject(Function(function, signature), options._replace(**changes))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -149,7 +150,7 @@ def with_errors(program: ir.Program, in_functions: int, in_sums: int) -> ir.Prog
             epsilon = float(ml_dtypes.finfo(exact.dtype.numpy).eps)
             return (exact * (1 + epsilon * (in_sums if is_sum else in_functions))).value
 
-    return Scaler().run(unify_dtypes(program))
+    return _rewrite(program, Scaler())
 
 
 def with_other_choices(program: ir.Program) -> ir.Program:
@@ -158,7 +159,12 @@ def with_other_choices(program: ir.Program) -> ir.Program:
     Those are a cast to an integer that does not hold the number, and the sign of the larger of two
     zeros. A result that this changes cannot be held against NumPy.
     """
-    return _Chooser().run(unify_dtypes(program))
+    return _rewrite(program, _Chooser())
+
+
+def _rewrite(logical: ir.Program, rewriter: Rewriter) -> ir.Program:
+    """Rewrite a program with its casts inserted. What comes of that can still pass as logical."""
+    return dataclasses.replace(rewriter.run(unify_dtypes(logical)), stage=logical.stage)
 
 
 class _Chooser(Rewriter):

@@ -20,7 +20,7 @@ from loopcast.torch import _operators
 Step = tuple[Any, ...]
 
 
-def whole(
+def attend_whole(
     dtype: torch.dtype,
     order: Sequence[int],
     q: Tensor,
@@ -42,7 +42,7 @@ def whole(
     return _attend(q, k, v, order, weighting, is_grouped).to(dtype)
 
 
-def written(
+def attend_written(
     dtype: torch.dtype,
     order: Sequence[int],
     score_dtype: torch.dtype,
@@ -71,7 +71,7 @@ def written(
 
 
 def _with_range(q: Tensor) -> Tensor:
-    """Scaled queries may leave the range of float16, though the scores do not."""
+    """Widen float16 queries, which may leave its range when scaled, though the scores do not."""
     return q.float() if q.dtype is torch.float16 else q
 
 
@@ -99,7 +99,7 @@ def multi_head(*args: Any, **kwargs: Any) -> Any:
     def attention(q: Tensor, k: Tensor, v: Tensor, mask: Any, dropout: float, causal: bool) -> Any:
         is_cast = torch.is_autocast_enabled(q.device.type) and q.dtype is not torch.float64
         dtype = torch.get_autocast_dtype(q.device.type) if is_cast else q.dtype
-        return whole(dtype, (2, 0, 1, 3), q, k, v, mask, None, causal, dropout, False)
+        return attend_whole(dtype, (2, 0, 1, 3), q, k, v, mask, None, causal, dropout, False)
 
     original: Any = functional.multi_head_attention_forward
     scope = {**original.__globals__, "scaled_dot_product_attention": attention}

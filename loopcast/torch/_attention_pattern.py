@@ -14,7 +14,7 @@ from torch import Tensor, fx
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from loopcast.torch._attention_forms import Step, multi_head, whole, written
+from loopcast.torch._attention_forms import Step, attend_whole, attend_written, multi_head
 from loopcast.torch._dynamo_nodes import IN_PLACE, example_of, name_of
 from loopcast.torch._settings import Settings
 from loopcast.torch._tensors import SYMBOLIC, dimension_order, hint, why_unaddressable
@@ -133,7 +133,7 @@ def _replace_whole(node: fx.Node, settings: Settings) -> None:
     if is_grouped and not (_fits(*heads) and _fits(*reversed(heads))):
         return
     if _may_drop(dropout, settings):
-        _become(node, whole, q, k, v, mask, given.get("scale"), causal, dropout, is_grouped)
+        _become(node, attend_whole, q, k, v, mask, given.get("scale"), causal, dropout, is_grouped)
 
 
 def _replace_written(last: fx.Node, settings: Settings) -> None:
@@ -177,7 +177,7 @@ def _replace_written(last: fx.Node, settings: Settings) -> None:
         == 1
         and _is_undisturbed(node, last, inside)
     ):
-        _become(last, written, example_of(node).dtype, *operands, steps, dropout)
+        _become(last, attend_written, example_of(node).dtype, *operands, steps, dropout)
         for unused in inside:
             last.graph.erase_node(unused)
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from loopcast._building.backends import make_backend
-from loopcast._building.building import start_build
+from loopcast._building.building import Compiler
 from loopcast._building.runner import Run
 from loopcast._calling.compiled import CompiledTrace
 from loopcast._calling.dispatch import Dispatcher
@@ -84,14 +84,14 @@ class CompiledRegion(Dispatcher):
         record = trace_outline(self._outline, inputs, threads, self._settings)
         facts = {f"input {n}": _describe(x) for n, x in enumerate(inputs, 1)}
         self._journal.compiles(lambda: facts | {"the number of threads": str(threads)})
-        name, math, graph = (
-            self._settings.options.backend,
-            self._settings.options.math,
-            record.graph,
+        options, graph = self._settings.options, record.graph
+        finish = Compiler(options.backend, options.math, threads, self.kind, graph).start(
+            lower(graph)
         )
-        finish = start_build(lower(graph), name, math, threads, self.kind, graph)
         trace = CompiledTrace(record, leaves, self.kind, finish)
-        self._lowered[trace] = Lowered(graph, make_backend(name, math, self.kind))
+        self._lowered[trace] = Lowered(
+            graph, make_backend(options.backend, options.math, self.kind)
+        )
         return trace
 
 

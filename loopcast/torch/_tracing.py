@@ -31,7 +31,7 @@ from loopcast.torch._settings import Settings
 
 
 class _Patterns:
-    """Symbolic where PyTorch traced a symbol. Where a call contradicts PyTorch, the call wins."""
+    """Chooses indices: symbolic where PyTorch traced a symbol, unless the call contradicts it."""
 
     def __init__(self, inputs: Sequence[Input], leaves: Sequence[Any]) -> None:
         self.example: dict[Symbol, Any] = {}

@@ -2,7 +2,8 @@ import math
 
 import pytest
 
-from loopcast.cli._signature import ArrayType, Constant, ScalarType, parse_signature
+from loopcast._signature import Argument
+from loopcast.cli._signature import parse_signature
 from loopcast.codegen import dtypes
 from loopcast.codegen.errors import ParseError
 
@@ -10,42 +11,40 @@ from loopcast.codegen.errors import ParseError
 @pytest.mark.parametrize("dtype", dtypes.ARRAY_DTYPES, ids=str)
 def test_both_spellings_of_each_dtype(dtype):
     signature = parse_signature(f"{dtype.name}[n], {dtype.numpy.name}[n]")
-    assert signature.args == (ArrayType(dtype, ("n",)),) * 2
+    assert repr(signature.args) == repr((Argument(dtype, ("n",)),) * 2)
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (" f32 [ rows , 4 ] ", ArrayType(dtypes.F32, ("rows", 4))),
-        ("f32[]", ArrayType(dtypes.F32, ())),
-        ("f32[0,],", ArrayType(dtypes.F32, (0,))),
-        ("float", ScalarType(dtypes.WEAK_FLOAT)),
-        ("int", ScalarType(dtypes.WEAK_INT)),
-        ("bfloat16", ScalarType(dtypes.BF16)),
-        ("np.float32[n]", ArrayType(dtypes.F32, ("n",))),
-        ("torch.bfloat16", ScalarType(dtypes.BF16)),
-        ("FP16[N]", ArrayType(dtypes.F16, ("N",))),
-        ("double[2]", ArrayType(dtypes.F64, (2,))),
-        ("np.inf", Constant(math.inf)),
-        ("2.5", Constant(2.5)),
-        ("-1", Constant(-1)),
-        ("-inf", Constant(-math.inf)),
-        ("True", Constant(True)),
-        ("None", Constant(None)),
-        ("(0, 2)", Constant((0, 2))),
-        ("'a=b, [c'", Constant("a=b, [c")),
+        (" f32 [ rows , 4 ] ", Argument(dtypes.F32, ("rows", 4))),
+        ("f32[]", Argument(dtypes.F32, ())),
+        ("f32[0,],", Argument(dtypes.F32, (0,))),
+        ("float", Argument(dtypes.WEAK_FLOAT)),
+        ("int", Argument(dtypes.WEAK_INT)),
+        ("bfloat16", Argument(dtypes.BF16)),
+        ("np.float32[n]", Argument(dtypes.F32, ("n",))),
+        ("torch.bfloat16", Argument(dtypes.BF16)),
+        ("FP16[N]", Argument(dtypes.F16, ("N",))),
+        ("double[2]", Argument(dtypes.F64, (2,))),
+        ("np.inf", math.inf),
+        ("2.5", 2.5),
+        ("-1", -1),
+        ("-inf", -math.inf),
+        ("True", True),
+        ("None", None),
+        ("(0, 2)", (0, 2)),
+        ("'a=b, [c'", "a=b, [c"),
     ],
 )
 def test_one_argument(text, expected):
-    assert parse_signature(text) == ((expected,), {})
+    assert repr(tuple(parse_signature(text))) == repr(((expected,), {}))
 
 
 def test_keywords_and_no_arguments():
     assert parse_signature(" ") == ((), {})
-    assert parse_signature("int, axis = -1, w=f16[2]").kwargs == {
-        "axis": Constant(-1),
-        "w": ArrayType(dtypes.F16, (2,)),
-    }
+    keywords = parse_signature("int, axis = -1, w=f16[2]").kwargs
+    assert repr(keywords) == repr({"axis": -1, "w": Argument(dtypes.F16, (2,))})
 
 
 @pytest.mark.parametrize(

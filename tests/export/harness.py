@@ -13,9 +13,10 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from loopcast._signature import Argument
 from loopcast.backends.cpu import processor
 from loopcast.cli import main
-from loopcast.cli._signature import ArrayType, Constant, parse_signature
+from loopcast.cli._signature import parse_signature
 from support.tools import require_program
 
 HERE = Path(__file__).parent
@@ -116,9 +117,7 @@ class Outcome(NamedTuple):
 class Library:
     def __init__(self, function, signature, folder, *options, warning="", **how):
         self.files = exported(function, signature, folder, *options, warning=warning)
-        parsed = parse_signature(signature)
-        given = [*parsed.args, *parsed.kwargs.values()]
-        self.types = [x for x in given if not isinstance(x, Constant)]
+        self.types = [x for x in parse_signature(signature).values if isinstance(x, Argument)]
         self.header = self.files[0].read_text()
         prefix, listed = re.search(r"int (\w+)_run\((.*?)\);", self.header, re.DOTALL).groups()
         self.parameters = re.findall(r"(const )?(\w+) (\*?)(\w+)", listed)
@@ -167,7 +166,7 @@ class Library:
             status, message = take(), take().partition(b"\0")[0].decode(errors="replace")
             status = int.from_bytes(status, sys.byteorder)
             shapes = [[n for n in np.frombuffer(take(), np.int64) if n >= 0] for _ in self.results]
-            given = [x for x, t in zip(call, self.types, strict=True) if isinstance(t, ArrayType)]
+            given = [x for x, t in zip(call, self.types, strict=True) if t.shape is not None]
             arrays = [np.frombuffer(take(), x.dtype).reshape(x.shape) for x in given]
             results = [
                 np.frombuffer(take(), dtype).reshape(shape)
@@ -180,7 +179,7 @@ class Library:
         sizes, parts = {}, []
         for value, kind in zip(call, self.types, strict=True):
             data = np.asarray(value, kind.dtype.numpy).tobytes()
-            if isinstance(kind, ArrayType):
+            if kind.shape is not None:
                 pairs = zip(kind.shape, value.shape, strict=True)
                 sizes |= {name: size for name, size in pairs if isinstance(name, str)}
                 parts.append(np.int64(len(data)).tobytes())

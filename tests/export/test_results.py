@@ -9,7 +9,8 @@ import pytest
 
 from export import functions
 from export.harness import BAD_INDEX, BAD_SIZE, BAD_VALUE, OK, Library
-from loopcast.cli._signature import ArrayType, Constant, parse_signature
+from loopcast._signature import Argument
+from loopcast.cli._signature import parse_signature
 from loopcast.codegen.dtypes import ARRAY_DTYPES, I32, I64
 from support.tools import sampled
 from support.values import assert_same_bits, random_values
@@ -53,20 +54,20 @@ DEFAULT |= {"formulas", "builtins", "discards"}
 
 def calls(signature, choices):
     """Every combination of the values, as a list of all the arguments."""
-    kinds = [*signature.args, *signature.kwargs.values()]
+    kinds = signature.values
     tried = {}
     for place, kind in enumerate(kinds):
-        if isinstance(kind, ArrayType):
+        if isinstance(kind, Argument) and kind.shape is not None:
             names = (n for n in kind.shape if isinstance(n, str))
             tried |= {n: choices.get(n, choices.get("sizes", SIZES)) for n in names}
-        elif not isinstance(kind, Constant):
+        elif isinstance(kind, Argument):
             tried[place] = choices.get(place, choices.get("scalars"))
 
     def argument(place, kind, point):
-        if isinstance(kind, ArrayType):
+        if isinstance(kind, Argument) and kind.shape is not None:
             return random_values(kind.dtype, [point.get(n, n) for n in kind.shape], place)
-        if isinstance(kind, Constant):
-            return kind.value
+        if not isinstance(kind, Argument):
+            return kind
         return point[place] if kind.dtype.weak else kind.dtype.numpy.type(point[place])
 
     for values in itertools.product(*tried.values()):
@@ -86,10 +87,10 @@ def compare(name, folder, *options, **how):
     text, choices = CASES[name]
     signature, function = parse_signature(text), getattr(functions, name)
     function = getattr(function, "__wrapped__", function)
-    kinds, count = [*signature.args, *signature.kwargs.values()], len(signature.args)
+    kinds, count = signature.values, len(signature.args)
     every = list(calls(signature, choices))
     passed = (
-        [x for x, kind in zip(call, kinds, strict=True) if not isinstance(kind, Constant)]
+        [x for x, kind in zip(call, kinds, strict=True) if isinstance(kind, Argument)]
         for call in every
     )
     outcomes = Library(name, text, folder, *options, **how)(*passed)
