@@ -14,7 +14,7 @@ from loopcast._explain.fusion import fused_notes
 from loopcast._explain.journal import Journal
 from loopcast._explain.memory import Memory, memory_of
 from loopcast._explain.notes import HEADINGS, Note, in_reading_order
-from loopcast._explain.schedule import Schedule, schedule_notes, schedules
+from loopcast._explain.schedule import Schedule, find_schedules, schedule_notes
 from loopcast.codegen.graph.nodes import External
 from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.passes.common.remove_dead_code import remove_dead_code
@@ -45,7 +45,7 @@ def explain(
         reasons: list[Reason] = []
         with listening(reasons.append):
             history = [("", step), *stages(step, passes)]
-        own, live = schedules(history), remove_dead_code(step)
+        own, live = find_schedules(history), remove_dead_code(step)
         notes += Casts(live, policy, journal).notes
         notes += (*half_notes(history), *fused_notes(live))
         notes += schedule_notes(history, own, reasons, journal)

@@ -108,10 +108,8 @@ class Casts:
                 return _Rule("a variable has one dtype on every trip and in both branches")
             case ir.Cast() if target is I64 and source.is_integer and op.result in self._addresses:
                 return _Rule(_INDEX_RULE, may_warn=False)
-        if (
-            isinstance(found := self._producers.get(value), ir.Reduce)
-            and value in found.results[1:]
-        ):
+        producer = self._producers.get(value)
+        if isinstance(producer, ir.Reduce) and value in producer.results[1:]:
             return _Rule("a position is counted in the narrowest integer, and given as int64")
         if source.weak:
             return _Rule(_WEAK_RULE)

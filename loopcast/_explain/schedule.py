@@ -29,7 +29,7 @@ class Schedule(NamedTuple):
     blocked: ir.Kernel
 
 
-def schedules(history: History) -> list[Schedule]:
+def find_schedules(history: History) -> list[Schedule]:
     programs = [program for _, program in history if program.stage >= ir.Stage.BLOCKED]
     if not programs:
         return []

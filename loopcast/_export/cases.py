@@ -63,7 +63,7 @@ class Domain:
 
 @dataclass(eq=False)
 class Refusal:
-    """The function raises. With no domain, its arithmetic on scalars did."""
+    """A point at which the function raises. With no domain, its arithmetic on scalars did."""
 
     error: BaseException
     domain: Domain | None

@@ -33,8 +33,7 @@ def has_first_shapes(case: Case, first: Case) -> bool:
 
 
 def _divides(index: Index) -> bool:
-    terms = index.compounds
-    return any(t.right.constant is None or _divides(t.left) for t in terms)
+    return any(t.right.constant is None or _divides(t.left) for t in index.compounds)
 
 
 class Dispatch:

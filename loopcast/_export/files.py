@@ -15,7 +15,7 @@ from loopcast.codegen.targets import CpuTarget
 
 
 def paths_in(folder: Path, name: str) -> list[Path]:
-    """The header, the source and the library. Only an earlier export is ever replaced."""
+    """Name the header, the source and the library. Only an earlier export is ever replaced."""
     header, source, library = (folder / f for f in (f"{name}.h", f"{name}.cpp", f"lib{name}.so"))
     try:
         foreign = [path for path in (header, source) if path.exists() and not _is_exported(path)]

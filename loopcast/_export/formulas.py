@@ -44,7 +44,7 @@ _ROUNDINGS = (int, round)
 
 
 class Formulas(NamedTuple):
-    """The program takes a pointer to each input, to a bool that says "holds", and to each value."""
+    """A program that takes pointers: to each input, to a bool that says "holds", to each value."""
 
     program: Program
     inputs: list[Symbolic | Polynomial]

@@ -26,14 +26,14 @@ class Programs:
         self.lines: list[str] = []
 
     def constant(self, array: Array) -> str:
-        """The name of a dense array's memory."""
+        """Define a dense array's memory, and give its name."""
         if (data := array.ravel("K").tobytes()) not in self._constants:
             name = self._constants[data] = f"constant_{len(self._constants)}"
             self.lines += ["", *spelling.constant(name, data)]
         return self._constants[data]
 
     def function(self, logical: ir.Program, math: MathMode) -> str:
-        """The name of a function that takes the program's own parameters, and returns a status."""
+        """Define a function of its own parameters that returns a status, and give its name."""
         if (key := (print_program(logical), math)) not in self._functions:
             number = len(self._functions)
             self._functions[key] = f"run_{number}"

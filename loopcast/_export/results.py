@@ -85,7 +85,7 @@ def _parts(value: Any) -> Iterable[tuple[Any, Any]] | None:
 
 
 def _output(array: TracedArray, taken: set[Storage]) -> TracedArray:
-    """Its own storage where that is laid out as C wants it, and otherwise a copy."""
+    """Give an array its own storage, which is a copy unless it is laid out as C wants it."""
     storage, window = array.storage, array.window
     is_whole = (
         not window.is_empty

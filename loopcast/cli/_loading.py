@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from loopcast import kernels
 from loopcast._jit import Jitted, jit
@@ -33,17 +33,12 @@ _LIBRARY_PREFIXES = (
 )
 
 
-class Target(NamedTuple):
-    function: Callable[..., Any]
-    options: Options
-
-
 @contextlib.contextmanager
-def load_target(target: str) -> Iterator[Target]:
+def load_target(target: str) -> Iterator[tuple[Callable[..., Any], Options]]:
     """Load a function. Inside the block its siblings can be imported, and stdout is stderr."""
     with contextlib.redirect_stdout(sys.stderr), _function(target) as found:
         jitted = found if isinstance(found, Jitted) else jit(found)
-        yield Target(jitted.__wrapped__, jitted._options)
+        yield jitted.__wrapped__, jitted._options
 
 
 @contextlib.contextmanager

@@ -55,7 +55,7 @@ class Runnable(ABC):
 
     @abstractmethod
     def at(self, sizes: Sizes) -> tuple[list[Any], Parts]:
-        """Its arguments with every size a number, and the programs for those."""
+        """Give its arguments with every size a number, and the programs for those."""
 
     @abstractmethod
     def compile(self, backend: str, *changes: Change) -> Invoker:
@@ -101,7 +101,7 @@ def runnable(subject: Subject) -> Runnable:
     return _Function(source, options) if isinstance(source, Function) else _Text(source, options)
 
 
-def copy_arguments(arguments: Sequence[Any], kind: arrays.ArrayKind = arrays.NUMPY) -> list[Any]:
+def copy_arguments(arguments: Sequence[Any], kind: arrays.ArrayKind) -> list[Any]:
     """Copy the arguments to a kind of array, so that a call may write to them."""
     return [
         (a.copy() if kind is arrays.NUMPY else fresh_copy(a, kind)) if arrays.is_array(a) else a

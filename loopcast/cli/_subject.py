@@ -74,7 +74,7 @@ class Subject(NamedTuple):
 
 @contextlib.contextmanager
 def open_subject(
-    path: str, args: str, promotion: str | None = None, math: str | None = None
+    path: str, args: str, promotion: str | None, math: str | None
 ) -> Iterator[Subject]:
     """Load an input. Trace and call a function inside the block, where it can import siblings."""
     changes: dict[str, Any] = {}
