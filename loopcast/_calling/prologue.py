@@ -34,6 +34,7 @@ class Finding(enum.Enum):
     EQUAL = "an equal value of the same type"
     INSTANCE = "an object of exactly that type"
     ALIAS = "the object at that place"
+    ANY = "anything but an exception"
     ERROR = "an exception of that type"
 
 
@@ -63,6 +64,8 @@ class Invocation:
         self.roots = function, args, kwargs
         self.results: list[Any] = []
         self.remembers = False
+        # The context managers that a trace has entered and not left.
+        self.entered: dict[int, Any] = {}
         self._reads: dict[Hashable, tuple[Any, Sequence[Any]]] = {}
 
     def read(self, calls_made: int, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
@@ -147,6 +150,8 @@ def _is_found(step: Step, value: Any, objects: Sequence[Any]) -> bool:
         return type(value) is type(expected) and bool(value == expected)
     if finding is Finding.ALIAS:
         return value is objects[expected]
+    if finding is Finding.ANY:
+        return type(value) is not Raised
     return type(value) is Raised and type(value.error) is expected
 
 

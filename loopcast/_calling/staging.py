@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from loopcast.backends import arrays
 from loopcast.backends.arrays import NUMPY, is_array, kind_of
 from loopcast.codegen.dtypes import ARRAY_DTYPES, native
 from loopcast.codegen.operators import Array
@@ -37,6 +38,15 @@ def stage(leaf: Any) -> Any:
     if is_array(leaf):
         kind_of(leaf).check(leaf)
     return addressable(leaf)
+
+
+def copy_with_strides(leaf: Any) -> Any:
+    """Copy an array, keeping its strides."""
+    layout = arrays.describe(array := arrays.imported(leaf))
+    if 0 in layout.shape:
+        return array
+    memory = arrays.relocated(array, layout.kind.copy)
+    return layout.kind.view(memory, 0, layout.shape, [s // layout.itemsize for s in layout.strides])
 
 
 def addressable(leaf: Any) -> Any:

@@ -39,12 +39,12 @@ class Record:
 def flatten_result(returned: Any, record: Record) -> list[TracedArray]:
     """Give each of a function's results an output of its own, and note it in the record."""
     state, outputs, taken = context.current().state, [], set[Storage]()
-    if state.has_deferred_call or any(each.is_changed for each in state.records):
+    if state.schedule.late_calls or any(each.is_changed for each in state.records):
         raise UnsupportedError(
             "the function changes Python's objects, or calls a library on its results, which C "
             "cannot do; return the values instead"
         )
-    state.effects.clear()  # it only prints and logs
+    state.schedule.effects.clear()  # it only prints and logs
     for path, value in _leaves(returned, ()):
         array = as_array(value)
         if not array.dtype.isnative:

@@ -11,6 +11,7 @@ import copy
 import enum
 import functools
 import operator
+import threading
 import typing
 from collections.abc import Callable, Sequence
 from types import MemberDescriptorType, ModuleType
@@ -40,6 +41,7 @@ from loopcast.codegen.errors import UnsupportedError
 
 # The bases that give their instances no state and no behaviour.
 _BARE = (object, abc.ABC, typing.Generic, typing.Protocol)
+_PLAIN_WRITERS = object.__setattr__, object.__delattr__
 
 
 def _invoke(function: Any, *args: Any) -> Any:
@@ -152,7 +154,8 @@ def apply_overridden(function: Any, operands: Sequence[Any]) -> Any:
 def get(owner: Any, name: str) -> Any:
     """`owner.name`, for a proxy or for a real object of one of the user's classes."""
     if isinstance(owner, Super):
-        instance, is_class = owner.__self__, issubclass(kind_of(owner.__self__), type)
+        instance = owner.__self__
+        is_class = not issubclass(kind_of(instance), real(owner.__thisclass__))
         kind = real(instance) if is_class else kind_of(instance)
         if (found := look_up(kind, name, real(owner.__thisclass__))) is MISSING:
             raise AttributeError(f"'super' object has no attribute {name!r}")
@@ -164,9 +167,14 @@ def get(owner: Any, name: str) -> Any:
         if (found := look_up(real(owner), name)) is MISSING or name in vars(type):
             return _read(owner, name)
         return _bind(found, None, real(owner), name)
+    if issubclass(kind, threading.local) and not hasattr(kind, name):
+        return _read(owner, name)
     if issubclass(kind, ModuleType):
-        found = places.load(namespace_of(owner), (name,), lambda: _read(owner, name))
-        return _read(owner, name) if found is MISSING else found
+        if not record_of(namespace := namespace_of(owner)).changes:
+            return places.load(namespace, (name,), lambda: _read(owner, name))
+        if (found := containers.load_entry(namespace, name)) is MISSING:
+            raise _no_attribute(owner, name)
+        return found
     try:
         if is_overridden(owner, "__getattribute__"):
             return call_special(owner, "__getattribute__", name)
@@ -174,7 +182,7 @@ def get(owner: Any, name: str) -> Any:
     except AttributeError:
         if not hasattr(kind, "__getattr__"):
             raise
-    if is_overridden(owner, "__getattr__"):
+    if is_overridden(owner, "__getattr__") or purity.is_pure(class_attribute(kind, "__getattr__")):
         return call_special(owner, "__getattr__", name)
     return _read(owner, name)
 
@@ -258,7 +266,10 @@ def load_global(scope: Any, name: str) -> Any:
     """`scope` stands for a module's globals. A built-in counts too."""
     state = current_state()
     code = _loading(name)
-    found = places.load(scope, (name,), lambda: state.read(name, eval, code, scope))
+    if record_of(scope).changes:
+        found = containers.load_entry(scope, name)
+    else:
+        found = places.load(scope, (name,), lambda: state.read(name, eval, code, scope))
     if found is MISSING and not hasattr(builtins, name):
         raise NameError(f"name {name!r} is not defined")
     return state.constant(getattr(builtins, name)) if found is MISSING else found
@@ -280,9 +291,10 @@ def assign(owner: Any, name: str, value: Any = MISSING) -> None:
         return
     kind, hook = kind_of(owner), "__delattr__" if value is MISSING else "__setattr__"
     values = [] if value is MISSING else [value]
-    if is_overridden(owner, hook):
+    method = class_attribute(kind, hook)
+    if is_overridden(owner, hook) or getattr(method, "__name__", hook) != hook:
         call_special(owner, hook, name, *values)
-    elif issubclass(kind, type) or not hasattr(class_attribute(kind, hook), "__objclass__"):
+    elif issubclass(kind, type | threading.local) or not hasattr(method, "__objclass__"):
         _set_by_library(owner, name, value)
     else:
         _assign_plainly(owner, name, value)
@@ -301,7 +313,7 @@ def _assign_plainly(owner: Any, name: str, value: Any = MISSING) -> None:
             raise AttributeError(f"property {name!r} of {kind_of(owner).__name__!r} is read-only")
         _invoke(function, owner, *values)
     else:
-        _set_by_library(owner, name, value, (object.__setattr__, object.__delattr__))
+        _set_by_library(owner, name, value, *[_PLAIN_WRITERS] * purity.is_users(kind_of(owner)))
 
 
 def _set_own(owner: Any, name: str, value: Any) -> None:
@@ -311,7 +323,7 @@ def _set_own(owner: Any, name: str, value: Any) -> None:
     if _is_outside(owner):
         containers.store_entry(namespace_of(owner), name, value)
     else:
-        _set_by_library(owner, name, value, (object.__setattr__, object.__delattr__))
+        _set_by_library(owner, name, value, _PLAIN_WRITERS)
 
 
 def _set_by_library(

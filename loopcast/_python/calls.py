@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._calling.prologue import class_attribute
 from loopcast._numpy import number_calls
 from loopcast._numpy.assignment import as_element
 from loopcast._python import (
@@ -27,7 +29,7 @@ from loopcast._python import (
 from loopcast._python.closures import redecorate
 from loopcast._python.deferred import Deferred, call_with
 from loopcast._python.expressions import Expressions
-from loopcast._python.proxies import Bound, Proxy, Super, Wrapper, kind_of, real
+from loopcast._python.proxies import Bound, Proxy, Super, Wrapper, kind_of, real, record_of
 from loopcast._python.slots import is_scalar
 from loopcast._python.stand_ins import ORIGINALS, is_numpys
 from loopcast._symbolic import mixed
@@ -38,6 +40,7 @@ from loopcast._symbolic.run_time import is_run_time
 from loopcast.codegen.dtypes import DType
 
 _FORMATTERS = (str, repr, ascii, format, np.array2string, np.array_str, np.array_repr)
+_HOLDING, _SORTING = ("collections", "enum", "abc"), ("heapq", "bisect")
 _TEXT_METHODS = ("__repr__", "__str__", "__format__")
 
 
@@ -131,6 +134,11 @@ class Calls(Expressions):
         ) is object and name in attributes.DEFAULTS:
             return lambda _, args, __: attributes.DEFAULTS[name](*args)
         is_method = isinstance(base, type) and issubclass(kind_of(owner), base)
+        # Those that are written in Python may have effects too, but for containers'.
+        kind, is_outside = kind_of(owner), record_of(owner).source is not None
+        if is_outside and not purity.is_users(kind) and purity.package_of(kind) not in _HOLDING:
+            is_method |= class_attribute(kind, name) is function
+        is_method |= containers.is_sequence(owner) and purity.package_of(function) in _SORTING
         return outside_calls.call_function if is_method else None
 
     # Pure functions
@@ -233,6 +241,8 @@ class Calls(Expressions):
         """With arguments of one type each."""
         if function is range:
             return functions.new_range(*args)
+        if function is itertools.count and (counter := functions.count(*args, **kwargs)):
+            return self.control.made(counter)
         if function in (enumerate, zip, reversed) and (
             sequence := functions.over_sequences(function, args, kwargs)
         ):

@@ -17,6 +17,8 @@ from collections.abc import Callable, Iterator, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+import numpy as np
+
 from loopcast._calling.prologue import MISSING, Finding
 from loopcast._python import attributes, containers, places, purity, stand_ins
 from loopcast._python.proxies import Proxy, Super, real, record_of
@@ -41,8 +43,11 @@ class Closure:
         return current_state().read(spelt, getattr, self._function, name, finding=finding)
 
     @functools.cached_property
-    def _globals(self) -> Any:
+    def scope(self) -> Any:
         return self._part("__globals__", Finding.IDENTICAL)
+
+    def is_enclosed(self, name: str) -> bool:
+        return name in self.code.co_freevars
 
     def _cell(self, name: str) -> Any:
         return self._part("__closure__")[self.code.co_freevars.index(name)]
@@ -65,15 +70,15 @@ class Closure:
 
     def load_global(self, name: str) -> Any:
         if self.is_followed:
-            return attributes.load_global(self._globals, name)
-        return stand_ins.stand_in(eval(name, self._globals))
+            return attributes.load_global(self.scope, name)
+        return stand_ins.stand_in(eval(name, self.scope))
 
     def store_outer(self, name: str, value: Any, is_global: bool) -> None:
         """MISSING deletes it."""
         if not self.is_followed:
             raise UnsupportedError(f"a plug-in's kernel cannot assign {name}; return the value")
         if is_global:
-            containers.store_entry(self._globals, name, value)
+            containers.store_entry(self.scope, name, value)
         else:
             write = delattr if value is MISSING else setattr
             places.store(self._cell(name), _CONTENTS, value, lambda: self.read_cell(name), write)
@@ -234,8 +239,15 @@ def redecorate(function: Any) -> Callable[..., Any]:
         raise UnsupportedError(
             f"the decorator of {wrapper.__name__} hides what it reads; call it undecorated"
         )
-    inner = CellType(attributes.get(function, "__wrapped__"))
-    cells = tuple(inner if _contents(cell) is wrapper.__wrapped__ else cell for cell in cells)
+    inner, state = attributes.get(function, "__wrapped__"), current_state()
+
+    def stand_in(value: Any) -> Any:
+        if value is wrapper.__wrapped__:
+            return inner
+        # The modes of NumPy are for the trace to see, and are no state of the user's.
+        return value if isinstance(value, np.errstate) else state.constant(value)
+
+    cells = tuple(CellType(stand_in(_contents(cell))) for cell in cells)
     copy = FunctionType(wrapper.__code__, wrapper.__globals__, None, wrapper.__defaults__, cells)
     copy.__kwdefaults__ = wrapper.__kwdefaults__
     return copy

@@ -7,9 +7,10 @@ added to may grow, and one entry of a large dict costs one lookup.
 from __future__ import annotations
 
 import collections
+import copy
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from loopcast._calling.prologue import MISSING, Finding, class_attribute
@@ -61,6 +62,12 @@ def call_method(function: Any, owner: Any, args: Sequence[Any], kwargs: dict[str
         result = _ON_ONE_ENTRY[name](owner, *args)
         if result is not NotImplemented:
             return result
+    if function is set.pop:  # only the real set knows which
+        return state.schedule.call(f"{record.name}.pop", None, function, owner)
+    if function is set.__iter__ and not record.is_changed:
+        return iter(_keys(owner, set))
+    if function is list.__iter__:
+        return _iterate(owner)
     if name in _CHANGING:
         return _change(function, owner, args, kwargs)
     if not record.is_changed and name == "__len__":
@@ -69,21 +76,41 @@ def call_method(function: Any, owner: Any, args: Sequence[Any], kwargs: dict[str
         is_on_host = context.scope().parent is None
         if is_on_host and isinstance(key, Scalar) and purity.is_plain(record.value):
             # A schedule that is indexed by a counter would otherwise compile at every step.
-            return state.call_early(f"{record.name}.__getitem__", function, owner, key)
+            return state.call(f"{record.name}.__getitem__", function, (owner, key))
         return state.read(_name_entry(owner, key), function, owner, key)
     return function(contents(owner), *map(shallow, args), **kwargs)
 
 
+def _refill(source: Any, target: Any) -> None:
+    target.clear()
+    (target.extend if hasattr(target, "extend") else target.update)(source)
+
+
+def _iterate(owner: Any) -> Iterator[Any]:
+    """Like Python's own iterator, it sees what happens to the list on the way."""
+    items, changes, position = contents(owner), [*record_of(owner).changes], 0
+    while position < len(items):
+        yield items[position]
+        position += 1
+        if changes != record_of(owner).changes:
+            items, changes = contents(owner), [*record_of(owner).changes]
+
+
 def _change(function: Any, owner: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     record, state, name = record_of(owner), current_state(), function.__name__
-    state.check_once(f"this change to {record.name}")
+    state.schedule.check_once(f"this change to {record.name}")
     is_dict, result = issubclass(record.kind, dict), None
     if name in _EXTENDING:
-        args = [dict(x) if is_dict and hasattr(x, "keys") else list(x) for x in args]
-    if not (name in _ADDING | _EXTENDING or (is_dict and name == "__setitem__")):
-        result = function(contents(owner), *map(shallow, args), **kwargs)
-    record.changes.append(lambda copy: function(copy, *map(shallow, args), **kwargs))
-    state.change(None, call_with, function, (owner, *args), kwargs)
+        args = [dict(x) if is_dict and hasattr(x, "keys") else tuple(x) for x in args]
+    elif name in _IN_PLACE or (name == "__setitem__" and isinstance(args[0], slice)):
+        args = [*args[:-1], copy.copy(shallow(args[-1]))]  # which the function may change later
+    if name in _ADDING | _EXTENDING or (is_dict and name == "__setitem__"):
+        record.changes.append(lambda made: function(made, *args, **kwargs))
+    else:
+        result = function(changed := contents(owner), *args, **kwargs)
+        record.changes.append(functools.partial(_refill, changed))
+    called = (call_with, function, (owner, *args), kwargs) if kwargs else (function, owner, *args)
+    state.schedule.change(None, *called)
     return owner if name in _IN_PLACE else result
 
 
@@ -113,7 +140,7 @@ def store_entry(owner: Any, key: Any, value: Any) -> None:
     """MISSING deletes it."""
     base: Any = container_type(owner)
     write = base.__delitem__ if value is MISSING else base.__setitem__
-    if record_of(owner).changes:
+    if record_of(owner).changes or value is MISSING:
         _change(write, owner, [key] if value is MISSING else [key, value], {})
     else:
         places.store(owner, (key,), value, functools.partial(load_entry, owner, key), write)
@@ -125,15 +152,20 @@ def _get(owner: Any, key: Any, default: Any = None) -> Any:
 
 def _getitem(owner: Any, key: Any) -> Any:
     key, state = _plain_key(key), current_state()
-    name = _name_entry(owner, key)
+    name, kind = _name_entry(owner, key), record_of(owner).kind
+    if hasattr(kind, "__missing__") and not _contains(owner, key):
+        if class_attribute(kind, "__missing__") is not collections.defaultdict.__missing__:
+            return context.interpreter().call_special(owner, "__missing__", key)
+        if (make := state.read(name, getattr, owner, "default_factory")) is not None:
+            store_entry(owner, key, context.interpreter().invoke(make, [], {}))
     value = places.load(owner, (key,), lambda: state.read(name, dict.__getitem__, owner, key))
-    return NotImplemented if value is MISSING else value
+    return value
 
 
 def _contains(owner: Any, key: Any) -> bool:
     record, key = record_of(owner), _plain_key(key)
     if (key,) in record.written:
-        return record.written[key,] is not MISSING
+        return True
     return bool(current_state().read(_name_entry(owner, key), dict.__contains__, owner, key))
 
 
@@ -158,21 +190,21 @@ def contents(owner: Any) -> Any:
     """A real container, with stand-ins for what this one holds now."""
     record, state = record_of(owner), current_state()
     base: Any = container_type(owner)
-    copy: Any
+    made: Any
     if issubclass(base, dict):
-        copy = base()
+        made = base()
         if base is collections.defaultdict:
-            copy.default_factory = state.read(record.name, getattr, owner, "default_factory")
+            made.default_factory = state.read(record.name, getattr, owner, "default_factory")
         for key, value in _entries(owner, base):
-            copy[key] = value
+            made[key] = value
     elif base is set:
-        copy = set(_keys(owner, base))
+        made = set(_keys(owner, base))
     else:
         items = state.read_items(owner, record.value, record.name, base)
-        copy = items if base is list else base(items, state.read("", getattr, owner, "maxlen"))
+        made = items if base is list else base(items, state.read("", getattr, owner, "maxlen"))
     for change in record.changes:
-        change(copy)
-    return copy
+        change(made)
+    return made
 
 
 def _keys(owner: Any, base: Any) -> Sequence[Any]:
@@ -192,7 +224,7 @@ def _entries(owner: Any, base: type) -> list[tuple[Any, Any]]:
         (key, places.load(owner, (key,), functools.partial(_read_entry, owner, key)))
         for key in dict.fromkeys([*keys, *(key for (key,) in record.written)])  # type: ignore[has-type,misc]
     )
-    return [(key, value) for key, value in found if value is not MISSING]
+    return list(found)
 
 
 def _fingerprint_values(table: dict[Any, Any]) -> bytes:

@@ -65,6 +65,8 @@ _MOST_ATTEMPTS = 16
 _MOST_COMBINATIONS = 256
 # Of the program's branches. Every pass recurses as deep as they nest, on Python's own stack.
 _DEEPEST_NEST = 80
+# These packages apply Python's own operations for the user.
+_FRONT_END = ("loopcast._python", "loopcast._calling.prologue")
 TOO_DEEP = "branches and calls are nested too deeply here; use early returns, or a table"
 # Python raises these only on a path that is taken. Met while compiling one, they wait for that.
 _OF_A_PATH: Errors = (IntegerOverflowError, NotANumberError, OutOfRangeError, UnassignedError)
@@ -572,7 +574,7 @@ def _is_users(error: Exception) -> bool:
     """Whether it is Python's own answer to the user's line, and not one of the compiler's."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     module = str(frame.f_globals.get("__name__"))
-    is_in_back = module.startswith("loopcast.") and not module.startswith(__package__ or "")
+    is_in_back = module.startswith("loopcast.") and not module.startswith(_FRONT_END)
     is_ours = type(error).__module__.startswith("loopcast.") or isinstance(error, AssertionError)
     return not (is_ours or is_in_back or isinstance(error, RecursionError))
 

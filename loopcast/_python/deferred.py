@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from loopcast._calling.epilogue import Found
 from loopcast._calling.prologue import itself
 from loopcast._python import purity
 from loopcast._python.proxies import Bound, Proxy, Wrapper, record_of
@@ -97,10 +98,13 @@ def take_apart(value: Any) -> Recipe | None:
         value._refuse()
     if isinstance(value, ModuleView) or id(value) in ORIGINALS:
         return itself, [ORIGINALS.get(id(value)) or value.__wrapped__]
-    if isinstance(value, (*_ATOMS, TracedArray, Scalar, Mixed, np.ndarray)):
+    if isinstance(value, (*_ATOMS, TracedArray, Scalar, Mixed, np.ndarray, Found)):
         return None
     if isinstance(value, Bound):
         return MethodType, (value.__func__, value.__self__)
+    if isinstance(value, BaseException) and purity.is_users(type(value)):
+        # Its `__init__` may take other arguments than it keeps.
+        return _rebuild, (type(value).__new__, (type(value), *value.args), vars(value), (), ())
     if type(value) in _VIEWS:
         return operator.methodcaller(_VIEWS[type(value)]), [dict(value.mapping)]
     if isinstance(value, FunctionType) and hasattr(value, "original"):
@@ -155,11 +159,13 @@ def ends_of(value: Any) -> Iterator[Any]:
             pending += recipe[1] if recipe else ()
 
 
-def snapshot(value: Any) -> Any:
-    """What a value holds now, whatever the function does to it later."""
-    if isinstance(value, TracedArray | np.ndarray):
-        return value if getattr(value, "is_scalar", False) else value.copy("K")
+def snapshot(value: Any, hold: Callable[[TracedArray], Any]) -> Any:
+    """What a value holds now, whatever the function does to it later. `hold` sees to arrays."""
+    if isinstance(value, TracedArray):
+        return value if value.is_scalar else hold(value)
+    if isinstance(value, np.ndarray):
+        return value.copy("K")
     if isinstance(value, Deferred) or (recipe := take_apart(value)) is None:
         return value
-    parts = tuple(map(snapshot, recipe[1]))
+    parts = tuple(snapshot(part, hold) for part in recipe[1])
     return parts if type(value) is tuple else Deferred(recipe[0], parts, "a copy")

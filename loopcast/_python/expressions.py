@@ -13,7 +13,7 @@ import numpy as np
 from loopcast._python import attributes, containers, functions, outside_calls, prelude, rewrites
 from loopcast._python.control import Control, Truth
 from loopcast._python.deferred import Deferred
-from loopcast._python.proxies import Proxy
+from loopcast._python.proxies import Proxy, real
 from loopcast._python.slots import arrays_in
 from loopcast._python.source import Source
 from loopcast._python.stand_ins import stand_in, type_of
@@ -63,6 +63,9 @@ _LONGEST_CHAIN = 8
 class Outer(Protocol):
     """The variables around a function."""
 
+    @property
+    def scope(self) -> Any: ...
+    def is_enclosed(self, name: str) -> bool: ...
     def load(self, name: str) -> Any: ...
     def load_global(self, name: str) -> Any: ...
     def store_outer(self, name: str, value: Any, is_global: bool) -> None: ...
@@ -230,7 +233,9 @@ class Expressions:
 
     def call_special(self, owner: Any, name: str, *args: Any) -> Any:
         if name.startswith("__r") and args and isinstance(args[0], TracedArray):
-            outside_calls.check_takes_arrays(owner)
+            operand = outside_calls.as_operand(owner)
+            if operand is not owner:
+                return getattr(operand, name)(*args)
         return attributes.call_special(owner, name, *args)
 
     def as_ints(self, value: Any, may_be_other: bool = False) -> Any:
@@ -254,6 +259,12 @@ class Expressions:
     def item(self, owner: Any, key: Any) -> Any:
         if attributes.is_overridden(owner, "__getitem__"):
             return attributes.call_special(owner, "__getitem__", key)
+        if (
+            isinstance(owner, Proxy)
+            and isinstance(real(owner), type)
+            and not hasattr(type(owner), "__getitem__")
+        ):
+            return owner  # a generic class
         if is_run_time(key) and containers.is_sequence(owner):
             owner = list(owner)
         is_number = isinstance(owner, tuple | list) and type(key) is int
@@ -310,9 +321,11 @@ class Expressions:
         if any(map(_is_array, operands)):
             operands = tuple(x if isinstance(x, Mixed) else containers.opened(x) for x in operands)
             if isinstance(operands[-1], Proxy):
-                outside_calls.check_takes_arrays(operands[-1])
-        elif function in _ON_TEXT and any(isinstance(x, str | Deferred) for x in operands):
+                operands = (*operands[:-1], outside_calls.as_operand(operands[-1]))
+        elif function in _ON_TEXT and any(isinstance(x, str) for x in operands):
             return self.format(_ON_TEXT[function], *operands)
+        elif any(isinstance(x, Deferred) for x in operands):
+            return self.format(_ON_TEXT.get(function, function), *operands)
         if (result := attributes.apply_overridden(function, operands)) is not NotImplemented:
             return result
         if any(isinstance(operand, Mixed) for operand in operands):
@@ -384,7 +397,8 @@ class Expressions:
         result = self.control.choose(decides, *arms)
         is_bool = isinstance(result, RunTimeNumber) and python_dtype(result) is BOOL
         if isinstance(decides, RunTimeNumber) and is_bool and others:
-            last = others[-1]
+            if (last := others[-1]) is (not is_and):
+                return last
             # `a and b` is true only where both are, and `a or b` false only where both are.
             both = [
                 *decides.facts[is_and],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,6 +26,7 @@ from loopcast.codegen.dtypes import BOOL, F64, I64, WEAK_FLOAT
 from loopcast.codegen.errors import InvalidValueError, UnsupportedError
 from loopcast.codegen.index import ZERO, Index, maximum
 
+_ENDLESS = 1 << 52
 _ZERO_STEP = "the step of a range must not be zero"
 _UNEVEN_ZIP = "the arguments of a strict zip must have one length"
 
@@ -152,6 +154,14 @@ def indexed(iterable: Any) -> Indexed | None:
         array = as_array(iterable)
         return Indexed(Steps(ZERO, array.extents[0]), array.__getitem__, lambda: iterable)
     return iterable if isinstance(iterable, Indexed) and iterable.started is None else None
+
+
+def count(start: Any = 0, step: Any = 1) -> Indexed | None:
+    """`itertools.count` of ints, as a range that no program comes to the end of."""
+    if type(step) is not int or step < 1 or (first := run_time.known_index(start)) is None:
+        return None
+    steps = Steps(first, first + _ENDLESS, step)
+    return Indexed(steps, lambda number: number, lambda: itertools.count(start, step))
 
 
 def _counted(sequence: Indexed) -> Callable[[Any], Any]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from loopcast._python.proxies import Proxy, kind_of, real
 from loopcast._python.slots import Hidden
 from loopcast._python.statements import Statements
 from loopcast._symbolic import context
+from loopcast._symbolic.formulas import Symbolic
 from loopcast.codegen.errors import LoopcastError, UnsupportedError
 
 _FLAGS = (Hidden.SKIPS, Hidden.STOPS, Hidden.RETURNS)
@@ -73,6 +75,11 @@ class Handlers(Statements):
         finally:
             self.trace.handled.pop()
 
+    def pin_numbers(self, error: Exception) -> None:
+        """Go on after one of NumPy's errors only in calls whose sizes and numbers are these."""
+        for symbol in [*self.trace.guards.example] if isinstance(error, LoopcastError) else ():
+            self.trace.guards.pin_formula(Symbolic(symbol))
+
     def attempt(self, node: ast.Try) -> None:
         kinds = [self.evaluate(h.type) if h.type else BaseException for h in node.handlers]
         try:
@@ -83,13 +90,22 @@ class Handlers(Statements):
             handler = next((h for h, kind in pairs if isinstance(error, kind)), None)
             if handler is None or not self.is_catchable(error):
                 raise
+            self.pin_numbers(error)
             if handler.name:
                 self.control.write(handler.name, error)
             self.block(handler.body)
         else:
             self.unless_skipped(node.body[-1], node.orelse)
 
+    def clean_up(self) -> Callable[[], contextlib.AbstractContextManager[None]]:
+        """What to trace a `finally` or an `__exit__` in, for the block that begins here."""
+        if self.trace.state is None:
+            return contextlib.nullcontext
+        schedule = self.trace.state.schedule
+        return functools.partial(schedule.cleaning_up, schedule.error_count)
+
     def finishing(self, final: Sequence[ast.stmt], body: Callable[[], None]) -> None:
+        cleaning_up = self.clean_up()
         try:
             body()
         except Exception as error:
@@ -100,7 +116,8 @@ class Handlers(Statements):
                 raise
         else:
             flags = {flag: self.control.variables[flag] for flag in _FLAGS}
-            self.resume(final)
+            with cleaning_up():
+                self.resume(final)
             if (skips := self.control.variables[Hidden.SKIPS]) is False:
                 self.control.variables.update(flags.items())
             elif skips is not True:
@@ -117,6 +134,7 @@ class Handlers(Statements):
             )
         leave = self.attribute(manager, "__exit__")
         entered = self.invoke(self.attribute(manager, "__enter__"), [], {})
+        cleaning_up = self.clean_up()
         try:
             check_error_modes()
             if items[0].optional_vars is not None:
@@ -125,11 +143,14 @@ class Handlers(Statements):
                 self.managed(items[1:], body)
         except BaseException as error:
             if not (isinstance(error, Exception) and self.is_catchable(error)):
-                # The trace is given up, but what was entered has to be left.
-                with contextlib.suppress(Exception):
-                    self.invoke(leave, [None] * 3, {})
+                # The trace is given up. `trace_call` leaves what is from outside.
+                if not isinstance(manager, Proxy):
+                    with contextlib.suppress(Exception):
+                        self.invoke(leave, [None] * 3, {})
                 raise
             if not self.invoke(leave, [type(error), error, None], {}):
                 raise
+            self.pin_numbers(error)
         else:
-            self.invoke(leave, [None] * 3, {})
+            with cleaning_up():
+                self.invoke(leave, [None] * 3, {})

@@ -22,8 +22,9 @@ from loopcast._symbolic.window import Window
 from loopcast.backends import arrays
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import DType
-from loopcast.codegen.errors import InvalidTypeError, LoopcastError
+from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
 from loopcast.codegen.graph.layout import Shape, new_axes, point
+from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol, total
 from loopcast.codegen.ir.nodes import row_major_strides
 
@@ -168,23 +169,47 @@ class Inputs:
     def place_of(self, value: Any) -> int | None:
         return self._found[id(value)][1] if id(value) in self._found else None
 
+    def contents(self) -> dict[int, Node]:
+        """What each array holds, outside any loop or branch that is still in progress."""
+        return {n: self._trace.scope.outermost.contents(a.storage) for n, a in self.arrays.items()}
+
     def written(self) -> tuple[int, ...]:
-        """The leaves that have been written to, outside any loop or branch still in progress."""
-        contents = self._trace.scope.outermost.contents
-        return tuple(
-            n for n, a in self.arrays.items() if contents(a.storage) is not a.storage.input
-        )
+        pairs = self.contents().items()
+        return tuple(n for n, node in pairs if node is not self.arrays[n].storage.input)
 
     def is_untouched(self, array: TracedArray) -> bool:
-        """Whether it is a leaf, and still as the caller passed it. Any two may overlap."""
-        is_leaf = (number := self.number_of(array)) is not None
-        is_on_host = self._trace.scope.parent is None
-        return (
-            is_leaf
-            and is_on_host
-            and arrays.is_array(self.given[number or 0])
-            and not self.written()
-        )
+        """Whether it is a leaf, and still as the caller passed it."""
+        if (number := self.number_of(array)) is None or self._trace.scope.parent is not None:
+            return False
+        if not (written := self.written()):
+            return not isinstance(self.given[number], Declared)
+        clusters = overlap.find_clusters(list(map(arrays.imported, self.given)), written)
+        return number not in written and not any(number in cluster for cluster in clusters)
 
-    def has_written_part_of(self, path: str) -> bool:
-        return any(self._names[number].startswith(f"{path}.") for number in self.written())
+    def is_part_of(self, number: int, path: str) -> bool:
+        return self._names[number].startswith((f"{path}.", f"{path}["))
+
+    def in_use(self) -> list[int]:
+        """The arrays that the graph reads so far. None has been written to."""
+        read = {operand for node in self._trace.graph.nodes for operand in node.operands}
+        used = (n for n, array in self.arrays.items() if array.storage.input in read)
+        return [n for n in used if not isinstance(self.given[n], Declared)]
+
+    def add_copy(self, number: int, copy: Any) -> None:
+        """Make a copy of a leaf the next one. What the graph has read so far, it reads there."""
+        trace, storage = self._trace, self.arrays[number].storage
+        if origin_of(self.examples[number]) or self._shared:
+            raise UnsupportedError(
+                "a library cannot be called between the uses of arrays that overlap, are "
+                "unaligned or are big-endian; pass copies"
+            )
+        old = storage.input
+        assert old is not None
+        new = trace.graph.input(old.name, old.dtype, old.shape, old.strides, old.layout)
+        trace.sources[old], trace.sources[new] = len(self.given), number
+        trace.owned.add(new)
+        storage.input = new
+        trace.scope.replace(storage, new)
+        self.given.append(copy)
+        self.examples.append(abstract(copy))
+        self.patterns.append(self.patterns[number])

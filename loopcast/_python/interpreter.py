@@ -15,6 +15,7 @@ from loopcast._python.control import TOO_DEEP, Control
 from loopcast._python.deferred import throw
 from loopcast._python.expressions import Outer
 from loopcast._python.handlers import check_error_modes
+from loopcast._python.inner import InnerFunction
 from loopcast._python.iteration import Iteration
 from loopcast._python.reading import source_of
 from loopcast._python.slots import Hidden, Unassigned, Variables
@@ -40,22 +41,6 @@ def new_frame(is_followed: bool) -> Frame:
     return Frame(_NO_SOURCE, context.current().interpreter, Closure(new_frame), is_followed)
 
 
-class _Function:
-    """A function that is defined inside another."""
-
-    stands_for = FunctionType
-
-    def __init__(self, source: Source, signature: inspect.Signature, around: Frame) -> None:
-        self._parts = source, signature, around
-        self.__name__ = self.__qualname__ = source.tree.name
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return context.interpreter().invoke(self, [*args], kwargs)
-
-    def __reduce_ex__(self, protocol: object) -> Any:
-        raise TypeError  # it cannot outlive the trace
-
-
 class Frame(Iteration):
     """It is also what the functions and comprehensions that it defines have around them."""
 
@@ -77,14 +62,14 @@ class Frame(Iteration):
 
     def is_interpreted(self, function: Any) -> bool:
         if type(function) is not FunctionType:
-            return type(function) is _Function
+            return type(function) is InnerFunction
         is_own = purity.module_of(function).startswith(_OWN_SOURCES)
         is_plugins = not self.is_followed and purity.is_users(function)
         return (is_own or is_plugins) and source_of(function.__code__) is not None
 
     def interpret(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         outer: Closure | Frame
-        if type(function) is _Function:
+        if type(function) is InnerFunction:
             source, signature, outer = function._parts
         else:
             outer = Closure(function)
@@ -138,7 +123,7 @@ class Frame(Iteration):
         decorators = list(map(self.evaluate, node.decorator_list))
         if not self.is_at_run_time:
             self.control.capture(free_in(node))
-        function = _Function(self.source.inner(node), self._signature(node.args), self)
+        function = InnerFunction(self.source.inner(node), self._signature(node.args), self)
         for decorator in reversed(decorators):
             function = self.invoke(decorator, [function], {})
         return function
@@ -186,6 +171,16 @@ class Frame(Iteration):
                 yield from [values] if is_last else trips(values[0], number + 1)
 
         return trips(self.evaluate(clauses[0].iter), 0)
+
+    @property
+    def scope(self) -> Any:
+        """The globals."""
+        return self.outer.scope
+
+    def is_enclosed(self, name: str) -> bool:
+        """Whether an inner function's name is that of a variable, and not of a global."""
+        is_global = name in self.source.globals
+        return name in self.source.locals or (not is_global and self.outer.is_enclosed(name))
 
     def load(self, name: str) -> Any:
         return self.lookup(name)

@@ -17,7 +17,12 @@ from loopcast._python.reducers import reducer_of
 from loopcast._python.slots import Hidden, Unassigned, Variable, is_scalar
 from loopcast._python.source import Names, assigned_in, contains
 from loopcast._symbolic.array import TracedArray
-from loopcast._symbolic.limits import MOST_STATEMENTS, TooLongError, count_operation
+from loopcast._symbolic.limits import (
+    MOST_OPERATIONS,
+    MOST_STATEMENTS,
+    TooLongError,
+    count_operation,
+)
 from loopcast._symbolic.mixed import negation
 from loopcast._symbolic.run_time import RunTimeNumber, known_index, python_int
 from loopcast.codegen.errors import UnsupportedError
@@ -156,7 +161,8 @@ class Iteration(Matching):
             is_short or self.is_chosen(node) or self.may_outgrow(node, trips)
         ):
             if guards.is_known(steps.start, Index.of(steps.step)):
-                self.unrolled(node, sequence, loop, guards.pin(steps.trips))
+                count = guards.pin(steps.trips)
+                self.unrolled(node, sequence, loop, count * (count < MOST_OPERATIONS))
             else:
                 numbers = (
                     python_int(steps.start + n * steps.step) for n in range(guards.pin(steps.trips))
@@ -222,6 +228,11 @@ class Iteration(Matching):
                     raise UnsupportedError(
                         "an iterator from outside cannot feed a loop that ends on the program's "
                         "values; loop over it in the caller"
+                    )
+                if stopped is not False and trip > max(count, _MOST_GROWING):
+                    raise unrolling.CannotUnrollError(
+                        "this loop ends on the program's values, so it cannot be unrolled; "
+                        "loop over a range, or use while"
                     )
                 count_operation(_COST_OF_TRIP)
                 control.branch(stopped, lambda: None, lambda: loop.body(item), loop.live)  # noqa: B023

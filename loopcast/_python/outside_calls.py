@@ -6,20 +6,28 @@ program's arrays is a node of the graph. Any other, and all that prints, is made
 
 from __future__ import annotations
 
+import copy
 import functools
-import io
+import operator
+import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
+from loopcast._calling.prologue import MISSING
 from loopcast._numpy.external import call_numpy
+from loopcast._numpy.number_calls import made_from_numbers
 from loopcast._python import containers, effects, purity
 from loopcast._python.deferred import Deferred, call_with, ends_of
 from loopcast._python.proxies import Proxy, kind_of, real, record_of
+from loopcast._python.schedule import outside_records
+from loopcast._python.stand_ins import type_of
 from loopcast._python.state import current_state
 from loopcast._symbolic import context, frames
 from loopcast._symbolic.array import TracedArray
+from loopcast._symbolic.limits import elements
 from loopcast._symbolic.mixed import Mixed
 from loopcast._symbolic.naming import name_of
 from loopcast._symbolic.operators import BINARY, COMPARISONS, UNARY
@@ -44,12 +52,8 @@ def call_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     """`function` may be a proxy. If it is a method, its object comes first among the arguments."""
     state, target, name = current_state(), real(function), name_of(real(function))
     args = [list(x) if isinstance(x, Iterator) and not isinstance(x, Proxy) else x for x in args]
-    position = context.current().locate()
     if purity.is_report(target):
-        state.check_once(name if target is print else "this message")
-        state.defer(name, frames.call_from(position), function, (*args,), kwargs)
-        state.has_printed = True
-        return None
+        return _report(function, args, kwargs)
     owner = args[0] if args and isinstance(args[0], Proxy) else None
     if owner is not None and record_of(owner).source is not None:
         if name == "__iter__" and issubclass(kind_of(owner), Collection):
@@ -60,27 +64,75 @@ def call_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
         if arrays.is_array(real(owner)) and name in _QUERIES:
             raise _not_an_array(owner)
         name = f"{record_of(owner).name}.{name}"
-    operands = function, (*args,), kwargs
-    if isinstance(target, functools._lru_cache_wrapper):
-        # What the cache holds need not be what the function would give now.
-        is_on_host = context.scope().parent is None
-        return (state.call_early if is_on_host else state.read)(name, call_with, *operands)
-    if purity.is_array_function(target):
-        is_in_order = context.scope().parent is None and not state.has_deferred_call
-        if not any(map(_is_data, ends_of(operands))) and not is_in_order:
-            return query(name, call_with, *operands)
-        if not (is_in_order and state.is_at_hand(operands)):
-            return _call_in_program(function, name, args, kwargs)
-    if purity.is_random(target) and context.scope().parent is not None:
+    operands, is_at_run_time = (function, (*args,), kwargs), context.scope().parent is not None
+    is_cached = isinstance(target, functools._lru_cache_wrapper)
+    if is_cached or purity.is_stateless(target):
+        # What a cache holds need not be what its function would give now, so it is asked.
+        if is_at_run_time or not any(isinstance(end, Scalar) for end in ends_of(operands)):
+            direct = (call_with, *operands) if kwargs else (operator.call, function, *args)
+            return (state.read if is_at_run_time else query)(name, *direct)
+    elif purity.is_array_function(target):
+        if (result := _call_on_arrays(function, name, args, kwargs)) is not MISSING:
+            return result
+    elif purity.is_random(target) and is_at_run_time:
         raise UnsupportedError(
             "NumPy's and Python's random numbers cannot be drawn in a loop or a branch of the "
             "program; draw an array of them before it, or use lc.random"
         )
+    return _call_once(function, name, args, kwargs)
+
+
+def _call_once(function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    state, trace, target = current_state(), context.current(), real(function)
     given = enumerate([*args, *kwargs.values()])
     watched = [n for n, x in given if not isinstance(x, Proxy) or record_of(x).source is None]
-    is_after_print = state.has_printed and any(isinstance(real(x), io.IOBase) for x in args)
-    call = state.call_late if is_after_print else state.call
-    return call(name, functools.partial(_call_changing_nothing, position, watched), *operands)
+    caller = functools.partial(_call_changing_nothing, trace.locate(), watched)
+    schedule = state.schedule
+    # The clock that is read after some work is a timer's, and has to wait for that work.
+    if purity.is_clock(target):
+        is_timer = state.nodes_at_clock not in (None, len(trace.owned) - len(state.inputs.arrays))
+        state.nodes_at_clock = len(trace.owned) - len(state.inputs.arrays)
+        if is_timer:
+            return schedule.call_late(name, target, caller, function, (*args,), kwargs)
+    result = schedule.call(name, target, caller, function, (*args,), kwargs)
+    if name.endswith(".__enter__") and not isinstance(result, Deferred):
+        state.invocation.entered[id(real(args[0]))] = real(args[0])
+    elif name.endswith(".__exit__") and not isinstance(result, Deferred):
+        state.invocation.entered.pop(id(real(args[0])), None)
+    return result
+
+
+def _report(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    """Have the epilogue print or log."""
+    schedule, target = current_state().schedule, real(function)
+    schedule.check_once("print" if target is print else "this message")
+    if target is print:
+        args = [call_later(str, x) if isinstance(x, Proxy) else x for x in args]
+    elif kwargs.get("exc_info", target.__name__ == "exception") is True:
+        kwargs = kwargs | {"exc_info": sys.exception()}  # which the epilogue would not be handling
+    name = context.interpreter().control.name
+    caller = frames.call_from(context.current().locate(), name)
+    schedule.defer(target.__name__, caller, function, (*args,), kwargs)
+
+
+def _call_on_arrays(function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call one of NumPy's or SciPy's pure functions. MISSING if the prologue is the place."""
+    schedule, ends = current_state().schedule, list(ends_of((args, kwargs)))
+    if purity.is_fixed(real(function)) and not any(isinstance(x, _STAND_INS) for x in ends):
+        result = real(function)(*args, **kwargs)
+        if all(isinstance(x, np.ndarray | np.generic | int | float) for x in elements(result)):
+            return made_from_numbers(copy.deepcopy(result))
+    if any(type_of(x) is FunctionType for x in (*args, *kwargs.values()) if callable(x)):
+        return MISSING  # a callback may do anything
+    operands, has_data = (function, args, kwargs), any(map(_is_data, ends))
+    if context.scope().parent is None and not schedule.late_calls:
+        if schedule.sees_writes(operands, of_arrays=False):
+            schedule.catch_up()
+        if schedule.can_precede_program(operands):
+            return MISSING
+    elif not has_data and schedule.can_precede_program(operands):
+        return current_state().read(name, call_with, *operands)
+    return _call_in_program(function, name, args, kwargs)
 
 
 def _is_data(value: Any) -> bool:
@@ -92,9 +144,9 @@ def _is_data(value: Any) -> bool:
 def query(name: str, function: Callable[..., Any], *operands: Any) -> Any:
     """Have each call compute something that has no effects, from the operands as they are now."""
     state = current_state()
-    return (state.read if state.can_precede_program(operands) else state.call)(
-        name, function, *operands
-    )
+    if state.schedule.can_precede_program(operands):
+        return state.read(name, function, *operands)
+    return state.schedule.call(name, None, function, *operands)
 
 
 def _call_in_program(function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -103,7 +155,12 @@ def _call_in_program(function: Any, name: str, args: Sequence[Any], kwargs: dict
     def fixed(value: Any) -> Any:
         if not isinstance(value := containers.opened(value), Proxy):
             return value
-        if not state.can_precede_program(value) or record_of(value).source is None:
+        record, schedule = record_of(value), state.schedule
+        if (
+            record.source is None
+            or record.is_changed
+            or schedule.sees_writes(value, of_arrays=False)
+        ):
             raise UnsupportedError(
                 f"{name} would not see what the function has done to {record_of(value).name}; "
                 "call it outside the compiled function"
@@ -141,7 +198,9 @@ def call_result(function: Deferred, args: Sequence[Any], kwargs: dict[str, Any])
     """Call what only the epilogue has, such as a method of another call's result."""
     if all(end._is_pure for end in ends_of(function) if isinstance(end, Deferred)):
         return call_later(function, *args, **kwargs)
-    return current_state().call("a method", call_with, function, (*args,), kwargs)
+    return current_state().schedule.call_late(
+        "a method", None, call_with, function, (*args,), kwargs
+    )
 
 
 def call_on_objects(
@@ -149,7 +208,11 @@ def call_on_objects(
 ) -> Any:
     """Call one of NumPy's functions on an object that is not an array, as `np.asarray(table)`."""
     state, operands = current_state(), (getattr(function, "original", function), (*args,), kwargs)
-    if any(map(_is_data, ends_of(operands))) or not state.is_at_hand(operands):
+    if any(map(_is_data, ends_of(operands))) and not hasattr(kind_of(culprit), "__array_function__"):
+        plain = [as_operand(x) if x is culprit else x for x in args]
+        if any(map(operator.is_not, plain, args)):
+            return context.interpreter().invoke(function, plain, kwargs)
+    if any(map(_is_data, ends_of(operands))) or not state.schedule.can_precede_program(operands):
         raise _not_an_array(culprit)
     return state.read(record_of(culprit).name, call_with, *operands)
 
@@ -159,24 +222,28 @@ def is_libraries_business(definition: Any, args: Sequence[Any], kwargs: dict[str
     state, given = current_state(), [*args, *kwargs.values()]
     if not purity.is_installed(definition) or purity.package_of(definition) == state.package:
         return False
-    if context.scope().parent is not None or state.has_deferred_call:
+    if context.scope().parent is not None or state.schedule.late_calls:
         return False
     is_new = (isinstance(x, Proxy) and record_of(x).source is None for x in given)
     try:
         has_data = any(is_new) or any(map(_is_data, ends_of(given)))
-        return not has_data and state.can_precede_program(given)
+        return not has_data and state.schedule.can_precede_program(given)
     except UnsupportedError:  # it is given an inner function or an iterator
         return False
 
 
-def check_takes_arrays(operand: Any) -> None:
-    """Refuse an object on the right of an array, unless NumPy would leave the operator to it."""
+def as_operand(operand: Any) -> Any:
+    """For an object beside an array: itself if NumPy leaves the operator to it, else its array."""
     kind = kind_of(operand)
-    is_deferred_to = getattr(kind, "__array_ufunc__", 0) is None or (
-        hasattr(kind, "__array_priority__") and not hasattr(kind, "__array_ufunc__")
-    )
-    if not is_deferred_to:
+    if getattr(kind, "__array_ufunc__", 0) is None:
+        return operand
+    if hasattr(kind, "__array_ufunc__"):
         raise _not_an_array(operand)
+    if hasattr(kind, "__array_priority__"):
+        return operand
+    if not isinstance(array := call_on_objects(np.asarray, operand, [operand], {}), TracedArray):
+        raise _not_an_array(operand)
+    return array
 
 
 def call_later(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -187,7 +254,14 @@ def call_later(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     earlier = next((x for x in stand_ins if isinstance(x, Deferred)), None)
     what = earlier._what if earlier is not None else "text with the values of the program in it"
-    result = current_state().defer(what, call_with, *operands, is_pure=True)
+    schedule = current_state().schedule
+    # By the epilogue the program may have written to the arrays that it shows.
+    shows_arrays = any(map(purity.may_hold_arrays, outside_records(operands)))
+    is_in_order = trace.scope.parent is None and not schedule.late_calls
+    if shows_arrays and is_in_order and schedule.can_precede_program(operands):
+        schedule.make_early(early := Deferred(call_with, operands, what))
+        return early
+    result = schedule.defer(what, call_with, *operands, is_pure=True)
     return result if trace.scope.parent is None else current_state().resolve(result)
 
 

@@ -101,7 +101,7 @@ def _store(
         if record.source is not None:
             is_stored = value is not MISSING
             operands = owner, name, *[value] * is_stored
-            current_state().change(place if is_stored else None, write, *operands)
+            current_state().schedule.change(place if is_stored else None, write, *operands)
 
 
 def _initial(name: object, value: Any) -> Any:

@@ -49,6 +49,10 @@ class Record:
         has_new_attributes = self.namespace is not None and self.namespace.is_changed
         return bool(self.written or self.changes or self.is_stale or has_new_attributes)
 
+    def forget_changes(self) -> None:
+        """Once the prologue has made them."""
+        self.written, self.seen, self.changes = {}, {}, []
+
 
 class Proxy(context.Interpreted):
     __slots__ = ("__weakref__", "record")
@@ -123,6 +127,8 @@ def _proxy_type(kind: type, described: type, has_dict: bool) -> type[Proxy]:
     methods: dict[str, Any] = {n: present[n] and _forward(n) for n in _SPECIAL if n in present}
     methods |= {name: _forward(name) for name in ("__copy__", "__deepcopy__")}
     methods["__new__"] = lambda _, *args: context.interpreter().invoke(kind, [*args], {})
+    if issubclass(kind, list):
+        methods["__radd__"] = lambda self, other: other + list(self)
     if hasattr(described, "__dataclass_fields__"):
         methods["__dataclass_fields__"] = described.__dataclass_fields__
     if issubclass(kind, type):

@@ -11,12 +11,13 @@ import functools
 import logging
 import marshal
 import operator
+import os
 import re
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, GeneratorType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -28,13 +29,19 @@ from loopcast._symbolic.libraries import is_library
 _GENERIC = "builtins operator itertools functools collections types contextlib typing abc enum"
 _GENERIC_MODULES = frozenset([*_GENERIC.split(), "copy", "dataclasses", "collections_abc"])
 _NUMERIC = "numpy ml_dtypes loopcast math cmath numbers fractions statistics bisect heapq string re"
-_PURE_MODULES = _GENERIC_MODULES | {*_NUMERIC.split()}
+_TEXT = "fnmatch textwrap"
+_PURE_MODULES = _GENERIC_MODULES | {*_NUMERIC.split(), *_TEXT.split()}
 _IMPURE = """
     print open input breakpoint redirect_stdout redirect_stderr chdir
     load loadtxt genfromtxt fromfile fromregex memmap open_memmap save savez savez_compressed
-    savetxt seterr geterr seterrcall printoptions set_printoptions get_printoptions
+    savetxt NormalDist seterr geterr seterrcall printoptions set_printoptions get_printoptions
 """
 _IMPURE_NAMES = frozenset(_IMPURE.split())
+# These reach only the objects that they are given, and a state of their own that the user's code
+# does not share: a generator, the clock, the environment or a file.
+_SELF_CONTAINED = "random time datetime os posix posixpath genericpath decimal configparser uuid"
+_OWN_ITERATORS = ("count", "range_iterator", "list_iterator", "tuple_iterator")
+_PATH_ARITHMETIC = ("basename", "dirname", "join", "split", "splitext", "normpath")
 _RANDOM_NAMES = ("rvs", "resample", "random", "rand", "randn", "random_array")
 _PURE_OBJECTS = (np.ufunc, type(np.sum), operator.attrgetter, operator.itemgetter, re.Pattern)
 _LOGGING = ("debug", "info", "warning", "error", "exception", "critical", "log")
@@ -44,7 +51,20 @@ _NATIVE_FUNCTIONS = (
     *("builtin_function_or_method", "cython_function_or_method", "instancemethod"),
     *("wrapper_descriptor", "method_descriptor", "classmethod_descriptor"),
 )
-_HOLDERS = (Wrapper, SimpleNamespace, argparse.Namespace)
+_HOLDERS = (
+    Wrapper,
+    SimpleNamespace,
+    argparse.Namespace,
+    GeneratorType,
+    functools._lru_cache_wrapper,
+)
+_CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time", "now", "utcnow")
+# Of SciPy's objects. Any other may change its object, as `setdiag` and a solver's `step` do.
+_PURE_METHODS = """
+    __call__ __matmul__ __rmatmul__ __mul__ __rmul__ __add__ __radd__ __sub__ __rsub__ __getitem__
+    dot multiply matvec rmatvec matmat solve query ev evaluate apply diagonal toarray sum mean
+    pdf logpdf pmf logpmf cdf logcdf sf ppf
+"""
 _IMMUTABLE_TYPE = 1 << 8
 # A longer container of plain numbers and strings is one constant, compared as a whole.
 _MOST_SEPARATE = 256
@@ -134,7 +154,33 @@ def is_array_function(function: Any) -> bool:
     is_effectful = is_random(function) or module_of(function).startswith(("scipy.io", "scipy.data"))
     name = getattr(function, "__name__", "")
     is_effectful |= name in _IMPURE_NAMES or name.startswith(("save", "load"))
+    is_method = "." in getattr(function, "__qualname__", "").rpartition("<locals>.")[2]
+    is_effectful |= is_method and name not in _PURE_METHODS.split()
     return package_of(function) in ("numpy", "scipy") and not is_effectful
+
+
+def is_stateless(function: Any) -> bool:
+    """Whether it only computes, though its module does more."""
+    return module_of(function) == os.path.__name__ and function.__name__ in _PATH_ARITHMETIC
+
+
+def is_self_contained(function: Any, given: Sequence[Record]) -> bool:
+    """Whether a call on these objects neither sees nor changes anything else of the user's."""
+    name = getattr(function, "__name__", "")
+    is_file = package_of(function) == "numpy" and name.startswith(("load", "save", "genfromtxt"))
+    owners = [record.kind for record in given if not callable(record.value)]
+    return (
+        is_file
+        or function is logging.getLogger
+        or is_array_function(function)
+        or is_random(function)
+        or package_of(owners[0] if owners else function) in _SELF_CONTAINED.split()
+        or (name in ("__iter__", "__next__") and all(k.__name__ in _OWN_ITERATORS for k in owners))
+    )
+
+
+def is_clock(function: Any) -> bool:
+    return package_of(function) in ("time", "datetime") and function.__name__.startswith(_CLOCKS)
 
 
 def is_report(function: Any) -> bool:
@@ -162,6 +208,14 @@ def may_reach_state(record: Record) -> bool:
         return is_users(record.value)
     is_view = issubclass(record.kind, Collection) and package_of(record.kind) in _GENERIC_MODULES
     return is_view or is_users(record.kind) or issubclass(record.kind, _HOLDERS)
+
+
+def may_hold_arrays(record: Record) -> bool:
+    """Whether a library that is given the object could see an array that the program writes."""
+    if callable(record.value) and is_fixed(record.value):
+        return False
+    is_standard = package_of(record.kind) in sys.stdlib_module_names
+    return may_reach_state(record) or not (is_standard or is_random(record.kind))
 
 
 def is_plain(items: Collection[Any]) -> bool:

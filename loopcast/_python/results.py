@@ -15,6 +15,7 @@ from loopcast._calling.epilogue import (
     Element,
     Epilogue,
     Filler,
+    Found,
     Given,
     Outcome,
     Output,
@@ -80,6 +81,8 @@ class Templates:
         return filler
 
     def _fill_end(self, value: Any) -> Filler:
+        if isinstance(value, Found):
+            return value
         if isinstance(value, Proxy):
             return record_of(value).source or Constant(None)
         if isinstance(value, Scalar):

@@ -50,6 +50,7 @@ class ModuleView:
         return new
 
 
+_view = functools.cache(ModuleView)
 _NUMERIC_MODULES = ("numpy", "numpy.linalg", "ml_dtypes")
 
 
@@ -79,13 +80,14 @@ def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
             )
         return function(*args, **kwargs)
 
+    call.original = function  # type: ignore[attr-defined]
     return call
 
 
 def stand_in(value: Any) -> Any:
     """What stands for a library's constant, function or module. Most stand for themselves."""
     if isinstance(value, ModuleType):
-        return ModuleView(value) if purity.is_pure(value) else value
+        return _view(value) if purity.is_pure(value) else value
     if id(value) in _REPLACED:
         return _REPLACED[id(value)]
     if isinstance(value, BuiltinFunctionType) and value.__self__ is math:
@@ -161,6 +163,11 @@ def _hasattr(value: Any, name: str) -> bool:
     return hasattr(value, name)
 
 
+def _id(value: Any) -> Any:
+    state = context.current().state
+    return id(value) if state is None else state.identify(value)
+
+
 def _len(value: Any) -> Any:
     """`__len__` has to give a real int, which would tie the trace to one length."""
     if isinstance(value, Proxy) and hasattr(type(value), "__len__"):
@@ -230,6 +237,7 @@ _REPLACEMENTS: dict[Any, Any] = {
     isinstance: _isinstance,
     issubclass: _issubclass,
     len: _len,
+    id: _id,
     type: _Type,
     hasattr: _hasattr,
     np.isscalar: _isscalar,

@@ -27,20 +27,21 @@ from loopcast._calling.prologue import (
 )
 from loopcast._calling.record import TraceRecord
 from loopcast._python import purity
-from loopcast._python.deferred import Deferred, throw
+from loopcast._python.deferred import Deferred, ends_of, throw
 from loopcast._python.inputs import Declared, Inputs, Overlaps
-from loopcast._python.interpreter import new_frame
+from loopcast._python.interpreter import Frame, new_frame
 from loopcast._python.results import Results
 from loopcast._python.state import State
 from loopcast._python.unrolling import CannotUnrollError, Loop, Unrolling
 from loopcast._symbolic import frames, limits, small_arrays
 from loopcast._symbolic.aliases import AliasesNeededError
-from loopcast._symbolic.array import NoLoweringError
+from loopcast._symbolic.array import NoLoweringError, TracedArray
 from loopcast._symbolic.context import Trace
 from loopcast._symbolic.finishing import finish_trace
 from loopcast._symbolic.guards import Guards
 from loopcast._symbolic.naming import name_of, parameter_names
 from loopcast._symbolic.plugin import Plugins
+from loopcast._symbolic.scalars import Scalar
 from loopcast.backends import arrays
 from loopcast.codegen.errors import LoopcastError, Position, UnsupportedError
 from loopcast.codegen.promotion import Policy
@@ -97,7 +98,7 @@ def trace_call(request: Request) -> tuple[Traced, list[Any]]:
 
     Also gives the call's leaves.
     """
-    with _deep_recursion():
+    with _deep_recursion(), _leaving_contexts(request):
         unrolled, suspects, reported = frozenset[Loop](), list[Loop](), None
         trial: set[Loop] = set()
         for _ in range(_MOST_RETRIES):
@@ -162,9 +163,10 @@ def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[T
         with trace.running():
             inputs = Inputs(generaliser, attempt.overlaps, request.prepare)
             trace.state = state = State(request.invocation, inputs)
-            returned = _run(request, trace, state)
+            with new_frame(is_followed=True).running() as frame:
+                results = Results(_run(request, frame, state), state.schedule.finish(), inputs)
             state.tell_apart()
-            results, written = Results(returned, state.effects, inputs), inputs.written()
+            written = inputs.written()
         trace.state = trace.unrolling = None
         patterns, name = (
             [*inputs.patterns, *inputs.shared_patterns],
@@ -179,14 +181,14 @@ def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[T
     prologue = Prologue((*state.steps,), [*map(type_of, inputs.examples)], patterns, trace.guards)
     record = graph, patterns, trace.guards, parameters, sources, written, results.epilogue
     return Traced(
-        *record, prologue, state.effects_before, generaliser.seen, unrolling.has_loops
+        *record, prologue, state.schedule.effects_on_error, generaliser.seen, unrolling.has_loops
     ), inputs.given
 
 
-def _run(request: Request, trace: Trace, state: State) -> Any:
+def _run(request: Request, frame: Frame, state: State) -> Any:
+    trace = frame.trace
     try:
-        with new_frame(is_followed=True).running() as frame:
-            result = request.finish(frame.invoke(*_read_call(state, *request.invocation.roots)))
+        result = request.finish(frame.invoke(*_read_call(state, *request.invocation.roots)))
     except Exception as error:
         # Whatever followed a refusal came of it, be it NumPy's own error or a handler's.
         if trace.refusal is not None and trace.refusal is not error:
@@ -223,8 +225,20 @@ def _read_call(
 def _has_effects(state: State, error: Exception) -> bool:
     if type(error).__module__.startswith("loopcast."):
         return False
-    has_text = any(isinstance(part, Deferred) for part in error.args)
-    return bool(has_text or state.effects or state.inputs.written())
+    has_values = any(isinstance(x, Deferred | TracedArray | Scalar) for x in ends_of(error))
+    return bool(has_values or state.schedule.effects or state.inputs.written())
+
+
+@contextlib.contextmanager
+def _leaving_contexts(request: Request) -> Iterator[None]:
+    """If no epilogue is going to run, leave the context managers that the prologue has entered."""
+    will_run = False
+    try:
+        yield
+        will_run = request.is_run
+    finally:
+        while not will_run and request.invocation.entered:
+            request.invocation.entered.popitem()[1].__exit__(None, None, None)
 
 
 @contextlib.contextmanager

@@ -103,7 +103,7 @@ class Trace:
     def may_raise(self, error: type[Exception]) -> None:
         """Note that the running program may raise here, where no handler would see it."""
         if self.state is not None:
-            self.state.note_possible_error()
+            self.state.schedule.note_possible_error()
         if issubclass(error, tuple(self.handled)):
             name = CHECK_ERRORS.get(error, "an error")  # type: ignore[arg-type]
             self.refusal = self.refusal or UnsupportedError(

@@ -44,10 +44,12 @@ def position_of(error: BaseException) -> Position:
     return next((_position(*at) for at in reversed(passed) if _is_users(at[0])), current_position())
 
 
-def call_from(position: Position) -> Callable[[Any, Sequence[Any], dict[str, Any]], Any]:
+def call_from(
+    position: Position, name: str = "<jit>"
+) -> Callable[[Any, Sequence[Any], dict[str, Any]], Any]:
     """Make a function that calls another from the user's line, as logs and tracebacks see it."""
     code = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
-    placed = code.replace(co_filename=position.file, co_firstlineno=position.line, co_name="<jit>")
+    placed = code.replace(co_filename=position.file, co_firstlineno=position.line, co_name=name)
     return FunctionType(placed, {"__name__": position.file, "__builtins__": builtins})
 
 

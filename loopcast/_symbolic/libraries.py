@@ -9,6 +9,7 @@ import sys
 # pytest puts calls of its own in an `assert`.
 _PACKAGES = frozenset(
     {"numpy", "ml_dtypes", "scipy", "torch", "cupy", "jax", "loopcast", "pytest", "_pytest"}
+    | {"pandas", "xarray", "matplotlib", "sklearn", "h5py", "tqdm"}
 )
 _STANDARD_FOLDER = os.path.dirname(inspect.__file__) + os.sep
 

@@ -183,7 +183,15 @@ def computed(function: Callable[..., Any], *operands: Any) -> Any:
     limits.count_operation()
     step = Computed(function, tuple(x.evaluate if isinstance(x, Scalar) else x for x in operands))
     guards = context.guards()
-    if isinstance(example := step(guards.example), bool | np.bool_):
+    try:
+        example = step(guards.example)
+    except Exception:
+        # A handler may go on from here, which is right only for numbers that raise.
+        for operand in operands:
+            if isinstance(operand, Scalar):
+                operand.pin()
+        raise
+    if isinstance(example, bool | np.bool_):
         return guards.ask(step)
     guards.add(HasType(step, type(example)))
     return Scalar(step)

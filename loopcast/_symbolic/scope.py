@@ -109,6 +109,8 @@ class Scope:
             return position
         # Inside a loop or a branch the line may never run.
         if self.parent is None and guards.is_known(index, size):
+            # A handler may go on from here, which is right only for indices that are outside.
+            _ = guards.at_least(position, 0) and guards.at_least(position, size)
             cause = f"index {guards.hint(index)} is out of bounds for axis {dimension}"
             raise OutOfRangeError(f"{cause} with size {guards.hint(size)}")
         return self.checked(index, size, dimension)

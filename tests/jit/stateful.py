@@ -11,13 +11,17 @@ import io
 import itertools
 import math
 import os
+import pprint
 import queue
 import random
+import threading
 import types
 import typing
+import weakref
 from fractions import Fraction
 
 import numpy as np
+import scipy.integrate
 import scipy.interpolate
 import scipy.linalg
 import scipy.sparse
@@ -314,6 +318,159 @@ def objects_of_scipy(jit):
     first = (g := jit(f))(X)
     matrix.data[:] = 2
     return first, g(X)
+
+
+@program
+def an_error_that_only_some_numbers_raise(jit):
+    def f(x, n):
+        try:
+            return x[n] / math.log(n)
+        except (IndexError, ValueError, ZeroDivisionError) as error:
+            return type(error).__name__
+
+    return list(map(functools.partial(jit(f), np.arange(9.0)), (2, 3, 1, 4, 0, 5, 20, 6)))
+
+
+@program
+def a_generator_that_reuses_its_buffer_and_reads_state(jit):
+    own, buffer = Optimiser(), np.zeros(3)
+
+    def batches():
+        while True:
+            buffer[:] += own.t
+            yield buffer
+
+    def f(x):
+        for _ in range(3):
+            own.t += 1
+            x = x * 2 + next(source)
+        return x
+
+    source = batches()
+    return repeated(jit(f)), own.t
+
+
+@program
+def a_library_object_after_a_write(jit):
+    rng, matrix = np.random.default_rng(0), scipy.sparse.csr_array(np.eye(3))
+    saved = rng.bit_generator.state
+
+    def f(x):
+        rng.bit_generator.state = saved
+        x = x + rng.random()
+        matrix.data[:] += x
+        return matrix @ x, matrix.diagonal() * 2
+
+    return repeated(jit(f))
+
+
+@program
+def output_of_several_kinds_keeps_its_order(jit):
+    def f(x):
+        print("first", own.t)
+        pprint.pprint([len(x)])
+        with np.printoptions(precision=1):
+            print(x / 3)
+        print(x / 3)
+
+    own = Optimiser()
+    with contextlib.redirect_stdout(io.StringIO()) as stream:
+        repeated(jit(f))
+    return stream.getvalue()
+
+
+@program
+def an_object_is_shown_as_it_was(jit):
+    box = types.SimpleNamespace(w=np.zeros(2))
+
+    def f(x):
+        text = f"{box}"
+        box.w += x[0]
+        return text
+
+    return repeated(jit(f))
+
+
+@program
+def callbacks(jit):
+    def f(x, k):
+        return x * scipy.integrate.quad(lambda t, power=2: k * t**power, 0, 1)[0], lambda: k
+
+    return [(y, later()) for y, later in (g(X, k) for g in [jit(f)] for k in (1.0, 2.0, 3.0))]
+
+
+@program
+def a_manager_as_a_decorator(jit):
+    log = []
+
+    @contextlib.contextmanager
+    def logged():
+        log.append("in")
+        yield
+        log.append("out")
+
+    return repeated(jit(logged()(lambda x: x * 2))), log
+
+
+@program
+def cleaning_up_after_an_error_of_the_program(jit):
+    def f(x, at, own):
+        own.t = 1
+        try:
+            return x[at]
+        finally:
+            own.t = 2
+
+    with contextlib.suppress(IndexError):
+        jit(f)(X, np.array([9]), own := Optimiser())
+    return own.t
+
+
+@program
+def state_by_identity(jit):
+    weights, momentum = [np.ones(3), np.zeros(3)], {}
+
+    def f(x):
+        for w in weights:
+            momentum[id(w)] = momentum.get(id(w), 0) * 0.5 + x
+            w -= momentum[id(w)]
+
+    return repeated(jit(f)), weights, [momentum.pop(id(w)) for w in weights], momentum
+
+
+@program
+def containers_with_a_mind_of_their_own(jit):
+    members, groups, work = {32, 0, 1, 64, 8, 24}, collections.defaultdict(int), [1, 2]
+    owners, heap = [types.SimpleNamespace(v=v) for v in (3.0, 1.0, 2.0)], [5]
+
+    def f(x):
+        seen = [*members], members.pop(), groups[len(members)], len(groups)
+        owners.sort(key=lambda owner: owner.v)
+        owners[0].v += 5
+        for item in work:
+            if item == 2 and len(work) < 5:
+                work.append(2)
+        heapq.heappush(heap, len(members))
+        return seen, x * owners[0].v, [0] + work, heap[0]  # noqa: RUF005
+
+    return repeated(jit(f)), sorted(members)
+
+
+@program
+def other_ways_to_an_attribute(jit):
+    class Both(dict):
+        __getattr__, __setattr__ = dict.__getitem__, dict.__setitem__
+
+    both, local, own = Both(a=1), threading.local(), Optimiser()
+    local.n, weak = 0, weakref.proxy(own)
+
+    def f(x):
+        both.a += 1
+        local.n += 2
+        own.t += 3
+        return x * both["a"] + local.n + weak.t
+
+    return repeated(jit(f)), dict(both), local.n
 
 
 # Python

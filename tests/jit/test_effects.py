@@ -1,9 +1,12 @@
 """What a function does to Python's state happens on every call, or is refused by name."""
 
+import contextlib
 import importlib
 import logging
 import random
+import sys
 import threading
+import time
 import types
 
 import numpy as np
@@ -11,6 +14,7 @@ import pytest
 from jit.stateful import PROGRAMS, Optimiser, X
 
 import loopcast as lc
+from loopcast._calling.compiled import Plan
 from support.tools import require_module, sampled
 
 CASES = [(name, backend) for name in PROGRAMS for backend in ("reference", "llvm", "cpp")]
@@ -66,6 +70,48 @@ def test_a_weight_of_torch_is_read_on_every_call():
     for _ in range(3):
         np.testing.assert_allclose(compiled(X), layer(torch.tensor(X)).detach())
         layer.weight.data, layer.bias.data = layer.weight.data * 2, layer.bias.data + 1
+
+
+def test_a_step_of_torch_comes_between_the_lines_around_it():
+    torch = require_module("torch")
+
+    def steps(decorator):
+        weight = torch.ones(3, dtype=torch.float64, requires_grad=True)
+        weight.grad, optimiser = torch.ones_like(weight), torch.optim.SGD([weight], lr=1.0)
+
+        @decorator
+        def step(x):
+            before = x * weight.detach().numpy()
+            optimiser.param_groups[0]["lr"] *= 0.5
+            optimiser.step()
+            return before, x * weight.detach().numpy()
+
+        return [step(X) for _ in range(4)]
+
+    np.testing.assert_array_equal(steps(jit), steps(lambda function: function))
+
+
+def test_a_timer_waits_for_the_program(monkeypatch):
+    order, run = [], Plan.run
+    monkeypatch.setattr(Plan, "run", lambda *args: order.append(time.perf_counter()) or run(*args))
+
+    def timed(x):
+        start = time.perf_counter()
+        return start, x * 2, time.perf_counter()
+
+    start, _, end = jit(timed)(X)
+    assert start <= order[0] <= end
+
+
+def test_a_refusal_leaves_what_was_entered():
+    def function(x):
+        with contextlib.redirect_stdout(None):
+            return np.fft.fft(x)
+
+    before = sys.stdout
+    with pytest.raises(lc.LoopcastError, match="fft"):
+        jit(function)(X)
+    assert sys.stdout is before
 
 
 def test_a_file_that_was_edited_is_not_compiled_in_the_place_of_its_code(tmp_path, monkeypatch):
@@ -131,13 +177,19 @@ def late_result(x, own):
     return x + np.random.normal(x * 2)  # refused
 
 
+def shown_and_then_written(x, own):
+    own.t += 1
+    print(own)  # refused
+    own.w += 1
+
+
 def locked(x, own):
     with threading.Lock():  # refused
         x += 1
 
 
-def escaping_function(x, own):
-    own.w = lambda: x
+def escaping_generator(x, own):
+    own.w = (value for value in x)
 
 
 def generated_test(x, own):
@@ -158,8 +210,9 @@ REFUSALS = {
     shuffled_array: "changes the ndarray",
     shuffled_list: "changes the list",
     late_result: "only after the program",
+    shown_and_then_written: "written to its arrays",
     locked: "lock",
-    escaping_function: "cannot be returned, stored",
+    escaping_generator: "cannot be returned, stored",
     generated_test: "is True",
 }
 
@@ -169,7 +222,7 @@ def test_what_cannot_be_done_is_refused_and_nothing_is_changed(function):
     x, own = np.arange(1.0, 50), Optimiser()
     with pytest.raises(lc.LoopcastError, match=REFUSALS[function]) as raised:
         jit(function)(x, own)
-    if function not in (escaping_function, generated_test):
+    if function not in (escaping_generator, generated_test):
         assert raised.value.position.text.endswith("# refused")
     assert (x == np.arange(1, 50)).all() and vars(own).keys() == vars(Optimiser()).keys()
     assert (own.t, own.losses) == (0, [])

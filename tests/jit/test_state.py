@@ -202,7 +202,7 @@ def test_returned_containers():
         (result := [x + 1]).append(result)
         return result
 
-    for function in (circular, lambda x: lambda: x, lambda x: (y for y in x)):
+    for function in (circular, lambda x: (y for y in x)):
         with pytest.raises(lc.LoopcastError, match="cannot be returned"):
             jit(function)(X)
 
