@@ -14,7 +14,7 @@ import operator
 import threading
 import typing
 from collections.abc import Callable, Sequence
-from types import MemberDescriptorType, ModuleType
+from types import MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -332,6 +332,9 @@ def _set_by_library(
     write, values = writers[value is MISSING], [] if value is MISSING else [value]
     if (local := _unwrapped(owner)) is None:
         places.store(owner, name, value, lambda: _read(owner, name), write)
+        return
+    if type(local) is SimpleNamespace and values:
+        places.store_locally(vars(local), name, value)
         return
     places.current_control().check_may_change(owner)
     write(local, name, *values)

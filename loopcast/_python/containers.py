@@ -109,8 +109,8 @@ def _change(function: Any, owner: Any, args: Sequence[Any], kwargs: dict[str, An
     else:
         result = function(changed := contents(owner), *args, **kwargs)
         record.changes.append(functools.partial(_refill, changed))
-    called = (call_with, function, (owner, *args), kwargs) if kwargs else (function, owner, *args)
-    state.schedule.change(None, *called)
+    options = Deferred(dict, [(*kwargs.items(),)], "keywords")
+    state.schedule.change(None, call_with, function, (owner, *args), options)
     return owner if name in _IN_PLACE else result
 
 
@@ -158,8 +158,7 @@ def _getitem(owner: Any, key: Any) -> Any:
             return context.interpreter().call_special(owner, "__missing__", key)
         if (make := state.read(name, getattr, owner, "default_factory")) is not None:
             store_entry(owner, key, context.interpreter().invoke(make, [], {}))
-    value = places.load(owner, (key,), lambda: state.read(name, dict.__getitem__, owner, key))
-    return value
+    return places.load(owner, (key,), lambda: state.read(name, dict.__getitem__, owner, key))
 
 
 def _contains(owner: Any, key: Any) -> bool:

@@ -12,6 +12,7 @@ import math
 import traceback
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -19,6 +20,7 @@ import numpy as np
 from loopcast._python.host_scope import emit_control, host_block, in_kernel, new_host_scope
 from loopcast._python.kernel_scope import KernelScope
 from loopcast._python.slots import (
+    Entry,
     Hidden,
     Kinds,
     Place,
@@ -155,6 +157,17 @@ class Control:
         self.histories: dict[str, list[Any]] = {}
         self._captured: set[Variable] = set()
 
+    @property
+    def variables(self) -> Variables:
+        return self._variables
+
+    @variables.setter
+    def variables(self, variables: Variables) -> None:
+        self._variables = variables
+        for name, value in variables.items():
+            if isinstance(name, Entry):
+                name.owner[name.key] = value
+
     @contextlib.contextmanager
     def called_by(self, caller: Control | None) -> Iterator[None]:
         """The places that the caller carries are this function's for as long as it runs."""
@@ -200,7 +213,9 @@ class Control:
 
     def made(self, container: T) -> T:
         for made in self.around.made[-1:]:
-            made.append(container)
+            made += (
+                (container, vars(container)) if type(container) is SimpleNamespace else [container]
+            )
         return container
 
     def may_change(self, container: object) -> bool:
@@ -236,7 +251,10 @@ class Control:
 
     def sharers(self, live: Collection[Variable]) -> Callable[[Memory], int]:
         def count(memory: Memory) -> int:
-            values = [value for name, value in self.variables.items() if name in live]
+            # An entry is shown by its container.
+            values = [
+                x for name, x in self.variables.items() if name in live and type(name) is not Entry
+            ]
             caller = self.caller
             while caller is not None:
                 values, caller = [*values, *caller.variables.values()], caller.caller

@@ -208,7 +208,9 @@ def call_on_objects(
 ) -> Any:
     """Call one of NumPy's functions on an object that is not an array, as `np.asarray(table)`."""
     state, operands = current_state(), (getattr(function, "original", function), (*args,), kwargs)
-    if any(map(_is_data, ends_of(operands))) and not hasattr(kind_of(culprit), "__array_function__"):
+    if any(map(_is_data, ends_of(operands))) and not hasattr(
+        kind_of(culprit), "__array_function__"
+    ):
         plain = [as_operand(x) if x is culprit else x for x in args]
         if any(map(operator.is_not, plain, args)):
             return context.interpreter().invoke(function, plain, kwargs)

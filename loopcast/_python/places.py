@@ -7,13 +7,14 @@ it, the place is a variable for as long as that lasts.
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from loopcast._calling.prologue import MISSING
 from loopcast._python.control import Control, UncarriedError
 from loopcast._python.proxies import record_of
-from loopcast._python.slots import Place, arrays_in
+from loopcast._python.slots import Entry, Place, arrays_in
 from loopcast._python.state import current_state
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
@@ -102,6 +103,22 @@ def _store(
             is_stored = value is not MISSING
             operands = owner, name, *[value] * is_stored
             current_state().schedule.change(place if is_stored else None, write, *operands)
+
+
+def store_locally(container: Any, key: Any, value: Any) -> None:
+    """`container[key] = value`, for a real one that the function has made."""
+    control = current_control()
+    if not control.may_change(container):
+        keys = range(-len(container), len(container)) if type(container) is list else container
+        is_entry = type(container) in (list, dict) and type(key) in (int, str) and key in keys
+        if control.around.is_in_parallel_loop or not is_entry:
+            control.check_may_change(container)
+        entry = Entry(container, key % len(container) if type(container) is list else key)
+        if entry not in control.variables:
+            store = functools.partial(store_locally, container, key)
+            raise UncarriedError(container, entry, lambda: container[key], store)
+        control.variables[entry] = value
+    container[key] = value
 
 
 def _initial(name: object, value: Any) -> Any:

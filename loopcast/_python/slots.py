@@ -49,8 +49,18 @@ class Unassigned(NamedTuple):
 class Place(NamedTuple):
     """An attribute or an entry of an object, while a loop or a branch assigns it."""
 
-    owner: object
+    owner: Any
     key: Hashable
+
+
+class Entry(Place):
+    """An entry of a real list or dict, which always shows what its variable holds."""
+
+    def __hash__(self) -> int:
+        return hash((id(self.owner), self.key))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Entry) and self.owner is other.owner and self.key == other.key
 
 
 Variable = str | Hidden | Unassigned | Place

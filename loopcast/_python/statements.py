@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from loopcast._calling.prologue import MISSING
-from loopcast._python import attributes, containers
+from loopcast._python import attributes, containers, places
 from loopcast._python.calls import Calls
 from loopcast._python.expressions import OPERATOR_NAMES
 from loopcast._python.proxies import Proxy
@@ -192,7 +192,7 @@ class Statements(Calls):
             case ast.Subscript(owner, key) if value is MISSING:
                 del self.writable(self.evaluate(owner))[self.resolve(self.evaluate(key))]
             case ast.Subscript(owner, key):
-                self.store(self.writable(self.evaluate(owner)), self.evaluate(key), value)
+                self.store(self.evaluate(owner), self.evaluate(key), value)
             case ast.Attribute(owner, name):
                 attributes.assign(self.evaluate(owner), name, value)
 
@@ -213,11 +213,12 @@ class Statements(Calls):
 
     def store(self, owner: Any, key: Any, value: Any) -> None:
         if not isinstance(owner, TracedArray | np.ndarray | Mixed):
-            key = key if isinstance(owner, Proxy) else self.resolve(key)
-            self.control.dispatch(
-                lambda plain: operator.setitem(owner, plain, value), self.as_ints(key)
-            )
+            is_local = not isinstance(owner, Proxy)
+            key = self.resolve(key) if is_local else key
+            put = places.store_locally if is_local else operator.setitem
+            self.control.dispatch(lambda plain: put(owner, plain, value), self.as_ints(key))
             return
+        self.writable(owner)
         key, value = self.as_ints(containers.opened(key)), containers.opened(value)
         if isinstance(owner, TracedArray):
             value = self.as_elements(value, owner.element)
@@ -238,27 +239,31 @@ class Statements(Calls):
             self.control.check_may_change(owner)
         return owner
 
+    def check_update(self, old: Any) -> None:
+        """An operator such as `+=` changes a container in place."""
+        if isinstance(old, list | dict | set | np.ndarray):
+            self.control.check_may_change(old)
+
     def update(self, node: ast.AugAssign) -> None:
         target = node.target
         in_place = getattr(operator, f"__i{OPERATOR_NAMES[type(node.op)]}__")
         if isinstance(target, ast.Subscript):
             owner, key = (
-                self.writable(self.evaluate(target.value)),
+                self.evaluate(target.value),
                 self.as_ints(self.evaluate(target.slice)),
             )
             old = self.subscript(owner, key)
+            self.check_update(old)
             self.store(owner, key, self.apply(in_place, old, self.evaluate(node.value)))
             return
         if isinstance(target, ast.Attribute):
             old = self.attribute(owner := self.evaluate(target.value), target.attr)
-            if isinstance(old, list | dict | set | np.ndarray):
-                self.writable(old)
+            self.check_update(old)
             new = self.apply(in_place, old, self.evaluate(node.value))
             attributes.assign(owner, target.attr, new)
             return
         old, term = self.evaluate(target), self.evaluate(node.value)
-        if isinstance(old, list | dict | set | np.ndarray):
-            self.writable(old)
+        self.check_update(old)
         if (
             isinstance(old, Mixed)
             and arrays_in(old)

@@ -200,6 +200,22 @@ def attributes_in_a_long_loop(jit):
 
 
 @program
+def local_containers_in_a_long_loop(jit):
+    def f(x, steps):
+        state, stats, box = [x[0], 0.0], {"turns": 0, "sum": x * 0}, types.SimpleNamespace(t=0.0)
+        for _ in range(steps):
+            state[0] = state[0] + 0.01 * state[-1]
+            state[-1] -= 0.01 * state[0]
+            if abs(state[0]) < 0.01:
+                stats["turns"] += 1
+            stats["sum"] = stats["sum"] + x * sum(state)
+            box.t += 0.01
+        return state, stats, box.t
+
+    return jit(f)(X, 30_000)
+
+
+@program
 def a_write_after_an_early_return(jit):
     stats = {"kept": 0}
 
@@ -326,7 +342,7 @@ def an_error_that_only_some_numbers_raise(jit):
         try:
             return x[n] / math.log(n)
         except (IndexError, ValueError, ZeroDivisionError) as error:
-            return type(error).__name__
+            return isinstance(error, IndexError), isinstance(error, ValueError)
 
     return list(map(functools.partial(jit(f), np.arange(9.0)), (2, 3, 1, 4, 0, 5, 20, 6)))
 
