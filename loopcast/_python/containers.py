@@ -62,6 +62,13 @@ def call_method(function: Any, owner: Any, args: Sequence[Any], kwargs: dict[str
         result = _ON_ONE_ENTRY[name](owner, *args)
         if result is not NotImplemented:
             return result
+    is_item = name in ("__getitem__", "__setitem__") and issubclass(record.kind, list)
+    if is_item and type(index := args[0]) is int and index >= 0 and not record.changes:
+        read = functools.partial(
+            state.read, _name_entry(owner, index), list.__getitem__, owner, index
+        )
+        old = places.load(owner, (index,), read)  # which raises if there is none
+        return places.store(owner, (index,), args[1], read, function) if args[1:] else old  # type: ignore[func-returns-value]
     if function is set.pop:  # only the real set knows which
         return state.schedule.call(f"{record.name}.pop", None, function, owner)
     if function is set.__iter__ and not record.is_changed:
@@ -70,7 +77,7 @@ def call_method(function: Any, owner: Any, args: Sequence[Any], kwargs: dict[str
         return _iterate(owner)
     if name in _CHANGING:
         return _change(function, owner, args, kwargs)
-    if not record.is_changed and name == "__len__":
+    if name == "__len__" and not (record.changes or (is_dict and record.written)):
         return state.read(f"len({record.name})", function, owner)
     if not record.is_changed and name == "__getitem__" and not isinstance(key := args[0], slice):
         is_on_host = context.scope().parent is None
@@ -108,7 +115,7 @@ def _change(function: Any, owner: Any, args: Sequence[Any], kwargs: dict[str, An
         record.changes.append(lambda made: function(made, *args, **kwargs))
     else:
         result = function(changed := contents(owner), *args, **kwargs)
-        record.changes.append(functools.partial(_refill, changed))
+        record.changes = [functools.partial(_refill, changed)]
     options = Deferred(dict, [(*kwargs.items(),)], "keywords")
     state.schedule.change(None, call_with, function, (owner, *args), options)
     return owner if name in _IN_PLACE else result
@@ -200,6 +207,7 @@ def contents(owner: Any) -> Any:
         made = set(_keys(owner, base))
     else:
         items = state.read_items(owner, record.value, record.name, base)
+        items = [places.load(owner, (n,), lambda x=x: x) for n, x in enumerate(items)]  # type: ignore[misc]
         made = items if base is list else base(items, state.read("", getattr, owner, "maxlen"))
     for change in record.changes:
         change(made)

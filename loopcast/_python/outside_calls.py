@@ -45,6 +45,8 @@ _QUERIES = frozenset(
         *(side + name for name in BINARY for side in ("", "r")),
     )
 )
+# The methods of a tensor that show the same memory, whatever is written there.
+_VIEWS = ("detach", "numpy")
 _MAPPING_QUERIES = ("get", "keys", "values", "items")
 
 
@@ -58,6 +60,8 @@ def call_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     if owner is not None and record_of(owner).source is not None:
         if name == "__iter__" and issubclass(kind_of(owner), Collection):
             return iter(query(record_of(owner).name, tuple, owner))
+        if name in _VIEWS and arrays.is_array(real(owner)) and not kwargs:
+            return state.read(f"{record_of(owner).name}.{name}()", target, *args)
         is_lookup = name in _MAPPING_QUERIES and hasattr(kind_of(owner), "keys")
         if (is_lookup or name in _QUERIES) and not any(map(_is_data, args)):
             return query(f"{record_of(owner).name}.{name}", target, *args)

@@ -23,6 +23,7 @@ from loopcast._python.proxies import Proxy, Record, record_of
 from loopcast._python.results import Templates
 from loopcast._symbolic import context, refusals
 from loopcast._symbolic.array import TracedArray
+from loopcast._symbolic.limits import count_operation
 from loopcast._symbolic.mixed import Mixed
 from loopcast._symbolic.scalars import Scalar
 from loopcast.codegen.errors import Position, UnsupportedError
@@ -179,6 +180,7 @@ class Schedule:
 
         A `place` other than None is overwritten, so that only the last value has to be computed.
         """
+        count_operation()
         self._state.compares_identity = True
         if place in self._stores:
             self._stores[place]._operands = operands

@@ -35,11 +35,14 @@ from loopcast._python.schedule import Schedule
 from loopcast._python.stand_ins import stand_in
 from loopcast._symbolic import context, refusals
 from loopcast._symbolic.array import TracedArray
+from loopcast._symbolic.limits import count_operation
 from loopcast.codegen.errors import UnsupportedError
 
 # They are compared by value.
 _VALUES = (str, bytes, int, range, np.bool_, np.str_, np.dtype)
 _REFERENT = operator.attrgetter("__repr__.__self__")
+# Against the limit on operations: tracing one takes as long as tracing so many of those.
+_COST_OF_CALL = 4
 _LONGEST_NAME = 100
 
 
@@ -113,6 +116,7 @@ class State:
         finding: Finding | None = None,
     ) -> Any:
         """Have the prologue make a call. Unlike a read, it may have effects, and take symbols."""
+        count_operation(_COST_OF_CALL)
         self.tell_apart()
         templates = Templates(self.inputs)
         sources, guards = tuple(map(templates.fill, operands)), self._trace.guards

@@ -192,11 +192,12 @@ def attributes_in_a_long_loop(jit):
     def f(x, own, steps):
         for _ in range(steps):
             own.advance(x)
+            counts[1] += counts[0]
             if own.w.sum() < own.best:
                 own.best = own.w.sum()
 
-    g, own = jit(f), Optimiser()
-    return g(X, own, 2500), g(-X, own, 0), g(-X, own, 7), own.state()
+    g, own, counts = jit(f), Optimiser(), [2, 0]
+    return g(X, own, 25_000), g(-X, own, 0), g(-X, own, 7), own.state(), counts
 
 
 @program
