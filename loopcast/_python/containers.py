@@ -68,7 +68,7 @@ def call_method(function: Any, owner: Any, args: Sequence[Any], kwargs: dict[str
             state.read, _name_entry(owner, index), list.__getitem__, owner, index
         )
         old = places.load(owner, (index,), read)  # which raises if there is none
-        return places.store(owner, (index,), args[1], read, function) if args[1:] else old  # type: ignore[func-returns-value]
+        return places.store(owner, (index,), args[1], read, function) if args[1:] else old
     if function is set.pop:  # only the real set knows which
         return state.schedule.call(f"{record.name}.pop", None, function, owner)
     if function is set.__iter__ and not record.is_changed:
