@@ -19,7 +19,7 @@ from loopcast._building.runner import Run
 from loopcast._building.segments import Segments
 from loopcast._calling.compiled import BoundCall, CompiledTrace, trim
 from loopcast._calling.dynamo import hide_from_dynamo
-from loopcast._calling.epilogue import Outcome, is_plain
+from loopcast._calling.epilogue import Filler, Outcome, is_plain
 from loopcast._calling.history import History
 from loopcast._calling.journal import Journal, facts_of
 from loopcast._calling.prologue import Invocation
@@ -27,6 +27,7 @@ from loopcast._calling.shortcuts import MISS, Found, NoShortcutError, Shortcuts
 from loopcast._lowered import Lowered
 from loopcast._options import Options, backend_name
 from loopcast._pickling import reduced
+from loopcast._python.deferred import throw
 from loopcast._python.interpreter import call_function
 from loopcast._python.proxies import Wrapper
 from loopcast._python.reading import source_of
@@ -39,6 +40,7 @@ from loopcast.codegen.errors import (
     InvalidTypeError,
     LoopcastError,
     OutOfMemoryError,
+    Position,
     UnsupportedError,
 )
 from loopcast.codegen.graph.lower import lower
@@ -92,6 +94,8 @@ class Jitted(Wrapper, Generic[P, R]):
         self._options = options
         self._families: dict[Hashable, _Family] = defaultdict(_Family)
         self._lock, self._shortcuts = new_lock(), Shortcuts()
+        # The function's own exceptions, which stand for the checks that its programs stop with.
+        self._raises: dict[tuple[Position | None, str], Filler] = {}
         self._journal = Journal(name_of(function))
         load_backend(options.backend)
         if type(function) is FunctionType and not str(function.__module__).startswith("loopcast."):
@@ -117,6 +121,8 @@ class Jitted(Wrapper, Generic[P, R]):
                     return result  # type: ignore[no-any-return]
             return hide_from_dynamo(Jitted._call)(self, args, kwargs)  # type: ignore[no-any-return]
         except LoopcastError as error:
+            if error.position and (own := self._raises.get((error.position, error.cause))):
+                frames.call_from(error.position)(throw, [own(Outcome((), ()))], {})
             error.position = error.position or frames.current_position()
             raise
         except MemoryError as error:
@@ -162,6 +168,7 @@ class Jitted(Wrapper, Generic[P, R]):
             traced, leaves = trace_call(request._replace(history=None))
         else:
             family.history.update(traced.seen)
+        self._raises.update(traced.raises)
         kind, prologue = _array_kind(call, leaves), traced.prologue
         program = CompiledTrace(traced, leaves, kind, lambda: self._build(traced, kind))
         found, bound = prologue.run(call), program.bind(leaves)

@@ -229,13 +229,13 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
 @implements(np.put, method="put")
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     target, places = _target(a), as_array(ind).ravel()
-    _Flat(target)[indexing.confine(places, target.size, mode)] = v
+    Flat(target)[indexing.confine(places, target.size, mode)] = v
 
 
 @implements(np.put_along_axis)
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     if axis is None:
-        _Flat(_target(arr))[indices] = values
+        Flat(_target(arr))[indices] = values
     else:
         arr[indexing.along_axis(_target(arr), as_array(indices), axis)] = values
 
@@ -245,7 +245,7 @@ def fill_diagonal(a: TracedArray, val: Any, wrap: Any = False) -> None:
     if a.ndim < 2 or (a.ndim > 2 and any(size != a.shape[0] for size in a.shape)):
         raise InvalidValueError("the array must have two dimensions, or more of equal length")
     if wrap and a.ndim == 2:
-        _Flat(a)[:: a.shape[1] + 1] = val
+        Flat(a)[:: a.shape[1] + 1] = val
         return
     diagonal = indexing.diagonal_of(a, range(a.ndim))
     a.check_writeable()
@@ -253,23 +253,23 @@ def fill_diagonal(a: TracedArray, val: Any, wrap: Any = False) -> None:
         diagonal[...] = _cycle(val, a, diagonal.shape)
 
 
-class _Flat:
+class Flat:
     """`ndarray.flat`."""
 
     def __init__(self, array: TracedArray) -> None:
-        self._array = array
+        self.array = array
 
     def __len__(self) -> int:
-        return int(self._array.size)
+        return int(self.array.size)
 
     def __iter__(self) -> Any:
-        return iter(self._array.ravel())
+        return iter(self.array.ravel())
 
     def __getitem__(self, key: Any) -> Any:
-        return self._array.ravel()[key].copy()
+        return self.array.ravel()[key].copy()
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        array = self._array
+        array = self.array
         array.check_writeable()
         if _is_empty(value) and not scalars.is_number(key):
             return
@@ -280,7 +280,7 @@ class _Flat:
             array[...] = flat.reshape(array.shape)
 
 
-PROPERTIES["flat"] = _Flat
+PROPERTIES["flat"] = Flat
 
 
 @implements(np.bincount)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
@@ -20,6 +19,7 @@ from loopcast._python import (
     containers,
     effects,
     functions,
+    iterables,
     language,
     outside_calls,
     prelude,
@@ -94,6 +94,8 @@ class Calls(Expressions):
     def call_object(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         kind, target = kind_of(function), real(function)
         is_definition = kind is FunctionType or issubclass(kind, type)
+        if is_definition and (purity.package_of(target), target.__name__) == ("numba", "prange"):
+            return self.invoke(language.parallel, [self.invoke(range, args, kwargs)], {})
         if issubclass(kind, Wrapper):
             return self.invoke(attributes.get(function, "__wrapped__"), args, kwargs)
         if attributes.is_overridden(function, "__call__"):
@@ -239,14 +241,8 @@ class Calls(Expressions):
 
     def call_plainly(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """With arguments of one type each."""
-        if function is range:
-            return functions.new_range(*args)
-        if function is itertools.count and (counter := functions.count(*args, **kwargs)):
-            return self.control.made(counter)
-        if function in (enumerate, zip, reversed) and (
-            sequence := functions.over_sequences(function, args, kwargs)
-        ):
-            return self.control.made(sequence)
+        if (iterable := iterables.make_iterable(function, args, kwargs)) is not None:
+            return self.control.made(iterable)
         if kwargs:
             return self.call_python(function, args, kwargs)
         if functions.takes_only_values(function) or function is divmod:
@@ -262,7 +258,7 @@ class Calls(Expressions):
             return self.interpret(written, args, kwargs)
         owner = getattr(function, "__self__", None)
         takes_steps = function in (language.parallel, language.tiles)
-        args = [functions.plain_range(x, takes_steps) for x in args]
+        args = [iterables.plain_range(x, takes_steps) for x in args]
         given = [owner, *args, *kwargs.values()]
         shared = (x for x in given if not (isinstance(x, Mixed) or self.control.may_change(x)))
         with effects.forbidding_changes(shared):

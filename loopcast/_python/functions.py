@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from loopcast._python.control import Truth
-from loopcast._python.loops import Steps
+from loopcast._python.iterables import Range, range_steps
 from loopcast._python.slots import is_scalar
 from loopcast._python.stand_ins import array_extremum
-from loopcast._symbolic import context, mixed, run_time, scalars
+from loopcast._symbolic import mixed, run_time, scalars
 from loopcast._symbolic.array import FUNCTIONS, TracedArray
 from loopcast._symbolic.limits import elements
 from loopcast._symbolic.operands import as_array
@@ -24,67 +23,7 @@ from loopcast._symbolic.scalars import Scalar
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BOOL, F64, I64, WEAK_FLOAT
 from loopcast.codegen.errors import InvalidValueError, UnsupportedError
-from loopcast.codegen.index import ZERO, Index, maximum
-
-_ENDLESS = 1 << 52
-_ZERO_STEP = "the step of a range must not be zero"
-_UNEVEN_ZIP = "the arguments of a strict zip must have one length"
-
-
-class Range:
-    """A `range` with symbolic limits. Anything but a `for` that takes one needs its numbers."""
-
-    stands_for = range
-
-    def __init__(self, steps: Steps) -> None:
-        self.steps = steps
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(plain_range(self), name)
-
-    def __iter__(self) -> Any:
-        return iter(plain_range(self))
-
-    def __getitem__(self, key: Any) -> Any:
-        return plain_range(self)[key]
-
-    def __reduce_ex__(self, protocol: object) -> Any:
-        return range, tuple(python_int(Index.of(x)) for x in self.steps[:3])
-
-
-class Indexed:
-    """What a `for` can keep as a loop: a range, and the item for each of its numbers.
-
-    It is also the iterator that `unroll` makes, for any other use.
-    """
-
-    def __init__(
-        self, steps: Steps, item: Callable[[Any], Any], unroll: Callable[[], Iterable[Any]]
-    ) -> None:
-        self.steps, self.item, self._unroll = steps, item, unroll
-        self.started: Iterator[Any] | None = None
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
-
-    def __next__(self) -> Any:
-        self.started = self.started or iter(self._unroll())
-        return next(self.started)
-
-
-def new_range(*limits: Any) -> range | Range:
-    steps = range_steps(*limits)
-    is_plain = all(Index.of(x).constant is not None for x in steps[:3])
-    return plain_range(Range(steps)) if is_plain else Range(steps)
-
-
-def plain_range(value: Any, takes_steps: bool = False) -> Any:
-    """For a `Range`, a real one or else its steps. Anything else is itself."""
-    if not isinstance(value, Range):
-        return value
-    return (
-        value.steps if takes_steps else range(*(python_int(Index.of(x)) for x in value.steps[:3]))
-    )
+from loopcast.codegen.index import Index
 
 
 def truth(value: Any) -> Truth:
@@ -121,73 +60,6 @@ def is_among(value: Any, collection: Any) -> Truth:
     ):
         return functools.reduce(operator.or_, (truth(value == x) for x in collection), False)
     return value in collection
-
-
-def range_steps(*limits: Any) -> Steps:
-    if not 1 <= len(limits) <= 3:
-        raise InvalidValueError(f"range takes 1 to 3 arguments, not {len(limits)}")
-    guards, indices = context.guards(), [scalars.as_index(x, "a range's limit") for x in limits]
-    start, stop = indices[:2] if len(indices) > 1 else (ZERO, indices[0])
-    if len(indices) < 3:
-        return Steps(start, stop)
-    if guards.is_known(step := indices[2]):
-        if guards.equal(step, 0):
-            raise InvalidValueError(_ZERO_STEP)
-        if step.constant is not None or not guards.at_least(step, 1):
-            return Steps(start, stop, guards.pin(step))
-    elif not guards.proves(step - 1):
-        context.scope().require(maximum(step, -step) - 1, _ZERO_STEP)
-        return Steps(start, stop, step)
-    return Steps(start, stop, maximum(step, 1))
-
-
-def indexed(iterable: Any) -> Indexed | None:
-    """None for a sequence of Python's, over which a loop is unrolled."""
-    if isinstance(iterable, range | Range):
-        limits = (
-            () if isinstance(iterable, Range) else (iterable.start, iterable.stop, iterable.step)
-        )
-        steps = range_steps(*limits) if limits else iterable.steps  # type: ignore[union-attr]
-        return Indexed(steps, lambda number: number, lambda: iterable)
-    is_numeric = isinstance(iterable, np.ndarray) and iterable.dtype.kind in "biuf"
-    if (is_numeric or isinstance(iterable, TracedArray)) and iterable.ndim:
-        array = as_array(iterable)
-        return Indexed(Steps(ZERO, array.extents[0]), array.__getitem__, lambda: iterable)
-    return iterable if isinstance(iterable, Indexed) and iterable.started is None else None
-
-
-def count(start: Any = 0, step: Any = 1) -> Indexed | None:
-    """`itertools.count` of ints, as a range that no program comes to the end of."""
-    if type(step) is not int or step < 1 or (first := run_time.known_index(start)) is None:
-        return None
-    steps = Steps(first, first + _ENDLESS, step)
-    return Indexed(steps, lambda number: number, lambda: itertools.count(start, step))
-
-
-def _counted(sequence: Indexed) -> Callable[[Any], Any]:
-    start, _, step, _ = sequence.steps
-    return lambda n: sequence.item(python_int(start + scalars.as_index(n, "a trip") * step))
-
-
-def over_sequences(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Indexed | None:
-    """`enumerate`, `zip` and `reversed`, of ranges and arrays."""
-    sequences = list(map(indexed, args[:1] if function is enumerate else args))
-    if not (known := [s for s in sequences if s is not None]) or len(known) < len(sequences):
-        return None
-    if len(set(map(id, known))) < len(known):  # one iterator, as in zip(it, it)
-        return None
-    items = list(map(_counted, known))
-    first = args[1] if function is enumerate and args[1:] else kwargs.get("start", 0)
-    count = functools.reduce(context.guards().least, (s.steps.trips for s in known))
-    for sequence in known if kwargs.get("strict") else ():
-        context.scope().require(count - sequence.steps.trips, _UNEVEN_ZIP)
-
-    def item(n: Any) -> Any:
-        if function is reversed:
-            return items[0](python_int(count - 1) - n)
-        return (first + n, items[0](n)) if function is enumerate else tuple(f(n) for f in items)
-
-    return Indexed(Steps(ZERO, count), item, lambda: function(*map(plain_range, args), **kwargs))
 
 
 def takes_only_values(function: Any) -> bool:

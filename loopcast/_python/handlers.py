@@ -1,6 +1,6 @@
-"""Runs `try`, `with` and `raise`.
+"""Runs `try`, `with`, `raise` and `assert`.
 
-They work on the errors that are raised while tracing. The running program has no handlers, so a
+Handlers work on the errors that are raised while tracing. The running program has no handlers, so a
 line in which it may raise an error that one would catch is refused.
 """
 
@@ -19,7 +19,7 @@ from loopcast._python.slots import Hidden
 from loopcast._python.statements import Statements
 from loopcast._symbolic import context
 from loopcast._symbolic.formulas import Symbolic
-from loopcast.codegen.errors import LoopcastError, UnsupportedError
+from loopcast.codegen.errors import CHECK_ERRORS, LoopcastError, OperatorError, UnsupportedError
 
 _FLAGS = (Hidden.SKIPS, Hidden.STOPS, Hidden.RETURNS)
 
@@ -40,19 +40,38 @@ class Handlers(Statements):
                 self.finishing(node.finalbody, lambda: self.attempt(node))
             case ast.With(items, body):
                 self.managed(items, body)
-            case ast.Raise() if not self.is_at_run_time:
-                self.throw(node)
+            case ast.Raise(None):
+                raise  # the handler that is being interpreted is inside one of ours
+            case ast.Raise(ast.expr() as error, cause):
+                self.throw(self.evaluate(error), *[self.evaluate(cause)] if cause else [])
+            case ast.Assert(test, message) if __debug__:
+                arguments = [message] if message else []
+
+                def fail() -> None:
+                    self.throw(self.invoke(AssertionError, self.items(arguments), {}))
+
+                self.control.branch(
+                    self.test(test), lambda: None, fail, self.source.live_after[node]
+                )
+            case ast.Assert():
+                pass
             case _:
                 super().statement(node)
 
-    def throw(self, node: ast.Raise) -> None:
-        if node.exc is None:
-            raise
-        error = self.evaluate(node.exc)
+    def throw(self, error: Any, *cause: Any) -> None:
         error = self.trace.state.pin(error) if isinstance(error, Proxy) else error
-        if node.cause is None:
+        error = error() if isinstance(error, type) else error
+        if cause:
+            error.__cause__ = real(*cause)
+        if not (self.is_at_run_time and self.is_followed):
             raise error
-        raise error from real(self.evaluate(node.cause))
+        # The program stops with an error of ours, and the call raises this one in its place.
+        self.trace.may_raise(type(error))
+        text = self.trace.state.note_raise(error)
+        kinds = (kind for kind, name in CHECK_ERRORS.items() if name == type(error).__name__)
+        self.trace.scope.refuse(
+            self.trace.graph.constant(True), text, next(kinds, OperatorError), guards_memory=True
+        )
 
     def is_catchable(self, error: Exception) -> bool:
         """Whether the uncompiled code would have raised it, here and whatever the values."""

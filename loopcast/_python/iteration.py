@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
-from loopcast._python import effects, functions, language, loops, unrolling
+from loopcast._python import effects, functions, iterables, language, loops, unrolling
 from loopcast._python.control import Truth
+from loopcast._python.iterables import Indexed, Product
 from loopcast._python.kernel_scope import KernelScope, NeedsHostError
 from loopcast._python.loops import Loop, Steps
 from loopcast._python.matching import Matching
@@ -145,49 +147,61 @@ class Iteration(Matching):
         if isinstance(iterable, language.Points):
             self.grid_loop(node, language.grid_of(iterable), loop, stops)
             return
-        if (sequence := functions.indexed(iterable)) is None:
-            shared = [] if control.may_change(iterable) else [iterable]
-            with effects.forbidding_changes(shared):
+        sequence = iterables.indexed(iterable)
+        is_used_up = sequence is None or sequence is iterable
+        shared = [iterable] if is_used_up and not control.may_change(iterable) else []
+        with effects.forbidding_changes(shared):
+            if sequence is None:
                 self.unrolled(node, iterable, loop)
-            return
-        steps, guards = sequence.steps, self.trace.guards
+            elif not loops.is_empty(sequence.steps):
+                self.counted_loop(node, sequence, loop, stops)
+
+    def counted_loop(self, node: ast.For, sequence: Indexed, loop: Loop, stops: bool) -> None:
+        control, steps, guards = self.control, sequence.steps, self.trace.guards
         trips = guards.hint(steps.trips) if guards.is_known(steps.trips) else None
-        is_short = steps.trips.constant is not None and steps.trips.constant <= self.most_unrolled(
-            node
-        )
-        if loops.is_empty(steps):
-            return
+        constant = steps.trips.constant or math.inf
+        is_short = constant <= self.most_unrolled(node)
         if trips is not None and (
             is_short or self.is_chosen(node) or self.may_outgrow(node, trips)
         ):
-            if guards.is_known(steps.start, Index.of(steps.step)):
-                count = guards.pin(steps.trips)
-                self.unrolled(node, sequence, loop, count * (count < MOST_OPERATIONS))
-            else:
-                numbers = (
-                    python_int(steps.start + n * steps.step) for n in range(guards.pin(steps.trips))
-                )
-                self.unrolled(node, list(map(sequence.item, numbers)), loop)
+            count, items = guards.pin(steps.trips), cast(Iterable[Any], sequence)
+            if not guards.is_known(steps.start, Index.of(steps.step)):
+                numbers = (python_int(steps.start + n * steps.step) for n in range(count))
+                items = list(map(sequence.item, numbers))
+            self.unrolled(node, items, loop, count * (count < MOST_OPERATIONS))
             return
         each = loop._replace(body=lambda number: loop.body(sequence.item(number)))
+        is_fusable = self.is_followed and unrolling.is_worth_fusing(node)
 
         def going() -> Truth:
             return negation(control.variables[Hidden.STOPS])
 
         def statement() -> None:
-            count = steps.trips.constant or _MOST_FUSED + 1
-            is_fusable = count * control.around.copies <= _MOST_FUSED and unrolling.is_worth_fusing(
-                node
-            )
-            if is_fusable and self.is_followed and not self.is_at_run_time:
-                self.unrolled(node, sequence, loop, count)
+            if (
+                is_fusable
+                and not self.is_at_run_time
+                and constant * control.around.copies <= _MOST_FUSED
+            ):
+                self.unrolled(node, sequence, loop, int(constant))
             elif stops:
                 loops.breakable_loop(control, steps, each, going)
+            elif isinstance(sequence, Product):
+                self.nest_loops(sequence, loop, ())
             else:
                 loops.for_loop(control, steps, each)
 
         self.keep(node, trips, statement)
-        sequence.started = sequence.started or iter(())
+        sequence.started = sequence.started or iterables.left_over(stops)
+
+    def nest_loops(self, sequence: Product, loop: Loop, items: tuple[Any, ...]) -> None:
+        if len(items) == len(sequence.factors):
+            loop.body(sequence.combine(items))
+            return
+        factor = sequence.factors[len(items)]
+        inner = loop._replace(
+            body=lambda n: self.nest_loops(sequence, loop, (*items, factor.item(n)))
+        )
+        loops.for_loop(self.control, factor.steps, inner)
 
     def may_outgrow(self, node: ast.For, trips: int) -> bool:
         """Whether it is a short loop of arithmetic on known ints that soon need over 64 bits."""

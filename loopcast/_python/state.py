@@ -31,12 +31,12 @@ from loopcast._python.deferred import Deferred, ends_of
 from loopcast._python.inputs import Inputs
 from loopcast._python.proxies import Bound, Proxy, Record, new_proxy, real, record_of
 from loopcast._python.results import Templates
-from loopcast._python.schedule import Schedule
+from loopcast._python.schedule import Schedule, outside_records
 from loopcast._python.stand_ins import stand_in
 from loopcast._symbolic import context, refusals
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.limits import count_operation
-from loopcast.codegen.errors import UnsupportedError
+from loopcast.codegen.errors import Position, UnsupportedError
 
 # They are compared by value.
 _VALUES = (str, bytes, int, range, np.bool_, np.str_, np.dtype)
@@ -65,6 +65,8 @@ class State:
         self._proxies: dict[int, Any] = {}
         # For each read: how many calls came before it, its place and its stand-in.
         self._reads: dict[Hashable, tuple[int, int, Any]] = {}
+        # What makes each of the function's own exceptions, by the line and the text of its check.
+        self.raises: dict[tuple[Position | None, str], Filler] = {}
         self.schedule = Schedule(self)
 
     @property
@@ -141,6 +143,18 @@ class State:
             )
             self._add(Step("a copy", copy_with_strides, (source,), Finding.LEAF, None), copy)
             self.inputs.add_copy(number, copy)
+
+    def note_raise(self, error: BaseException) -> str:
+        """Note an exception that the program may stop with in this line. Gives its text."""
+        if not self.schedule.is_at_hand(error) or outside_records(error):
+            raise UnsupportedError(
+                "an exception in a loop or a branch cannot show the program's values; "
+                "give it a constant message, or return a flag and raise in the caller"
+            )
+        fill = self._source(error)
+        text = f"{type(error).__name__}: {fill(Outcome((), ()))}"
+        self.raises[self._trace.locate(), text] = fill
+        return text
 
     def identify(self, value: Any) -> Any:
         """`id(value)`."""

@@ -113,9 +113,6 @@ class Statements(Calls):
                 self.jump_keeping(self.source.live_at_return)
             case ast.FunctionDef():
                 self.bind(node.name, self.define(node))
-            case ast.Assert(test, message) if isinstance(holds := self.test(test), bool):
-                if __debug__ and not holds:
-                    raise AssertionError(*[self.evaluate(message)] if message else [])
             case ast.Delete(targets):
                 for target in targets:
                     self.assign(target, MISSING)
@@ -131,11 +128,6 @@ class Statements(Calls):
                     self.bind(alias.asname or alias.name, self.attribute(module, alias.name))
             case ast.Pass() | ast.Global() | ast.Nonlocal():
                 pass
-            case ast.Raise() | ast.Assert():
-                raise UnsupportedError(
-                    f"`{type(node).__name__.lower()}` cannot depend on values that are known only "
-                    "at run time; check before the loop, or set a flag in an array"
-                )
             case _:
                 raise UnsupportedError(f"{type(node).__name__} is not supported; move it outside")
 

@@ -58,6 +58,7 @@ class Traced(TraceRecord):
     prologue: Prologue
     # The effects that are made even if the program raises, by the line at which it does.
     effects_before: Mapping[Position, Sequence[Filler]]
+    raises: Mapping[tuple[Position | None, str], Filler]
     # The history that the next trace should have.
     seen: History
     has_loops: bool
@@ -181,7 +182,12 @@ def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[T
     prologue = Prologue((*state.steps,), [*map(type_of, inputs.examples)], patterns, trace.guards)
     record = graph, patterns, trace.guards, parameters, sources, written, results.epilogue
     return Traced(
-        *record, prologue, state.schedule.effects_on_error, generaliser.seen, unrolling.has_loops
+        *record,
+        prologue,
+        state.schedule.effects_on_error,
+        state.raises,
+        generaliser.seen,
+        unrolling.has_loops,
     ), inputs.given
 
 

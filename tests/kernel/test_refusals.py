@@ -57,8 +57,8 @@ def early_end(x):
 
 
 def assertion(x):
-    for value in x:
-        assert value > 0  # refused
+    for value in x[: int(x[0])]:
+        assert value > 0, value  # refused
 
 
 ADVICE = {
@@ -70,7 +70,7 @@ ADVICE = {
     numpys_generator: "lc.random",
     shape_from_inside: "slice where it is used",
     early_end: "use continue",
-    assertion: "set a flag in an array",
+    assertion: "constant message",
 }
 
 
