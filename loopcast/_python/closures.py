@@ -151,6 +151,11 @@ class _Copies:
                 "`is True` and `is False` cannot test the program's values in "
                 f"{self._closure.code.co_name}, which is a generator or has no source; use =="
             )
+        if uses.tests_none and trace.has_optionals:
+            raise UnsupportedError(
+                f"{self._closure.code.co_name} is a generator or has no source, so it cannot tell "
+                "whether a value is None on the path that the program takes; test that outside it"
+            )
 
 
 _CONTENTS = "cell_contents"

@@ -40,7 +40,7 @@ from loopcast._python.slots import (
     with_flags,
 )
 from loopcast._symbolic import context
-from loopcast._symbolic.mixed import Choice, mapped, mixed_in, variant_of
+from loopcast._symbolic.mixed import Choice, mapped, mixed_in, narrowed, variant_of
 from loopcast._symbolic.mixed import Truth as Truth
 from loopcast._symbolic.run_time import converted
 from loopcast._symbolic.scope import Memory
@@ -363,17 +363,26 @@ class Control:
         condition, position = self.value_of(truth), self.trace.position
 
         entry = Symbol("entry")
+        # The variables that each arm leaves as it found them.
+        kept: dict[bool, set[Variable]] = {}
 
-        def traced(body: Body, facts: Sequence[Index]) -> _Arm:
-            region, raised, self.variables = _Region(self), [], dict(before)
-            with self.knowing(facts):
+        def traced(body: Body, holds: bool) -> _Arm:
+            known = {name: narrowed(value, truth, holds) for name, value in before.items()}
+            region, raised, self.variables = _Region(self), [], dict(known)
+            with self.knowing(truth.facts[holds]):
                 region.add(lambda: raised.append(self.unless_it_raises(body, errors)))
+            after = self.variables
+            kept[holds] = {n for n, x in known.items() if n in after and after[n] is x}
             return _Arm(region, {} if raised[0] else self.variables, raised[0])
 
         def both() -> tuple[list[_Arm], Kinds]:
-            arms = [traced(then, truth.facts[True]), traced(otherwise, truth.facts[False])]
+            arms = [traced(then, True), traced(otherwise, False)]
             if arms[0].error and arms[1].error:
                 raise arms[0].error
+            # An optional that the arms have only narrowed needs no new slots.
+            for name in kept[True] & kept[False]:
+                if not (arms[0].error or arms[1].error):
+                    arms[0].variables[name] = arms[1].variables[name] = before[name]
             kinds: Kinds = {}
             for arm in arms:
                 self.variables = arm.variables

@@ -29,7 +29,13 @@ from loopcast._symbolic.run_time import (
     python_int,
 )
 from loopcast.codegen.dtypes import BOOL
-from loopcast.codegen.errors import MissingAttributeError, OutOfRangeError, UnsupportedError
+from loopcast.codegen.errors import (
+    InvalidTypeError,
+    LoopcastError,
+    MissingAttributeError,
+    OutOfRangeError,
+    UnsupportedError,
+)
 from loopcast.codegen.index import Index
 
 OPERATOR_NAMES: dict[type[ast.AST], str] = {
@@ -166,7 +172,7 @@ class Expressions:
         found: list[Any] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
-                found += self.evaluate(node.value)
+                found += self.present(self.evaluate(node.value))
             else:
                 found.append(self.evaluate(node))
         return found
@@ -211,6 +217,11 @@ class Expressions:
         return stand_in(getattr(owner, name))
 
     def attribute_of_mixed(self, owner: Mixed, name: str) -> Any:
+        if mixed.is_optional(owner):
+            if hasattr(None, name):
+                return self.control.dispatch(self.attribute, owner, name)
+            cause = f"'NoneType' object has no attribute {name!r}"
+            return self.attribute(self.present(owner, cause, MissingAttributeError), name)
         # Only arrays and NumPy's scalars have a dtype or methods. On any other path Python raises.
         having = {v: c for v, c in owner.choices.items() if name in dir(type_of(c.value))}
         for variant, choice in owner.choices.items():
@@ -230,6 +241,19 @@ class Expressions:
         if callable(getattr(np.ndarray, name, None)):
             return method
         return self.control.dispatch(lambda plain: self.attribute(plain, name), owner)
+
+    def present(
+        self,
+        value: Any,
+        cause: str = "'NoneType' object is not iterable",
+        error: type[LoopcastError] = InvalidTypeError,
+    ) -> Any:
+        """For a use that None does not have: an optional's value, or else the program raises."""
+        if not mixed.is_optional(value):
+            return value
+        is_none, present = mixed.split_none(value)
+        self.trace.scope.refuse(converted(is_none, BOOL).read(), cause, error, guards_memory=True)
+        return present
 
     def call_special(self, owner: Any, name: str, *args: Any) -> Any:
         if name.startswith("__r") and args and isinstance(args[0], TracedArray):
@@ -311,8 +335,14 @@ class Expressions:
         a, b = (
             self.resolve(x) if isinstance(x, Deferred) and not x._is_pure else x for x in (a, b)
         )
+        same: Truth
+        if (a is None) != (b is None) and mixed.is_optional(tested := b if a is None else a):
+            return mixed.split_none(tested)[0]
+        if mixed.is_optional(a) or mixed.is_optional(b):
+            same = a is b or self.control.dispatch(self.is_same, a, b)
+            return same
         if isinstance(a, bool) or isinstance(b, bool):
-            same: Truth = self.control.dispatch(functions.is_same, a, b)
+            same = self.control.dispatch(functions.is_same, a, b)
             return same
         return functions.is_same(a, b) or (self.is_followed and attributes.is_identical(a, b))
 

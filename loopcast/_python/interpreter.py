@@ -111,10 +111,8 @@ class Frame(Iteration):
         self.block(body)
         variables = self.control.variables
         may_fall_off = variables[Hidden.RETURNS] is not True and not _always_returns(body)
-        if may_fall_off and variables.get(Hidden.RESULT) is not None:
-            raise UnsupportedError(
-                "the function returns a value on only some paths; end it with one"
-            )
+        if may_fall_off and (result := variables.get(Hidden.RESULT)) is not None:
+            return self.control.choose(variables[Hidden.RETURNS], lambda: result, lambda: None)
         return variables.get(Hidden.RESULT)
 
     # Inner functions
@@ -170,7 +168,7 @@ class Frame(Iteration):
                     )
                 yield from [values] if is_last else trips(values[0], number + 1)
 
-        return trips(self.evaluate(clauses[0].iter), 0)
+        return trips(self.present(self.evaluate(clauses[0].iter)), 0)
 
     @property
     def scope(self) -> Any:

@@ -143,7 +143,7 @@ class Iteration(Matching):
         self.control.variables[Hidden.SKIPS] = False
 
     def for_loop(self, node: ast.For, loop: Loop, stops: bool) -> None:
-        control, iterable = self.control, self.evaluate(node.iter)
+        control, iterable = self.control, self.present(self.evaluate(node.iter))
         if isinstance(iterable, language.Points):
             self.grid_loop(node, language.grid_of(iterable), loop, stops)
             return

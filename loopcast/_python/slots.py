@@ -10,7 +10,18 @@ import numpy as np
 
 from loopcast._symbolic import aliases, context, scalars
 from loopcast._symbolic.array import TracedArray
-from loopcast._symbolic.mixed import Choice, Mixed, Variant, choices_of, held_by, mixed, variant_of
+from loopcast._symbolic.mixed import (
+    Choice,
+    Mixed,
+    Variant,
+    choices_of,
+    held_by,
+    is_optional,
+    mixed,
+    optional,
+    split_none,
+    variant_of,
+)
 from loopcast._symbolic.operands import filling
 from loopcast._symbolic.run_time import RunTimeNumber, from_low_bits, low_bits, overflow_of, span_of
 from loopcast._symbolic.scope import Memory
@@ -97,7 +108,13 @@ class Items(NamedTuple):
     make: Callable[[Iterable[Any]], Any]
 
 
-Kind = Same | Slot | Either | Items
+class Maybe(NamedTuple):
+    """None on some paths."""
+
+    otherwise: Kind
+
+
+Kind = Same | Slot | Either | Items | Maybe
 Kinds = dict[Variable, Kind]
 
 
@@ -117,9 +134,9 @@ def is_scalar(value: Any) -> bool:
 def slot_for(variable: Variable, value: Any) -> Slot:
     if (variant := variant_of(value)) is None:
         raise UnsupportedError(
-            f"{label(variable)} would be {'None' if value is None else f'a {type(value).__name__}'}"
-            " on only some paths; across a loop or a branch that runs in the program, only "
-            "numbers, arrays and tuples of them can change"
+            f"{label(variable)} would be a {type(value).__name__} on only some paths; across a "
+            "loop or a branch that runs in the program, only numbers, arrays, None and tuples of "
+            "them can change"
         )
     return Slot(variant, span_of(value, asks_sign=True) if variant.dtype is WEAK_INT else None)
 
@@ -143,6 +160,8 @@ def kind_of(variable: Variable, value: Any, outer: Collection[int]) -> Kind:
     is_known = isinstance(value, scalars.Scalar) and value.is_known
     if is_known or isinstance(value, int | float | np.generic | str | None) or id(value) in outer:
         return Same(value)
+    if is_optional(value):
+        return Maybe(kind_of(variable, split_none(value)[1], outer))
     if isinstance(value, Mixed):
         return _either(
             variable, {v: kind_of(variable, x, outer) for v, (_, x) in value.choices.items()}
@@ -156,7 +175,13 @@ def kind_of(variable: Variable, value: Any, outer: Collection[int]) -> Kind:
 def join(variable: Variable, a: Kind | None, b: Kind) -> Kind:
     if a is None or (isinstance(a, Same) and isinstance(b, Same) and is_same(a.value, b.value)):
         return b
+    present_a, present_b = _unless_none(a), _unless_none(b)
+    if present_a is not a or present_b is not b:
+        present = present_a if present_b is None else join(variable, present_a, present_b)
+        assert present is not None
+        return Maybe(present)
     a, b = _opened(variable, a), _opened(variable, b)
+    assert not (isinstance(a, Maybe) or isinstance(b, Maybe))
     if isinstance(a, Items) and isinstance(b, Items) and len(a.kinds) == len(b.kinds):
         pairs = zip(a.kinds, b.kinds, strict=True)
         return Items(tuple(join(variable, *pair) for pair in pairs), b.make)
@@ -172,6 +197,15 @@ def join(variable: Variable, a: Kind | None, b: Kind) -> Kind:
             kind = Slot(variant, first.span and second.span and first.span.hull(second.span))
         kinds[variant] = kind
     return _either(variable, kinds)
+
+
+def _unless_none(kind: Kind) -> Kind | None:
+    """The kind on the paths where the variable is not None, if there are any."""
+    if isinstance(kind, Same) and is_optional(kind.value):
+        return Same(split_none(kind.value)[1])
+    if isinstance(kind, Same) and kind.value is None:
+        return None
+    return kind.otherwise if isinstance(kind, Maybe) else kind
 
 
 def _either(variable: Variable, kinds: Mapping[Variant, Kind]) -> Kind:
@@ -249,6 +283,8 @@ def widened(kind: Kind) -> Kind:
             return Either({variant: widened(each) for variant, each in kinds.items()})  # type: ignore[misc]
         case Items(kinds, make):
             return Items(tuple(map(widened, kinds)), make)
+        case Maybe(otherwise):
+            return Maybe(widened(otherwise))
     return kind
 
 
@@ -258,6 +294,8 @@ def storage_of(kinds: Mapping[Variable, Kind]) -> dict[Variable, object]:
     def needed(kind: Kind) -> object:
         if isinstance(kind, Items):
             return tuple(map(needed, kind.kinds))
+        if isinstance(kind, Maybe):
+            return [needed(kind.otherwise)]
         if isinstance(kind, Either):
             return {variant: needed(each) for variant, each in kind.kinds.items()}
         return kind if isinstance(kind, Slot) else None
@@ -279,7 +317,7 @@ def arrays_in(value: Any) -> list[TracedArray]:
 
 # A variable, and the way to one of its parts.
 Path = tuple[object, ...]
-_IS_REAL, _OVERFLOWED = "is_real", "overflowed"
+_IS_REAL, _OVERFLOWED, _IS_NONE = "is_real", "overflowed", "is_none"
 
 
 class Slots:
@@ -311,6 +349,9 @@ class Slots:
         if isinstance(kind, Items):
             for number, item in enumerate(kind.kinds):
                 self._allocate((*path, number), item, name)
+        elif isinstance(kind, Maybe):
+            allocate((*path, _IS_NONE), BOOL, (), f"{name}_{_IS_NONE}")
+            self._allocate(path, kind.otherwise, name)
         elif isinstance(kind, Either):
             for variant, each in kind.kinds.items():
                 self._allocate((*path, variant), each, name)
@@ -326,6 +367,13 @@ class Slots:
         if isinstance(kind, Items):
             for number, item in enumerate(kind.kinds):
                 yield from self._contents((*path, number), item, value[number])
+        elif isinstance(kind, Maybe):
+            is_none, present = split_none(value)
+            yield self._arrays[*path, _IS_NONE], is_none
+            if value is None:
+                yield from self._blanks(path, kind.otherwise)
+            else:
+                yield from self._contents(path, kind.otherwise, present)
         elif isinstance(kind, Either):
             choices = choices_of(value)
             for variant, each in kind.kinds.items():
@@ -338,6 +386,21 @@ class Slots:
             yield self._arrays[path], low_bits(value) if is_int else value
             if (*path, _OVERFLOWED) in self._arrays:
                 yield self._arrays[*path, _OVERFLOWED], overflow_of(value)
+
+    def _blanks(self, path: Path, kind: Kind) -> Iterator[tuple[TracedArray, Any]]:
+        """For the numbers of a variable that is None: what is said of them has to hold anyway."""
+        if isinstance(kind, Items):
+            for number, item in enumerate(kind.kinds):
+                yield from self._blanks((*path, number), item)
+        elif isinstance(kind, Maybe):
+            yield from self._contents(path, kind, None)
+        elif isinstance(kind, Either):
+            for number, (variant, each) in enumerate(kind.kinds.items()):
+                yield self._arrays[*path, variant, _IS_REAL], number == 0
+                yield from self._blanks((*path, variant), each)
+        elif isinstance(kind, Slot) and kind.variant.shape is None:
+            span = kind.span
+            yield from self._contents(path, kind, min(max(0, span.low), span.high) if span else 0)
 
     def put(self, variables: Mapping[Variable, Any]) -> None:
         """All at once, since one variable may hold another's slot."""
@@ -386,11 +449,16 @@ class Slots:
     def _value(self, path: Path, kind: Kind, now: Kind) -> Any:
         if isinstance(now, Same) or isinstance(kind, Same):
             return (now if isinstance(now, Same) else kind)[0]
+        if isinstance(kind, Maybe):
+            if not isinstance(now, Maybe):
+                return self._value(path, kind.otherwise, now)
+            is_none = RunTimeNumber(self._number((*path, _IS_NONE)))
+            return optional(is_none, self._value(path, kind.otherwise, now.otherwise))
         if isinstance(kind, Items):
             assert isinstance(now, Items)
             pairs = enumerate(zip(kind.kinds, now.kinds, strict=True))
             return kind.make(self._value((*path, n), *pair) for n, pair in pairs)
-        assert not isinstance(now, Items)
+        assert not isinstance(now, Items | Maybe)
         if isinstance(kind, Either):
             possible = now.kinds if isinstance(now, Either) else {now.variant: now}
             return mixed(

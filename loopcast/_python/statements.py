@@ -180,7 +180,8 @@ class Statements(Calls):
             case ast.Name(name):
                 self.bind(name, value)
             case ast.Tuple(targets) | ast.List(targets):
-                self.unpack(targets, [value] * len(targets) if value is MISSING else list(value))
+                values = [value] * len(targets) if value is MISSING else self.present(value)
+                self.unpack(targets, list(values))
             case ast.Subscript(owner, key) if value is MISSING:
                 del self.writable(self.evaluate(owner))[self.resolve(self.evaluate(key))]
             case ast.Subscript(owner, key):

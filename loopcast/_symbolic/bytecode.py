@@ -17,9 +17,10 @@ class Uses(NamedTuple):
 
     # The globals that it assigns.
     globals: set[str]
-    # Whether it has an `is`: with a variable, and with True or False.
+    # Whether it has an `is`: with a variable, with True or False, and with what may be None.
     compares_identity: bool
     tests_bools: bool
+    tests_none: bool
     has_handlers: bool
 
 
@@ -31,6 +32,7 @@ def survey(code: CodeType) -> Uses:
         {each.argval for each in found if each.opname == "STORE_GLOBAL"},
         any(load.opname != "LOAD_CONST" for load in compared),
         any(type(load.argval) is bool for load in compared),
+        bool(compared) or any(each.opname.endswith("_NONE") for each in found),
         any(each.opname == "CHECK_EXC_MATCH" for each in found),
     )
 

@@ -87,6 +87,7 @@ class Trace:
         # What each `try` around the current line catches.
         self.handled: list[Any] = []
         self.run_time_bools = 0
+        self.has_optionals = False
         self.operations_left = math.inf
         # Whether variables say which argument they show: see `aliases`.
         self.follows_aliases = False

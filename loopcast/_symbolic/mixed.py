@@ -4,6 +4,8 @@
 A mixed value has a choice for each type, and a flag that says whether it is the real one. A wider
 choice also holds, converted, any narrower number that is the real one. So wherever an operation
 would make that conversion anyway, it takes the wider choice and never looks at a flag.
+
+An optional value has two choices: None, and a value of any kind, which may itself be mixed.
 """
 
 from __future__ import annotations
@@ -48,7 +50,7 @@ def negation(value: Truth) -> Truth:
     if isinstance(value, bool):
         return not value
     result: RunTimeNumber = value ^ True  # type: ignore[operator]
-    result.facts = value.facts[::-1]
+    result.facts, result.opposite = value.facts[::-1], value
     return result
 
 
@@ -59,6 +61,8 @@ class Variant(NamedTuple):
     is_python: bool = False
     # None for a number.
     shape: Shape | None = None
+    # For the choices of an optional value, which have no dtype or shape of their own.
+    text: str = ""
 
     @property
     def category(self) -> int:
@@ -71,6 +75,8 @@ class Variant(NamedTuple):
         return dimensions, not self.is_python, self.category, self.dtype.bits, self.dtype.name
 
     def __str__(self) -> str:
+        if self.text:
+            return self.text
         name = dtypes.strong(self.dtype).numpy.name
         if self.is_python:
             return f"a Python {name.removesuffix('64')}"
@@ -88,6 +94,10 @@ class Variant(NamedTuple):
             or (self.dtype is F64 and other.dtype.is_integer)
             or holds(self.dtype, other.dtype)
         )
+
+
+# As with arrays, no other choice absorbs them.
+_NONE, _PRESENT = (Variant(BOOL, shape=(), text=text) for text in ("None", "not None"))
 
 
 def variant_of(value: Any) -> Variant | None:
@@ -165,6 +175,35 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert")
 def mixed(choices: Mapping[Variant, Choice]) -> Any:
     """A plain value if there is only one choice."""
     return Mixed(choices) if len(choices) > 1 else next(iter(choices.values())).value
+
+
+def optional(is_none: Truth, value: Any) -> Any:
+    """None where a flag is true, and otherwise the value."""
+    if isinstance(is_none, bool):
+        return None if is_none else value
+    context.current().has_optionals = True
+    return Mixed({_NONE: Choice(is_none, None), _PRESENT: Choice(negation(is_none), value)})
+
+
+def is_optional(value: Any) -> bool:
+    return isinstance(value, Mixed) and _NONE in value.choices
+
+
+def split_none(value: Any) -> tuple[Truth, Any]:
+    """Whether it is None, and what it is otherwise."""
+    if is_optional(value):
+        return value.choices[_NONE].flag, value.choices[_PRESENT].value
+    return value is None, value
+
+
+def narrowed(value: Any, truth: Truth, holds: bool) -> Any:
+    """The value, on a path that knows the answer to a test. That may be whether it is None."""
+    is_none, present = split_none(value)
+    while isinstance(truth, RunTimeNumber):
+        if truth is is_none:
+            return None if holds else present
+        truth, holds = truth.opposite, not holds
+    return value
 
 
 def choices_of(value: Any) -> Mapping[Variant, Choice]:

@@ -117,6 +117,8 @@ class RunTimeNumber(Scalar):
         self._trace.run_time_bools += type(self.example) is bool
         # For a comparison: what is nonnegative where it is false, and where it is true.
         self.facts: tuple[list[Index], list[Index]] = ([], [])
+        # For a `not`: its operand.
+        self.opposite: Any = None
 
     def pin(self, *_: object) -> NoReturn:
         raise refusals.remember(UnsupportedError(RUN_TIME_ONLY))
