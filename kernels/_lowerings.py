@@ -26,6 +26,7 @@ from loopcast.codegen.reasons import Topic, because
 from loopcast.codegen.targets import MOST_PRIVATE_ELEMENTS
 from loopcast.kernels._attention import attend
 from loopcast.kernels._common import working_dtype
+from loopcast.kernels._factorising import cholesky, solve
 from loopcast.kernels._matmul import (
     deep_product,
     is_worth_splitting,
@@ -33,6 +34,7 @@ from loopcast.kernels._matmul import (
     tiled_product,
 )
 from loopcast.kernels._multiplying import multiply_runs, running_products
+from loopcast.kernels._ordering import search, stable_order
 from loopcast.kernels._scatter import count, scatter_in_order
 
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
@@ -160,10 +162,17 @@ def _scatter(
             scatter_in_order(out, places, rows, ufunc, where)
 
 
-def _in_library(function: Callable[..., TracedArray], *arguments: Any) -> TracedArray:
+def _in_library(kernel: Callable[..., Any], *arguments: Any) -> Any:
     with as_library(context.current().locate()):
-        return function(*arguments)
+        return kernel(*arguments)
 
 
-lowers(Operation.PRODUCT_IN_ORDER)(functools.partial(_in_library, multiply_runs))
-lowers(Operation.RUNNING_PRODUCT)(functools.partial(_in_library, running_products))
+for _operation, _kernel in {
+    Operation.PRODUCT_IN_ORDER: multiply_runs,
+    Operation.RUNNING_PRODUCT: running_products,
+    Operation.SEARCH: search,
+    Operation.STABLE_ORDER: stable_order,
+    Operation.SOLVE: solve,
+    Operation.CHOLESKY: cholesky,
+}.items():
+    lowers(_operation)(functools.partial(_in_library, _kernel))

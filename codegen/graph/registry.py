@@ -33,6 +33,10 @@ class Operation(enum.Enum):
     SCATTER = enum.auto()
     PRODUCT_IN_ORDER = enum.auto()
     RUNNING_PRODUCT = enum.auto()
+    SEARCH = enum.auto()
+    STABLE_ORDER = enum.auto()
+    SOLVE = enum.auto()
+    CHOLESKY = enum.auto()
 
 
 _LOWERINGS: dict[type[Node] | Operation, list[Callable[..., Any]]] = defaultdict(list)

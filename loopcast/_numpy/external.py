@@ -37,12 +37,12 @@ from loopcast.codegen.operators import Array
 # Each changes nothing and gives new arrays, whose shapes and dtypes do not depend on values. The
 # exceptions stop the call: the last three for a deficient rank or complex results, and bins="auto".
 _NAMES = """
-    sort argsort lexsort partition argpartition searchsorted digitize isin interp unwrap i0
-    median nanmedian percentile nanpercentile quantile nanquantile
+    lexsort partition argpartition digitize isin unwrap i0
+    nanmedian percentile nanpercentile quantile nanquantile
     histogram histogram2d histogramdd histogram_bin_edges
     polyfit polyder polyint polyadd polysub vander insert delete resize packbits unpackbits
     ravel_multi_index geomspace logspace angle isreal iscomplex array_equiv
-    linalg.solve linalg.inv linalg.pinv linalg.det linalg.slogdet linalg.cholesky linalg.qr
+    linalg.pinv linalg.qr
     linalg.eigh linalg.eigvalsh linalg.svd linalg.svdvals linalg.matrix_rank linalg.cond
     linalg.tensorsolve linalg.tensorinv linalg.lstsq linalg.eig linalg.eigvals
 """
@@ -299,19 +299,26 @@ def _like(node: g.Node, example: Any) -> Any:
     return array.in_byte_order(example.dtype) if is_numpys else RunTimeNumber(array)
 
 
+def is_small_in_loop(size: Index, large: int) -> bool:
+    """Whether a library kernel should do the work: a call would hand the loop over to Python.
+
+    Nor can a call take a size that only the running program has.
+    """
+    scope, guards = context.scope(), context.guards()
+    if not guards.is_known(size):
+        return True
+    return (
+        scope.parent is not None and guards.at_least(size, 1) and not guards.at_least(size, large)
+    )
+
+
 def in_numpy(function: Callable[..., Any]) -> Callable[..., Any]:
     return functools.partial(call_numpy, function, numpy_name(function))
 
 
 for _function in EXTERNAL:
     implements(_function)(in_numpy(_function))
-for _function in (np.argsort, np.argpartition, np.searchsorted):
-    implements(method=_function.__name__)(in_numpy(_function))
-
-
-@implements(method="sort")
-def _sort_in_place(a: TracedArray, axis: Any = -1, *args: Any, **kwargs: Any) -> None:
-    a.write(in_numpy(np.sort)(a, operator.index(axis), *args, **kwargs).read())
+implements(method="argpartition")(in_numpy(np.argpartition))
 
 
 @implements(method="partition")

@@ -25,6 +25,8 @@ GROUPS = {
     "Padding, repeats, diagonals and windows": ["rearranging"],
     "Gathers, scatters and indices": ["indexing", "assignment", "index_tricks", "masks"],
     "Calculus and filters": ["calculus"],
+    "Searching and [sorting](#sorting-and-small-matrices)": ["ordering"],
+    "[Small matrices](#sorting-and-small-matrices)": ["linear_algebra"],
     "Others": ["composites"],
 }
 

@@ -1,0 +1,119 @@
+"""Searches, and the sorts that are too short to be worth a call in NumPy from a loop."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from loopcast._numpy.external import in_numpy, is_small_in_loop
+from loopcast._symbolic import context
+from loopcast._symbolic.array import TracedArray, implements
+from loopcast._symbolic.operands import as_array, choose_dimension
+from loopcast._symbolic.run_time import python_int
+from loopcast.codegen.errors import InvalidValueError
+from loopcast.codegen.graph.registry import Operation, lowerings
+from loopcast.codegen.index import product
+
+# From this many elements, NumPy's sort repays the call.
+_LARGE_SORT = 1024
+_STABLE_KINDS = ("stable", "mergesort")
+
+
+def _is_ordered(a: TracedArray) -> bool:
+    """Whether NumPy puts NaN last in it, if it has any. It does not in bfloat16."""
+    return a.dtype.kind in "biuf"
+
+
+def _unless_zero_dim(a: Any) -> Any:
+    return a if a.ndim else a[()]
+
+
+@implements(np.searchsorted, method="searchsorted")
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    ordered, keys = as_array(a), as_array(v)
+    is_plain = side in ("left", "right") and sorter is None and ordered.ndim == 1
+    if not (is_plain and _is_ordered(ordered) and _is_ordered(keys)):
+        return in_numpy(np.searchsorted)(a, v, side, sorter)
+    dtype = np.promote_types(ordered.dtype, keys.dtype)
+    [search] = lowerings(Operation.SEARCH)
+    return _unless_zero_dim(search(ordered, keys.astype(dtype, copy=False), side == "right"))
+
+
+@implements(np.interp)
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
+    at, knots, values = (as_array(each).astype(np.float64, copy=False) for each in (x, xp, fp))
+    ends = [as_array(end).astype(np.float64) for end in (left, right) if end is not None]
+    is_plain = knots.ndim == values.ndim == 1 and not any(end.ndim for end in ends)
+    scope = context.scope()
+    if period is not None or not is_plain:
+        return in_numpy(np.interp)(x, xp, fp, left, right, period)
+    if not scope.agree(count := knots.extents[0], values.extents[0]):
+        raise InvalidValueError("fp and xp are not of the same length")
+    if scope.guards.is_known(count) and not scope.guards.at_least(count, 1):
+        return in_numpy(np.interp)(x, xp, fp, left, right)
+    scope.require(count - 1, "array of sample points is empty")
+    last = python_int(count - 1)
+    below = np.maximum(searchsorted(knots, at, "right") - 1, 0)
+    above = np.minimum(below + 1, last)
+    x0, x1, y0, y1 = knots[below], knots[above], values[below], values[above]
+    slope = (y1 - y0) / (x1 - x0)
+    # Where an end is infinite, NumPy tries from the other one.
+    y = slope * (at - x0) + y0
+    y = np.where(y == y, y, slope * (at - x1) + y1)
+    y = np.where((y != y) & (y0 == y1) | (at == x0), y0, y)
+    y = np.where(at < knots[0], values[0] if left is None else ends[0], y)
+    y = np.where(at > knots[last], values[last] if right is None else ends[-1], y)
+    return _unless_zero_dim(np.where(at == at, y, np.where(last > 0, at, y0)))
+
+
+def _is_sorted_here(a: TracedArray) -> bool:
+    return a.ndim > 0 and _is_ordered(a) and is_small_in_loop(product(a.extents), _LARGE_SORT)
+
+
+def _order(a: TracedArray, dimension: int) -> Any:
+    [stable_order] = lowerings(Operation.STABLE_ORDER)
+    return np.moveaxis(stable_order(np.moveaxis(a, dimension, -1)), -1, dimension)
+
+
+@implements(np.argsort, method="argsort")
+def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> Any:
+    # How any other kind orders ties depends on the processor, so only NumPy knows.
+    is_stable = (
+        kind in _STABLE_KINDS if not options else (kind, options) == (None, {"stable": True})
+    )
+    if not (is_stable and order is None and _is_sorted_here(as_array(a))):
+        return in_numpy(np.argsort)(a, axis, kind, order, **options)
+    return _order(*choose_dimension(a, axis)).copy()
+
+
+@implements(np.sort)
+def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> Any:
+    is_plain = kind in (None, "quicksort", "heapsort", *_STABLE_KINDS) and order is None
+    if options or not (is_plain and _is_sorted_here(as_array(a))):
+        return in_numpy(np.sort)(a, axis, kind, order, **options)
+    lines, dimension = choose_dimension(a, axis)
+    out = np.empty_like(lines)
+    out[...] = np.take_along_axis(lines, _order(lines, dimension), dimension)
+    return out
+
+
+@implements(method="sort")
+def _sort_in_place(a: TracedArray, axis: Any = -1, *args: Any, **kwargs: Any) -> None:
+    a.write(sort(a, operator.index(axis), *args, **kwargs).read())
+
+
+@implements(np.median)
+def median(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    if args or options or isinstance(axis, tuple | list) or not _is_sorted_here(as_array(a)):
+        return in_numpy(np.median)(a, axis, *args, **options)
+    lines, dimension = choose_dimension(a, axis)
+    lines = np.moveaxis(lines, dimension, -1)
+    ordered, count = sort(lines), lines.shape[-1]
+    middle = ordered[..., (count - 1) // 2 : count // 2 + 1].mean(-1)
+    if lines.dtype.kind != "f":
+        return middle
+    return _unless_zero_dim(np.where(np.isnan(lines).any(-1), lines.dtype.type(np.nan), middle))

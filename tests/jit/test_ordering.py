@@ -1,0 +1,173 @@
+"""Searches, short sorts and small factorisations are compiled, and give NumPy's answers."""
+
+import numpy as np
+import pytest
+
+import loopcast as lc
+
+RNG = np.random.default_rng(0)
+
+
+def awkward(shape, dtype="f8"):
+    """With ties, and for floats with NaN and infinities."""
+    x = RNG.integers(-9, 10, shape).astype(dtype)
+    for special in (np.nan, np.inf, -np.inf) if x.dtype.kind == "f" else ():
+        x[RNG.random(shape) < 0.02] = special
+    return x
+
+
+def assert_compiled_alike(function, *args, backend="llvm", rtol=0):
+    compiled = lc.jit(function, backend=backend)
+    with np.errstate(all="ignore"):
+        expected = function(*args)
+    assert not compiled.lower(*args).external_calls
+    for got, want in zip(compiled(*args), expected, strict=True):
+        assert type(got) is type(want)
+        np.testing.assert_allclose(got, want, rtol, rtol, strict=True)
+
+
+def searches(a, v):
+    return np.searchsorted(a, v), a.searchsorted(v, side="right")
+
+
+@pytest.mark.parametrize(
+    ("a", "v"),
+    [
+        (np.sort(awkward(200)), awkward((9, 30))),
+        (np.sort(awkward(50, "i1")), awkward(70, "f4") / 2),
+        (np.sort(awkward(50, "f2")), [3, -200]),
+        (np.float32([0, 0.1, 0.2]), 0.1),
+        (np.uint8([0, 7, 255]), 300),
+        (np.uint64([0, 2**60, 2**60 + 1]), np.int64([2**60 + 1, -1])),
+        (np.array([False, True]), np.True_),
+        (np.empty(0), awkward(3)),
+        (np.ones(1), np.empty((0, 2))),
+    ],
+)
+def test_searchsorted(a, v):
+    assert_compiled_alike(searches, a, v)
+
+
+def interpolations(x, xp, fp):
+    return np.interp(x, xp, fp), np.interp(x, xp, fp, left=-50, right=fp[0] * 2)
+
+
+@pytest.mark.parametrize(
+    ("x", "xp", "fp"),
+    [
+        (awkward((20, 20)) / 3, np.sort(RNG.normal(size=30)), RNG.normal(size=30)),
+        (awkward(400) / 2, np.sort(awkward(300, "i2")), awkward(300, "f4")),
+        (awkward(400), np.array([-np.inf, -2, 0, 3, np.inf]), np.array([1, 1, np.inf, np.inf, 2])),
+        (awkward(400), np.ones(1), np.ones(1)),
+        (0.25, np.arange(3), np.arange(3) ** 2),
+    ],
+)
+def test_interp(x, xp, fp):
+    assert_compiled_alike(interpolations, x, xp, fp)
+
+
+def test_interp_refuses_what_numpy_does():
+    for xp, fp in [(np.ones(2), np.ones(3)), (np.ones(0), np.ones(0))]:
+        with pytest.raises(ValueError, match=r"same length|empty"):
+            lc.jit(lambda *args: np.interp(*args))(np.ones(2), xp, fp)
+
+
+def sorts(x):
+    ordered, order = np.empty_like(x), np.empty(x.shape, np.intp)
+    medians = np.empty(len(x), x.dtype if x.dtype.kind == "f" else float)
+    for i in range(len(x)):
+        ordered[i] = np.sort(x[i], axis=0)
+        order[i] = x[i].argsort(kind="stable")
+        medians[i] = np.median(x[i])
+    return ordered, order, medians
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [(1, "f8"), (7, "f4"), (64, "i1"), (65, "f8"), (300, "u4"), ((5, 6), "f8"), (10, "?")],
+)
+def test_sorts_in_a_loop(shape, dtype):
+    assert_compiled_alike(sorts, awkward((20, *np.atleast_1d(shape)), dtype))
+
+
+def test_sorts_of_lengths_that_only_the_program_has():
+    def by_group(x, starts):
+        medians = np.empty(len(starts) - 1)
+        for i in lc.parallel(len(medians)):
+            medians[i] = np.median(x[starts[i] : starts[i + 1]])
+        x = x.copy()
+        for i in range(len(medians)):
+            x[starts[i] : starts[i + 1]].sort()
+        return medians, x
+
+    starts = np.cumsum([0, 1, 2, 64, 0, 129, 3000, 5])
+    with pytest.warns(RuntimeWarning, match="empty"):
+        assert_compiled_alike(by_group, RNG.normal(size=starts[-1]), starts)
+
+
+def test_numpy_keeps_long_sorts_and_the_order_of_ties():
+    def ranks(x):
+        for row in x:
+            row[:] = np.argsort(row[:5])[0] + np.sort(row)
+
+    assert lc.jit(ranks).lower(np.ones((9, 5000))).external_calls == ("np.argsort", "np.sort")
+
+
+def factorisations(a, b):
+    solved, inverses, factors = np.empty(b.shape, a.dtype), np.empty_like(a), np.empty_like(a)
+    numbers = np.empty((len(a), 3, *a.shape[1:-2]), a.dtype)
+    for i in range(len(a)):
+        solved[i], inverses[i] = np.linalg.solve(a[i], b[i]), np.linalg.inv(a[i])
+        factors[i] = np.linalg.cholesky(a[i] @ a[i].mT, upper=True)
+        sign, logarithm = np.linalg.slogdet(a[i])
+        numbers[i] = np.stack([np.linalg.det(a[i]), sign, logarithm])
+    return solved, inverses, factors, numbers
+
+
+def well_conditioned(shape):
+    """But with the largest elements off the diagonal, so that rows have to be swapped."""
+    n = shape[-1]
+    return RNG.normal(size=(*shape, n)) / n + 3 * np.eye(n)[RNG.permutation(n)]
+
+
+@pytest.mark.parametrize(
+    ("shape", "columns", "dtype", "rtol"),
+    [
+        ((9, 1), (), "f8", 1e-13),
+        ((9, 3), (2,), "f4", 1e-6),
+        ((9, 12), (), "f8", 1e-13),
+        ((9, 5, 2), (1,), "f8", 1e-13),
+    ],
+)
+def test_factorisations_in_a_loop(shape, columns, dtype, rtol):
+    a, b = well_conditioned(shape).astype(dtype), RNG.normal(size=shape + columns).astype(dtype)
+    assert_compiled_alike(factorisations, a, b, rtol=rtol)
+
+
+@pytest.mark.parametrize("backend", ["cpp", "reference", "triton-interpret"])
+def test_on_other_back_ends(backend):
+    if backend.startswith("triton"):
+        pytest.importorskip("triton")
+    assert_compiled_alike(searches, np.sort(awkward(20)), awkward(30), backend=backend)
+    assert_compiled_alike(sorts, awkward((5, 6)), backend=backend)
+    a = well_conditioned((5, 2))
+    assert_compiled_alike(factorisations, a, a[:, 0], backend=backend, rtol=1e-13)
+
+
+@pytest.mark.parametrize("function", [np.linalg.inv, np.linalg.cholesky, np.linalg.det])
+def test_a_singular_matrix(function):
+    def each(a, out):
+        for i in range(len(a)):
+            out[i] = function(a[i])
+
+    def outcome(run):
+        out = np.full(a.shape, -1.0)
+        try:
+            run(a, out)
+        except np.linalg.LinAlgError as error:
+            return out, str(error)
+        return out, None
+
+    a = np.tile(np.eye(2, dtype=int), (9, 1, 1))
+    a[4] = 1
+    np.testing.assert_equal(outcome(lc.jit(each, backend="llvm")), outcome(each))
