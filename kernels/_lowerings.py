@@ -167,12 +167,13 @@ def _in_library(kernel: Callable[..., Any], *arguments: Any) -> Any:
         return kernel(*arguments)
 
 
-for _operation, _kernel in {
+_KERNELS: dict[Operation, Callable[..., Any]] = {
     Operation.PRODUCT_IN_ORDER: multiply_runs,
     Operation.RUNNING_PRODUCT: running_products,
     Operation.SEARCH: search,
     Operation.STABLE_ORDER: stable_order,
     Operation.SOLVE: solve,
     Operation.CHOLESKY: cholesky,
-}.items():
+}
+for _operation, _kernel in _KERNELS.items():
     lowers(_operation)(functools.partial(_in_library, _kernel))

@@ -74,7 +74,7 @@ def _is_sorted_here(a: TracedArray) -> bool:
     return a.ndim > 0 and _is_ordered(a) and is_small_in_loop(product(a.extents), _LARGE_SORT)
 
 
-def _order(a: TracedArray, dimension: int) -> Any:
+def _order(a: Any, dimension: int) -> Any:
     [stable_order] = lowerings(Operation.STABLE_ORDER)
     return np.moveaxis(stable_order(np.moveaxis(a, dimension, -1)), -1, dimension)
 
@@ -95,6 +95,7 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options:
     is_plain = kind in (None, "quicksort", "heapsort", *_STABLE_KINDS) and order is None
     if options or not (is_plain and _is_sorted_here(as_array(a))):
         return in_numpy(np.sort)(a, axis, kind, order, **options)
+    lines: Any
     lines, dimension = choose_dimension(a, axis)
     out = np.empty_like(lines)
     out[...] = np.take_along_axis(lines, _order(lines, dimension), dimension)
@@ -110,6 +111,7 @@ def _sort_in_place(a: TracedArray, axis: Any = -1, *args: Any, **kwargs: Any) ->
 def median(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
     if args or options or isinstance(axis, tuple | list) or not _is_sorted_here(as_array(a)):
         return in_numpy(np.median)(a, axis, *args, **options)
+    lines: Any
     lines, dimension = choose_dimension(a, axis)
     lines = np.moveaxis(lines, dimension, -1)
     ordered, count = sort(lines), lines.shape[-1]

@@ -335,14 +335,12 @@ class Expressions:
         a, b = (
             self.resolve(x) if isinstance(x, Deferred) and not x._is_pure else x for x in (a, b)
         )
-        same: Truth
         if (a is None) != (b is None) and mixed.is_optional(tested := b if a is None else a):
             return mixed.split_none(tested)[0]
         if mixed.is_optional(a) or mixed.is_optional(b):
-            same = a is b or self.control.dispatch(self.is_same, a, b)
-            return same
+            return a is b or self.truth(self.control.dispatch(self.is_same, a, b))
         if isinstance(a, bool) or isinstance(b, bool):
-            same = self.control.dispatch(functions.is_same, a, b)
+            same: Truth = self.control.dispatch(functions.is_same, a, b)
             return same
         return functions.is_same(a, b) or (self.is_followed and attributes.is_identical(a, b))
 
