@@ -34,7 +34,7 @@ from loopcast.kernels._matmul import (
     tiled_product,
 )
 from loopcast.kernels._multiplying import multiply_runs, running_products
-from loopcast.kernels._ordering import search, stable_order
+from loopcast.kernels._ordering import search, stable_order, true_positions
 from loopcast.kernels._scatter import count, scatter_in_order
 
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
@@ -170,6 +170,7 @@ def _in_library(kernel: Callable[..., Any], *arguments: Any) -> Any:
 _KERNELS: dict[Operation, Callable[..., Any]] = {
     Operation.PRODUCT_IN_ORDER: multiply_runs,
     Operation.RUNNING_PRODUCT: running_products,
+    Operation.TRUE_POSITIONS: true_positions,
     Operation.SEARCH: search,
     Operation.STABLE_ORDER: stable_order,
     Operation.SOLVE: solve,

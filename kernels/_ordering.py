@@ -41,6 +41,16 @@ def search(ordered: Array, keys: Array, is_right: bool) -> Array:
     return out
 
 
+@lc.jit
+def true_positions(flags: Array) -> Array:
+    """`np.flatnonzero`. It stores every position, since a branch would be hard to predict."""
+    out, count = np.empty(len(flags), np.intp), 0
+    for i in range(len(flags)):
+        out[_inside(count, out)] = i
+        count += int(flags[i])
+    return out[:count]
+
+
 def _rank_run(line: Array, order: Array, start: int, stop: int) -> None:
     run = line[start:stop]
     for i in range(len(run)):

@@ -122,7 +122,9 @@ class Jitted(Wrapper, Generic[P, R]):
             return hide_from_dynamo(Jitted._call)(self, args, kwargs)  # type: ignore[no-any-return]
         except LoopcastError as error:
             if error.position and (own := self._raises.get((error.position, error.cause))):
-                frames.call_from(error.position)(throw, [own(Outcome((), ()))], {})
+                if isinstance(raised := own(Outcome((), ())), LoopcastError):
+                    raised.position = error.position
+                frames.call_from(error.position)(throw, [raised], {})
             error.position = error.position or frames.current_position()
             raise
         except MemoryError as error:

@@ -33,6 +33,7 @@ class Operation(enum.Enum):
     SCATTER = enum.auto()
     PRODUCT_IN_ORDER = enum.auto()
     RUNNING_PRODUCT = enum.auto()
+    TRUE_POSITIONS = enum.auto()
     SEARCH = enum.auto()
     STABLE_ORDER = enum.auto()
     SOLVE = enum.auto()

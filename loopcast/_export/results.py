@@ -49,6 +49,11 @@ def flatten_result(returned: Any, record: Record) -> list[TracedArray]:
         array = as_array(value)
         if not array.dtype.isnative:
             raise UnsupportedError("C takes results in native byte order; convert with astype")
+        if not context.guards().is_known(*array.extents):
+            raise UnsupportedError(
+                "C allocates the results, so their shapes cannot depend on array values; "
+                "return a large enough array and a count"
+            )
         record.results.append(Result(path, array.element, array.ndim))
         record.shapes.append(array.extents)
         outputs.append(_output(array, taken))

@@ -90,10 +90,7 @@ def _spread(value: Any, mask: masks.Mask) -> Any:
     if (spread := mask.operand(value)) is not None:
         return spread
     if isinstance(value, masks.Selected):
-        raise UnsupportedError(
-            "the shape of what a mask selects depends on array values, so it can be assigned only "
-            "through a mask of the same axis, and not inside a kernel's loop; use np.where"
-        )
+        value._refuse()
     return mask.unpack(as_array(value))
 
 

@@ -49,12 +49,12 @@ _NAMES = """
 EXTERNAL = tuple(operator.attrgetter(name)(np) for name in _NAMES.split())
 
 
-class _LinearAlgebraError(LoopcastError, np.linalg.LinAlgError):
+class LinAlgError(LoopcastError, np.linalg.LinAlgError):
     """A matrix is singular, or does not suit the operation in some other way."""
 
 
 _OUR_ERRORS: dict[type[Exception], type[LoopcastError]] = {
-    np.linalg.LinAlgError: _LinearAlgebraError,
+    np.linalg.LinAlgError: LinAlgError,
     np.exceptions.AxisError: errors.InvalidAxisError,
     IndexError: errors.OutOfRangeError,
     OverflowError: errors.IntegerOverflowError,
@@ -241,7 +241,7 @@ def call_numpy(function: Callable[..., Any], name: str, /, *args: Any, **kwargs:
     """Have the program call a pure function, of any library, that gives arrays and numbers."""
     trace = context.current()
     trace.scope.require_host(name)
-    trace.may_raise(_LinearAlgebraError)
+    trace.may_raise(LinAlgError)
     out = kwargs.pop("out", None)
     given, options = _without_overwriting(function, args, kwargs)
     call = _Invocation(function, name, given, options)

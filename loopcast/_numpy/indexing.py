@@ -25,9 +25,8 @@ from loopcast.codegen.graph.layout import dense_layout, new_axes, point
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol, minimum
 
 SHAPE_OF_MASKED = (
-    "the shape of an array selected by a mask depends on its values, so it can only be reduced "
-    "(as by sum, mean or max, which need no sorting) or assigned through a mask; "
-    "use np.where(mask, x, 0), or a loop"
+    "the shape of what a mask selects depends on its values, which cannot be compiled here; "
+    "index with np.flatnonzero(mask), or use np.where"
 )
 Item = slice | Index | TracedArray | None
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._numpy.external import in_numpy, is_small_in_loop
+from loopcast._numpy.external import LinAlgError, in_numpy, is_small_in_loop
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray, implements
 from loopcast._symbolic.operands import as_array
@@ -39,7 +39,7 @@ def _as_result(x: Any, *operands: TracedArray) -> Any:
 
 
 def _raise_if(failed: Any, message: str) -> None:
-    trace, error = context.current(), np.linalg.LinAlgError(message)
+    trace, error = context.current(), LinAlgError(message)
     trace.may_raise(type(error))
     trace.graph.refuse(failed.read(), trace.state.note_raise(error), InvalidValueError)
 

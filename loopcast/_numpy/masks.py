@@ -1,7 +1,8 @@
 """Subscripts with a mask.
 
 How many elements a mask selects is not known while compiling. So `x[mask]` stands for all of `x`
-beside the mask, which serves until it is reduced, or assigned through a mask.
+beside the mask, which serves until it is reduced, or assigned through a mask. After any other use
+the function is traced again, and the line that made it gathers the elements into an array.
 """
 
 from __future__ import annotations
@@ -20,10 +21,12 @@ from loopcast._symbolic import context, limits, refusals, scalars
 from loopcast._symbolic.array import FUNCTIONS, TracedArray, implements, raised
 from loopcast._symbolic.formulas import Computed, is_same
 from loopcast._symbolic.operands import as_array, as_dimensions, is_traced, require
-from loopcast.codegen.errors import InvalidValueError, OutOfRangeError, UnsupportedError
+from loopcast._symbolic.run_time import python_int
+from loopcast.codegen.errors import InvalidValueError, OutOfRangeError, Position, UnsupportedError
 from loopcast.codegen.graph.equality import are_equal
 from loopcast.codegen.graph.nodes import Node
-from loopcast.codegen.index import ONE, ZERO
+from loopcast.codegen.graph.registry import Operation, lowerings
+from loopcast.codegen.index import ONE, ZERO, maximum
 from loopcast.codegen.ir.reducers import identity
 
 _REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, np.max, np.min)
@@ -32,24 +35,35 @@ _ELEMENTWISE = (np.where, np.clip, np.round, np.around, np.nan_to_num, np.isclos
 
 
 class _Unknowable(refusals.Refused):
-    """A value of unknown shape. What it cannot be used for is refused at the line that made it."""
+    """A value of unknown shape. What it cannot be used for, an array in its place can."""
 
-    def __init__(self, cause: str) -> None:
-        super().__init__(cause)
-        self._position = context.current().locate()
+    def __init__(self, mask: Mask) -> None:
+        super().__init__(indexing.SHAPE_OF_MASKED)
+        self._origin = mask.origin
 
     def _error(self) -> UnsupportedError:
-        return UnsupportedError(self._cause, self._position)
+        return refusals.PackingNeededError(self._cause, self._origin)
+
+
+def _true_indices(mask: TracedArray) -> tuple[Any, ...]:
+    """`np.nonzero`, as arrays whose length only the running program has."""
+    [find] = lowerings(Operation.TRUE_POSITIONS)
+    rest, indices = find(mask.ravel()), list[Any]()
+    for size in mask.extents[:0:-1]:
+        rest, index = np.divmod(rest, python_int(maximum(size, 1)))
+        indices.insert(0, index)
+    return rest, *indices
+
+
+def _is_packed_here() -> bool:
+    return (trace := context.current()).locate() in trace.packing_lines
 
 
 class Positions(_Unknowable):
     """What `np.nonzero(mask)` gives. As a subscript it is the mask."""
 
     def __init__(self, mask: TracedArray) -> None:
-        super().__init__(
-            "the shape of the indices of a mask depends on its values; "
-            "use the mask itself, as in np.where(mask, x, 0), or a loop"
-        )
+        super().__init__(Mask(mask, 0, context.current().locate()))
         self.mask = mask
 
     def __len__(self) -> int:
@@ -66,14 +80,14 @@ class Positions(_Unknowable):
         indices = broadcast_to(line, self.mask.shape).copy()
         # As a subscript the whole is still the mask, which would not show the change.
         indices.storage.why_frozen = "the indices of a mask cannot be changed in place; copy them"
-        return Selected(indices, Mask(self.mask, 0))
+        return Selected(indices, Mask(self.mask, 0, self._origin))
 
 
 @implements(np.nonzero, method="nonzero")
-def nonzero(a: TracedArray) -> Positions:
+def nonzero(a: TracedArray) -> Any:
     if not a.ndim:
         raise InvalidValueError("a 0-d array has no indices; use np.atleast_1d")
-    return Positions(a.astype(bool))
+    return (_true_indices if _is_packed_here() else Positions)(a.astype(bool))
 
 
 implements(np.flatnonzero)(lambda a: nonzero(a.ravel())[0].copy())
@@ -83,6 +97,8 @@ class Mask(NamedTuple):
     array: TracedArray
     # How many dimensions follow its own, in the array that it selects from.
     trailing: int
+    # The line that selects with it.
+    origin: Position | None
 
     def align(self) -> TracedArray:
         return indexing.getitem(self.array, (..., *[None] * self.trailing))
@@ -96,7 +112,8 @@ class Mask(NamedTuple):
         """An operand that is the same for every selected element, with room for the mask."""
         if array.ndim <= self.trailing:
             return array
-        if not context.guards().equal(array.extents[-1 - self.trailing], 1):
+        guards, length = context.guards(), array.extents[-1 - self.trailing]
+        if not (guards.is_known(length) and guards.equal(length, 1)):
             return None
         place = 0, *[None] * self.array.ndim, *[slice(None)] * self.trailing
         return indexing.getitem(array, (..., *place))
@@ -179,7 +196,8 @@ def find_mask(a: TracedArray, key: Any) -> tuple[TracedArray, Mask] | None:
     if not all(map(guards.equal, mask.extents, covered)):
         shapes = map(guards.shape_text, (mask.extents, covered))
         raise OutOfRangeError("a mask of shape {} does not match dimensions of {}".format(*shapes))
-    return view, Mask(mask.copy("K"), view.ndim - leading - mask.ndim)
+    trailing = view.ndim - leading - mask.ndim
+    return view, Mask(mask.copy("K"), trailing, context.current().locate())
 
 
 def with_known_masks_as_indices(a: TracedArray, key: Any) -> Any:
@@ -219,7 +237,7 @@ def with_all_indices(a: TracedArray, key: Any) -> tuple[tuple[Any, ...], Mask] |
             entries[number] = np.where(mask, first._operand(entry), 0)
         elif not scalars.is_number(entry) or is_mask(entry):
             first._refuse()
-    return tuple(entries), Mask(mask, a.ndim - count)
+    return tuple(entries), first.mask._replace(trailing=a.ndim - count)
 
 
 def _is_whole(entry: Any) -> bool:
@@ -233,14 +251,20 @@ def getitem(a: TracedArray, key: Any) -> Any:
     key = with_known_masks_as_indices(a, key)
     if (found := find_mask(a, key)) is None:
         return indexing.getitem(a, key)
-    return Selected(found[0].copy("K"), found[1])
+    view, mask = found
+    if not _is_packed_here():
+        return Selected(view.copy("K"), mask)
+    whole = [slice(None)] * mask.trailing
+    if not mask.array.ndim:
+        view, mask = view[(..., None, *whole)], mask._replace(array=mask.array[None])
+    return indexing.getitem(view, (..., *_true_indices(mask.array), *whole))
 
 
 class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
     """What a mask selects. `values` has the mask's dimensions for the one of unknown length."""
 
     def __init__(self, values: TracedArray, mask: Mask) -> None:
-        super().__init__(indexing.SHAPE_OF_MASKED)
+        super().__init__(mask)
         self.values, self.mask = values, mask
 
     @property
@@ -363,6 +387,21 @@ def apply_ufunc(
     return outs if ufunc.nout > 1 else outs[0]
 
 
+implements(np.argwhere)(lambda a: np.stack(_true_indices(np.atleast_1d(a != 0)), 1)[:, : a.ndim])
+
+
+@implements(np.extract)
+def extract(condition: Any, arr: Any) -> Any:
+    return compress(as_array(condition).ravel(), arr)
+
+
+@implements(np.compress)
+def compress(condition: Any, a: Any, axis: Any = None) -> Any:
+    if (flags := as_array(condition)).ndim != 1:
+        raise InvalidValueError("the condition must have one dimension")
+    return indexing.take(as_array(a), *_true_indices(flags.astype(bool)), axis)
+
+
 def _refuse_by_name(name: str, /, *_: Any, **__: Any) -> NoReturn:
     raise UnsupportedError(
         f"the shape of what np.{name} gives depends on array values; use np.where or a mask, "
@@ -371,8 +410,8 @@ def _refuse_by_name(name: str, /, *_: Any, **__: Any) -> NoReturn:
 
 
 _NAMES = """
-    argwhere compress extract trim_zeros unique unique_all unique_counts
-    unique_inverse unique_values intersect1d union1d setdiff1d setxor1d roots
+    trim_zeros unique_all unique_counts unique_inverse
+    unique_values intersect1d union1d setdiff1d setxor1d roots
 """
 DATA_DEPENDENT = tuple(getattr(np, name) for name in _NAMES.split())
 for _function in DATA_DEPENDENT:

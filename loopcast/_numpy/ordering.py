@@ -12,7 +12,7 @@ from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray, implements
 from loopcast._symbolic.operands import as_array, choose_dimension
 from loopcast._symbolic.run_time import python_int
-from loopcast.codegen.errors import InvalidValueError
+from loopcast.codegen.errors import InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.registry import Operation, lowerings
 from loopcast.codegen.index import product
 
@@ -119,3 +119,30 @@ def median(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
     if lines.dtype.kind != "f":
         return middle
     return _unless_zero_dim(np.where(np.isnan(lines).any(-1), lines.dtype.type(np.nan), middle))
+
+
+@implements(np.unique)
+def unique(
+    ar: Any, return_index: Any = False, return_inverse: Any = False, return_counts: Any = False
+) -> Any:
+    a: Any = as_array(ar)
+    if not _is_ordered(a):
+        raise UnsupportedError(f"np.unique of {a.dtype} is not supported; convert it with astype")
+    flat = a.ravel()
+    order = argsort(flat, kind="stable") if return_index or return_inverse else None
+    ordered = sort(flat) if order is None else flat[order]
+    is_first = np.ones_like(ordered, bool)
+    is_first[1:] = (ordered[1:] != ordered[:-1]) & (ordered[:-1] == ordered[:-1])
+    starts = np.argwhere(is_first)[:, 0]
+    results = [ordered[starts]]
+    if return_index:
+        results.append(np.take(order, starts))
+    if return_inverse:
+        inverse = np.empty_like(order)
+        inverse[order] = is_first.cumsum() - 1
+        results.append(inverse.reshape(a.shape))
+    if return_counts:
+        stops = np.full_like(starts, flat.size)
+        stops[:-1] = starts[1:]
+        results.append(stops - starts)
+    return (*results,) if len(results) > 1 else results[0]

@@ -44,10 +44,12 @@ from loopcast.backends import arrays
 from loopcast.backends.arrays.numpy_kind import array_at
 from loopcast.codegen.dtypes import U64
 from loopcast.codegen.errors import UnsupportedError
+from loopcast.codegen.graph.layout import new_axes, point
 from loopcast.codegen.graph.nodes import Node
-from loopcast.codegen.index import Index, Symbol, product
+from loopcast.codegen.index import Index, Symbol, maximum, product, total
 from loopcast.codegen.ir.nodes import row_major_strides
 from loopcast.codegen.operators import Array
+from loopcast.codegen.passes.common.bound_temporaries import NO_BOUND
 
 
 class Templates:
@@ -108,6 +110,7 @@ class Results(Templates):
         self.sizes: list[Index] = []
         self._sharers: dict[Storage, dict[int, TracedArray]] = {}
         self._output_of: dict[Storage, int] = {}
+        self._padded: dict[Storage, Storage] = {}
         self._survey((returned, *effects))
         result = self.fill(returned)
         self.epilogue = Epilogue([*map(self.fill, effects)], result) if effects else result
@@ -166,12 +169,6 @@ class Results(Templates):
         if (leaf := self._inputs.number_of(array)) is not None:
             return Given(leaf)
         guards, window = self._trace.guards, array.window
-        if not guards.is_known(*window.shape):
-            raise UnsupportedError(
-                "the shape of a result depends on array values; return all of it with a count, "
-                "or blank the rest with np.where",
-                storage.node.position,
-            )
         if storage.base is not None:
             base, dtype = self._array(storage.base), array.dtype
             return self._view(array, lambda outcome: _reinterpreted(base(outcome), dtype))
@@ -183,7 +180,9 @@ class Results(Templates):
         is_reshaped &= window.strides == row_major_strides(window.shape)
         is_alone = len(self._sharers[storage]) == 1 and not is_reshaped
         may_be_written = array.is_writeable or source is not None
-        is_alone &= may_be_written
+        is_alone &= may_be_written and guards.is_known(*window.shape)
+        if not (is_alone or guards.is_known(*storage.shape)):
+            return self._held(self._in_padded_copy(array))
         if storage not in self._output_of:
             # Of a temporary that nothing else shows, only the part in view is computed.
             node = array.read() if is_alone else storage.node
@@ -197,10 +196,38 @@ class Results(Templates):
             return Output(number)
         return self._view(array, Output(number))
 
+    def _in_padded_copy(self, array: TracedArray) -> TracedArray:
+        """The same view, of flat memory that has room for its storage at its greatest size.
+
+        Outputs are allocated before the program runs, when only that size is known.
+        """
+        storage, window, graph = array.storage, array.window, self._trace.graph
+
+        def address(coordinates: Sequence[Index]) -> tuple[Index]:
+            return (total(map(operator.mul, coordinates, storage.strides)),)
+
+        if storage not in self._padded:
+            extremes = self._trace.guards.extremes
+            bounds = [bound for n in storage.shape if (bound := extremes.highest(n)) is not None]
+            if len(bounds) < len(storage.shape):
+                raise UnsupportedError(NO_BOUND, storage.node.position)
+            room = graph.empty(storage.dtype, (product(maximum(n, 0) for n in bounds),))
+            axes = new_axes(storage.shape)
+            padded = TracedArray.holding(
+                graph.update(room, axes, address(point(axes)), storage.node)
+            )
+            self._padded[storage] = padded.in_byte_order(array.dtype).storage
+        copy = self._padded[storage]
+        flat = replace(window, coordinates=address(window.coordinates))
+        shown = TracedArray(copy, flat, array.is_writeable)
+        self._sharers[copy] = self._sharers[storage] | {id(shown): shown}
+        return shown
+
     def _view(self, array: TracedArray, base: Filler) -> Filler:
         window, guards = array.window, self._trace.guards
         place = () if window.is_empty else window.coordinates
-        symbols = {s for c in place for s in c.symbols}.difference(window.axes)
+        indices = (*place, *window.shape, *window.strides)
+        symbols = {s for index in indices for s in index.symbols}.difference(window.axes)
         unknown = sorted(
             (s for s in symbols if not guards.is_known(Index.of(s))), key=lambda s: s.key
         )
@@ -237,7 +264,7 @@ def _reinterpreted(array: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def _view(array: TracedArray, base: Filler, numbers: Mapping[Symbol, Filler]) -> Filler:
-    """`numbers` give the symbols in its place that only the running program has."""
+    """`numbers` give the symbols in its place and shape that only the running program has."""
     window: Window = array.window
     dtype, is_writeable = array.dtype, array.is_writeable
     has_other_strides = array.storage.has_other_strides

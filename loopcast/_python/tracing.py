@@ -41,6 +41,7 @@ from loopcast._symbolic.finishing import finish_trace
 from loopcast._symbolic.guards import Guards
 from loopcast._symbolic.naming import name_of, parameter_names
 from loopcast._symbolic.plugin import Plugins
+from loopcast._symbolic.refusals import PackingNeededError
 from loopcast._symbolic.scalars import Scalar
 from loopcast.backends import arrays
 from loopcast.codegen.errors import LoopcastError, Position, UnsupportedError
@@ -86,6 +87,7 @@ class _Attempt(NamedTuple):
     unrolled: frozenset[Loop] = frozenset()
     mode: small_arrays.Mode = small_arrays.Mode.TRACED_IF_SYMBOLIC
     follows_aliases: bool = False
+    packing_lines: frozenset[Position | None] = frozenset()
     overlaps: Overlaps = Overlaps()
 
 
@@ -142,11 +144,17 @@ def _trace_each_way(request: Request, attempt: _Attempt) -> tuple[Traced, list[A
 def _trace_fully(
     request: Request, attempt: _Attempt, unrolling: Unrolling
 ) -> tuple[Traced, list[Any]]:
-    """Trace again where the trace itself shows that a result or an argument has an alias."""
+    """Trace again where the trace itself shows that a result or an argument has an alias,
+    or that what a mask selects has to be an array."""
     try:
         traced, given = _trace(request, attempt, unrolling)
     except AliasesNeededError:
         return _trace_fully(request, attempt._replace(follows_aliases=True), unrolling)
+    except PackingNeededError as error:
+        if error.position in attempt.packing_lines:
+            raise
+        unrolling.enclosing, lines = {}, attempt.packing_lines | {error.position}
+        return _trace_fully(request, attempt._replace(packing_lines=lines), unrolling)
     leaves = [None if isinstance(leaf, Declared) else arrays.imported(leaf) for leaf in given]
     written = [number for number in traced.written if leaves[number] is not None]
     if not (clusters := overlap.find_clusters(leaves, written)):
@@ -159,6 +167,7 @@ def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[T
     trace = Trace(request.policy, Guards({}), request.plugins)
     trace.operations_left, trace.follows_aliases = limits.MOST_OPERATIONS, attempt.follows_aliases
     trace.unrolling, generaliser = unrolling, Generaliser(request.history or {})
+    trace.packing_lines = attempt.packing_lines
     request.observe(trace)
     try:
         with trace.running():

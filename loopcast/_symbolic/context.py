@@ -88,6 +88,8 @@ class Trace:
         self.handled: list[Any] = []
         self.run_time_bools = 0
         self.has_optionals = False
+        # Those in which a mask gives an array: see `masks`.
+        self.packing_lines: frozenset[Position | None] = frozenset()
         self.operations_left = math.inf
         # Whether variables say which argument they show: see `aliases`.
         self.follows_aliases = False

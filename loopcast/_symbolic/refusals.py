@@ -12,6 +12,10 @@ from loopcast._symbolic import context
 from loopcast.codegen.errors import UnsupportedError
 
 
+class PackingNeededError(UnsupportedError):
+    """The line at its position has to make an array of what a mask selects."""
+
+
 def remember(error: UnsupportedError) -> UnsupportedError:
     if context.is_tracing() and (trace := context.current()).refusal is None:
         error.position = error.position or trace.locate()

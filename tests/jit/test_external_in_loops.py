@@ -11,7 +11,7 @@ from support.tools import sampled
 
 def inverse_iteration(a, x, trips):
     for _ in range(trips):
-        x = np.linalg.solve(a, x)
+        x = np.linalg.tensorsolve(a, x)
         x = x / np.abs(x).max()
     return x
 
@@ -19,7 +19,7 @@ def inverse_iteration(a, x, trips):
 def until_settled(a, x, trips):
     count = 0
     while np.abs(x).max() > 1e-3 and count < trips:
-        x = np.linalg.solve(a, x)
+        x = np.linalg.tensorsolve(a, x)
         count += 1
     return x, count
 
@@ -28,9 +28,9 @@ def some_rows(a, x, trips):
     total = np.float64(0)
     for i in range(len(a) - 1, -1, -1):
         if x[i] > 0:
-            a[i] = np.sort(a[i] * trips)
+            a[i] = np.unwrap(a[i] * trips)
         elif x[i] < -1:
-            total += np.median(a[i])
+            total += np.nanmedian(a[i])
     return total
 
 
@@ -39,14 +39,14 @@ def nested(a, x, trips):
         scaled = a[i, : i + 1] * 2
         scaled[0] = 1
         for j in range(int(x[i] > 0), i, 2):
-            x[j] += np.median(a[j] + i) + scaled.max()
+            x[j] += np.nanmedian(a[j] + i) + scaled.max()
             for k in lc.parallel(len(a)):
                 a[j, k] += k
 
 
 def leaving_early(a, x, trips):
     for i in range(trips):
-        if np.linalg.det(a) < 1:
+        if np.linalg.svdvals(a).prod() < 1:
             return i
         a *= 0.5
     return -1
@@ -55,7 +55,7 @@ def leaving_early(a, x, trips):
 def swapping(a, x, trips):
     old, new = x.copy(), np.zeros_like(x)
     for _ in range(trips):
-        new[:] = np.sort(old)[::-1] + x
+        new[:] = np.unwrap(old)[::-1] + x
         old, new = new, old
     return old
 
@@ -63,7 +63,7 @@ def swapping(a, x, trips):
 def parallel_rows(a, x, trips):
     total = np.float64(0)
     for i in lc.parallel(len(a)):
-        a[i] = np.sort(a[i])
+        a[i] = np.unwrap(a[i])
         total += a[i, 0]
     return total
 
@@ -95,7 +95,7 @@ def test_it_agrees_at_any_number_of_trips(function, backend, agrees, normal):
 
 def test_the_loop_is_not_unrolled():
     lowered = lc.kernel(inverse_iteration).lower(np.eye(3), np.ones(3), 100_000)
-    assert lowered.external_calls == ("np.linalg.solve",) and len(lowered.regions) == 3
+    assert lowered.external_calls == ("np.linalg.tensorsolve",) and len(lowered.regions) == 3
 
 
 def test_an_error_stops_the_loop_at_its_trip():
@@ -126,7 +126,7 @@ def test_an_endless_loop_can_be_interrupted():
     @lc.kernel(backend="llvm")
     def function(x):
         while x[0] > 0:
-            x[:] = np.sort(x)
+            x[:] = np.unwrap(x)
 
     function(np.zeros(3))
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
@@ -144,7 +144,7 @@ def test_a_loop_over_tiles_is_refused_by_name():
     @lc.kernel(backend="reference")
     def function(x):
         for i in lc.tiles(len(x)):
-            x[i] = np.sort(x[i])
+            x[i] = np.unwrap(x[i])
 
-    with pytest.raises(TypeError, match=r"np\.sort .* lc\.tiles"):
+    with pytest.raises(TypeError, match=r"np\.unwrap .* lc\.tiles"):
         function(np.ones(9))

@@ -8,6 +8,11 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.extremes import Extremes
 from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter
 
+NO_BOUND = (
+    "the size of this array has no bound that is known before the call; "
+    "make a large enough one, and slice it"
+)
+
 
 def bound_temporaries(program: ir.Program) -> ir.Program:
     """Give each temporary the largest size that it can need.
@@ -26,8 +31,7 @@ def bound_temporaries(program: ir.Program) -> ir.Program:
     def bound(r: Rewriter, op: ir.Alloc) -> Results:
         old = op.buffer
         if (largest := extremes.highest(old.count)) is None:
-            cause = "the size of this array has no bound that is known before the call"
-            raise UnsupportedError(f"{cause}; make a large enough one, and slice it", op.position)
+            raise UnsupportedError(NO_BOUND, op.position)
         r.buffers[old] = r.builder.alloc(old.name, old.dtype, [maximum(largest, 0)])
         return ()
 
