@@ -35,9 +35,9 @@ $(NEWEST)/.installed: pyproject.toml | $(NEWEST)/bin/python
 		--editable . pytest pytest-xdist hypothesis scipy
 	touch $@
 
-# What depends on NumPy's rules, or on CPython's bytecode and objects. PyTorch is not installed here.
+# What depends on NumPy's rules, or on CPython's bytecode and objects. PyTorch and pandas are left out.
 NEWEST_TESTS := tests/jit tests/kernel tests/codegen/test_promotion.py tests/runtime/test_shortcuts.py \
-	-k 'not (torch or tensors or ipython or cpp or triton)'
+	--ignore tests/jit/test_pandas.py -k 'not (torch or tensors or ipython or cpp or triton)'
 test-newest: $(NEWEST)/.installed
 	$(NEWEST)/bin/python -c 'import sys, numpy; print("Python", sys.version.split()[0], "NumPy", numpy.__version__)'
 	$(NEWEST)/bin/pytest -n 2 -m 'not exhaustive' $(NEWEST_TESTS) $(ARGS)

@@ -26,6 +26,7 @@ from loopcast._calling.prologue import Invocation
 from loopcast._calling.shortcuts import MISS, Found, NoShortcutError, Shortcuts
 from loopcast._lowered import Lowered
 from loopcast._options import Options, backend_name
+from loopcast._pandas import engine
 from loopcast._pickling import reduced
 from loopcast._python.deferred import throw
 from loopcast._python.interpreter import call_function
@@ -261,4 +262,8 @@ def jit(
             raise InvalidTypeError(f"jit takes a function, not {function!r}; options go by keyword")
         return Jitted(function.__wrapped__ if isinstance(function, Jitted) else function, options)
 
+    vars(decorate).update(vars(jit))
     return decorate if fn is None else decorate(fn)
+
+
+vars(jit).update(__pandas_udf__=engine)

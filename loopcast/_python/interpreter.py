@@ -24,7 +24,12 @@ from loopcast._symbolic import context, frames
 from loopcast.codegen.errors import LoopcastError, UnsupportedError
 
 _DEEPEST_CALL = 24
-_OWN_SOURCES = ("loopcast.kernels", "loopcast.plugins._cases", prelude.__name__)
+_OWN_SOURCES = (
+    "loopcast.kernels",
+    "loopcast.plugins._cases",
+    "loopcast._pandas.loops",
+    prelude.__name__,
+)
 _NO_SOURCE = Source(
     rewrites.of_lambda(ast.Lambda(rewrites.no_arguments(), ast.Constant(0))), "", ()
 )

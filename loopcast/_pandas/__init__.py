@@ -1,0 +1,1 @@
+"""`lc.jit` as the `engine` of pandas' `Series.map` and `DataFrame.apply`."""
