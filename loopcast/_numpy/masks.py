@@ -45,7 +45,7 @@ class _Unknowable(refusals.Refused):
         return refusals.PackingNeededError(self._cause, self._origin)
 
 
-def _true_indices(mask: TracedArray) -> tuple[Any, ...]:
+def _true_indices(mask: Any) -> tuple[Any, ...]:
     """`np.nonzero`, as arrays whose length only the running program has."""
     [find] = lowerings(Operation.TRUE_POSITIONS)
     rest, indices = find(mask.ravel()), list[Any]()
@@ -399,7 +399,7 @@ def extract(condition: Any, arr: Any) -> Any:
 def compress(condition: Any, a: Any, axis: Any = None) -> Any:
     if (flags := as_array(condition)).ndim != 1:
         raise InvalidValueError("the condition must have one dimension")
-    return indexing.take(as_array(a), *_true_indices(flags.astype(bool)), axis)
+    return indexing.take(as_array(a), _true_indices(flags.astype(bool))[0], axis)
 
 
 def _refuse_by_name(name: str, /, *_: Any, **__: Any) -> NoReturn:

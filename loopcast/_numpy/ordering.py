@@ -129,14 +129,14 @@ def unique(
     if not _is_ordered(a):
         raise UnsupportedError(f"np.unique of {a.dtype} is not supported; convert it with astype")
     flat = a.ravel()
-    order = argsort(flat, kind="stable") if return_index or return_inverse else None
+    order: Any = argsort(flat, kind="stable") if return_index or return_inverse else None
     ordered = sort(flat) if order is None else flat[order]
     is_first = np.ones_like(ordered, bool)
     is_first[1:] = (ordered[1:] != ordered[:-1]) & (ordered[:-1] == ordered[:-1])
     starts = np.argwhere(is_first)[:, 0]
     results = [ordered[starts]]
     if return_index:
-        results.append(np.take(order, starts))
+        results.append(order[starts])
     if return_inverse:
         inverse = np.empty_like(order)
         inverse[order] = is_first.cumsum() - 1

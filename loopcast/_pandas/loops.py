@@ -35,8 +35,7 @@ def for_lines(function: Callable[..., Any], lines: Any, args: Any, kwargs: Any) 
 
 
 def for_rows(function: Callable[..., Any], count: int, table: Any, args: Any, kwargs: Any) -> Any:
-    """`table` has the arguments of `Row` that are the same for each."""
     results = _new_results(count)
     for i in parallel(count):
-        store(results, i, function(Row(*table, i), *args, **kwargs))
+        store(results, i, function(Row(table, i), *args, **kwargs))
     return results

@@ -37,11 +37,13 @@ def store(results: Any, i: int, value: Any) -> None:
 class Row:
     """Stands for the Series of one row, of which only the labels can be used."""
 
-    def __init__(self, labels: Any, columns: Any, reserved: Any, dtype: Any, i: int) -> None:
-        self._parts = tuple(labels), tuple(columns), tuple(reserved), dtype, i
+    def __init__(self, table: Any, i: int) -> None:
+        # A column that is not numeric is None, and so is the dtype of a row of Python's objects.
+        self._labels, self._columns, self._reserved, self._dtype = table
+        self._i = i
 
     def __getitem__(self, label: Any) -> Any:
-        labels, columns, _, dtype, i = self._parts
+        labels, columns, dtype, i = self._labels, self._columns, self._dtype, self._i
         if not any(found := [type(x) is type(label) and x == label for x in labels]):
             raise KeyError(label)
         if sum(found) > 1 or (column := columns[found.index(True)]) is None:
@@ -51,10 +53,9 @@ class Row:
         return column[i].item() if dtype is None else column[i].astype(dtype)
 
     def __getattr__(self, name: str) -> Any:
-        labels, _, reserved, *_ = self._parts
         if name.startswith("_"):
             raise AttributeError(name)
-        if name in reserved or name not in labels:
+        if name in self._reserved or name not in self._labels:
             raise UnsupportedError(
                 f"a row has no {name!r} when it is compiled, but only its columns; "
                 "pass raw=True to get it as an array"
@@ -62,5 +63,5 @@ class Row:
         return self[name]
 
     def __iter__(self) -> Any:
-        items = map(self.__getitem__, self._parts[0])
-        return (x if self._parts[3] is None else x.item() for x in items)
+        items = map(self.__getitem__, self._labels)
+        return (x if self._dtype is None else x.item() for x in items)
