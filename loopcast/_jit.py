@@ -192,7 +192,7 @@ def _sort_of(argument: Any) -> Hashable:
     kind: Any = type(argument)
     if kind is np.ndarray:
         return argument.dtype, argument.ndim
-    sort: Hashable = argument if kind is str or kind is bool else kind
+    sort: Hashable = argument if kind is bool else kind
     return sort
 
 

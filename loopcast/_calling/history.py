@@ -32,6 +32,13 @@ class Generaliser:
         self._sizes: dict[tuple[int, ...], Index] = {}
         self._names = Counter[str]()
 
+    def note_data(self, name: str) -> None:
+        """Note a string whose characters the program reads, so that it need not be a constant."""
+        self.seen[name] = ()
+
+    def is_data(self, name: str) -> bool:
+        return name in self._history
+
     def generalise(self, name: str, leaf: Any) -> Pattern:
         """A pattern that fits the leaf, and as many of the earlier ones as it easily can."""
         self._names[name] += 1

@@ -150,7 +150,8 @@ class Calls(Expressions):
             return result
         is_of_text = isinstance(getattr(function, "__self__", None), str)
         if is_of_text or any(function is f for f in _FORMATTERS):
-            return self.format(function, *map(_listed, args), **kwargs)
+            result = self.format(function, *map(_listed, args), **kwargs)
+            return self.derived(result, function.__self__) if is_of_text else result
         if function in (min, max, sum, any, all) and args and containers.is_sequence(args[0]):
             args[0] = list(args[0])
         if function in (min, max, sum) and args and isinstance(args[0], Iterator):

@@ -21,6 +21,7 @@ from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.mixed import Mixed
 from loopcast._symbolic.operators import BINARY, COMPARISONS
 from loopcast._symbolic.scalars import Scalar
+from loopcast._symbolic.text import Text
 from loopcast.codegen.errors import UnsupportedError
 
 # Values that never change, and hold nothing that does.
@@ -94,6 +95,8 @@ def take_apart(value: Any) -> Recipe | None:
         if record.source is None and record.value is None:
             return _new_object, (record.kind, (*record.written.items(),))
         return None if record.source else take_apart(record.value)
+    if isinstance(value, Text):
+        return value.recipe
     if isinstance(value, refusals.Refused) and not isinstance(value, Mixed):
         value._refuse()
     if isinstance(value, ModuleView) or id(value) in ORIGINALS:

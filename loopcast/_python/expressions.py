@@ -12,7 +12,7 @@ import numpy as np
 
 from loopcast._python import attributes, containers, functions, outside_calls, prelude, rewrites
 from loopcast._python.control import Control, Truth
-from loopcast._python.deferred import Deferred
+from loopcast._python.deferred import Deferred, call_with
 from loopcast._python.proxies import Proxy, real
 from loopcast._python.slots import arrays_in
 from loopcast._python.source import Source
@@ -28,6 +28,7 @@ from loopcast._symbolic.run_time import (
     python_dtype,
     python_int,
 )
+from loopcast._symbolic.text import Text, as_text, is_text
 from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.errors import (
     InvalidTypeError,
@@ -194,6 +195,9 @@ class Expressions:
             return function(*args, **kwargs)
         return outside_calls.call_later(function, *args, **kwargs)
 
+    def derived(self, result: Any, original: Any) -> Any:
+        return self.trace.state.derive_text(result, original) if self.is_followed else result
+
     def resolve(self, value: Any) -> Any:
         """The real value of one that was left to the epilogue. Any other is itself."""
         return self.trace.state.resolve(value) if isinstance(value, Deferred) else value
@@ -212,6 +216,8 @@ class Expressions:
             return stand_in(type)(owner)
         if isinstance(owner, Deferred):
             return outside_calls.call_later(getattr, owner, name)
+        if isinstance(owner, Text) and owner._source:
+            return functools.partial(_call_method, getattr(owner.stands_for, name), owner)
         if (followed := attributes.followed(owner, name)) is not None:
             return attributes.get(followed, name)
         return stand_in(getattr(owner, name))
@@ -289,13 +295,15 @@ class Expressions:
             and not hasattr(type(owner), "__getitem__")
         ):
             return owner  # a generic class
+        if is_text(owner) and _is_run_time_key(key):
+            owner = as_text(owner)
         if is_run_time(key) and containers.is_sequence(owner):
             owner = list(owner)
         is_number = isinstance(owner, tuple | list) and type(key) is int
         if is_number and not -len(owner) <= key < len(owner):
             raise OutOfRangeError(f"index {key} is out of range for {len(owner)} items")
         if not (isinstance(owner, tuple | list) and is_run_time(key)):
-            return owner[key]
+            return self.derived(owner[key], owner) if type(key) is slice else owner[key]
         # Choosing between arrays copies them, which unrolling saves.
         index, unrolling = scalars.as_index(key, "an index"), self.trace.unrolling
         is_counted = index.symbols.issubset({*self.trace.guards.loops, *self.trace.guards.example})
@@ -326,7 +334,7 @@ class Expressions:
     def is_among(self, value: Any, collection: Any) -> Truth:
         if attributes.is_overridden(collection, "__contains__"):
             return self.truth(attributes.call_special(collection, "__contains__", value))
-        if is_run_time(value) or isinstance(value, Mixed):
+        if functions.is_picked(value) or isinstance(value, Mixed):
             collection = containers.shallow(collection)
         found: Truth = self.control.dispatch(functions.is_among, value, collection)
         return found
@@ -462,3 +470,13 @@ def _join(*pieces: str) -> str:
 
 def _format(value: Any, conversion: int, style: str | None) -> str:
     return format(_CONVERSIONS[conversion](value) if conversion > 0 else value, style or "")
+
+
+def _is_run_time_key(key: Any) -> bool:
+    parts = (key.start, key.stop, key.step) if isinstance(key, slice) else (key,)
+    return any(map(is_run_time, parts))
+
+
+def _call_method(method: Any, text: Text, /, *args: Any, **kwargs: Any) -> Any:
+    """One of a string from outside, which the prologue has."""
+    return outside_calls.query(method.__name__, call_with, method, (text, *args), kwargs)

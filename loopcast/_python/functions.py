@@ -14,7 +14,7 @@ from loopcast._python.control import Truth
 from loopcast._python.iterables import Range, range_steps
 from loopcast._python.slots import is_scalar
 from loopcast._python.stand_ins import array_extremum
-from loopcast._symbolic import mixed, run_time, scalars
+from loopcast._symbolic import mixed, run_time, scalars, text
 from loopcast._symbolic.array import FUNCTIONS, TracedArray
 from loopcast._symbolic.limits import elements
 from loopcast._symbolic.operands import as_array
@@ -29,6 +29,8 @@ from loopcast.codegen.index import Index
 def truth(value: Any) -> Truth:
     if isinstance(value, RunTimeNumber):
         return value if type(value.example) is bool else truth(operator.ne(value, 0))
+    if isinstance(value, text.Text):
+        return truth(text.length_of(value))
     if not isinstance(value, TracedArray):
         return bool(value)
     if value.ndim and value.size != 1:
@@ -43,6 +45,11 @@ def at_run_time(number: Any) -> RunTimeNumber:
     return RunTimeNumber(converted(number, F64 if dtype is WEAK_FLOAT else I64))
 
 
+def is_picked(value: Any) -> bool:
+    """Whether it is a number, an array or text that only the running program has."""
+    return is_run_time(value) or isinstance(value, text.Text)
+
+
 def is_among(value: Any, collection: Any) -> Truth:
     if isinstance(collection, range) and (is_run_time(value) or isinstance(value, Scalar)):
         collection = Range(range_steps(collection.start, collection.stop, collection.step))
@@ -55,8 +62,10 @@ def is_among(value: Any, collection: Any) -> Truth:
         isinstance(collection, np.ndarray) and is_run_time(value)
     ):
         return truth((as_array(collection) == value).any())
+    if text.is_text(collection) and (is_picked(value) or isinstance(collection, text.Text)):
+        return truth(text.contains(collection, value))
     if isinstance(collection, tuple | list | set | frozenset | dict) and any(
-        map(is_run_time, [value, *collection])
+        map(is_picked, [value, *collection])
     ):
         return functools.reduce(operator.or_, (truth(value == x) for x in collection), False)
     return value in collection
@@ -120,6 +129,8 @@ def on_run_time_values(function: Any, args: Sequence[Any]) -> Any:
         return functools.reduce(either, map(truth, args[0]), function is all)
     if function is sum and args and isinstance(args[0], TracedArray):
         return sum(args[1:], args[0].sum(0, args[0].dtype.type if args[0].dtype != bool else None))
+    if function in (ord, chr) and len(args) == 1 and is_picked(args[0]):
+        return (text.code_of if function is ord else text.character)(args[0])
     if not any(is_run_time(x) or isinstance(x, Scalar) for x in args):
         return NotImplemented
     if not any(map(is_run_time, args)):

@@ -15,10 +15,12 @@ from loopcast._symbolic import context, run_time, scalars
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.operands import as_array, as_shape
 from loopcast._symbolic.run_time import python_int
+from loopcast._symbolic.text import Text, as_text, is_text, length_of
 from loopcast.codegen.errors import InvalidValueError, UnsupportedError
 from loopcast.codegen.index import ZERO, Index, maximum, product
 
 _ENDLESS = 1 << 52
+_MOST_NAMES = 32
 _ZERO_STEP = "the step of a range must not be zero"
 _UNEVEN_ZIP = "the arguments of a strict zip must have one length"
 
@@ -104,6 +106,14 @@ def range_steps(*limits: Any) -> Steps:
     return Steps(start, stop, maximum(step, 1))
 
 
+def _is_long_text(value: Any) -> bool:
+    """One from outside may be, in another call. A short literal is more likely a list of names."""
+    if isinstance(value, Text) or not is_text(value):
+        return isinstance(value, Text)
+    state = context.current().state
+    return len(value) > _MOST_NAMES or bool(state and id(value) in state.text_names)
+
+
 def indexed(iterable: Any) -> Indexed | None:
     """None for a sequence of Python's, over which a loop is unrolled."""
     if isinstance(iterable, range | Range):
@@ -114,6 +124,9 @@ def indexed(iterable: Any) -> Indexed | None:
         return Indexed(steps, lambda number: number, lambda: iterable)
     if isinstance(iterable, Flat):
         return _over_shape(iterable.array.shape, iterable.array.__getitem__)
+    if _is_long_text(iterable):
+        steps = Steps(ZERO, scalars.as_index(length_of(iterable), "a length"))
+        return Indexed(steps, lambda number: as_text(iterable)[number], lambda: iterable)
     is_numeric = isinstance(iterable, np.ndarray) and iterable.dtype.kind in "biuf"
     if (is_numeric or isinstance(iterable, TracedArray)) and iterable.ndim:
         array = as_array(iterable)

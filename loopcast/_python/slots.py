@@ -26,6 +26,7 @@ from loopcast._symbolic.operands import filling
 from loopcast._symbolic.run_time import RunTimeNumber, from_low_bits, low_bits, overflow_of, span_of
 from loopcast._symbolic.scope import Memory
 from loopcast._symbolic.spans import Span
+from loopcast._symbolic.text import Text, character_of, code_of, is_character
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BOOL, I64, U64, WEAK_INT, DType, exact_text
 from loopcast.codegen.errors import UnsupportedError
@@ -104,7 +105,7 @@ class Either(NamedTuple):
 
 class Items(NamedTuple):
     kinds: tuple[Kind, ...]
-    # `tuple`, or a named one's `_make`.
+    # `tuple`, a named one's `_make`, or `character_of`.
     make: Callable[[Iterable[Any]], Any]
 
 
@@ -133,16 +134,22 @@ def is_scalar(value: Any) -> bool:
 
 def slot_for(variable: Variable, value: Any) -> Slot:
     if (variant := variant_of(value)) is None:
+        kind = value.stands_for if isinstance(value, Text) else type(value)
         raise UnsupportedError(
-            f"{label(variable)} would be a {type(value).__name__} on only some paths; across a "
-            "loop or a branch that runs in the program, only numbers, arrays, None and tuples of "
-            "them can change"
+            f"{label(variable)} would be a {kind.__name__} on only some paths; across a "
+            "loop or a branch that runs in the program, only numbers, characters, arrays, None "
+            "and tuples of them can change"
         )
     return Slot(variant, span_of(value, asks_sign=True) if variant.dtype is WEAK_INT else None)
 
 
 def _items(value: Any, kind: Callable[[Any], Kind]) -> Items:
-    return Items(tuple(map(kind, value)), getattr(type(value), "_make", type(value)))
+    make = character_of if is_character(value) else getattr(type(value), "_make", type(value))
+    return Items(tuple(map(kind, _parts(value))), make)
+
+
+def _parts(value: Any) -> Any:
+    return [code_of(value)] if is_character(value) else value
 
 
 def identities(values: Iterable[Any]) -> set[int]:
@@ -167,7 +174,8 @@ def kind_of(variable: Variable, value: Any, outer: Collection[int]) -> Kind:
             variable, {v: kind_of(variable, x, outer) for v, (_, x) in value.choices.items()}
         )
     # A list is taken apart only where an expression has just made it.
-    if isinstance(value, tuple) or (isinstance(value, list) and variable is Hidden.CHOICE):
+    is_new_list = isinstance(value, list) and variable is Hidden.CHOICE
+    if isinstance(value, tuple) or is_new_list or is_character(value):
         return _items(value, lambda item: kind_of(variable, item, outer))
     return slot_for(variable, value)
 
@@ -182,12 +190,13 @@ def join(variable: Variable, a: Kind | None, b: Kind) -> Kind:
         return Maybe(present)
     a, b = _opened(variable, a), _opened(variable, b)
     assert not (isinstance(a, Maybe) or isinstance(b, Maybe))
-    if isinstance(a, Items) and isinstance(b, Items) and len(a.kinds) == len(b.kinds):
+    if isinstance(a, Items) and isinstance(b, Items) and _are_alike(a, b):
         pairs = zip(a.kinds, b.kinds, strict=True)
         return Items(tuple(join(variable, *pair) for pair in pairs), b.make)
-    if isinstance(a, Items) or isinstance(b, Items):
+    if makers := [each.make for each in (a, b) if isinstance(each, Items)]:
+        what = "a string" if character_of in makers else "a tuple"
         raise UnsupportedError(
-            f"{label(variable)} is a tuple of different lengths on different paths"
+            f"{label(variable)} is {what} of different lengths on different paths"
         )
     kinds: dict[Variant, Kind] = dict(_by_variant(variable, a))
     for variant, kind in _by_variant(variable, b).items():
@@ -197,6 +206,10 @@ def join(variable: Variable, a: Kind | None, b: Kind) -> Kind:
             kind = Slot(variant, first.span and second.span and first.span.hull(second.span))
         kinds[variant] = kind
     return _either(variable, kinds)
+
+
+def _are_alike(a: Items, b: Items) -> bool:
+    return len(a.kinds) == len(b.kinds) and (a.make is character_of) == (b.make is character_of)
 
 
 def _unless_none(kind: Kind) -> Kind | None:
@@ -228,7 +241,7 @@ def _in_memory(variable: Variable, kind: Kind) -> Slot:
 
 
 def _opened(variable: Variable, kind: Kind) -> Kind:
-    if isinstance(kind, Same) and isinstance(kind.value, tuple):
+    if isinstance(kind, Same) and (isinstance(kind.value, tuple) or is_character(kind.value)):
         return _items(kind.value, Same)
     if isinstance(kind, Same) and isinstance(kind.value, Mixed):
         return _either(variable, {v: Same(x) for v, (_, x) in kind.value.choices.items()})
@@ -263,7 +276,7 @@ def first_guess(variable: Variable, value: Any) -> Kind:
 
 def next_guess(variable: Variable, guess: Kind | None, start: Any, end: Kind) -> Kind:
     """`end` is what the body gave, when it began with `guess`."""
-    if isinstance(guess, Items) and isinstance(end, Items) and len(guess.kinds) == len(end.kinds):
+    if isinstance(guess, Items) and isinstance(end, Items) and _are_alike(guess, end):
         starts = start if isinstance(start, tuple) else [None] * len(end.kinds)
         parts = zip(guess.kinds, starts, end.kinds, strict=True)
         return Items(tuple(next_guess(variable, *part) for part in parts), end.make)
@@ -366,7 +379,7 @@ class Slots:
         """What each slot of a variable has to hold."""
         if isinstance(kind, Items):
             for number, item in enumerate(kind.kinds):
-                yield from self._contents((*path, number), item, value[number])
+                yield from self._contents((*path, number), item, _parts(value)[number])
         elif isinstance(kind, Maybe):
             is_none, present = split_none(value)
             yield self._arrays[*path, _IS_NONE], is_none

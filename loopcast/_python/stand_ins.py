@@ -20,6 +20,7 @@ from loopcast._python.proxies import Bound, Proxy, kind_of, real, record_of
 from loopcast._symbolic import bytecode, context, mixed, refusals, run_time, scalars
 from loopcast._symbolic.array import FUNCTIONS, TracedArray
 from loopcast._symbolic.scalars import Scalar
+from loopcast._symbolic.text import Text, length_of
 from loopcast.codegen.dtypes import F64
 from loopcast.codegen.errors import InvalidTypeError
 
@@ -101,6 +102,8 @@ def type_of(value: Any) -> type:
     """The type that the uncompiled code would see."""
     if isinstance(value, TracedArray | Scalar):
         return value.real_type()
+    if isinstance(value, Text):
+        return value.stands_for
     if isinstance(value, refusals.Refused):
         value._refuse()
     if isinstance(value, context.Interpreted) and not isinstance(value, Proxy):
@@ -173,7 +176,7 @@ def _len(value: Any) -> Any:
     if isinstance(value, Proxy) and hasattr(type(value), "__len__"):
         return context.interpreter().call_special(value, "__len__")
     has_shape = isinstance(value, TracedArray | Selected) and value.ndim
-    return value.shape[0] if has_shape else len(value)
+    return value.shape[0] if has_shape else length_of(value)
 
 
 def _converted(kind: Any, *args: Any, **kwargs: Any) -> Any:

@@ -36,6 +36,7 @@ from loopcast._python.stand_ins import stand_in
 from loopcast._symbolic import context, refusals
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.limits import count_operation
+from loopcast._symbolic.text import Text, encode
 from loopcast.codegen.errors import Position, UnsupportedError
 
 # They are compared by value.
@@ -67,6 +68,9 @@ class State:
         self._reads: dict[Hashable, tuple[int, int, Any]] = {}
         # What makes each of the function's own exceptions, by the line and the text of its check.
         self.raises: dict[tuple[Position | None, str], Filler] = {}
+        # The names of the strings that are compiled in, by their ids.
+        self.text_names: dict[int, list[str]] = {}
+        self._derived: list[str | bytes] = []
         self.schedule = Schedule(self)
 
     @property
@@ -156,6 +160,18 @@ class State:
         self.raises[self._trace.locate(), text] = fill
         return text
 
+    def note_text(self, text: str | bytes) -> None:
+        """The program reads this string as an array. The next trace will take any in its place."""
+        for name in self.text_names.get(id(text), ()):
+            self.inputs.generaliser.note_data(name)
+
+    def derive_text(self, result: Any, text: Any) -> Any:
+        """Whatever reads a part of a string, or a changed copy, reads that string."""
+        if type(result) in (str, bytes) and id(text) in self.text_names:
+            self.text_names.setdefault(id(result), self.text_names[id(text)])
+            self._derived.append(result)  # so that its id stays its own
+        return result
+
     def identify(self, value: Any) -> Any:
         """`id(value)`."""
         self.compares_identity = True
@@ -206,6 +222,12 @@ class State:
         if finding is Finding.LEAF or (finding is None and self.inputs.can_take(value)):
             self._add(made := step(Finding.LEAF, None), value)
             return self.inputs.add(value, made.name, len(self.objects) - 1)
+        if finding is None and kind in (str, bytes):
+            made = step(Finding.INSTANCE, kind)
+            if self.inputs.generaliser.is_data(made.name):
+                source = self._add(made, value)
+                return Text(self.read(made.name, encode, source), source)
+            self.text_names.setdefault(id(value), []).append(made.name)
         is_value = kind in _VALUES or isinstance(value, np.dtype)
         if finding is Finding.EQUAL or (finding is None and is_value):
             self._add(step(Finding.EQUAL, value), value)
