@@ -38,7 +38,7 @@ from loopcast.codegen.operators import Array
 # exceptions stop the call: the last three for a deficient rank or complex results, and bins="auto".
 _NAMES = """
     lexsort partition argpartition digitize isin unwrap i0
-    nanmedian percentile nanpercentile quantile nanquantile
+    nanmedian nanpercentile nanquantile
     histogram histogram2d histogramdd histogram_bin_edges
     polyfit polyder polyint polyadd polysub vander insert delete resize packbits unpackbits
     ravel_multi_index geomspace logspace angle isreal iscomplex array_equiv

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from loopcast._numpy.external import in_numpy, is_small_in_loop
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray, implements
-from loopcast._symbolic.operands import as_array, choose_dimension
+from loopcast._symbolic.operands import as_array, choose_dimension, require
 from loopcast._symbolic.run_time import python_int
 from loopcast.codegen.errors import InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.registry import Operation, lowerings
@@ -119,6 +120,34 @@ def median(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
     if lines.dtype.kind != "f":
         return middle
     return _unless_zero_dim(np.where(np.isnan(lines).any(-1), lines.dtype.type(np.nan), middle))
+
+
+def _quantile(
+    function: Any, whole: int, /, a: Any, q: Any, axis: Any = None, *args: Any, **options: Any
+) -> Any:
+    """The linear method. For narrower floats, NumPy's releases differ in how they round."""
+    array, given = as_array(a), as_array(q)
+    is_wide = all(x.dtype.kind in "iu" or x.dtype == np.float64 for x in (array, given))
+    is_plain = not (args or options or isinstance(axis, tuple | list))
+    is_fraction = whole != 1 or given.dtype.kind == "f"
+    if not (is_wide and is_plain and is_fraction and _is_sorted_here(array)):
+        return in_numpy(function)(a, q, axis, *args, **options)
+    fraction: Any = given / whole
+    require(as_array(((fraction >= 0) & (fraction <= 1)).all()), f"q must be in [0, {whole}]")
+    lines: Any
+    lines, dimension = choose_dimension(a, axis)
+    ordered = np.moveaxis(sort(lines, dimension), dimension, 0)
+    last = ordered.shape[0] - 1
+    place = np.floor(exact := last * fraction).astype(np.intp)
+    below, above = ordered[place], ordered[np.minimum(place + 1, last)]
+    weight = np.reshape(exact - place, (*given.shape, *[1] * (ordered.ndim - 1)))
+    gap = above - below
+    between = np.where(weight >= 0.5, above - gap * (1 - weight), below + gap * weight)
+    return _unless_zero_dim(np.where(ordered[last] != ordered[last], np.nan, between))
+
+
+implements(np.percentile)(functools.partial(_quantile, np.percentile, 100))
+implements(np.quantile)(functools.partial(_quantile, np.quantile, 1))
 
 
 @implements(np.unique)

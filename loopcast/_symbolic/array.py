@@ -268,6 +268,12 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
             raise unsupported(numpy_name(function))
         return FUNCTIONS[function](*args, **kwargs)
 
+    def __hash__(self) -> int:
+        if not self.is_scalar:
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        cause = "an array's element cannot be a key of a dict or a set; index an array with it"
+        raise refusals.remember(UnsupportedError(f"{cause}, or with np.unique's inverse"))
+
     def __bool__(self) -> NoReturn:
         raise refused_branch()
 

@@ -90,6 +90,20 @@ def test_sorts_in_a_loop(shape, dtype):
     assert_compiled_alike(sorts, awkward((20, *np.atleast_1d(shape)), dtype))
 
 
+@pytest.mark.parametrize("dtype", ["f8", "i4", "u1"])
+def test_quantiles_in_a_loop(dtype):
+    def quantiles(x, q):
+        one, several = np.empty(len(x)), np.empty((len(x), 4, x.shape[1]))
+        for i in range(len(x)):
+            one[i] = np.quantile(x[i], q)
+            several[i] = np.percentile(x[i], [0, 30, 75, 100], axis=-1)
+        return one, several
+
+    assert_compiled_alike(quantiles, x := awkward((20, 3, 11), dtype), 0.37)
+    with pytest.raises(ValueError, match=r"in \[0, 1\]"):
+        lc.jit(quantiles, backend="llvm")(x, 1.5)
+
+
 def test_sorts_of_lengths_that_only_the_program_has():
     def by_group(x, starts):
         medians = np.empty(len(starts) - 1)

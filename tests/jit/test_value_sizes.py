@@ -96,3 +96,8 @@ def test_results_are_views_where_numpys_are():
 def test_a_size_with_no_bound_is_refused():
     with pytest.raises(TypeError, match="no bound"):
         lc.jit(lambda k: np.zeros(k.max()))(np.arange(3))
+
+
+def test_an_element_as_a_key_is_refused_by_name():
+    with pytest.raises(lc.LoopcastError, match="key of a dict or a set"):
+        lc.jit(lambda x: len({x[0], x[1]}))(np.arange(3))
