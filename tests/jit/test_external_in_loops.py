@@ -126,7 +126,7 @@ def test_an_endless_loop_can_be_interrupted():
     @lc.kernel(backend="llvm")
     def function(x):
         while x[0] > 0:
-            x[:] = np.unwrap(x)
+            x[:] = np.partition(x, 1)
 
     function(np.zeros(3))
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
