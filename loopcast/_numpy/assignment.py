@@ -30,6 +30,8 @@ from loopcast.codegen.index import ZERO, Index, product
 def setitem(a: TracedArray, key: Any, value: Any) -> None:
     if a.is_scalar:
         raise InvalidTypeError("a NumPy scalar does not support item assignment")
+    if value is None and a.dtype.kind in "fb":
+        value = np.nan if a.dtype.kind == "f" else False
     if partial := masks.with_all_indices(a, key):
         key, mask = partial
         value = _spread(value, mask)
@@ -255,12 +257,18 @@ class Flat:
 
     def __init__(self, array: TracedArray) -> None:
         self.array = array
+        # Made when it first advances.
+        self.iterator: Any = None
 
     def __len__(self) -> int:
         return int(self.array.size)
 
     def __iter__(self) -> Any:
-        return iter(self.array.ravel())
+        return self
+
+    def __next__(self) -> Any:
+        self.iterator = self.iterator or iter(self.array.ravel())
+        return next(self.iterator)
 
     def __getitem__(self, key: Any) -> Any:
         return self.array.ravel()[key].copy()

@@ -16,7 +16,7 @@ import numpy as np
 from loopcast._numpy import indexing
 from loopcast._numpy.creation import arange, full
 from loopcast._numpy.reductions import NO_IDENTITY
-from loopcast._numpy.shapes import broadcast_to
+from loopcast._numpy.shapes import broadcast_to, concatenate
 from loopcast._symbolic import context, limits, refusals, scalars
 from loopcast._symbolic.array import FUNCTIONS, TracedArray, implements, raised
 from loopcast._symbolic.formulas import Computed, is_same
@@ -147,12 +147,14 @@ class Mask(NamedTuple):
         """Moves one value for each selected element to where that element is."""
         scope, d = context.scope(), packed.ndim - 1 - self.trailing
         spare = packed.extents[d] - scope.index_of(self.array.sum().read())
-        for margin in (spare, -spare):
-            scope.require(
-                margin, "the number of values differs from the number that the mask selects"
-            )
+        scope.require_zero(
+            spare, "the number of values differs from the number that the mask selects"
+        )
         if packed.extents[d] == 0:
             return np.zeros_like(packed, shape=())  # type: ignore[return-value]
+        if not scope.guards.proves(packed.extents[d] - 1):  # what is not selected needs a value too
+            shape = [1 if n == d else size for n, size in enumerate(packed.shape)]
+            packed = concatenate([packed, full(shape, 0, packed.dtype)], d)
         places = np.maximum(self.array.cumsum() - 1, 0).reshape(self.array.shape)
         return indexing.take(packed, places, d)
 
@@ -193,7 +195,11 @@ def find_mask(a: TracedArray, key: Any) -> tuple[TracedArray, Mask] | None:
         cuts = (slice(0 if size == 0 else None) for size in mask.extents)
         view = view[(*[slice(None)] * leading, *cuts)]
     guards, covered = context.guards(), view.extents[leading : leading + mask.ndim]
-    if not all(map(guards.equal, mask.extents, covered)):
+    excesses = [own - other for own, other in zip(mask.extents, covered, strict=True)]
+    for excess in (x for x in excesses if not guards.is_known(x)):
+        cause = "the shape of a mask does not match that of the array"
+        context.graph().check(maximum(excess, -excess), ONE, None, cause, OutOfRangeError)
+    if not all(guards.equal(x, 0) for x in excesses if guards.is_known(x)):
         shapes = map(guards.shape_text, (mask.extents, covered))
         raise OutOfRangeError("a mask of shape {} does not match dimensions of {}".format(*shapes))
     trailing = view.ndim - leading - mask.ndim

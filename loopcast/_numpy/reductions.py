@@ -53,7 +53,9 @@ def _reduce(
 def deliver_reduction(node: Node, out: Any) -> TracedArray:
     if isinstance(out, TracedArray):
         guards = context.guards()
-        if out.ndim != len(node.shape) or not all(map(guards.equal, out.extents, node.shape)):
+        if out.ndim != len(node.shape) or not all(
+            map(context.scope().agree, out.extents, node.shape)
+        ):
             raise InvalidValueError(f"out must have shape {guards.shape_text(node.shape)}")
     return deliver(node, out, "unsafe")
 

@@ -159,11 +159,19 @@ def expand_dims(a: TracedArray, axis: Any) -> TracedArray:
 
 
 @implements(np.squeeze, method="squeeze")
-def squeeze(a: TracedArray, axis: Any = None) -> TracedArray:
+def squeeze(a: TracedArray, axis: Any = None) -> Any:
     chosen = as_dimensions(axis, a.ndim)
-    ones = [d for d in chosen if context.guards().equal(a.extents[d], 1)]
+    guards, cause = context.guards(), "cannot squeeze out an axis whose size is not 1"
+    unknown = [d for d in chosen if not guards.is_known(a.extents[d])]
+    if axis is None and not all(guards.proves(a.extents[d] - 2) for d in unknown):
+        raise UnsupportedError("which axes have a size of 1 depends on array values; name the axis")
+    if axis is not None and unknown:
+        for d in chosen:
+            context.scope().require_zero(a.extents[d] - 1, cause)
+        return a[(*(0 if d in chosen else slice(None) for d in range(a.ndim)), ...)]
+    ones = [d for d in chosen if guards.equal(a.extents[d], 1)]
     if axis is not None and ones != chosen:
-        raise InvalidValueError("cannot squeeze out an axis whose size is not 1")
+        raise InvalidValueError(cause)
     return _rearrange(a, [d for d in range(a.ndim) if d not in ones])
 
 
@@ -201,7 +209,14 @@ def reshape(a: TracedArray, shape: Any, order: Any = "C") -> TracedArray:
     new = tuple(
         guards.dimension(rest or ONE if u else n) for n, u in zip(sizes, unknown, strict=True)
     )
-    if sum(unknown) > (rest is not None) or not guards.equal(product(new), count):
+    is_known = guards.is_known(excess := product(new) - count)
+    if not is_known:
+        if not any(unknown):  # the new shape might reach past the array
+            raise UnsupportedError("the size depends on array values; give one length as -1")
+        context.scope().require_zero(
+            excess, "cannot reshape the array into a shape of another size"
+        )
+    if sum(unknown) > (rest is not None) or (is_known and not guards.equal(excess, 0)):
         cause = f"cannot reshape array of size {guards.hint(count)} into shape"
         raise InvalidValueError(f"{cause} {guards.shape_text(sizes)}")
     if (window := a.window.reshaped(new, guards)) is None:

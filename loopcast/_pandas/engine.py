@@ -34,8 +34,8 @@ def _numbers(data: Any) -> Any:
 
 # Where a result has another type, the array for this one holds anything.
 @np.errstate(all="ignore")
-def _column(types: Any, floats: Any, integers: Any) -> Any:
-    """The results, in the dtype that pandas would infer from them."""
+def _column(types: Any, floats: Any, integers: Any, is_raw: bool = False) -> Any:
+    """The results, in the dtype that pandas would infer: if `is_raw`, from the first alone."""
     import pandas as pd
 
     def values_of(number: int) -> Any:
@@ -48,7 +48,8 @@ def _column(types: Any, floats: Any, integers: Any) -> Any:
         return values_of(lowest)
     places = {n: place for n in range(lowest, highest + 1) if (place := types == n).any()}
     samples = [None if (kind := TYPES[n]) is type(None) else kind() for n in places]
-    out = np.empty(len(types), pd.Series(samples, dtype=object).map(lambda x: x).dtype)
+    inferred = pd.Series(samples, dtype=object).map(lambda x: x).dtype
+    out = np.empty(len(types), values_of(types[0]).dtype if is_raw else inferred)
     for number, place in places.items():
         is_missing = TYPES[number] is type(None) and out.dtype != object
         np.copyto(out, np.nan if is_missing else values_of(number), "unsafe", place)
@@ -68,7 +69,8 @@ def apply(data: Any, func: Function, args: Any, kwargs: Any, decorator: Any, axi
     is_by_row = axis in (1, "columns")
     if isinstance(data, np.ndarray):
         lines = _numbers(data if is_by_row else data.T)
-        return _column(*_compiled(decorator, loops.for_lines)(func, lines, args, kwargs))
+        types, floats, integers = _compiled(decorator, loops.for_lines)(func, lines, args, kwargs)
+        return _column(types, floats, integers, is_raw=True)
     if not is_by_row:
         raise UnsupportedError("a column cannot be compiled as a Series; pass raw=True")
     columns = [np.asarray(x) if _is_numeric(x.dtype) else None for _, x in data.items()]

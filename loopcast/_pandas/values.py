@@ -44,7 +44,7 @@ class Row:
 
     def __getitem__(self, label: Any) -> Any:
         labels, columns, dtype, i = self._labels, self._columns, self._dtype, self._i
-        if not any(found := [type(x) is type(label) and x == label for x in labels]):
+        if not any(found := [x == label for x in labels]):
             raise KeyError(label)
         if sum(found) > 1 or (column := columns[found.index(True)]) is None:
             raise UnsupportedError(
@@ -58,9 +58,15 @@ class Row:
         if name in self._reserved or name not in self._labels:
             raise UnsupportedError(
                 f"a row has no {name!r} when it is compiled, but only its columns; "
-                "pass raw=True to get it as an array"
+                "for NumPy's methods, pass raw=True"
             )
         return self[name]
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def __contains__(self, label: Any) -> bool:
+        return label in self._labels
 
     def __iter__(self) -> Any:
         items = map(self.__getitem__, self._labels)

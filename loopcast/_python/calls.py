@@ -177,6 +177,10 @@ class Calls(Expressions):
     def call_reflective(self, function: Any, args: list[Any]) -> Any:
         """The built-ins that stand for an attribute's syntax, or that need the frame."""
         match args:
+            case [Mixed(), _, _] if function is getattr:
+                return self.control.dispatch(
+                    lambda *plain: self.invoke(getattr, [*plain], {}), *args
+                )
             case [owner, name, *default] if function is getattr:
                 try:
                     return self.attribute(owner, self.resolve(name))

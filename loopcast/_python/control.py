@@ -42,6 +42,7 @@ from loopcast._python.slots import (
 from loopcast._symbolic import context
 from loopcast._symbolic.mixed import Choice, mapped, mixed_in, narrowed, variant_of
 from loopcast._symbolic.mixed import Truth as Truth
+from loopcast._symbolic.refusals import Refused
 from loopcast._symbolic.run_time import converted
 from loopcast._symbolic.scope import Memory
 from loopcast.codegen.dtypes import BOOL, WEAK_INT
@@ -226,6 +227,8 @@ class Control:
 
     def check_may_change(self, container: object) -> None:
         if not self.may_change(container):
+            if isinstance(container, Refused):
+                container._refuse()
             kind = (
                 "constant array" if isinstance(container, np.ndarray) else type(container).__name__
             )

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from loopcast._numpy.assignment import Flat
 from loopcast._python import attributes, containers, functions, outside_calls, prelude, rewrites
 from loopcast._python.control import Control, Truth
 from loopcast._python.deferred import Deferred, call_with
@@ -220,7 +221,8 @@ class Expressions:
             return functools.partial(_call_method, getattr(owner.stands_for, name), owner)
         if (followed := attributes.followed(owner, name)) is not None:
             return attributes.get(followed, name)
-        return stand_in(getattr(owner, name))
+        found = stand_in(getattr(owner, name))
+        return self.control.made(found) if isinstance(found, Flat) else found
 
     def attribute_of_mixed(self, owner: Mixed, name: str) -> Any:
         if mixed.is_optional(owner):
@@ -354,6 +356,9 @@ class Expressions:
 
     def apply(self, function: Callable[..., Any], *operands: Any) -> Any:
         """One of Python's operators."""
+        if function in (operator.eq, operator.ne) and (array := _beside_none(operands)) is not None:
+            differs = function is operator.ne
+            return differs if array.is_scalar else np.full_like(array, differs, bool)[()]
         if any(map(_is_array, operands)):
             operands = tuple(x if isinstance(x, Mixed) else containers.opened(x) for x in operands)
             if isinstance(operands[-1], Proxy):
@@ -480,3 +485,9 @@ def _is_run_time_key(key: Any) -> bool:
 def _call_method(method: Any, text: Text, /, *args: Any, **kwargs: Any) -> Any:
     """One of a string from outside, which the prologue has."""
     return outside_calls.query(method.__name__, call_with, method, (text, *args), kwargs)
+
+
+def _beside_none(operands: Sequence[Any]) -> Any:
+    """The array, if the other operand is None."""
+    others = [x for x in operands if x is not None]
+    return others[0] if len(others) == 1 and isinstance(others[0], TracedArray) else None

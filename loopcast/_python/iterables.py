@@ -57,6 +57,8 @@ class Indexed:
     ) -> None:
         self.steps, self.item, self._unroll = steps, item, unroll
         self.started: Iterator[Any] | None = None
+        # The iterators that it draws from.
+        self.parts: Sequence[Indexed] = ()
 
     def __iter__(self) -> Iterator[Any]:
         return self
@@ -65,9 +67,18 @@ class Indexed:
         self.started = self.started or iter(self._unroll())
         return next(self.started)
 
+    @property
+    def is_unused(self) -> bool:
+        return self.started is None and all(part.is_unused for part in self.parts)
 
-def left_over(may_have_stopped: bool) -> Iterator[Any]:
-    """What remains of an iterator after a loop of the program has run over it."""
+    def use_up(self, may_have_stopped: bool) -> None:
+        """After a loop of the program has run over it."""
+        self.started = self.started or _left_over(may_have_stopped)
+        for part in self.parts:
+            part.use_up(may_have_stopped or len(self.parts) > 1)
+
+
+def _left_over(may_have_stopped: bool) -> Iterator[Any]:
     if may_have_stopped:
         raise UnsupportedError("an iterator cannot go on after a loop that may have ended early")
     yield from ()
@@ -123,7 +134,9 @@ def indexed(iterable: Any) -> Indexed | None:
         steps = range_steps(*limits) if limits else iterable.steps  # type: ignore[union-attr]
         return Indexed(steps, lambda number: number, lambda: iterable)
     if isinstance(iterable, Flat):
-        return _over_shape(iterable.array.shape, iterable.array.__getitem__)
+        array = iterable.array
+        iterable.iterator = iterable.iterator or _over_shape(array.shape, array.__getitem__)
+        return indexed(iterable.iterator)
     if _is_long_text(iterable):
         steps = Steps(ZERO, scalars.as_index(length_of(iterable), "a length"))
         return Indexed(steps, lambda number: as_text(iterable)[number], lambda: iterable)
@@ -131,7 +144,7 @@ def indexed(iterable: Any) -> Indexed | None:
     if (is_numeric or isinstance(iterable, TracedArray)) and iterable.ndim:
         array = as_array(iterable)
         return Indexed(Steps(ZERO, array.extents[0]), array.__getitem__, lambda: iterable)
-    return iterable if isinstance(iterable, Indexed) and iterable.started is None else None
+    return iterable if isinstance(iterable, Indexed) and iterable.is_unused else None
 
 
 def count(start: Any = 0, step: Any = 1) -> Indexed | None:
@@ -165,7 +178,9 @@ def over_sequences(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
             return items[0](python_int(count - 1) - n)
         return (first + n, items[0](n)) if function is enumerate else tuple(f(n) for f in items)
 
-    return Indexed(Steps(ZERO, count), item, lambda: function(*map(plain_range, args), **kwargs))
+    whole = Indexed(Steps(ZERO, count), item, lambda: function(*map(plain_range, args), **kwargs))
+    whole.parts = known
+    return whole
 
 
 class Product(Indexed):

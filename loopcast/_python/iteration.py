@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
 from loopcast._python import effects, functions, iterables, language, loops, unrolling
@@ -17,7 +17,7 @@ from loopcast._python.parallel import InOrderError, parallel_loop
 from loopcast._python.proxies import real
 from loopcast._python.reducers import reducer_of
 from loopcast._python.slots import Hidden, Unassigned, Variable, is_scalar
-from loopcast._python.source import Names, assigned_in, contains
+from loopcast._python.source import Names, assigned_in, contains, read_in
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.limits import (
     MOST_OPERATIONS,
@@ -148,7 +148,7 @@ class Iteration(Matching):
             self.grid_loop(node, language.grid_of(iterable), loop, stops)
             return
         sequence = iterables.indexed(iterable)
-        is_used_up = sequence is None or sequence is iterable
+        is_used_up = sequence is None or isinstance(iterable, Iterator)
         shared = [iterable] if is_used_up and not control.may_change(iterable) else []
         with effects.forbidding_changes(shared):
             if sequence is None:
@@ -191,7 +191,7 @@ class Iteration(Matching):
                 loops.for_loop(control, steps, each)
 
         self.keep(node, trips, statement)
-        sequence.started = sequence.started or iterables.left_over(stops)
+        sequence.use_up(stops)
 
     def nest_loops(self, sequence: Product, loop: Loop, items: tuple[Any, ...]) -> None:
         if len(items) == len(sequence.factors):
@@ -243,6 +243,10 @@ class Iteration(Matching):
                         "an iterator from outside cannot feed a loop that ends on the program's "
                         "values; loop over it in the caller"
                     )
+                if stopped is not False and self.draws_from_shared_iterator(node):
+                    raise unrolling.CannotUnrollError(
+                        "an iterator cannot go on after a loop that may have ended early"
+                    )
                 if stopped is not False and trip > max(count, _MOST_GROWING):
                     raise unrolling.CannotUnrollError(
                         "this loop ends on the program's values, so it cannot be unrolled; "
@@ -255,6 +259,14 @@ class Iteration(Matching):
                 calls = state and state.calls_made
         finally:
             around.copies = outer
+
+    def draws_from_shared_iterator(self, node: ast.For) -> bool:
+        """Whether a later line or the caller could see how far the loop has taken one."""
+        parameters = {
+            arg.arg for arg in ast.walk(self.source.tree.args) if isinstance(arg, ast.arg)
+        }
+        shared = read_in([node.iter]) & (self.source.live_after[node] | parameters)
+        return any(isinstance(self.control.variables.get(name), Iterator) for name in shared)
 
     def grid_loop(self, node: ast.For, grid: language.Grid, loop: Loop, stops: bool) -> None:
         control, scope, dimensions = self.control, self.trace.scope, grid.steps()

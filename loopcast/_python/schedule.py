@@ -26,6 +26,7 @@ from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.limits import count_operation
 from loopcast._symbolic.mixed import Mixed
 from loopcast._symbolic.scalars import Scalar
+from loopcast._symbolic.scope import now
 from loopcast.codegen.errors import Position, UnsupportedError
 from loopcast.codegen.graph.nodes import Node
 
@@ -221,7 +222,14 @@ class Schedule:
         """The effects of a `finally` or an `__exit__` also follow the errors from this one on."""
         earlier, errors = set(map(id, self.effects)), self.error_count
         self._stores.clear()
+        began = now()
         yield
+        arguments = (array.storage for array in self._inputs.arrays.values())
+        if errors > first_error and any(each.written_at > began for each in arguments):
+            raise UnsupportedError(
+                "the program may stop with an error above, and then could not write to an array in "
+                "`finally` or `__exit__`; do that in the caller"
+            )
         added = self._without_program([each for each in self.effects if id(each) not in earlier])
         for kept in itertools.islice(self._on_error.values(), first_error, errors):
             kept.update(added)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopcast._symbolic import aliases, context, scalars
-from loopcast._symbolic.array import TracedArray
+from loopcast._symbolic.array import Storage, TracedArray
 from loopcast._symbolic.mixed import (
     Choice,
     Mixed,
@@ -23,8 +23,9 @@ from loopcast._symbolic.mixed import (
     variant_of,
 )
 from loopcast._symbolic.operands import filling
+from loopcast._symbolic.refusals import Refused
 from loopcast._symbolic.run_time import RunTimeNumber, from_low_bits, low_bits, overflow_of, span_of
-from loopcast._symbolic.scope import Memory
+from loopcast._symbolic.scope import Memory, now
 from loopcast._symbolic.spans import Span
 from loopcast._symbolic.text import Text, character_of, code_of, is_character
 from loopcast.codegen import dtypes
@@ -134,6 +135,8 @@ def is_scalar(value: Any) -> bool:
 
 def slot_for(variable: Variable, value: Any) -> Slot:
     if (variant := variant_of(value)) is None:
+        if isinstance(value, Refused) and not isinstance(value, Text):
+            value._refuse()
         kind = value.stands_for if isinstance(value, Text) else type(value)
         raise UnsupportedError(
             f"{label(variable)} would be a {kind.__name__} on only some paths; across a "
@@ -193,7 +196,8 @@ def join(variable: Variable, a: Kind | None, b: Kind) -> Kind:
     if isinstance(a, Items) and isinstance(b, Items) and _are_alike(a, b):
         pairs = zip(a.kinds, b.kinds, strict=True)
         return Items(tuple(join(variable, *pair) for pair in pairs), b.make)
-    if makers := [each.make for each in (a, b) if isinstance(each, Items)]:
+    if isinstance(a, Items) or isinstance(b, Items):
+        makers = [each.make for each in (a, b) if isinstance(each, Items)]
         what = "a string" if character_of in makers else "a tuple"
         raise UnsupportedError(
             f"{label(variable)} is {what} of different lengths on different paths"
@@ -344,6 +348,7 @@ class Slots:
             self._allocate((variable,), kind, label(variable))
         for slot in self._arrays.values():
             aliases.begin(slot)
+        self._made_at = now()
 
     @property
     def count(self) -> int:
@@ -433,9 +438,18 @@ class Slots:
         ]
         aliases.assign(pending)
         for slot, value in copied:
-            frozen, slot.storage.why_frozen = slot.storage.why_frozen, ""
+            storage = slot.storage
+            if frozen := storage.why_frozen:
+                self._check_unwritten(storage)
+            written_at, storage.why_frozen = storage.written_at, ""
             slot.write(filling(value, slot.extents, slot.element))
-            slot.storage.why_frozen = frozen
+            storage.why_frozen, storage.written_at = frozen, written_at
+
+    def _check_unwritten(self, storage: Storage) -> None:
+        """What a loop's body has written before it shares an array, its next trip writes after."""
+        for shown in aliases.shown_by(storage):
+            if shown.why_frozen and shown.made_at < self._made_at < shown.written_at:
+                raise UnsupportedError(storage.why_frozen)
 
     def _check_unshared(self, value: Any, slot: TracedArray) -> None:
         """A slot holds a copy, which is as good as the array only while neither is written."""

@@ -225,8 +225,8 @@ class State:
         if finding is None and kind in (str, bytes):
             made = step(Finding.INSTANCE, kind)
             if self.inputs.generaliser.is_data(made.name):
-                source = self._add(made, value)
-                return Text(self.read(made.name, encode, source), source)
+                found = self._add(made, value)
+                return Text(self.read(made.name, encode, found), found)
             self.text_names.setdefault(id(value), []).append(made.name)
         is_value = kind in _VALUES or isinstance(value, np.dtype)
         if finding is Finding.EQUAL or (finding is None and is_value):

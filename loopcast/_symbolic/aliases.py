@@ -76,10 +76,10 @@ def may_show_argument(storage: Storage) -> bool:
 
 
 def _reaches_argument(storage: Storage) -> bool:
-    return any(_leaf_of(other) is not None for other in _shown_by(storage))
+    return any(_leaf_of(other) is not None for other in shown_by(storage))
 
 
-def _shown_by(storage: Storage) -> Iterator[Storage]:
+def shown_by(storage: Storage) -> Iterator[Storage]:
     pending, seen = [storage], set()
     while pending:
         if (each := pending.pop()) not in seen:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from loopcast._symbolic import bytecode, context, limits, refusals
-from loopcast._symbolic.scope import Memory
+from loopcast._symbolic.scope import Memory, now
 from loopcast._symbolic.window import Window
 from loopcast.codegen import installed_numpy
 from loopcast.codegen.dtypes import DType
@@ -156,6 +156,7 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
             raise InvalidValueError("assignment destination is read-only; write to a copy")
         if self.storage.why_frozen:
             raise UnsupportedError(self.storage.why_frozen)
+        self.storage.written_at = now()
 
     def write(self, value: Node) -> None:
         """`value` has this array's shape."""
@@ -298,8 +299,9 @@ def raised(base: Any, exponent: Any) -> Any:
 
 def refused_branch() -> UnsupportedError:
     error = UnsupportedError(
-        "a branch on array values cannot be compiled in a comprehension, a generator, a library's "
-        "code or a function with no source; use np.where, & | ~, or an if in a plain function"
+        "a branch on array values, or on a size that comes of them, cannot be compiled in a "
+        "comprehension, a generator, a library's code or a function with no source; "
+        "use np.where, & | ~, or an if in a plain function"
     )
     return refusals.remember(error)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 
 from loopcast._symbolic.guards import Guards
 from loopcast._symbolic.spans import Span
@@ -17,6 +18,9 @@ from loopcast.codegen.ir.nodes import Buffer, Role
 
 LENGTHS_DIFFER = "the lengths of the arrays in this line differ"
 
+# Tells which of two things in a trace came first.
+now = itertools.count().__next__
+
 
 class Memory:
     """What stays the same about an array's storage, whatever is written to it."""
@@ -26,6 +30,7 @@ class Memory:
         self.shape, self.strides = node.shape, node.strides
         # Set once writing to it could no longer be compiled faithfully.
         self.why_frozen = ""
+        self.made_at, self.written_at = now(), -1
 
     @property
     def is_callers(self) -> bool:
@@ -135,6 +140,10 @@ class Scope:
         """The program stops with a ValueError where `margin` is negative."""
         if not self.guards.proves(margin):
             self.check_margin(margin, cause)
+
+    def require_zero(self, excess: Index, cause: str) -> None:
+        for margin in (excess, -excess):
+            self.require(margin, cause)
 
     def check_margin(self, margin: Index, cause: str) -> None:
         self.graph.check(maximum(-margin, 0), ONE, None, cause)

@@ -16,6 +16,7 @@ FRAME = pd.DataFrame(
     {"a": RNG.normal(size=500), "n": RNG.integers(0, 9, 500), "size": RNG.random(500, np.float32)},
     index=np.arange(500) * 2,
 )
+FRAME_FIRST = float(FRAME["size"][0])
 
 
 def collatz(n, most=100):
@@ -75,6 +76,8 @@ def by_labels(row, scale=1):
         (FRAME.assign(text="t"), lambda row: row.n // 2, {"axis": "columns"}),
         (FRAME.astype("f4"), lambda row: sum(row), {"axis": 1}),
         (FRAME, lambda x: x.max() if x[0] > 0 else x[1], {"axis": 1, "raw": True}),
+        (FRAME, lambda row: row.a * len(row) if "a" in row else 0, {"axis": 1}),
+        (FRAME, lambda x: 1 if x[2] == FRAME_FIRST else x[0] * 9, {"axis": 1, "raw": True}),
         (FRAME, np.argmax, {"raw": True}),
     ],
 )

@@ -21,6 +21,9 @@ x[t > 5]
 x[x > t][::-1].cumsum()
 np.concatenate([x[x > t], x[x <= t]])
 np.sort(x[x > t])
+x[x > t][x[x > t] < 8]
+m[m[:, 0] > t].reshape(-1, 2)
+x[x == x.max()][:1].squeeze(0)
 np.nonzero(m > t)
 np.where(x > t)[0][:3]
 np.flatnonzero(m > t)
@@ -101,3 +104,24 @@ def test_a_size_with_no_bound_is_refused():
 def test_an_element_as_a_key_is_refused_by_name():
     with pytest.raises(lc.LoopcastError, match="key of a dict or a set"):
         lc.jit(lambda x: len({x[0], x[1]}))(np.arange(3))
+
+
+def test_an_empty_selection_can_be_assigned():
+    x = -np.ones(9)
+    lc.jit(lambda x: x.__setitem__(x > 0, x[x > 0].cumsum()), backend="llvm")(x)
+    assert (x == -1).all()
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "message"),
+    [
+        (lambda x: x[x > 0].squeeze(), TypeError, "name the axis"),
+        (lambda x: x[x > 0].squeeze(0), ValueError, "not 1"),
+        (lambda x: x[x > 0].reshape(-1, 3), ValueError, "cannot reshape"),
+        (lambda x: x[x > 0].reshape(2, 2), TypeError, "as -1"),
+        (lambda x: x[x > 0][x[x > 1] > 2], IndexError, "does not match"),
+    ],
+)
+def test_a_shape_that_may_not_fit(function, error, message):
+    with pytest.raises(error, match=message):
+        lc.jit(function, backend="llvm")(np.arange(5))

@@ -99,3 +99,54 @@ def test_the_functions_own_exceptions(backend, odd_one, monkeypatch):
     compiled = lc.jit(double_until, backend=backend)
     for _ in range(2):
         np.testing.assert_equal(outcome(compiled), outcome(double_until))
+
+
+def twice(a):
+    items, total = a.flat, 0.0
+    first = next(a.flat)
+    for n, value in enumerate(items):
+        total += n * value
+    for value in items:
+        total += value
+    pairs = a.flat
+    return first, total, sum(y - x for x, y in zip(pairs, pairs, strict=True))
+
+
+def test_an_iterator_keeps_its_place():
+    a = np.arange(40.0).reshape(10, 4)
+    assert lc.jit(twice, backend="llvm")(a) == twice(a)
+
+
+def test_an_iterator_cannot_go_on_after_a_break():
+    def rest(a):
+        places = np.ndindex(a.shape)
+        for at in places:
+            if a[at] > 10:
+                break
+        return len(list(places))
+
+    with pytest.raises(TypeError, match="cannot go on"):
+        lc.jit(rest)(np.ones((9, 2)))
+
+
+def test_the_first_error_is_the_one_raised():
+    def inside(x):
+        for i in range(len(x)):
+            assert x[i] < 1, "too high"
+            assert x[i] > -1, "too low"
+
+    x = np.zeros(200)
+    x[[3, 10]] = -5, 5
+    with pytest.raises(AssertionError, match="too low"):
+        lc.jit(inside, backend="llvm")(x)
+
+
+def test_a_write_in_finally_is_not_skipped():
+    def restoring(x, k):
+        try:
+            x[k[0]] = 0
+        finally:
+            x[-1] = 5
+
+    with pytest.raises(TypeError, match="finally"):
+        lc.jit(restoring)(np.ones(3), np.array([7]))

@@ -128,7 +128,17 @@ def in_parallel(x, limit):
     return out
 
 
+def changes(x, limit):
+    count, previous, out = 0, None, np.zeros(1)
+    for value in x:
+        count += value != previous
+        previous = value
+    out[0] = falls_off(x, limit)
+    return count, out, getattr(falls_off(x, limit), "real", -7)
+
+
 PROGRAMS = [
+    changes,
     *(first_above, falls_off, first_pair, unpacked, best_so_far, differences, as_index),
     *(by_truth, an_array, of_two_types, back_to_none, matched, in_an_object, a_text, in_parallel),
 ]
@@ -191,3 +201,37 @@ def test_a_generator_cannot_tell_whether_it_is_none():
 
     with pytest.raises(TypeError, match="cannot tell whether a value is None"):
         lc.jit(count, backend="llvm")(X, 100.0)
+
+
+def into_the_first_row(m):
+    total = None
+    for row in m:
+        if total is None:
+            total = row
+        else:
+            total += row
+
+
+def into_the_previous_row(m):
+    previous = np.zeros(2)
+    for row in m:
+        previous[0] = 7
+        previous = row
+
+
+def behind_a_view(m):
+    seen, total = np.zeros(2), 0.0
+    for _ in range(len(m)):
+        m[0] += 1
+        total += seen[0]
+        seen = m[0]
+    m[1] = total
+
+
+@pytest.mark.parametrize("function", [into_the_first_row, into_the_previous_row, behind_a_view])
+def test_a_write_is_not_lost_in_a_carried_view(function):
+    compiled, got, want = lc.jit(function, backend="llvm"), np.ones((20, 2)), np.ones((20, 2))
+    compiled(got), function(want)
+    np.testing.assert_equal(got, want)
+    with pytest.raises(TypeError, match="chosen between arrays"):
+        compiled.lower(np.ones((100_000, 2)))

@@ -72,7 +72,7 @@ def _needs_dry_run(op: ir.Op, in_order: Collection[Buffer] | None) -> bool:
     """Whether it would go into vectors, but that the order of its failures could be seen."""
     if in_order is None or not isinstance(op, ir.For) or not _checks(op) or _is_long(op):
         return False
-    errors = {check.error if isinstance(check, ir.Require) else None for check in _checks(op)}
+    errors = {isinstance(c, ir.Require) and (c.error, c.cause) for c in _checks(op)}
     return (len(errors) > 1 or not written_buffers(op).isdisjoint(in_order)) and is_spreadable(op)
 
 
