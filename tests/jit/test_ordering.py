@@ -179,7 +179,7 @@ def test_a_singular_matrix(function):
         try:
             run(a, out)
         except np.linalg.LinAlgError as error:
-            return out, str(error)
+            return out, getattr(error, "cause", str(error))
         return out, None
 
     a = np.tile(np.eye(2, dtype=int), (9, 1, 1))
