@@ -128,8 +128,6 @@ class Scope:
         """Whether two lengths are equal. Where only the running program can tell, it must."""
         if a == b or self.guards.is_known(a - b):
             return self.guards.equal(a, b)
-        if a == 1 or b == 1:
-            return False
         self.require_equal(a, b)
         return True
 

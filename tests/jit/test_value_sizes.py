@@ -24,6 +24,7 @@ np.sort(x[x > t])
 x[x > t][x[x > t] < 8]
 m[m[:, 0] > t].reshape(-1, 2)
 x[x == x.max()][:1].squeeze(0)
+x[x == x.max()][:1] @ x[:1]
 np.nonzero(m > t)
 np.where(x > t)[0][:3]
 np.flatnonzero(m > t)
