@@ -116,10 +116,11 @@ def median(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
     lines, dimension = choose_dimension(a, axis)
     lines = np.moveaxis(lines, dimension, -1)
     ordered, count = sort(lines), lines.shape[-1]
-    middle = ordered[..., (count - 1) // 2 : count // 2 + 1].mean(-1)
+    middle = ordered[..., (count - 1) // 2 : count // 2 + 1]
     if lines.dtype.kind != "f":
-        return middle
-    return _unless_zero_dim(np.where(np.isnan(lines).any(-1), lines.dtype.type(np.nan), middle))
+        return middle.astype(np.float64).mean(-1)
+    has_nan = np.isnan(lines).any(-1)
+    return _unless_zero_dim(np.where(has_nan, lines.dtype.type(np.nan), middle.mean(-1)))
 
 
 def _quantile(
@@ -132,16 +133,17 @@ def _quantile(
     is_fraction = whole != 1 or given.dtype.kind == "f"
     if not (is_wide and is_plain and is_fraction and _is_sorted_here(array)):
         return in_numpy(function)(a, q, axis, *args, **options)
-    fraction: Any = given / whole
+    fraction: Any = given.astype(np.float64) / whole
     require(as_array(((fraction >= 0) & (fraction <= 1)).all()), f"q must be in [0, {whole}]")
     lines: Any
     lines, dimension = choose_dimension(a, axis)
     ordered = np.moveaxis(sort(lines, dimension), dimension, 0)
     last = ordered.shape[0] - 1
-    place = np.floor(exact := last * fraction).astype(np.intp)
+    exact = last * fraction
+    place = np.floor(exact).astype(np.intp)
     below, above = ordered[place], ordered[np.minimum(place + 1, last)]
-    weight = np.reshape(exact - place, (*given.shape, *[1] * (ordered.ndim - 1)))
-    gap = above - below
+    weight = np.reshape(exact - np.floor(exact), (*given.shape, *[1] * (ordered.ndim - 1)))
+    gap, below, above = (x.astype(np.float64) for x in (above - below, below, above))
     between = np.where(weight >= 0.5, above - gap * (1 - weight), below + gap * weight)
     return _unless_zero_dim(np.where(ordered[last] != ordered[last], np.nan, between))
 

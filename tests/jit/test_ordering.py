@@ -185,3 +185,18 @@ def test_a_singular_matrix(function):
     a = np.tile(np.eye(2, dtype=int), (9, 1, 1))
     a[4] = 1
     np.testing.assert_equal(outcome(lc.jit(each, backend="llvm")), outcome(each))
+
+
+@pytest.mark.parametrize("promotion", ["strict", "torch"])
+def test_the_policy_does_not_reach_inside(promotion):
+    def summaries(m):
+        out = np.empty((len(m), 4))
+        for i in range(len(m)):
+            knots = np.arange(3)
+            out[i, 0], out[i, 1] = np.percentile(m[i], 33), np.interp(m[i, 0, 0], knots, m[i, 1])
+            out[i, 2], out[i, 3] = np.median(m[i]), np.linalg.det(m[i])
+        return out
+
+    m = RNG.integers(-9, 9, (9, 3, 3)) + 30 * np.eye(3, dtype=int)
+    got = lc.jit(summaries, backend="llvm", promotion=promotion)(m)
+    np.testing.assert_allclose(got, summaries(m), 1e-13)
