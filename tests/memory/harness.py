@@ -52,7 +52,7 @@ class Watcher:
         with contextlib.suppress(_OnlyTracedError):
             compiled(*arguments)
 
-    def build(self, logical, _backend_name=None, math=MathMode.EXACT, *_):
+    def build(self, logical, math=MathMode.EXACT):
         @functools.cache
         def lowered(target_name):
             # C++ and LLVM have the same passes.

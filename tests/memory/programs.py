@@ -151,6 +151,12 @@ def extrema(x):
     return x.argmax(), x.argmin(axis=0), (x > 98).any(axis=1)
 
 
+@program(lambda d: [_bytes(d)], exact=True)
+def selections(x):
+    chosen = x[0][x[0] > 40]
+    return x[x > 90] * 2, np.searchsorted(chosen.cumsum(), x[1])
+
+
 def _edge_values(d):
     x = d.integers(-(2**31), 2**31, dtype=np.int32)
     y = d.integers(-2, 40, dtype=np.int32)
