@@ -25,6 +25,11 @@ def working_dtype(x: Array) -> np.dtype[Any]:
     return summing_dtype(x)
 
 
+def inside(index: Any, size: int) -> Any:
+    """Clamp an index that is in range, to show the compiler that it is."""
+    return min(max(int(index), 0), size - 1)
+
+
 def require(holds: Any, rule: str, *arrays: Array) -> None:
     if not holds:
         shapes = " and ".join(str(tuple(map(int, array.shape))) for array in arrays)

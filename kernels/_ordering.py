@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import loopcast as lc
-from loopcast.kernels._common import Array
+from loopcast.kernels._common import Array, inside
 
 # Up to this length, comparing every pair in vectors is faster than merging.
 _RUN = 64
@@ -17,15 +17,10 @@ def _precedes(a: Any, b: Any) -> Any:
     return (a < b) | ((b != b) & (a == a))
 
 
-def _inside(index: Any, array: Array) -> Any:
-    """Clamp an index that is in range, to show the compiler that it is."""
-    return min(max(int(index), 0), len(array) - 1)
-
-
 def _bisect(ordered: Array, key: Any, is_right: bool) -> int:
     low, high = 0, len(ordered)
     while low < high:
-        middle = _inside((low + high) >> 1, ordered)
+        middle = inside((low + high) >> 1, len(ordered))
         item = ordered[middle].astype(key.dtype)
         is_beyond = ~_precedes(key, item) if is_right else _precedes(item, key)
         low, high = (middle + 1, high) if is_beyond else (low, middle)
@@ -46,7 +41,7 @@ def true_positions(flags: Array) -> Array:
     """`np.flatnonzero`. It stores every position, since a branch would be hard to predict."""
     out, count = np.empty(len(flags), np.intp), 0
     for i in range(len(flags)):
-        out[_inside(count, out)] = i
+        out[inside(count, len(out))] = i
         count += int(flags[i])
     return out[:count]
 
@@ -57,7 +52,7 @@ def _rank_run(line: Array, order: Array, start: int, stop: int) -> None:
         item = run[i]
         is_tied_ahead = ~_precedes(item, run) & (np.arange(len(run)) < i)
         rank = np.count_nonzero(_precedes(run, item) | is_tied_ahead)
-        order[_inside(start + rank, order)] = start + i
+        order[inside(start + rank, len(order))] = start + i
 
 
 def _merge_runs(line: Array, order: Array, width: int) -> None:
@@ -66,8 +61,8 @@ def _merge_runs(line: Array, order: Array, width: int) -> None:
         middle, stop = min(start + width, len(line)), min(start + 2 * width, len(line))
         left, right = start, middle
         for place in range(start, stop):
-            a, b = order[_inside(left, order)], order[_inside(right, order)]
-            is_ahead = _precedes(line[_inside(b, line)], line[_inside(a, line)])
+            a, b = order[inside(left, len(order))], order[inside(right, len(order))]
+            is_ahead = _precedes(line[inside(b, len(line))], line[inside(a, len(line))])
             takes_right = (left >= middle) | ((right < stop) & is_ahead)
             merged[place] = np.where(takes_right, b, a)
             left, right = left + int(~takes_right), right + int(takes_right)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import loopcast as lc
-from loopcast.kernels._common import Array
+from loopcast.kernels._common import Array, inside
 
 
 @lc.jit
@@ -28,10 +28,10 @@ def scatter_elements(out: Array, indices: Array, values: Array, adds: bool) -> N
 
 
 def _place(out: Array, places: tuple[Array, ...], i: int) -> tuple[int, ...]:
-    """Clamp indices that have been checked, to show the compiler that they are in range."""
+    """The indices have been checked."""
     at: tuple[int, ...] = ()
     for indices in places:
-        at = (*at, min(max(int(indices[i]), 0), out.shape[len(at)] - 1))
+        at = (*at, inside(indices[i], out.shape[len(at)]))
     return at
 
 

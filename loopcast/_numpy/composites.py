@@ -20,6 +20,7 @@ from loopcast._symbolic.operands import (
     as_dimension,
     as_dimensions,
     as_indices,
+    as_returned,
     as_shape,
     common_dtype,
     joining,
@@ -117,7 +118,7 @@ def nan_to_num(
         )
         for mask, value in replacements:
             x[...] = where(mask, as_array(value).astype(x.dtype), x)
-    return x if x.ndim else x[()]
+    return as_returned(x)
 
 
 @implements(np.isclose)

@@ -16,7 +16,7 @@ from loopcast._numpy.elementwise import deliver
 from loopcast._numpy.shapes import astype, layout_for
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray, implements
-from loopcast._symbolic.operands import as_array, as_dimensions, as_dtype
+from loopcast._symbolic.operands import as_array, as_dimensions, as_dtype, as_returned
 from loopcast._symbolic.window import broadcast_shapes
 from loopcast.codegen import promotion
 from loopcast.codegen.dtypes import DType
@@ -201,4 +201,4 @@ def inner(a: Any, b: Any) -> Any:
     if not (a.ndim and b.ndim):
         return a * b
     product = tensordot(a, b, (-1, -1))
-    return product if product.ndim else product[()]
+    return as_returned(product)

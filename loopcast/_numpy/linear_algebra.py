@@ -12,7 +12,7 @@ import numpy as np
 from loopcast._numpy.external import LinAlgError, in_numpy, is_small_in_loop
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray, implements
-from loopcast._symbolic.operands import as_array
+from loopcast._symbolic.operands import as_array, as_returned
 from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.graph.registry import Operation, lowerings
 
@@ -35,7 +35,7 @@ def _is_factorised_here(a: TracedArray) -> bool:
 def _as_result(x: Any, *operands: TracedArray) -> Any:
     is_single = all(each.dtype.char == "f" for each in operands)
     result = x.astype(np.float32 if is_single else np.float64)
-    return result if result.ndim else result[()]
+    return as_returned(result)
 
 
 def _raise_if(failed: Any, message: str) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from loopcast._symbolic import context, scalars, small_arrays
 from loopcast._symbolic.array import FUNCTIONS, TracedArray
 from loopcast._symbolic.limits import elements
-from loopcast._symbolic.operands import as_array, as_dtype, filling
+from loopcast._symbolic.operands import as_array, as_dtype, as_returned, filling
 from loopcast._symbolic.scalars import Scalar
 from loopcast.codegen.dtypes import ARRAY_DTYPES
 
@@ -82,7 +82,7 @@ def _on_arrays(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
             dtype = as_dtype(function)
             return TracedArray.holding(context.graph().copy(filling(args[0], (), dtype), dtype))
         cast = as_array(args[0]).astype(function)
-        return cast if cast.ndim else cast[()]
+        return as_returned(cast)
     # NumPy looks for stand-ins neither inside a list nor among the indices of `take`.
     if isinstance(function, np.ufunc):
         args = tuple(map(_stack, args))

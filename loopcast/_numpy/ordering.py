@@ -11,7 +11,7 @@ import numpy as np
 from loopcast._numpy.external import in_numpy, is_small_in_loop
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray, implements
-from loopcast._symbolic.operands import as_array, choose_dimension, require
+from loopcast._symbolic.operands import as_array, as_returned, choose_dimension, require
 from loopcast._symbolic.run_time import python_int
 from loopcast.codegen.errors import InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.registry import Operation, lowerings
@@ -27,10 +27,6 @@ def _is_ordered(a: TracedArray) -> bool:
     return a.dtype.kind in "biuf"
 
 
-def _unless_zero_dim(a: Any) -> Any:
-    return a if a.ndim else a[()]
-
-
 @implements(np.searchsorted, method="searchsorted")
 def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     ordered, keys = as_array(a), as_array(v)
@@ -39,7 +35,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
         return in_numpy(np.searchsorted)(a, v, side, sorter)
     dtype = np.promote_types(ordered.dtype, keys.dtype)
     [search] = lowerings(Operation.SEARCH)
-    return _unless_zero_dim(search(ordered, keys.astype(dtype, copy=False), side == "right"))
+    return as_returned(search(ordered, keys.astype(dtype, copy=False), side == "right"))
 
 
 @implements(np.interp)
@@ -68,7 +64,7 @@ def interp(
     y = np.where((y != y) & (y0 == y1) | (at == x0), y0, y)
     y = np.where(at < knots[0], values[0] if left is None else ends[0], y)
     y = np.where(at > knots[last], values[last] if right is None else ends[-1], y)
-    return _unless_zero_dim(np.where(at == at, y, np.where(last > 0, at, y0)))
+    return as_returned(np.where(at == at, y, np.where(last > 0, at, y0)))
 
 
 def _is_sorted_here(a: TracedArray) -> bool:
@@ -120,7 +116,7 @@ def median(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
     if lines.dtype.kind != "f":
         return middle.astype(np.float64).mean(-1)
     has_nan = np.isnan(lines).any(-1)
-    return _unless_zero_dim(np.where(has_nan, lines.dtype.type(np.nan), middle.mean(-1)))
+    return as_returned(np.where(has_nan, lines.dtype.type(np.nan), middle.mean(-1)))
 
 
 def _quantile(
@@ -145,7 +141,7 @@ def _quantile(
     weight = np.reshape(exact - np.floor(exact), (*given.shape, *[1] * (ordered.ndim - 1)))
     gap, below, above = (x.astype(np.float64) for x in (above - below, below, above))
     between = np.where(weight >= 0.5, above - gap * (1 - weight), below + gap * weight)
-    return _unless_zero_dim(np.where(ordered[last] != ordered[last], np.nan, between))
+    return as_returned(np.where(ordered[last] != ordered[last], np.nan, between))
 
 
 implements(np.percentile)(functools.partial(_quantile, np.percentile, 100))

@@ -59,6 +59,11 @@ def as_array(value: Any) -> TracedArray:
     return _constant_array(value)
 
 
+def as_returned(array: Any) -> Any:
+    """As most of NumPy's functions give it: a 0-d array becomes a scalar."""
+    return array if array.ndim else array[()]
+
+
 def _constant_array(value: Any) -> TracedArray:
     if isinstance(value, refusals.Refused):
         value._refuse()
