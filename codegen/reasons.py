@@ -28,6 +28,7 @@ class Topic(enum.Enum):
     MISMATCH = enum.auto()  # a pattern; a node at which it found nothing to take
     DECLINED = enum.auto()  # None; a node at which a kernel would not pay, and its first product
     PARALLEL = enum.auto()  # anything; the position of a parallel loop, and how it runs
+    THREADING = enum.auto()  # the same, for a serial loop
     SCALAR = enum.auto()  # anything; a loop that gets no vectors, and the op at fault or None
     SERIAL = enum.auto()  # anything; a kernel that is not shared out, and the loop at fault or None
     PLUGIN = enum.auto()  # anything; a position or None. Its text says what a plug-in did

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 CACHE_LINE = 64
+# Work is counted as `cost` times elements. Below this, waking threads costs more than it saves.
+THREADED_WORK = 400_000
 # The largest array of which each part of a grid gets its own copy to combine into.
 MOST_PRIVATE_ELEMENTS = 1 << 16
 

@@ -15,6 +15,7 @@ from loopcast.codegen.passes.common.mask_divergence import mask_divergence
 from loopcast.codegen.passes.common.mask_tails import mask_tails
 from loopcast.codegen.passes.common.merge_axes import merge_axes
 from loopcast.codegen.passes.common.plan_memory import plan_memory
+from loopcast.codegen.passes.common.promote_elements import promote_elements
 from loopcast.codegen.passes.common.remove_dead_code import remove_dead_code
 from loopcast.codegen.passes.common.share_kernels import share_kernels
 from loopcast.codegen.passes.common.simplify import simplify
@@ -52,8 +53,9 @@ def cpu_passes(target: CpuTarget, math: MathMode, is_stoppable: bool = True) -> 
         step(widen_halves, math),
         step(simplify),
         # Loops
+        step(promote_elements),
         step(confine_axes),
-        step(spread_loops, with_atomics=False),
+        step(spread_loops, for_gpu=False),
         step(total_across_grid),
         step(privatise_atomics),
         step(flatten_addresses),

@@ -13,6 +13,8 @@ from loopcast.codegen.operators import OPERATORS
 _NEAR_BYTES = 6
 _EFFECTS_ON_CONTROL = (ir.CheckIndex, ir.Locate, ir.Require, ir.Run, ir.Poll, ir.While)
 _EFFECTS = (ir.Store, ir.MatrixOp, ir.Prefetch, ir.Barrier, *_EFFECTS_ON_CONTROL)
+_CONTROL = (ir.For, ir.While, ir.If, ir.Locate, ir.Require)
+_PLAIN = (ir.Compute, ir.Reduce, ir.Store, ir.Alloc, ir.DefineAxis, *_CONTROL)
 
 
 def nested(op: ir.Op) -> Iterator[ir.Op]:
@@ -52,6 +54,11 @@ def has_effects(op: ir.Op) -> bool:
     if isinstance(op, ir.Compute):
         return False
     return any(isinstance(inner, _EFFECTS) for inner in nested(op))
+
+
+def is_plain(op: ir.Op) -> bool:
+    """Whether the op itself does no more than compute, check, branch, loop and use arrays."""
+    return isinstance(op, _PLAIN)
 
 
 def is_rare(arm: ir.Block) -> bool:

@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from loopcast.codegen.errors import Position
 from loopcast.codegen.index import Atom, Compound, Index, Symbol, product, total
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import accesses
@@ -32,6 +33,21 @@ class Dependence(NamedTuple):
     span: ir.Range
     # They meet only if all of these are nonnegative. No iteration changes them.
     conditions: Sequence[Index]
+
+
+def describe(dependence: Dependence, loop: Position | None) -> str:
+    """Say it in the terms of the source, for the loop at that position."""
+    a, b = dependence[:2]
+    writer, other = (a, b) if isinstance(a, ir.Store) else (b, a)
+    lines = [
+        f" in line {at.line}" if at and loop and at.file == loop.file else ""
+        for at in (writer.position, other.position)
+    ]
+    verb = "writes" if isinstance(other, ir.Store) else "reads"
+    return (
+        f"one iteration may write an element of {a.buffer.name or 'an array'}{lines[0]} that "
+        f"another {verb}{lines[1]}"
+    )
 
 
 def conflict(a: Access, b: Access) -> bool:

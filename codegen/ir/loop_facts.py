@@ -20,7 +20,7 @@ _MOST_CASES, _MOST_ATOMS = 8, 32
 
 
 class LoopFacts:
-    def __init__(self, loop: ir.For | ir.Par) -> None:
+    def __init__(self, loop: ir.For | ir.Par | ir.While) -> None:
         self.written = written_buffers(loop)
         self.producers: dict[Symbol, ir.Op] = {}
         # The range of each loop variable, and of each tile's axis.
@@ -180,6 +180,23 @@ class LoopFacts:
                 ways = (_both(self.cases(a, t), self.cases(b, t != truth)) for t in (True, False))
                 return [case for way in ways for case in way]
         return [[]]
+
+
+def is_counted(loop: ir.While) -> bool:
+    """Whether it surely ends, since it goes on only while a counter has not reached a limit."""
+    facts = LoopFacts(loop)
+    steps: dict[Symbol, int] = {}
+    for now, following in zip(loop.body.params, loop.body.yields, strict=True):
+        if dtypes.strong(now.dtype) is I64:
+            steps[now] = (facts.expand_subscript(Index.of(following)) - now).constant or 0
+
+    def falls(margin: Index) -> bool:
+        match [symbol for symbol in margin.symbols if symbol in facts.varying]:
+            case [counter] if counter in steps and (stride := margin.stride(counter)) is not None:
+                return (stride.constant or 0) * steps[counter] < 0
+        return False
+
+    return all(any(map(falls, case)) for case in facts.cases(loop.body.yields[0], True))
 
 
 def _both(first: Cases, second: Cases) -> Cases:

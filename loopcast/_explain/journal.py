@@ -18,7 +18,7 @@ class Journal:
         self.notes: list[Note] = []
         # What each line has asked of the promotion table.
         self.promotions: dict[Position | None, list[Reason]] = defaultdict(list)
-        # The loops written as parallel, of which a note says how they run.
+        # The loops of which a note says how they run.
         self.parallel_loops: set[Position | None] = set()
         self._patterns = Patterns()
 
@@ -34,7 +34,7 @@ class Journal:
             self.notes += self._patterns.notes(reason)
         elif reason.topic is Topic.PLUGIN:
             self.notes.append(Note(reason.about[0], "pattern", reason.text, "a plug-in has it"))
-        elif reason.topic is Topic.PARALLEL:
+        elif reason.topic in (Topic.PARALLEL, Topic.THREADING):
             self.parallel_loops.add(reason.about[0])
             self.notes.append(Note(reason.about[0], "threads", reason.about[1], reason.text))
         elif context.is_tracing():

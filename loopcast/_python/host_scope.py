@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from loopcast._python.kernel_scope import KernelScope
+from loopcast._python.kernel_scope import KernelScope, NeedsHostError
 from loopcast._symbolic import context
 from loopcast._symbolic.scope import Scope
 from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.rewriter import with_shared
+from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.passes.common.lower_checks import lower_checks
 from loopcast.codegen.passes.common.promote_temporaries import promote_temporaries
+from loopcast.codegen.passes.common.thread_loops import Surroundings, has_inner_grid, thread_loops
 
 
 def new_host_scope() -> Scope:
@@ -56,11 +58,14 @@ def emit_control(op: ir.Op) -> None:
 
 def emit_on_host(ops: Sequence[ir.Op]) -> None:
     """Add ops of the loop IR to the current graph, as a call."""
-    visible = [buffer for buffer, memory in context.scope().memories.items() if memory.is_callers]
-    body = lower_checks(ir.Block(tuple(ops)), visible)
+    body = lower_checks(ir.Block(tuple(ops)), _visible())
     accesses = (op for op in body.walk() if isinstance(op, ir.Load | ir.Store))
     shared = (op.buffer for op in accesses if op.buffer in body.uses)
     _run(g.KernelCall(BOOL, (), (), _arguments(shared), body))
+
+
+def _visible() -> list[ir.Buffer]:
+    return [buffer for buffer, memory in context.scope().memories.items() if memory.is_callers]
 
 
 def _arguments(buffers: Iterable[ir.Buffer]) -> tuple[tuple[ir.Buffer, g.Node], ...]:
@@ -84,4 +89,14 @@ def traced_kernel(name: str, is_parallel: bool, body: Callable[[], None]) -> ir.
 
 
 def in_kernel(name: str, is_parallel: bool, body: Callable[[], None]) -> None:
-    emit_on_host([traced_kernel(name, is_parallel, body)])
+    kernel, guards = traced_kernel(name, is_parallel, body), context.guards()
+
+    def reaches(index: Index) -> bool:
+        highest = guards.extremes.highest(index)
+        return highest is not None and guards.at_least(highest, 0)
+
+    around = Surroundings(guards.proves, reaches, _visible())
+    ops = thread_loops(kernel, around)
+    if ops == [kernel] and not is_parallel and has_inner_grid(kernel, around):
+        raise NeedsHostError
+    emit_on_host(ops)

@@ -22,7 +22,7 @@ from loopcast.cli._running import Runnable, runnable
 from loopcast.cli._subject import open_subject
 from loopcast.cli._traits import Traits, traits_of
 from loopcast.codegen.errors import LoopcastError
-from loopcast.codegen.passes.cpu.block_for_cpu import THREADED_WORK
+from loopcast.codegen.targets import THREADED_WORK
 
 EXAMPLES = [
     "check examples/dequantize.py:dequantize --args 'i32[n,m], f16[n,1], f16[m]'",

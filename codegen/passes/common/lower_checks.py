@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import functools
 from collections.abc import Collection, Sequence
 
 from loopcast.codegen.dtypes import BOOL, I64, U64
+from loopcast.codegen.errors import LoopcastError
 from loopcast.codegen.index import ZERO, Index, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import accesses, nested, written_buffers
+from loopcast.codegen.ir.analysis import accesses, cost, nested, written_buffers
 from loopcast.codegen.ir.builder import Body, Builder
+from loopcast.codegen.ir.dependence import has_own_elements
 from loopcast.codegen.ir.expr import Expr, select
+from loopcast.codegen.ir.loop_facts import is_counted
 from loopcast.codegen.ir.nodes import Buffer, Value
-from loopcast.codegen.ir.rewriter import Results, Rewriter, map_ops
+from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter, map_ops
 from loopcast.codegen.ir.versions import either_version, new_verdict
 from loopcast.codegen.passes.common.promote_temporaries import promote_temporaries
 from loopcast.codegen.passes.common.remove_dead_code import without_dead_code
-from loopcast.codegen.passes.common.spread_loops import is_spreadable
+from loopcast.codegen.passes.common.spread_loops import is_innermost, is_spreadable
 
 # A loop that may be longer than this is left at a failure, and does not idle to its end.
 _MOST_IDLE_TRIPS = 1 << 32
+# A `while` in a grid that gets this far leaves the work to the serial loop.
+_MOST_TRIAL_TRIPS = 1 << 24
 
 Check = ir.Locate | ir.Require
 
@@ -49,28 +55,119 @@ def _checks(op: ir.Op) -> list[Check]:
 def _lower(kernel: ir.Kernel, visible: Collection[Buffer]) -> Sequence[ir.Op]:
     if not _checks(kernel):
         return [kernel]
-    in_order = None if kernel.par else visible
-    *before, loop = kernel.body.ops
-    is_alone = all(isinstance(op, ir.Compute) for op in before)
-    if not (is_alone and _needs_dry_run(loop, in_order) and _can_run_dry(loop)):
-        return _record_failures(kernel, _Recorder(kernel, in_order))
-
-    # In kernels of their own, the dry run and the loop are shared among threads.
-    verdict, dry = new_verdict(), _DryRun(None)
-
-    def test() -> None:
-        dry.inline(ir.Block(tuple(before)))
-        dry.builder.store(verdict, [], dry.any_failure(loop))
-
-    tester = ir.Kernel(f"{kernel.name}_checks", dry.builder.block(test), position=kernel.position)
-    careful = _record_failures(kernel, _Recorder(kernel, in_order, runs_dry=False))
-    quick = without_dead_code(_Unchecked().run_on(kernel))
-    return either_version(verdict, [promote_temporaries(tester)], [quick], careful)
+    return _record_failures(kernel, _Recorder(kernel, None if kernel.par else visible))
 
 
-def _needs_dry_run(op: ir.Op, in_order: Collection[Buffer] | None) -> bool:
+def lower_in_order(serial: ir.Kernel, grid: ir.Kernel, visible: Collection[Buffer]) -> list[ir.Op]:
+    """Host ops that run `grid`, but fail just as `serial` does, which has the same points in order.
+
+    The grid only finds out whether any check fails, and a serial loop then finds the first. If the
+    caller could see the grid's writes, it is first run dry.
+    """
+    loop = serial.body.ops[-1]
+    verdict, plan = new_verdict(), _plan_order(loop, visible)
+    if plan is _Order.ANY:
+        return [grid]
+    if plan is _Order.FOUND_AFTER:
+        trial, quick = grid, []
+        serial = serial if _open_loops(loop) else _checks_alone(serial)
+    else:
+        trial = dataclasses.replace(_checks_alone(grid), name=f"{grid.name}_checks")
+        quick = [without_dead_code(_Unchecked().run_on(grid))]
+    b = Builder()
+    b.position = grid.position
+    b.kernel("clear_faults", lambda: b.store(verdict, [], b.const(False, BOOL)))
+    b.emit(promote_temporaries(_Flagger(verdict).run_on(_limit_trips(trial))))
+    serial = dataclasses.replace(serial, name=f"{serial.name}_in_order")
+    careful = _record_failures(serial, _Recorder(serial, visible, is_scalar=True))
+    return either_version(verdict, b.outermost().ops, quick, careful)
+
+
+def order_obstacle(loop: ir.For, visible: Collection[Buffer]) -> str:
+    """Why `lower_in_order` cannot take a loop of independent trips. Empty if it can."""
+    if _plan_order(loop, visible) is not None:
+        return ""
+    at = _checks(loop)[0].position
+    where = f" in line {at.line}" if at and loop.position and at.file == loop.position.file else ""
+    return f"it must stop at its first error, and a check{where} may fail; lc.parallel need not"
+
+
+class _Order(enum.Enum):
+    """How the first failure among the points of a grid is found."""
+
+    ANY = enum.auto()  # nothing tells one from another
+    FOUND_AFTER = enum.auto()
+    FOUND_BEFORE = enum.auto()
+
+
+def _plan_order(loop: ir.Op, visible: Collection[Buffer]) -> _Order | None:
+    assert isinstance(loop, ir.For)
+    if not (checks := _checks(loop)):
+        return _Order.ANY
+    if _is_long(loop):
+        return None
+    written, dry = written_buffers(loop) & loop.uses, _checks_alone(_wrap(loop))
+    if written.isdisjoint(visible):
+        errors = {isinstance(c, ir.Require) and (c.error, c.cause, c.position) for c in checks}
+        if len(errors) == 1 and False not in errors and not _open_loops(loop):
+            return _Order.ANY
+        again = accesses(loop if _open_loops(loop) else dry)
+        if not any(isinstance(op, ir.Load) and op.buffer in written for op in again):
+            return _Order.FOUND_AFTER
+    # Without vectors, threads do not make up for doing much of the work twice.
+    pays = any(map(is_spreadable, nested(loop))) or 3 * _size(dry) <= _size(loop)
+    return _Order.FOUND_BEFORE if pays and _can_run_dry(loop) else None
+
+
+def _wrap(op: ir.Op) -> ir.Kernel:
+    return ir.Kernel("", ir.Block((op,)))
+
+
+def _size(op: ir.Op) -> int:
+    """Roughly its cost, if each loop inside has a few trips."""
+    inside = sum(_size(inner) for block in op.blocks for inner in block.ops)
+    return inside * (8 if isinstance(op, ir.For | ir.While) else 1) if op.blocks else cost(op)
+
+
+def _checks_alone(kernel: ir.Kernel) -> ir.Kernel:
+    """The kernel with no stores, but to the temporaries that its checks need."""
+    needed: set[Buffer] = set()
+    while True:
+        body = map_ops(kernel.body, ir.Store, lambda op: [op] * (op.buffer in needed))
+        dry = without_dead_code(dataclasses.replace(kernel, body=body))
+        if (own := {op.buffer for op in accesses(dry)} - kernel.uses) <= needed:
+            return dry
+        needed.update(own)
+
+
+def _open_loops(op: ir.Op) -> list[ir.While]:
+    """The `while` loops in it that are not seen to end."""
+    return [inner for inner in nested(op) if isinstance(inner, ir.While) and not is_counted(inner)]
+
+
+def _limit_trips(kernel: ir.Kernel) -> ir.Kernel:
+    """Have each `while` give up in the end. It may be endless at a point after the first error."""
+    loops = _open_loops(kernel)
+
+    def limit(r: Rewriter, op: ir.While) -> Results:
+        b = r.builder
+
+        def trip(*now: Value) -> list[Value]:
+            following, count = r.enter(op.body, now[:-1]), Expr(b, now[-1]) + 1
+            b.require((count > _MOST_TRIAL_TRIPS).value, "", LoopcastError, guards_memory=True)
+            return [*following, count.value]
+
+        if op not in loops:
+            return None
+        like = [*r.carried(op.body.params), Value(I64, name="trips")]
+        return b.while_loop([*r.each(op.initial), b.const(0, I64)], trip, like)[:-1]
+
+    return OpRewriter(ir.While, limit).run_on(kernel) if loops else kernel
+
+
+def _needs_dry_run(op: ir.For, in_order: Collection[Buffer] | None) -> bool:
     """Whether it would go into vectors, but that the order of its failures could be seen."""
-    if in_order is None or not isinstance(op, ir.For) or not _checks(op) or _is_long(op):
+    if in_order is None or not is_innermost(op) or not _checks(op) or _is_long(op):
         return False
     errors = {isinstance(c, ir.Require) and (c.error, c.cause) for c in _checks(op)}
     return (len(errors) > 1 or not written_buffers(op).isdisjoint(in_order)) and is_spreadable(op)
@@ -85,14 +182,18 @@ def _is_long(loop: ir.For) -> bool:
     return not (span.axis or _has_loaded_limits(loop)) and span.trips.bounds[1] > _MOST_IDLE_TRIPS
 
 
-def _can_run_dry(loop: ir.Op) -> bool:
-    stored = set()
-    for op in accesses(loop):
+def _can_run_dry(loop: ir.For) -> bool:
+    """Whether the checks of a loop of independent trips need nothing that a trip has stored."""
+    needed = set(accesses(_checks_alone(_wrap(loop))))
+    stored: set[Buffer] = set()
+    for op in loop.body.walk():
+        if isinstance(op, ir.Load) and op in needed and op.buffer in stored & loop.uses:
+            return False
         if isinstance(op, ir.Store):
             stored.add(op.buffer)
-        elif op.buffer in stored:
-            return False
-    return not any(isinstance(op, ir.While) for op in nested(loop))
+        elif isinstance(op, ir.While) or (isinstance(op, ir.For) and not has_own_elements(op)):
+            stored |= written_buffers(op)
+    return True
 
 
 class _Doubt(enum.IntEnum):
@@ -161,7 +262,18 @@ class _Checker(Rewriter):
 
     def rewrite(self, op: ir.Op) -> Results:
         b = self.builder
+
+        def point(body: ir.Block) -> None:
+            self.begin(b.const(False, BOOL))
+            self.inline(body)
+
         match op:
+            case ir.Kernel(par=None):
+                b.kernel(op.name, lambda: point(op.body))
+                return None
+            case ir.Par():
+                b.par(list(map(self.range, op.ranges)), lambda: point(op.body))
+                return None
             case ir.Require():
                 self.fail(self[op.failed], op)
                 return None
@@ -248,11 +360,17 @@ class _Checker(Rewriter):
             return self.copy_loop(op, self.each(op.initial))
         if _is_long(op):
             return self.counting_while_sound(op)
-        if not _needs_dry_run(op, self.in_order) and is_spreadable(op):
+        if self.has_free_trips(op):
             self.flag_each_trip(op)
             return []
         self.doubt = max(self.doubt, _doubt_after(op))
         return self.copy_loop(op, self.each(op.initial))
+
+    def has_free_trips(self, op: ir.For) -> bool:
+        """Whether its trips can go into vectors, and fail in any order."""
+        if self.in_order is None:
+            return is_spreadable(op)
+        return is_innermost(op) and is_spreadable(op) and not _needs_dry_run(op, self.in_order)
 
     def flag_each_trip(self, loop: ir.For) -> None:
         """Copy a loop with a flag for each trip, so that the trips stay independent."""
@@ -268,8 +386,7 @@ class _Checker(Rewriter):
 
 
 class _DryRun(_Checker):
-    def any_failure(self, loop: ir.Op) -> Value:
-        assert isinstance(loop, ir.For)
+    def any_failure(self, loop: ir.For) -> Value:
         self.begin(self.builder.const(False, BOOL))
         self.flag_each_trip(loop)
         return self.has_failed()
@@ -278,12 +395,21 @@ class _DryRun(_Checker):
         return None if isinstance(op, ir.Store) else super().rewrite(op)
 
 
+class _Flagger(_Checker):
+    def __init__(self, verdict: Buffer) -> None:
+        super().__init__(None)
+        self.verdict = verdict
+
+    def record(self, check: Check) -> None:
+        self.builder.store(self.verdict, [], self.builder.const(True, BOOL), combine="any")
+
+
 class _Recorder(_Checker):
     def __init__(
-        self, kernel: ir.Kernel, in_order: Collection[Buffer] | None, runs_dry: bool = True
+        self, kernel: ir.Kernel, in_order: Collection[Buffer] | None, is_scalar: bool = False
     ) -> None:
         super().__init__(in_order)
-        self.runs_dry = runs_dry
+        self.is_scalar = is_scalar
         self.numbers = {check: number for number, check in enumerate(_checks(kernel))}
         # For each check: whether it failed, and the index and the size with which it did.
         self.failed = Buffer.dense("failed", BOOL, [Index.of(len(self.numbers))])
@@ -298,24 +424,12 @@ class _Recorder(_Checker):
                 size = b.index(self.index(check.size))
                 b.store(self.culprits, [2 * number + 1], size, combine="any")
 
-    def rewrite(self, op: ir.Op) -> Results:
-        b = self.builder
-
-        def point(body: ir.Block) -> None:
-            self.begin(b.const(False, BOOL))
-            self.inline(body)
-
-        match op:
-            case ir.Kernel(par=None):
-                b.kernel(op.name, lambda: point(op.body))
-            case ir.Par():
-                b.par(list(map(self.range, op.ranges)), lambda: point(op.body))
-            case _:
-                return super().rewrite(op)
-        return None
+    def has_free_trips(self, op: ir.For) -> bool:
+        return not self.is_scalar and super().has_free_trips(op)
 
     def for_loop(self, op: ir.For) -> Sequence[Value]:
-        if not (self.runs_dry and _needs_dry_run(op, self.in_order) and _can_run_dry(op)):
+        is_wanted = not self.is_scalar and _needs_dry_run(op, self.in_order)
+        if not (is_wanted and _can_run_dry(op)) or any(isinstance(o, ir.While) for o in nested(op)):
             return super().for_loop(op)
         dry, quick, careful = _DryRun(None), self.fork(_Unchecked()), super().for_loop
         self.fork(dry)

@@ -9,7 +9,7 @@ from loopcast.codegen.errors import Position
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import accesses, has_own_lanes
-from loopcast.codegen.ir.dependence import Dependence, Dependences, Prover
+from loopcast.codegen.ir.dependence import Dependences, Prover, describe
 from loopcast.codegen.ir.race_tests import Stretch, race_test, stretch_of
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 from loopcast.codegen.ir.versions import either_version, new_verdict
@@ -61,7 +61,7 @@ def prove_parallel(kernel: ir.Kernel, context: Context) -> list[ir.Op]:
             if False in answers.values():
                 continue
             if None not in answers.values():
-                why = _why(dependence, kernel.position)
+                why = f"{describe(dependence, kernel.position)}; {_INSTEAD}"
                 return [ordered(_InOrder().run_on(kernel), why, kernel.position)]
             conditions.append([c for c, answer in answers.items() if answer is None])
     if not (stretches or conditions):
@@ -89,20 +89,6 @@ def _combine(kernel: ir.Kernel, buffer: ir.Buffer, context: Context) -> ir.Kerne
 def ordered(answer: T, why: str, position: Position | None) -> T:
     """Say why a loop that is written as parallel runs in order."""
     return because(answer, Topic.PARALLEL, why, position, "the loop runs in order")
-
-
-def _why(dependence: Dependence, loop: Position | None) -> str:
-    a, b = dependence[:2]
-    writer, other = (a, b) if isinstance(a, ir.Store) else (b, a)
-    lines = [
-        f" in line {at.line}" if at and loop and at.file == loop.file else ""
-        for at in (writer.position, other.position)
-    ]
-    verb = "writes" if isinstance(other, ir.Store) else "reads"
-    return (
-        f"one iteration may write an element of {a.buffer.name or 'an array'}{lines[0]} that "
-        f"another {verb}{lines[1]}; {_INSTEAD}"
-    )
 
 
 class _InOrder(Rewriter):

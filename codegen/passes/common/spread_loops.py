@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from loopcast.codegen.index import maximum, symbols_of
+from loopcast.codegen.index import estimate, maximum, symbols_of
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import address, cost, is_rare
 from loopcast.codegen.ir.dependence import has_own_elements
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
@@ -16,27 +17,33 @@ from loopcast.codegen.reasons import Topic, because
 
 # A loop that is surely shorter than this is left for the one around it.
 _SHORTEST = 8
+# For a CPU's choice: the lanes of a vector, what one lane's own access costs in instructions, the
+# longest stride that shuffles serve instead, and the trips of a `while`.
+_LANES, _LANE_ACCESS, _NEAR, _WHILE_TRIPS = 8, 5, 4, 8
 
 
-def spread_loops(program: ir.Program, with_atomics: bool) -> ir.Program:
+def spread_loops(program: ir.Program, for_gpu: bool) -> ir.Program:
     """Run the iterations of a loop side by side, so that scalar code gets vectors.
 
-    Needs: a unified program. Guarantees: the same results. Innermost serial loops are spread if no
-    iteration touches what another writes, and they carry
-    nothing but flags that they raise. A `par` is spread if that has left it with no axes, and
-    every lane would run the loops inside equally often.
+    Needs: a unified program. Guarantees: the same results. In each nest the innermost serial loop
+    is spread of those in which no iteration touches what another writes, which carry nothing but
+    flags that they raise, and whose lanes would run the loops inside equally often. A `par` is
+    spread if that has left it with no axes. A CPU leaves a nest whose lanes would mostly gather.
 
         par i in range(0, n) { x = load a[i]; ... }    ->    axis i = n; x{i} = load a[i]; ...
     """
 
     def spread(kernel: ir.Kernel) -> ir.Kernel:
-        if not any(map(_is_innermost, kernel.body.walk())) and kernel.par is None:
+        if not any(map(is_innermost, kernel.body.walk())) and kernel.par is None:
             return kernel
-        inner = _InnerLoops()
+        inner = _InnerLoops(for_gpu)
         kernel = inner.run_on(kernel)
         if (par := kernel.par) is not None and len(kernel.body.ops) == 1:
             totals = grid_totals(par)
-            if not (obstacle := _obstacle(par) or (None if with_atomics else _atomic(par, totals))):
+            obstacle = _obstacle(par)
+            if not (obstacle or for_gpu):
+                obstacle = _atomic(par, totals) or _gathers(par)
+            if not obstacle:
                 spreader = _Spreader(totals)
                 spreader.spread(par.ranges, par.body)
                 return dataclasses.replace(kernel, body=spreader.builder.outermost())
@@ -92,13 +99,60 @@ def _obstacle(loop: ir.For | ir.Par) -> _Obstacle | None:
     return None
 
 
+def _gathers(loop: ir.Op) -> _Obstacle | None:
+    """Whether, in a loop with others inside, lanes that go to memory one by one cost too much."""
+    assert isinstance(loop, ir.For | ir.Par)
+    if not any(isinstance(op, ir.For | ir.While) for op in loop.body.walk()):
+        return None
+    work = list(_weighted(loop.body, 1))
+    saved = (_LANES - 1) * sum(trips * cost(op) for op, trips in work)
+    worst = None
+    for span in loop.loop_ranges:
+        varying: set[ir.Entity] = {span.variable}
+        for op in loop.body.walk():
+            if not varying.isdisjoint(op.uses):
+                varying.update(op.values, *(block.params for block in op.blocks))
+        scattered = {op: trips for op, trips in work if _is_scattered(op, span, varying)}
+        if _LANES * _LANE_ACCESS * sum(scattered.values()) <= saved:
+            return None
+        worst = max(scattered, key=scattered.__getitem__)
+    return _Obstacle("its lanes would spend their time on scattered elements", worst)
+
+
+def _weighted(block: ir.Block, trips: int) -> Iterator[tuple[ir.Op, int]]:
+    """Each op that has no block, with a guess at how often it runs."""
+    for op in block.ops:
+        each = estimate(op.range.trips) if isinstance(op, ir.For) else _WHILE_TRIPS
+        for inner in op.blocks:
+            if not (isinstance(op, ir.If) and is_rare(inner)):
+                yield from _weighted(inner, trips * (1 if isinstance(op, ir.If) else max(each, 1)))
+        if not op.blocks:
+            yield op, trips
+
+
+def _is_scattered(op: ir.Op, span: ir.Range, varying: set[ir.Entity]) -> bool:
+    if not isinstance(op, ir.Load | ir.Store) or varying.isdisjoint((at := address(op)).symbols):
+        return False
+    stride = at.stride(span.variable) if varying & at.symbols == {span.variable} else None
+    return stride is None or not 0 < abs((stride * span.stride).constant or 0) <= _NEAR
+
+
 def is_spreadable(op: ir.Op) -> bool:
-    """Whether it is an innermost serial loop whose trips can be the lanes of an axis."""
-    return _is_innermost(op) and _serial_obstacle(op) is None
+    """Whether it is a serial loop whose trips can be lanes, unlike those of any loop inside it."""
+    return _is_candidate(op) and _serial_obstacle(op) is None
 
 
-def _is_innermost(op: ir.Op) -> bool:
+def is_innermost(op: ir.Op) -> bool:
     return isinstance(op, ir.For | ir.While) and not any(o.loop_ranges for o in op.body.walk())
+
+
+def _is_candidate(op: ir.Op) -> bool:
+    if not isinstance(op, ir.For) or is_innermost(op):
+        return is_innermost(op)
+    # Values may go through scratch on their way round the inner loops, so the lanes need a bound.
+    if _flags_raised(op) is None or any(isinstance(s, Value) for s in op.range.trips.symbols):
+        return False
+    return all(_serial_obstacle(inner) for inner in op.body.walk() if inner.loop_ranges)
 
 
 def _serial_obstacle(loop: ir.Op) -> _Obstacle | None:
@@ -162,15 +216,18 @@ class _Spreader(Rewriter):
 
 
 class _InnerLoops(_Spreader):
-    def __init__(self) -> None:
+    def __init__(self, for_gpu: bool) -> None:
         super().__init__()
+        self.for_gpu = for_gpu
         self.refused: dict[ir.Op, _Obstacle] = {}
 
     def rewrite(self, op: ir.Op) -> Results:
-        if (is_innermost := _is_innermost(op)) and (obstacle := _serial_obstacle(op)):
-            self.refused[op] = obstacle
-        if not (is_innermost and isinstance(op, ir.For)) or op in self.refused:
+        if not _is_candidate(op):
             return super().rewrite(op)
+        if obstacle := _serial_obstacle(op) or (None if self.for_gpu else _gathers(op)):
+            self.refused[op] = obstacle
+            return super().rewrite(op)
+        assert isinstance(op, ir.For)
         b, raising = self.builder, _flags_raised(op) or []
         lanes = self.spread([op.range], ir.Block(tuple(o for o in op.body.ops if o not in raising)))
         raised = (b.reduce("or", [self[o.operands[1]]], lanes)[0] for o in raising)

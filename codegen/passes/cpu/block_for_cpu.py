@@ -15,12 +15,10 @@ from loopcast.codegen.passes.common.blocking.roll import roll
 from loopcast.codegen.passes.common.blocking.segments import branch_on_segments
 from loopcast.codegen.passes.common.blocking.survey import Survey
 from loopcast.codegen.passes.cpu.blocking.transpose import stage_transposes
-from loopcast.codegen.targets import CpuTarget
+from loopcast.codegen.targets import THREADED_WORK, CpuTarget
 
 _OPEN_TILE_WIDTH = 256
-# Work is counted as `cost` times elements. Below the first figure, waking threads costs more
-# than it saves. The second is about what one point of the parallel grid gets.
-THREADED_WORK = 400_000
+# About the work that one point of the parallel grid gets.
 _TASK_WORK = 100_000
 # The tile of a transposed access: (along its contiguous axis, along the lanes).
 _CROSSED_TILE = (64, 128)

@@ -12,7 +12,6 @@ from loopcast.codegen.ir.nodes import Axis, Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.passes.common.blocking.survey import Survey
 from loopcast.codegen.passes.common.remove_dead_code import without_dead_code
-from loopcast.codegen.passes.cpu.block_for_cpu import THREADED_WORK
 from loopcast.codegen.passes.cpu.multiplying.lookahead import Upcoming, upcoming_tile
 from loopcast.codegen.passes.cpu.multiplying.microkernel import (
     Product,
@@ -28,7 +27,7 @@ from loopcast.codegen.passes.cpu.multiplying.packing import (
     pack_vectors,
 )
 from loopcast.codegen.passes.cpu.multiplying.plan import ProductPlan, plan_contractions, tile_width
-from loopcast.codegen.targets import CpuTarget
+from loopcast.codegen.targets import THREADED_WORK, CpuTarget
 
 # For an open tile that no product has.
 _OTHER_TILE_WIDTH = 64

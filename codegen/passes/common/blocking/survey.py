@@ -159,7 +159,7 @@ class Survey:
                 return True
             why = "there is too little work to share"
         elif loop := next(loops, None):
-            why = "its outermost loop is serial; only lc.parallel and lc.tiles are shared out"
+            why = "its outermost loop is serial"
         elif self.axes:
             why = "no axis is kept by all of its reductions, scans and stores"
         else:
