@@ -140,7 +140,8 @@ class _Promoter(Rewriter):
         b = self.builder
         elements = [each for each in self.elements[op] if each.accesses[0] not in self.homes]
         for each in elements:
-            home, is_stored = b.alloc("element", each.buffer.dtype, ()), b.alloc("stored", BOOL, ())
+            home = b.alloc(f"{each.buffer.name}_element", each.buffer.dtype, ())
+            is_stored = b.alloc("", BOOL, ())
             mask = self.holds(each.when_touched or ())
             b.store(home, [], b.load(self.buffer(each.buffer), self.indices(each.place), mask))
             self.homes.update(dict.fromkeys(each.accesses, (home, is_stored)))
