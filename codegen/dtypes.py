@@ -18,7 +18,7 @@ class DType:
     """An element type. There is one object per dtype, so compare with `is`."""
 
     name: str
-    kind: Literal["bool", "int", "uint", "float"]
+    kind: Literal["bool", "int", "uint", "float", "complex"]
     bits: int
     numpy: np.dtype[Any]
     # A Python scalar or a size: it takes the dtype of the array that it meets.
@@ -51,6 +51,24 @@ class DType:
         return self.kind == "float"
 
     @property
+    def is_complex(self) -> bool:
+        return self.kind == "complex"
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.is_float or self.is_complex
+
+    @property
+    def category(self) -> int:
+        """Bools, integers, floats and complex numbers, from 0 upward."""
+        return 3 if self.is_complex else 2 if self.is_float else int(self.is_integer)
+
+    @property
+    def part(self) -> DType:
+        """The dtype of the real part. That of a complex number is never weak."""
+        return BY_NAME[f"f{self.bits // 2}"] if self.is_complex else self
+
+    @property
     def is_half(self) -> bool:
         return self.is_float and self.bits == 16
 
@@ -71,7 +89,9 @@ class DType:
         return np.inf if self.is_float else True
 
     def round(self, value: Number) -> Number:
-        """The value that this dtype holds for a Python number. Integers wrap."""
+        """The value that this dtype holds for a real Python number. Integers wrap."""
+        if self.is_complex:
+            return self.part.round(value)
         if self.is_bool:
             return bool(value)
         if self.is_float:
@@ -92,16 +112,21 @@ BF16 = DType("bf16", "float", 16, np.dtype(ml_dtypes.bfloat16))
 WEAK_INT = DType("int", "int", 64, I64.numpy, weak=True)
 WEAK_FLOAT = DType("float", "float", 64, F64.numpy, weak=True)
 
+# Graphs have these. No program does, once `split_complex` has run.
+C64, C128 = (DType(f"c{n}", "complex", n, np.dtype(f"complex{n}")) for n in (64, 128))
+WEAK_COMPLEX = DType("complex", "complex", 128, C128.numpy, weak=True)
+
 # Booleans as a vector register holds them: each lane all ones or all zeros, of a given width.
 MASKS = {n: DType(f"m{n}", "bool", n, BOOL.numpy) for n in (8, 16, 32, 64)}
 
 ARRAY_DTYPES = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64)
 BY_NAME = {t.name: t for t in (*ARRAY_DTYPES, WEAK_INT, WEAK_FLOAT, *MASKS.values())}
-_BY_NUMPY = {t.numpy: t for t in ARRAY_DTYPES}
+TENSOR_DTYPES = (*ARRAY_DTYPES, C64, C128)
+_BY_NUMPY = {t.numpy: t for t in TENSOR_DTYPES}
 
 
 def _named(name: str) -> DType:
-    return BY_NAME[name]
+    return BY_NAME.get(name) or next(t for t in (C64, C128, WEAK_COMPLEX) if t.name == name)
 
 
 def signed(bits: int) -> DType:
@@ -123,7 +148,14 @@ def exact_text(number: Any) -> str:
     return "-nan" if plain != plain and np.signbit(plain.real) else repr(plain)
 
 
-def of_number(value: Number) -> DType:
+def complex_holding(dtype: DType) -> DType:
+    """The narrowest complex dtype whose parts hold a float or complex one's."""
+    return C128 if dtype.part.bits == 64 else C64
+
+
+def of_number(value: complex) -> DType:
+    if isinstance(value, complex):
+        return WEAK_COMPLEX
     if isinstance(value, bool):
         return BOOL
     return WEAK_INT if isinstance(value, int) else WEAK_FLOAT
@@ -137,6 +169,6 @@ def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def from_numpy(dtype: np.dtype[Any]) -> DType:
     """The dtype of its values, whatever its byte order."""
     if (dtype := native(dtype)) not in _BY_NUMPY:
-        supported = ", ".join(t.numpy.name for t in ARRAY_DTYPES)
+        supported = ", ".join(t.numpy.name for t in TENSOR_DTYPES)
         raise InvalidTypeError(f"dtype {dtype} is not supported; convert it to one of {supported}")
     return _BY_NUMPY[dtype]

@@ -168,10 +168,16 @@ _INSTRUCTIONS = [
     Operator("dot_u8_i8", 3, Family.SHIFT, _dot(dtypes.U8, dtypes.I8), only=dtypes.I32),
     Operator("dot_bf16", 3, Family.FLOAT, _dot(dtypes.BF16, dtypes.BF16), only=dtypes.F32),
 ]
-OPERATORS = {operator.name: operator for operator in (*_TABLE, *_INSTRUCTIONS)}
+# A cast gives a complex number's real part. These give the other and join the two, in graphs.
+_OF_COMPLEX = [
+    Operator("imag", 1, Family.COMMON, np.imag, 0, dtypes.C128),
+    Operator("complex", 2, Family.COMMON, np.vectorize(complex), 0, dtypes.C128),
+]
+
+OPERATORS = {operator.name: operator for operator in (*_TABLE, *_INSTRUCTIONS, *_OF_COMPLEX)}
 
 # Those that only passes may build, since they are not defined for all operands.
-INSTRUCTIONS = frozenset(operator.name for operator in _INSTRUCTIONS)
+INSTRUCTIONS = frozenset(operator.name for operator in (*_INSTRUCTIONS, *_OF_COMPLEX))
 # The operators that no processor has, and that are within 3 ulp instead of exact.
 MATH_FUNCTIONS = frozenset(
     {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "hypot", "erf"}

@@ -25,6 +25,12 @@ class Policy(enum.StrEnum):
     STRICT = "strict"
 
 
+_ON_REALS = frozenset(
+    {"floordiv", "mod", "fmod", "floor", "ceil", "trunc", "copysign", "atan2", "hypot"}
+    | {"erf", "erfc", "lgamma", "gamma"}
+)
+
+
 class Signature(NamedTuple):
     """The dtypes in which an operation takes its operands, and the dtype that it gives."""
 
@@ -43,6 +49,9 @@ def resolve(
     family = OPERATORS[operator].family
     first = 1 if family is Family.SELECT else 0  # a select's mask does not promote
     values = operands[first:]
+    if operator == "complex":
+        whole = dtypes.complex_holding(common_dtype(operands, policy, zero_dim))
+        return Signature((whole.part,) * 2, whole)
     if policy is Policy.TORCH:
         if first and not operands[0].is_bool:
             raise InvalidTypeError(f"a condition must be bool, not {_spell(operands[0])}")
@@ -54,6 +63,7 @@ def resolve(
     else:
         working = _numpy_working_dtype(operator, values)
     result = BOOL if family is Family.COMPARISON else working
+    result = result.part if operator in ("abs", "imag") else result
     signature = Signature((BOOL,) * first + (working,) * len(values), result)
     return _check_casts(operator, operands, signature, policy)
 
@@ -69,8 +79,8 @@ def common_dtype(operands: Sequence[DType], policy: Policy, zero_dim: Sequence[b
 
 def reduction_dtype(reduction: str, operand: DType, policy: Policy) -> DType:
     """The dtype that `sum`, `prod`, `cumsum`, `cumprod`, `mean` or `var` gives by default."""
-    if operand.is_float:
-        return operand
+    if operand.is_inexact:
+        return operand.part if reduction == "var" else operand
     if reduction in ("mean", "var"):
         if policy is Policy.TORCH:
             raise InvalidTypeError(f"{reduction} takes floats, not {_spell(operand)}; use astype")
@@ -88,7 +98,7 @@ def accumulator_dtype(result: DType) -> DType:
 
 def contraction_dtype(operand: DType) -> DType:
     """The dtype in which a tile contraction accumulates: narrow operands widen."""
-    if operand.is_float:
+    if operand.is_inexact:
         return accumulator_dtype(operand)
     rule = "products of narrow integers are summed in int32"
     return operand if operand.bits >= 32 else because(dtypes.I32, Topic.ACCUMULATOR, rule, operand)
@@ -99,7 +109,7 @@ def check_implicit_cast(what: str, source: DType, target: DType, policy: Policy)
     because(target, Topic.IMPLICIT_CAST, what, source)
     if policy is not Policy.STRICT or source is target:
         return
-    if source.weak and not target.is_bool and _category(source) <= _category(target):
+    if source.weak and not target.is_bool and source.category <= target.category:
         return
     raise InvalidTypeError(
         f"{what} would cast {_spell(source)} to {_spell(target)}, which promotion='strict' "
@@ -123,10 +133,6 @@ def _spell(dtype: DType) -> str:
     return f"Python {dtype.name}" if dtype.weak else dtype.numpy.name
 
 
-def _category(dtype: DType) -> int:
-    return 2 if dtype.is_float else 1 if dtype.is_integer else 0
-
-
 def _refuse(operator: str, operands: Sequence[DType], advice: str) -> InvalidTypeError:
     return InvalidTypeError(
         f"{operator} is not defined for {' and '.join(map(_spell, operands))}; {advice}"
@@ -135,9 +141,11 @@ def _refuse(operator: str, operands: Sequence[DType], advice: str) -> InvalidTyp
 
 def _check_family(operator: str, operands: Sequence[DType], common: DType) -> None:
     family = OPERATORS[operator].family
+    if common.is_complex and operator in _ON_REALS:
+        raise _refuse(operator, operands, "take .real, or np.abs")
     if family is Family.NUMERIC and common.is_bool:
         raise _refuse(operator, operands, "use ^ or ~ on bools, or cast to an integer")
-    if family in (Family.BITWISE, Family.SHIFT) and common.is_float:
+    if family in (Family.BITWISE, Family.SHIFT) and common.is_inexact:
         raise _refuse(operator, operands, "cast to one integer dtype first")
 
 
@@ -173,8 +181,12 @@ def _numpy_float(arrays: Sequence[DType]) -> DType:
 
 def _numpy_common(operands: Sequence[DType]) -> DType:
     arrays = [t for t in operands if not t.weak]
-    kind = max(map(_category, operands))
-    if not arrays or max(map(_category, arrays)) < kind:
+    kind = max(t.category for t in operands)
+    if kind == 3:
+        rule = "the parts of a complex result are the floats that would meet"
+        parts = [dtypes.WEAK_FLOAT if t is dtypes.WEAK_COMPLEX else t.part for t in operands]
+        return _by(rule, dtypes.complex_holding(_numpy_common(parts)))
+    if not arrays or max(t.category for t in arrays) < kind:
         rule = "a Python number of a higher kind than the arrays gives 64 bits"
         return _by(rule, F64 if kind == 2 else I64)
     if kind == 2:
@@ -199,9 +211,9 @@ def _numpy_working_dtype(operator: str, operands: Sequence[DType]) -> DType:
     if widens and tuple(operands) == (dtypes.WEAK_FLOAT, BF16):
         # `result_type` gives this in one order only, and no ufunc does.
         return _by("NumPy chooses between a Python float and bfloat16 in float32", F32)
-    if family is Family.DIVISION and not common.is_float:
+    if family is Family.DIVISION and not common.is_inexact:
         return _by("NumPy divides integers in float64", F64)
-    if family is Family.FLOAT and not common.is_float:
+    if family is Family.FLOAT and not common.is_inexact:
         return _numpy_float([common if t.weak else t for t in operands])
     if family in (Family.NUMERIC_FROM_BOOL, Family.SHIFT) and common.is_bool:
         return _by("NumPy computes bools as int8", I8)
@@ -215,6 +227,8 @@ def _numpy_working_dtype(operator: str, operands: Sequence[DType]) -> DType:
 def _torch_join(a: DType, b: DType) -> DType:
     if a is b:
         return a
+    if a.is_complex or b.is_complex:
+        return dtypes.complex_holding(_torch_join(a.part, b.part))
     if a.is_float and b.is_float:
         return _join_floats(a, b)
     if a.is_float or b.is_float:
@@ -232,13 +246,14 @@ def _torch_common(operands: Sequence[DType], zero_dim: Sequence[bool]) -> DType:
     ranks: list[list[DType]] = [[], [], []]
     for dtype, is_zero_dim in zip(operands, zero_dim or [False] * len(operands), strict=True):
         if dtype.weak:
-            ranks[2].append(F32 if dtype.is_float else I64)
+            ranks[2].append(dtypes.C64 if dtype.is_complex else F32 if dtype.is_float else I64)
         else:
             ranks[is_zero_dim].append(dtype)
     result, *lower = (functools.reduce(_torch_join, rank) for rank in ranks if rank)
     for dtype in lower:
-        if _category(dtype) > _category(result):
-            result = _torch_join(result, dtype)
+        if dtype.category > result.category:
+            is_kept = result.is_float  # its width, beside a complex number
+            result = dtypes.complex_holding(result) if is_kept else _torch_join(result, dtype)
     return _by("in PyTorch a 0-d array counts only if it is of a higher kind", result)
 
 
@@ -249,7 +264,7 @@ def _torch_working_dtype(
     _check_family(operator, operands, BOOL if operator == "sub" and BOOL in operands else common)
     if family in (Family.NUMERIC_FROM_BOOL, Family.SHIFT) and common.is_bool:
         raise _refuse(operator, operands, "cast to an integer first")
-    if family in (Family.DIVISION, Family.FLOAT) and not common.is_float:
+    if family in (Family.DIVISION, Family.FLOAT) and not common.is_inexact:
         rule = "PyTorch computes this on integers in float32"
         return common if operator == "rint" else _by(rule, F32)
     return common

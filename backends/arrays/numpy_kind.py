@@ -70,7 +70,7 @@ def array_at(layout: Layout, owner: object = None) -> Array:
         "data": (layout.address, False),
         "shape": layout.shape,
         "strides": layout.strides,
-        "typestr": f"=u{layout.itemsize}",  # the protocol has no name for bfloat16
+        "typestr": f"|V{layout.itemsize}",  # the protocol has no name for bfloat16
     }
     memory = SimpleNamespace(__array_interface__=interface, owner=owner)
     return np.asarray(memory).view(layout.dtype)

@@ -12,7 +12,7 @@ import numpy as np
 
 from loopcast.backends.arrays.kind import ArrayKind, GpuKind, Layout
 from loopcast.backends.arrays.numpy_kind import array_at
-from loopcast.codegen.dtypes import ARRAY_DTYPES
+from loopcast.codegen.dtypes import TENSOR_DTYPES
 from loopcast.codegen.errors import InvalidTypeError, UnsupportedError
 from loopcast.codegen.operators import Array
 
@@ -36,7 +36,7 @@ class _TorchKind(ArrayKind):
         super().__init__()
         self._torch: Any = sys.modules["torch"]
         self._device = device
-        self._torch_dtypes = {t.numpy: getattr(self._torch, t.numpy.name) for t in ARRAY_DTYPES}
+        self._torch_dtypes = {t.numpy: getattr(self._torch, t.numpy.name) for t in TENSOR_DTYPES}
         self._numpy_dtypes = {theirs: ours for ours, theirs in self._torch_dtypes.items()}
 
     def __str__(self) -> str:
@@ -59,6 +59,8 @@ class _TorchKind(ArrayKind):
             raise InvalidTypeError(f"{array.dtype} is not supported; convert it to one of {known}")
         if array.is_neg():
             raise InvalidTypeError("a lazily negated tensor is not supported; use resolve_neg()")
+        if array.is_conj():
+            raise InvalidTypeError("a lazy conjugate is not supported; use resolve_conj()")
         if array._is_zerotensor():
             raise InvalidTypeError("zeros that have no memory are not supported; use clone()")
 
@@ -66,7 +68,7 @@ class _TorchKind(ArrayKind):
         if array.layout is not self._torch.strided or array.is_nested:
             return None
         needs_grad = array.requires_grad and self._torch.is_grad_enabled()
-        is_refused = needs_grad or array.is_neg() or array._is_zerotensor()
+        is_refused = needs_grad or array.is_neg() or array.is_conj() or array._is_zerotensor()
         layout = array.shape, array.stride(), array.dtype, self.is_writeable(array)
         return self, layout, is_refused, type(array)
 
@@ -100,13 +102,16 @@ class _TorchKind(ArrayKind):
 
     def _bits(self, array: Any) -> Any:
         """View it as signed integers. NumPy lacks bfloat16, and most operators lack unsigned."""
+        if array.is_complex():
+            return array.detach()
         return array.detach().view(getattr(self._torch, f"int{8 * array.element_size()}"))
 
     def copy(self, array: Any) -> Any:
         return array.clone()
 
     def from_numpy(self, vector: Array) -> Any:
-        bits = self._torch.from_numpy(vector.view(f"i{vector.itemsize}").copy())
+        plain = vector if vector.dtype.kind == "c" else vector.view(f"i{vector.itemsize}")
+        bits = self._torch.from_numpy(plain.copy())
         return bits.to(self._device).view(self._torch_dtypes[vector.dtype])
 
     def to_numpy(self, array: Any) -> Array:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from loopcast.codegen import dtypes, promotion
-from loopcast.codegen.dtypes import BOOL, I64, WEAK_INT, DType, Number
-from loopcast.codegen.errors import InvalidValueError, LoopcastError, Position
+from loopcast.codegen.dtypes import BOOL, F64, I64, WEAK_INT, DType
+from loopcast.codegen.errors import InvalidValueError, LoopcastError, Position, UnsupportedError
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import Layout, Shape, dense_layout, following, new_axes, point
 from loopcast.codegen.graph.nodes import Node
@@ -61,8 +61,11 @@ class GraphBuilder:
     def empty(self, dtype: DType, shape: Shape, layout: Layout | None = None) -> Node:
         return self._add(g.Empty(dtype, shape, layout or dense_layout(shape)))
 
-    def constant(self, value: Number, dtype: DType | None = None) -> Node:
+    def constant(self, value: complex, dtype: DType | None = None) -> Node:
         """Add a constant. With no dtype it is weak, like a Python number."""
+        if isinstance(value, complex):
+            parts = (self.constant(part, F64) for part in (value.real, value.imag))
+            return self.cast(self.apply("complex", *parts), dtype or dtypes.WEAK_COMPLEX)
         return self._add(g.Constant(dtype or dtypes.of_number(value), (), (), value))
 
     def parameter(self, name: str, dtype: DType) -> Node:
@@ -141,6 +144,15 @@ class GraphBuilder:
 
     def cast(self, operand: Node, dtype: DType) -> Node:
         return operand if operand.dtype is dtype else self.copy(operand, dtype)
+
+    def parts(self, z: Node) -> tuple[Node, Node]:
+        """The real and the imaginary part of a complex node."""
+        return self.copy(z, z.dtype.part), self.apply("imag", z)
+
+    def squared_modulus(self, x: Node) -> Node:
+        if not x.dtype.is_complex:
+            return self.apply("mul", x, x)
+        return self.apply("add", *map(self.squared_modulus, self.parts(x)))
 
     def bitcast(self, operand: Node, dtype: DType) -> Node:
         if BOOL in (operand.dtype, dtype):
@@ -228,6 +240,7 @@ class GraphBuilder:
     def reduce(
         self, reducer: str, operand: Node, dimensions: Sequence[int], dtype: DType | None = None
     ) -> Node:
+        _check_reducer(reducer, operand.dtype)
         kept = [d for d in range(len(operand.shape)) if d not in dimensions]
         shape = tuple(operand.shape[d] for d in kept)
         layout = following(shape, [tuple(operand.layout[d] for d in kept)])
@@ -236,6 +249,11 @@ class GraphBuilder:
 
     def matmul(self, left: Node, right: Node) -> Node:
         """Multiply matrices of one dtype and the same leading dimensions. Narrow dtypes widen."""
+        if left.dtype.is_complex:
+            (a, b), (c, d) = self.parts(left), self.parts(right)
+            real = self.apply("sub", self.matmul(a, c), self.matmul(b, d))
+            imag = self.apply("add", self.matmul(a, d), self.matmul(b, c))
+            return self.apply("complex", real, imag)
         shape, dtype = (*left.shape[:-1], right.shape[-1]), promotion.contraction_dtype(left.dtype)
         return self._add(g.MatMul(dtype, shape, dense_layout(shape), left, right))
 
@@ -263,6 +281,7 @@ class GraphBuilder:
         return self.cast(self.reduce(reducer, terms, dimensions, working), dtype)
 
     def scan(self, reducer: str, operand: Node, dimension: int, dtype: DType | None = None) -> Node:
+        _check_reducer(reducer, operand.dtype)
         if reducer in ("add", "mul"):
             dtype = dtype or promotion.reduction_dtype("cumsum", operand.dtype, self.policy)
         terms, working = self._terms(operand, dtype := dtype or operand.dtype)
@@ -297,13 +316,19 @@ class GraphBuilder:
         """Add a variance, in two passes so that a large mean does not drown the spread."""
         dtype = dtype or promotion.reduction_dtype("var", operand.dtype, self.policy)
         working = promotion.accumulator_dtype(dtype)
+        if operand.dtype.is_complex:
+            working = dtypes.complex_holding(working)
         terms, kept = self.cast(operand, working), range(len(operand.shape))
         mean = self._average(terms, dimensions, working, 0)
         mean = self.spread(mean, terms.shape, [d for d in kept if d not in dimensions])
-        deviation = self.apply("sub", terms, mean)
-        squares = self.apply("mul", deviation, deviation)
-        variance = self._average(squares, dimensions, working, correction)
+        squares = self.squared_modulus(self.apply("sub", terms, mean))
+        variance = self._average(squares, dimensions, working.part, correction)
         return self.cast(self.apply("sqrt", variance) if root else variance, dtype)
+
+
+def _check_reducer(reducer: str, dtype: DType) -> None:
+    if dtype.is_complex and reducer != "add":
+        raise UnsupportedError(f"{reducer} over complex numbers is not supported; take np.abs")
 
 
 def _written_by(statement: g.Statement) -> set[Buffer | None]:

@@ -102,7 +102,7 @@ class Elements:
             return b.scan(node.reducer, operand, along[0], node.dtype)
         if node.reducer not in POSITIONAL:
             [result] = b.reduce(node.reducer, [operand], along, [node.dtype])
-            if node.reducer == "add" and node.dtype.is_float and not along:
+            if node.reducer == "add" and node.dtype.is_inexact and not along:
                 # A sum starts from 0.0, so that of a lone -0.0 is 0.0.
                 return b.apply("add", result, b.const(0, node.dtype))
             return result

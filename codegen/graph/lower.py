@@ -10,6 +10,7 @@ from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.elements import Elements
 from loopcast.codegen.graph.fuse import Fused, Group
 from loopcast.codegen.graph.roots import Root, extent
+from loopcast.codegen.graph.split_complex import split_complex
 from loopcast.codegen.graph.uses import Use, Uses
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
@@ -22,7 +23,7 @@ from loopcast.codegen.pipeline import run_passes
 def lower(graph: g.Graph) -> ir.Program:
     """Give each group of a graph its kernel, and each loop and branch its host op.
 
-    Needs: a fused graph. Guarantees: a logical program, which the passes of plug-ins have seen.
+    Needs: a fused graph. Guarantees: a logical program of reals, which plug-ins have seen.
     """
     for call in graph.externals:
         raise UnsupportedError(
@@ -32,10 +33,11 @@ def lower(graph: g.Graph) -> ir.Program:
         )
     lowering = Lowering(graph)
     program = ir.Program(graph.name, lowering.params, lowering.block(), graph.returned_sizes)
-    return run_plugin_passes(program, graph)
+    return finish_lowering(program, graph)
 
 
-def run_plugin_passes(program: ir.Program, graph: g.Graph) -> ir.Program:
+def finish_lowering(program: ir.Program, graph: g.Graph) -> ir.Program:
+    program = split_complex(program)
     return run_passes(program, graph.passes) if graph.passes else program
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from loopcast.codegen.graph import nodes as g
-from loopcast.codegen.graph.lower import Lowering, lower, run_plugin_passes
+from loopcast.codegen.graph.lower import Lowering, finish_lowering, lower
 from loopcast.codegen.index import Symbol, symbols_of
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import written_buffers
@@ -132,7 +132,7 @@ class Regions:
             copier.buffers[buffer] = dataclasses.replace(buffer, role=role)
         params: tuple[Entity, ...] = (*numbers, *copier.buffers.values())
         program = copier.run(ir.Program(self._graph.name, params, body))
-        return Region(run_plugin_passes(program, self._graph), (*numbers, *buffers))
+        return Region(finish_lowering(program, self._graph), (*numbers, *buffers))
 
 
 def _layout_symbols(buffer: Buffer) -> set[Symbol]:

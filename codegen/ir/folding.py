@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 def fold_apply(
     builder: Builder, operator: str, operands: Sequence[Value], result: DType
 ) -> Value | None:
-    if result.is_mask or any(operand.dtype.weak for operand in operands):
+    if result.is_mask or result.is_complex:
+        return None
+    if any(operand.dtype.weak or operand.dtype.is_complex for operand in operands):
         return None
     known = [builder.constant_of(operand) for operand in operands]
     if operator == "select":
@@ -59,6 +61,8 @@ def fold_cast(builder: Builder, kind: ir.CastKind, operand: Value, dtype: DType)
     source = operand.dtype
     if source is dtype:
         return operand
+    if source.is_complex or dtype.is_complex:
+        return None
     op = builder.definition(operand)
     if isinstance(op, ir.Const) and not source.weak:
         value = np.array(op.value, source.numpy)
@@ -85,6 +89,8 @@ def holds(wide: DType, narrow: DType) -> bool:
     """Whether every value of `narrow` is also a value of `wide`."""
     if wide.is_bool or narrow.is_bool:
         return narrow.is_bool
+    if wide.is_complex or narrow.is_complex:
+        return wide.is_complex and (wide.part is narrow.part or holds(wide.part, narrow.part))
     if wide.is_float or narrow.is_float:
         return wide.is_float and wide.bits > narrow.bits
     return wide.lowest <= narrow.lowest and narrow.highest <= wide.highest

@@ -14,7 +14,7 @@ from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind, is_array, kind_o
 from loopcast.backends.cpu.entry import Entry
 from loopcast.backends.protocol import Backend, BuildCache
 from loopcast.codegen.index import ZERO
-from loopcast.codegen.ir.nodes import Program
+from loopcast.codegen.ir.nodes import Buffer, Program
 from loopcast.codegen.operators import Array
 from loopcast.codegen.targets import CACHE_LINE
 
@@ -50,6 +50,9 @@ class Runner:
         # Native code needs only an array's address, whichever library it is of.
         is_native = self._is_on_gpu or isinstance(self.executable, Entry)
         self._needs_numpy = kind is not NUMPY and not is_native
+        # Any other takes a complex array as pairs of floats: see `split_complex`.
+        floats = (n for n, p in enumerate(program.params) if isinstance(p, Buffer))
+        self._paired = [] if is_native else list(floats)
         count = program.workspace.count if program.workspace else ZERO
         places = {p: place for place, p in enumerate(program.all_params) if p in count.symbols}
         self._places = list(places.values())
@@ -65,6 +68,9 @@ class Runner:
         program, kind, arguments = self.program, self._kind, list(arguments)
         if self._needs_numpy:
             arguments = [kind_of(x).to_numpy(x) if is_array(x) else x for x in arguments]
+        for place in self._paired:
+            if np.iscomplexobj(array := arguments[place]):
+                arguments[place] = array[..., None].view(array.real.dtype)
         if program.threads is not None:
             arguments.append(claim_threads(self.threads))
         if program.workspace is None:

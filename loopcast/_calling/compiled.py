@@ -20,13 +20,13 @@ from loopcast._calling.uploads import fresh_copy, upload
 from loopcast._symbolic.guards import Bindings
 from loopcast.backends import arrays
 from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind
-from loopcast.codegen.dtypes import ARRAY_DTYPES
+from loopcast.codegen.dtypes import TENSOR_DTYPES
 from loopcast.codegen.errors import LoopcastError, UnsupportedError
 from loopcast.codegen.operators import Array
 
 # Beyond this, the oldest are forgotten.
 _MOST_PLANS = 1024
-_PORTABLE_DTYPES = frozenset(dtype.numpy for dtype in ARRAY_DTYPES)
+_PORTABLE_DTYPES = frozenset(dtype.numpy for dtype in TENSOR_DTYPES)
 
 
 class CompiledTrace:

@@ -164,7 +164,8 @@ def is_leaf(value: object) -> bool:
 def _is_leaf_type(kind: type) -> bool:
     is_array = arrays.is_array_type(kind) or arrays.is_foreign_type(kind)
     is_bfloat16 = issubclass(kind, np.generic) and kind.__name__ == "bfloat16"
-    return is_array or is_bfloat16 or kind is int or issubclass(kind, float | np.number)
+    is_real = kind is int or issubclass(kind, float | np.integer | np.floating)
+    return is_array or is_bfloat16 or is_real
 
 
 # The lookups that Python has no function for. None of them runs any of the user's code.

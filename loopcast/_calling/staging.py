@@ -12,10 +12,10 @@ import numpy as np
 
 from loopcast.backends import arrays
 from loopcast.backends.arrays import NUMPY, is_array, kind_of
-from loopcast.codegen.dtypes import ARRAY_DTYPES, native
+from loopcast.codegen.dtypes import TENSOR_DTYPES, native
 from loopcast.codegen.operators import Array
 
-_DTYPES = frozenset(dtype.numpy for dtype in ARRAY_DTYPES)
+_DTYPES = frozenset(dtype.numpy for dtype in TENSOR_DTYPES)
 
 
 class Origin(NamedTuple):

@@ -3,6 +3,7 @@
 from loopcast._numpy import (  # noqa: F401
     assignment,
     calculus,
+    complex_numbers,
     composites,
     creation,
     einsum,

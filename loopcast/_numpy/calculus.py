@@ -28,7 +28,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> An
         raise InvalidTypeError("np.gradient takes one spacing, or one for each axis")
     if edge_order > 2 or any(f.shape[d] <= edge_order for d in dimensions):
         raise InvalidValueError("edge_order must be 1 or 2, and less than the length of each axis")
-    dtype = f.dtype if f.dtype.kind == "f" else np.float64
+    dtype = f.dtype if f.dtype.kind in "fc" else np.float64
     f = f.astype(dtype) if f.element.is_integer else f
     slopes = [_slope(f, *pair, edge_order, dtype) for pair in zip(dimensions, steps, strict=True)]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
@@ -72,7 +72,7 @@ def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     if (a.ndim, v.ndim) != (1, 1) or a.size == 0 or v.size == 0:
         raise InvalidValueError("both arrays must have one dimension, and cannot be empty")
     if v.size > a.size:
-        return correlate(v, a, mode)[::-1].copy()
+        return correlate(v, a, mode)[::-1].conj().copy()
     count = v.size
     widths = {"valid": (0, 0), "same": (count // 2, (count - 1) // 2), "full": (count - 1,) * 2}
     if mode not in widths:
@@ -85,14 +85,15 @@ def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
 
     # Zeros at the ends are not enough, since a weight may be infinite.
     is_inside = True if mode == "valid" else windows(np.ones_like(a, bool))
-    terms = windows(a.astype(working)) * v.astype(working)
+    terms = windows(a.astype(working)) * v.astype(working).conj()
     return terms.sum(1, working, where=is_inside).astype(dtype)
 
 
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     a, v = (np.atleast_1d(as_array(x)) for x in (a, v))
-    return correlate(v, a[::-1], mode) if v.size > a.size else correlate(a, v[::-1], mode)
+    longer, shorter = (v, a) if v.size > a.size else (a, v)
+    return correlate(longer, shorter[::-1].conj(), mode)
 
 
 @implements(np.polyval)

@@ -12,6 +12,7 @@ from loopcast._numpy.creation import arange
 from loopcast._numpy.elementwise import deliver, where
 from loopcast._numpy.external import in_numpy
 from loopcast._numpy.indexing import along, confine
+from loopcast._numpy.reductions import squared_modulus
 from loopcast._numpy.shapes import broadcast_to, concatenate, moveaxis, reshape
 from loopcast._symbolic import scalars
 from loopcast._symbolic.array import TracedArray, implements
@@ -124,7 +125,7 @@ def nan_to_num(
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
     def is_weak(value: Any) -> bool:
-        return isinstance(getattr(value, "example", value), int | float)
+        return isinstance(getattr(value, "example", value), int | float | complex)
 
     x, y = (value if is_weak(value) else as_array(value) for value in (a, b))
     y = y * 1.0 if is_weak(y) else y.astype(np.result_type(y.dtype, 1.0))
@@ -146,12 +147,12 @@ implements(np.triu)(functools.partial(_triangle, False))
 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    a = x if x.dtype.kind == "f" else x.astype(np.float64)
+    a = x if x.dtype.kind in "fc" else x.astype(np.float64)
     count = len(as_dimensions(axis, a.ndim))
     if count not in (1, 2) and not (axis is None and ord is None):
         raise InvalidValueError("a norm is taken over one dimension or two")
     if ord is None or ord in (("fro", "f") if count == 2 else (2,)):
-        return np.sqrt((a * a).sum(axis, keepdims=keepdims))
+        return np.sqrt(squared_modulus(a).sum(axis, keepdims=keepdims))
     if count == 2:
         return _matrix_norm(a, ord, axis, keepdims)
     if not scalars.is_number(ord):
@@ -161,11 +162,11 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
     if ord == -np.inf:
         return abs(a).min(axis, keepdims=keepdims)
     if ord == 0:
-        return (a != 0).astype(a.dtype).sum(axis, keepdims=keepdims)
+        return (a != 0).astype(a.real.dtype).sum(axis, keepdims=keepdims)
     if ord == 1:
         return abs(a).sum(axis, keepdims=keepdims)
-    total = (abs(a) ** ord).astype(a.dtype).sum(axis, keepdims=keepdims)
-    return total ** np.reciprocal(a.dtype.type(ord))
+    total = (abs(a) ** ord).astype(a.real.dtype).sum(axis, keepdims=keepdims)
+    return total ** np.reciprocal(total.dtype.type(ord))
 
 
 def _matrix_norm(a: TracedArray, ord: Any, axis: Any, keepdims: Any) -> Any:
@@ -254,7 +255,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
 def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     options = list(choices)
     which = confine(as_array(a), len(options), mode)
-    if which.element.is_float:
+    if which.element.is_inexact:
         raise InvalidTypeError(f"np.choose takes integers, not {which.dtype}; use astype")
     require(((which >= 0) & (which < len(options))).all(), "invalid entry in choice array")
     dtype = common_dtype(*options)
@@ -266,7 +267,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
 @implements(np.unravel_index)
 def unravel_index(indices: TracedArray, shape: Any, order: Any = "C") -> tuple[Any, ...]:
     sizes = list(map(python_int, as_shape(shape)))
-    if indices.element.is_float:
+    if indices.element.is_inexact:
         raise InvalidTypeError(f"np.unravel_index takes integers, not {indices.dtype}")
     if order == "F":
         return unravel_index(indices, sizes[::-1])[::-1]

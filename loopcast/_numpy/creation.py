@@ -14,7 +14,7 @@ from loopcast._numpy import number_calls
 from loopcast._numpy.shapes import astype, layout_for
 from loopcast._numpy.value_checks import check_stored
 from loopcast._symbolic import context, limits, scalars, small_arrays
-from loopcast._symbolic.array import PROPERTIES, TracedArray, implements
+from loopcast._symbolic.array import TracedArray, implements
 from loopcast._symbolic.operands import as_array, as_dtype, as_shape, filling, is_weak
 from loopcast._symbolic.run_time import python_int
 from loopcast._symbolic.scalars import Scalar, Size
@@ -73,15 +73,6 @@ def _register_filled(plain: Callable[..., Any], like: Callable[..., Any], value:
 _register_filled(np.empty, np.empty_like, None)
 _register_filled(np.zeros, np.zeros_like, 0)
 _register_filled(np.ones, np.ones_like, 1)
-
-
-@implements(np.imag)
-def imag(val: TracedArray) -> Any:
-    zeros = full_like(val, 0)
-    return zeros[()] if val.is_scalar else zeros.viewed(zeros.window, is_writeable=False)
-
-
-PROPERTIES["imag"] = imag
 
 
 @implements(np.arange)

@@ -83,7 +83,7 @@ def _unary_plus(x: Node) -> Node:
 
 def _power(base: Node, exponent: Node) -> Node:
     result = apply("pow", base, exponent)
-    if not result.dtype.is_float:
+    if not result.dtype.is_inexact:
         return result
     for number, short_cut in _POWER_SHORT_CUTS.items():
         if surely(eq, exponent, number):
@@ -105,7 +105,7 @@ def _square(x: Node) -> Node:
 
 
 def _reciprocal(x: Node) -> Node:
-    if x.dtype.is_float:
+    if x.dtype.is_inexact:
         return apply("div", 1, x)
     x = cast(x, I8) if x.dtype.is_bool else x
     return apply("select", apply("eq", apply("abs", x), 1), x, 0)
@@ -294,6 +294,9 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> TracedArray:
     if x.dtype.is_integer and digits >= 0:
         is_kept = out is None and not installed_numpy.ROUND_COPIES_INTEGERS
         return array if is_kept else deliver_like(x, out, array)
+    if x.dtype.is_complex:
+        parts = (round_(part, digits).read() for part in (array.real, array.imag))
+        return deliver(apply("complex", *parts), out)
     if digits == 0:
         return deliver(apply("rint", x), out)
     there, back = ("mul", "div") if digits > 0 else ("div", "mul")

@@ -41,7 +41,7 @@ _NAMES = """
     nanmedian nanpercentile nanquantile
     histogram histogram2d histogramdd histogram_bin_edges
     polyfit polyder polyint polyadd polysub vander insert delete resize packbits unpackbits
-    ravel_multi_index geomspace logspace angle isreal iscomplex array_equiv
+    ravel_multi_index geomspace logspace array_equiv
     linalg.pinv linalg.qr
     linalg.eigh linalg.eigvalsh linalg.svd linalg.svdvals linalg.matrix_rank linalg.cond
     linalg.tensorsolve linalg.tensorinv linalg.lstsq linalg.eig linalg.eigvals

@@ -234,7 +234,7 @@ def confine(indices: TracedArray, length: Any, mode: Any) -> Any:
     """What `take` and its kin make of indices: bools are 0 and 1, and `mode` has its say."""
     if mode not in ("raise", "wrap", "clip"):
         raise InvalidValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
-    if indices.element.is_float:
+    if indices.element.is_inexact:
         return indices
     if mode == "raise":
         return indices.astype(np.uint8) if indices.element is BOOL else indices

@@ -323,6 +323,8 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
         function = _SYNONYMS.get(function, function)
+        if self.dtype.kind == "c" and function not in (np.sum, np.mean, np.where):
+            self._refuse()
         if function in _ELEMENTWISE and (function is not np.where or len(args) == 3):
             return self._map(FUNCTIONS[function], args, kwargs)
         if function is np.count_nonzero:
@@ -330,7 +332,7 @@ class Selected(np.lib.mixins.NDArrayOperatorsMixin, _Unknowable):
         if function is np.ptp:
             return np.subtract(np.max(*args, **kwargs), np.min(*args, **kwargs))
         if function is np.linalg.norm and len(args) == 1 and "ord" not in kwargs:
-            floats = self if self.dtype.kind == "f" else self.astype(float)
+            floats = abs(self) if self.dtype.kind in "fc" else self.astype(float)
             return np.sqrt(np.sum(floats * floats, **kwargs))
         if function is np.dot and all(getattr(x, "ndim", 0) == 1 for x in args) and not kwargs:
             return np.sum(terms := args[0] * args[1], dtype=terms.dtype)

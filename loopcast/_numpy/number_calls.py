@@ -13,9 +13,9 @@ from loopcast._symbolic.array import FUNCTIONS, TracedArray
 from loopcast._symbolic.limits import elements
 from loopcast._symbolic.operands import as_array, as_dtype, as_returned, filling
 from loopcast._symbolic.scalars import Scalar
-from loopcast.codegen.dtypes import ARRAY_DTYPES
+from loopcast.codegen.dtypes import TENSOR_DTYPES
 
-_DTYPES = frozenset(dtype.numpy for dtype in ARRAY_DTYPES)
+_DTYPES = frozenset(dtype.numpy for dtype in TENSOR_DTYPES)
 
 
 def resolve(value: Any, number_of: Callable[[Scalar], Any] = Scalar.pin) -> Any:

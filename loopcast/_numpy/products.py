@@ -83,13 +83,13 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
 implements(np.linalg.outer)(lambda x1, x2: outer(x1, x2))
 implements(np.linalg.matmul)(lambda x1, x2: matmul(x1, x2))
 implements(np.linalg.multi_dot)(lambda arrays: functools.reduce(dot, arrays))
-implements(np.vdot)(lambda a, b: dot(as_array(a).ravel(), as_array(b).ravel()))
+implements(np.vdot)(lambda a, b: dot(as_array(a).ravel().conj(), as_array(b).ravel()))
 
 
 def vecdot(left: Any, right: Any, out: Any = None, axis: Any = -1) -> TracedArray:
     a, b = (moveaxis(as_array(x), axis, -1) for x in (left, right))
     _check_inner(a, b[..., None])
-    return _contract(a, b, 1, without_bfloat16(_promote(a, b)), out)
+    return _contract(a.conj(), b, 1, without_bfloat16(_promote(a, b)), out)
 
 
 implements(np.linalg.vecdot)(lambda x1, x2, *, axis=-1: vecdot(x1, x2, None, axis))

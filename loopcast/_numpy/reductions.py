@@ -22,7 +22,7 @@ from loopcast._symbolic.operands import (
     optional_dtype,
 )
 from loopcast.codegen import promotion
-from loopcast.codegen.dtypes import BOOL, DType
+from loopcast.codegen.dtypes import BOOL, DType, complex_holding
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import dense_layout, memory_order
 from loopcast.codegen.graph.nodes import Node
@@ -94,7 +94,7 @@ def _total(
     def build(x: Node, dimensions: Sequence[int]) -> Node:
         graph, terms = context.graph(), _mask_terms(x, where, reducer)
         wanted = _total_dtype(x.dtype, dtype, out)
-        if reducer == "mul" and wanted.is_float:
+        if reducer == "mul" and wanted.is_inexact:
             first = graph.cast(filling(1 if initial is None else initial, (), wanted), wanted)
             order = float_products.walking_order(array)
             return float_products.multiply_along(
@@ -132,7 +132,7 @@ def reduce_by(
 
     def build(x: Node, dimensions: Sequence[int]) -> Node:
         if reducer in ("and", "or"):
-            if x.dtype.is_float:
+            if x.dtype.is_inexact:
                 raise InvalidTypeError(f"bitwise_{reducer} takes integers; use astype")
         elif initial is None:
             _check_not_empty(x, dimensions, reducer)
@@ -190,11 +190,16 @@ def _spread(
     def build(x: Node, dimensions: Sequence[int]) -> Node:
         less = ddof if correction is None else correction
         graph, wanted = context.graph(), _as_float_dtype(dtype, "a variance")
+        if wanted is not None and x.dtype.is_complex:
+            raise UnsupportedError("a variance of complex numbers takes no dtype; use astype")
         if where is True and mean is None:
             less = less if type(less) is int else number_node(less)
             return graph.variance(x, dimensions, wanted, less, is_root)
         wanted = wanted or promotion.reduction_dtype("var", x.dtype, graph.policy)
-        terms = as_array(a).astype(promotion.accumulator_dtype(wanted).numpy)
+        working = promotion.accumulator_dtype(wanted)
+        terms = as_array(a).astype(
+            (complex_holding(working) if x.dtype.is_complex else working).numpy
+        )
         variance = _variance(terms, tuple(dimensions), less, where, mean).read()
         return graph.cast(apply("sqrt", variance) if is_root else variance, wanted)
 
@@ -204,13 +209,17 @@ def _spread(
 def _variance(x: TracedArray, axes: tuple[int, ...], less: Any, where: Any, mean: Any) -> Any:
     counted = TracedArray.holding(filling(where, x.extents, BOOL))
     centre = x.mean(axes, keepdims=True, where=counted) if mean is None else as_array(mean)
-    squares = np.square(x - centre.astype(x.dtype)).sum(axes, where=counted)
-    return squares / np.maximum(counted.sum(axes) - less, 0).astype(x.dtype)
+    squares = squared_modulus(x - centre.astype(x.dtype)).sum(axes, where=counted)
+    return squares / np.maximum(counted.sum(axes) - less, 0).astype(squares.dtype)
+
+
+def squared_modulus(a: Any) -> Any:
+    return TracedArray.holding(context.graph().squared_modulus(a.read()))
 
 
 def _as_float_dtype(dtype: Any, what: str) -> Any:
     wanted = optional_dtype(dtype)
-    if wanted is not None and not wanted.is_float:
+    if wanted is not None and not wanted.is_inexact:
         raise UnsupportedError(
             f"{what} in {wanted.numpy} is not supported; use astype on the result"
         )
@@ -272,7 +281,7 @@ def scan(reducer: str, a: Any, axis: Any = None, dtype: Any = None, out: Any = N
 def _build_scan(reducer: str, a: Any, axis: Any, dtype: Any, out: Any) -> Node:
     array, dimension = choose_dimension(a, axis)
     graph, terms = context.graph(), array.read()
-    if reducer == "mul" and (wanted := _total_dtype(terms.dtype, dtype, out)).is_float:
+    if reducer == "mul" and (wanted := _total_dtype(terms.dtype, dtype, out)).is_inexact:
         return float_products.multiply_running(graph.cast(terms, wanted), dimension)
     return graph.scan(reducer, terms, dimension, _asked_dtype(terms.dtype, dtype, out))
 

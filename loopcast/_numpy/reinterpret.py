@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from loopcast._symbolic.array import Storage, TracedArray, implements
 from loopcast._symbolic.operands import as_dtype
 from loopcast._symbolic.scope import Memory
 from loopcast._symbolic.window import Window
+from loopcast.backends.arrays import kind_of
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidValueError, UnsupportedError
@@ -28,6 +30,8 @@ def _resize(shape: Shape, old: DType, new: DType) -> Shape:
 
 def _reinterpret(x: Node, dtype: DType) -> Node:
     graph = context.graph()
+    if x.dtype.is_complex or dtype.is_complex:
+        return _reinterpret_complex(x, dtype)
     if x.dtype.bits == dtype.bits:
         return graph.bitcast(x, dtype)
     bits, wanted = graph.bitcast(x, dtypes.unsigned(x.dtype.bits)), dtypes.unsigned(dtype.bits)
@@ -50,6 +54,30 @@ def _reinterpret(x: Node, dtype: DType) -> Node:
     return graph.bitcast(functools.reduce(functools.partial(apply, "or"), shifted), dtype)
 
 
+def _reinterpret_complex(x: Node, dtype: DType) -> Node:
+    """By way of the parts, which lie side by side."""
+    graph = context.graph()
+    if not x.shape:
+        raise UnsupportedError("a 0-d array cannot be viewed as or from complex; use shape (1,)")
+    floats = x if x.dtype.is_complex else _reinterpret(x, dtype.part)
+    axes = new_axes(
+        _resize(floats.shape, floats.dtype, x.dtype.part if x.dtype.is_complex else dtype)
+    )
+    *outer, last = point(axes)
+    if x.dtype.is_complex:
+        real, imag = (graph.view(p, axes, [*outer, last // 2], x.layout) for p in graph.parts(x))
+        is_odd = graph.view(graph.arange(ZERO, ONE, Index.of(2)), axes, [last % 2], x.layout)
+        return _reinterpret(apply("select", apply("ne", is_odd, 0), imag, real), dtype)
+    return apply(
+        "complex", *(graph.view(floats, axes, [*outer, 2 * last + n], x.layout) for n in (0, 1))
+    )
+
+
+def _view_as(dtype: np.dtype[Any], array: Any) -> Any:
+    in_its_library = kind_of(array).allocator([0], dtype)().dtype
+    return array.view(in_its_library)
+
+
 class _Reinterpreted(Storage):
     """A view as another dtype, which is computed from its base and written back there."""
 
@@ -63,6 +91,10 @@ class _Reinterpreted(Storage):
     @property
     def node(self) -> Node:
         return _reinterpret(self.base.read(), self.dtype)
+
+    @property
+    def view_of_base(self) -> Callable[[Any], Any]:
+        return functools.partial(_view_as, self.dtype.numpy)
 
     def write(self, window: Window, value: Node) -> None:
         base, value = self.base, context.graph().cast(value, self.dtype)

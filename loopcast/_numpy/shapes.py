@@ -35,12 +35,8 @@ PROPERTIES["shape"] = lambda a: tuple(map(python_int, a.extents))
 PROPERTIES["size"] = lambda a: python_int(product(a.extents))
 PROPERTIES["T"] = np.transpose
 PROPERTIES["mT"] = lambda a: np.swapaxes(a, -1, -2)
-PROPERTIES["real"] = implements(np.real)(lambda val: val)
 PROPERTIES["itemsize"] = lambda a: a.element.size
 PROPERTIES["nbytes"] = lambda a: a.size * a.element.size
-implements(method="conj")(implements(method="conjugate")(lambda a: a))
-implements(np.iscomplexobj)(lambda x: False)
-implements(np.isrealobj)(lambda x: True)
 implements(np.shape)(lambda a: as_array(a).shape)
 implements(np.ndim)(lambda a: as_array(a).ndim)
 

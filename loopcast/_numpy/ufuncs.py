@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from loopcast._numpy import assignment, masks, products, reductions, statistics
+from loopcast._numpy.complex_numbers import COMPLEX_UFUNCS, is_complex
 from loopcast._numpy.elementwise import SPECIAL_UFUNCS, TYPED_BY_LOOP, UFUNCS, deliver
 from loopcast._numpy.external import call_numpy
 from loopcast._numpy.floats import FLOAT_UFUNCS
@@ -25,6 +27,7 @@ from loopcast._symbolic.operands import (
     optional_dtype,
 )
 from loopcast.codegen import installed_numpy
+from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidTypeError, UnsupportedError
 from loopcast.codegen.graph.nodes import Node
 
@@ -36,7 +39,7 @@ ELEMENTWISE: dict[str, Callable[..., Node | tuple[Node, ...]]] = {
 PRODUCTS: dict[str, Callable[..., TracedArray]] = {
     "matmul": products.matmul,
     "vecdot": products.vecdot,
-    "matvec": lambda a, v, out: products.vecdot(a, as_array(v)[..., None, :], out),
+    "matvec": lambda a, v, out: products.vecdot(as_array(a).conj(), as_array(v)[..., None, :], out),
     "vecmat": lambda v, a, out: products.vecdot(as_array(v)[..., None, :], as_array(a).mT, out),
 }
 REDUCTIONS: dict[str, Callable[..., TracedArray]] = {
@@ -98,7 +101,10 @@ def _dispatch(
         if not _lowering(ufunc):
             raise unsupported(f"{numpy_name(ufunc)}.at")
         return assignment.at(ufunc, *inputs)
-    if (method == "reduce" and name in REDUCTIONS) or (method == "accumulate" and name in SCANS):
+    is_compiled = name in (
+        REDUCTIONS if method == "reduce" else SCANS if method == "accumulate" else ()
+    )
+    if is_compiled and not (name.endswith(("imum", "max", "min")) and is_complex(inputs)):
         return _combine(name, method, as_array(inputs[0]), {"axis": 0, "out": outs[0], **options})
     return _in_numpy(ufunc, method, inputs, outs, options)
 
@@ -160,6 +166,9 @@ def _call(
     nodes = broadcast_nodes(*inputs, *([] if where is True else [where]))[: len(inputs)]
     if dtype is not None or casting not in _LENIENT or name in (*TYPED_BY_LOOP, *FLOAT_UFUNCS):
         nodes = _in_loop_dtypes(ufunc, nodes, dtype, casting)
+    if any(node.dtype.is_complex for node in nodes):
+        _loop_dtypes(ufunc, nodes, None, casting)  # which raises if it has no complex loop
+        lowering = COMPLEX_UFUNCS.get(name, lowering)
     results = lowering(*nodes)
     graph, shape = context.graph(), () if where is True else as_array(where).extents
     delivered = []
@@ -178,9 +187,9 @@ def _call(
 _LENIENT = ("same_kind", "unsafe")
 
 
-def _in_loop_dtypes(ufunc: np.ufunc, nodes: list[Node], result: Any, casting: Any) -> list[Node]:
-    """Cast the operands for the loop that the ufunc would run, where promotion does not decide."""
-    given = [{"int": int, "float": float}.get(n.dtype.name, n.dtype.numpy) for n in nodes]
+def _loop_dtypes(ufunc: np.ufunc, nodes: list[Node], result: Any, casting: Any) -> list[DType]:
+    """The dtypes in which the loop that the ufunc would run takes its operands."""
+    given = [getattr(builtins, n.dtype.name) if n.dtype.weak else n.dtype.numpy for n in nodes]
     asked = optional_dtype(result)
     wanted = (
         *[None] * len(nodes),
@@ -192,7 +201,12 @@ def _in_loop_dtypes(ufunc: np.ufunc, nodes: list[Node], result: Any, casting: An
         )
     except TypeError as error:
         raise InvalidTypeError(str(error)) from None
-    taken = list(map(as_dtype, loop[: len(nodes)]))
+    return list(map(as_dtype, loop[: len(nodes)]))
+
+
+def _in_loop_dtypes(ufunc: np.ufunc, nodes: list[Node], result: Any, casting: Any) -> list[Node]:
+    """Cast the operands for the ufunc's own loop, where promotion does not decide."""
+    taken = _loop_dtypes(ufunc, nodes, result, casting)
     for node, dtype in zip(nodes, taken, strict=True):
         check_fits(node, dtype)
     return list(map(context.graph().cast, nodes, taken))

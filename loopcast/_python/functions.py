@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import functools
 import math
 import operator
@@ -14,14 +15,14 @@ from loopcast._python.control import Truth
 from loopcast._python.iterables import Range, range_steps
 from loopcast._python.slots import is_scalar
 from loopcast._python.stand_ins import array_extremum
-from loopcast._symbolic import mixed, run_time, scalars, text
+from loopcast._symbolic import complex_math, mixed, run_time, scalars, text
 from loopcast._symbolic.array import FUNCTIONS, TracedArray
 from loopcast._symbolic.limits import elements
 from loopcast._symbolic.operands import as_array
 from loopcast._symbolic.run_time import RunTimeNumber, converted, is_run_time, python_int
 from loopcast._symbolic.scalars import Scalar
 from loopcast.codegen import dtypes
-from loopcast.codegen.dtypes import BOOL, F64, I64, WEAK_FLOAT
+from loopcast.codegen.dtypes import BOOL, F64, I64
 from loopcast.codegen.errors import InvalidValueError, UnsupportedError
 from loopcast.codegen.index import Index
 
@@ -42,7 +43,8 @@ def truth(value: Any) -> Truth:
 
 def at_run_time(number: Any) -> RunTimeNumber:
     dtype = run_time.python_dtype(number)
-    return RunTimeNumber(converted(number, F64 if dtype is WEAK_FLOAT else I64))
+    assert dtype is not None
+    return RunTimeNumber(converted(number, dtypes.strong(dtype) if dtype.is_inexact else I64))
 
 
 def is_picked(value: Any) -> bool:
@@ -134,9 +136,11 @@ def on_run_time_values(function: Any, args: Sequence[Any]) -> Any:
     if not any(is_run_time(x) or isinstance(x, Scalar) for x in args):
         return NotImplemented
     if not any(map(is_run_time, args)):
-        return scalars.computed(function, *args) if function is float else NotImplemented
+        return scalars.computed(function, *args) if function in (float, complex) else NotImplemented
     if function is complex:
-        raise UnsupportedError("complex numbers are not supported; keep the two parts apart")
+        return complex_math.join(*args)
+    if getattr(function, "__self__", None) is cmath:
+        return complex_math.call(function, args)
     if function is bool:
         return truth(*args)
     if function is float:

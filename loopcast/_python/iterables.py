@@ -140,7 +140,7 @@ def indexed(iterable: Any) -> Indexed | None:
     if _is_long_text(iterable):
         steps = Steps(ZERO, scalars.as_index(length_of(iterable), "a length"))
         return Indexed(steps, lambda number: as_text(iterable)[number], lambda: iterable)
-    is_numeric = isinstance(iterable, np.ndarray) and iterable.dtype.kind in "biuf"
+    is_numeric = isinstance(iterable, np.ndarray) and iterable.dtype.kind in "biufc"
     if (is_numeric or isinstance(iterable, TracedArray)) and iterable.ndim:
         array = as_array(iterable)
         return Indexed(Steps(ZERO, array.extents[0]), array.__getitem__, lambda: iterable)

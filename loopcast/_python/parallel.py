@@ -124,12 +124,12 @@ class _Total:
         # Each part begins anew. In order, all but the first would be computed in the wide type.
         is_steady = not self._is_sum or all(
             variant == wide
-            or (variant.is_python and (dtype.is_float or dtype is I64))
+            or (variant.is_python and (dtype.is_inexact or dtype is I64))
             or is_same(value, starts.get(variant, _NONE).value)
             for step in steps
             for variant, (_, value) in choices_of(step).items()
         )
-        if dtype.is_float and self._is_only_for_integers:
+        if dtype.is_inexact and self._is_only_for_integers:
             raise InOrderError(
                 f"the order decides where {self.name} meets an infinity or a NaN; add logarithms "
                 f"for a product, or write {self.name} first in min or max"

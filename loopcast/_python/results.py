@@ -170,8 +170,8 @@ class Results(Templates):
             return Given(leaf)
         guards, window = self._trace.guards, array.window
         if storage.base is not None:
-            base, dtype = self._array(storage.base), array.dtype
-            return self._view(array, lambda outcome: _reinterpreted(base(outcome), dtype))
+            base, view = self._array(storage.base), storage.view_of_base
+            return self._view(array, lambda outcome: view(base(outcome)))
         source = self._trace.sources.get(storage.input) if storage.input else None
         if isinstance(source, int):
             return self._view(array, lambda outcome: outcome.given[source])
@@ -256,11 +256,6 @@ def _with_swapped_outputs(fill: Filler, swapped: set[int]) -> Filler:
     return lambda outcome: fill(
         replace(outcome, outputs=[converted(*each) for each in enumerate(outcome.outputs)])
     )
-
-
-def _reinterpreted(array: Any, dtype: np.dtype[Any]) -> Any:
-    in_its_library = arrays.kind_of(array).allocator([0], dtype)().dtype
-    return array.view(in_its_library)
 
 
 def _view(array: TracedArray, base: Filler, numbers: Mapping[Symbol, Filler]) -> Filler:

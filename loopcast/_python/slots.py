@@ -168,7 +168,11 @@ def identities(values: Iterable[Any]) -> set[int]:
 def kind_of(variable: Variable, value: Any, outer: Collection[int]) -> Kind:
     """`outer` are the identities of the values that were there before the loop or branch."""
     is_known = isinstance(value, scalars.Scalar) and value.is_known
-    if is_known or isinstance(value, int | float | np.generic | str | None) or id(value) in outer:
+    if (
+        is_known
+        or isinstance(value, int | float | complex | np.generic | str | None)
+        or id(value) in outer
+    ):
         return Same(value)
     if is_optional(value):
         return Maybe(kind_of(variable, split_none(value)[1], outer))
@@ -262,9 +266,8 @@ def _by_variant(variable: Variable, kind: Same | Slot | Either) -> Mapping[Varia
 def is_same(a: Any, b: Any) -> bool:
     if isinstance(a, scalars.Size) and isinstance(b, scalars.Size):
         return a.index == b.index
-    return a is b or (
-        type(a) is type(b) and isinstance(a, int | float | str) and exact_text(a) == exact_text(b)
-    )
+    is_plain = type(a) is type(b) and isinstance(a, int | float | complex | str)
+    return a is b or (is_plain and exact_text(a) == exact_text(b))
 
 
 # Guesses at what a loop carries

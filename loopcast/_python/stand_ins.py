@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import functools
 import math
 import sys
@@ -17,7 +18,7 @@ from loopcast._numpy.index_tricks import INDEX_TRICKS
 from loopcast._numpy.masks import Selected
 from loopcast._python import purity
 from loopcast._python.proxies import Bound, Proxy, kind_of, real, record_of
-from loopcast._symbolic import bytecode, context, mixed, refusals, run_time, scalars
+from loopcast._symbolic import bytecode, complex_math, context, mixed, refusals, run_time, scalars
 from loopcast._symbolic.array import FUNCTIONS, TracedArray
 from loopcast._symbolic.scalars import Scalar
 from loopcast._symbolic.text import Text, length_of
@@ -73,12 +74,11 @@ def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
         if interpreter := context.interpreter_for(args):
             return interpreter.invoke(call, [*args], kwargs)
         if not kwargs and any(map(run_time.is_run_time, args)):
-            return run_time.math_function(function, args)
+            is_real = function.__module__ == "math"
+            return (run_time.math_function if is_real else complex_math.call)(function, args)
         if not kwargs and any(isinstance(x, Scalar) for x in args):
             result = scalars.computed(function, *args)
-            return (
-                result if isinstance(getattr(result, "example", 0), int | float) else result.pin()
-            )
+            return result if scalars.is_number(getattr(result, "example", 0)) else result.pin()
         return function(*args, **kwargs)
 
     call.original = function  # type: ignore[attr-defined]
@@ -91,7 +91,7 @@ def stand_in(value: Any) -> Any:
         return _view(value) if purity.is_pure(value) else value
     if id(value) in _REPLACED:
         return _REPLACED[id(value)]
-    if isinstance(value, BuiltinFunctionType) and value.__self__ is math:
+    if isinstance(value, BuiltinFunctionType) and any(value.__self__ is m for m in (math, cmath)):
         return _on_numbers(value)
     if any(value is function for function in (*UNDISPATCHED, np.lib.stride_tricks.as_strided)):
         return FUNCTIONS[value]
@@ -182,6 +182,8 @@ def _len(value: Any) -> Any:
 def _converted(kind: Any, *args: Any, **kwargs: Any) -> Any:
     if interpreter := context.interpreter_for(args):
         return interpreter.invoke(kind, [*args], kwargs)
+    if kind is complex and any(map(run_time.is_run_time, args)):
+        return complex_math.join(*args, **kwargs)
     if len(args) != 1 or kwargs or not run_time.is_run_time(value := args[0]):
         return kind(*args, **kwargs)
     if isinstance(value, TracedArray) and value.ndim:
@@ -224,6 +226,7 @@ def as_loaded(value: Any, frame: FrameType) -> Any:
     for function, call in (
         (float, _converted),
         (int, _converted),
+        (complex, _converted),
         (max, _extremum),
         (min, _extremum),
     ):

@@ -33,7 +33,7 @@ from loopcast._python.proxies import Bound, Proxy, Record, new_proxy, real, reco
 from loopcast._python.results import Templates
 from loopcast._python.schedule import Schedule, outside_records
 from loopcast._python.stand_ins import stand_in
-from loopcast._symbolic import context, refusals
+from loopcast._symbolic import context, refusals, scalars
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.limits import count_operation
 from loopcast._symbolic.text import Text, encode
@@ -263,8 +263,8 @@ class State:
             return frozenset(self.read(name, tuple, source))
         if kind is slice:
             return slice(*map(part, ("start", "stop", "step")))
-        if kind is complex:
-            return complex(part("real"), part("imag"))
+        if kind in scalars.COMPLEX_TYPES:
+            return scalars.from_parts(kind, part("real"), part("imag"))
         if kind is functools.partial:
             return kind(part("func"), *part("args"), **part("keywords"))
         if kind is MethodType:

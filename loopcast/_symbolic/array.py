@@ -29,6 +29,8 @@ _NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
 FUNCTIONS: dict[object, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
 PROPERTIES: dict[str, Callable[..., Any]] = {}
+# By a function's name: what takes some of its calls instead, and gives NotImplemented for the rest.
+DIVERSIONS: dict[str, Callable[..., Any]] = {}
 
 
 def numpy_name(function: Any) -> str:
@@ -57,6 +59,8 @@ def _checked(implementation: Callable[..., Any], name: str) -> Callable[..., Any
         if interpreter := context.interpreter_for(args, kwargs):
             return interpreter.invoke(checked, [*args], kwargs)
         kwargs = {name: x for name, x in kwargs.items() if x is not _NOT_GIVEN}
+        if name in DIVERSIONS and (made := DIVERSIONS[name](*args, **kwargs)) is not NotImplemented:
+            return made
         try:
             signature().bind(*args, **kwargs)
         except TypeError as error:
@@ -79,6 +83,11 @@ class Storage(Memory):
     is_swapped = has_other_strides = False
     # For a variable's copy of an array, where that array lies: see `aliases`.
     alias: Sequence[TracedArray] = ()
+
+    @property
+    def view_of_base(self) -> Callable[[Any], Any]:
+        """What makes it of the real array that its base stands for."""
+        raise NotImplementedError
 
     @functools.cached_property
     def shown(self) -> set[Storage]:
@@ -207,9 +216,12 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         return self._needs_value() if style else repr(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in TracedArray.__slots__:
+        if name in TracedArray.__slots__:
+            object.__setattr__(self, name, value)
+        elif name in ("real", "imag") and self.element.is_complex and not self.is_scalar:
+            getattr(self, name)[...] = value
+        else:
             raise unsupported(f"assignment to ndarray.{name}")
-        object.__setattr__(self, name, value)
 
     def __len__(self) -> int:
         if not self.extents:

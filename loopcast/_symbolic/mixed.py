@@ -66,7 +66,7 @@ class Variant(NamedTuple):
 
     @property
     def category(self) -> int:
-        return 2 if self.dtype.is_float else int(self.dtype.is_integer)
+        return self.dtype.category
 
     @property
     def rank(self) -> tuple[object, ...]:
@@ -79,7 +79,7 @@ class Variant(NamedTuple):
             return self.text
         name = dtypes.strong(self.dtype).numpy.name
         if self.is_python:
-            return f"a Python {name.removesuffix('64')}"
+            return f"a Python {name.rstrip('12468')}"
         return f"a NumPy {name}" if self.shape is None else f"an array of {name}"
 
     def absorbs(self, other: Variant) -> bool:
@@ -91,7 +91,7 @@ class Variant(NamedTuple):
         is_same = other.dtype is self.dtype
         return (
             is_same
-            or (self.dtype is F64 and other.dtype.is_integer)
+            or (self.dtype.part is F64 and other.dtype.is_integer)
             or holds(self.dtype, other.dtype)
         )
 
@@ -281,6 +281,8 @@ def is_exact_in(dtype: DType, number: Any) -> bool:
     """Whether converting a number to a dtype surely keeps its value."""
     dtype, own = dtypes.strong(dtype), variant_of(number)
     assert own is not None
+    if dtype.is_complex and not own.dtype.is_complex:
+        return is_exact_in(dtype.part, number)
     if own.dtype is WEAK_INT:
         span = span_of(number)
         if not dtype.is_float:
@@ -321,7 +323,7 @@ def by_value(value: Any, keeps_category: bool = False) -> Any:
     """For a use that sees only the value of a number, or also whether it is an integer."""
 
     def has_value(wide: Variant, narrow: Variant, number: Any) -> bool:
-        is_alike = wide.category == narrow.category or not keeps_category
+        is_alike = wide.category == narrow.category or not (keeps_category or wide.dtype.is_complex)
         return wide.shape is None and is_alike and is_exact_in(wide.dtype, number)
 
     return mapped(value, lambda each: without(each, has_value))
@@ -363,6 +365,7 @@ def as_stored(value: Any, dtype: DType) -> Any:
             return converts_alike(dtype, number)
         # Python's numbers and NumPy's differ in what they do where they do not fit.
         is_safe = not dtype.is_integer or is_exact_in(dtype, number)
+        is_safe &= dtype.is_complex or not wide.dtype.is_complex
         return wide.shape is None and is_safe and is_exact_in(wide.dtype, number)
 
     return mapped(value, lambda each: without(each, stores_alike))

@@ -15,6 +15,7 @@ from loopcast._symbolic.limits import elements
 from loopcast._symbolic.python_errors import check_truncation
 from loopcast._symbolic.run_time import (
     RunTimeNumber,
+    check_real,
     converted,
     is_unsigned,
     python_dtype,
@@ -92,7 +93,7 @@ def check_array_type(value: object) -> None:
 
 def number_node(number: Any, beside: DType | None = None) -> g.Node:
     """`beside` is the dtype that it meets, which may be the only one that holds a Python int."""
-    if is_unsigned(number) and beside is not None and (beside is U64 or beside.is_float):
+    if is_unsigned(number) and beside is not None and (beside is U64 or beside.is_inexact):
         return converted(number, beside).read()
     if isinstance(number, Scalar):
         return number.node()
@@ -116,6 +117,8 @@ def broadcast_nodes(*values: Any) -> list[g.Node]:
 def filling(value: Any, shape: Shape, dtype: DType) -> g.Node:
     """What assigning `value` to an array of this shape and dtype would put there."""
     graph = context.graph()
+    for number in elements(value):
+        check_real(number, dtype)
     if dtype.is_integer:
         _check_storable(value, dtype)
     if scalars.is_number(value):
@@ -148,7 +151,7 @@ def _check_storable(value: Any, dtype: DType) -> None:
             check_truncation(value.as_array(), dtype)
         else:
             check_fits(number_node(value, dtype), dtype)
-    elif scalars.is_number(value):
+    elif scalars.is_number(value) and not scalars.is_complex(value):
         if isinstance(value, Scalar):
             _guard_range(value, dtype)
         if failed := storing_error(getattr(value, "example", value), dtype):
@@ -229,8 +232,8 @@ def common_dtype(*values: Any) -> np.dtype[Any]:
 
 
 def is_weak(value: Any) -> bool:
-    """Whether it is a Python int or float."""
-    return type(value.example if isinstance(value, Scalar) else value) in (int, float)
+    """Whether it is a Python int, float or complex."""
+    return type(value.example if isinstance(value, Scalar) else value) in (int, float, complex)
 
 
 def joining(value: Any, dtype: Any, checks_ints: bool) -> TracedArray:

@@ -5,6 +5,7 @@ Operands are scalars of float64, or of int64 for the low bits of an int.
 
 from __future__ import annotations
 
+import cmath
 import math
 import operator
 import sys
@@ -17,6 +18,7 @@ from loopcast._symbolic import context
 from loopcast._symbolic.spans import Span
 from loopcast.codegen.dtypes import I64, DType
 from loopcast.codegen.errors import (
+    DivisionByZeroError,
     IntegerOverflowError,
     InvalidValueError,
     LoopcastError,
@@ -133,3 +135,23 @@ def check_arguments(function: Any, *arguments: Any) -> None:
         failed = _TOO_LARGE[function](*arguments) & np.isfinite(*arguments)
         cause = f"math range error: {name} overflows here; NumPy's function gives inf"
         fail_if(failed, cause, IntegerOverflowError)
+
+
+# Complex numbers
+
+# These are infinite at a pole. Any other function of finite numbers is so only by overflow.
+_WITH_POLES = (cmath.log, cmath.log10, cmath.atan, cmath.atanh)
+
+
+def check_complex(function: Any, arguments: list[Any], result: Any) -> None:
+    """Of `abs`, a power or one of `cmath`'s functions. The arguments are scalars of complex128."""
+    z, w, name = arguments[0], arguments[-1], function.__name__
+    is_infinite = np.isinf(result) & np.isfinite(z) & np.isfinite(w)
+    if function is operator.pow:
+        failed = (z == 0) & ((w.real < 0) | (w.imag != 0))
+        fail_if(failed, "zero cannot be raised to a negative or complex power", DivisionByZeroError)
+    elif function is not operator.abs:
+        is_undefined = np.isnan(result) & ~np.isnan(z) & ~np.isfinite(z)
+        failed = is_undefined | is_infinite if function in _WITH_POLES else is_undefined
+        fail_if(failed, f"math domain error: cmath.{name} is not defined here", InvalidValueError)
+    fail_if(is_infinite, f"math range error: {name} overflows here", IntegerOverflowError)

@@ -22,7 +22,17 @@ from loopcast._symbolic.python_errors import OUTGROWN
 from loopcast._symbolic.scalars import Scalar, Size
 from loopcast._symbolic.spans import Span
 from loopcast.codegen import dtypes
-from loopcast.codegen.dtypes import BOOL, F64, I64, U64, WEAK_FLOAT, WEAK_INT, DType
+from loopcast.codegen.dtypes import (
+    BOOL,
+    C128,
+    F64,
+    I64,
+    U64,
+    WEAK_COMPLEX,
+    WEAK_FLOAT,
+    WEAK_INT,
+    DType,
+)
 from loopcast.codegen.errors import (
     DivisionByZeroError,
     IntegerOverflowError,
@@ -59,6 +69,7 @@ _UFUNC_OF: dict[object, np.ufunc] = {
 }
 # A longer index is computed as an ordinary value, or else repeated squaring would never end.
 MOST_ATOMS = 16
+_PYTHON_DTYPES = {bool: BOOL, int: WEAK_INT, float: WEAK_FLOAT, complex: WEAK_COMPLEX}
 _KEEP_BOOLS = (operator.and_, operator.or_, operator.xor)
 # The low bits of their results depend only on those of the operands, and on a count or exponent.
 _MODULAR = (
@@ -67,6 +78,10 @@ _MODULAR = (
 )
 _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
+_ON_COMPLEX = (
+    *(operator.add, operator.sub, operator.mul, operator.truediv, operator.pow),
+    *(operator.neg, operator.pos, operator.abs, operator.eq, operator.ne),
+)
 # A float64 holds every int up to here.
 EXACT_IN_FLOAT = 2**53
 _SAME_NAME = "sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot fabs fmod"
@@ -95,7 +110,7 @@ _TO_INT: dict[object, np.ufunc] = {
 
 
 class RunTimeNumber(Scalar):
-    """It is an index, or else the contents of a scalar array of bool, int64 or float64."""
+    """It is an index, or else a scalar array of bool, int64, float64 or complex128."""
 
     is_known = False
 
@@ -130,6 +145,21 @@ class RunTimeNumber(Scalar):
 
     def __repr__(self) -> str:
         return f"<run-time {type(self.example).__name__}>"
+
+    @property
+    def real(self) -> Any:
+        if scalars.is_complex(self):
+            return RunTimeNumber(self.as_array().real)
+        return _operate(operator.pos, [self])
+
+    @property
+    def imag(self) -> Any:
+        if scalars.is_complex(self):
+            return RunTimeNumber(self.as_array().imag)
+        return 0.0 if type(self.example) is float else 0
+
+    def conjugate(self) -> Any:
+        return RunTimeNumber(self.as_array().conj()) if scalars.is_complex(self) else self.real
 
     def exact(self) -> RunTimeNumber:
         """For a use that needs all of it, as an int64."""
@@ -191,12 +221,19 @@ def is_run_time(value: object) -> bool:
 def python_dtype(value: Any) -> DType | None:
     """The dtype of a Python number, and None for anything else."""
     example = value.example if isinstance(value, Scalar) else value
-    return {bool: BOOL, int: WEAK_INT, float: WEAK_FLOAT}.get(type(example))
+    return _PYTHON_DTYPES.get(type(example))
+
+
+def check_real(value: Any, dtype: DType) -> None:
+    """Python, unlike NumPy, never drops an imaginary part."""
+    if python_dtype(value) is WEAK_COMPLEX and not (dtype.is_complex or dtype.is_bool):
+        raise InvalidTypeError("a complex number is not a real one; take its .real, or abs()")
 
 
 def converted(value: Any, dtype: DType) -> TracedArray:
     """A number or a one-element array, as a scalar of a dtype."""
     graph = context.graph()
+    check_real(value, dtype)
     if is_unsigned(value) and dtype is not I64:
         node = low_bits(value).astype(np.uint64).read()
     elif isinstance(value, TracedArray):
@@ -218,7 +255,8 @@ def item(a: TracedArray) -> RunTimeNumber:
         raise InvalidValueError("only an array of size 1 can be converted to a Python number")
     if a.element.is_integer:
         return from_low_bits(converted(a, I64), Span.of(a.element))
-    return RunTimeNumber(converted(a, BOOL if a.element.is_bool else F64))
+    wide = C128 if a.element.is_complex else BOOL if a.element.is_bool else F64
+    return RunTimeNumber(converted(a, wide))
 
 
 # Ints
@@ -308,8 +346,12 @@ def _operate(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     if None in kinds:
         return RunTimeNumber.compute(_UFUNC_OF[function], operands)
     operands = list(map(_pin_if_huge, operands))
+    if WEAK_COMPLEX in kinds and function not in _ON_COMPLEX:
+        raise InvalidTypeError(f"{function.__name__} is not defined for Python's complex numbers")
     if function in _DIVISIONS:
         _check_divisor(operands[1])
+    if WEAK_COMPLEX in kinds:
+        return _on_complex(function, operands)
     is_reciprocal = function is operator.pow and type(operands[1]) is int and operands[1] < 0
     if WEAK_FLOAT in kinds or function is operator.truediv or is_reciprocal:
         return _on_floats(function, operands)
@@ -487,6 +529,15 @@ def _on_floats(function: Callable[..., Any], operands: Sequence[Any]) -> RunTime
     return RunTimeNumber(result)
 
 
+def _on_complex(function: Callable[..., Any], operands: Sequence[Any]) -> RunTimeNumber:
+    # A constant exponent has to stay one, so that it is multiplied out.
+    numbers: list[Any] = [x if type(x) in (int, float) else converted(x, C128) for x in operands]
+    result = _UFUNC_OF[function](*numbers)
+    if function in (operator.pow, operator.abs):
+        python_errors.check_complex(function, [converted(x, C128) for x in operands], result)
+    return RunTimeNumber(result)
+
+
 def math_function(function: Any, operands: Sequence[Any]) -> Any:
     """One of `math`'s functions, `int` or `round`."""
     if function in _TO_INT:
@@ -511,7 +562,7 @@ def _whole_part(x: Any, rounding: np.ufunc) -> Any:
     if python_dtype(x) is WEAK_INT:
         return x
     dtype = x.element if isinstance(x, TracedArray) else python_dtype(x)
-    if dtype is not None and not dtype.is_float:
+    if dtype is not None and not dtype.is_inexact:
         return from_low_bits(converted(x, I64), Span.of(dtype))
     whole = converted(x, F64)
     if rounding is not np.trunc:  # which the cast does anyway

@@ -29,7 +29,8 @@ from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import Index, atom_count
 
-NUMBERS = (int, float, np.generic)
+NUMBERS = (int, float, complex, np.generic)
+COMPLEX_TYPES = (complex, np.complex64, np.complex128)
 # A longer size is left to Python, or else `n = n // 2 + n % 7` would double at each step.
 _MOST_ATOMS = 64
 
@@ -54,6 +55,9 @@ class Scalar:
 
     def node(self) -> Node:
         trace = context.current(self._trace)
+        if type(self.example) in COMPLEX_TYPES:
+            whole = trace.graph.apply("complex", self.real.node(), self.imag.node())
+            return trace.graph.cast(whole, dtype_of(self.example))
         is_int = isinstance(self.example, int)
         if is_int and trace.guards.ask(Computed(outgrows_int64, (self.evaluate,))):
             return trace.graph.constant(self.pin())
@@ -62,6 +66,17 @@ class Scalar:
             self._node = graph.parameter(self.name or "scalar", dtype_of(self.example))
             trace.parameters[self._node] = self.evaluate
         return self._node
+
+    @property
+    def real(self) -> Any:
+        return computed(np.real, self)
+
+    @property
+    def imag(self) -> Any:
+        return computed(np.imag, self)
+
+    def conjugate(self) -> Any:
+        return computed(_conjugate, self)
 
     def real_type(self) -> type:
         return type(self.example)
@@ -85,6 +100,9 @@ class Scalar:
 
     def __float__(self) -> float:
         return float(self.pin())
+
+    def __complex__(self) -> complex:
+        return complex(self.pin())
 
     def __hash__(self) -> int:
         return hash(self.pin())
@@ -156,10 +174,25 @@ def is_number(value: object) -> bool:
     return isinstance(value, (*NUMBERS, Scalar))
 
 
+def is_complex(value: object) -> bool:
+    """Whether it is a complex number, or the stand-in for one."""
+    return type(value.example if isinstance(value, Scalar) else value) in COMPLEX_TYPES
+
+
+def _conjugate(number: Any) -> Any:
+    return number.conjugate()
+
+
+def from_parts(kind: type, real: Any, imag: Any) -> Any:
+    """A complex number of one of `COMPLEX_TYPES`."""
+    is_symbolic = isinstance(real, Scalar) or isinstance(imag, Scalar)
+    return computed(kind, real, imag) if is_symbolic else kind(real, imag)
+
+
 def dtype_of(number: Any) -> DType:
     if isinstance(number, np.generic):
         return dtypes.from_numpy(number.dtype)
-    if isinstance(number, int | float):
+    if isinstance(number, int | float | complex):
         return dtypes.of_number(number)
     raise InvalidTypeError(f"{type(number).__name__} numbers are not supported")
 
@@ -222,8 +255,6 @@ def _binary(name: str, swapped: bool) -> Callable[[Scalar, Any], Any]:
     def method(self: Scalar, other: Any) -> Any:
         if isinstance(other, list | tuple) and name == "mul":
             return other * operator.index(self)
-        if type(other) is complex:  # as in the step of np.mgrid
-            return getattr(operator, f"__{name}__")(*(self.pin(), other)[:: -1 if swapped else 1])
         if not is_number(other):
             return NotImplemented
         pair = (other, self) if swapped else (self, other)

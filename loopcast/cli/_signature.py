@@ -12,10 +12,10 @@ from typing import Any
 
 from loopcast._signature import Argument, Signature
 from loopcast._symbolic.limits import MOST_DIMENSIONS
-from loopcast.codegen.dtypes import ARRAY_DTYPES, F16, F32, F64, I64, WEAK_FLOAT, WEAK_INT, DType
+from loopcast.codegen.dtypes import F16, F32, F64, I64, TENSOR_DTYPES, WEAK_FLOAT, WEAK_INT, DType
 from loopcast.codegen.errors import ParseError
 
-_DTYPES = {name: dtype for dtype in ARRAY_DTYPES for name in (dtype.name, dtype.numpy.name)}
+_DTYPES = {name: dtype for dtype in TENSOR_DTYPES for name in (dtype.name, dtype.numpy.name)}
 _DTYPES |= {"fp16": F16, "fp32": F32, "fp64": F64, "half": F16, "single": F32, "double": F64}
 _LIBRARY_PREFIX = re.compile(r"^(np|numpy|torch|ml_dtypes)\.(?=[a-z])")
 _PYTHON_SCALARS = {"int": WEAK_INT, "float": WEAK_FLOAT}
@@ -88,7 +88,7 @@ def _argument(text: str) -> Any:
 
 def _dtype(name: str) -> DType:
     if name.lower() not in _DTYPES:
-        known = ", ".join(dtype.name for dtype in ARRAY_DTYPES)
+        known = ", ".join(dtype.name for dtype in TENSOR_DTYPES)
         raise ParseError(f"unknown dtype {name!r}; use one of {known}, or NumPy's name for it")
     return _DTYPES[name.lower()]
 

@@ -52,7 +52,7 @@ def test_keywords_and_no_arguments():
     [
         ("f33[n]", "unknown dtype 'f33'; use one of bool, i8"),
         ("float[n]", "unknown dtype 'float'"),
-        ("complex64", "unknown dtype 'complex64'"),
+        ("float128", "unknown dtype 'float128'"),
         ("f32[n", "a closing ']' is missing"),
         ("f32[n)", "column 6 closes nothing"),
         ("f32[n] f32[n]", "put a comma"),

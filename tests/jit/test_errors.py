@@ -60,8 +60,7 @@ X, INDICES = np.ones((3, 4), np.float32), np.array([0, 3])
         (lambda x: x.astype(int).fill(np.nan), ValueError, "nan"),
         (lambda x: x.astype(int).fill(1e20), OverflowError, "1e+20"),
         (lambda x: x * globals()["X"], TypeError, "globals()"),
-        (lambda x: x.astype(complex), TypeError, "complex128"),
-        (lambda x: x * 1j, TypeError, "complex"),
+        (lambda x: x.astype("S3"), TypeError, "S3"),
         (lambda x: x + "text", TypeError, "U4"),
         (lambda x: x & 1, TypeError, "float32"),
         (lambda x: np.add(x, 1, out=x.astype(int)), TypeError, "same_kind"),
@@ -81,7 +80,7 @@ def test_the_line_and_the_cause_are_named(function, builtin, words):
 @pytest.mark.parametrize(
     ("argument", "words"),
     [
-        (np.ones(3, complex), "complex128"),
+        (np.ones(3, "M8[s]"), "datetime64"),
         (np.array(["a"]), "U1"),
         (np.array([None]), "object"),
         (np.ma.array([1.0]), "MaskedArray"),

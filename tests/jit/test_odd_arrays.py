@@ -219,15 +219,11 @@ def test_swapped_bytes_are_never_shown_in_another_order(agrees):
     ("argument", "words"),
     [
         (np.ma.masked_less(grid(), 1), "MaskedArray"),
-        (grid().astype(np.complex64), "complex64"),
         (grid().astype(object), "object"),
         (grid().astype("S3"), "S3"),
         (grid().astype(np.dtypes.StringDType()), "StringDType"),
         (np.zeros(2, "M8[s]"), "datetime64"),
         (np.zeros(2, [("a", "f4")]), "'a'"),
-        (np.complex64(1), "complex64"),
-        (2j, "complex"),
-        ([1j, 2], "complex"),
     ],
 )
 def test_other_kinds_are_refused_by_name(argument, words):

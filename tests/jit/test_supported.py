@@ -27,6 +27,7 @@ GROUPS = {
     "Calculus and filters": ["calculus"],
     "Searching and [sorting](#sorting-and-small-matrices)": ["ordering"],
     "[Small matrices](#sorting-and-small-matrices)": ["linear_algebra"],
+    "Complex numbers": ["complex_numbers"],
     "Others": ["composites"],
 }
 

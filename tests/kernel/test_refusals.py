@@ -33,11 +33,6 @@ def printing(x):
         print(value)  # refused
 
 
-def complex_numbers(x):
-    for i in range(len(x)):
-        x[i] = abs(complex(x[i], 1))  # refused
-
-
 def numpys_generator(x):
     for i in range(int(x[0])):
         x[i] = np.random.rand()  # refused
@@ -66,7 +61,6 @@ ADVICE = {
     reversed_list: "write to an array",
     rotated_deque: "write to an array",
     printing: "write to an array",
-    complex_numbers: "keep the two parts apart",
     numpys_generator: "lc.random",
     shape_from_inside: "slice where it is used",
     early_end: "use continue",

@@ -79,7 +79,7 @@ def test_attention_in_a_graph_is_fused():
         (lambda g, x: g.apply("add", x, g.transpose(x, [1, 0])), ValueError, "do not broadcast"),
         (lambda g, x: ir.GraphBuilder().cast(x, int), ValueError, "another builder"),
         (lambda g, x: ir.GraphBuilder().input("y", int, x.shape), ValueError, "builder's sizes"),
-        (lambda g, x: g.input("y", complex, []), TypeError, "complex128"),
+        (lambda g, x: g.input("y", object, []), TypeError, "object"),
         (lambda g, x: g.reduce("add", x, [1, -1]), ValueError, "different axes"),
         (lambda g, x: g.reshape(x, [6]), ValueError, "cannot be reshaped"),
         (lambda g, x: g.apply("lt", g.cast(x, "u1"), 256), OverflowError, "256 is out of bounds"),

@@ -214,6 +214,6 @@ def test_compiled_code_may_call_a_jit_function():
     outer = torch.compile(lambda x: double(x + 1) + 1, backend="loopcast")
     for size in (5, 5, 7):
         assert outer(torch.ones(size)).tolist() == [5] * size
-    with pytest.raises(TypeError, match="complex") as caught:
-        double(torch.ones(2, dtype=torch.complex64).numpy())
+    with pytest.raises(TypeError, match="S3") as caught:
+        double(torch.ones(2).numpy().astype("S3"))
     assert caught.value.position.file == __file__

@@ -80,7 +80,7 @@ class _Finder:
     def source(self, value: Value) -> ir.Op | None:
         """What computes it, behind casts that lose nothing of an element, if nothing else asks."""
         dtype, own = dtypes.strong(value.dtype), self.buffer.dtype
-        if self.users[value] != 1 or dtype.is_float != own.is_float or dtype.bits < own.bits:
+        if self.users[value] != 1 or dtype.category != own.category or dtype.bits < own.bits:
             return None
         op = self.producers.get(value)
         return self.source(op.operand) if isinstance(op, ir.Cast) and op.kind == "cast" else op

@@ -76,7 +76,7 @@ def prove_parallel(kernel: ir.Kernel, context: Context) -> list[ir.Op]:
 
 def _combine(kernel: ir.Kernel, buffer: ir.Buffer, context: Context) -> ir.Kernel | None:
     combined = combine_updates(kernel, buffer)
-    if combined is None or not buffer.dtype.is_float:
+    if combined is None or not buffer.dtype.is_inexact:
         return combined
     stores = (op for op in accesses(combined) if isinstance(op, ir.Store) and op.buffer is buffer)
     if all(op.combine == "any" for op in stores):
