@@ -34,12 +34,13 @@ from loopcast.kernels._matmul import (
     tiled_product,
 )
 from loopcast.kernels._multiplying import multiply_runs, running_products
-from loopcast.kernels._ordering import search, stable_order, true_positions
+from loopcast.kernels._ordering import arrange, search, true_positions
 from loopcast.kernels._scatter import count, scatter_in_order
 
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
 _FEWEST_QUERIES = 16
 _UNKNOWN_SIZES = "one of its sizes is 0, or is known only while the program runs"
+_UNCHECKED = (arrange, search, true_positions)
 _attend_kernel = jit(attend)
 
 
@@ -148,7 +149,12 @@ def _product(node: g.MatMul) -> Match | None:
 
 @lowers(Operation.SCATTER)
 def _scatter(
-    out: TracedArray, places: tuple[Any, ...], rows: TracedArray, ufunc: Any, where: Any
+    out: TracedArray,
+    places: tuple[Any, ...],
+    rows: TracedArray,
+    ufunc: Any,
+    where: Any,
+    may_regroup: bool = False,
 ) -> None:
     is_sum = ufunc is np.add and where is None and rows.ndim == 1
     is_exact = out.itemsize >= 4 and np.result_type(out.dtype, rows.dtype).kind in "iu"
@@ -156,15 +162,20 @@ def _scatter(
     # On a CPU, atomic additions pay only where each thread can have a copy of the counters.
     are_few = counters <= min(MOST_PRIVATE_ELEMENTS, estimate(rows.extents[0]))
     with as_library(context.current().locate()):
-        if is_sum and is_exact and are_few:
+        if is_sum and (is_exact or may_regroup) and are_few:
             count(out, places, rows)
         else:
             scatter_in_order(out, places, rows, ufunc, where)
 
 
 def _in_library(kernel: Callable[..., Any], *arguments: Any) -> Any:
-    with as_library(context.current().locate()):
-        return kernel(*arguments)
+    trace = context.current()
+    checks, trace.is_checked = trace.is_checked, kernel not in _UNCHECKED
+    try:
+        with as_library(trace.locate()):
+            return kernel(*arguments)
+    finally:
+        trace.is_checked = checks
 
 
 _KERNELS: dict[Operation, Callable[..., Any]] = {
@@ -172,7 +183,7 @@ _KERNELS: dict[Operation, Callable[..., Any]] = {
     Operation.RUNNING_PRODUCT: running_products,
     Operation.TRUE_POSITIONS: true_positions,
     Operation.SEARCH: search,
-    Operation.STABLE_ORDER: stable_order,
+    Operation.ARRANGE: arrange,
     Operation.SOLVE: solve,
     Operation.CHOLESKY: cholesky,
 }

@@ -61,6 +61,6 @@ def scatter_in_order(
 
 @lc.jit
 def count(out: Array, places: tuple[Array, ...], values: Array) -> None:
-    """`np.add.at` for integers, which add up alike in any order."""
+    """`np.add.at` in any order, which makes no difference to integers."""
     for i in lc.parallel(len(values)):
         lc.atomic_add(out, _place(out, places, i), values[i])

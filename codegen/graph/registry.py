@@ -35,7 +35,7 @@ class Operation(enum.Enum):
     RUNNING_PRODUCT = enum.auto()
     TRUE_POSITIONS = enum.auto()
     SEARCH = enum.auto()
-    STABLE_ORDER = enum.auto()
+    ARRANGE = enum.auto()
     SOLVE = enum.auto()
     CHOLESKY = enum.auto()
 

@@ -37,9 +37,9 @@ from loopcast.codegen.operators import Array
 # Each changes nothing and gives new arrays, whose shapes and dtypes do not depend on values. The
 # exceptions stop the call: the last three for a deficient rank or complex results, and bins="auto".
 _NAMES = """
-    lexsort partition argpartition digitize isin unwrap i0
+    lexsort isin unwrap i0
     nanmedian nanpercentile nanquantile
-    histogram histogram2d histogramdd histogram_bin_edges
+    histogram2d histogramdd histogram_bin_edges
     polyfit polyder polyint polyadd polysub vander insert delete resize packbits unpackbits
     ravel_multi_index geomspace logspace array_equiv
     linalg.pinv linalg.qr
@@ -318,9 +318,3 @@ def in_numpy(function: Callable[..., Any]) -> Callable[..., Any]:
 
 for _function in EXTERNAL:
     implements(_function)(in_numpy(_function))
-implements(method="argpartition")(in_numpy(np.argpartition))
-
-
-@implements(method="partition")
-def _partition_in_place(a: TracedArray, kth: Any, axis: Any = -1, **kwargs: Any) -> None:
-    a.write(in_numpy(np.partition)(a, kth, operator.index(axis), **kwargs).read())

@@ -80,6 +80,8 @@ def _slice(item: slice, size: Index) -> tuple[Index, int, Index]:
         if bound is None:
             return default
         index = scalars.as_index(bound, "a slice bound")
+        if not context.current().is_checked:
+            return index
         index = guards.from_end(index, size)
         return guards.least(guards.greatest(index, lowest), highest)
 
@@ -123,7 +125,9 @@ def select(a: TracedArray, key: Any) -> Selection:
             continue
         size = a.extents[len(walks)]
         if isinstance(item, Index):
-            walks.append((context.scope().position(item, size, len(walks)), 0, None))
+            if context.current().is_checked:
+                item = context.scope().position(item, size, len(walks))
+            walks.append((item, 0, None))
             continue
         if isinstance(item, TracedArray):
             arrays[len(shape)], item = (item, len(walks)), slice(None)

@@ -1,4 +1,4 @@
-"""Searches, and the sorts that are too short to be worth a call in NumPy from a loop."""
+"""Searches, selections, and the sorts that are not worth a call in NumPy."""
 
 from __future__ import annotations
 
@@ -8,18 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._numpy.creation import arange
 from loopcast._numpy.external import in_numpy, is_small_in_loop
-from loopcast._symbolic import context
+from loopcast._symbolic import context, scalars
 from loopcast._symbolic.array import TracedArray, implements
-from loopcast._symbolic.operands import as_array, as_returned, choose_dimension, require
+from loopcast._symbolic.operands import (
+    as_array,
+    as_returned,
+    choose_dimension,
+    common_dtype,
+    is_weak,
+    require,
+)
 from loopcast._symbolic.run_time import python_int
 from loopcast.codegen.errors import InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.registry import Operation, lowerings
-from loopcast.codegen.index import product
 
 # From this many elements, NumPy's sort repays the call.
-_LARGE_SORT = 1024
-_STABLE_KINDS = ("stable", "mergesort")
+_LARGE_SORT = 512
+_KINDS = ("stable", "mergesort", "quicksort", "heapsort")
 
 
 def _is_ordered(a: TracedArray) -> bool:
@@ -67,36 +74,154 @@ def interp(
     return as_returned(np.where(at == at, y, np.where(last > 0, at, y0)))
 
 
-def _is_sorted_here(a: TracedArray) -> bool:
-    return a.ndim > 0 and _is_ordered(a) and is_small_in_loop(product(a.extents), _LARGE_SORT)
+@implements(np.digitize)
+def digitize(x: Any, bins: Any, right: Any = False) -> Any:
+    edges: Any = as_array(bins)
+    if not (edges.ndim == 1 and _is_ordered(edges) and _is_ordered(as_array(x))):
+        return in_numpy(np.digitize)(x, bins, right)
+    wide = edges.astype(np.float64)
+    rises, falls = (~(wide[:-1] > wide[1:]).any(), ~(wide[:-1] < wide[1:]).any())
+    require(as_array(rises | falls), "bins must be monotonically increasing or decreasing")
+    found = searchsorted(np.where(rises, edges, edges[::-1]), x, "left" if right else "right")
+    return as_returned(np.where(rises, found, edges.size - found))
 
 
-def _order(a: Any, dimension: int) -> Any:
-    [stable_order] = lowerings(Operation.STABLE_ORDER)
-    return np.moveaxis(stable_order(np.moveaxis(a, dimension, -1)), -1, dimension)
+def _equal_bins(a: Any, count: Any, span: Any) -> tuple[Any, Any]:
+    """The edges that `np.histogram` makes, and the bin of each value that lies between them."""
+    if count < 1:
+        raise InvalidValueError("`bins` must be positive, when an integer")
+    if span is None and context.guards().is_known(*a.extents) and a.size == 0:
+        span = 0, 1
+    ends = (a.min(), a.max()) if span is None else span
+    dtype = common_dtype(*ends, a, 1.0)
+    working = common_dtype(*ends, 1.0)
+    first, last = (as_array(end).astype(working) for end in ends)
+    require(np.isfinite(first) & np.isfinite(last), "the range of a histogram is not finite")
+    require(first <= last, "max must be larger than min in range parameter")
+    first, last = (np.where(first == last, x + d, x) for x, d in ((first, -0.5), (last, 0.5)))
+    edges = np.linspace(first, last, count + 1, dtype=dtype)
+    require((edges[:-1] < edges[1:]).all(), "Too many bins for data range")
+    # As in NumPy, the edges correct a guess. They are quicker to compute again than to gather.
+    x, step = a.astype(dtype, copy=False), (last - first) / count
+    guess = np.floor((x - first) / step)
+    below, above = ((k.astype(working) * step + first).astype(dtype) for k in (guess, guess + 1))
+    return edges, guess - (x < below) + (x >= above)
+
+
+@implements(np.histogram)
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    given = [as_array(x) for x in (a, bins, weights) if not (x is None or isinstance(x, str))]
+    is_plain = not isinstance(bins, str) and all(x.dtype.kind in "iuf" for x in given)
+    is_equal = is_plain and not given[1].ndim and given[1].element.is_integer
+    # With typed limits or float16, NumPy's own rounding can put a value outside its bin.
+    is_exact = given[0].dtype.char != "e" and (range is None or all(map(is_weak, range)))
+    if not (is_exact if is_equal else is_plain and given[1].ndim == 1 and given[1].size):
+        return in_numpy(np.histogram)(a, bins, range, density, weights)
+    values, edges, *weighted = given
+    agree, shape = context.scope().agree, (weighted or given)[0].extents
+    if len(shape) != values.ndim or not all(map(agree, shape, values.extents)):
+        raise InvalidValueError("weights should have the same shape as a")
+    if is_equal:
+        edges, places = _equal_bins(values, python_int(scalars.as_index(bins, "bins")), range)
+    else:
+        require(~(edges[:-1] > edges[1:]).any(), "`bins` must increase monotonically")
+        edges = edges if edges is bins else edges.copy()
+        places = searchsorted(edges, values, "right") - 1
+    # What lies outside goes to an extra bin.
+    count, amounts = edges.size - 1, weighted[0] if weighted else np.ones_like(values, np.intp)
+    is_inside = (values >= edges[0]) & (values <= edges[-1])
+    places = np.where(is_inside, np.clip(places, 0, count - 1), count).astype(np.intp)
+    totals = np.zeros_like(edges, np.float64 if amounts.dtype.kind == "f" else np.int64)
+    [scatter] = lowerings(Operation.SCATTER)
+    rows = amounts.astype(totals.dtype, copy=False).ravel()
+    scatter(totals, (places.ravel(),), rows, np.add, None, may_regroup=True)
+    totals = totals[:-1].astype(amounts.dtype)
+    return totals / np.diff(edges).astype(np.float64) / totals.sum() if density else totals, edges
+
+
+def _is_arranged_here(a: Any, axis: Any, beats_numpy: bool = False) -> bool:
+    """Whether to compile a sort or a selection. Each line is the work of one thread."""
+    array = as_array(a)
+    if not (array.ndim and _is_ordered(array)) or isinstance(axis, tuple | list):
+        return False
+    lines, dimension = choose_dimension(array, axis)
+    length, trace = lines.extents[dimension], context.current()
+    if not trace.guards.is_known(*lines.extents) or is_small_in_loop(length, _LARGE_SORT):
+        return True
+    is_on_cpu = trace.state is not None and trace.state.inputs.is_on_numpy
+    return beats_numpy and is_on_cpu and trace.guards.at_least(length, 1)
+
+
+def _arrange(a: Any, axis: Any, wanted: Any, gives_order: bool) -> tuple[Any, int]:
+    """Sort, or put the wanted ranks in their places, along what is now the last dimension."""
+    [arrange] = lowerings(Operation.ARRANGE)
+    lines: Any
+    lines, dimension = choose_dimension(a, axis)
+    ranks = None if wanted is None else as_array(wanted).astype(np.intp).ravel()
+    return arrange(np.moveaxis(lines, dimension, -1), ranks, gives_order), dimension
+
+
+def _order(a: Any, axis: Any, wanted: Any = None) -> Any:
+    order, dimension = _arrange(a, axis, wanted, True)
+    return np.moveaxis(order, -1, dimension).copy()
+
+
+def _arranged(a: Any, axis: Any, wanted: Any = None, is_stable: bool = False) -> Any:
+    lines: Any
+    lines, dimension = choose_dimension(a, axis)
+    out = np.empty_like(lines)
+    if is_stable and lines.dtype.kind == "f":  # where 0.0 ties with -0.0
+        out[...] = np.take_along_axis(lines, _order(lines, dimension), dimension)
+    else:
+        out[...] = np.moveaxis(_arrange(lines, dimension, wanted, False)[0], -1, dimension)
+    return out
+
+
+def _is_stable(kind: Any, order: Any, stable: Any) -> bool | None:
+    """None for the options that are left to NumPy."""
+    if order is not None or not (kind is None or (kind in _KINDS and stable is None)):
+        return None
+    return kind in _KINDS[:2] or bool(stable)
 
 
 @implements(np.argsort, method="argsort")
 def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> Any:
-    # How any other kind orders ties depends on the processor, so only NumPy knows.
-    is_stable = (
-        kind in _STABLE_KINDS if not options else (kind, options) == (None, {"stable": True})
-    )
-    if not (is_stable and order is None and _is_sorted_here(as_array(a))):
+    is_stable = _is_stable(kind, order, options.get("stable"))
+    # NumPy's stable sort of 16 bits or fewer is a radix sort.
+    is_faster = bool(is_stable) and as_array(a).itemsize > 2
+    if is_stable is None or {*options} - {"stable"} or not _is_arranged_here(a, axis, is_faster):
         return in_numpy(np.argsort)(a, axis, kind, order, **options)
-    return _order(*choose_dimension(a, axis)).copy()
+    return _order(a, axis)
 
 
 @implements(np.sort)
 def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> Any:
-    is_plain = kind in (None, "quicksort", "heapsort", *_STABLE_KINDS) and order is None
-    if options or not (is_plain and _is_sorted_here(as_array(a))):
+    is_stable = _is_stable(kind, order, options.get("stable"))
+    if is_stable is None or {*options} - {"stable"} or not _is_arranged_here(a, axis):
         return in_numpy(np.sort)(a, axis, kind, order, **options)
-    lines: Any
+    return _arranged(a, axis, None, is_stable)
+
+
+def _partition(
+    function: Any, arrange: Any, /, a: Any, kth: Any, axis: Any = -1, *args: Any, **options: Any
+) -> Any:
+    ranks: Any = as_array(kth)
+    is_plain = not (args or options) and ranks.dtype.kind == "i" and ranks.ndim < 2
+    if not (is_plain and _is_arranged_here(a, axis)):
+        return in_numpy(function)(a, kth, axis, *args, **options)
     lines, dimension = choose_dimension(a, axis)
-    out = np.empty_like(lines)
-    out[...] = np.take_along_axis(lines, _order(lines, dimension), dimension)
-    return out
+    length, ranks = lines.shape[dimension], ranks.astype(np.intp)
+    is_inside = ((ranks >= -length) & (ranks < length)).all() | (lines.size == 0)
+    require(is_inside, "kth is out of bounds")
+    return arrange(lines, dimension, np.where(ranks < 0, ranks + length, ranks))
+
+
+partition = implements(np.partition)(functools.partial(_partition, np.partition, _arranged))
+implements(np.argpartition, method="argpartition")(
+    functools.partial(_partition, np.argpartition, _order)
+)
 
 
 @implements(method="sort")
@@ -104,44 +229,47 @@ def _sort_in_place(a: TracedArray, axis: Any = -1, *args: Any, **kwargs: Any) ->
     a.write(sort(a, operator.index(axis), *args, **kwargs).read())
 
 
+@implements(method="partition")
+def _partition_in_place(a: TracedArray, kth: Any, axis: Any = -1, **kwargs: Any) -> None:
+    a.write(partition(a, kth, operator.index(axis), **kwargs).read())
+
+
 @implements(np.median)
 def median(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
-    if args or options or isinstance(axis, tuple | list) or not _is_sorted_here(as_array(a)):
+    if args or options or not _is_arranged_here(a, axis, beats_numpy=True):
         return in_numpy(np.median)(a, axis, *args, **options)
-    lines: Any
     lines, dimension = choose_dimension(a, axis)
-    lines = np.moveaxis(lines, dimension, -1)
-    ordered, count = sort(lines), lines.shape[-1]
-    middle = ordered[..., (count - 1) // 2 : count // 2 + 1]
-    if lines.dtype.kind != "f":
-        return middle.astype(np.float64).mean(-1)
-    has_nan = np.isnan(lines).any(-1)
-    return as_returned(np.where(has_nan, lines.dtype.type(np.nan), middle.mean(-1)))
+    count = lines.shape[dimension]
+    ordered, _ = _arrange(lines, dimension, (count - np.arange(2)) // 2, False)
+    ordered = ordered if lines.dtype.kind == "f" else ordered.astype(np.float64)
+    is_middle = abs(2 * as_array(arange(count)) - (count - 1)) <= 1
+    return ordered.mean(-1, where=is_middle | np.isnan(ordered))
 
 
 def _quantile(
     function: Any, whole: int, /, a: Any, q: Any, axis: Any = None, *args: Any, **options: Any
 ) -> Any:
-    """The linear method. For narrower floats, NumPy's releases differ in how they round."""
+    """The linear method."""
     array, given = as_array(a), as_array(q)
-    is_wide = all(x.dtype.kind in "iu" or x.dtype == np.float64 for x in (array, given))
-    is_plain = not (args or options or isinstance(axis, tuple | list))
-    is_fraction = whole != 1 or given.dtype.kind == "f"
-    if not (is_wide and is_plain and is_fraction and _is_sorted_here(array)):
+    is_wide = given.dtype == np.float64 or (whole != 1 and given.dtype.kind in "iu")
+    is_plain = is_wide and given.ndim < 2 and array.dtype != bool and not (args or options)
+    if not (is_plain and _is_arranged_here(array, axis, beats_numpy=True)):
         return in_numpy(function)(a, q, axis, *args, **options)
     fraction: Any = given.astype(np.float64) / whole
     require(as_array(((fraction >= 0) & (fraction <= 1)).all()), f"q must be in [0, {whole}]")
-    lines: Any
-    lines, dimension = choose_dimension(a, axis)
-    ordered = np.moveaxis(sort(lines, dimension), dimension, 0)
-    last = ordered.shape[0] - 1
+    lines, dimension = choose_dimension(array, axis)
+    last = lines.shape[dimension] - 1
     exact = last * fraction
-    place = np.floor(exact).astype(np.intp)
-    below, above = ordered[place], ordered[np.minimum(place + 1, last)]
+    places = np.floor(exact).astype(np.intp), np.minimum(np.floor(exact).astype(np.intp) + 1, last)
+    ordered, _ = _arrange(lines, dimension, np.stack(places), False)
+    below, above = (np.moveaxis(ordered, -1, 0)[place] for place in places)
     weight = np.reshape(exact - np.floor(exact), (*given.shape, *[1] * (ordered.ndim - 1)))
-    gap, below, above = (x.astype(np.float64) for x in (above - below, below, above))
-    between = np.where(weight >= 0.5, above - gap * (1 - weight), below + gap * weight)
-    return as_returned(np.where(ordered[last] != ordered[last], np.nan, between))
+    dtype = ordered.dtype if is_weak(q) and ordered.dtype.kind == "f" else np.float64
+    gap, below, above, past, short = (
+        x.astype(dtype) for x in (above - below, below, above, weight, 1 - weight)
+    )
+    between = np.where(weight >= 0.5, above - gap * short, below + gap * past)
+    return as_returned(np.where(np.isnan(ordered).any(-1), np.nan, between))
 
 
 implements(np.percentile)(functools.partial(_quantile, np.percentile, 100))

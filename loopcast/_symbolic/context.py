@@ -86,6 +86,8 @@ class Trace:
         self.needs_interpreter = False
         # What each `try` around the current line catches.
         self.handled: list[Any] = []
+        # Off in a library kernel whose indices lie in `range(size)` and whose ints cannot overflow.
+        self.is_checked = True
         self.run_time_bools = 0
         self.has_optionals = False
         # Those in which a mask gives an array: see `masks`.

@@ -324,8 +324,8 @@ def from_low_bits(
     bits: Index | TracedArray, span: Span, overflowed: Callable[[], Any] = lambda: False
 ) -> RunTimeNumber:
     """`overflowed` is asked only if the span leaves that open."""
-    if span.fits(I64):
-        return RunTimeNumber(bits, span)
+    if span.fits(I64) or not context.current().is_checked:
+        return RunTimeNumber(bits, span.within(Span.of(I64)))
     if span.fits(U64):
         return RunTimeNumber(bits, span, low_bits(RunTimeNumber(bits, span, True)) < 0)
     flag = overflowed()

@@ -13,7 +13,7 @@ def ranks(x, weights):
     x += 1
     ordered = np.sort(scaled, axis=1)
     ordered[:, 0] = 0
-    x[0] = np.median(ordered + x, axis=0)
+    x[0] = np.nanmedian(ordered + x, axis=0)
     return ordered, scaled - 1, np.argsort(x[0]), x.shape[0] * 2
 
 
@@ -30,10 +30,10 @@ def test_arrays_and_updates_pass_between_regions(backend, agrees, normal):
 
 def test_the_calls_are_reported(normal):
     lowered = lc.jit(ranks).lower(normal(5, 7), normal(7), backend="cpp")
-    assert lowered.external_calls == ("np.sort", "np.median", "np.argsort")
+    assert lowered.external_calls == ("np.sort", "np.nanmedian", "np.argsort")
     assert [region.external_calls for region in lowered.regions] == [()] * 3
     assert all(region.source in lowered.source for region in lowered.regions)
-    assert "external np.median(" in lowered.stage("graph")
+    assert "external np.nanmedian(" in lowered.stage("graph")
     for text in (lowered.source, lowered.stage("ir")):
         assert "np.sort is called in NumPy (test_external.py:14: ordered = np.sort" in text
     with pytest.raises(lc.LoopcastError, match=r"py:14: np\.sort is called in NumPy"):
@@ -64,7 +64,7 @@ def test_an_index_that_was_read_before_the_call(agrees, normal):
         at = np.array(x[:, 0].argmax())
         row = x[at[()]]
         at += 100
-        middle = np.median(x)
+        middle = np.nanmedian(x)
         row += middle
         return at
 
@@ -75,7 +75,7 @@ def test_a_shape_that_depends_on_values_crosses_a_call(agrees, normal):
     def function(x):
         head = x[: x.argmax()] * 2
         head[::2] = 1
-        return np.max(head * np.median(x), initial=0)
+        return np.max(head * np.nanmedian(x), initial=0)
 
     agrees(function, normal(9), backend="llvm")
 

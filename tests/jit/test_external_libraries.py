@@ -102,7 +102,7 @@ def unless_negative(x):
         (lambda x: call(sparse.diags, x), "diags gives a dia_matrix"),
         (lambda x: call(np.ma.masked_less, x, 0), "gives a MaskedArray"),
         (lambda x: call(signal.find_peaks, x), "find_peaks gives a dict"),
-        (lambda x: call(fft.fft, x), "the result of fft"),
+        (lambda x: call(np.longdouble, x), "the result of longdouble"),
         (lambda x: call(np.flatnonzero, x), "flatnonzero gives here depends on array values"),
         (lambda x: call(ndimage.uniform_filter, x, output=x), "uniform_filter.* write"),
         (lambda x: call(linalg.blas.dscal, 2.0, x), "write"),

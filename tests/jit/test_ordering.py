@@ -90,7 +90,7 @@ def test_sorts_in_a_loop(shape, dtype):
     assert_compiled_alike(sorts, awkward((20, *np.atleast_1d(shape)), dtype))
 
 
-@pytest.mark.parametrize("dtype", ["f8", "i4", "u1"])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i4", "u1"])
 def test_quantiles_in_a_loop(dtype):
     def quantiles(x, q):
         one, several = np.empty(len(x)), np.empty((len(x), 4, x.shape[1]))
@@ -99,7 +99,9 @@ def test_quantiles_in_a_loop(dtype):
             several[i] = np.percentile(x[i], [0, 30, 75, 100], axis=-1)
         return one, several
 
-    assert_compiled_alike(quantiles, x := awkward((20, 3, 11), dtype), 0.37)
+    assert_compiled_alike(
+        quantiles, x := awkward((20, 3, 11), dtype), 0.37, rtol=1e-6 * (dtype == "f4")
+    )
     with pytest.raises(ValueError, match=r"in \[0, 1\]"):
         lc.jit(quantiles, backend="llvm")(x, 1.5)
 
@@ -119,12 +121,90 @@ def test_sorts_of_lengths_that_only_the_program_has():
         assert_compiled_alike(by_group, RNG.normal(size=starts[-1]), starts)
 
 
-def test_numpy_keeps_long_sorts_and_the_order_of_ties():
+def test_numpy_keeps_long_sorts():
     def ranks(x):
         for row in x:
             row[:] = np.argsort(row[:5])[0] + np.sort(row)
 
-    assert lc.jit(ranks).lower(np.ones((9, 5000))).external_calls == ("np.argsort", "np.sort")
+    assert lc.jit(ranks).lower(np.ones((9, 5000))).external_calls == ("np.sort",)
+
+
+def selections(x):
+    return np.median(x, -1), np.percentile(x, [0, 12.5, 99], 1), np.argsort(x, stable=True)
+
+
+def test_long_lines_of_any_pattern():
+    rising = np.arange(30_000.0)
+    patterns = [rising, -rising, rising * 0, rising % 2, rising % 100, abs(rising - 15_000)]
+    assert_compiled_alike(selections, np.stack([*patterns, awkward(30_000), np.sin(rising)]))
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(9, "f2"), (400, "f4"), (400, "u8")])
+def test_partitions_and_ties(length, dtype):
+    @lc.jit(backend="llvm")
+    def arranged(x, k):
+        order, places = np.empty((2, *x.shape), np.intp)
+        for i in range(len(x)):
+            order[i], places[i] = np.argsort(x[i]), np.argpartition(x[i], [k, -2])
+            x[i].partition([k, -2])
+        return order, places
+
+    x = awkward((20, length), dtype)
+    order, places = arranged(parted := x.copy(), 3)
+    np.testing.assert_array_equal(order, np.argsort(x, stable=True))
+    for got in (parted, np.take_along_axis(x, places, 1)):
+        parts = np.split(got, [3, 4, -2, -1], 1)
+        np.testing.assert_array_equal(np.hstack([*map(np.sort, parts)]), np.sort(x))
+    with pytest.raises(ValueError, match="out of bounds"):
+        arranged(x, length)
+
+
+def test_a_stable_sort_keeps_the_order_of_zeros():
+    def signs(x):
+        for row in x:
+            row.sort(kind="stable")
+        return (np.signbit(x),)
+
+    x = RNG.choice([0.0, -0.0, 1], (9, 200))
+    np.testing.assert_array_equal(lc.jit(signs, backend="llvm")(x.copy()), signs(x))
+
+
+def histograms(x, w, edges):
+    return (
+        *np.histogram(x[np.isfinite(x)], 7),
+        *np.histogram(x, 30, (-3, 7.1), weights=w),
+        *np.histogram(x, 4, (2, 2), density=True),
+        *np.histogram(x, edges, weights=w),
+        *np.histogram(x, [-4, 0, 0, 5]),
+        np.digitize(x, edges),
+        np.digitize(x, edges[::-1], right=True),
+    )
+
+
+@pytest.mark.parametrize(("dtype", "weights"), [("f8", "f8"), ("f4", "i2"), ("i1", "f4")])
+def test_histograms(dtype, weights):
+    x = (awkward((40, 50)) * RNG.choice([1, 0.1, 1 / 3], 50)).clip(-99, 99)
+    x = (x if dtype != "i1" else np.nan_to_num(x)).astype(dtype)
+    w = RNG.integers(0, 9, x.shape).astype(weights)
+    assert_compiled_alike(histograms, x, w, np.linspace(-8, 8, 81))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: np.histogram(x / 0),
+        lambda x: np.histogram(x, 3, (1, 0)),
+        lambda x: np.histogram(x, x),
+        lambda x: np.histogram(x, 0),
+        lambda x: np.histogram(x * 1e-16 + 1, 99),
+        lambda x: np.histogram(x, weights=x[1:]),
+        lambda x: np.digitize(x, x),
+    ],
+)
+def test_bins_that_numpy_refuses(call):
+    for run in (call, lc.jit(call, backend="reference")):
+        with np.errstate(all="ignore"), pytest.raises(ValueError, match=r"range|bins|shape"):
+            run(np.array([1.0, 3, 2]))
 
 
 def factorisations(a, b):
@@ -164,6 +244,7 @@ def test_on_other_back_ends(backend):
         pytest.importorskip("triton")
     assert_compiled_alike(searches, np.sort(awkward(20)), awkward(30), backend=backend)
     assert_compiled_alike(sorts, awkward((5, 6)), backend=backend)
+    assert_compiled_alike(selections, awkward((2, 90)), backend=backend)
     a = well_conditioned((5, 2))
     assert_compiled_alike(factorisations, a, a[:, 0], backend=backend, rtol=1e-13)
 

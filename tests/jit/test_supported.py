@@ -58,19 +58,17 @@ def generated():
         group: [n for m in modules for n in by_module.pop(m)] for group, modules in GROUPS.items()
     }
     assert not by_module, "these need a group"
-    in_numpy = {function.__name__ for function in external.EXTERNAL}
     compiled = {
         "Ufuncs": [*ufuncs.ELEMENTWISE, *ufuncs.PRODUCTS],
         "`ufunc.reduce`": ufuncs.REDUCTIONS,
         "`ufunc.accumulate`": ufuncs.SCANS,
         "`scipy.special`": elementwise.SPECIAL_UFUNCS,
         **functions,
-        "Methods": [n for n in METHODS if n[0] != "_" and n not in in_numpy and n != "nonzero"],
+        "Methods": [n for n in METHODS if n[0] != "_" and n != "nonzero"],
         "Attributes": [*PROPERTIES, "dtype", "ndim", "shape", "size"],
     }
     others = {
         "Called in NumPy": map(name_of, external.EXTERNAL),
-        "Methods called in NumPy": METHODS.keys() & in_numpy,
         "Refused, since the shape depends on values": map(name_of, masks.DATA_DEPENDENT),
     }
     return f"{table('Compiled', compiled)}\n\n{table('Not compiled', others)}\n"
