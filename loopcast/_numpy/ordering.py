@@ -100,7 +100,7 @@ def _equal_bins(a: Any, count: Any, span: Any) -> tuple[Any, Any]:
     require(first <= last, "max must be larger than min in range parameter")
     first, last = (np.where(first == last, x + d, x) for x, d in ((first, -0.5), (last, 0.5)))
     edges = np.linspace(first, last, count + 1, dtype=dtype)
-    require((edges[:-1] < edges[1:]).all(), "Too many bins for data range")
+    require(as_array((edges[:-1] < edges[1:]).all()), "Too many bins for data range")
     # As in NumPy, the edges correct a guess. They are quicker to compute again than to gather.
     x, step = a.astype(dtype, copy=False), (last - first) / count
     guess = np.floor((x - first) / step)
