@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.errors import Position
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.attention import Attention, match_attention
+from loopcast.codegen.graph.equality import are_equal
 from loopcast.codegen.graph.layout import dense_layout
 from loopcast.codegen.graph.registry import Match, Operation, lowers
 from loopcast.codegen.graph.uses import Use
@@ -29,8 +31,10 @@ from loopcast.kernels._common import working_dtype
 from loopcast.kernels._factorising import cholesky, solve
 from loopcast.kernels._matmul import (
     deep_product,
+    is_worth_mirroring,
     is_worth_splitting,
     is_worth_tiling,
+    symmetric_product,
     tiled_product,
 )
 from loopcast.kernels._multiplying import multiply_runs, running_products
@@ -141,7 +145,12 @@ def _product(node: g.MatMul) -> Match | None:
         is_deep = results is not None and is_worth_splitting(results, depth)
         multiply = deep_product if is_deep else tiled_product
         with as_library(node.position):
-            result: g.Node = multiply(*map(TracedArray.holding, node.operands)).read()
+            a, b = map(TracedArray.holding, node.operands)
+            is_gram = a.ndim == 2 and are_equal(a.T.read(), node.right, operator.is_)
+            is_mirrored = is_gram and is_worth_mirroring(rows, depth, a.dtype)
+            result: g.Node = (
+                symmetric_product(a, is_deep) if is_mirrored else multiply(a, b)
+            ).read()
         return result
 
     return Match((), node, replace)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 import loopcast as lc
-from loopcast.kernels._common import Array, require, summing_dtype
+from loopcast.kernels._common import Array, inside, require, summing_dtype
 
 # A product that is thinner or smaller than this does not repay tiling.
 THINNEST, _SMALLEST = 4, 16
 # A result this small is a tile or two, so threads share its sum, in parts of this depth.
 _FEW_RESULTS, _PART, _FEWEST_PARTS = 1 << 15, 1024, 4
+# A symmetric product has bands of rows and blocks of columns. A small one is computed whole.
+_BAND, _BLOCK, _SMALLEST_SYMMETRIC = 48, 384, 160
 
 
 @lc.jit
@@ -31,6 +35,11 @@ def is_worth_tiling(rows: int, columns: int, depth: int) -> bool:
 
 def is_worth_splitting(results: int, depth: int) -> bool:
     return results <= _FEW_RESULTS and depth >= _FEWEST_PARTS * _PART
+
+
+def is_worth_mirroring(rows: int, depth: int, dtype: np.dtype[Any]) -> bool:
+    """Whether to compute half of `a @ a.T`. Narrower dtypes need taller tiles on some targets."""
+    return dtype == np.float64 and rows >= _SMALLEST_SYMMETRIC and depth >= _SMALLEST_SYMMETRIC
 
 
 @lc.jit
@@ -62,3 +71,25 @@ def deep_product(a: Array, b: Array) -> Array:
                     acc += lc.dot(a[*batch, m, k], b[*batch, k, n])
                 parts[part, *batch, m, n] = acc
     return parts.sum(0, parts.dtype)
+
+
+@lc.jit
+def symmetric_product(a: Array, is_deep: bool) -> Array:
+    """`a @ a.T`. Each band of rows starts at the diagonal, and the rest is its mirror image."""
+    rows, depth = a.shape
+    bands, count = (rows + _BAND - 1) // _BAND, (depth + _PART - 1) // _PART if is_deep else 1
+    parts, length = np.empty((count, rows, rows), summing_dtype(a, a)), _PART if is_deep else depth
+    # Long and short bands take turns, so that each thread gets about the same work.
+    turns = np.arange(bands)
+    firsts = np.where(turns % 2, bands - 1 - turns // 2, turns // 2) * _BAND
+    blocks = (rows + _BLOCK - 1) // _BLOCK
+    for part, turn, block in lc.parallel(count, bands, blocks, independent=True):
+        first = inside(firsts[turn], rows)
+        columns = range(max(first, block * _BLOCK), min(block * _BLOCK + _BLOCK, rows))
+        for m, n in lc.tiles(range(first, min(first + _BAND, rows)), columns):
+            acc = lc.zeros((m, n), parts.dtype)
+            for k in lc.tiles(range(part * length, min(part * length + length, depth))):
+                acc += lc.dot(a[m, k], a[n, k].T)
+            parts[part, m, n] = acc
+    upper, line = parts.sum(0, parts.dtype) if is_deep else parts[0], np.arange(rows)
+    return np.where(line[:, None] <= line, upper, upper.T)

@@ -95,6 +95,9 @@ class Expressions:
     def _compound(self, term: Compound, left: str, right: str) -> str:
         if term.kind in ("//", "%") and term.left.is_nonnegative():
             return f"({bracket(term.left, left)} {term.kind[0]} {bracket(term.right, right)})"
+        match term.kind, term.left.atom, term.right.constant:
+            case "max", Compound(kind="min") as inner, -1 if inner.right == 0:
+                return f"({bracket(inner.left, self.index(inner.left))} >> 63)"  # g++ misses this
         name = {"//": "floor_div", "%": "floor_mod"}.get(term.kind, term.kind)
         return f"{self.prelude.helper(name)}({left}, {right})"
 

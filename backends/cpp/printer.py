@@ -14,7 +14,7 @@ from loopcast.backends.cpu.entry import ENTRY_POINT
 from loopcast.codegen.errors import Position
 from loopcast.codegen.index import Index, Symbol, maximum, product
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import captures, polls, written_buffers
+from loopcast.codegen.ir.analysis import captures, is_rare, polls, written_buffers
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.names import Names, comment, source_note
 from loopcast.codegen.ir.nodes import Value
@@ -326,7 +326,10 @@ class _Function(Expressions):
         for result in op.results:
             self.line(f"{self.parameter(result)};")
         has_else = bool(op.otherwise.ops or op.results)
-        self.line(f"if ({self.value(op.condition)}) {{")
+        condition = self.value(op.condition).text
+        if is_rare(op.then) != is_rare(op.otherwise):
+            condition = f"__builtin_expect({condition}, {int(is_rare(op.otherwise))})"
+        self.line(f"if ({condition}) {{")
         self.arm(op.then, op.results, "} else {" if has_else else "}")
         if has_else:
             self.arm(op.otherwise, op.results, "}")

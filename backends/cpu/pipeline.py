@@ -28,11 +28,14 @@ from loopcast.codegen.passes.common.unify_dtypes import unify_dtypes
 from loopcast.codegen.passes.common.widen_halves import widen_halves
 from loopcast.codegen.passes.cpu.assign_masks import assign_masks
 from loopcast.codegen.passes.cpu.block_for_cpu import block_for_cpu
+from loopcast.codegen.passes.cpu.collapse_shifts import collapse_shifts
+from loopcast.codegen.passes.cpu.compact_stores import compact_stores
 from loopcast.codegen.passes.cpu.compute_lane_indices import compute_lane_indices
 from loopcast.codegen.passes.cpu.divide_by_products import divide_by_products
 from loopcast.codegen.passes.cpu.expand_math import expand_math
 from loopcast.codegen.passes.cpu.fuse_multiply_add import fuse_multiply_add
 from loopcast.codegen.passes.cpu.insert_polls import insert_polls
+from loopcast.codegen.passes.cpu.jam_rows import jam_rows
 from loopcast.codegen.passes.cpu.multiply_tiles import multiply_tiles
 from loopcast.codegen.passes.cpu.narrow_sums import narrow_sums
 from loopcast.codegen.passes.cpu.prefetch_rows import prefetch_rows
@@ -53,9 +56,11 @@ def cpu_passes(target: CpuTarget, math: MathMode, is_stoppable: bool = True) -> 
         step(widen_halves, math),
         step(simplify),
         # Loops
+        step(collapse_shifts),
         step(promote_elements),
         step(confine_axes),
         step(spread_loops, for_gpu=False),
+        step(compact_stores),
         step(total_across_grid),
         step(privatise_atomics),
         step(flatten_addresses),
@@ -66,6 +71,7 @@ def cpu_passes(target: CpuTarget, math: MathMode, is_stoppable: bool = True) -> 
         step(merge_axes),
         step(split_reductions, CPU_CHUNKING),
         step(narrow_sums),
+        step(jam_rows),
         step(block_for_cpu, target),
         step(bound_temporaries),
         step(hoist_scratch),

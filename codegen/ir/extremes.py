@@ -24,13 +24,15 @@ class Extremes:
     def lowest(self, index: Index) -> Index | None:
         if self.is_known(index):
             return index
-        for monomial, factor in index.terms.items():
-            [term, *others] = monomial or [None]
-            if isinstance(term, Compound) and not others and not self.is_known(Index.of(term)):
-                return self._without(term, factor, index - Index.of(term) * factor)
         # The newest symbol is the innermost, whose range may depend on the others.
         symbol = max((s for s in index.symbols if not self._known(s)), key=lambda s: s.key)
         stride = index.stride(symbol)
+        # Its limit may cancel the compound terms, as in `min(i + 64, n) - j`.
+        goes_first = symbol in self._loops and stride is not None and stride.constant
+        for monomial, factor in () if goes_first else index.terms.items():
+            [term, *others] = monomial or [None]
+            if isinstance(term, Compound) and not others and not self.is_known(Index.of(term)):
+                return self._without(term, factor, index - Index.of(term) * factor)
         if stride is None or not (stride.is_nonnegative() or (-stride).is_nonnegative()):
             return self._term_by_term(index)
         end = self._end(symbol, upper=not stride.is_nonnegative())

@@ -313,3 +313,27 @@ def test_the_rows_of_a_product_may_lie_between_loaded_bounds():
 
     a, b = small("f32", (9, 256), (256, 128))
     np.testing.assert_array_equal(grouped(a, b, np.array([0, 2, 2, 9])), a @ b)
+
+
+@pytest.mark.parametrize("shape", [(193, 161), (163, 4100)])
+def test_a_matrix_times_its_transpose_is_computed_once_for_each_pair(shape):
+    a = np.random.default_rng(0).integers(-9, 10, shape).astype(np.float64)
+    compiled = lc.jit(lambda a: (a - 1) @ (a - 1).T, backend="llvm")
+    assert "symmetric_product" in str(compiled.lower(a).stage("simplify"))
+    assert_same_bits(compiled(a), (a - 1) @ (a - 1).T + 0.0)
+
+
+def test_a_matrix_times_the_transpose_of_another_is_not_mirrored():
+    a = np.zeros((200, 200))
+    for function in (lambda a: a @ (a + 1).T, lambda a: a @ a):
+        assert "symmetric_product" not in str(lc.jit(function).lower(a).stage("simplify"))
+
+
+def test_rows_that_are_reduced_together_are_each_added_once():
+    def adds(y, a, x):
+        y += a @ x
+
+    a = np.random.default_rng(0).integers(-9, 10, (1027, 601)).astype(np.float64)
+    y = np.ones(len(a))
+    lc.jit(adds, backend="llvm")(y, a, a[0].copy())
+    assert_same_bits(y, 1 + a @ a[0])

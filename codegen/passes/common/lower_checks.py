@@ -13,6 +13,7 @@ from loopcast.codegen.index import ZERO, Index, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import accesses, cost, nested, written_buffers
 from loopcast.codegen.ir.builder import Body, Builder
+from loopcast.codegen.ir.counters import Counters
 from loopcast.codegen.ir.dependence import has_own_elements
 from loopcast.codegen.ir.expr import Expr, select
 from loopcast.codegen.ir.loop_facts import is_counted
@@ -53,9 +54,23 @@ def _checks(op: ir.Op) -> list[Check]:
 
 
 def _lower(kernel: ir.Kernel, visible: Collection[Buffer]) -> Sequence[ir.Op]:
-    if not _checks(kernel):
+    if not _checks(kernel := _trust_counters(kernel)):
         return [kernel]
     return _record_failures(kernel, _Recorder(kernel, None if kernel.par else visible))
+
+
+def _trust_counters(kernel: ir.Kernel) -> ir.Kernel:
+    """Drop the checks of indices that are in range because a counter cannot have got further."""
+    located = [check for check in _checks(kernel) if isinstance(check, ir.Locate)]
+    if not located or not (known := Counters(kernel)).counters:
+        return kernel
+    proved = {op for op in located if known.is_within(op.index, op.size)}
+
+    def trust(r: Rewriter, op: ir.Locate) -> Results:
+        b = r.builder
+        return [b.index(r.index(op.index)), b.const(True, BOOL)] if op in proved else None
+
+    return OpRewriter(ir.Locate, trust).run_on(kernel) if proved else kernel
 
 
 def lower_in_order(serial: ir.Kernel, grid: ir.Kernel, visible: Collection[Buffer]) -> list[ir.Op]:
@@ -442,7 +457,8 @@ def _record_failures(kernel: ir.Kernel, recorder: _Recorder) -> Sequence[ir.Op]:
     b, failed = Builder(), recorder.failed
 
     def clear() -> None:
-        b.store(failed, [Index.of(b.axis("i", failed.count))], b.const(False, BOOL))
+        for number in recorder.numbers.values():
+            b.store(failed, [Index.of(number)], b.const(False, BOOL))
 
     def report(check: Check, number: int) -> None:
         def culprit(field: int) -> Index:

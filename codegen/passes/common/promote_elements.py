@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from loopcast.codegen.dtypes import BOOL
-from loopcast.codegen.index import ZERO, Index, Symbol, minimum, symbols_of
+from loopcast.codegen.index import ZERO, Index, minimum, symbols_of
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import accesses, is_plain
+from loopcast.codegen.ir.counters import Counters
 from loopcast.codegen.ir.dependence import Access
-from loopcast.codegen.ir.extremes import Extremes
 from loopcast.codegen.ir.nodes import Buffer, Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.passes.common.promote_temporaries import promote_temporaries
@@ -36,9 +36,8 @@ def promote_elements(program: ir.Program) -> ir.Program:
         ops = list(kernel.body.walk())
         if any(isinstance(op, ir.If | ir.While) and op.condition.axes for op in ops):
             return kernel
-        ranges = {span.variable: span for op in ops for span in op.loop_ranges}
-        loops = (op for op in ops if isinstance(op, ir.For))
-        found = {loop: elements for loop in loops if (elements := _elements(loop, ranges))}
+        known, loops = Counters(kernel), (op for op in ops if isinstance(op, ir.For))
+        found = {loop: elements for loop in loops if (elements := _elements(loop, known))}
         return promote_temporaries(_Promoter(found).run_on(kernel)) if found else kernel
 
     return map_kernels(program, promote)
@@ -47,18 +46,14 @@ def promote_elements(program: ir.Program) -> ir.Program:
 class _Element:
     """The accesses of one loop to one element."""
 
-    def __init__(self, loop: ir.For, paths: dict[Access, Path], extremes: Extremes) -> None:
+    def __init__(self, loop: ir.For, paths: dict[Access, Path], known: Counters) -> None:
         self.accesses = list(paths)
         self.buffer, self.place = self.accesses[0].buffer, self.accesses[0].indices
         stores: dict[Access, Path] = {a: p for a, p in paths.items() if isinstance(a, ir.Store)}
         self.is_stored = bool(stores)
         # Indices that are all nonnegative just when the loop touches it, and when it stores it.
         self.when_touched, self.when_stored = (_when(loop, each) for each in (paths, stores))
-        pairs = zip(self.place, self.buffer.shape or (), strict=False)
-        margins = [extremes.lowest(gap) for i, size in pairs for gap in (i, size - 1 - i)]
-        if self.buffer.shape is not None and all(
-            m is not None and m.is_nonnegative() for m in margins
-        ):
+        if known.is_inside(self.buffer, self.place):
             self.when_touched = []
 
 
@@ -79,7 +74,7 @@ def _paths(op: ir.Op, path: Path = ()) -> Iterator[tuple[Access, Path]]:
             yield from _paths(inner, (*path, op))
 
 
-def _elements(loop: ir.For, ranges: dict[Symbol, ir.Range]) -> list[_Element]:
+def _elements(loop: ir.For, known: Counters) -> list[_Element]:
     if any(isinstance(op, ir.DefineAxis) or not is_plain(op) for op in loop.body.walk()):
         return []
     if any(isinstance(entity, ir.Axis) for entity in loop.uses):
@@ -88,7 +83,7 @@ def _elements(loop: ir.For, ranges: dict[Symbol, ir.Range]) -> list[_Element]:
     for op, path in _paths(loop):
         if op.buffer in loop.uses:
             places[op.buffer][op.indices][op] = path
-    extremes, found = Extremes(ranges, lambda symbol: symbol not in ranges), []
+    found = []
     for buffer, own in places.items():
         touches = [op for op in accesses(loop) if op.buffer is buffer]
         if any(op.combine if isinstance(op, ir.Store) else _is_wide(op) for op in touches):
@@ -96,10 +91,10 @@ def _elements(loop: ir.For, ranges: dict[Symbol, ir.Range]) -> list[_Element]:
         fixed = [place for place in own if symbols_of(place) <= loop.uses]
         if not any(isinstance(op, ir.Store) for op in touches):
             # Any compiler moves a load that is the same in every lane.
-            fixed = [place for place in fixed if not symbols_of(place).isdisjoint(ranges)]
+            fixed = [place for place in fixed if not symbols_of(place).isdisjoint(known.ranges)]
         elif len(fixed) < len(own) or not all(_differ(*p) for p in itertools.combinations(own, 2)):
             continue
-        found += [_Element(loop, own[place], extremes) for place in fixed]
+        found += [_Element(loop, own[place], known) for place in fixed]
     return [element for element in found if element.when_touched is not None]
 
 

@@ -19,6 +19,8 @@ _TYPICAL_COST = 64
 _FEWEST_CHUNKS = 4
 # Rows of this many elements are read in bands, and a chunk of them has up to so many rows.
 _LONG_ROW, _MOST_BANDED_ROWS = 256, 64
+# Rows of a multiple of this length share a set of the cache, so a band has half as many.
+_ALIASED_ROW = 512
 
 
 class Chunking(NamedTuple):
@@ -33,8 +35,8 @@ class Chunking(NamedTuple):
     band_rows: int | None = None
 
 
-# A prefetcher follows only so many rows, and those a power of two apart share a set of the cache.
-CPU_CHUNKING = Chunking(16, 32768, 64, 16, band_rows=4)
+# A prefetcher follows only so many rows.
+CPU_CHUNKING = Chunking(16, 32768, 64, 16, band_rows=8)
 # Each chunk's results go through memory, which must stay a small part of what it reads.
 GPU_CHUNKING = Chunking(128, 8192, 4096, 64)
 
@@ -76,6 +78,8 @@ def _split(kernel: ir.Kernel, chunking: Chunking) -> list[ir.Op]:
         return [kernel]
     band = chunking.band_rows if _gains_from_bands(survey, reductions) else None
     if band:
+        if survey.extent(survey.parallel[-1]) % _ALIASED_ROW == 0:
+            band //= 2
         chunk = max(chunk, _banded_chunk(survey, axis, chunking))
     return _Stages(kernel, survey, axis, reductions, chunk, band).ops()
 

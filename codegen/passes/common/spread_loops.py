@@ -20,6 +20,8 @@ _SHORTEST = 8
 # For a CPU's choice: the lanes of a vector, what one lane's own access costs in instructions, the
 # longest stride that shuffles serve instead, and the trips of a `while`.
 _LANES, _LANE_ACCESS, _NEAR, _WHILE_TRIPS = 8, 5, 4, 8
+# A processor overlaps one loop of so many trips with the next. The latency is in instructions.
+_OVERLAPPED_TRIPS, _FLOAT_LATENCY = 64, 8
 
 
 def spread_loops(program: ir.Program, for_gpu: bool) -> ir.Program:
@@ -105,7 +107,7 @@ def _gathers(loop: ir.Op) -> _Obstacle | None:
     if not any(isinstance(op, ir.For | ir.While) for op in loop.body.walk()):
         return None
     work = list(_weighted(loop.body, 1))
-    saved = (_LANES - 1) * sum(trips * cost(op) for op, trips in work)
+    saved = (_LANES - 1) * sum(trips * _scalar_cost(op) for op, trips in work)
     worst = None
     for span in loop.loop_ranges:
         varying: set[ir.Entity] = {span.variable}
@@ -120,14 +122,22 @@ def _gathers(loop: ir.Op) -> _Obstacle | None:
 
 
 def _weighted(block: ir.Block, trips: int) -> Iterator[tuple[ir.Op, int]]:
-    """Each op that has no block, with a guess at how often it runs."""
+    """Each op, with a guess at how often it runs, or for a loop its body."""
     for op in block.ops:
-        each = estimate(op.range.trips) if isinstance(op, ir.For) else _WHILE_TRIPS
+        each = _WHILE_TRIPS if isinstance(op, ir.While) else 1
+        times = trips * (max(estimate(op.range.trips), 1) if isinstance(op, ir.For) else each)
+        yield op, times
         for inner in op.blocks:
             if not (isinstance(op, ir.If) and is_rare(inner)):
-                yield from _weighted(inner, trips * (1 if isinstance(op, ir.If) else max(each, 1)))
-        if not op.blocks:
-            yield op, trips
+                yield from _weighted(inner, times)
+
+
+def _scalar_cost(op: ir.Op) -> int:
+    """Without lanes, each trip of a long loop waits for the floats that the one before gives it."""
+    is_long = isinstance(op, ir.For) and estimate(op.range.trips) > _OVERLAPPED_TRIPS
+    if is_long and any(value.dtype.is_float for value in op.values):
+        return _FLOAT_LATENCY
+    return 0 if op.blocks else cost(op)
 
 
 def _is_scattered(op: ir.Op, span: ir.Range, varying: set[ir.Entity]) -> bool:
@@ -150,7 +160,8 @@ def _is_candidate(op: ir.Op) -> bool:
     if not isinstance(op, ir.For) or is_innermost(op):
         return is_innermost(op)
     # Values may go through scratch on their way round the inner loops, so the lanes need a bound.
-    if _flags_raised(op) is None or any(isinstance(s, Value) for s in op.range.trips.symbols):
+    limits = (op.range.stop - op.range.start).symbols
+    if _flags_raised(op) is None or any(isinstance(symbol, Value) for symbol in limits):
         return False
     return all(_serial_obstacle(inner) for inner in op.body.walk() if inner.loop_ranges)
 

@@ -95,7 +95,8 @@ class _Poller:
             return [op], int(total)
         span = op.loop_ranges[-1]
         count = (_STRIP if isinstance(op, ir.For) else _GRID_STRIP) // work
-        if count >= _FEWEST_TRIPS and span.stride.constant and not (on_host or polls(op)):
+        is_light = count >= _FEWEST_TRIPS and not (on_host or polls(op) or _is_ragged(op))
+        if is_light and span.stride.constant:
             length = count * span.stride.constant
             if isinstance(op, ir.For) and length < _FAR:
                 return _serial_strips(op, length), _STRIP
@@ -106,6 +107,17 @@ class _Poller:
     def most_trips(self, span: ir.Range) -> Bound:
         length = _highest((span.stop - span.start).substitute(self.definitions))
         return length if length == math.inf else max(-(-length // span.stride.bounds[0]), 1)
+
+
+def _is_ragged(op: ir.For | ir.Par) -> bool:
+    """Whether it branches, and has its length from data. Most are too short to repay a strip."""
+    length = op.loop_ranges[-1].stop - op.loop_ranges[-1].start
+    has_branches = any(isinstance(inner, ir.If) for inner in op.body.ops)
+    return (
+        isinstance(op, ir.For)
+        and has_branches
+        and any(isinstance(s, ir.Value) for s in length.symbols)
+    )
 
 
 def _highest(index: Index, depth: int = 4) -> Bound:

@@ -1,0 +1,87 @@
+"""Serial loops that passes reshape: shift registers, and stores at a counter."""
+
+import re
+
+import numpy as np
+import pytest
+
+import loopcast as lc
+from kernel.agreeing import assert_agrees, calls, runs_of, whole
+
+BYTES = np.random.default_rng(0).integers(0, 256, 50, np.uint8)
+
+
+@calls([BYTES])
+def reflected_crc(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= int(byte)
+        for _ in range(8):
+            crc = (crc >> 1) ^ (0xEDB88320 & -(crc & 1))
+    return crc
+
+
+@calls([BYTES])
+def forward_crc(data):
+    crc = np.uint16(0xFFFF)
+    for byte in data:
+        crc ^= np.uint16(byte) << 8
+        for _ in range(8):
+            crc = crc << 1 ^ 0x1021 if crc & 0x8000 > 0 else crc << 1
+    return crc
+
+
+@calls([whole(20, dtype=np.int32) * 77_777], [whole(20, dtype=np.int8)])
+def signed_register(x):
+    for i in range(len(x)):
+        state = x[i]
+        for _ in range(5):
+            state = state // 2 ^ -77 if state % 2 == 1 else state // 2
+        x[i] = state
+
+
+@calls([whole(40), np.ones(40)], [whole(41), np.ones(41)], [whole(40) + 9, np.ones(30)])
+def keeps_positive(x, out):
+    count = 0
+    for i in range(len(x)):
+        if x[i] > 0:
+            out[count] = x[i]
+            count += 1
+    return count
+
+
+@calls([whole(6, 7)], [whole(7, 9) + 10])
+def finds_in_rows(x):
+    rows, count = np.full(x.size, -1), 0
+    for i in range(len(x)):
+        for j in range(x.shape[1]):
+            if x[i, j] > 0:
+                rows[count] = i
+                count += 1
+    return rows
+
+
+@calls([np.ones(9)], [-np.ones(9)])
+def counts_before_it_stores(x):
+    out, count = np.zeros(len(x)), 0
+    for i in range(len(x)):
+        if x[i] > 0:
+            count += 1
+            out[count] = x[i]
+    return out
+
+
+@pytest.mark.parametrize(("function", "backend"), runs_of(globals()))
+def test_it_agrees_with_python(function, backend):
+    assert_agrees(function, backend)
+
+
+@pytest.mark.parametrize("function", [reflected_crc, forward_crc, signed_register])
+def test_the_loop_over_bits_is_gone(function):
+    text = str(lc.jit(function).lower(*function.calls[0]).stage("collapse_shifts"))
+    assert len(re.findall(r"for \w+ in range\(0, ", text)) == 1
+
+
+@pytest.mark.parametrize("function", [keeps_positive, finds_in_rows])
+def test_a_compaction_has_no_check_and_no_branch(function):
+    assert "= if " not in str(lc.jit(function).lower(*function.calls[0]).stage("compact_stores"))
