@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from collections import defaultdict
@@ -16,7 +17,7 @@ from loopcast._building.backends import load_backend, make_backend
 from loopcast._building.building import Compiler
 from loopcast._building.locks import new_lock
 from loopcast._building.runner import Run
-from loopcast._building.segments import Segments
+from loopcast._building.segments import FinishedError, Segments
 from loopcast._calling.compiled import BoundCall, CompiledTrace, trim
 from loopcast._calling.dynamo import hide_from_dynamo
 from loopcast._calling.epilogue import Filler, Outcome, is_plain
@@ -25,6 +26,7 @@ from loopcast._calling.journal import Journal, facts_of
 from loopcast._calling.prologue import Invocation
 from loopcast._calling.shortcuts import MISS, Found, NoShortcutError, Shortcuts
 from loopcast._lowered import Lowered
+from loopcast._numpy.external import UnforeseenError
 from loopcast._options import Options, backend_name
 from loopcast._pandas import engine
 from loopcast._pickling import reduced
@@ -54,6 +56,7 @@ R = TypeVar("R")
 
 # Beyond these, the oldest are forgotten. The disk cache still has their builds.
 _MOST_FAMILIES, _MOST_TRACES = 256, 64
+_MOST_LESSONS = 256
 
 
 # While it is set, a compiled function is only its Python function.
@@ -133,14 +136,31 @@ class Jitted(Wrapper, Generic[P, R]):
             raise OutOfMemoryError(cause, frames.current_position()) from error
 
     def lower(self, *args: Any, backend: str | None = None, **kwargs: Any) -> Lowered:
-        """Generate the source for a first call with these arguments. Nothing is built or run."""
-        name = backend_name(backend or self._options.backend)
-        call, options = Invocation(self.__wrapped__, args, kwargs), self._options
-        traced, leaves = trace_call(Request(call, options.promotion, options.plugins))
-        return Lowered(traced.graph, make_backend(name, options.math, _array_kind(call, leaves)))
+        """Generate the source for a first call with these arguments.
+
+        Nothing is built or run, unless an external call has results that only it can tell.
+        """
+        name, options = backend_name(backend or self._options.backend), self._options
+
+        def trace(call: Invocation) -> Lowered:
+            traced, leaves = trace_call(Request(call, options.promotion, options.plugins))
+            kind = _array_kind(call, leaves)
+            if traced.has_unlearnt_calls:
+                build = Compiler("auto", options.math, options.threads, kind, traced.graph).build
+                rehearsal = Segments(traced.graph, build, kind).rehearse
+                with contextlib.suppress(FinishedError):
+                    bound = CompiledTrace(traced, leaves, kind, lambda: rehearsal).bind(leaves)
+                    assert bound is not None
+                    bound.run()
+            return Lowered(traced.graph, make_backend(name, options.math, kind))
+
+        return _learning(trace, Invocation(self.__wrapped__, args, kwargs))
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call = Invocation(self.__wrapped__, args, kwargs)
+        return _learning(self._run, Invocation(self.__wrapped__, args, kwargs))
+
+    def _run(self, call: Invocation) -> Any:
+        _, args, kwargs = call.roots
         key = *map(_sort_of, args), *kwargs, *map(_sort_of, kwargs.values())
         family = self._families.get(key)
         if family is None or (match := family.bind(call)) is None:
@@ -185,6 +205,18 @@ class Jitted(Wrapper, Generic[P, R]):
         options, graph = self._options, traced.graph
         build = Compiler(options.backend, options.math, options.threads, kind, graph).build
         return Segments(graph, build, kind) if graph.external_calls else build(lower(graph))
+
+
+def _learning(attempt: Callable[[Invocation], R], call: Invocation) -> R:
+    """Try again whenever an external call has given what its program was not traced for."""
+    call.lessons, attempts = {}, 0
+    while True:
+        try:
+            return attempt(call)
+        except UnforeseenError as error:
+            if (attempts := attempts + 1) > _MOST_LESSONS:
+                raise error.as_refusal() from None
+            error.teach(call.lessons)
 
 
 def _sort_of(argument: Any) -> Hashable:

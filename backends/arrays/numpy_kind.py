@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -36,7 +37,8 @@ class _NumpyKind(ArrayKind):
         return array.flags.writeable
 
     def address(self, array: Array) -> int:
-        return array.ctypes.data
+        # The field that NumPy's C macros read. `array.ctypes.data` takes five times as long.
+        return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
     def allocator(
         self, shape: Sequence[int], dtype: np.dtype[Any], strides: Sequence[int] = ()

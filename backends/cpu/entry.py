@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from loopcast.backends.arrays import kind_of
+from loopcast.backends.arrays import NUMPY, kind_of
 from loopcast.backends.cpu import signals
 from loopcast.backends.protocol import index_error
 from loopcast.codegen.dtypes import F64, I64
@@ -36,9 +37,10 @@ class Entry:
         self._results = ctypes.c_int64 * self.room
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[int, ...]:
-        pairs = zip(self._encoders, arguments, strict=True)
         results = self._results()
-        if failed := self._entry(self._pack(*[encode(a) for encode, a in pairs]), results):
+        if failed := self._entry(
+            self._pack(*map(operator.call, self._encoders, arguments)), results
+        ):
             self.fail(failed, *results[:FAILURE_WORDS])
         return tuple(results[: self._count])
 
@@ -56,7 +58,9 @@ def field_bits(param: ir.Entity, argument: Any) -> int:
 
 def _field(param: ir.Entity) -> tuple[str, Callable[[Any], Any]]:
     if isinstance(param, ir.Buffer):
-        return "Q", lambda array: kind_of(array).address(array)
+        return "Q", lambda array: (NUMPY if type(array) is np.ndarray else kind_of(array)).address(
+            array
+        )
     if not isinstance(param, ir.Value) or param.dtype is I64:
         return "q", int
     if param.dtype is F64:

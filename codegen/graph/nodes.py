@@ -267,7 +267,7 @@ class External(HostStep):
     """Calls a function that has no lowering, which `name` names. See `regions`.
 
     It is given a number where `is_number` holds, and otherwise a NumPy array, which it leaves as
-    it is. It gives a new array for each `Received`.
+    it is, and then the shape of each `Received`. It gives a new array for each of those.
     """
 
     function: Callable[..., Sequence[Array]]

@@ -17,6 +17,7 @@ from loopcast._calling.patterns import abstract, type_of
 from loopcast._calling.record import TraceRecord
 from loopcast._calling.staging import stage
 from loopcast._calling.uploads import fresh_copy, upload
+from loopcast._numpy.external import UnforeseenError
 from loopcast._symbolic.guards import Bindings
 from loopcast.backends import arrays
 from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind
@@ -80,6 +81,10 @@ class CompiledTrace:
             trim(self._plans, _MOST_PLANS)
         return plan
 
+    def reject(self, given: Sequence[Any]) -> None:
+        """Leave the calls like this one to another trace."""
+        self._plans[tuple(map(arrays.identify, given))] = None
+
     def _has_types(self, given: Sequence[Any]) -> bool:
         try:
             return [type_of(abstract(stage(leaf))) for leaf in given] == self._types
@@ -126,6 +131,9 @@ class Plan:
             outputs.append(allocate())
         try:
             sizes = runner(arguments + outputs)
+        except UnforeseenError:
+            self.trace.reject(given)
+            raise
         finally:
             for place in self.staged:
                 if place in record.written:

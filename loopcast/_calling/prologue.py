@@ -66,6 +66,8 @@ class Invocation:
         self.remembers = False
         # The context managers that a trace has entered and not left.
         self.entered: dict[int, Any] = {}
+        # What external calls have given, or None if this call cannot be run to find that out.
+        self.lessons: dict[Hashable, Any] | None = None
         self._reads: dict[Hashable, tuple[Any, Sequence[Any]]] = {}
 
     def read(self, calls_made: int, function: Callable[..., Any], operands: Sequence[Any]) -> Any:

@@ -10,11 +10,9 @@ from loopcast._symbolic.formulas import (
     Pin,
     Polynomial,
     Relation,
-    Trial,
     is_same,
     outgrows_int64,
 )
-from loopcast.codegen.errors import UnsupportedError
 
 # A number with no more values than this may be compiled in: each value gets a case.
 _MOST_PINNED_VALUES = 16
@@ -37,6 +35,4 @@ def restate(condition: Condition) -> Relation | Answer | HasType | None:
             return Answer(Computed(is_same, (formula, number)), True)
         case Answer(Computed(function), False) if function is outgrows_int64:
             return None
-        case Trial():
-            raise UnsupportedError(f"C cannot check that {condition}, since that needs NumPy")
     return condition

@@ -1,8 +1,9 @@
 """Pure functions that have no lowering, and are called in their library between compiled regions.
 
-Each is tried on made-up arrays of the call's shapes, to learn what it gives. A length of a result
-that equals a symbolic one of the arguments is taken to follow it, and a guard tries the function
-again for each new set of sizes, so a wrong guess costs only another trace.
+`foresight` says what NumPy's usual ones give. For any other, the trace's path ends at the call. If
+the program gets there, it makes the real call, is undone, and is traced again with that lesson.
+A learnt length that equals a symbolic one of the arguments is taken to follow it. Every result is
+compared with what was expected, so a wrong guess costs only another trace.
 """
 
 from __future__ import annotations
@@ -12,17 +13,16 @@ import functools
 import inspect
 import itertools
 import operator
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from loopcast._numpy.elementwise import deliver
+from loopcast._numpy.foresight import FALLIBLE, RULES, Part, foresee
 from loopcast._symbolic import context, refusals
 from loopcast._symbolic.array import TracedArray, implements, numpy_name
-from loopcast._symbolic.formulas import Polynomial, Trial, find_symbols
-from loopcast._symbolic.guards import Bindings
 from loopcast._symbolic.limits import elements
 from loopcast._symbolic.operands import is_traced
 from loopcast._symbolic.run_time import RunTimeNumber
@@ -30,15 +30,13 @@ from loopcast._symbolic.scalars import Scalar, Size
 from loopcast.codegen import dtypes, errors
 from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
 from loopcast.codegen.graph import nodes as g
-from loopcast.codegen.graph.layout import Shape, following, memory_order
+from loopcast.codegen.graph.layout import following
 from loopcast.codegen.index import ZERO, Index, product
 from loopcast.codegen.operators import Array
 
-# Each changes nothing and gives new arrays, whose shapes and dtypes do not depend on values. The
-# exceptions stop the call: the last three for a deficient rank or complex results, and bins="auto".
+# Each changes nothing, and gives arrays and numbers.
 _NAMES = """
-    lexsort isin unwrap i0
-    nanmedian nanpercentile nanquantile
+    lexsort isin unwrap i0 nanmedian nanpercentile nanquantile
     histogram2d histogramdd histogram_bin_edges
     polyfit polyder polyint polyadd polysub vander insert delete resize packbits unpackbits
     ravel_multi_index geomspace logspace array_equiv
@@ -46,7 +44,35 @@ _NAMES = """
     linalg.eigh linalg.eigvalsh linalg.svd linalg.svdvals linalg.matrix_rank linalg.cond
     linalg.tensorsolve linalg.tensorinv linalg.lstsq linalg.eig linalg.eigvals
 """
-EXTERNAL = tuple(operator.attrgetter(name)(np) for name in _NAMES.split())
+EXTERNAL = (
+    *(operator.attrgetter(name)(np) for name in _NAMES.split()),
+    *(function for function in RULES if getattr(function, "__module__", "") == "numpy.fft"),
+)
+
+# What real calls have given, as `foresee` would say it, by the call and by its kind.
+Lessons = dict[Hashable, Any]
+
+
+class UnlearntError(RuntimeError):
+    """Ends a trace's path at a call whose results are not known yet."""
+
+
+class UnforeseenError(Exception):
+    """A running program has met results for which it was not traced."""
+
+    def __init__(self, name: str = "", keys: Sequence[Hashable] = (), results: Any = None) -> None:
+        self.name, self.keys, self.results = name, keys, results
+        self.position: errors.Position | None = None
+
+    def as_refusal(self) -> UnsupportedError:
+        error = _refusal(f"what {self.name} gives here has a shape or dtype that depends on values")
+        error.position = self.position
+        return error
+
+    def teach(self, lessons: Lessons) -> None:
+        if self.keys and lessons.get(self.keys[0], self.results) != self.results:
+            raise self.as_refusal() from None
+        lessons.update(dict.fromkeys(self.keys, self.results))
 
 
 class LinAlgError(LoopcastError, np.linalg.LinAlgError):
@@ -76,71 +102,122 @@ def _refusal(cause: str) -> UnsupportedError:
     return UnsupportedError(f"{cause}; call it outside the compiled function")
 
 
-class _Outcome(NamedTuple):
-    result: Any
-    # Its arrays and numbers, and for each the number of the operand that it is, if any.
-    parts: list[Array]
-    aliases: list[int | None]
-
-
-class _Invocation:
+class ExternalCall:
     """A call with a gap for each stand-in. It keeps none of them, since it outlives the trace."""
 
     def __init__(
         self, function: Callable[..., Any], name: str, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> None:
-        given = list(elements(tree := [list(args), list(kwargs.values())]))
+        given = list(elements(tree := [*args, *kwargs.values()]))
         self._function, self.name, self._keywords = function, name, list(kwargs)
         self._constants = [None if is_traced(x) else _snapshot(x) for x in given]
-        self._template = _fill(tree, iter(self._constants))
+        is_flat = not any(isinstance(x, list | tuple) for x in tree)
+        self._template = None if is_flat else _fill(tree, iter(self._constants))
         self._gaps = {n: _converter_for(x) for n, x in enumerate(given) if is_traced(x)}
-        # Those of the outcome that the trace has seen.
-        self.aliases: list[int | None] = []
+        kinds = (x.dtype if isinstance(x, TracedArray) else None for x in given)
+        self._site = name, context.current().locate(), *kwargs, *kinds
+        # What the trace expects, and whether that is stated and not merely likely.
+        self.parts: list[Part] | None = None
+        self.is_sure = False
 
-    def run(self, values: Sequence[Any]) -> _Outcome:
-        given = list(self._constants)
+    def keys(self, operands: Sequence[Any]) -> list[Hashable]:
+        """Of this very call and of those like it, given each array's shape and each number."""
+        constants = map(_identify, (self._function, *self._constants))
+        shapes = (x for x in operands if isinstance(x, tuple))
+        return [(self._site, *constants, *map(repr, operands)), (self._site, *shapes)]
+
+    def __call__(self, values: Sequence[Any], shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+        result = self._apply(values) if self.is_sure else self._watch(values)
+        arrays = [result] if type(result) is np.ndarray else [*self._arrays(result)]
+        aliases = [None] * len(arrays) if self.is_sure else self._aliases(arrays, values)
+        if self.parts is None or len(arrays) != len(shapes):
+            raise self._unforeseen(values, result, aliases)
+        for n, part in enumerate(self.parts):
+            if (arrays[n].dtype, arrays[n].shape, aliases[n]) != (
+                part.dtype,
+                shapes[n],
+                part.alias,
+            ):
+                raise self._unforeseen(values, result, aliases)
+            if not part.dtype.isnative:
+                arrays[n] = arrays[n].astype(dtypes.native(part.dtype))
+        return arrays
+
+    def _apply(self, values: Sequence[Any]) -> Any:
+        given = self._constants.copy()
         for (number, convert), value in zip(self._gaps.items(), values, strict=True):
-            given[number] = convert(np.asarray(value) if isinstance(value, np.ndarray) else value)
-        args, options = _fill(self._template, iter(given))
+            given[number] = convert(value)
+        given = given if self._template is None else _fill(self._template, iter(given))
+        count = len(given) - len(self._keywords)
         try:
-            with np.errstate(all="ignore"), context.paused():
-                result = self._function(*args, **dict(zip(self._keywords, options, strict=True)))
+            options = (
+                dict(zip(self._keywords, given[count:], strict=True)) if self._keywords else {}
+            )
+            return self._function(*given[:count], **options)
         except tuple(_OUR_ERRORS) as error:
             if "read-only" in str(error):
                 raise _refusal(f"{self.name} needs to write to an argument") from None
             ours = next(ours for kind, ours in _OUR_ERRORS.items() if isinstance(error, kind))
             raise ours(f"{self.name}: {error}") from None
-        parts, operands = list(self._parts(result)), [given[number] for number in self._gaps]
-        aliases = [self._alias(part, operands) for part in parts]
-        fresh = (part for part in parts if part.flags.writeable)
-        if any(itertools.starmap(np.shares_memory, itertools.combinations(fresh, 2))):
-            raise _refusal(f"{self.name} gives arrays that share memory")
-        return _Outcome(result, parts, aliases)
 
-    def _parts(self, result: Any) -> Iterator[Array]:
+    def _watch(self, values: Sequence[Any]) -> Any:
+        """Make a call that may try to write. Wrappers of BLAS do so even to a read-only array."""
+        arrays = (x for x in values if isinstance(x, np.ndarray))
+        before = [(x, x.copy()) for x in arrays] if self.parts is None else ()
+        result = self._apply([*map(_read_only, values)])
+        for array, old in before:
+            if array.tobytes() != old.tobytes():
+                with contextlib.suppress(ValueError):
+                    array[...] = old
+                raise _refusal(f"{self.name} writes to an argument")
+        return result
+
+    def _arrays(self, result: Any) -> Iterator[Array]:
         kind = type(result)
-        if kind in (np.ndarray, bool, int, float) or isinstance(result, np.generic):
+        if kind in (np.ndarray, bool, int, float, complex) or isinstance(result, np.generic):
             yield np.asarray(result)
         elif kind in (list, tuple) or (isinstance(result, tuple) and hasattr(kind, "_make")):
             for item in result:
-                yield from self._parts(item)
+                yield from self._arrays(item)
         else:
             raise _refusal(f"{self.name} gives a {kind.__name__}, which is no array or number")
 
-    def _alias(self, part: Array, operands: Sequence[Any]) -> int | None:
-        arrays = {n: x for n, x in enumerate(operands) if isinstance(x, np.ndarray)}
-        if not (shown := [n for n, x in arrays.items() if np.may_share_memory(part, x)]):
+    def _aliases(self, arrays: Sequence[Array], values: Sequence[Any]) -> Sequence[int | None]:
+        """For each result, the number of the operand that it is, if any."""
+        fresh = (array for array in arrays if array.flags.writeable)
+        if len(arrays) > 1 and any(
+            itertools.starmap(np.shares_memory, itertools.combinations(fresh, 2))
+        ):
+            raise _refusal(f"{self.name} gives arrays that share memory")
+        return [None if x.flags.owndata else self._alias(x, values) for x in arrays]
+
+    def _alias(self, part: Array, values: Sequence[Any]) -> int | None:
+        operands = {n: _read_only(x) for n, x in enumerate(values) if isinstance(x, np.ndarray)}
+        if not (shown := [n for n, x in operands.items() if np.may_share_memory(part, x)]):
             return None
         for number in shown:
-            if part.__array_interface__ == arrays[number].__array_interface__:
+            if part.__array_interface__ == operands[number].__array_interface__:
                 return number
         raise _refusal(f"{self.name} gives a view of an argument")
 
-    def __call__(self, *values: Any) -> list[Array]:
-        _, parts, aliases = self.run(values)
-        if aliases != self.aliases:
-            raise _refusal(f"which arrays {self.name} gives here depends on array values")
-        return [x if x.dtype.isnative else x.astype(dtypes.native(x.dtype)) for x in parts]
+    def _unforeseen(self, values: Sequence[Any], result: Any, aliases: Any) -> UnforeseenError:
+        parts = (
+            Part(x.dtype, x.shape, [tuple(map(abs, x.strides))], type(given), alias)
+            for x, given, alias in zip(self._arrays(result), elements(result), aliases, strict=True)
+        )
+        operands = [x.shape if isinstance(x, np.ndarray) else _plain(x) for x in values]
+        return UnforeseenError(self.name, self.keys(operands), _fill(result, parts))
+
+
+def _identify(constant: Any) -> Hashable:
+    if isinstance(constant, np.ndarray):
+        return constant.dtype, constant.shape, hash(constant.tobytes())
+    is_plain = np.isscalar(constant) or isinstance(constant, np.dtype | slice | range)
+    return repr(constant) if is_plain else id(getattr(constant, "__self__", constant))
+
+
+def _plain(number: Any) -> Any:
+    return number.item() if isinstance(number, np.generic) else number
 
 
 def _converter_for(stand_in: TracedArray | Scalar) -> Callable[[Any], Any]:
@@ -149,8 +226,9 @@ def _converter_for(stand_in: TracedArray | Scalar) -> Callable[[Any], Any]:
         return np.ndarray.item
     if isinstance(stand_in, TracedArray) and not stand_in.dtype.isnative:
         return operator.methodcaller("astype", stand_in.dtype)
-    is_scalar = isinstance(stand_in, TracedArray) and stand_in.is_scalar
-    return operator.itemgetter(()) if is_scalar else _read_only
+    if isinstance(stand_in, Scalar):
+        return lambda number: number
+    return operator.itemgetter(()) if stand_in.is_scalar else np.asarray
 
 
 def _snapshot(value: Any) -> Any:
@@ -164,46 +242,6 @@ def _read_only(value: Any) -> Any:
         value = value.view()
         value.flags.writeable = False
     return value
-
-
-def _make_up(node: g.Node, bindings: Bindings, number: float | None) -> Array:
-    """A number everywhere, or else 0, 1, 2 and so on. Matrices are diagonal, so can be inverted.
-
-    A fraction stands for rising numbers below it, with none left 0.
-    """
-    shape = [size.evaluate(bindings.__getitem__) for size in node.shape]
-    order = memory_order([node.layout])
-    array = np.zeros([shape[d] for d in order], node.dtype.numpy).transpose(np.argsort(order))
-    if isinstance(number, float) and node.dtype.is_float:
-        array[...] = np.linspace(number / 2, number, array.size).reshape(shape)
-    elif array.ndim == 1 and number is None:
-        array[...] = np.arange(array.size)
-    else:
-        diagonal = (np.arange(min(shape[-2:])),) * 2 if array.ndim > 1 else ()
-        array[(..., *diagonal)] = number != 0
-    return array
-
-
-def _try(call: _Invocation, operands: Sequence[g.Node | Scalar], bindings: Bindings) -> _Outcome:
-    """Make the call on made-up arrays. One may hold indices or fractions, so not all suit it."""
-    failures = []
-    for number in (None, 1, 0, 0.5):
-        with warnings.catch_warnings(action="ignore"):
-            arrays = {x: _make_up(x, bindings, number) for x in operands if isinstance(x, g.Node)}
-            values = [
-                x.evaluate(bindings) if isinstance(x, Scalar) else arrays[x] for x in operands
-            ]
-            before = [(array, array.copy("K")) for array in arrays.values()]
-            try:
-                outcome = call.run(values)
-            except (IndexError, ValueError, ZeroDivisionError) as error:
-                failures.append(error)
-                continue
-        # Wrappers of BLAS write to an array even if it is read-only.
-        if not all(itertools.starmap(np.array_equal, before)):
-            raise _refusal(f"{call.name} writes to an argument")
-        return outcome
-    raise failures[1]
 
 
 def _without_overwriting(
@@ -223,7 +261,7 @@ def _operand(stand_in: TracedArray | Scalar) -> g.Node | Scalar:
     if isinstance(array, Scalar):
         return array
     node = array.read()
-    is_whole = node is array.storage.node and not isinstance(node, g.Constant)
+    is_whole = node is array.storage.node and not g.is_number(node)
     return node if is_whole else context.graph().copy(node, node.dtype)
 
 
@@ -244,59 +282,68 @@ def call_numpy(function: Callable[..., Any], name: str, /, *args: Any, **kwargs:
     trace.may_raise(LinAlgError)
     out = kwargs.pop("out", None)
     given, options = _without_overwriting(function, args, kwargs)
-    call = _Invocation(function, name, given, options)
+    call = ExternalCall(function, name, given, options)
     stand_ins = [x for x in elements([given, *options.values()]) if is_traced(x)]
     operands = list(map(_operand, stand_ins))
-    if not all(trace.guards.is_known(*x.shape) for x in operands if isinstance(x, g.Node)):
-        raise UnsupportedError(f"{name} cannot take an array whose shape depends on array values")
-
-    example, parts, call.aliases = _try(call, operands, trace.guards.example)
-    lengths = _lengths(operands) | {0: ZERO}
-    shapes = [tuple(lengths.get(n, Index.of(n)) for n in part.shape) for part in parts]
-    _guard_results(call, operands, parts, shapes)
+    expected = _recall(call, operands, foresee(function, given, options))
+    call.is_sure &= function not in FALLIBLE
+    arguments = [x.node() if isinstance(x, Scalar) else x for x in operands]
+    if expected is None:
+        trace.graph.external(name, call, arguments, [])
+        trace.has_unlearnt_calls = True
+        raise UnlearntError(name)
+    call.parts = [replace(part, dtype=np.dtype(part.dtype)) for part in elements(expected)]
     try:
         results = [
-            (dtypes.from_numpy(x.dtype), shape, following(shape, [tuple(map(abs, x.strides))]))
-            for x, shape in zip(parts, shapes, strict=True)
+            (dtypes.from_numpy(x.dtype), shape, following(shape, x.layouts))
+            for x in call.parts
+            for shape in [tuple(map(Index.of, x.shape))]
         ]
     except InvalidTypeError as error:
         raise UnsupportedError(f"the result of {name}: {error.cause}") from None
-    arguments = [x.node() if isinstance(x, Scalar) else x for x in operands]
     nodes = trace.graph.external(name, call, arguments, results)
     if out is not None:
         return deliver(nodes[0], out)
-    each = zip(nodes, elements(example), call.aliases, strict=True)
-    return _fill(example, (_like(node, x) if n is None else stand_ins[n] for node, x, n in each))
+    each = zip(nodes, call.parts, strict=True)
+    return _fill(
+        expected, (_like(n, x) if x.alias is None else stand_ins[x.alias] for n, x in each)
+    )
 
 
-def _guard_results(
-    call: _Invocation,
-    operands: Sequence[g.Node | Scalar],
-    parts: Sequence[Array],
-    shapes: Sequence[Shape],
-) -> None:
-    """Keep the trace to the calls in which the function gives results like these."""
-    guards, kinds = context.guards(), [(part.dtype, part.size > 0) for part in parts]
+def _recall(call: ExternalCall, operands: Sequence[g.Node | Scalar], foreseen: Any) -> Any:
+    """What this very call has given, or else what its rule says, or what one like it has given."""
+    trace, guards = context.current(), context.guards()
+    lessons: Lessons | None = trace.state and trace.state.invocation.lessons
+    is_known = all(guards.is_known(*x.shape) for x in operands if isinstance(x, g.Node))
+    own, alike = call.keys(
+        [
+            _plain(x.example) if isinstance(x, Scalar) else (*map(guards.hint, x.shape),)
+            for x in operands
+        ]
+    )
+    if foreseen is not None and not (is_known and own in (lessons or ())):
+        call.is_sure = True
+        return foreseen
+    if not is_known:
+        raise UnsupportedError(
+            f"{call.name} cannot take an array whose shape depends on array values"
+        )
+    if lessons is None:
+        raise UnsupportedError(
+            f"what {call.name} gives is learnt from a real call, so a signature will not do; "
+            "pass arrays to the function, or to its lower method"
+        )
+    if (learnt := lessons.get(own, lessons.get(alike))) is None:
+        return None
+    lengths = _lengths(operands) | {0: ZERO}
+    parts = (replace(x, shape=[lengths.get(n, n) for n in x.shape]) for x in elements(learnt))
+    return _fill(learnt, parts)
 
-    def is_as_expected(bindings: Bindings) -> bool:
-        if bindings is guards.example:
-            return True
-        try:
-            _, found, aliases = _try(call, operands, bindings)
-        except LoopcastError:
-            return False  # tracing the call raises this again, from the user's line
-        sizes = [tuple(size.evaluate(bindings.__getitem__) for size in shape) for shape in shapes]
-        is_alike = [(x.dtype, x.size > 0) for x in found] == kinds and aliases == call.aliases
-        return is_alike and [x.shape for x in found] == sizes
 
-    read = [[x.evaluate] if isinstance(x, Scalar) else map(Polynomial, x.shape) for x in operands]
-    guards.add(Trial(call.name, find_symbols(f for each in read for f in each), is_as_expected))
-
-
-def _like(node: g.Node, example: Any) -> Any:
-    array = TracedArray.holding(node, not isinstance(example, np.ndarray))
-    is_numpys = isinstance(example, np.ndarray | np.generic)
-    return array.in_byte_order(example.dtype) if is_numpys else RunTimeNumber(array)
+def _like(node: g.Node, part: Part) -> Any:
+    array = TracedArray.holding(node, part.kind is not np.ndarray)
+    is_numpys = issubclass(part.kind, np.ndarray | np.generic)
+    return array.in_byte_order(part.dtype) if is_numpys else RunTimeNumber(array)
 
 
 def is_small_in_loop(size: Index, large: int) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from loopcast._numpy.external import LinAlgError, in_numpy, is_small_in_loop
+from loopcast._numpy.foresight import LINALG
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray, implements
 from loopcast._symbolic.operands import as_array, as_returned
@@ -18,7 +19,6 @@ from loopcast.codegen.graph.registry import Operation, lowerings
 
 # From this many rows, LAPACK repays the call.
 _LARGE_MATRIX = 32
-_SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
 
 
 def _is_taken(a: TracedArray) -> bool:
@@ -26,10 +26,9 @@ def _is_taken(a: TracedArray) -> bool:
 
 
 def _is_factorised_here(a: TracedArray) -> bool:
-    """NumPy is also left to refuse what is no square matrix."""
-    if a.ndim < 2 or not (_is_taken(a) and is_small_in_loop(a.extents[-1], _LARGE_MATRIX)):
-        return False
-    return context.scope().agree(*a.extents[-2:])
+    if a.ndim < 2 or not context.scope().agree(*a.extents[-2:]):
+        raise LinAlgError("the last 2 dimensions of the array must be square")
+    return _is_taken(a) and is_small_in_loop(a.extents[-1], _LARGE_MATRIX)
 
 
 def _as_result(x: Any, *operands: TracedArray) -> Any:
@@ -60,12 +59,13 @@ def _solution(a: TracedArray, b: Any) -> Any:
 @implements(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
     matrix, given = as_array(a), as_array(b)
-    if given.ndim and _is_taken(given) and _is_factorised_here(matrix):
-        columns = given[:, None] if given.ndim == 1 else given
-        is_narrow = is_small_in_loop(columns.extents[-1], _LARGE_MATRIX)
-        if is_narrow and context.scope().agree(matrix.extents[-1], columns.extents[-2]):
-            x = _solution(matrix, columns)
-            return _as_result(x[..., 0] if given.ndim == 1 else x, matrix, given)
+    is_small = _is_factorised_here(matrix) and _is_taken(given)
+    columns = given[:, None] if given.ndim == 1 else given
+    if not (given.ndim and context.scope().agree(matrix.extents[-1], columns.extents[-2])):
+        raise InvalidValueError("np.linalg.solve needs as many rows in b as in a")
+    if is_small and is_small_in_loop(columns.extents[-1], _LARGE_MATRIX):
+        x = _solution(matrix, columns)
+        return _as_result(x[..., 0] if given.ndim == 1 else x, matrix, given)
     return in_numpy(np.linalg.solve)(a, b)
 
 
@@ -89,7 +89,7 @@ def _sign_and_logarithm(a: TracedArray) -> tuple[Any, Any]:
 def slogdet(a: Any) -> Any:
     if not _is_factorised_here(matrix := as_array(a)):
         return in_numpy(np.linalg.slogdet)(a)
-    return _SlogdetResult(*(_as_result(x, matrix) for x in _sign_and_logarithm(matrix)))
+    return LINALG.SlogdetResult(*(_as_result(x, matrix) for x in _sign_and_logarithm(matrix)))
 
 
 @implements(np.linalg.det)

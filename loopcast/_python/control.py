@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from loopcast._numpy.external import UnlearntError
 from loopcast._python.host_scope import emit_control, host_block, in_kernel, new_host_scope
 from loopcast._python.kernel_scope import KernelScope
 from loopcast._python.slots import (
@@ -75,6 +76,13 @@ TOO_DEEP = "branches and calls are nested too deeply here; use early returns, or
 _OF_A_PATH: Errors = (IntegerOverflowError, NotANumberError, OutOfRangeError, UnassignedError)
 # So do these, where they come of one of the types of a mixed value.
 _OF_A_TYPE: Errors = (*_OF_A_PATH, TypeError, AttributeError, IndexError, ValueError)
+# And after a path has ended at an external call, since what it would have assigned is missing.
+OF_A_CUT_PATH: Errors = (*_OF_A_TYPE, UnlearntError)
+
+
+def ends_path(error: Exception) -> bool:
+    """Whether one of those is no refusal."""
+    return not isinstance(error, UnsupportedError) or isinstance(error, AttributeError)
 
 
 class SwappedError(Exception):
@@ -296,10 +304,14 @@ class Control:
     def unless_it_raises(self, body: Body, errors: Errors = _OF_A_PATH) -> Exception | None:
         """Trace a body that may never run. An error that it is sure to raise becomes a check."""
         position, raised = self.trace.position, None
+
+        def ending() -> Errors:
+            return OF_A_CUT_PATH if self.trace.has_unlearnt_calls else errors
+
         try:
             body()
-        except errors as error:
-            if isinstance(error, UnsupportedError) and not isinstance(error, AttributeError):
+        except ending() as error:
+            if not ends_path(error):
                 raise
             kind = next(
                 k for k, name in CHECK_ERRORS.items() if isinstance(error, getattr(builtins, name))
@@ -380,8 +392,6 @@ class Control:
 
         def both() -> tuple[list[_Arm], Kinds]:
             arms = [traced(then, True), traced(otherwise, False)]
-            if arms[0].error and arms[1].error:
-                raise arms[0].error
             # An optional that the arms have only narrowed needs no new slots.
             for name in kept[True] & kept[False]:
                 if not (arms[0].error or arms[1].error):
@@ -403,6 +413,8 @@ class Control:
             arm.region.add(lambda: self.put(slots))
         self.emit(ir.If((), condition, *(arm.region.block() for arm in arms), position=position))
         self.variables = slots.get()
+        if arms[0].error and arms[1].error:
+            raise arms[0].error
 
     def choose(
         self,
@@ -476,7 +488,10 @@ class Control:
             if name in live
         }
 
+        errors: list[Exception] = []
+
         def attempt(kinds: Kinds) -> tuple[Kinds, Kinds, Slots, ir.Op]:
+            errors.clear()
             self.variables = dict(before)
             slots, found = Slots(kinds, self.sharers(live)), dict(kinds)
             self.put(slots)
@@ -489,8 +504,7 @@ class Control:
                     if n in before or not isinstance(n, Hidden)
                 }
                 if error := self.unless_it_raises(body):
-                    if surely_runs:
-                        raise error
+                    errors.append(error)
                     return
                 if may_swap and _are_swapped(before, self.variables):
                     after, self.variables = self.variables, dict(before)
@@ -509,6 +523,8 @@ class Control:
             found, at_end, slots, op = attempt(guess)
             if storage_of(found) == storage_of(guess):
                 self.emit(op)
+                if errors and surely_runs:
+                    raise errors[0]
                 slots.kinds = found
                 self.variables = slots.get(at_end if surely_runs else None)
                 return

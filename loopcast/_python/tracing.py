@@ -27,6 +27,7 @@ from loopcast._calling.prologue import (
 )
 from loopcast._calling.record import TraceRecord
 from loopcast._python import purity
+from loopcast._python.control import OF_A_CUT_PATH, ends_path
 from loopcast._python.deferred import Deferred, ends_of, throw
 from loopcast._python.inputs import Declared, Inputs, Overlaps
 from loopcast._python.interpreter import Frame, new_frame
@@ -63,6 +64,7 @@ class Traced(TraceRecord):
     # The history that the next trace should have.
     seen: History
     has_loops: bool
+    has_unlearnt_calls: bool
 
 
 class Request(NamedTuple):
@@ -197,6 +199,7 @@ def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[T
         state.raises,
         generaliser.seen,
         unrolling.has_loops,
+        trace.has_unlearnt_calls,
     ), inputs.given
 
 
@@ -208,6 +211,8 @@ def _run(request: Request, frame: Frame, state: State) -> Any:
         # Whatever followed a refusal came of it, be it NumPy's own error or a handler's.
         if trace.refusal is not None and trace.refusal is not error:
             raise trace.refusal from None
+        if trace.has_unlearnt_calls and isinstance(error, OF_A_CUT_PATH) and ends_path(error):
+            return Deferred(throw, [error], "an exception")
         if isinstance(error, LoopcastError) or not (request.is_run and _has_effects(state, error)):
             raise
         # What the function did before it raised is done, as is the text of its message.

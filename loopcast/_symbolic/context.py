@@ -90,6 +90,8 @@ class Trace:
         self.is_checked = True
         self.run_time_bools = 0
         self.has_optionals = False
+        # Whether some path has ended at an external call: see `external`.
+        self.has_unlearnt_calls = False
         # Those in which a mask gives an array: see `masks`.
         self.packing_lines: frozenset[Position | None] = frozenset()
         self.operations_left = math.inf

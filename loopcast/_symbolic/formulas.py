@@ -216,16 +216,4 @@ class Pin(_OnFormula):
         return f"{self.formula} is {exact_text(self.number)}"
 
 
-@dataclass(frozen=True)
-class Trial:
-    """A library's function, tried with the call's sizes, gives the expected dtypes and shapes."""
-
-    name: str
-    symbols: frozenset[Symbol]
-    holds: Callable[[Bindings], bool]
-
-    def __str__(self) -> str:
-        return f"{self.name} gives the expected dtypes and shapes"
-
-
-Condition = Relation | Answer | HasType | Pin | Trial
+Condition = Relation | Answer | HasType | Pin

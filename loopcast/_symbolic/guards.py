@@ -15,7 +15,6 @@ from loopcast._symbolic.formulas import (
     Pin,
     Polynomial,
     Relation,
-    Trial,
     find_symbols,
 )
 from loopcast._symbolic.formulas import Bindings as Bindings
@@ -55,8 +54,8 @@ class Guards:
     @property
     def symbols(self) -> frozenset[Symbol]:
         """Those that any condition reads."""
-        direct = [c for c in self.conditions if isinstance(c, Relation | Trial)]
-        formulas = [c.formula for c in self.conditions if not isinstance(c, Relation | Trial)]
+        direct = [c for c in self.conditions if isinstance(c, Relation)]
+        formulas = [c.formula for c in self.conditions if not isinstance(c, Relation)]
         return find_symbols(formulas).union(*(condition.symbols for condition in direct))
 
     def add(self, condition: Condition) -> None:

@@ -106,10 +106,10 @@ def test_a_timer_waits_for_the_program(monkeypatch):
 def test_a_refusal_leaves_what_was_entered():
     def function(x):
         with contextlib.redirect_stdout(None):
-            return np.fft.fft(x)
+            return np.sort_complex(x)
 
     before = sys.stdout
-    with pytest.raises(lc.LoopcastError, match="fft"):
+    with pytest.raises(lc.LoopcastError, match="sort_complex"):
         jit(function)(X)
     assert sys.stdout is before
 

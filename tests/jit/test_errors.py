@@ -30,7 +30,7 @@ X, INDICES = np.ones((3, 4), np.float32), np.array([0, 3])
         (lambda x: [x for _ in range(int(x.sum()))], TypeError, "needs a number"),
         (lambda x: np.zeros(int(x.sum())), TypeError, "no bound"),
         (lambda x: x[(None,) * 63], ValueError, "64 dimensions"),
-        (lambda x: np.fft.fft(x), TypeError, "np.fft.fft"),
+        (lambda x: np.sort_complex(x), TypeError, "np.sort_complex"),
         (lambda x: statistics.median(x[0]), TypeError, "values"),
         (lambda x: x.tobytes(), TypeError, "ndarray.tobytes"),
         (lambda x: np.add(x, x, signature="ff->f"), TypeError, "signature"),

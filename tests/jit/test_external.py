@@ -1,5 +1,7 @@
 """Functions with no lowering are called in NumPy, between compiled regions."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -35,8 +37,8 @@ def test_the_calls_are_reported(normal):
     assert all(region.source in lowered.source for region in lowered.regions)
     assert "external np.nanmedian(" in lowered.stage("graph")
     for text in (lowered.source, lowered.stage("ir")):
-        assert "np.sort is called in NumPy (test_external.py:14: ordered = np.sort" in text
-    with pytest.raises(lc.LoopcastError, match=r"py:14: np\.sort is called in NumPy"):
+        assert "np.sort is called in NumPy (test_external.py:16: ordered = np.sort" in text
+    with pytest.raises(lc.LoopcastError, match=r"py:16: np\.sort is called in NumPy"):
         lower(lowered._graph)
     plain = lc.jit(lambda x: x + 1).lower(normal(3))
     assert (plain.external_calls, plain.regions) == ((), (plain,))
@@ -96,7 +98,7 @@ def test_numpys_errors_name_the_line():
 
     compiled, b = lc.jit(function, backend="reference"), np.zeros(2)
     for a in (np.eye(3), np.ones((2, 3))):
-        with pytest.raises(ValueError, match=r"np\.linalg\.solve") as caught:
+        with pytest.raises(ValueError, match=r"rows in b|square") as caught:
             compiled(a, b)
         assert isinstance(caught.value, lc.LoopcastError) and not b.any()
     with pytest.raises(np.linalg.LinAlgError, match="Singular") as caught:
@@ -104,9 +106,46 @@ def test_numpys_errors_name_the_line():
     assert caught.value.position.text == "return np.linalg.solve(a, b)"
 
 
-def test_a_shape_that_depends_on_values_after_all(normal):
-    with pytest.raises(TypeError, match=r"np\.histogram .*depends on array values"):
-        lc.jit(lambda x: np.histogram(x**5, "auto"), backend="reference")(normal(50))
+def test_a_shape_that_depends_on_values_is_learnt_again(agrees, normal):
+    compiled = lc.jit(lambda x: np.histogram(x**5, "auto")[0] * 2, backend="reference")
+    for _ in range(3):
+        agrees(compiled, normal(50))
+
+
+def test_unless_it_changes_within_a_call():
+    def function(x):
+        for i in range(len(x)):
+            x[i] += np.histogram(x[i], "auto")[0].max()
+
+    x = np.arange(90.0).reshape(9, 10) ** np.arange(9)[:, None]
+    with pytest.raises(TypeError, match=r"py:\d+: what np\.histogram gives .* depends on values"):
+        lc.jit(function, backend="reference")(ours := x.copy())
+    np.testing.assert_array_equal(ours, x)
+
+
+FORESEEN = """
+    fft.fft(a); fft.ifft(a.T, 9, 0); fft.rfft(a); fft.irfft(a); fft.irfft(v, 7); fft.hfft(v)
+    fft.ihfft(v); fft.fft2(a); fft.ifft2(a * 1j); fft.rfft2(a, (3, 8)); fft.irfft2(a); fft.fftn(a)
+    fft.ifftn(a, axes=[0]); fft.rfftn(a); fft.irfftn(a); linalg.inv(s); linalg.pinv(a)
+    linalg.cholesky(s @ s.T); linalg.det(s); linalg.slogdet(s * 1j); linalg.solve(s, a)
+    linalg.solve(s, a[:, 0]); linalg.cond(a); linalg.matrix_rank(a); linalg.matrix_power(s, -2)
+    linalg.norm(a, 2); linalg.lstsq(a.T, v); linalg.lstsq(a, s); linalg.qr(a); linalg.svd(a)
+    linalg.qr(a.T, "complete"); linalg.svd(a, False); linalg.svdvals(a); linalg.eigh(s + 0j)
+    linalg.eigvalsh(s); linalg.tensorsolve(s, s[0]); sort(a, None); argsort(a.T, 0); unwrap(a)
+    partition(a, 1); argpartition(v, 2); lexsort(a); isin(a, v); nanmedian(a, 1, keepdims=True)
+    median(a, (0, 1)); nanpercentile(a.astype(float), [1, 2], 0)
+    polyfit(v, a.T.astype(float), 1)
+"""
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+def test_the_rules_foresee_what_numpy_gives(dtype, agrees, normal, builds):
+    calls = "".join(f"np.{call.strip()}, " for call in re.split("[;\n]", FORESEEN.strip()))
+    compiled = lc.jit(eval(f"lambda a, s, v: ({calls})"), backend="reference")
+    for m, n in ((3, 6), (4, 7), (5, 10)):
+        a, s, v = normal(m, n) * 9, normal(m, m) + 9 * np.eye(m), normal(n) * 9
+        agrees(compiled, *(x.astype(dtype) for x in (a, s, v)), rtol=1e-5)
+    assert not any(traced.has_unlearnt_calls for traced in builds) and len(builds) == 2
 
 
 def test_tensors_of_another_library(normal):

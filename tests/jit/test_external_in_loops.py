@@ -68,7 +68,21 @@ def parallel_rows(a, x, trips):
     return total
 
 
+def diffusing(a, x, trips):
+    decay = np.exp(-(np.fft.rfftfreq(len(x)) ** 2))
+    for _ in range(trips):
+        x = np.fft.irfft(decay * np.fft.rfft(x + a[0]), len(x))
+    return x
+
+
+def growing(a, x, trips):
+    for i in range(1, len(a)):
+        x[i] = np.linalg.svdvals(a[:i, :i] * 2)[-1] + np.nanmedian(a[a > x[i]], keepdims=True)[0]
+
+
 PROGRAMS = [
+    diffusing,
+    growing,
     inverse_iteration,
     until_settled,
     some_rows,

@@ -89,8 +89,63 @@ def twice(x):
     return (doubled := x * 2), doubled[1:]
 
 
-def unless_negative(x):
-    return -x if x[1] < 0 else x
+def test_a_function_sees_only_real_data(agrees):
+    seen = []
+
+    def spy(x):
+        seen.append(x.tolist())
+        return x[x > 1] * 2
+
+    def function(x):
+        x += 1
+        for i in range(len(x)):
+            if x[i, 0] > 3:
+                x[i, :2] = np.tanh(x[i])[:2]
+        return x.sum()
+
+    plugin = Plugin(lowerings={np.tanh: lambda x: call(spy, x)})
+    function = lc.jit(function, backend="reference", plugins=[plugin])
+    x = np.zeros((9, 3))
+    assert function(x) == 27 and not seen
+    x[4] = 5, 0, 2
+    assert function.lower(x).external_calls == ("spy",) and x[0, 0] == 1
+    assert function(x) == 69 and x[4].tolist() == [12, 6, 3]
+    assert seen and all(row == [6, 1, 3] for row in seen)
+
+
+def in_both_arms(a, x):
+    x[0] += 1
+    y = linalg.expm(a) if x[1] > 0 else ndimage.sobel(a)
+    return y @ x
+
+
+def assigned_only_in_the_loop(a, x):
+    best = None
+    while x[0] < 3:
+        x[0] += 1
+        best, last = special.softmax(x), linalg.expm(a * x[0])
+    return last @ (best + 1)
+
+
+def with_a_changing_dtype(a, x):
+    total = np.float32(0)
+    for i in range(len(a)):
+        a[i] += 1
+        total = total + special.logsumexp(a[i] + total)
+    return total
+
+
+def unrolled(a, x):
+    return [signal.resample(x * 2, count) for count in (3, 3, 8)]
+
+
+@pytest.mark.parametrize(
+    "function", [in_both_arms, assigned_only_in_the_loop, with_a_changing_dtype, unrolled]
+)
+def test_what_was_written_before_a_lesson_is_undone(function, agrees, normal):
+    function = compiled(function)
+    for n, sign in ((5, 1), (5, -1), (8, 1), (3, -1), (8, -1), (6, 1)):
+        agrees(function, normal(n, n, dtype=float), np.linspace(0, sign, n), rtol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -98,12 +153,10 @@ def unless_negative(x):
     [
         (lambda x: call(np.flip, x), "flip gives a view of an argument"),
         (lambda x: call(twice, x), "twice gives arrays that share memory"),
-        (lambda x: call(unless_negative, x), "which arrays unless_negative gives"),
         (lambda x: call(sparse.diags, x), "diags gives a dia_matrix"),
         (lambda x: call(np.ma.masked_less, x, 0), "gives a MaskedArray"),
         (lambda x: call(signal.find_peaks, x), "find_peaks gives a dict"),
         (lambda x: call(np.longdouble, x), "the result of longdouble"),
-        (lambda x: call(np.flatnonzero, x), "flatnonzero gives here depends on array values"),
         (lambda x: call(ndimage.uniform_filter, x, output=x), "uniform_filter.* write"),
         (lambda x: call(linalg.blas.dscal, 2.0, x), "write"),
     ],

@@ -21,6 +21,7 @@ from loopcast._calling.shortcuts.c_api import (
     pointer,
 )
 from loopcast._calling.shortcuts.passing import find_passed_numbers
+from loopcast._numpy.external import UnforeseenError
 from loopcast.backends import arrays
 from loopcast.backends.arrays import NUMPY
 from loopcast.backends.cpu.entry import FAILURE_WORDS, Entry, field_bits
@@ -69,7 +70,10 @@ def make_shortcut(call: BoundCall, check_structure: CheckStructure | None) -> Sh
 
     # Python launches this program, as on a GPU. Only the structure is checked natively.
     def run(leaves: Sequence[Any], objects: Sequence[Any]) -> Any:
-        return MISS if (bound := trace.bind(leaves)) is None else bound.run(objects)
+        try:
+            return MISS if (bound := trace.bind(leaves)) is None else bound.run(objects)
+        except UnforeseenError:
+            return MISS
 
     f.require_plain_frames()
     return f.finish(f.invoke(run, *map(f.pack, check_structure(f))))
