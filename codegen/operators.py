@@ -86,8 +86,22 @@ def _fma(a: Array, b: Array, c: Array) -> Any:
     return np.where(moves, np.nextafter(total, np.copysign(np.inf, error)), total)
 
 
-def _erf(x: Array) -> Any:
-    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x.astype(np.float64)), np.float64)
+def _each(function: Callable[[float], float]) -> Callable[[Array], Any]:
+    return lambda x: np.asarray(np.frompyfunc(function, 1, 1)(x.astype(np.float64)), np.float64)
+
+
+def _lgamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (ValueError, OverflowError):
+        return math.inf
+
+
+def _gamma(x: float) -> float:
+    try:
+        return math.gamma(x)
+    except (ValueError, OverflowError):
+        return math.nan if x <= -1 else math.copysign(math.inf, x)
 
 
 def _dot(left: DType, right: DType) -> Callable[[Array, Array, Array], Any]:
@@ -151,7 +165,10 @@ _TABLE = [
     Operator("cosh", 1, Family.FLOAT, np.cosh, 26),
     Operator("tanh", 1, Family.FLOAT, np.tanh, 26),
     Operator("hypot", 2, Family.FLOAT, np.hypot, 24),
-    Operator("erf", 1, Family.FLOAT, _erf, 32),
+    Operator("erf", 1, Family.FLOAT, _each(math.erf), 32),
+    Operator("erfc", 1, Family.FLOAT, _each(math.erfc), 70),
+    Operator("lgamma", 1, Family.FLOAT, _each(_lgamma), 200),
+    Operator("gamma", 1, Family.FLOAT, _each(_gamma), 220),
 ]
 # What processors offer. Passes expand the operators above into these, and make sure that
 # no divisor is 0, no quotient overflows and no shift count reaches the width.
@@ -182,6 +199,7 @@ INSTRUCTIONS = frozenset(operator.name for operator in (*_INSTRUCTIONS, *_OF_COM
 MATH_FUNCTIONS = frozenset(
     {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "hypot", "erf"}
     | {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh"}
+    | {"erfc", "lgamma", "gamma"}
 )
 
 

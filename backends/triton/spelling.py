@@ -11,6 +11,7 @@ import numpy as np
 
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BF16, BOOL, F32, F64, I32, DType, Number, exact_text
+from loopcast.codegen.math.routines import SPECIAL
 from loopcast.codegen.operators import MATH_FUNCTIONS
 from loopcast.codegen.options import MathMode
 
@@ -117,7 +118,9 @@ def _call(function: str, arity: int = 1) -> Form:
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _BITWISE = {"and": "&", "or": "|", "xor": "^", "shift_left": "<<", "shift_right": ">>"}
 # By operator. AMD's has no `rint` in Triton 3.6.
-LIBDEVICE_FUNCTIONS = {name: name for name in (*MATH_FUNCTIONS, "fmod", "copysign", "trunc")}
+LIBDEVICE_FUNCTIONS = {
+    name: name for name in (*MATH_FUNCTIONS.difference(SPECIAL), "fmod", "copysign", "trunc")
+}
 LIBDEVICE_FUNCTIONS["rint"] = "nearbyint"
 _BINARY_FUNCTIONS = {"pow", "hypot", "atan2", "fmod", "copysign"}
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import F32, F64, DType
-from loopcast.codegen.ir.expr import Expr, Operand
+from loopcast.codegen.ir.expr import Expr, Operand, select, where_any
 
 # Coefficients for each dtype, from the constant term up.
 Polynomial = Mapping[DType, Sequence[float]]
@@ -17,8 +17,8 @@ Polynomial = Mapping[DType, Sequence[float]]
 class Arithmetic:
     """Float32 or float64 arithmetic, on a processor with or without FMA."""
 
-    def __init__(self, dtype: DType, has_fma: bool) -> None:
-        self.dtype, self.has_fma = dtype, has_fma
+    def __init__(self, dtype: DType, has_fma: bool, branches: bool = True) -> None:
+        self.dtype, self.has_fma, self._branches = dtype, has_fma, branches
         self.signed, self.unsigned = dtypes.signed(dtype.bits), dtypes.unsigned(dtype.bits)
         self.fraction_bits, self.bias = {F32: (23, 127), F64: (52, 1023)}[dtype]
         self.precision = self.fraction_bits + 1
@@ -26,6 +26,14 @@ class Arithmetic:
         # Adding this rounds a small number to an integer, which the low bits of the sum then hold
         # in two's complement. It stands in for conversions, which AVX2 lacks for 64 bits.
         self.shifter = 1.5 * 2.0**self.fraction_bits
+
+    def where_any(
+        self, condition: Expr, rare: Callable[[], Sequence[Expr]], usual: Sequence[Expr]
+    ) -> list[Expr]:
+        """`rare()` where the condition holds. On a GPU, asking all lanes would cost too much."""
+        if self._branches:
+            return where_any(condition, rare, usual)
+        return [select(condition, *pair) for pair in zip(rare(), usual, strict=True)]
 
     # Bits
 

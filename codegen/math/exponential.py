@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from loopcast.codegen.dtypes import F32, F64
-from loopcast.codegen.ir.expr import Expr, select, where_any
+from loopcast.codegen.ir.expr import Expr, select
 from loopcast.codegen.math import coefficients
 from loopcast.codegen.math.arithmetic import Arithmetic, at_least, at_most
 from loopcast.codegen.math.coefficients import LN2
@@ -41,7 +41,7 @@ def expm1(m: Arithmetic, x: Expr) -> Expr:
     def huge() -> list[Expr]:
         return [scale_extreme(m, r + tail + 1.0, shifted, x)]
 
-    return where_any(x > normal_limit(m), huge, [usual])[0].apply("copysign", x)
+    return m.where_any(x > normal_limit(m), huge, [usual])[0].apply("copysign", x)
 
 
 def erf(m: Arithmetic, x: Expr) -> Expr:
@@ -89,7 +89,7 @@ def scale(m: Arithmetic, power: Expr, shifted: Expr, x: Expr, octave: float = fl
     """`power * 2**n`, for a power near 1 and an n near `x / octave`."""
     usual = m.from_bits(m.bits(power) + (m.bits(shifted) << m.fraction_bits))
     extreme = ~(abs(x) < normal_limit(m, octave))
-    return where_any(extreme, lambda: [scale_extreme(m, power, shifted, x, octave)], [usual])[0]
+    return m.where_any(extreme, lambda: [scale_extreme(m, power, shifted, x, octave)], [usual])[0]
 
 
 def scale_extreme(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
-from loopcast.codegen.ir.expr import Expr, select, where_any
+from loopcast.codegen.ir.expr import Expr, select
 from loopcast.codegen.math import coefficients
 from loopcast.codegen.math.arithmetic import Arithmetic, ordered_sum
 from loopcast.codegen.math.coefficients import LN2, LN10
@@ -78,7 +78,7 @@ def _decompose(m: Arithmetic, x: Expr) -> tuple[Expr, Expr]:
         return [select(x.eq(0.0), -math.inf, e), significand]
 
     is_normal = (x >= m.smallest_normal) & (x < math.inf)
-    e, significand = where_any(~is_normal, unusual, normal(x, 0))
+    e, significand = m.where_any(~is_normal, unusual, normal(x, 0))
     return e.named("e"), (significand - 1.0).named("f")
 
 

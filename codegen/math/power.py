@@ -17,12 +17,12 @@ def power(m: Arithmetic, x: Expr, y: Expr) -> Expr:
     # Beyond this every base but 1 gives zero or infinity.
     bounded = clamp(y, 2.0 ** (m.precision + 11))
     exponent, exponent_low = m.exact_product(bounded, log)
-    magnitude = _extended_exp(m, exponent, m.muladd(bounded, log_low, exponent_low))
+    magnitude = extended_exp(m, exponent, m.muladd(bounded, log_low, exponent_low))
     is_plain = (x > 0.0) & (x < math.inf) & y.eq(y)
     return where_any(~is_plain, lambda: [_special_power(x, y, magnitude)], [magnitude])[0]
 
 
-def _extended_exp(m: Arithmetic, x: Expr, x_low: Expr) -> Expr:
+def extended_exp(m: Arithmetic, x: Expr, x_low: Expr) -> Expr:
     """`exp(x + x_low)`. Little but the last sum rounds, so that 3**2 and the like are exact."""
     shifted, n = exponential.nearest_multiple(m, x, float(LN2))
     ln2, ln2_low = exponential.ln2_parts(m)

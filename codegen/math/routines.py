@@ -13,6 +13,7 @@ from loopcast.codegen.math import (
     power,
     remainder,
     rounding,
+    special,
     trigonometric,
 )
 from loopcast.codegen.targets import CpuTarget
@@ -26,7 +27,14 @@ _ROUNDINGS: dict[str, Routine] = {
     "trunc": rounding.trunc,
     "rint": rounding.rint,
 }
+# A GPU uses these too, since its library's are less accurate.
+SPECIAL: dict[str, Routine] = {
+    "erfc": special.erfc,
+    "lgamma": special.lgamma,
+    "gamma": special.gamma,
+}
 _FUNCTIONS: dict[str, Routine] = {
+    **SPECIAL,
     "exp": exponential.exp,
     "exp2": exponential.exp2,
     "expm1": exponential.expm1,

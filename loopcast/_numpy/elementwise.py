@@ -199,6 +199,8 @@ UFUNCS: dict[str, Callable[..., Node]] = {
 # SciPy's.
 SPECIAL_UFUNCS: dict[str, Callable[..., Node]] = {
     "erf": functools.partial(apply, "erf"),
+    "erfc": functools.partial(apply, "erfc"),
+    "gammaln": lambda x: apply("select", apply("eq", x, -np.inf), x, apply("lgamma", x)),
     # With `1 + exp(-x)`, the error would reach 3.8 ulp.
     "expit": lambda x: apply("div", 1, apply("add", 2, apply("expm1", apply("neg", x)))),
 }

@@ -111,6 +111,8 @@ def check_power(x: Any, y: Any, result: Any, of_zero: type[LoopcastError]) -> No
 # Each is decided from the arguments, so that a dry run need not compute the function.
 _OUTSIDE_DOMAIN: dict[object, Callable[..., Any]] = {
     math.sqrt: lambda x: x < 0,
+    math.gamma: lambda x: (x <= 0) & (np.floor(x) == x),
+    math.lgamma: lambda x: (x <= 0) & (np.floor(x) == x) & np.isfinite(x),
     math.log1p: lambda x: x <= -1,
     math.fmod: lambda x, y: (np.isinf(x) & (y == y)) | ((y == 0) & (x == x)),
     **dict.fromkeys((math.log, math.log2, math.log10), lambda x: x <= 0),
@@ -119,6 +121,8 @@ _OUTSIDE_DOMAIN: dict[object, Callable[..., Any]] = {
 }
 _LARGEST_LOG, _LARGEST_ACOSH = math.log(sys.float_info.max), 710.4758600739439
 _TOO_LARGE: dict[object, Callable[..., Any]] = {
+    math.gamma: lambda x: (x > 171.6243769563027) | (abs(x) <= 2.0**-1024),
+    math.lgamma: lambda x: x > 2.5599833278516383e305,
     math.exp2: lambda x: x >= sys.float_info.max_exp,
     **dict.fromkeys((math.exp, math.expm1), lambda x: x > _LARGEST_LOG),
     **dict.fromkeys((math.sinh, math.cosh), lambda x: abs(x) > _LARGEST_ACOSH),

@@ -98,7 +98,10 @@ _MATH: dict[object, Callable[..., Any]] = {
     math.isfinite: np.isfinite,
     math.degrees: np.degrees,
     math.radians: np.radians,
-    math.erf: lambda x: TracedArray.holding(context.graph().apply("erf", x.read())),
+    **{
+        f: lambda x, name=f.__name__: TracedArray.holding(context.graph().apply(name, x.read()))
+        for f in (math.erf, math.erfc, math.lgamma, math.gamma)
+    },
 }
 _TO_INT: dict[object, np.ufunc] = {
     math.floor: np.floor,

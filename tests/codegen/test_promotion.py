@@ -46,8 +46,11 @@ SHARED_NAMES = {
     "le": "less_equal", "gt": "greater", "ge": "greater_equal",
 }  # fmt: skip
 # NumPy has no erf. It promotes as the other functions of one float do.
-NUMPY_NAMES = SHARED_NAMES | {"eq": "equal", "erf": "tanh"}
-TORCH_NAMES = SHARED_NAMES | {"rint": "round"}
+NUMPY_NAMES = SHARED_NAMES | {
+    "eq": "equal",
+    **dict.fromkeys(["erf", "erfc", "lgamma", "gamma"], "tanh"),
+}
+TORCH_NAMES = SHARED_NAMES | {"rint": "round", "gamma": "lgamma"}
 
 
 def ours(function, *arguments):

@@ -77,7 +77,14 @@ def test_scipys(agrees, normal):
     special = require_module("scipy.special")
 
     def function(x):
-        return special.erf(x), special.expit(x * 30), special.gammaln(x), special.erf(x > 0)
+        return (
+            special.erf(x),
+            special.expit(x * 30),
+            special.digamma(x),
+            special.erf(x > 0),
+            special.erfc(x),
+            special.gammaln(x + 9),
+        )
 
     agrees(function, x := normal(67), rtol=1e-6, backend="reference")
-    assert lc.jit(function).lower(x).external_calls == ("gammaln",)
+    assert lc.jit(function).lower(x).external_calls == ("psi",)

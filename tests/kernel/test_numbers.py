@@ -656,3 +656,28 @@ def test_code_that_is_only_traced_keeps_the_real_type_too(name, dtype):
         with without_compiling():
             want = outcome(UNDER_JIT[name], [x])
         assert_same(outcome(compiled, [x]), want)
+
+
+@pytest.mark.parametrize("backend", ["llvm", "cpp", "reference", "triton-interpret"])
+def test_special_functions_give_and_raise_what_pythons_do(backend):
+    def special(x, which):
+        out = np.empty_like(x)
+        for i in range(len(x)):
+            v = x[i]
+            out[i] = math.gamma(v) if which[0] else math.lgamma(v) + math.erfc(v)
+        return out
+
+    compiled, largest = (
+        lc.jit(special, backend=backend),
+        [171.6243769563027, 2.5599833278516383e305],
+    )
+    edges = [0, -0.0, -3, np.inf, -np.inf, np.nan, 2.0**-1024, 5.57e-309, -200.5, -21.25, 0.3, 7]
+    for v in [*edges, *largest, *np.nextafter(largest, np.inf)]:
+        for args in ((np.full(9, v, float), np.array([which])) for which in (True, False)):
+            try:
+                want = special(*args)
+            except (ValueError, OverflowError) as error:
+                with pytest.raises(type(error)):
+                    compiled(*args)
+            else:
+                np.testing.assert_allclose(compiled(*args), want, 1e-14)

@@ -4,6 +4,7 @@ import numpy as np
 
 from loopcast._agreement import differing_bits, special_values
 from loopcast.codegen import dtypes
+from loopcast.codegen.math.routines import SPECIAL
 
 
 def random_values(dtype, shape, seed=0):
@@ -42,6 +43,30 @@ def assert_same_bits(actual, expected, label="", operands=()):
     wrong = differing_bits(actual, expected)
     at = "".join(f", at {operand[wrong][:5]}" for operand in operands)
     assert not wrong.any(), f"{label}: {actual[wrong][:5]} for {expected[wrong][:5]}{at}"
+
+
+def refined(operator, x, rough):
+    """The reference has Python's special functions, whose last bits of float64 are not right."""
+    if operator not in SPECIAL or rough.itemsize < 8:
+        return rough
+    import mpmath  # which a machine that only runs the GPU's tests may lack
+
+    function = getattr(mpmath, operator.replace("lgamma", "loggamma"))
+    is_plain = np.isfinite(rough) & ((rough != 0) | (operator == "lgamma"))
+    is_plain &= (abs(x) < 99) | (operator != "erfc")
+    precise = rough.copy()
+    with mpmath.workdps(40):
+        precise[is_plain] = [rough.dtype.type(str(function(t).real)) for t in x[is_plain].tolist()]
+    return precise
+
+
+def assert_function_is_accurate(operator, x, actual, reference, label):
+    """Within 3 ulp, which near the negative zeros of lgamma are those of 1/64."""
+    expected = refined(operator, x, reference)
+    with np.errstate(invalid="ignore"):
+        is_near = (operator == "lgamma") & (x < -2) & (abs(expected) < 1 / 64)
+    assert_within_ulps(actual[~is_near], expected[~is_near], 3, label)
+    assert (abs(actual[is_near] - expected[is_near]) <= 3 * np.spacing(x.dtype.type(1 / 64))).all()
 
 
 def assert_within_ulps(actual, expected, ulps, label=""):

@@ -39,6 +39,7 @@ def test_integers_wrap_and_round_as_in_eager():
 def test_math_functions_and_reductions(dtype):
     def function(x):
         pointwise = x.asinh(), (x.abs() + 1).acosh(), (x / 9).atanh(), functional.elu(x), x.erf()
+        pointwise += x.erfc(), (x.abs() + 3).lgamma()
         reduced = x.var(1), x.mean(0), x.cumsum(1), *x.max(1), x.logsumexp(1), x.norm(dim=0)
         # Eager's square root is not always correctly rounded, so its bits may differ.
         return (

@@ -8,7 +8,8 @@ from loopcast.codegen.dtypes import F32, F64
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.expr import Expr
 from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter
-from loopcast.codegen.math import conversions
+from loopcast.codegen.math import conversions, routines
+from loopcast.codegen.math.arithmetic import Arithmetic
 from loopcast.codegen.options import MathMode
 
 # libdevice does not promise 3 ulp for these in float32.
@@ -20,6 +21,7 @@ def plain_arithmetic(program: ir.Program, math: MathMode) -> ir.Program:
 
     Needs: expanded operators. Guarantees: a 16-bit float is converted only to or from float32,
     and still rounds once. No bool is bitcast. In the exact mode `tan` and `pow` are in float64.
+    `erfc`, `lgamma` and `gamma` are written out, and may bring a `while` whose lanes diverge.
 
         h: bf16 = convert(x: f64)    ->    h = convert(convert(x, rounded to odd): f32)
     """
@@ -31,7 +33,7 @@ def plain_arithmetic(program: ir.Program, math: MathMode) -> ir.Program:
 
 def _is_indirect(op: ir.Op) -> bool:
     if not isinstance(op, ir.Cast):
-        return False
+        return isinstance(op, ir.Apply) and op.operator in routines.SPECIAL
     pair = (op.operand.dtype, op.result.dtype)
     if op.kind == "bitcast":
         return any(dtype.is_bool for dtype in pair)
@@ -48,6 +50,9 @@ def _simplify(math: MathMode, r: Rewriter, op: ir.Compute) -> Results:
     if isinstance(op, ir.Apply) and _needs_float64(op, math):
         operands = (b.cast(r[value], F64, "convert") for value in op.operands)
         return b.cast(b.apply(op.operator, *operands), F32, "convert")
+    if isinstance(op, ir.Apply) and (routine := routines.SPECIAL.get(op.operator)):
+        arithmetic = Arithmetic(op.result.dtype, has_fma=True, branches=False)
+        return routine(arithmetic, Expr(b, r[op.operands[0]])).value
     if not (isinstance(op, ir.Cast) and _is_indirect(op)):
         return None
     x, dtype = Expr(b, r[op.operand]), op.result.dtype

@@ -137,6 +137,10 @@ _define("relu", lambda x: np.where(x < 0, 0, x))
 _define("reciprocal", lambda x: 1 / x, to_float=True)
 _define("rsqrt", lambda x: 1 / np.sqrt(x), to_float=True)
 _define("erf", _erf, to_float=True)
+_define("erfc", _lower_special("erfc"), to_float=True)
+_define(
+    "lgamma", lambda x: np.where(np.isinf(x), np.inf, _lower_special("gammaln")(x)), to_float=True
+)
 _define("sigmoid", _sigmoid, to_float=True)
 _define("asinh", _asinh, to_float=True)
 _define("acosh", _acosh, to_float=True)

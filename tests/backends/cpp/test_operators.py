@@ -10,8 +10,8 @@ from loopcast.codegen.ir.printer import number_text
 from loopcast.codegen.operators import MATH_FUNCTIONS, OPERATORS, Family
 from support.programs import kernel, outputs, program
 from support.values import (
+    assert_function_is_accurate,
     assert_same_bits,
-    assert_within_ulps,
     near_ties,
     random_values,
     special_pairs,
@@ -81,7 +81,7 @@ def check_elementwise(machine, dtype, expressions, prologue=()):
         for form, ours in zip(FORMS, actual[compares(name)][:, row], strict=True):
             theirs, label = expected[compares(name)][0, row], f"{name}{operands} in {form}"
             if dtype.is_float and name in MATH_FUNCTIONS:
-                assert_within_ulps(ours, theirs, 3, label)
+                assert_function_is_accurate(name, a, ours, theirs, label)
             elif name in ("max", "min"):
                 assert_same_bits(unsigned_zeros(ours), unsigned_zeros(theirs), label, (a, b))
             else:

@@ -12,6 +12,7 @@ from benchmarks.workloads import WORKLOADS
 from loopcast.backends.triton import TritonBackend
 from loopcast.backends.triton.spelling import LIBDEVICE_FUNCTIONS
 from loopcast.codegen.ir.parser import parse
+from loopcast.codegen.math.routines import SPECIAL
 from loopcast.codegen.operators import OPERATORS
 from loopcast.codegen.pipeline import run_passes
 from loopcast.codegen.targets import GPU_TARGETS
@@ -48,7 +49,7 @@ def multiplies_narrow_numbers(name):
 @pytest.mark.parametrize("dtype", ["f32", pytest.param("f64", marks=pytest.mark.exhaustive)])
 def test_every_math_function_exists(target, dtype):
     lines = ["axis i = n", "a = load x[i]"]
-    for number, name in enumerate(sorted(LIBDEVICE_FUNCTIONS)):
+    for number, name in enumerate(sorted({*LIBDEVICE_FUNCTIONS, *SPECIAL})):
         operands = ", ".join("a" * OPERATORS[name].arity)
         lines += [f"b{number} = {name}({operands})", f"store y[{number}, i] = b{number}"]
     text = kernel(f"size n, in x: {dtype}[n], out y: {dtype}[99, n]", "\n".join(lines))

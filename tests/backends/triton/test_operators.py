@@ -10,7 +10,12 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import ARRAY_DTYPES, BF16, BOOL, F16, F32, F64, I8, I64, U64
 from loopcast.codegen.ir.printer import number_text
 from loopcast.codegen.operators import MATH_FUNCTIONS, OPERATORS, Family, cast, evaluate
-from support.values import assert_same_bits, assert_within_ulps, random_values, special_values
+from support.values import (
+    assert_function_is_accurate,
+    assert_same_bits,
+    random_values,
+    special_values,
+)
 
 from .harness import Lowered, kernel, sampled
 
@@ -59,7 +64,7 @@ def check_elementwise(dtype, lowered, expressions):
         ours, theirs = (result[row] for result in (truths if compares else numbers))
         label = f"{name}{operands}"
         if dtype.is_float and name in MATH_FUNCTIONS:
-            assert_within_ulps(ours, theirs, 3, label)
+            assert_function_is_accurate(name, a, ours, theirs, label)
         elif name == "rint" and dtype.is_integer:  # np.rint would go through float64
             assert_same_bits(ours, a, label)
         elif name == "fma" and dtype.is_half:  # rounded to float32, and then to 16 bits

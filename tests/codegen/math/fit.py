@@ -16,6 +16,8 @@ mp.mp.prec = 200
 PRECISIONS = {"F32": 24, "F64": 53}
 GRID_POINTS = 400
 INVERSE_PI_BITS = 1280
+CONSTANTS = {"PI": mp.pi, "LN2": mp.ln2, "LN10": mp.ln10}
+CONSTANTS["STIRLING_CONSTANT"] = (mp.log(2 * mp.pi) - 1) / 2
 
 
 class Fit(NamedTuple):
@@ -45,6 +47,22 @@ def odd(name, function, limit, terms):
         round(limit**2, 5),
         terms,
     )
+
+
+def near_zero(zero, terms):
+    def slope(t):
+        return mp.loggamma(zero + t) / t if abs(t) > 1e-30 else mp.digamma(zero)
+
+    formula = f"lgamma({zero} + t) = t P(t)"
+    return Fit(f"LGAMMA_{zero}", formula, slope, lambda t: 1 / abs(slope(t)), -0.125, 0.125, terms)
+
+
+def erfc_rest(a):
+    return (1 + 2 * a) * mp.erfc(a) * mp.exp(a * a) - 1
+
+
+def stirling_rest(y):
+    return mp.loggamma(y) - (y - 0.5) * (mp.log(y) - 1) - CONSTANTS["STIRLING_CONSTANT"]
 
 
 FITS = [
@@ -94,6 +112,35 @@ FITS = [
         0,
         {"F32": 4, "F64": 6},
         {"F32": 8, "F64": 25},
+    ),
+    Fit(
+        "ERFC",
+        "(1 + 2 a) erfc(a) exp(a**2) = 1 + s P(t) with s = a / (a + 4) and t = s - 5/8",
+        lambda t: erfc_rest(4 * (t + 0.625) / (0.375 - t)) / (t + 0.625),
+        lambda t: t + 0.625,
+        -0.625,
+        {"F32": 0.092, "F64": 0.248},
+        {"F32": 10, "F64": 22},
+    ),
+    Fit(
+        "STIRLING",
+        "lgamma(y) = (y - 1/2) (log(y) - 1) + STIRLING_CONSTANT + P(t) / y with t = 1 / y**2",
+        lambda t: stirling_rest(t**-0.5) * t**-0.5,
+        lambda t: 32 * mp.sqrt(t),
+        0,
+        0.015625,
+        {"F32": 3, "F64": 7},
+    ),
+    near_zero(1, {"F32": 7, "F64": 15}),
+    near_zero(2, {"F32": 5, "F64": 11}),
+    Fit(
+        "LOG_SINC",
+        "log(sin(pi r) / (pi r)) = t P(t) with t = r**2",
+        lambda t: mp.log(mp.sincpi(mp.sqrt(t))) / t,
+        lambda t: t,
+        0,
+        0.25,
+        {"F32": 6, "F64": 14},
     ),
     Fit(
         "LOG",
@@ -179,7 +226,7 @@ def print_inverse_pi():
 
 def main():
     print(HEADER)
-    for name, value in {"PI": mp.pi, "LN2": mp.ln2, "LN10": mp.ln10}.items():
+    for name, value in CONSTANTS.items():
         print(f'{name} = Fraction("{mp.nstr(+value, 56)}")')
     print_inverse_pi()
     for fit in FITS:

@@ -10,6 +10,7 @@ from loopcast.codegen.ir.verifier import verify
 from loopcast.codegen.operators import OPERATORS
 from loopcast.codegen.passes.cpu.expand_math import expand_math
 from loopcast.codegen.targets import CPU_TARGETS
+from support.values import refined
 
 
 def expanded(operation, target, operand_dtypes, result, width):
@@ -70,7 +71,8 @@ def precise(function, *operands):
             erfs = [str(mpmath.erf(x)) for x in np.clip(operands[0], -10, 10).tolist()]
         return np.copysign(np.array(erfs, wide), operands[0])
     with np.errstate(all="ignore"):
-        return OPERATORS[function].meaning(*(operand.astype(wide) for operand in operands))
+        result = OPERATORS[function].meaning(*(operand.astype(wide) for operand in operands))
+    return refined(function, operands[0], result.astype(wide))
 
 
 def ulp_errors(actual, exact):
@@ -103,6 +105,9 @@ def arguments(function, dtype, rng, count):
         match function:
             case "exp" | "expm1" | "sinh" | "cosh":
                 first.append(exponents * np.log(2))
+            case "erfc" | "gamma" | "lgamma":
+                near_whole = np.rint(spread(-1, 5)) + spread(-info.nmant, -1)
+                first += [near_whole, spread(2, 5), 1.5 + spread(-2, 0), spread(6, 7.6)]
             case "exp2":
                 first.append(exponents)
             case "log" | "log2" | "log10" | "log1p" | "asin" | "acos" | "atan":

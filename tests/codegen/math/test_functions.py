@@ -1,7 +1,10 @@
+import math
+
 import numpy as np
 import pytest
 
 from loopcast.codegen.dtypes import F32, F64
+from loopcast.codegen.math.routines import SPECIAL
 from loopcast.codegen.operators import MATH_FUNCTIONS, OPERATORS
 
 from .harness import (
@@ -52,6 +55,7 @@ def special_operands(function, dtype):
 def test_within_three_ulp(function, dtype, target):
     # The interpreter's float64 FMA is slow, and so is mpmath.
     is_slow = dtype is F64 and (target == "avx2" or function == "erf")
+    is_slow |= function in SPECIAL
     operands = arguments(function, dtype, np.random.default_rng(0), 200 if is_slow else 4000)
     assert_accurate(function, target, *operands)
 
@@ -87,6 +91,9 @@ def test_a_lane_gives_what_a_scalar_gives(function):
         ("cosh", [[0]], [1]),
         ("tanh", [[25, np.inf, -np.inf]], [1, 1, -1]),
         ("erf", [[7, np.inf, -np.inf]], [1, 1, -1]),
+        ("erfc", [[0, -7, np.inf]], [1, 2, 0]),
+        ("lgamma", [[1, 2]], [0, 0]),
+        ("gamma", [range(1, 24)], [math.factorial(n) for n in range(23)]),
         ("acos", [[1, 0, -1]], [0, np.pi / 2, np.pi]),
         ("asin", [[1, -1]], [np.pi / 2, -np.pi / 2]),
         ("hypot", [[3, 5], [4, 12]], [5, 13]),
