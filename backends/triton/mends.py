@@ -154,9 +154,15 @@ def _range(*limits: Any) -> Iterator[Any]:
 
 
 def _sum(op: Any, operand: Any) -> Any:
-    """Sum in the operand's dtype. NumPy would widen, and Triton 3.6 then refuses to wrap."""
+    """Sum in a tree, as a GPU does, and in the operand's dtype.
+
+    NumPy would add a block's rows in order, and widen, after which Triton 3.6 refuses to wrap.
+    """
     data = operand.handle.data
-    return op.to_tensor(data.sum(op.axis, data.dtype), operand.dtype)
+    data = data.reshape(-1) if op.axis is None else np.moveaxis(data, op.axis, 0)
+    while len(data) > 1:
+        data = data[: len(data) // 2] + data[len(data) // 2 :]
+    return op.to_tensor(data[0], operand.dtype)
 
 
 def _scan_blocks(op: Any, operand: Any) -> Array:
