@@ -19,7 +19,7 @@ import numpy as np
 from loopcast._calling.prologue import MISSING
 from loopcast._numpy.external import call_numpy
 from loopcast._numpy.number_calls import made_from_numbers
-from loopcast._python import containers, effects, purity
+from loopcast._python import containers, effects, prelude, purity
 from loopcast._python.deferred import Deferred, call_with, ends_of
 from loopcast._python.proxies import Proxy, kind_of, real, record_of
 from loopcast._python.schedule import outside_records
@@ -56,6 +56,8 @@ def call_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     args = [list(x) if isinstance(x, Iterator) and not isinstance(x, Proxy) else x for x in args]
     if purity.is_report(target):
         return _report(function, args, kwargs)
+    if purity.is_missing_test(target) and len(args) == 1 and _is_data(args[0]):
+        return context.interpreter().invoke(prelude.is_missing, [*args, name == "isna"], {})
     owner = args[0] if args and isinstance(args[0], Proxy) else None
     if owner is not None and record_of(owner).source is not None:
         if name == "__iter__" and issubclass(kind_of(owner), Collection):

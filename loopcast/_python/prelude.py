@@ -46,6 +46,13 @@ def _quotient(a: int, b: int) -> float:
     return math.copysign(float(digits | np.uint64(rest != 0)) * scale, rough)
 
 
+def is_missing(value: Any, answer: bool) -> Any:
+    """`pd.isna`, or with the opposite answer `pd.notna`. Either gives a scalar Python's bool."""
+    if isinstance(value, np.ndarray) and value.ndim:
+        return np.isnan(value) == answer
+    return bool(value is None or value != value) == answer
+
+
 def written_out(function: Any, args: Sequence[Any]) -> Callable[..., Any] | None:
     """What to interpret in place of a function, if its arguments are known only at run time."""
     if not any(map(is_run_time, args)):

@@ -179,6 +179,11 @@ def is_self_contained(function: Any, given: Sequence[Record]) -> bool:
     )
 
 
+def is_missing_test(function: Any) -> bool:
+    name = getattr(function, "__qualname__", "")
+    return package_of(function) == "pandas" and name in ("isna", "notna")
+
+
 def is_clock(function: Any) -> bool:
     return package_of(function) in ("time", "datetime") and function.__name__.startswith(_CLOCKS)
 

@@ -101,6 +101,17 @@ def test_what_is_refused(call, message):
         call()
 
 
+def test_pandas_own_tests_for_nan():
+    gaps = FRAME.assign(a=FRAME.a.where(FRAME.n > 2))
+    for call in (
+        lambda **engine: gaps.a.map(lambda x: 0 if pd.isna(x) else x, **engine),
+        lambda **engine: gaps.n.map(lambda n: pd.isnull(n if n > 4 else None), **engine),
+        lambda **engine: gaps.apply(lambda row: pd.notna(row.a) + 1, axis=1, **engine),
+        lambda **engine: gaps.apply(lambda x: pd.notna(x).sum(), raw=True, **engine),
+    ):
+        pd.testing.assert_series_equal(call(engine=ENGINE), call())
+
+
 def test_errors_are_pythons():
     with pytest.raises(ZeroDivisionError):
         FRAME.n.map(lambda n: 1 / n, engine=ENGINE)
