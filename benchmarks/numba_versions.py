@@ -226,6 +226,12 @@ sparse_product = _same_loops(loop_kernels.sparse_product)
 heat = _same_loops(loop_kernels.heat)
 n_body = _same_loops(loop_kernels.n_body)
 edit_distance = _same_loops(loop_kernels.edit_distance)
+forces = _same_loops(loop_kernels.forces)
+correlate = _same_loops(loop_kernels.correlate)
+crc = _same_loops(loop_kernels.crc)
+compact = _same_loops(loop_kernels.compact)
+select = _same_loops(loop_kernels.select)
+top_k = _same_loops(loop_kernels.top_k)
 
 
 @_same_loops

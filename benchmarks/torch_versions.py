@@ -111,6 +111,17 @@ def residual(a: Tensor, x: Tensor) -> Tensor:
     return a @ x - 1
 
 
+product_f64 = product
+
+
+def gram(x: Tensor) -> Tensor:
+    return x.T @ x
+
+
+def there_and_back(a: Tensor, x: Tensor) -> Tensor:
+    return (a @ x) @ a
+
+
 def compose_poses(a: Tensor, b: Tensor) -> Tensor:
     return a @ b
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -260,6 +261,29 @@ def residual(a: Array, x: Array, xp: Any = np) -> Array:
     return a @ x - 1
 
 
+@_product("float64", lambda d: [x.astype(float) for x in _matrices(d)])
+def product_f64(a: Array, b: Array, xp: Any = np) -> Array:
+    return a @ b
+
+
+@workload(
+    "symmetric",
+    lambda d: [d.normal(d.columns, d.rows // 3, dtype=float)],
+    group="products",
+)
+def gram(x: Array, xp: Any = np) -> Array:
+    return x.T @ x
+
+
+@workload(
+    "matrix-vector pair",
+    lambda d: (d.normal(dtype=float), d.normal(d.columns, dtype=float)),
+    group="products",
+)
+def there_and_back(a: Array, x: Array, xp: Any = np) -> Array:
+    return (a @ x) @ a
+
+
 @_product("small matrices", lambda d: [d.normal(d.rows * 32, 4, 4) for _ in "ab"])
 def compose_poses(a: Array, b: Array, xp: Any = np) -> Array:
     return a @ b
@@ -280,6 +304,7 @@ def self_attention(q: Array, k: Array, v: Array, xp: Any = np) -> Array:
 # Loops. These are only the answers: loopcast and Numba run `loop_kernels`.
 
 MOST_ITERATIONS, TIME_STEPS, BINS, SOFTENING = 100, 20, 256, 0.01
+KEPT = 8
 
 
 def _plane(d: Data) -> Sequence[Array]:
@@ -351,3 +376,52 @@ def edit_distance(a: Array, b: Array) -> Array:
         row = np.concatenate([[i], np.minimum(row[1:] + 1, row[:-1] + (b != letter))])
         row = np.minimum.accumulate(row - steps) + steps
     return row[-1]
+
+
+@workload("all pairs, in place", _bodies, group="loops")
+def forces(position: Array, mass: Array) -> Array:
+    return n_body(position, mass)
+
+
+def _picture(d: Data) -> Sequence[Array]:
+    return d.normal(d.rows // 3 + 4, d.columns // 4 + 4, dtype=float), d.normal(5, 5, dtype=float)
+
+
+@workload("plain ranges", _picture, group="loops")
+def correlate(image: Array, weights: Array) -> Array:
+    windows = np.lib.stride_tricks.sliding_window_view(image, weights.shape)
+    return np.einsum("ijab,ab->ij", windows, weights)
+
+
+@workload(
+    "bit by bit",
+    lambda d: [d.integers(0, 256, d.rows * 128, dtype=np.uint8)],
+    exact=True,
+    group="loops",
+)
+def crc(data: Array) -> Array:
+    return np.int64(zlib.crc32(data.tobytes()))
+
+
+def _signed(d: Data) -> Sequence[Array]:
+    return [d.normal(d.rows * d.columns // 4, dtype=float)]
+
+
+@workload("counter", _signed, exact=True, group="loops")
+def compact(x: Array) -> Array:
+    return x[x > 0]
+
+
+@workload("mask", _signed, exact=True, group="loops")
+def select(x: Array) -> Array:
+    return x[x > 0]
+
+
+@workload(
+    "insertion",
+    lambda d: [d.normal(d.rows // 2, d.columns, dtype=float)],
+    exact=True,
+    group="loops",
+)
+def top_k(x: Array) -> Array:
+    return np.sort(x)[:, : -KEPT - 1 : -1]

@@ -27,7 +27,7 @@ LEFT_OUT = {
     *("smooth_blend", "whiten_image", "gated_residual", "box_muller", "mish_f64", "cosine_rows"),
     *("log_softmax", "layer_norm", "rms_norm", "n_body", "double_buffered", "lu", "product"),
     *("linear_bfloat16", "integer_scores", "linear_weight_only", "dot_bool", "dot_u8", "dot_u16"),
-    *("dot_i32", "dot_u32", "dot_i64", "dot_u64"),
+    *("dot_i32", "dot_u32", "dot_i64", "dot_u64", "product_f64", "crc", "select", "top_k"),
 }
 # It gives these fixed sizes, and the others changing ones.
 FIXED = {

@@ -22,6 +22,7 @@ from .harness import kernel
 SAMPLE = {"whiten_image", "group_norm", "matmul_float16", "matmul_int8", "attention_64_float16"}
 # Their rows start at odd addresses, or their loops take one element at a time.
 UNALIGNED = {"sobel", "trapezoids", "mandelbrot", "sparse_product", "n_body", "edit_distance"}
+UNALIGNED |= {"forces", "crc", "compact", "select", "top_k"}
 WIDE_LOAD = r"ld\.global[.\w]*\.(v4\.b32|v2\.b64)|cp\.async\.cg"
 
 
