@@ -15,6 +15,7 @@ import numpy as np
 
 from loopcast._building.backends import load_backend, make_backend
 from loopcast._building.building import Compiler
+from loopcast._building.collection import without_collection
 from loopcast._building.locks import new_lock
 from loopcast._building.runner import Run
 from loopcast._building.segments import FinishedError, Segments
@@ -183,7 +184,8 @@ class Jitted(Wrapper, Generic[P, R]):
         options = self._options
         request = Request(call, options.promotion, options.plugins, family.history, is_run=True)
         try:
-            traced, leaves = trace_call(request)
+            with without_collection():
+                traced, leaves = trace_call(request)
         except Exception as error:
             # What works with constants may not with symbols, as when a library checks for an int.
             if not (family.history and _may_come_of_symbols(error)):

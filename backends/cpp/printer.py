@@ -102,7 +102,8 @@ class _Unit:
     def routine(self, function: ir.Function) -> list[str]:
         f, body = _Function(self, function.body), function.body
         [result] = body.yields
-        head = f"__attribute__((always_inline)) inline {f.type(result)} {function.name}"
+        inlining = "cold, noinline" if function.is_rare else "always_inline"
+        head = f"__attribute__(({inlining})) inline {f.type(result)} {function.name}"
         with f.function(head, map(f.parameter, body.params)):
             f.ops(body)
             f.line(f"return {f.value(result)};")

@@ -94,8 +94,9 @@ def build_library(
     run = functools.partial(_run, TMPDIR=str(library.parent))
     objects = {f"{library}.{n}.o": part for n, part in enumerate(parts) if len(parts) > 1}
     runs = [[*command, *part, "-c", str(source), "-o", name] for name, part in objects.items()]
+    inputs = objects or [str(source)]
     if not runs or not (done := run(*runs)).returncode:
-        done = run([*command, "-shared", *(objects or [str(source)]), "-o", str(library)])
+        done = run([*command, *_linker_flags(compiler), "-shared", *inputs, "-o", str(library)])
     if done.returncode or not library.exists() or not library.stat().st_size:
         advice = f"The source is in {source}. If the compiler is at fault, {_ADVICE}"
         if lacks_openmp(compiler):
@@ -126,6 +127,12 @@ def _placement_flags(compiler: tuple[str, ...], target: CpuTarget) -> list[str]:
         return []
     flag = "-mbranches-within-32B-boundaries"
     return [flag if "clang" in identity(compiler) else f"-Wa,{flag}"]
+
+
+def _linker_flags(compiler: tuple[str, ...]) -> list[str]:
+    """With OpenMP, gold takes half the time of the usual linker, which is much of a small build."""
+    is_beside = Path(compiler[0]).with_name("ld.gold").exists()
+    return ["-fuse-ld=gold"] if is_beside and not is_named() else []
 
 
 def assembly(compiler: tuple[str, ...], target: CpuTarget, source: str) -> str:

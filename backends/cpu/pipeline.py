@@ -38,6 +38,7 @@ from loopcast.codegen.passes.cpu.insert_polls import insert_polls
 from loopcast.codegen.passes.cpu.jam_rows import jam_rows
 from loopcast.codegen.passes.cpu.multiply_tiles import multiply_tiles
 from loopcast.codegen.passes.cpu.narrow_sums import narrow_sums
+from loopcast.codegen.passes.cpu.outline_rare_paths import outline_rare_paths
 from loopcast.codegen.passes.cpu.prefetch_rows import prefetch_rows
 from loopcast.codegen.passes.cpu.privatise_atomics import privatise_atomics
 from loopcast.codegen.passes.cpu.shuffle_reductions import shuffle_reductions
@@ -95,6 +96,7 @@ def cpu_passes(target: CpuTarget, math: MathMode, is_stoppable: bool = True) -> 
         Pass("mask_expansions", mask_divergence),
         step(broadcast_operands, elementwise=True),
         step(assign_masks, target),
+        step(outline_rare_paths),
         step(remove_dead_code),
         *([step(insert_polls)] if is_stoppable else []),
     ]

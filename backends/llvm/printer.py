@@ -47,8 +47,9 @@ class _Module:
         params = list(map(f.parameter, function.body.params))
         [result] = f.block(function.body)
         f.line(f"ret {result}")
+        inlining = "cold noinline" if function.is_rare else "alwaysinline"
         return f.function(
-            f"internal {result.type} @{function.name}", params, "alwaysinline nounwind"
+            f"internal {result.type} @{function.name}", params, f"{inlining} nounwind"
         )
 
     def kernel(self, kernel: ir.Kernel) -> list[str]:

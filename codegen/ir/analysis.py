@@ -62,9 +62,15 @@ def is_plain(op: ir.Op) -> bool:
 
 
 def is_rare(arm: ir.Block) -> bool:
-    """Whether all that it stores is a record, as of a failed check. It is seldom taken."""
+    """Whether it does no work but to keep a record, as of a failed check. It is seldom taken."""
     stores = [op for op in arm.walk() if isinstance(op, ir.Store)]
-    return bool(stores) and all(op.combine == "any" for op in stores)
+    if not stores or any(op.combine != "any" for op in stores):
+        return False
+    work = (op for op in arm.walk() if not isinstance(op, ir.If | ir.Const))
+    return not any(
+        isinstance(op, ir.Load) or op.blocks or any(value.dtype.is_float for value in op.values)
+        for op in work
+    )
 
 
 def polls(op: ir.Op) -> bool:

@@ -36,7 +36,14 @@ class Counters:
         return all(low is not None and low.is_nonnegative() for low in lows)
 
     def is_inside(self, buffer: ir.Buffer, indices: Iterable[Index]) -> bool:
-        return buffer.shape is not None and all(map(self.is_within, indices, buffer.shape))
+        """Whether the element surely exists."""
+        # Only these have all the memory that their shapes say.
+        is_whole = buffer.role in (ir.Role.IN, ir.Role.OUT, ir.Role.INOUT, ir.Role.TEMP)
+        return (
+            is_whole
+            and buffer.shape is not None
+            and all(map(self.is_within, indices, buffer.shape))
+        )
 
     def _expand(self, index: Index) -> Index:
         values = (symbol for symbol in index.symbols if isinstance(symbol, Value))

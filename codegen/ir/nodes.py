@@ -648,11 +648,15 @@ class CheckIndex(Op):
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """A routine on scalars, or on vectors along `axis`, that yields one value."""
+    """A routine on scalars, or on vectors along `axis`, that yields one value.
+
+    It is inlined unless it `is_rare`.
+    """
 
     name: str
     axis: Axis | None
     body: Block
+    is_rare: bool = False
 
 
 class Stage(enum.IntEnum):

@@ -259,12 +259,12 @@ class _Parser:
         return word, self.define(name, Symbol(name, bounds[0], bounds[1]))
 
     def function(self) -> ir.Function:
-        name = self.tokens.take("name")
+        name, is_rare = self.tokens.take("name"), bool(self.tokens.accept("rare"))
         axis = self.axis_definition() if self.tokens.accept("axis") else None
         body = self.block(self.tokens.enclosed("()", self.typed_value))
         self.tokens.expect("\n")
         self.scope = ChainMap()
-        return ir.Function(name, axis, body)
+        return ir.Function(name, axis, body, is_rare)
 
     def ops(self) -> tuple[ir.Op, ...]:
         tokens, ops = self.tokens, []

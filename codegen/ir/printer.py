@@ -76,7 +76,8 @@ class _Printer:
         self.name, axis = Names(KEYWORDS.__contains__), function.axis
         lanes = "" if axis is None else f" axis {self.name(axis)} = {axis.width}"
         self.lines.append("")
-        self.line(f"function {function.name}{lanes} ({self.declare(function.body.params)}) {{")
+        name = function.name + " rare" * function.is_rare
+        self.line(f"function {name}{lanes} ({self.declare(function.body.params)}) {{")
         self.block(function.body)
         self.line("}")
 

@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pytest
 
+import loopcast as lc
 from loopcast.backends.cpp.library import load
 from loopcast.codegen.dtypes import F32
 from loopcast.codegen.ir.parser import parse
@@ -143,3 +144,10 @@ def test_only_the_fast_mode_contracts_products():
     machine = Machine("avx2", "g++")
     assert "vfmadd" not in loop("i8_f64", machine)
     assert "vfmadd" in loop("i8_f64", machine, MathMode.FAST)
+
+
+def test_the_way_for_huge_angles_is_built_once():
+    compiled, x = lc.jit(lambda x: np.sin(x) + np.sin(x / 3), backend="cpp"), np.geomspace(1, 1e300)
+    source = compiled.lower(x).source
+    assert len(re.findall(r"noinline\)\) inline \w+ sin_\w+_rare\(", source)) == 1
+    np.testing.assert_allclose(compiled(x), np.sin(x) + np.sin(x / 3), rtol=0, atol=1e-15)
