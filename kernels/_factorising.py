@@ -1,4 +1,4 @@
-"""Factorisations of small float64 matrices. Each also says which matrices do not have one."""
+"""Factorisations of small float64 matrices. They also say which matrices do not have one."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import numpy as np
 
 import loopcast as lc
 from loopcast.kernels._common import Array
+
+_EPSILON, _MOST_SWEEPS = 2.0**-52, 30
 
 
 def _eliminate(rows: Array) -> Any:
@@ -62,3 +64,34 @@ def cholesky(a: Array) -> tuple[Array, Array]:
                 else:
                     lower[i, i], squares[*at, i] = np.sqrt(rest), rest
     return out, squares
+
+
+def _make_orthogonal(rows: Array, length: int) -> None:
+    """Jacobi's method: rotate pairs of rows until their first `length` elements are orthogonal."""
+    sweeps, has_rotated = 0, True
+    while has_rotated and sweeps < _MOST_SWEEPS:
+        sweeps, has_rotated = sweeps + 1, False
+        for p in range(len(rows)):
+            for q in range(p):
+                u, v = rows[p, :length], rows[q, :length]
+                uu, vv, uv = (u * u).sum(), (v * v).sum(), (u * v).sum()
+                # What a deficient rank leaves of a row would shrink for ever.
+                if (uv * uv > _EPSILON**2 * uu * vv) & (np.minimum(uu, vv) > _EPSILON**4):
+                    ratio = (vv - uu) / (2 * uv)
+                    tangent = np.copysign(1 / (abs(ratio) + np.sqrt(1 + ratio * ratio)), ratio)
+                    cosine, has_rotated = 1 / np.sqrt(1 + tangent * tangent), True
+                    for k in range(rows.shape[1]):
+                        x, y = cosine * rows[p, k], cosine * rows[q, k]
+                        rows[p, k], rows[q, k] = x - tangent * y, y + tangent * x
+
+
+@lc.jit
+def singular_vectors(a: Array) -> tuple[Array, Array]:
+    """`(u * s).mT` and `vh`, in no order, with a row for each column. No element may exceed 1."""
+    *stack, m, n = a.shape
+    scaled, right = np.empty((*stack, n, m)), np.empty((*stack, n, n))
+    for at in lc.parallel(a.shape[:-2]):
+        rows = np.concatenate([a[at].T, np.eye(n)], 1)
+        _make_orthogonal(rows, m)
+        scaled[at], right[at] = rows[:, :m], rows[:, m : m + n]
+    return scaled, right

@@ -28,7 +28,7 @@ from loopcast.codegen.reasons import Topic, because
 from loopcast.codegen.targets import MOST_PRIVATE_ELEMENTS
 from loopcast.kernels._attention import attend
 from loopcast.kernels._common import working_dtype
-from loopcast.kernels._factorising import cholesky, solve
+from loopcast.kernels._factorising import cholesky, singular_vectors, solve
 from loopcast.kernels._matmul import (
     deep_product,
     is_worth_mirroring,
@@ -44,7 +44,7 @@ from loopcast.kernels._scatter import count, scatter_in_order
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
 _FEWEST_QUERIES = 16
 _UNKNOWN_SIZES = "one of its sizes is 0, or is known only while the program runs"
-_UNCHECKED = (arrange, search, true_positions)
+_UNCHECKED = (arrange, search, singular_vectors, true_positions)
 _attend_kernel = jit(attend)
 
 
@@ -195,6 +195,7 @@ _KERNELS: dict[Operation, Callable[..., Any]] = {
     Operation.ARRANGE: arrange,
     Operation.SOLVE: solve,
     Operation.CHOLESKY: cholesky,
+    Operation.SINGULAR_VECTORS: singular_vectors,
 }
 for _operation, _kernel in _KERNELS.items():
     lowers(_operation)(functools.partial(_in_library, _kernel))

@@ -38,6 +38,7 @@ class Operation(enum.Enum):
     ARRANGE = enum.auto()
     SOLVE = enum.auto()
     CHOLESKY = enum.auto()
+    SINGULAR_VECTORS = enum.auto()
 
 
 _LOWERINGS: dict[type[Node] | Operation, list[Callable[..., Any]]] = defaultdict(list)

@@ -14,7 +14,7 @@ from loopcast._numpy.external import in_numpy
 from loopcast._numpy.indexing import along, confine
 from loopcast._numpy.reductions import squared_modulus
 from loopcast._numpy.shapes import broadcast_to, concatenate, moveaxis, reshape
-from loopcast._symbolic import scalars
+from loopcast._symbolic import context, scalars
 from loopcast._symbolic.array import TracedArray, implements
 from loopcast._symbolic.operands import (
     as_array,
@@ -23,6 +23,7 @@ from loopcast._symbolic.operands import (
     as_indices,
     as_returned,
     as_shape,
+    choose_dimension,
     common_dtype,
     joining,
     require,
@@ -30,6 +31,7 @@ from loopcast._symbolic.operands import (
 from loopcast._symbolic.run_time import RunTimeNumber, python_int
 from loopcast.codegen import installed_numpy
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
+from loopcast.codegen.index import ONE
 
 
 def _integers(values: Any, role: str) -> list[Any]:
@@ -66,7 +68,8 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     result, count = np.empty_like(a), len(axes) if len(shifts) == 1 else len(shifts)
     for number in range(count):
         d = as_dimension(axes[number % len(axes)], a.ndim)
-        if length := a.shape[d]:
+        if a.extents[d] != 0:
+            length = python_int(context.guards().greatest(a.extents[d], ONE))
             cut = length - shifts[number % len(shifts)] % length
             a = concatenate([along(a, d, cut, None), along(a, d, None, cut)], d)
     result[...] = a
@@ -95,6 +98,17 @@ def tile(A: Any, reps: Any) -> Any:
 @implements(np.append)
 def append(arr: Any, values: Any, axis: Any = None) -> TracedArray:
     return concatenate([as_array(arr), as_array(values)], axis)
+
+
+@implements(np.delete)
+def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    is_one = not isinstance(obj, slice | list | tuple) and not as_array(obj).ndim
+    if not (is_one and as_array(obj).element.is_integer):
+        return in_numpy(np.delete)(arr, obj, axis)
+    a, d = choose_dimension(arr, axis)
+    place = python_int(context.scope().position(scalars.as_index(obj, "an index"), a.extents[d], d))
+    is_before = as_array(arange(a.shape[d] - 1))[(..., *[None] * (a.ndim - 1 - d))] < place
+    return where(is_before, along(a, d, None, -1), along(a, d, 1, None))
 
 
 @implements(np.column_stack)
@@ -171,6 +185,10 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
 
 def _matrix_norm(a: TracedArray, ord: Any, axis: Any, keepdims: Any) -> Any:
     rows, columns = as_dimensions(axis, a.ndim)
+    if ord in (2, "nuc"):
+        s = np.linalg.svdvals(moveaxis(a, (rows, columns), (-2, -1)))
+        result = s.max(-1, initial=0) if ord == 2 else s.sum(-1)
+        return np.expand_dims(result, (rows, columns)) if keepdims else result
     if ord not in (1, -1, np.inf, -np.inf):
         return in_numpy(np.linalg.norm)(a, ord, axis, keepdims)
     sums = abs(a).sum(rows if ord in (1, -1) else columns, keepdims=True)

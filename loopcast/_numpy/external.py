@@ -36,13 +36,11 @@ from loopcast.codegen.operators import Array
 
 # Each changes nothing, and gives arrays and numbers.
 _NAMES = """
-    lexsort isin unwrap i0 nanmedian nanpercentile nanquantile
-    histogram2d histogramdd histogram_bin_edges
-    polyfit polyder polyint polyadd polysub vander insert delete resize packbits unpackbits
+    lexsort unwrap i0 histogram2d histogramdd histogram_bin_edges
+    polyder polyint polyadd polysub vander insert resize packbits unpackbits
     ravel_multi_index geomspace logspace array_equiv
-    linalg.pinv linalg.qr
-    linalg.eigh linalg.eigvalsh linalg.svd linalg.svdvals linalg.matrix_rank linalg.cond
-    linalg.tensorsolve linalg.tensorinv linalg.lstsq linalg.eig linalg.eigvals
+    linalg.qr linalg.eigh linalg.svd linalg.cond linalg.eig linalg.eigvals
+    linalg.tensorsolve linalg.tensorinv
 """
 EXTERNAL = (
     *(operator.attrgetter(name)(np) for name in _NAMES.split()),
@@ -349,13 +347,11 @@ def _like(node: g.Node, part: Part) -> Any:
 def is_small_in_loop(size: Index, large: int) -> bool:
     """Whether a library kernel should do the work: a call would hand the loop over to Python.
 
-    Nor can a call take a size that only the running program has.
+    A size that only the running program has is taken to be small.
     """
-    scope, guards = context.scope(), context.guards()
-    if not guards.is_known(size):
-        return True
-    return (
-        scope.parent is not None and guards.at_least(size, 1) and not guards.at_least(size, large)
+    guards = context.guards()
+    return context.scope().parent is not None and (
+        not guards.is_known(size) or (guards.at_least(size, 1) and not guards.at_least(size, large))
     )
 
 

@@ -419,7 +419,7 @@ def _refuse_by_name(name: str, /, *_: Any, **__: Any) -> NoReturn:
 
 _NAMES = """
     trim_zeros unique_all unique_counts unique_inverse
-    unique_values intersect1d union1d setdiff1d setxor1d roots
+    unique_values setxor1d roots
 """
 DATA_DEPENDENT = tuple(getattr(np, name) for name in _NAMES.split())
 for _function in DATA_DEPENDENT:

@@ -12,11 +12,13 @@ from loopcast._numpy.creation import arange
 from loopcast._numpy.external import in_numpy, is_small_in_loop
 from loopcast._symbolic import context, scalars
 from loopcast._symbolic.array import TracedArray, implements
+from loopcast._symbolic.limits import elements
 from loopcast._symbolic.operands import (
     as_array,
     as_returned,
     choose_dimension,
     common_dtype,
+    is_traced,
     is_weak,
     require,
 )
@@ -26,6 +28,8 @@ from loopcast.codegen.graph.registry import Operation, lowerings
 
 # From this many elements, NumPy's sort repays the call.
 _LARGE_SORT = 512
+# From this many, searching is faster than comparing with each.
+_LARGE_POOL = 128
 _KINDS = ("stable", "mergesort", "quicksort", "heapsort")
 
 
@@ -88,8 +92,7 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
 
 def _equal_bins(a: Any, count: Any, span: Any) -> tuple[Any, Any]:
     """The edges that `np.histogram` makes, and the bin of each value that lies between them."""
-    if count < 1:
-        raise InvalidValueError("`bins` must be positive, when an integer")
+    context.scope().require(scalars.as_index(count, "bins") - 1, "`bins` must be positive")
     if span is None and context.guards().is_known(*a.extents) and a.size == 0:
         span = 0, 1
     ends = (a.min(), a.max()) if span is None else span
@@ -117,7 +120,7 @@ def histogram(
     is_equal = is_plain and not given[1].ndim and given[1].element.is_integer
     # With typed limits or float16, NumPy's own rounding can put a value outside its bin.
     is_exact = given[0].dtype.char != "e" and (range is None or all(map(is_weak, range)))
-    if not (is_exact if is_equal else is_plain and given[1].ndim == 1 and given[1].size):
+    if not (is_exact if is_equal else is_plain and given[1].ndim == 1 and given[1].extents[0] != 0):
         return in_numpy(np.histogram)(a, bins, range, density, weights)
     values, edges, *weighted = given
     agree, shape = context.scope().agree, (weighted or given)[0].extents
@@ -126,6 +129,7 @@ def histogram(
     if is_equal:
         edges, places = _equal_bins(values, python_int(scalars.as_index(bins, "bins")), range)
     else:
+        context.scope().require(edges.extents[0] - 1, "`bins` cannot be empty")
         require(~(edges[:-1] > edges[1:]).any(), "`bins` must increase monotonically")
         edges = edges if edges is bins else edges.copy()
         places = searchsorted(edges, values, "right") - 1
@@ -148,10 +152,10 @@ def _is_arranged_here(a: Any, axis: Any, beats_numpy: bool = False) -> bool:
         return False
     lines, dimension = choose_dimension(array, axis)
     length, trace = lines.extents[dimension], context.current()
-    if not trace.guards.is_known(*lines.extents) or is_small_in_loop(length, _LARGE_SORT):
+    if is_small_in_loop(length, _LARGE_SORT):
         return True
     is_on_cpu = trace.state is not None and trace.state.inputs.is_on_numpy
-    return beats_numpy and is_on_cpu and trace.guards.at_least(length, 1)
+    return beats_numpy and is_on_cpu and length != 0
 
 
 def _arrange(a: Any, axis: Any, wanted: Any, gives_order: bool) -> tuple[Any, int]:
@@ -234,16 +238,25 @@ def _partition_in_place(a: TracedArray, kth: Any, axis: Any = -1, **kwargs: Any)
     a.write(partition(a, kth, operator.index(axis), **kwargs).read())
 
 
-@implements(np.median)
-def median(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+def _median(function: Any, /, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
     if args or options or not _is_arranged_here(a, axis, beats_numpy=True):
-        return in_numpy(np.median)(a, axis, *args, **options)
+        return in_numpy(function)(a, axis, *args, **options)
     lines, dimension = choose_dimension(a, axis)
-    count = lines.shape[dimension]
-    ordered, _ = _arrange(lines, dimension, (count - np.arange(2)) // 2, False)
+    count = _count(function, lines, dimension)
+    ordered, _ = _arrange(lines, dimension, None if count.ndim else (count - arange(2)) // 2, False)
     ordered = ordered if lines.dtype.kind == "f" else ordered.astype(np.float64)
-    is_middle = abs(2 * as_array(arange(count)) - (count - 1)) <= 1
-    return ordered.mean(-1, where=is_middle | np.isnan(ordered))
+    places, last = as_array(arange(ordered.shape[-1])), count[..., None] - 1
+    # Any NaN among those that count joins the middle ones.
+    return ordered.mean(
+        -1, where=(abs(2 * places - last) <= 1) | np.isnan(ordered) & (places <= last)
+    )
+
+
+def _count(function: Any, lines: Any, dimension: int) -> Any:
+    """How many elements count, in each line or else in all. They are sorted to the front."""
+    if function.__name__.startswith("nan") and lines.dtype.kind == "f":
+        return (lines == lines).sum(dimension)
+    return as_array(lines.shape[dimension])
 
 
 def _quantile(
@@ -253,27 +266,73 @@ def _quantile(
     array, given = as_array(a), as_array(q)
     is_wide = given.dtype == np.float64 or (whole != 1 and given.dtype.kind in "iu")
     is_plain = is_wide and given.ndim < 2 and array.dtype != bool and not (args or options)
+    # Whether skipping NaN widens a narrow float depends on the values.
+    is_plain &= not (function.__name__.startswith("nan") and array.dtype.char in "ef")
     if not (is_plain and _is_arranged_here(array, axis, beats_numpy=True)):
         return in_numpy(function)(a, q, axis, *args, **options)
     fraction: Any = given.astype(np.float64) / whole
     require(as_array(((fraction >= 0) & (fraction <= 1)).all()), f"q must be in [0, {whole}]")
     lines, dimension = choose_dimension(array, axis)
-    last = lines.shape[dimension] - 1
-    exact = last * fraction
-    places = np.floor(exact).astype(np.intp), np.minimum(np.floor(exact).astype(np.intp) + 1, last)
-    ordered, _ = _arrange(lines, dimension, np.stack(places), False)
-    below, above = (np.moveaxis(ordered, -1, 0)[place] for place in places)
-    weight = np.reshape(exact - np.floor(exact), (*given.shape, *[1] * (ordered.ndim - 1)))
+    last = np.maximum(_count(function, lines, dimension) - 1, 0)
+    exact = last.astype(np.float64) * np.reshape(fraction, (*given.shape, *[1] * (lines.ndim - 1)))
+    place, weight = np.floor(exact).astype(np.intp), exact - np.floor(exact)
+    places = np.stack([place, np.minimum(place + 1, last)])
+    ordered, _ = _arrange(lines, dimension, None if last.ndim else places, False)
+    below, above = ordered[(*np.ix_(*map(arange, ordered.shape[:-1])), places)]
     dtype = ordered.dtype if is_weak(q) and ordered.dtype.kind == "f" else np.float64
     gap, below, above, past, short = (
         x.astype(dtype) for x in (above - below, below, above, weight, 1 - weight)
     )
     between = np.where(weight >= 0.5, above - gap * short, below + gap * past)
-    return as_returned(np.where(np.isnan(ordered).any(-1), np.nan, between))
+    has_nan = (np.isnan(ordered) & (arange(ordered.shape[-1]) <= last[..., None])).any(-1)
+    return as_returned(np.where(has_nan, np.nan, between))
 
 
-implements(np.percentile)(functools.partial(_quantile, np.percentile, 100))
-implements(np.quantile)(functools.partial(_quantile, np.quantile, 1))
+for _name in ("", "nan"):
+    implements(_function := getattr(np, f"{_name}median"))(functools.partial(_median, _function))
+    for _kind, _whole in {"percentile": 100, "quantile": 1}.items():
+        _function = getattr(np, _name + _kind)
+        implements(_function)(functools.partial(_quantile, _function, _whole))
+
+
+@implements(np.isin)
+def isin(
+    element: Any,
+    test_elements: Any,
+    assume_unique: Any = False,
+    invert: Any = False,
+    **options: Any,
+) -> Any:
+    """It compares every pair, or if there are many to test against, searches them."""
+    # Python's numbers in a list may be too large for any dtype.
+    given = (getattr(x, "example", x) for x in elements([element, test_elements]))
+    kinds = {(x if is_traced(x) else np.asarray(x)).dtype.kind for x in given}
+    if kinds <= {*"biuf"} and not options:
+        x, pool, guards = as_array(element), as_array(test_elements).ravel(), context.guards()
+        if guards.is_known(*pool.extents) and not guards.at_least(pool.extents[0], _LARGE_POOL):
+            return ((x[..., None] == pool).any(-1) != bool(invert))[...]
+        if _is_arranged_here(pool, 0):
+            ordered = sort(pool)
+            is_found = searchsorted(ordered, x, "right") > searchsorted(ordered, x)
+            return ((is_found & (x == x)) != bool(invert))[...]
+    return in_numpy(np.isin)(element, test_elements, assume_unique, invert, **options)
+
+
+@implements(np.union1d)
+def union1d(ar1: Any, ar2: Any) -> Any:
+    return unique(np.concatenate([as_array(ar1), as_array(ar2)], None))
+
+
+@implements(np.intersect1d)
+def intersect1d(ar1: Any, ar2: Any) -> Any:
+    first = unique(ar1).astype(common_dtype(as_array(ar1), as_array(ar2)))
+    return first[np.flatnonzero(isin(first, ar2))]
+
+
+@implements(np.setdiff1d)
+def setdiff1d(ar1: Any, ar2: Any) -> Any:
+    first = unique(ar1)
+    return first[np.flatnonzero(isin(first, ar2, invert=True))]
 
 
 @implements(np.unique)

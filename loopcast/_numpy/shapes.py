@@ -239,7 +239,7 @@ def _reshape_method(a: TracedArray, *shape: Any, order: Any = "C") -> TracedArra
 def ravel(a: TracedArray, order: Any = "C") -> TracedArray:
     if order == "K" and all(context.guards().at_least(s, 1) for s in a.window.strides):
         a, order = transpose(a, memory_order([a.window.layout(context.guards())])), "C"
-    return reshape(_in_place_of_view(astype(a, a.dtype, order, copy=False), a), a.size, order)
+    return reshape(_in_place_of_view(astype(a, a.dtype, order, copy=False), a), -1, order)
 
 
 # Joining and splitting

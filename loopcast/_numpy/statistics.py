@@ -71,7 +71,7 @@ def _find_position(
     keepdims: Any = False,
 ) -> Any:
     a = as_array(a)
-    if _may_hold_nan(a) and a.size != 0:
+    if _may_hold_nan(a) and 0 not in a.extents:
         require(as_array(~np.isnan(a).all(axis).any()), "All-NaN slice encountered")
     return _replace_nan(plain, neutral, a, axis, out, keepdims=keepdims)
 
@@ -155,7 +155,7 @@ def cov(
     dtype: Any = None,
 ) -> Any:
     given = [as_array(x) for x in (m, y) if x is not None]
-    if fweights is not None or aweights is not None or any(x.size == 0 for x in given):
+    if fweights is not None or aweights is not None or any(0 in x.extents for x in given):
         return in_numpy(np.cov)(m, y, rowvar, bias, ddof, fweights, aweights, dtype=dtype)
     if any(x.ndim > 2 for x in given):
         raise InvalidValueError("np.cov takes at most 2 dimensions")
@@ -169,7 +169,7 @@ def cov(
     x = x - x.mean(1, keepdims=True)
     freedom = x.shape[1] - ((0 if bias else 1) if ddof is None else ddof)
     c = np.dot(x, x.T)
-    c *= np.true_divide(1, freedom) if freedom > 0 else np.inf
+    c *= 1 / np.maximum(as_array(freedom), 0).astype(np.float64)
     return c.squeeze()
 
 

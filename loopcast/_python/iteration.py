@@ -165,7 +165,7 @@ class Iteration(Matching):
             is_short or self.is_chosen(node) or self.may_outgrow(node, trips)
         ):
             count, items = guards.pin(steps.trips), cast(Iterable[Any], sequence)
-            if not guards.is_known(steps.start, Index.of(steps.step)):
+            if not guards.is_known(steps.start, steps.stop, Index.of(steps.step)):
                 numbers = (python_int(steps.start + n * steps.step) for n in range(count))
                 items = list(map(sequence.item, numbers))
             self.unrolled(node, items, loop, count * (count < MOST_OPERATIONS))

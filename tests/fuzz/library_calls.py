@@ -4,10 +4,13 @@
 one, `d` and `e` axes of `a`, `mask` a test of `a`, and `t` a dtype.
 """
 
+import numpy as np
+
 _NO_ZEROS_MEET = "has_one_zero({a}, {b}, {p})"
 _SUMS = "sums_exactly({a}, None)"
 _CONTRACTS = "multiplies_and_sums_exactly({a}, {b})"
 _INTEGERS = "not is_float(np.zeros(1, {a}.dtype) + np.zeros(1, {b}.dtype))"
+_SQUARE = "positive_definite({a})"
 _PLACES = "({b} > 0).astype(np.intp)"
 
 # Templates, by their condition.
@@ -84,6 +87,16 @@ VALUES = {
         "{a}[{mask}][::-{n}]",
         "np.argwhere({mask})",
         "np.searchsorted(np.arange({i}, 9), {a}, 'right')",
+        "np.searchsorted(np.arange(-99, 99), {a})",
+        "np.digitize({a}, [{n}, 0, -2.5], {i} > 0)",
+        "np.histogram({a}, {n} * 3, (-2, 7))[0]",
+        "np.histogram({a}, [-9, {i}, 3, 3.5])[0]",
+        "np.isin({a}, {b}[..., :2])",
+        "np.delete({a}, {i}, {d})",
+        "np.argsort({a}, {d}, stable=True)",
+        "in_a_loop(np.argsort, {a}, {d}, 'stable')",
+        "in_a_loop(np.sort, {a}, {d}, 'stable')",
+        "in_a_loop(np.isin, {a}, {b})",
         "np.eye(len({a}), {n}, {i}, {t})",
         "np.arange({i}, {a}.size, {n})",
         "np.arange(len({a}), {i}, -{n})",
@@ -94,11 +107,28 @@ VALUES = {
     "not is_float({a})": [
         "np.polyval([{i}, {j}, {n}], {a})",
         "np.reciprocal({a} | 1)",
+        "np.histogram({a}, {n})[1]",
+        "np.histogram({a}, {n}, weights={a}.astype(np.int8) * 1.0)[0]",
+        # These come to whole numbers, but for rounding.
+        "np.rint(in_a_loop(np.linalg.det, " + _SQUARE + ")) + 0",
+        "np.rint(in_a_loop(np.linalg.solve, " + _SQUARE + ", " + _SQUARE + " * {i})) + 0",
+        "np.rint((in_a_loop(np.linalg.cholesky, " + _SQUARE + ") ** 2).sum(1))",
+        "np.rint(in_a_loop(np.linalg.eigvalsh, " + _SQUARE + ").sum())",
+        "in_a_loop(np.linalg.matrix_rank, np.atleast_2d({a})[..., :3, :4] % 2)",
     ],
     "converts({a}, {t}) and converts({p}, {t})": [
         "np.multiply({a}, {p}, dtype={t}, casting='unsafe')",
         "np.concatenate([{a}, {a}], dtype={t}, casting='unsafe')",
         "np.full({a}.shape, {a}, {t})",
+    ],
+    # Which of two zeros is selected is an accident.
+    "has_one_zero({a})": [
+        "in_a_loop(np.sort, {a}, {d})",
+        "in_a_loop(np.partition, {a}, {i}, {d}).take({i}, {d})",
+        "np.median({a}, {d}) + 0",
+        "np.percentile({a}, [{n}, 50], {d}) + 0",
+        "np.nanpercentile({a}.astype(float), {n} * 30, {d}) + 0",
+        "np.unique({a}[{mask}])",
     ],
     _NO_ZEROS_MEET: ["np.clip({a}, {p}, {b})", "{a}.clip(max={p})"],
     _SUMS: [
@@ -151,3 +181,17 @@ UPDATES = {
     ],
     _SUMS: ["np.cumsum({a}, {d}, out={a})"],
 }
+
+
+def in_a_loop(function, *arguments):
+    """Many functions are compiled only there. The program cannot tell that there is one trip."""
+    out = np.zeros_like(function(*arguments))
+    for _ in range(1 + int((out != 0).any())):
+        out[...] = function(*arguments)
+    return out
+
+
+def positive_definite(x):
+    factor = np.atleast_2d(x % 3).astype(float)
+    factor = factor[(0,) * (factor.ndim - 2)][:4, :9]
+    return factor @ factor.T + np.eye(len(factor))

@@ -10,6 +10,7 @@ from ml_dtypes import bfloat16
 import loopcast as lc
 from fuzz.comparing import compare
 from fuzz.inputs import array
+from fuzz.library_calls import in_a_loop, positive_definite
 from fuzz.soundness import wide
 """
 _EDGES = [3, 1, 2, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 70, 96, 127, 128, 131]

@@ -34,7 +34,7 @@ X, INDICES = np.ones((3, 4), np.float32), np.array([0, 3])
         (lambda x: statistics.median(x[0]), TypeError, "values"),
         (lambda x: x.tobytes(), TypeError, "ndarray.tobytes"),
         (lambda x: np.add(x, x, signature="ff->f"), TypeError, "signature"),
-        (lambda x: np.union1d(x, x), TypeError, "np.union1d gives depends on array values"),
+        (lambda x: np.setxor1d(x, x), TypeError, "np.setxor1d gives depends on array values"),
         (lambda x: (x[x > 0] + x[x > 1]).sum(), ValueError, "different numbers"),
         (lambda x: np.where(x > 0)[0].__iadd__(1), TypeError, "in place"),
         (lambda x: x[x[0] > 0], IndexError, "mask of shape (4,)"),

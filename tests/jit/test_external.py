@@ -15,7 +15,7 @@ def ranks(x, weights):
     x += 1
     ordered = np.sort(scaled, axis=1)
     ordered[:, 0] = 0
-    x[0] = np.nanmedian(ordered + x, axis=0)
+    x[0] = np.nanmedian(ordered + x, (0,))
     return ordered, scaled - 1, np.argsort(x[0]), x.shape[0] * 2
 
 
@@ -66,7 +66,7 @@ def test_an_index_that_was_read_before_the_call(agrees, normal):
         at = np.array(x[:, 0].argmax())
         row = x[at[()]]
         at += 100
-        middle = np.nanmedian(x)
+        middle = np.nanmedian(x, keepdims=True).item()
         row += middle
         return at
 
@@ -77,7 +77,7 @@ def test_a_shape_that_depends_on_values_crosses_a_call(agrees, normal):
     def function(x):
         head = x[: x.argmax()] * 2
         head[::2] = 1
-        return np.max(head * np.nanmedian(x), initial=0)
+        return np.max(head * np.nanmedian(x, keepdims=True).item(), initial=0)
 
     agrees(function, normal(9), backend="llvm")
 

@@ -30,7 +30,7 @@ def some_rows(a, x, trips):
         if x[i] > 0:
             a[i] = np.unwrap(a[i] * trips)
         elif x[i] < -1:
-            total += np.nanmedian(a[i])
+            total += np.nanmedian(a[i], (0,))
     return total
 
 
@@ -39,14 +39,14 @@ def nested(a, x, trips):
         scaled = a[i, : i + 1] * 2
         scaled[0] = 1
         for j in range(int(x[i] > 0), i, 2):
-            x[j] += np.nanmedian(a[j] + i) + scaled.max()
+            x[j] += np.nanmedian(a[j] + i, (0,)) + scaled.max()
             for k in lc.parallel(len(a)):
                 a[j, k] += k
 
 
 def leaving_early(a, x, trips):
     for i in range(trips):
-        if np.linalg.svdvals(a).prod() < 1:
+        if np.linalg.svd(a).S.prod() < 1:
             return i
         a *= 0.5
     return -1
@@ -77,7 +77,7 @@ def diffusing(a, x, trips):
 
 def growing(a, x, trips):
     for i in range(1, len(a)):
-        x[i] = np.linalg.svdvals(a[:i, :i] * 2)[-1] + np.nanmedian(a[a > x[i]], keepdims=True)[0]
+        x[i] = np.linalg.svd(a[:i, :i] * 2).S[-1] + np.nanmedian(a[a > x[i]], keepdims=True)[0]
 
 
 PROGRAMS = [
@@ -140,7 +140,7 @@ def test_an_endless_loop_can_be_interrupted():
     @lc.kernel(backend="llvm")
     def function(x):
         while x[0] > 0:
-            x[:] = np.partition(x, 1)
+            x[:] = np.partition(x, 1, kind="introselect")
 
     function(np.zeros(3))
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)

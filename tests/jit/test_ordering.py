@@ -238,6 +238,64 @@ def test_factorisations_in_a_loop(shape, columns, dtype, rtol):
     assert_compiled_alike(factorisations, a, b, rtol=rtol)
 
 
+def spectra(a, b):
+    m, n = a.shape[1:]
+    found = [np.empty((len(a), *shape), a.dtype) for shape in ([min(m, n)], [n, m], [n], [n], [3])]
+    for i in range(len(a)):
+        x, residuals, rank, _ = np.linalg.lstsq(a[i], b[i])
+        found[0][i], found[1][i], found[2][i] = (
+            np.linalg.svdvals(a[i]),
+            np.linalg.pinv(a[i], 1e-6),
+            x,
+        )
+        found[3][i] = np.linalg.eigvalsh(a[i].T @ a[i] - 3, "U")
+        found[4][i] = rank, np.linalg.matrix_rank(a[i]), residuals.sum() + len(residuals)
+    return found
+
+
+@pytest.mark.parametrize(("m", "n"), [(30, 8), (3, 5)])
+def test_singular_values_in_a_loop(m, n):
+    a = RNG.normal(size=(9, m, n))
+    a[1], a[2, :, 1], a[3], a[4] = 0, a[2, :, 0], 1, np.eye(m, n)
+    assert_compiled_alike(spectra, a, RNG.normal(size=(9, m)), rtol=1e-11)
+
+
+def for_each_piece(expression):
+    def function(x, stops):
+        out = np.empty(len(stops))
+        for i in range(len(stops)):
+            result = expression(x[: stops[i]], x).ravel()
+            out[i] = np.nansum(result * np.arange(1, result.size + 1))
+        return (out,)
+
+    return function
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        lambda s, x: np.nanmedian(np.log(s)) + np.nanpercentile(np.log(s), [10, 50]),
+        lambda s, x: np.nanquantile(np.log(np.stack([s, -abs(s)])), 0.3, 1),
+        lambda s, x: np.isin(x, s) + np.isin(s[0], [1, 2]) + np.isin(x, x[:3], invert=True),
+        lambda s, x: np.intersect1d(np.round(s), x.astype(int)),
+        lambda s, x: np.setdiff1d(x, s),
+        lambda s, x: np.union1d(s, x[-2:]),
+        lambda s, x: np.roll(s, 5) + np.gradient(s),
+        lambda s, x: np.delete(s, -2),
+        lambda s, x: np.ediff1d(s),
+        lambda s, x: np.cov(s, s * s),
+        lambda s, x: np.polyfit(s, np.sin(s), 1),
+        lambda s, x: np.convolve(s, x[:4]),
+        lambda s, x: np.correlate(s, x[:6], "same"),
+        lambda s, x: np.correlate(s, x[:6]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:All-NaN")
+def test_lengths_that_the_data_give(expression):
+    x, stops = 3 * np.cos(np.arange(12.0)), np.array([2, 4, 12, 3, 7, 5, 6, 9, 8])
+    assert_compiled_alike(for_each_piece(expression), x, stops, backend="reference", rtol=1e-12)
+
+
 @pytest.mark.parametrize("backend", ["cpp", "reference", "triton-interpret"])
 def test_on_other_back_ends(backend):
     if backend.startswith("triton"):
@@ -247,6 +305,7 @@ def test_on_other_back_ends(backend):
     assert_compiled_alike(selections, awkward((2, 90)), backend=backend)
     a = well_conditioned((5, 2))
     assert_compiled_alike(factorisations, a, a[:, 0], backend=backend, rtol=1e-13)
+    assert_compiled_alike(spectra, a, a[:, 0], backend=backend, rtol=1e-12)
 
 
 @pytest.mark.parametrize("function", [np.linalg.inv, np.linalg.cholesky, np.linalg.det])

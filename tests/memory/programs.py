@@ -157,6 +157,33 @@ def selections(x):
     return x[x > 90] * 2, np.searchsorted(chosen.cumsum(), x[1])
 
 
+@program(lambda d: [np.where(_bytes(d) == 7, np.nan, _bytes(d).astype(np.float32))], exact=True)
+def sorts(x):
+    """Their indices are not checked."""
+    ordered, middles = x[:, :300].copy(), np.zeros(len(x))
+    for i in lc.parallel(len(x)):
+        ordered[i].sort()
+        middles[i] = np.nanmedian(x[i, : i + 2])
+    return ordered, middles, np.argsort(x, stable=True), np.percentile(x[x < 50], [0, 30, 100])
+
+
+@program(lambda d: [_bytes(d)], exact=True)
+def histograms(x):
+    edges = np.arange(x.shape[1]) - 9
+    return *np.histogram(x, 9, weights=x * 0.5), np.histogram(x, edges)[0], np.digitize(x, edges)
+
+
+@program(lambda d: [d.normal(dtype=float)])
+def factorisations(x):
+    out = np.zeros((len(x), 3))
+    for i in range(3, len(x)):
+        rows = x[: min(i, 40), :3]
+        square = rows.T @ rows + np.eye(3)
+        out[i] = np.linalg.solve(square, x[i, :3]) + np.linalg.cholesky(square)[2] + 9
+        out[i] += np.linalg.svdvals(square)
+    return out
+
+
 def _edge_values(d):
     x = d.integers(-(2**31), 2**31, dtype=np.int32)
     y = d.integers(-2, 40, dtype=np.int32)
