@@ -46,12 +46,12 @@ def _bisect(ordered: Array, key: Any, is_right: bool) -> Any:
 @lc.jit
 def search(ordered: Array, keys: Array, is_right: bool) -> Array:
     """`np.searchsorted`, which compares in the dtype of the keys."""
-    if len(ordered) <= _RUN:
-        items = ordered[:, *[None] * keys.ndim]
-        return np.asarray(_is_passed(items, keys, is_right).sum(0))
     out = np.empty(keys.shape, np.intp)
-    for at in lc.parallel(keys.shape):
-        out[at] = _bisect(ordered, keys[at], is_right)
+    if len(ordered) <= _RUN:
+        out[...] = _is_passed(ordered[:, *[None] * keys.ndim], keys, is_right).sum(0)
+    else:
+        for at in lc.parallel(keys.shape):
+            out[at] = _bisect(ordered, keys[at], is_right)
     return out
 
 

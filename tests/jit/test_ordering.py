@@ -283,6 +283,7 @@ def for_each_piece(expression):
         lambda s, x: np.roll(s, 5) + np.gradient(s),
         lambda s, x: np.delete(s, -2),
         lambda s, x: np.ediff1d(s),
+        lambda s, x: np.searchsorted(np.sort(s), x) + np.digitize(x, np.sort(s)),
         lambda s, x: np.cov(s, s * s),
         lambda s, x: np.polyfit(s, np.sin(s), 1),
         lambda s, x: np.convolve(s, x[:4]),
