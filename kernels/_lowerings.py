@@ -44,7 +44,7 @@ from loopcast.kernels._scatter import count, scatter_in_order
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
 _FEWEST_QUERIES = 16
 _UNKNOWN_SIZES = "one of its sizes is 0, or is known only while the program runs"
-_UNCHECKED = (arrange, search, singular_vectors, true_positions)
+_UNCHECKED = (arrange, search, singular_vectors)
 _attend_kernel = jit(attend)
 
 

@@ -1,6 +1,6 @@
 """Sorting and searching, in NumPy's order: NaN comes after every number.
 
-Their indices are not checked. Each lies in range whatever the arrays hold.
+The indices of `search` and `arrange` are not checked. They are in range whatever the arrays hold.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import loopcast as lc
-from loopcast.kernels._common import Array
+from loopcast.kernels._common import Array, inside
 
 # Up to this length, comparing every pair in vectors is faster than halving.
 _RUN = 64
@@ -44,10 +44,10 @@ def _bisect(ordered: Array, key: Any, is_right: bool) -> Any:
 
 
 @lc.jit
-def search(ordered: Array, keys: Array, is_right: bool) -> Array:
+def search(ordered: Array, keys: Array, is_right: bool, has_known_length: bool) -> Array:
     """`np.searchsorted`, which compares in the dtype of the keys."""
     out = np.empty(keys.shape, np.intp)
-    if len(ordered) <= _RUN:
+    if has_known_length and len(ordered) <= _RUN:
         out[...] = _is_passed(ordered[:, *[None] * keys.ndim], keys, is_right).sum(0)
     else:
         for at in lc.parallel(keys.shape):
@@ -60,9 +60,9 @@ def true_positions(flags: Array) -> Array:
     """`np.flatnonzero`. It stores every position, since a branch would be hard to predict."""
     out, count = np.empty(len(flags), np.intp), 0
     for i in range(len(flags)):
-        out[count] = i
+        out[inside(count, len(out))] = i
         count += int(flags[i])
-    return out[: min(max(count, 0), len(out))]
+    return out[:count]
 
 
 def _is_ahead(a: Sequence[Any], b: Sequence[Any]) -> Any:

@@ -46,7 +46,8 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
         return in_numpy(np.searchsorted)(a, v, side, sorter)
     dtype = np.promote_types(ordered.dtype, keys.dtype)
     [search] = lowerings(Operation.SEARCH)
-    return as_returned(search(ordered, keys.astype(dtype, copy=False), side == "right"))
+    is_known = context.guards().is_known(*ordered.extents)
+    return as_returned(search(ordered, keys.astype(dtype, copy=False), side == "right", is_known))
 
 
 @implements(np.interp)
@@ -116,6 +117,7 @@ def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     given = [as_array(x) for x in (a, bins, weights) if not (x is None or isinstance(x, str))]
+    given[0] = given[0].astype(np.uint8) if given[0].dtype == bool else given[0]
     is_plain = not isinstance(bins, str) and all(x.dtype.kind in "iuf" for x in given)
     is_equal = is_plain and not given[1].ndim and given[1].element.is_integer
     # With typed limits or float16, NumPy's own rounding can put a value outside its bin.

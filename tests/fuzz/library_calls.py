@@ -89,8 +89,6 @@ VALUES = {
         "np.searchsorted(np.arange({i}, 9), {a}, 'right')",
         "np.searchsorted(np.arange(-99, 99), {a})",
         "np.digitize({a}, [{n}, 0, -2.5], {i} > 0)",
-        "np.histogram({a}, {n} * 3, (-2, 7))[0]",
-        "np.histogram({a}, [-9, {i}, 3, 3.5])[0]",
         "np.isin({a}, {b}[..., :2])",
         "np.delete({a}, {i}, {d})",
         "np.argsort({a}, {d}, stable=True)",
@@ -120,6 +118,11 @@ VALUES = {
         "np.multiply({a}, {p}, dtype={t}, casting='unsafe')",
         "np.concatenate([{a}, {a}], dtype={t}, casting='unsafe')",
         "np.full({a}.shape, {a}, {t})",
+    ],
+    # Those of 16-bit floats are learnt from NumPy, which needs a shape that the call decides.
+    "not is_float({a}) or {a}.itemsize > 2": [
+        "np.histogram({a}, {n} * 3, (-2, 7))[0]",
+        "np.histogram({a}, [-9, {i}, 3, 3.5])[0]",
     ],
     # Which of two zeros is selected is an accident.
     "has_one_zero({a})": [
