@@ -38,7 +38,7 @@ from loopcast.kernels._matmul import (
     tiled_product,
 )
 from loopcast.kernels._multiplying import multiply_runs, running_products
-from loopcast.kernels._ordering import arrange, search, true_positions
+from loopcast.kernels._ordering import arrange, compress, search
 from loopcast.kernels._scatter import count, scatter_in_order
 
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
@@ -190,7 +190,7 @@ def _in_library(kernel: Callable[..., Any], *arguments: Any) -> Any:
 _KERNELS: dict[Operation, Callable[..., Any]] = {
     Operation.PRODUCT_IN_ORDER: multiply_runs,
     Operation.RUNNING_PRODUCT: running_products,
-    Operation.TRUE_POSITIONS: true_positions,
+    Operation.COMPRESS: compress,
     Operation.SEARCH: search,
     Operation.ARRANGE: arrange,
     Operation.SOLVE: solve,

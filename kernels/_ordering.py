@@ -56,11 +56,11 @@ def search(ordered: Array, keys: Array, is_right: bool, has_known_length: bool) 
 
 
 @lc.jit
-def true_positions(flags: Array) -> Array:
-    """`np.flatnonzero`. It stores every position, since a branch would be hard to predict."""
-    out, count = np.empty(len(flags), np.intp), 0
+def compress(values: Array, flags: Array) -> Array:
+    """`values[flags]`. It stores every element, since a branch would be hard to predict."""
+    out, count = np.empty(len(flags), values.dtype), 0
     for i in range(len(flags)):
-        out[inside(count, len(out))] = i
+        out[inside(count, len(out))] = values[i]
         count += int(flags[i])
     return out[:count]
 

@@ -33,7 +33,7 @@ class Operation(enum.Enum):
     SCATTER = enum.auto()
     PRODUCT_IN_ORDER = enum.auto()
     RUNNING_PRODUCT = enum.auto()
-    TRUE_POSITIONS = enum.auto()
+    COMPRESS = enum.auto()
     SEARCH = enum.auto()
     ARRANGE = enum.auto()
     SOLVE = enum.auto()

@@ -47,8 +47,8 @@ class _Unknowable(refusals.Refused):
 
 def _true_indices(mask: Any) -> tuple[Any, ...]:
     """`np.nonzero`, as arrays whose length only the running program has."""
-    [find] = lowerings(Operation.TRUE_POSITIONS)
-    rest, indices = find(mask.ravel()), list[Any]()
+    [compress] = lowerings(Operation.COMPRESS)
+    rest, indices = compress(arange(mask.size), mask.ravel()), list[Any]()
     for size in mask.extents[:0:-1]:
         rest, index = np.divmod(rest, python_int(maximum(size, 1)))
         indices.insert(0, index)
@@ -260,6 +260,9 @@ def getitem(a: TracedArray, key: Any) -> Any:
     view, mask = found
     if not _is_packed_here():
         return Selected(view.copy("K"), mask)
+    if view.ndim == mask.array.ndim == 1:
+        [compress] = lowerings(Operation.COMPRESS)
+        return compress(view, mask.array)
     whole = [slice(None)] * mask.trailing
     if not mask.array.ndim:
         view, mask = view[(..., None, *whole)], mask._replace(array=mask.array[None])

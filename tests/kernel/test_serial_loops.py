@@ -1,4 +1,4 @@
-"""Serial loops that passes reshape: shift registers, and stores at a counter."""
+"""Serial loops that passes reshape: shift registers, stores at a counter, and totals."""
 
 import re
 
@@ -71,6 +71,66 @@ def counts_before_it_stores(x):
     return out
 
 
+NUMBERS = [[whole(70, dtype=np.int32)], [whole(133, dtype=np.int32)], [whole(1, dtype=np.int32)]]
+
+
+@calls(*NUMBERS)
+def exact_totals(x):
+    count, balance, low, high, has_zero = 0, np.int32(5), x[0], np.int32(-3), False
+    for i in range(len(x)):
+        if x[i] > 2:
+            count += 2
+            balance -= x[i]
+        low = min(low, x[i])
+        if x[i] > high:
+            high = x[i]
+        has_zero |= bool(x[i] == 0)
+    return count, balance, low, high, has_zero
+
+
+@calls(*NUMBERS)
+def counts_pairs(x):
+    count = 0
+    for i in range(len(x)):
+        for j in range(i):
+            for k in range(5):
+                count += int(x[i] + k > x[j])
+    return count
+
+
+@calls(*NUMBERS)
+def place_of_the_largest(x):
+    high, at = x[0], 0
+    for i in range(len(x)):
+        if x[i] > high:
+            high, at = x[i], i
+    return high, at
+
+
+@calls(*NUMBERS)
+def total_that_starts_again(x):
+    run = np.int32(0)
+    for i in range(len(x)):
+        run = run + x[i] if x[i] != 3 else np.int32(0)
+    return run
+
+
+@calls(*NUMBERS)
+def total_with_a_floor(x):
+    level = np.int32(0)
+    for i in range(len(x)):
+        level = max(level + x[i], np.int32(0))
+    return level
+
+
+@calls(*NUMBERS)
+def totals_that_swap(x):
+    a, b = np.int32(0), np.int32(1)
+    for i in range(len(x)):
+        a, b = b + x[i], a
+    return a, b
+
+
 @pytest.mark.parametrize(("function", "backend"), runs_of(globals()))
 def test_it_agrees_with_python(function, backend):
     assert_agrees(function, backend)
@@ -85,3 +145,8 @@ def test_the_loop_over_bits_is_gone(function):
 @pytest.mark.parametrize("function", [keeps_positive, finds_in_rows])
 def test_a_compaction_has_no_check_and_no_branch(function):
     assert "= if " not in str(lc.jit(function).lower(*function.calls[0]).stage("compact_stores"))
+
+
+@pytest.mark.parametrize("function", [exact_totals, counts_pairs])
+def test_totals_of_integers_go_into_vectors(function):
+    assert "= reduce add" in str(lc.jit(function).lower(*function.calls[0]).stage("spread_loops"))

@@ -182,7 +182,7 @@ def _limit_trips(kernel: ir.Kernel) -> ir.Kernel:
 
 def _needs_dry_run(op: ir.For, in_order: Collection[Buffer] | None) -> bool:
     """Whether it would go into vectors, but that the order of its failures could be seen."""
-    if in_order is None or not is_innermost(op) or not _checks(op) or _is_long(op):
+    if in_order is None or op.results or not is_innermost(op) or not _checks(op) or _is_long(op):
         return False
     errors = {isinstance(c, ir.Require) and (c.error, c.cause) for c in _checks(op)}
     return (len(errors) > 1 or not written_buffers(op).isdisjoint(in_order)) and is_spreadable(op)
@@ -383,8 +383,8 @@ class _Checker(Rewriter):
 
     def has_free_trips(self, op: ir.For) -> bool:
         """Whether its trips can go into vectors, and fail in any order."""
-        if self.in_order is None:
-            return is_spreadable(op)
+        if op.results or self.in_order is None:
+            return not op.results and is_spreadable(op)
         return is_innermost(op) and is_spreadable(op) and not _needs_dry_run(op, self.in_order)
 
     def flag_each_trip(self, loop: ir.For) -> None:

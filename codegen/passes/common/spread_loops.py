@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 from loopcast.codegen.index import estimate, maximum, symbols_of
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir import reducers
 from loopcast.codegen.ir.analysis import address, cost, is_rare
 from loopcast.codegen.ir.dependence import has_own_elements
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
+from loopcast.codegen.ir.totals import exact_totals
 from loopcast.codegen.passes.common.total_across_grid import grid_totals
 from loopcast.codegen.reasons import Topic, because
 
 # A loop that is surely shorter than this is left for the one around it.
-_SHORTEST = 8
+_SHORTEST, _SHORTEST_TOTAL = 8, 32
 # For a CPU's choice: the lanes of a vector, what one lane's own access costs in instructions, the
 # longest stride that shuffles serve instead, and the trips of a `while`.
 _LANES, _LANE_ACCESS, _NEAR, _WHILE_TRIPS = 8, 5, 4, 8
@@ -29,8 +31,9 @@ def spread_loops(program: ir.Program, for_gpu: bool) -> ir.Program:
 
     Needs: a unified program. Guarantees: the same results. In each nest the innermost serial loop
     is spread of those in which no iteration touches what another writes, which carry nothing but
-    flags that they raise, and whose lanes would run the loops inside equally often. A `par` is
-    spread if that has left it with no axes. A CPU leaves a nest whose lanes would mostly gather.
+    totals of integers or flags, and whose lanes would run the loops inside equally often. A `par`
+    is spread if that has left it with no axes. A CPU leaves a nest if its lanes would do much of
+    their work one by one.
 
         par i in range(0, n) { x = load a[i]; ... }    ->    axis i = n; x{i} = load a[i]; ...
     """
@@ -108,6 +111,10 @@ def _gathers(loop: ir.Op) -> _Obstacle | None:
         return None
     work = list(_weighted(loop.body, 1))
     saved = (_LANES - 1) * sum(trips * _scalar_cost(op) for op, trips in work)
+    # Lanes divide one by one, and in a `while` those that have left go on doing so.
+    whiles = (op for op in loop.body.walk() if isinstance(op, ir.While))
+    if division := next((op for w in whiles for op in w.body.walk() if _divides(op, loop)), None):
+        return _Obstacle("its lanes would divide integers one by one", division)
     worst = None
     for span in loop.loop_ranges:
         varying: set[ir.Entity] = {span.variable}
@@ -119,6 +126,23 @@ def _gathers(loop: ir.Op) -> _Obstacle | None:
             return None
         worst = max(scattered, key=scattered.__getitem__)
     return _Obstacle("its lanes would spend their time on scattered elements", worst)
+
+
+def _divides(op: ir.Op, loop: ir.For | ir.Par) -> bool:
+    """Whether it divides wide integers, by other than a power of two."""
+    if isinstance(op, ir.IndexValue):
+        divisors = [term.right.constant for term in op.index.compounds if term.kind in ("//", "%")]
+    elif isinstance(op, ir.Apply) and op.operator in ("floordiv", "mod", "fmod"):
+        constants = {
+            c.result: int(c.value)
+            for c in loop.body.walk()
+            if isinstance(c, ir.Const) and c.result.dtype.is_integer
+        }
+        divisors = [constants.get(op.operands[1])]
+    else:
+        return False
+    is_wide = op.result.dtype.is_integer and op.result.dtype.bits == 64
+    return is_wide and any(not divisor or divisor.bit_count() != 1 for divisor in divisors)
 
 
 def _weighted(block: ir.Block, trips: int) -> Iterator[tuple[ir.Op, int]]:
@@ -161,7 +185,7 @@ def _is_candidate(op: ir.Op) -> bool:
         return is_innermost(op)
     # Values may go through scratch on their way round the inner loops, so the lanes need a bound.
     limits = (op.range.stop - op.range.start).symbols
-    if _flags_raised(op) is None or any(isinstance(symbol, Value) for symbol in limits):
+    if _totals(op) is None or any(isinstance(symbol, Value) for symbol in limits):
         return False
     return all(_serial_obstacle(inner) for inner in op.body.walk() if inner.loop_ranges)
 
@@ -169,7 +193,7 @@ def _is_candidate(op: ir.Op) -> bool:
 def _serial_obstacle(loop: ir.Op) -> _Obstacle | None:
     if not isinstance(loop, ir.For):
         return _Obstacle("each trip decides whether there is another")
-    if _flags_raised(loop) is None:
+    if _totals(loop) is None:
         carried = ", ".join(filter(None, (value.name for value in loop.body.params)))
         return _Obstacle(f"it carries {carried or 'a value'} from one trip to the next")
     if obstacle := _obstacle(loop):
@@ -181,19 +205,13 @@ def _serial_obstacle(loop: ir.Op) -> _Obstacle | None:
     return None
 
 
-def _flags_raised(loop: ir.For) -> list[ir.Apply] | None:
-    """The op that raises each carried flag, if the loop does nothing else with what it carries."""
-    found = []
-    for flag, following in zip(loop.body.params, loop.body.yields, strict=True):
-        match [op for op in loop.body.ops if flag in op.uses]:
-            case [ir.Apply(result, "or", [first, second]) as op] if (
-                flag.dtype.is_bool and (result, first) == (following, flag) and second is not flag
-            ):
-                found.append(op)
-            case _:
-                return None
-    used = (value for op in loop.body.ops for value in op.uses)
-    return found if set(loop.body.yields).isdisjoint(used) else None
+def _totals(loop: ir.For) -> list[str] | None:
+    """The reducers of what it carries, if it is long enough to repay joining their lanes."""
+    if all(value.dtype.is_bool for value in loop.results):
+        return exact_totals(loop)
+    length = loop.range.stop - loop.range.start
+    is_known = not any(isinstance(symbol, Value) for symbol in length.symbols)
+    return exact_totals(loop) if is_known and length.bounds[1] >= _SHORTEST_TOTAL else None
 
 
 class _Spreader(Rewriter):
@@ -239,7 +257,11 @@ class _InnerLoops(_Spreader):
             self.refused[op] = obstacle
             return super().rewrite(op)
         assert isinstance(op, ir.For)
-        b, raising = self.builder, _flags_raised(op) or []
-        lanes = self.spread([op.range], ir.Block(tuple(o for o in op.body.ops if o not in raising)))
-        raised = (b.reduce("or", [self[o.operands[1]]], lanes)[0] for o in raising)
-        return [b.apply("or", *pair) for pair in zip(self.each(op.initial), raised, strict=True)]
+        b, totals = self.builder, list(zip(_totals(op) or (), op.body.params, strict=True))
+        for reducer, param in totals:
+            self.bind([param], reducers.identity_values(b, reducer, [param]))
+        lanes, results = self.spread([op.range], op.body), []
+        for (reducer, _), first, part in zip(totals, op.initial, op.body.yields, strict=True):
+            [rest] = b.reduce(reducer, [b.broadcast(self[part], frozenset(lanes))], lanes)
+            results.append(b.apply(reducer, self[first], rest))
+        return results

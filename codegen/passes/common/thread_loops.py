@@ -14,6 +14,7 @@ from loopcast.codegen.ir.extremes import Extremes
 from loopcast.codegen.ir.loop_facts import LoopFacts
 from loopcast.codegen.passes.common.blocking.survey import Survey
 from loopcast.codegen.passes.common.lower_checks import lower_in_order, order_obstacle
+from loopcast.codegen.passes.common.spread_loops import is_spreadable
 from loopcast.codegen.reasons import Topic, because
 from loopcast.codegen.targets import THREADED_WORK
 
@@ -45,6 +46,8 @@ def thread_loops(kernel: ir.Kernel, around: Surroundings) -> list[ir.Op]:
     *before, last = kernel.body.ops
     written = written_buffers(loop)
     is_alone = all(isinstance(op, ir.Compute) and written.isdisjoint(op.uses) for op in before)
+    if loop.results and is_spreadable(loop):
+        return [kernel]  # it becomes a reduction, which later passes share out
     why = _carried(loop)
     if not why and not (last is loop and is_alone and isinstance(loop, ir.For)):
         why = "it shares its kernel with other work"
