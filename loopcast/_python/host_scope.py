@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from loopcast._python.kernel_scope import KernelScope, NeedsHostError
+from loopcast._python.kernel_scope import KernelScope
 from loopcast._symbolic import context
 from loopcast._symbolic.scope import Scope
 from loopcast.codegen.dtypes import BOOL
@@ -89,7 +89,9 @@ def traced_kernel(name: str, is_parallel: bool, body: Callable[[], None]) -> ir.
 
 
 def in_kernel(name: str, is_parallel: bool, body: Callable[[], None]) -> None:
-    kernel, guards = traced_kernel(name, is_parallel, body), context.guards()
+    trace = context.current()
+    position, guards = trace.position, trace.guards
+    kernel = traced_kernel(name, is_parallel, body)
 
     def reaches(index: Index) -> bool:
         highest = guards.extremes.highest(index)
@@ -98,5 +100,5 @@ def in_kernel(name: str, is_parallel: bool, body: Callable[[], None]) -> None:
     around = Surroundings(guards.proves, reaches, _visible())
     ops = thread_loops(kernel, around)
     if ops == [kernel] and not is_parallel and has_inner_grid(kernel, around):
-        raise NeedsHostError
+        trace.loops_to_host.add(position)
     emit_on_host(ops)

@@ -208,7 +208,7 @@ def serial_statement(
         trace.position,
         control.needed(live),
     )
-    if isinstance(host, KernelScope):
+    if isinstance(host, KernelScope) or (position in trace.hosted_loops and not stays_whole):
         statement()
         return
     exported: list[Slots] = []

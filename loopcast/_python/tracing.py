@@ -91,6 +91,7 @@ class _Attempt(NamedTuple):
     follows_aliases: bool = False
     packing_lines: frozenset[Position | None] = frozenset()
     overlaps: Overlaps = Overlaps()
+    hosted_loops: frozenset[Position | None] = frozenset()
 
 
 class _Refusal(NamedTuple):
@@ -169,7 +170,7 @@ def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[T
     trace = Trace(request.policy, Guards({}), request.plugins)
     trace.operations_left, trace.follows_aliases = limits.MOST_OPERATIONS, attempt.follows_aliases
     trace.unrolling, generaliser = unrolling, Generaliser(request.history or {})
-    trace.packing_lines = attempt.packing_lines
+    trace.packing_lines, trace.hosted_loops = attempt.packing_lines, attempt.hosted_loops
     request.observe(trace)
     try:
         with trace.running():
@@ -188,6 +189,10 @@ def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[T
     except LoopcastError as error:
         error.position = error.position or frames.position_of(error)
         raise
+    if (hosted := attempt.hosted_loops | trace.loops_to_host) != attempt.hosted_loops:
+        # That is only faster, so a loop that needs to be one kernel stays one.
+        with contextlib.suppress(UnsupportedError):
+            return _trace(request, attempt._replace(hosted_loops=hosted), unrolling)
     parameters = [trace.parameters[node] for node in graph.parameters]
     sources = [trace.sources[node] for node in graph.inputs]
     prologue = Prologue((*state.steps,), [*map(type_of, inputs.examples)], patterns, trace.guards)

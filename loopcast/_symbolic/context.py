@@ -94,6 +94,9 @@ class Trace:
         self.has_unlearnt_calls = False
         # Those in which a mask gives an array: see `masks`.
         self.packing_lines: frozenset[Position | None] = frozenset()
+        # The loops that run on the host so that others inside get threads, and those that should.
+        self.hosted_loops: frozenset[Position | None] = frozenset()
+        self.loops_to_host: set[Position | None] = set()
         self.operations_left = math.inf
         # Whether variables say which argument they show: see `aliases`.
         self.follows_aliases = False

@@ -89,6 +89,17 @@ def time_steps(u, steps):
     return u
 
 
+@says(f"over i {THREADED}", [NOISE[0], NOISE[1]], [NOISE[:, 0], NOISE[:, 1]])
+def swaps_and_breaks(a, b):
+    for trip in range(50):
+        for i in range(len(a)):
+            b[i] = a[i] / 2 + trip / 64
+        a, b = b, a
+        if abs(a[0] - b[0]) < 0.04:
+            break
+    return a, b, trip
+
+
 @says(THREADED, [np.arange(1, 30)], [np.array([5, 6, 7, 9, 11, -1, 3, 0, 0, 0])])
 def endless_after_the_error(starts):
     out = np.empty(len(starts), np.int64)

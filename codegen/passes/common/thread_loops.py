@@ -67,8 +67,10 @@ def has_inner_grid(kernel: ir.Kernel, around: Surroundings) -> bool:
     """Whether a loop inside it would repay a launch of its own, on each trip of those around it."""
     if not all(map(is_plain, kernel.body.walk())):
         return False
-    inner = (op for outer in kernel.body.ops for block in outer.blocks for op in block.walk())
-    for loop in (op for op in inner if isinstance(op, ir.For) and not op.results):
+    # The loops that one statement makes, as over `np.ndindex`, go to the host together.
+    own = {op.position for op in kernel.body.ops if op.blocks}
+    inner = (op for op in kernel.body.walk() if isinstance(op, ir.For) and op.position not in own)
+    for loop in (op for op in inner if not op.results):
         if (margin := _work_beyond(loop, THREADED_WORK)) is not None and around.reaches(margin):
             if not (why := _obstacle(loop, around)):
                 return True
