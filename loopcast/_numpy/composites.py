@@ -108,7 +108,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     a, d = choose_dimension(arr, axis)
     place = python_int(context.scope().position(scalars.as_index(obj, "an index"), a.extents[d], d))
     is_before = as_array(arange(a.shape[d] - 1))[(..., *[None] * (a.ndim - 1 - d))] < place
-    return where(is_before, along(a, d, None, -1), along(a, d, 1, None))
+    return where(is_before, along(a, d, None, -1), along(a, d, 1, None)).astype(a.dtype)
 
 
 @implements(np.column_stack)

@@ -223,7 +223,7 @@ def _converter_for(stand_in: TracedArray | Scalar) -> Callable[[Any], Any]:
     if isinstance(stand_in, RunTimeNumber):
         return np.ndarray.item
     if isinstance(stand_in, TracedArray) and not stand_in.dtype.isnative:
-        return operator.methodcaller("astype", stand_in.dtype)
+        return functools.partial(np.asarray, dtype=stand_in.dtype)
     if isinstance(stand_in, Scalar):
         return lambda number: number
     return operator.itemgetter(()) if stand_in.is_scalar else np.asarray

@@ -148,6 +148,10 @@ def test_the_rules_foresee_what_numpy_gives(dtype, agrees, normal, builds):
     assert not any(traced.has_unlearnt_calls for traced in builds) and len(builds) == 2
 
 
+def test_a_swapped_argument_arrives_as_a_plain_array(agrees, normal):
+    agrees(lambda x: (np.sort(x), np.delete(x, 1)), normal(5, dtype=">f4"), backend="reference")
+
+
 def test_tensors_of_another_library(normal):
     torch, x, weights = require_module("torch"), normal(5, 7), normal(7)
     got = lc.jit(ranks, backend="reference")(ours := torch.tensor(x), torch.tensor(weights))
