@@ -215,7 +215,8 @@ def _product(
     """Of the first two arguments. The second has the depth, either way round."""
 
     def multiply_adds(a: Array, b: Array, *_: Array) -> int:
-        return math.prod(a.shape[-2:-1]) * math.prod(b.shape)
+        # The floor's rate is that of float32, which has twice the lanes of float64.
+        return math.prod(a.shape[-2:-1]) * math.prod(b.shape) * (2 if a.dtype == float else 1)
 
     return workload(kind, make_args, exact=exact, group="products", multiply_adds=multiply_adds)
 
