@@ -40,6 +40,7 @@ from loopcast.codegen.passes.cpu.multiply_tiles import multiply_tiles
 from loopcast.codegen.passes.cpu.narrow_sums import narrow_sums
 from loopcast.codegen.passes.cpu.outline_rare_paths import outline_rare_paths
 from loopcast.codegen.passes.cpu.prefetch_rows import prefetch_rows
+from loopcast.codegen.passes.cpu.prefetch_runs import prefetch_runs
 from loopcast.codegen.passes.cpu.privatise_atomics import privatise_atomics
 from loopcast.codegen.passes.cpu.shuffle_reductions import shuffle_reductions
 from loopcast.codegen.passes.cpu.shuffle_strides import shuffle_strides
@@ -62,6 +63,7 @@ def cpu_passes(target: CpuTarget, math: MathMode, is_stoppable: bool = True) -> 
         step(confine_axes),
         step(spread_loops, for_gpu=False),
         step(compact_stores),
+        step(prefetch_runs),
         step(total_across_grid),
         step(privatise_atomics),
         step(flatten_addresses),

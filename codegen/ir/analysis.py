@@ -61,6 +61,12 @@ def is_plain(op: ir.Op) -> bool:
     return isinstance(op, _PLAIN)
 
 
+def is_whole(buffer: ir.Buffer) -> bool:
+    """Whether it has a shape, and all the memory that the shape says."""
+    roles = ir.Role.IN, ir.Role.OUT, ir.Role.INOUT, ir.Role.TEMP
+    return buffer.shape is not None and buffer.role in roles
+
+
 def is_rare(arm: ir.Block) -> bool:
     """Whether it does no work but to keep a record, as of a failed check. It is seldom taken."""
     stores = [op for op in arm.walk() if isinstance(op, ir.Store)]

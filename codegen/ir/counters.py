@@ -8,6 +8,7 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import I64
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import is_whole
 from loopcast.codegen.ir.extremes import Extremes
 from loopcast.codegen.ir.nodes import Value
 
@@ -37,13 +38,7 @@ class Counters:
 
     def is_inside(self, buffer: ir.Buffer, indices: Iterable[Index]) -> bool:
         """Whether the element surely exists."""
-        # Only these have all the memory that their shapes say.
-        is_whole = buffer.role in (ir.Role.IN, ir.Role.OUT, ir.Role.INOUT, ir.Role.TEMP)
-        return (
-            is_whole
-            and buffer.shape is not None
-            and all(map(self.is_within, indices, buffer.shape))
-        )
+        return is_whole(buffer) and all(map(self.is_within, indices, buffer.shape or ()))
 
     def _expand(self, index: Index) -> Index:
         values = (symbol for symbol in index.symbols if isinstance(symbol, Value))

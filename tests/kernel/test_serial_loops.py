@@ -71,6 +71,26 @@ def counts_before_it_stores(x):
     return out
 
 
+def _graph(nodes, last):
+    neighbours = np.random.default_rng(0).integers(0, nodes, 140_000)
+    neighbours[7] = last
+    return [np.arange(0, 3 * nodes + 1, 3), neighbours]
+
+
+@calls(_graph(30, 1), _graph(40, -2), _graph(40, 41))
+def breadth_first(starts, neighbours):
+    depth, queue = np.full(len(starts) - 1, -1), np.full(len(starts) - 1, 1 << 40)
+    head, tail, queue[0], depth[0] = 0, 1, 0, 0
+    while head < tail:
+        node = queue[head]
+        head += 1
+        for k in range(starts[node], starts[node + 1]):
+            if depth[other := neighbours[k]] < 0:
+                depth[other], queue[tail] = depth[node] + 1, other
+                tail += 1
+    return depth
+
+
 NUMBERS = [[whole(70, dtype=np.int32)], [whole(133, dtype=np.int32)], [whole(1, dtype=np.int32)]]
 
 
@@ -150,3 +170,8 @@ def test_a_compaction_has_no_check_and_no_branch(function):
 @pytest.mark.parametrize("function", [exact_totals, counts_pairs])
 def test_totals_of_integers_go_into_vectors(function):
     assert "= reduce add" in str(lc.jit(function).lower(*function.calls[0]).stage("spread_loops"))
+
+
+def test_a_search_of_a_graph_asks_for_later_edges():
+    lowered = lc.jit(breadth_first).lower(*breadth_first.calls[0], backend="cpp")
+    assert "prefetch(neighbours" in lowered.source

@@ -19,6 +19,8 @@ def flatten_addresses(program: ir.Program) -> ir.Program:
 
 
 class _Flattener(Rewriter):
+    has_axes = False
+
     def parameter(self, param: ir.Entity) -> ir.Entity:
         if isinstance(param, ir.Buffer):
             self.buffers[param] = ir.Buffer.pointer(param.name, param.dtype, param.role)
@@ -34,7 +36,10 @@ class _Flattener(Rewriter):
                 )
             case ir.Load() | ir.Store():
                 return self.access(op, [self.index(address(op))])
-            case ir.Prefetch():
+            case ir.Kernel():
+                self.has_axes = any(isinstance(inner, ir.DefineAxis) for inner in op.body.walk())
+                return super().rewrite(op)
+            case ir.Prefetch() if self.has_axes:
                 pass  # the passes that follow choose the schedule, and their own hints
             case _:
                 return super().rewrite(op)
