@@ -12,7 +12,7 @@ from loopcast.codegen.pipeline import Pass
 
 # Takes one argument for each of `Program.all_params`: an int for a size, a Python number for a
 # scalar, and an array for a buffer: NumPy's, or on a GPU one of any kind in `arrays`. Returns the
-# values of `Program.results`.
+# values of `Program.results`. Only loopcast's own back ends for the CPU are given pools.
 Executable = Callable[[Sequence[Any]], tuple[int, ...]]
 
 

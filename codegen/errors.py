@@ -77,6 +77,13 @@ class OutOfMemoryError(LoopcastError, MemoryError):
     """There is no room for a result or a temporary."""
 
 
+NO_MEMORY = "there is not enough memory"
+
+
+class TooDeepError(LoopcastError, RecursionError):
+    """A function calls itself more deeply than Python would allow."""
+
+
 class UnsupportedError(LoopcastError, TypeError, NotImplementedError):
     """Valid Python that loopcast cannot compile."""
 
@@ -107,4 +114,6 @@ CHECK_ERRORS: dict[type[LoopcastError], str] = {
     OperatorError: "RuntimeError",
     InvalidTypeError: "TypeError",
     MissingAttributeError: "AttributeError",
+    OutOfMemoryError: "MemoryError",
+    TooDeepError: "RecursionError",
 }

@@ -200,8 +200,11 @@ class Expressions:
 
     # Memory
 
+    def pointer(self, buffer: ir.Buffer) -> str:
+        return self.names(buffer) + "->data" * (buffer.role is ir.Role.POOL)
+
     def element(self, op: ir.Load | ir.Store) -> str:
-        return f"{self.names(op.buffer)}[{self.index(op.indices[0])}]"
+        return f"{self.pointer(op.buffer)}[{self.index(op.indices[0])}]"
 
     def load(self, op: ir.Load) -> Code:
         if vector := vector_of(op.result):
@@ -237,4 +240,4 @@ class Expressions:
             name += "_if"
             arguments.append(op.mask)
         function = self.prelude.access(name, vector, stores)
-        return self.call(function, f"&{self.names(op.buffer)}[{self.index(base)}]", *arguments)
+        return self.call(function, f"&{self.pointer(op.buffer)}[{self.index(base)}]", *arguments)

@@ -6,6 +6,7 @@ Clang turns these into the right instructions. g++ needs telling: see `x86`.
 from __future__ import annotations
 
 from loopcast.backends.cpu import amx
+from loopcast.codegen.ir.nodes import MOST_IN_POOL
 
 
 def _each_lane(head: str, statement: str, result: str = "V") -> str:
@@ -184,5 +185,23 @@ template <int R> inline void matrix_zero() { asm volatile("tilezero %%tmm%c0" : 
     **{f"matrix_{name}": _matrix_dot(name, text) for name, text in amx.DOT_INSTRUCTIONS.items()},
 }
 
-ON_DEMAND = PORTABLE | MATRIX
-NAMES = frozenset({*ON_DEMAND, "lanes", "bitcast", "widen_half", "narrow_to_half"})
+_POOL = f"""template <class T> struct Pool {{
+  T* data;
+  i64 bytes;
+}};
+// It at least doubles, so that many small steps take linear time.
+template <class T> __attribute__((cold, noinline)) bool enlarge(Pool<T>* pool, i64 count) {{
+  if (count > {MOST_IN_POOL}) return false;
+  i64 least = count * sizeof(T), bytes = least > 2 * pool->bytes ? least : 2 * pool->bytes;
+  void* data = __builtin_realloc(pool->data, bytes);
+  if (data) pool->data = static_cast<T*>(data), pool->bytes = bytes;
+  return data;
+}}
+template <class T> inline bool grow(Pool<T>* pool, i64 count) {{
+  return count <= i64(pool->bytes / sizeof(T)) || enlarge(pool, count);
+}}"""
+
+ON_DEMAND = PORTABLE | MATRIX | {"Pool": _POOL}
+NAMES = frozenset(
+    {*ON_DEMAND, "lanes", "bitcast", "widen_half", "narrow_to_half", "grow", "enlarge"}
+)

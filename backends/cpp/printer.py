@@ -119,9 +119,10 @@ class _Unit:
         head = f"__attribute__((noinline)) {'i64' if does_poll else 'void'}"
         linkage = parts.LINKAGE * bool(self.places)
         with f.function(f"{linkage}{head} {self.kernel_names[kernel]}", params):
+            f.leaving = "return fuel;" if does_poll else "return;"
             f.ops(kernel.body)
             if does_poll:
-                f.line("return fuel;")
+                f.line(f.leaving)
         return f.lines
 
     def host(self) -> list[str]:
@@ -161,6 +162,7 @@ class _Function(Expressions):
         self.depth = 0
         self.position: Position | None = None
         self.polling_routines: set[ir.Entity] = set()
+        self.leaving = "return;"
 
     def line(self, text: str) -> None:
         self.lines.append(text if text.startswith("#") else "  " * self.depth + text)
@@ -195,6 +197,8 @@ class _Function(Expressions):
         if isinstance(entity, ir.Buffer):
             is_written = entity.role is not ir.Role.IN if is_written is None else is_written
             pointer = f"{'const ' * (not is_written)}{self.types.element(entity.dtype)}*"
+            if entity.role is ir.Role.POOL:
+                pointer = f"{self.prelude.helper('Pool')}<{self.types.element(entity.dtype)}>*"
             return f"{pointer}{' __restrict' * restrict} {self.names(entity)}"
         return f"{self.type(entity) if isinstance(entity, Value) else 'i64'} {self.names(entity)}"
 
@@ -220,7 +224,14 @@ class _Function(Expressions):
                 self.store(op)
             case ir.Prefetch():
                 function = self.prelude.helper("prefetch_later" if op.later else "prefetch")
-                self.line(f"{function}({self.names(op.buffer)}, {self.index(op.offset)});")
+                self.line(f"{function}({self.pointer(op.buffer)}, {self.index(op.offset)});")
+            case ir.Grow():
+                call = self.call("grow", self.names(op.buffer), self.index(op.count))
+                self.line(f"{self.parameter(op.result)} = {call};")
+            case ir.Foreign():
+                self.foreign(op)
+            case ir.Leave():
+                self.line(self.leaving)
             case ir.Poll():
                 self.stop_if(f"must_stop(watch, fuel, {op.work})")
             case ir.MatrixOp():
@@ -248,7 +259,7 @@ class _Function(Expressions):
                         self.polling_routines.add(op.label)
                         self.line("return 0;")
             case ir.Run():
-                places = zip(map(self.names, op.buffers), op.offsets, strict=True)
+                places = zip(map(self.pointer, op.buffers), op.offsets, strict=True)
                 pointers = (f"&{name}[{offset}]" if offset else name for name, offset in places)
                 self.listing(f"{self.names(op.label)}(", pointers, ");")
                 if op.label in self.polling_routines:
@@ -260,6 +271,14 @@ class _Function(Expressions):
                     self.line(f"return {self.unit.checks.index(op) + 1};")
             case _:
                 raise NotImplementedError(f"{type(op).__name__} has no C++ form")
+
+    def foreign(self, op: ir.Foreign) -> None:
+        takes = ", ".join([*map(self.type, op.operands), *["void*"] * len(op.pools)])
+        function = (
+            f"reinterpret_cast<{self.type(op.result)} (*)({takes})>({self.value(op.function)})"
+        )
+        call = self.call(function, *op.operands, *map(self.names, op.pools))
+        self.line(f"{self.parameter(op.result)} = {call};")
 
     def stop_if(self, condition: str) -> None:
         self.line(f"if ({condition}) return {signals.STOPPED};")
@@ -281,7 +300,7 @@ class _Function(Expressions):
     def matrix(self, op: ir.MatrixOp) -> None:
         function, rows = self.prelude.helper(f"matrix_{op.action}"), ""
         if op.buffer is not None:
-            rows = f"&{self.names(op.buffer)}[{self.index(op.offset)}], {self.index(op.stride)}"
+            rows = f"&{self.pointer(op.buffer)}[{self.index(op.offset)}], {self.index(op.stride)}"
         self.line(f"{function}<{', '.join(map(str, op.registers))}>({rows});")
 
     def for_head(self, span: ir.Range) -> str:

@@ -57,6 +57,8 @@ def field_bits(param: ir.Entity, argument: Any) -> int:
 
 
 def _field(param: ir.Entity) -> tuple[str, Callable[[Any], Any]]:
+    if isinstance(param, ir.Buffer) and param.role is ir.Role.POOL:
+        return "Q", ctypes.addressof
     if isinstance(param, ir.Buffer):
         return "Q", lambda array: (NUMPY if type(array) is np.ndarray else kind_of(array)).address(
             array

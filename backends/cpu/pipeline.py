@@ -34,6 +34,7 @@ from loopcast.codegen.passes.cpu.compute_lane_indices import compute_lane_indice
 from loopcast.codegen.passes.cpu.divide_by_products import divide_by_products
 from loopcast.codegen.passes.cpu.expand_math import expand_math
 from loopcast.codegen.passes.cpu.fuse_multiply_add import fuse_multiply_add
+from loopcast.codegen.passes.cpu.grow_temporaries import grow_temporaries
 from loopcast.codegen.passes.cpu.insert_polls import insert_polls
 from loopcast.codegen.passes.cpu.jam_rows import jam_rows
 from loopcast.codegen.passes.cpu.multiply_tiles import multiply_tiles
@@ -50,7 +51,7 @@ from loopcast.codegen.pipeline import Pass, step
 from loopcast.codegen.targets import CpuTarget
 
 
-def cpu_passes(target: CpuTarget, math: MathMode, is_stoppable: bool = True) -> list[Pass]:
+def cpu_passes(target: CpuTarget, math: MathMode, is_in_python: bool = True) -> list[Pass]:
     contracts = math is MathMode.FAST and target.has_fma
     return [
         step(unify_dtypes),
@@ -76,8 +77,9 @@ def cpu_passes(target: CpuTarget, math: MathMode, is_stoppable: bool = True) -> 
         step(narrow_sums),
         step(jam_rows),
         step(block_for_cpu, target),
-        step(bound_temporaries),
+        step(bound_temporaries, may_grow=is_in_python),
         step(hoist_scratch),
+        step(grow_temporaries),
         step(plan_memory),
         # Vectors
         step(prefetch_rows),
@@ -100,5 +102,5 @@ def cpu_passes(target: CpuTarget, math: MathMode, is_stoppable: bool = True) -> 
         step(assign_masks, target),
         step(outline_rare_paths),
         step(remove_dead_code),
-        *([step(insert_polls)] if is_stoppable else []),
+        *([step(insert_polls)] if is_in_python else []),
     ]

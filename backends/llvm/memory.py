@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from loopcast.backends.cpu import amx
 from loopcast.backends.llvm.expressions import Expressions
-from loopcast.backends.llvm.types import Operand, Type, integer, lane_numbers, stored, type_of
+from loopcast.backends.llvm.types import (
+    POINTER,
+    Operand,
+    Type,
+    integer,
+    lane_numbers,
+    stored,
+    type_of,
+)
 from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.index import ZERO, Index, Symbol
 from loopcast.codegen.ir import nodes as ir
@@ -96,7 +104,7 @@ class Memory(Expressions):
     def matrix(self, op: ir.MatrixOp) -> None:
         arguments = [integer(number, Type("i8")) for number in op.registers]
         if (buffer := op.buffer) is not None:
-            start = self.offset(stored(buffer.dtype), self.operands[buffer], self.index(op.offset))
+            start = self.offset(stored(buffer.dtype), self.pointer(buffer), self.index(op.offset))
             arguments += [start, self.index(op.stride * buffer.dtype.size)]
         self.external(None, f"llvm.x86.{_MATRIX_INTRINSICS[op.action]}", *arguments)
 
@@ -121,8 +129,12 @@ class Memory(Expressions):
 
     # Addresses. A vector's is `base + stride * axis`, or `base + offsets`.
 
+    def pointer(self, buffer: ir.Buffer) -> Operand:
+        given = self.operands[buffer]
+        return self.emit(POINTER, f"load ptr, {given}") if buffer.role is ir.Role.POOL else given
+
     def _address(self, op: ir.Load | ir.Store | ir.Prefetch, index: Index) -> Operand:
-        return self.offset(stored(op.buffer.dtype), self.operands[op.buffer], self.index(index))
+        return self.offset(stored(op.buffer.dtype), self.pointer(op.buffer), self.index(index))
 
     def _first(self, op: ir.Load | ir.Store, axis: Axis) -> Operand:
         lanes: list[Symbol] = [axis, *_offsets(op)]

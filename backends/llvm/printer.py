@@ -9,7 +9,7 @@ from loopcast.backends.cpu import signals
 from loopcast.backends.cpu.entry import ENTRY_POINT
 from loopcast.backends.llvm import pool, runtime
 from loopcast.backends.llvm.memory import Memory
-from loopcast.backends.llvm.types import INDEX, POINTER, Operand, Type, integer, type_of
+from loopcast.backends.llvm.types import BIT, INDEX, POINTER, Operand, Type, integer, type_of
 from loopcast.backends.llvm.writer import State
 from loopcast.codegen.errors import Position
 from loopcast.codegen.ir import nodes as ir
@@ -24,6 +24,7 @@ _STATUS, _NULL = Type("i32"), Operand(POINTER, "null")
 def print_llvm(program: ir.Program, target: CpuTarget) -> str:
     module = _Module(program, target)
     functions = [runtime.POLLING] * any(map(polls, program.body.ops))
+    functions += [runtime.GROWING] * any(isinstance(op, ir.Grow) for op in program.body.walk())
     functions += [module.routine(function) for function in program.functions]
     functions += [text for kernel in program.kernels for text in module.kernel(kernel)]
     functions.append(module.host())
@@ -154,6 +155,17 @@ class _Function(Memory):
                 self.store(op)
             case ir.Prefetch():
                 self.prefetch(op)
+            case ir.Grow():
+                given = [
+                    self.operands[op.buffer],
+                    self.index(op.count),
+                    integer(op.buffer.dtype.size),
+                ]
+                self.operands[op.result] = self.call(BIT, runtime.GROW, given)
+            case ir.Foreign():
+                self.foreign(op)
+            case ir.Leave():
+                self.leave(Operand(Type("void"), "") if self.tank is _NULL else self.fuel())
             case ir.Poll():
                 self.poll(op)
             case ir.MatrixOp():
@@ -191,6 +203,14 @@ class _Function(Memory):
                 pass
             case _:
                 raise NotImplementedError(f"{type(op).__name__} has no LLVM form")
+
+    def foreign(self, op: ir.Foreign) -> None:
+        function, kind = (
+            self.cast("inttoptr", self.operands[op.function], POINTER),
+            type_of(op.result),
+        )
+        given = ", ".join(str(self.operands[each]) for each in (*op.operands, *op.pools))
+        self.operands[op.result] = self.emit(kind, f"call {kind} {function.text}({given})")
 
     def start_polling(self, watch: Operand, fuel: Operand, returned: Type) -> None:
         self.watch, self.tank = watch, self.allocate(1)
@@ -303,7 +323,7 @@ class _Function(Memory):
         """Inline a routine, which is only a few calls of kernels."""
         routine = self.routines[op.label]
         for param, buffer, offset in zip(routine.params, op.buffers, op.offsets, strict=True):
-            start = self.operands[buffer]
+            start = self.pointer(buffer)
             self.operands[param] = self.offset("i8", start, integer(offset * buffer.dtype.size))
         self.block(routine.body)
 

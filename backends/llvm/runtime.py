@@ -1,10 +1,11 @@
-"""The LLVM IR with which a call is stopped. `cpu.signals` says how that works."""
+"""The LLVM IR with which a call is stopped, as `cpu.signals` says, and with which a pool grows."""
 
 from __future__ import annotations
 
 from loopcast.backends.cpu import signals
+from loopcast.codegen.ir.nodes import MOST_IN_POOL
 
-REFUEL = "loopcast.refuel"
+REFUEL, GROW = "loopcast.refuel", "loopcast.grow"
 # The words of what the threads of one call share.
 WATCH = ("results", "due", "is_stopped")
 
@@ -78,3 +79,36 @@ done:
 }}
 
 declare i32 @clock_gettime(i32, ptr)"""
+
+GROWING = f"""\
+; A pool at least doubles, so that many small steps take linear time.
+define internal i1 @{GROW}(ptr %pool, i64 %count, i64 %size) alwaysinline nounwind {{
+entry:
+  %bytes.at = getelementptr i64, ptr %pool, i64 1
+  %bytes = load i64, ptr %bytes.at
+  %room = udiv i64 %bytes, %size
+  %fits = icmp sle i64 %count, %room
+  br i1 %fits, label %done, label %measure, !prof !{{!"branch_weights", i32 2000, i32 1}}
+measure:
+  %is_possible = icmp sle i64 %count, {MOST_IN_POOL}
+  br i1 %is_possible, label %move, label %fail
+move:
+  %least = mul i64 %count, %size
+  %twice = shl i64 %bytes, 1
+  %is_more = icmp sgt i64 %least, %twice
+  %wanted = select i1 %is_more, i64 %least, i64 %twice
+  %old = load ptr, ptr %pool
+  %new = call ptr @realloc(ptr %old, i64 %wanted)
+  %has_moved = icmp ne ptr %new, null
+  br i1 %has_moved, label %keep, label %fail
+keep:
+  store ptr %new, ptr %pool
+  store i64 %wanted, ptr %bytes.at
+  br label %done
+done:
+  ret i1 true
+fail:
+  ret i1 false
+}}
+
+declare ptr @realloc(ptr, i64)"""

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from loopcast.backends.protocol import index_error
 from loopcast.backends.reference.matrices import MatrixRegisters
-from loopcast.backends.reference.memory import Memory, allocate
+from loopcast.backends.reference.memory import Memory, PoolMemory, allocate
 from loopcast.backends.reference.races import RaceWatch
 from loopcast.codegen import operators
 from loopcast.codegen.dtypes import BOOL, I64, DType
@@ -40,10 +42,16 @@ class _Lanes(NamedTuple):
 _EVERYWHERE = _Lanes(np.array(True), ())
 
 
+class _LeftError(Exception):
+    """A `leave` ends the kernel."""
+
+
 def interpret(program: ir.Program, arguments: Sequence[Any]) -> tuple[int, ...]:
     machine = _Machine(program)
     for param, argument in zip(program.all_params, arguments, strict=True):
-        if isinstance(param, ir.Buffer):
+        if isinstance(param, ir.Buffer) and param.role is ir.Role.POOL:
+            machine.memory[param] = PoolMemory(param, argument)
+        elif isinstance(param, ir.Buffer):
             machine.memory[param] = Memory(param, argument)
         elif isinstance(param, Value):
             machine.values[param] = _Lanes(np.array(argument, param.dtype.numpy), ())
@@ -227,8 +235,17 @@ class _Machine:
                 index, size = self.scalar(op.index), self.scalar(op.size)
                 if not -size <= index < size:
                     raise index_error(op, index, size)
+            case ir.Grow():
+                has_room = self.pool(op.buffer).grow(self.scalar(op.count))
+                return [_Lanes(np.array(has_room), ())]
+            case ir.Foreign():
+                return [_Lanes(self.foreign(op), ())]
+            case ir.Leave():
+                raise _LeftError
             case ir.Kernel():
-                self.run(op.body)
+                with contextlib.suppress(_LeftError):
+                    self.run(op.body)
+                self.active, self.lengths = _EVERYWHERE, {}
             case ir.Routine():
                 self.routines[op.label] = op
             case ir.Run():
@@ -255,6 +272,19 @@ class _Machine:
             case _:
                 raise NotImplementedError(type(op))
         return None
+
+    def pool(self, buffer: ir.Buffer) -> PoolMemory:
+        return cast(PoolMemory, self.memory[buffer])
+
+    def foreign(self, op: ir.Foreign) -> Array:
+        types = [np.ctypeslib.as_ctypes_type(v.dtype.numpy) for v in (op.result, *op.operands)]
+        pools = list(map(self.pool, op.pools))
+        function = ctypes.CFUNCTYPE(*types, *[ctypes.c_void_p] * len(pools))
+        numbers = [self.get(value, ()).item() for value in (op.function, *op.operands)]
+        result = function(numbers[0])(*numbers[1:], *(ctypes.byref(each.pool) for each in pools))
+        for each in pools:
+            each.follow()
+        return np.array(result, op.result.dtype.numpy)
 
     def reduce(self, op: ir.Reduce) -> list[_Lanes]:
         kept = in_order(op.results[0].axes)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from loopcast.backends.cpu.pools import Pool
 from loopcast.codegen.errors import OutOfRangeError
 from loopcast.codegen.ir.nodes import Buffer
 from loopcast.codegen.operators import OPERATORS, Array
@@ -53,6 +54,28 @@ class Memory:
             if (outside := place[(place < 0) | (place >= size)]).size:
                 raise OutOfRangeError(f"index {outside[0]} is outside {self.name}, of size {size}")
         return places
+
+
+class PoolMemory(Memory):
+    """It grows by just what is asked for, so that any access beyond that is out of range."""
+
+    def __init__(self, buffer: Buffer, pool: Pool) -> None:
+        self.name, self.pool, self.origin = buffer.name, pool, 0
+        self._dtype, self._row = buffer.dtype.numpy, buffer.strides[0].constant or 1
+        self._rank = len(buffer.strides)
+        self.follow()
+
+    def follow(self) -> None:
+        """After the pool may have moved."""
+        flat = self.pool.view(self._dtype)
+        self.array = flat if self._rank == 1 else flat.reshape(-1, self._row)
+
+    def grow(self, count: int) -> bool:
+        old = self.pool.bytes
+        has_room = self.pool.grow(count, self._dtype)
+        self.pool.view(np.dtype(np.uint8))[old:] = 0xFF
+        self.follow()
+        return has_room
 
 
 def allocate(count: int, dtype: np.dtype[np.generic]) -> Array:

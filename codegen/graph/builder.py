@@ -13,8 +13,9 @@ from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import Layout, Shape, dense_layout, following, new_axes, point
 from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, minimum, product, total
+from loopcast.codegen.ir.analysis import written_buffers
 from loopcast.codegen.ir.folding import holds
-from loopcast.codegen.ir.nodes import Buffer, Store, Value
+from loopcast.codegen.ir.nodes import Buffer, Value
 from loopcast.codegen.ir.reducers import POSITIONAL
 from loopcast.codegen.operators import Array
 from loopcast.codegen.promotion import Policy
@@ -333,7 +334,7 @@ def _check_reducer(reducer: str, dtype: DType) -> None:
 
 def _written_by(statement: g.Statement) -> set[Buffer | None]:
     if isinstance(statement, g.KernelCall):
-        return {op.buffer for op in statement.body.walk() if isinstance(op, Store)}
+        return set().union(*map(written_buffers, statement.body.ops))
     assert isinstance(statement, g.Control)
     updates = (x for body in statement.bodies for x in body.nodes if isinstance(x, g.InPlace))
     return {update.base.buffer for update in updates if isinstance(update.base, g.Input)}

@@ -55,7 +55,7 @@ class Lowering:
         self.buffers: dict[g.Node, Buffer] = {
             node: given[node]
             if given
-            else _buffer(node, node.name, Role.INOUT if node in updated else Role.IN)
+            else _buffer(node, node.name, _role_of(node, node in updated))
             for node in graph.inputs
         }
         for node in graph.outputs:
@@ -131,6 +131,10 @@ def _control_op(node: g.Control, blocks: list[ir.Block]) -> ir.Op:
     assert isinstance(node, g.While)
     body = ir.Block(blocks[0].ops, (Value(BOOL, name="again"),), (node.again,))
     return ir.While((Value(BOOL),), (node.first,), body, position=node.position)
+
+
+def _role_of(node: g.Input, is_updated: bool) -> Role:
+    return Role.POOL if node.is_pool else Role.INOUT if is_updated else Role.IN
 
 
 def _buffer(node: g.Node, name: str, role: Role) -> Buffer:

@@ -40,6 +40,8 @@ class Input(Node):
     given_strides: Shape
     # Set in a body, for memory that the graph around it has.
     buffer: Buffer | None = None
+    # Whether its calls grow it: see the IR's `Grow`.
+    is_pool: bool = field(default=False, kw_only=True)
 
     @property
     def strides(self) -> Shape:

@@ -129,7 +129,8 @@ class Regions:
         copier, written = Rewriter(), set[Buffer]().union(*map(written_buffers, body.ops))
         for buffer in buffers:
             role = Role.OUT if buffer in allocated else Role.INOUT if buffer in written else Role.IN
-            copier.buffers[buffer] = dataclasses.replace(buffer, role=role)
+            is_pool = buffer.role is Role.POOL
+            copier.buffers[buffer] = buffer if is_pool else dataclasses.replace(buffer, role=role)
         params: tuple[Entity, ...] = (*numbers, *copier.buffers.values())
         program = copier.run(ir.Program(self._graph.name, params, body))
         return Region(finish_lowering(program, self._graph), (*numbers, *buffers))

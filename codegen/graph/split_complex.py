@@ -44,7 +44,7 @@ class _Splitter(Rewriter):
         shape, strides = (*param.shape, Index.of(2)), (*(2 * s for s in param.strides), ONE)
         pairs = dataclasses.replace(param, dtype=param.dtype.part, shape=shape, strides=strides)
         self.halves[param] = [(pairs, (Index.of(half),)) for half in range(2)]
-        return pairs
+        return self.buffers.setdefault(param, pairs)
 
     def as_complex(self, old: Value, dtype: DType) -> Complex:
         if old in self.parts:
@@ -107,6 +107,8 @@ class _Splitter(Rewriter):
                 for (half, end), value in zip(places, values, strict=True):
                     store = dataclasses.replace(op, buffer=half)
                     self.access(store, self.indices(op.indices) + end, value=value)
+            case ir.Grow(buffer=pool) if pool in self.halves:
+                return b.grow(self.buffers[pool], 2 * self.index(op.count))
             case ir.For() | ir.While():
                 initial, like = self.convert_each(op.initial, op.results), op.body.params
                 return self.loop_like(

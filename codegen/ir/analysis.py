@@ -12,7 +12,7 @@ from loopcast.codegen.operators import OPERATORS
 # The longest stride at which bytes are worth shuffling sixteen at a time.
 _NEAR_BYTES = 6
 _EFFECTS_ON_CONTROL = (ir.CheckIndex, ir.Locate, ir.Require, ir.Run, ir.Poll, ir.While)
-_EFFECTS = (ir.Store, ir.MatrixOp, ir.Prefetch, ir.Barrier, *_EFFECTS_ON_CONTROL)
+_EFFECTS = (ir.Store, ir.MatrixOp, ir.Prefetch, ir.Barrier, ir.Effect, *_EFFECTS_ON_CONTROL)
 _CONTROL = (ir.For, ir.While, ir.If, ir.Locate, ir.Require)
 _PLAIN = (ir.Compute, ir.Reduce, ir.Store, ir.Alloc, ir.DefineAxis, *_CONTROL)
 
@@ -39,8 +39,28 @@ def ordered_accesses(op: ir.Op) -> list[ir.Load | ir.Store]:
     return [a for a in accesses(op) if not (isinstance(a, ir.Store) and a.combine == "any")]
 
 
+def effects_in(op: ir.Op) -> list[ir.Effect]:
+    return [inner for inner in nested(op) if isinstance(inner, ir.Effect)]
+
+
+def named_buffers(op: ir.Op) -> list[ir.Buffer]:
+    """Those that it touches, in order of their first use."""
+    found: list[ir.Buffer | None] = []
+    for inner in nested(op):
+        if isinstance(inner, ir.Load | ir.Store | ir.MatrixOp | ir.Prefetch):
+            found.append(inner.buffer)
+        elif isinstance(inner, ir.Effect):
+            found += inner.changed
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def plain_sizes(program: ir.Program) -> set[ir.Entity]:
+    """The parameters from which a launcher can work out how much memory to give it."""
+    return {p for p in program.all_params if not isinstance(p, ir.Value | ir.Buffer)}
+
+
 def written_buffers(op: ir.Op) -> set[ir.Buffer]:
-    return {
+    return {buffer for effect in effects_in(op) for buffer in effect.changed} | {
         inner.buffer
         for inner in nested(op)
         if isinstance(inner, ir.Store)
@@ -181,9 +201,7 @@ def has_separate_stores(kernel: ir.Kernel, axis: ir.Axis) -> bool:
 def captures(kernel: ir.Kernel) -> list[ir.Entity]:
     """A kernel's parameters: its buffers in order of use, then its sizes and scalars."""
     used = kernel.body.uses
-    naming = ir.Load | ir.Store | ir.MatrixOp | ir.Prefetch
-    named = (op.buffer for op in nested(kernel) if isinstance(op, naming))
-    buffers = dict.fromkeys(buffer for buffer in named if buffer and buffer in used)
+    buffers = [buffer for buffer in named_buffers(kernel) if buffer in used]
     symbols = (entity for entity in used if not isinstance(entity, ir.Buffer))
     return [*buffers, *sorted(symbols, key=lambda symbol: (symbol.name, symbol.key))]
 
@@ -196,7 +214,7 @@ def cost(op: ir.Op) -> int:
         return 0
     if op.blocks:
         return 20 * sum(cost(inner) for block in op.blocks for inner in block.ops)
-    return 6 if isinstance(op, ir.Scan) else 1
+    return 20 if isinstance(op, ir.Foreign) else 6 if isinstance(op, ir.Scan) else 1
 
 
 def lane_count(kernel: ir.Kernel, axis: ir.Axis, vector_bytes: int) -> int:
@@ -250,7 +268,7 @@ def inlinable_values(block: ir.Block) -> set[ir.Value]:
             if isinstance(op, ir.Compute):
                 candidates[op.result] = op
                 fresh.add(op.result)
-            elif op.blocks or isinstance(op, ir.Store | ir.MatrixOp | ir.Barrier):
+            elif op.blocks or isinstance(op, ir.Store | ir.MatrixOp | ir.Barrier | ir.Effect):
                 fresh.clear()
         counts.update(block.yields)
 

@@ -240,6 +240,25 @@ class Builder:
             ir.MatrixOp(action, tuple(registers), buffer, offset, stride, position=self.position)
         )
 
+    # Effects
+
+    def effect(self, op: ir.Effect) -> tuple[Value, ...]:
+        self._stores.update(op.changed)
+        self._epoch += isinstance(op, ir.Recurse)
+        return self.emit(op)
+
+    def grow(self, pool: Buffer, count: Index) -> Value:
+        return self.effect(ir.Grow(Value(BOOL), pool, count, position=self.position))[0]
+
+    def foreign(
+        self, dtype: DType, function: Value, operands: Sequence[Value], pools: Sequence[Buffer]
+    ) -> Value:
+        call = ir.Foreign(Value(dtype), function, (*operands,), (*pools,), position=self.position)
+        return self.effect(call)[0]
+
+    def leave(self) -> None:
+        self.effect(ir.Leave(position=self.position))
+
     # Checks
 
     def locate(self, index: Index, size: Index, dimension: int) -> tuple[Value, ...]:

@@ -48,9 +48,8 @@ class Tokens:
     def next(self) -> Token:
         return self._tokens[self._at]
 
-    @property
-    def after_next(self) -> Token:
-        return self._tokens[self._at + 1]
+    def peek(self, ahead: int = 1) -> Token:
+        return self._tokens[min(self._at + ahead, len(self._tokens) - 1)]
 
     def error(self, cause: str) -> ParseError:
         return ParseError(cause, self.next.position)

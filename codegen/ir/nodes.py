@@ -63,6 +63,11 @@ class Role(enum.StrEnum):
     OUT = "out"
     INOUT = "inout"
     TEMP = "temp"
+    POOL = "pool"  # memory that `Grow` makes, and may move
+
+
+# The most elements that a pool takes, so that no count of its bytes overflows.
+MOST_IN_POOL = 1 << 56
 
 
 @dataclass(eq=False)
@@ -549,6 +554,64 @@ class Worker(Op):
     symbol: Symbol
 
 
+# Effects, which only a CPU has
+
+
+class Effect(Op):
+    """An op of serial, scalar code that keeps its place among all loads and stores."""
+
+    @property
+    def changed(self) -> tuple[Buffer, ...]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Grow(Effect):
+    """Makes room in a pool for `count` elements, and keeps those that it has.
+
+    The result is false if there is no memory for them.
+    """
+
+    output = "result"
+    result: Value
+    buffer: Buffer
+    count: Index
+
+    @property
+    def changed(self) -> tuple[Buffer, ...]:
+        return (self.buffer,)
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign(Effect):
+    """Calls the C function at an address, on scalars and then on pools, which it may change."""
+
+    output = "result"
+    result: Value
+    function: Value
+    operands: tuple[Value, ...]
+    pools: tuple[Buffer, ...]
+
+    @property
+    def changed(self) -> tuple[Buffer, ...]:
+        return self.pools
+
+
+@dataclass(frozen=True, eq=False)
+class Leave(Effect):
+    """Ends its kernel."""
+
+
+@dataclass(frozen=True, eq=False)
+class Recurse(Effect):
+    """Runs the block that has this label again, from within. See `lower_recursion`.
+
+    It exists only between a front end and that pass, and has no text.
+    """
+
+    label: int
+
+
 # Checks inside a kernel. They exist only between a front end and `lower_checks`, and have no text.
 
 
@@ -672,7 +735,7 @@ class Stage(enum.IntEnum):
 class Program:
     """One native call. Its parameters are sizes (bare symbols), scalars and buffers.
 
-    `threads` and `workspace` are two more, which passes add and the launcher supplies.
+    `threads`, `workspace` and `pools` are more, which passes add and the launcher supplies.
     """
 
     name: str
@@ -683,10 +746,12 @@ class Program:
     functions: tuple[Function, ...] = ()
     threads: Symbol | None = None
     workspace: Buffer | None = None
+    pools: tuple[Buffer, ...] = ()
 
     @property
     def all_params(self) -> tuple[Entity, ...]:
-        return self.params + tuple(p for p in (self.threads, self.workspace) if p is not None)
+        added = (self.threads, *self.pools, self.workspace)
+        return self.params + tuple(p for p in added if p is not None)
 
     @property
     def kernels(self) -> list[Kernel]:

@@ -239,13 +239,17 @@ class _Parser:
         tokens.expect("}", "\n")
         if tokens.next.kind != "end":
             raise tokens.unexpected("the end of the text")
-        own = tuple(p for _, p in params if p is not threads and p is not workspace)
-        launcher = cast(Symbol | None, threads), cast(Buffer | None, workspace)
+        pools = tuple(cast(Buffer, p) for word, p in params if word == "temp pool")
+        own = tuple(p for _, p in params if p not in (threads, workspace, *pools))
+        launcher = cast(Symbol | None, threads), cast(Buffer | None, workspace), pools
         return ir.Program(name, own, body, tuple(results), self.stage, tuple(functions), *launcher)
 
     def parameter(self) -> tuple[str, ir.Entity]:
         tokens, word = self.tokens, self.tokens.next.text
-        if word in list(ir.Role):
+        # `pool` is no keyword, since format 1 lets a parameter have that name.
+        if word in list(ir.Role) and tokens.peek().text != ":":
+            if (word, tokens.peek().text) == ("temp", "pool") and tokens.peek(2).text != ":":
+                word = f"{tokens.take('name')} pool"
             return word, self.buffer()
         if not (tokens.accept("size") or tokens.accept("threads")):
             return word, self.typed_value()
@@ -293,9 +297,10 @@ class _Parser:
         tokens = self.tokens
         position = self.stated[-1] if self.stated else tokens.next.position
         declared: list[_Declared] = []
-        # `poll` is no keyword, since format 1 lets a value have that name.
-        is_poll = tokens.next.text == "poll" and tokens.after_next.kind == "number"
-        if tokens.next.text not in KEYWORDS and not is_poll:
+        # `poll` and `leave` are no keywords, since format 1 lets a value have those names.
+        is_poll = tokens.next.text == "poll" and tokens.peek().kind == "number"
+        is_leave = tokens.next.text == "leave" and tokens.peek().text == "\n"
+        if tokens.next.text not in KEYWORDS and not (is_poll or is_leave):
             declared = tokens.separated(self.declared)
             tokens.expect("=")
         if tokens.next.text in ("for", "par", "while", "if", "kernel"):
@@ -347,6 +352,8 @@ class _Parser:
             if not tokens.accept("="):
                 return ir.Alloc(buffer)
             return ir.Place(buffer, self.lookup(Buffer), index.total(self.indices()))
+        if tokens.accept("leave"):
+            return ir.Leave()
         if tokens.accept("barrier"):
             return ir.Barrier()
         if tokens.accept("poll"):
@@ -429,6 +436,14 @@ class _Parser:
                 raise tokens.error(f"the result of {word} needs a type")
             return self.results(declared, [(dtype, axes)])[0]
 
+        if word == "grow":
+            pool = self.lookup(Buffer)
+            tokens.expect("to")
+            return ir.Grow(result(BOOL, ir.NO_AXES), pool, self.index())
+        if word == "foreign":
+            function, given = self.value(), tuple(tokens.enclosed("()", self.value))
+            pools = tokens.separated(lambda: self.lookup(Buffer)) if tokens.accept("on") else []
+            return ir.Foreign(result(None, ir.NO_AXES), function, given, tuple(pools))
         return self.apply(word, result) if word in OPERATORS else self.compute(word, result)
 
     def apply(self, operator: str, result: Callable[[DType, Axes], Value]) -> ir.Op:

@@ -83,7 +83,7 @@ class _Printer:
 
     def parameter(self, param: ir.Entity, program: ir.Program) -> str:
         if isinstance(param, ir.Buffer):
-            return self.buffer(param)
+            return "temp " * (param in program.pools) + self.buffer(param)
         if isinstance(param, ir.Value):
             return self.declare([param])
         if param is program.threads:
@@ -228,6 +228,13 @@ class _Printer:
                 return self.buffer(op.buffer)
             case ir.Place():
                 return f"{self.buffer(op.buffer)} = {name(op.workspace)}[{self.index(op.offset)}]"
+            case ir.Grow():
+                return f"grow {name(op.buffer)} to {self.index(op.count)}"
+            case ir.Foreign():
+                pools = f" on {self.names(op.pools)}" if op.pools else ""
+                return f"foreign {name(op.function)}({self.names(op.operands)}){pools}"
+            case ir.Leave():
+                return "leave"
             case ir.Barrier():
                 return "barrier"
             case ir.Poll():

@@ -181,6 +181,13 @@ class Rewriter:
                 return b.locate(self.index(op.index), self.index(op.size), op.dimension)
             case ir.Require():
                 b.require(self[op.failed], op.cause, op.error, op.guards_memory)
+            case ir.Grow():
+                return b.grow(self.buffer(op.buffer), self.index(op.count))
+            case ir.Foreign():
+                pools = list(map(self.buffer, op.pools))
+                return b.foreign(op.result.dtype, self[op.function], self.each(op.operands), pools)
+            case ir.Effect():
+                b.effect(op)
             case ir.Prefetch():
                 b.prefetch(self.buffer(op.buffer), self.index(op.offset), op.later)
             case ir.MatrixOp():

@@ -15,7 +15,17 @@ from loopcast.codegen.ir.printer import print_op
 from loopcast.codegen.operators import OPERATORS, Family
 
 _HOST_ONLY_OPS = (ir.Kernel, ir.Place, ir.CheckIndex, ir.Routine, ir.Run)
-_HOST_OPS = (*_HOST_ONLY_OPS, ir.Alloc, ir.For, ir.While, ir.If, ir.Load, ir.Const, ir.Poll)
+_HOST_OPS = (
+    *_HOST_ONLY_OPS,
+    ir.Alloc,
+    ir.For,
+    ir.While,
+    ir.If,
+    ir.Load,
+    ir.Const,
+    ir.Poll,
+    ir.Grow,
+)
 
 
 def verify(program: ir.Program, stage: Stage | None = None) -> None:
@@ -41,6 +51,8 @@ class _Verifier:
         self.divergent = ir.NO_AXES
         self.tiled: set[ir.Axis] = set()
         self.has_matrices = False
+        # Whether several threads may run the current kernel.
+        self.is_shared = False
 
     def require(self, condition: bool, rule: str) -> None:
         if not condition:
@@ -93,6 +105,8 @@ class _Verifier:
             self.require(not self.has_matrices, "the matrix registers are in use")
         elif isinstance(op, ir.MatrixOp):
             self.matrix(op)
+        elif isinstance(op, ir.Effect):
+            self.effect(op)
         elif isinstance(op, ir.Matrices):
             self.require(not self.has_matrices, "the matrix registers are in use")
             self.has_matrices = True
@@ -140,6 +154,17 @@ class _Verifier:
         # Lanes of an axis that has only one do not collide.
         colliding = (axes_of(op.value, op.mask) | self.divergent) - axes_of(*op.indices)
         self.require(all(axis.high == 0 for axis in colliding), "lanes store to one address")
+
+    def effect(self, op: ir.Effect) -> None:
+        is_scalar = not (self.divergent or any(isinstance(e, ir.Axis) for e in op.uses))
+        self.require(is_scalar and not self.is_shared, "an effect needs serial, scalar code")
+        self.require(all(b.role is ir.Role.POOL for b in op.changed), "this op takes pools")
+        if isinstance(op, ir.Grow):
+            self.gives(op.result, ir.NO_AXES, BOOL)
+        elif isinstance(op, ir.Foreign):
+            self.takes(op.function, I64, "the address")
+            is_wide = all(value.dtype.bits >= 32 for value in (op.result, *op.operands))
+            self.require(is_wide, "a foreign function takes and gives 32 or 64 bits")
 
     def matrix(self, op: ir.MatrixOp) -> None:
         self.require(self.has_matrices, "this op belongs inside `matrices`")
@@ -263,6 +288,7 @@ class _Verifier:
             variables = [span.variable for span in op.loop_ranges]
             self.block(block, variables, in_kernel or isinstance(op, ir.Kernel))
         self.divergent, self.tiled = outer_divergent, outer_tiled
+        self.is_shared &= in_kernel
 
     def routine(self, op: ir.Routine) -> None:
         self.require(all(p.shape is None for p in op.params), "a routine takes bare pointers")
@@ -287,6 +313,8 @@ class _Verifier:
             self.require(may_write, f"{buffer.name} is read-only")
 
     def kernel(self, kernel: ir.Kernel) -> None:
+        is_open = self.stage < Stage.BLOCKED and kernel.par is not None
+        self.is_shared = is_open or kernel.threaded is not None
         grids = [op for op in kernel.body.walk() if isinstance(op, ir.Par)]
         if grids:
             alone = all(isinstance(op, ir.DefineAxis) for op in kernel.body.ops[:-1])

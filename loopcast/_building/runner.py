@@ -12,6 +12,7 @@ import numpy as np
 from loopcast._building.threads import claim_threads
 from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind, is_array, kind_of
 from loopcast.backends.cpu.entry import Entry
+from loopcast.backends.cpu.pools import Pool
 from loopcast.backends.protocol import Backend, BuildCache
 from loopcast.codegen.index import ZERO
 from loopcast.codegen.ir.nodes import Buffer, Program
@@ -65,14 +66,23 @@ class Runner:
         return int(self._count_bytes(*map(arguments.__getitem__, self._places)))
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[int, ...]:
-        program, kind, arguments = self.program, self._kind, list(arguments)
+        program, arguments = self.program, list(arguments)
         if self._needs_numpy:
             arguments = [kind_of(x).to_numpy(x) if is_array(x) else x for x in arguments]
         for place in self._paired:
-            if np.iscomplexobj(array := arguments[place]):
+            if isinstance(array := arguments[place], np.ndarray) and array.dtype.kind == "c":
                 arguments[place] = array[..., None].view(array.real.dtype)
         if program.threads is not None:
             arguments.append(claim_threads(self.threads))
+        pools = [Pool() for _ in program.pools]
+        try:
+            return self._run_with_workspace([*arguments, *pools])
+        finally:
+            for pool in pools:  # or a traceback would keep them
+                pool.release()
+
+    def _run_with_workspace(self, arguments: list[Any]) -> tuple[int, ...]:
+        program, kind = self.program, self._kind
         if program.workspace is None:
             return self.executable(arguments)
         size = self.workspace_bytes(arguments)

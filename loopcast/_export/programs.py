@@ -37,7 +37,7 @@ class Programs:
         if (key := (print_program(logical), math)) not in self._functions:
             number = len(self._functions)
             self._functions[key] = f"run_{number}"
-            program = run_passes(logical, cpu_passes(self._target, math, is_stoppable=False))
+            program = run_passes(logical, cpu_passes(self._target, math, is_in_python=False))
             verify(program, ir.Stage.VECTOR)
             lines, host = print_functions(program, self._target)
             space = f"program_{number}"

@@ -13,6 +13,7 @@ from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.rewriter import with_shared
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import named_buffers
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.passes.common.lower_checks import lower_checks
 from loopcast.codegen.passes.common.promote_temporaries import promote_temporaries
@@ -59,8 +60,7 @@ def emit_control(op: ir.Op) -> None:
 def emit_on_host(ops: Sequence[ir.Op]) -> None:
     """Add ops of the loop IR to the current graph, as a call."""
     body = lower_checks(ir.Block(tuple(ops)), _visible())
-    accesses = (op for op in body.walk() if isinstance(op, ir.Load | ir.Store))
-    shared = (op.buffer for op in accesses if op.buffer in body.uses)
+    shared = (each for op in body.ops for each in named_buffers(op) if each in body.uses)
     _run(g.KernelCall(BOOL, (), (), _arguments(shared), body))
 
 

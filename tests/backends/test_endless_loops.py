@@ -35,7 +35,7 @@ def jumps_back(assembly):
 
 def test_the_compiler_keeps_it_in_an_exported_library():
     backend = CppBackend()
-    program = run_passes(logical(), cpu_passes(backend.target, MathMode.EXACT, is_stoppable=False))
+    program = run_passes(logical(), cpu_passes(backend.target, MathMode.EXACT, is_in_python=False))
     assert jumps_back(backend.assembly(program, backend.source(program)))
 
 

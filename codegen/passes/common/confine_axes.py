@@ -6,7 +6,7 @@ import dataclasses
 
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import ordered_accesses
+from loopcast.codegen.ir.analysis import effects_in, ordered_accesses
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.rewriter import map_kernels
 from loopcast.codegen.reasons import Topic, because
@@ -27,9 +27,10 @@ def confine_axes(program: ir.Program) -> ir.Program:
 def _confine(kernel: ir.Kernel) -> ir.Kernel:
     ops = kernel.body.ops
     # Fusion makes the straight kernels, and joins only what meets at the same element.
-    if kernel.par or not any(op.blocks or isinstance(op, ir.Alloc) for op in ops):
+    if kernel.par or not any(op.blocks or isinstance(op, ir.Alloc | ir.Effect) for op in ops):
         return kernel
-    if not any(isinstance(op, ir.DefineAxis) and _has_crossings(kernel, op.axis) for op in ops):
+    axes = [op.axis for op in ops if isinstance(op, ir.DefineAxis)]
+    if not any(effects_in(kernel) or _has_crossings(kernel, axis) for axis in axes):
         return kernel
     because(None, Topic.SERIAL, "one lane may touch an element that another writes", kernel, None)
     once = ir.For((), new_range("once", 0, 1), (), kernel.body, position=kernel.position)

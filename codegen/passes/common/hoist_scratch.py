@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, product
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import plain_sizes
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.targets import CACHE_LINE
 
@@ -11,7 +12,7 @@ from loopcast.codegen.targets import CACHE_LINE
 def hoist_scratch(program: ir.Program) -> ir.Program:
     """Allocate each kernel's scratch on the host, with a slice for every worker.
 
-    Needs: flat addresses, and bounded temporaries. Guarantees: no kernel allocates. The workers
+    Needs: flat addresses. Guarantees: a kernel allocates only what it alone can size. The workers
     are the program's threads if it has them, and otherwise the points of the grid. No two slices
     share a cache line.
 
@@ -19,9 +20,12 @@ def hoist_scratch(program: ir.Program) -> ir.Program:
                 store row[j] = e }   ->    par i { worker w; store row[16 * w + j] = e }
     """
 
+    def known(kernel: ir.Kernel) -> set[ir.Entity]:
+        return plain_sizes(program) | kernel.uses
+
     def hoist(kernel: ir.Kernel) -> list[ir.Op]:
         allocs = [op for op in kernel.body.walk() if isinstance(op, ir.Alloc)]
-        if not allocs:
+        if not (allocs := [op for op in allocs if op.buffer.count.symbols <= known(kernel)]):
             return [kernel]
         hoister = _Hoister(kernel, allocs, program.threads)
         return [*hoister.allocs, hoister.run_on(kernel)]
@@ -59,7 +63,7 @@ class _Hoister(Rewriter):
             case ir.MatrixOp(buffer=ir.Buffer() as buffer) if buffer in self.starts:
                 at = self.starts[buffer] + self.index(op.offset)
                 b.matrix(op.action, op.registers, self.buffers[buffer], at, self.index(op.stride))
-            case ir.Alloc():
+            case ir.Alloc() if op.buffer in self.starts:
                 pass
             case _:
                 return super().rewrite(op)

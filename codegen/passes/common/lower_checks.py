@@ -11,7 +11,14 @@ from loopcast.codegen.dtypes import BOOL, I64, U64
 from loopcast.codegen.errors import LoopcastError
 from loopcast.codegen.index import ZERO, Index, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import accesses, cost, nested, written_buffers
+from loopcast.codegen.ir.analysis import (
+    accesses,
+    cost,
+    effects_in,
+    named_buffers,
+    nested,
+    written_buffers,
+)
 from loopcast.codegen.ir.builder import Body, Builder
 from loopcast.codegen.ir.counters import Counters
 from loopcast.codegen.ir.dependence import has_own_elements
@@ -245,6 +252,8 @@ class _Checker(Rewriter):
         super().__init__()
         self.in_order, self.doubt = in_order, _Doubt.NONE
         self.flag: Buffer
+        # Whether a failure ends the kernel at once. Effects and pools need that.
+        self.leaves = False
 
     def record(self, check: Check) -> None:
         """Emit what follows a failure, before the flag is set."""
@@ -265,7 +274,7 @@ class _Checker(Rewriter):
 
         def note() -> None:
             b.branch(self.is_sound(), lambda: self.record(check), lambda: None)
-            b.store(self.flag, [], b.const(True, BOOL))
+            b.leave() if self.leaves else b.store(self.flag, [], b.const(True, BOOL))
 
         match b.definition(failed):
             case ir.Apply(operator="and", operands=[first, second]):
@@ -273,7 +282,20 @@ class _Checker(Rewriter):
                 b.branch(first, lambda: self.fail(second, check), lambda: None)
             case _:
                 b.branch(failed, note, lambda: None)
-        self.doubt = max(self.doubt, _doubt_after(check))
+        if not self.leaves:
+            self.doubt = max(self.doubt, _doubt_after(check))
+
+    def visit(self, op: ir.Op) -> None:
+        b, leaves = self.builder, self.leaves
+        if isinstance(op, ir.Kernel | ir.For | ir.While):
+            # A loop that has neither may still go into vectors, and is left once it has ended.
+            has_pools = any(buffer.role is ir.Role.POOL for buffer in named_buffers(op))
+            self.leaves = self.in_order is not None and (has_pools or bool(effects_in(op)))
+        super().visit(op)
+        self.leaves = leaves
+        if leaves and self.doubt:
+            b.branch(self.has_failed(), b.leave, lambda: None)
+            self.doubt = _Doubt.NONE
 
     def rewrite(self, op: ir.Op) -> Results:
         b = self.builder
@@ -317,12 +339,16 @@ class _Checker(Rewriter):
         def from_end() -> list[Value]:
             inside = (given < 0) & is_inside(given + size)
             self.fail((~inside).value, op)
+            if self.leaves:
+                return [(given + size).value, b.const(True, BOOL)]
             return [select(inside, given + size, 0).value, inside.value]
 
         usual = [given.value, b.const(True, BOOL)]
         return b.branch(is_inside(given).value, lambda: usual, from_end)
 
     def is_held_back(self, op: ir.Load | ir.Store) -> bool:
+        if self.doubt and op.buffer.role is ir.Role.POOL:
+            return True
         if self.doubt is _Doubt.UNSAFE and any(index.symbols for index in op.indices):
             return True
         return bool(self.doubt) and isinstance(op, ir.Store) and op.buffer in (self.in_order or ())
@@ -371,7 +397,7 @@ class _Checker(Rewriter):
         return self.while_sound([*reaching(start), *self.each(op.initial)], trip, like)[2:]
 
     def for_loop(self, op: ir.For) -> Sequence[Value]:
-        if not _checks(op):
+        if self.leaves or not _checks(op):
             return self.copy_loop(op, self.each(op.initial))
         if _is_long(op):
             return self.counting_while_sound(op)
@@ -443,7 +469,7 @@ class _Recorder(_Checker):
         return not self.is_scalar and super().has_free_trips(op)
 
     def for_loop(self, op: ir.For) -> Sequence[Value]:
-        is_wanted = not self.is_scalar and _needs_dry_run(op, self.in_order)
+        is_wanted = not (self.is_scalar or self.leaves) and _needs_dry_run(op, self.in_order)
         if not (is_wanted and _can_run_dry(op)) or any(isinstance(o, ir.While) for o in nested(op)):
             return super().for_loop(op)
         dry, quick, careful = _DryRun(None), self.fork(_Unchecked()), super().for_loop

@@ -86,6 +86,8 @@ def _obstacle(loop: ir.For | ir.Par) -> _Obstacle | None:
         return frozenset().union(*(varies.get(entity, ()) for entity in entities))
 
     for op in loop.body.walk():
+        if isinstance(op, ir.Effect):
+            return _Obstacle("it grows memory or calls out of the program", op)
         if isinstance(op, ir.DefineAxis | ir.Alloc) or any(isinstance(e, ir.Axis) for e in op.uses):
             return _Obstacle("each iteration makes an array", op)
         limits = (i for span in op.loop_ranges for i in (span.start, span.stop, span.stride))

@@ -29,6 +29,7 @@ from loopcast.backends.cpu.forking import at_fork
 from loopcast.backends.llvm.types import INDEX, POINTER, Operand, integer
 from loopcast.codegen.dtypes import I64
 from loopcast.codegen.index import Index, Symbol
+from loopcast.codegen.ir.nodes import Buffer, Role
 from loopcast.codegen.targets import CACHE_LINE
 
 # A shortcut has its number of threads built in, and a fork may take them away.
@@ -61,7 +62,7 @@ def make_shortcut(call: BoundCall, check_structure: CheckStructure | None) -> Sh
     if not has_known_layouts():
         raise NoShortcutError
     f, trace, runner = NativeFunction(MISS), call.plan.trace, call.plan.trace.runner()
-    if isinstance(runner, Runner) and isinstance(runner.executable, Entry):
+    if isinstance(runner, Runner) and isinstance(runner.executable, Entry) and not _grows(runner):
         if call.plan.staged or trace.record.clusters or not all(map(_is_plain_leaf, call.leaves)):
             raise NoShortcutError
         return _Maker(f, call, runner, check_structure).write()
@@ -77,6 +78,10 @@ def make_shortcut(call: BoundCall, check_structure: CheckStructure | None) -> Sh
 
     f.require_plain_frames()
     return f.finish(f.invoke(run, *map(f.pack, check_structure(f))))
+
+
+def _grows(runner: Runner) -> bool:
+    return any(isinstance(p, Buffer) and p.role is Role.POOL for p in runner.program.all_params)
 
 
 def _is_plain_leaf(leaf: Any) -> bool:

@@ -7,12 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from loopcast.codegen.index import Index
+from loopcast.codegen.dtypes import U8
+from loopcast.codegen.index import ONE, ZERO, Index
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import (
+    accesses,
     address,
     combined_axes,
     cost,
+    effects_in,
     has_effects,
     nested,
     ordered_accesses,
@@ -25,6 +28,7 @@ from loopcast.codegen.passes.common.blocking.spill import runs_lane_by_lane
 # In instructions: what is worth computing again in a later loop, and in every trip of an outer one.
 _RECOMPUTE_LATER = 6
 _RECOMPUTE_NESTED = 2
+_EVERYTHING = ir.Buffer.pointer("everything", U8, ir.Role.INOUT)
 
 
 @dataclass
@@ -109,6 +113,7 @@ def _earliest_times(
     # Each pair that must stay in order, and whether the two cannot share a loop.
     hazards: list[tuple[ir.Op, ir.Op, bool]] = []
     touched: dict[ir.Buffer, list[tuple[ir.Op, set[Index], bool]]] = defaultdict(list)
+    has_effect = any(map(effects_in, block.ops))
     for op in block.ops:
         at = max((ready.get(entity, 0) for entity in op.uses), default=0)
         places: dict[ir.Buffer, set[Index]] = defaultdict(set)
@@ -116,6 +121,10 @@ def _earliest_times(
             if buffer.role is not ir.Role.IN:
                 places[buffer].add(place)
         written = written_buffers(op)
+        if has_effect and (effects_in(op) or accesses(op)):
+            # An effect keeps its place among all that touches memory, as a write of it would.
+            places[_EVERYTHING] = {ZERO, ONE}
+            written |= {_EVERYTHING} if effects_in(op) else set()
         for buffer, own in places.items():
             for earlier, theirs, they_write in touched[buffer]:
                 if they_write or buffer in written:

@@ -45,7 +45,7 @@ def runs_lane_by_lane(op: ir.Op, axis: Axis) -> bool:
     if not op.values or not all(axis in value.axes for value in op.values):
         return False
     # No lane may see what another wrote in an earlier iteration.
-    if any(isinstance(inner, ir.Matrices) for inner in nested(op)):
+    if any(isinstance(inner, ir.Matrices | ir.Effect) for inner in nested(op)):
         return False
     touched = ordered_accesses(op)
     for store in (access for access in touched if isinstance(access, ir.Store)):
