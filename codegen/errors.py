@@ -21,6 +21,9 @@ class LoopcastError(Exception):
     Each is also the built-in exception that NumPy raises for the same mistake.
     """
 
+    # What the user's code has raised, if a program has stopped with this error in its place.
+    instead: BaseException | None = None
+
     def __init__(self, cause: str, position: Position | None = None) -> None:
         super().__init__(cause)
         self.cause = cause
@@ -47,6 +50,10 @@ class NotANumberError(InvalidValueError):
 
 class OutOfRangeError(LoopcastError, IndexError):
     """An index lies outside its array."""
+
+
+class MissingKeyError(LoopcastError, KeyError):
+    """A dict or a set lacks a key."""
 
 
 class InvalidAxisError(LoopcastError, np.exceptions.AxisError):
@@ -115,5 +122,6 @@ CHECK_ERRORS: dict[type[LoopcastError], str] = {
     InvalidTypeError: "TypeError",
     MissingAttributeError: "AttributeError",
     OutOfMemoryError: "MemoryError",
+    MissingKeyError: "KeyError",
     TooDeepError: "RecursionError",
 }

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, 
 
 import numpy as np
 
-from loopcast._building.backends import load_backend, make_backend
+from loopcast._building.backends import HEAP_BACKEND_NAMES, load_backend, make_backend
 from loopcast._building.building import Compiler
 from loopcast._building.collection import without_collection
 from loopcast._building.locks import new_lock
@@ -126,6 +126,9 @@ class Jitted(Wrapper, Generic[P, R]):
                     return result  # type: ignore[no-any-return]
             return hide_from_dynamo(Jitted._call)(self, args, kwargs)  # type: ignore[no-any-return]
         except LoopcastError as error:
+            if (instead := error.instead) is not None:
+                error.instead = None
+                frames.call_from(error.position or frames.current_position())(_raise, [instead], {})
             if error.position and (own := self._raises.get((error.position, error.cause))):
                 if isinstance(raised := own(Outcome((), ())), LoopcastError):
                     raised.position = error.position
@@ -144,15 +147,17 @@ class Jitted(Wrapper, Generic[P, R]):
         name, options = backend_name(backend or self._options.backend), self._options
 
         def trace(call: Invocation) -> Lowered:
-            traced, leaves = trace_call(Request(call, options.promotion, options.plugins))
+            request = Request(call, options.promotion, options.plugins)
+            traced, leaves = trace_call(request._replace(has_heap=name in HEAP_BACKEND_NAMES))
             kind = _array_kind(call, leaves)
             if traced.has_unlearnt_calls:
                 build = Compiler("auto", options.math, options.threads, kind, traced.graph).build
                 rehearsal = Segments(traced.graph, build, kind).rehearse
                 with contextlib.suppress(FinishedError):
                     bound = CompiledTrace(traced, leaves, kind, lambda: rehearsal).bind(leaves)
-                    assert bound is not None
-                    bound.run()
+                    found, call.reports_made = traced.prologue.run(call), sys.maxsize
+                    assert bound is not None and found is not None
+                    bound.run(found.objects, call)
             return Lowered(traced.graph, make_backend(name, options.math, kind))
 
         return _learning(trace, Invocation(self.__wrapped__, args, kwargs))
@@ -173,7 +178,7 @@ class Jitted(Wrapper, Generic[P, R]):
         traced, found, bound = match
         self._shortcuts.count(bound, functools.partial(_write_prologue, match))
         try:
-            return bound.run(found.objects)
+            return bound.run(found.objects, call)
         except LoopcastError as error:
             found.bindings = bound.plan.bindings
             for effect in traced.effects_before.get(error.position, ()):  # type: ignore[arg-type]
@@ -183,6 +188,7 @@ class Jitted(Wrapper, Generic[P, R]):
     def _specialise(self, call: Invocation, family: _Family) -> _Match:
         options = self._options
         request = Request(call, options.promotion, options.plugins, family.history, is_run=True)
+        request = request._replace(has_heap=options.backend in HEAP_BACKEND_NAMES)
         try:
             with without_collection():
                 traced, leaves = trace_call(request)
@@ -219,6 +225,15 @@ def _learning(attempt: Callable[[Invocation], R], call: Invocation) -> R:
             if (attempts := attempts + 1) > _MOST_LESSONS:
                 raise error.as_refusal() from None
             error.teach(call.lessons)
+
+
+def _raise(error: BaseException) -> None:
+    """Raise what the user's code did, as if nothing of ours had come between."""
+    context = error.__context__
+    try:
+        raise error
+    finally:
+        error.__context__ = context
 
 
 def _sort_of(argument: Any) -> Hashable:

@@ -23,6 +23,8 @@ class Pool(ctypes.Structure):
     """
 
     _fields_ = (("data", ctypes.c_void_p), ("bytes", ctypes.c_int64))
+    data: int | None
+    bytes: int
 
     def grow(self, count: int, dtype: np.dtype[Any]) -> bool:
         """Make room for so many elements, and keep those that it has. False if there is none."""

@@ -209,7 +209,8 @@ class _Function(Memory):
             self.cast("inttoptr", self.operands[op.function], POINTER),
             type_of(op.result),
         )
-        given = ", ".join(str(self.operands[each]) for each in (*op.operands, *op.pools))
+        arguments: list[ir.Value | ir.Buffer] = [*op.operands, *op.pools]
+        given = ", ".join(str(self.operands[each]) for each in arguments)
         self.operands[op.result] = self.emit(kind, f"call {kind} {function.text}({given})")
 
     def start_polling(self, watch: Operand, fuel: Operand, returned: Type) -> None:

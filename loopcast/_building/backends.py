@@ -22,6 +22,8 @@ BUILT_IN = {
     "reference": "loopcast.backends.reference:ReferenceBackend",
 }
 GPU_BACKEND_NAMES = ("auto", "triton")
+# On the host's arrays these take pools, and calls of C functions.
+HEAP_BACKEND_NAMES = ("auto", "cpp", "llvm", "reference")
 # The suffixes of the empty files in the build cache that say what a compiler was found to do.
 _HAS_OPENMP, _LACKS_OPENMP = ".openmp", ".no_openmp"
 

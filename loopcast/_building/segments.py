@@ -10,7 +10,7 @@ import numpy as np
 
 from loopcast._building.allocation import allocator
 from loopcast._building.runner import Run
-from loopcast._numpy.external import ExternalCall, UnforeseenError
+from loopcast._numpy.external import ExternalCall, UndoneError, UnforeseenError
 from loopcast.backends.arrays import NUMPY, ArrayKind, kind_of
 from loopcast.codegen.errors import LoopcastError
 from loopcast.codegen.graph import nodes as g
@@ -21,7 +21,7 @@ from loopcast.codegen.ir.nodes import Buffer, Entity, Program, Role
 from loopcast.codegen.operators import Array
 
 
-class FinishedError(Exception):
+class FinishedError(UndoneError):
     """Ends a rehearsal, which has no result."""
 
 

@@ -13,7 +13,9 @@ from loopcast._building.locks import new_lock
 from loopcast._building.runner import Run
 from loopcast._calling import overlap
 from loopcast._calling.epilogue import Outcome
+from loopcast._calling.heap import Heap, PoolSource
 from loopcast._calling.patterns import abstract, type_of
+from loopcast._calling.prologue import Invocation
 from loopcast._calling.record import TraceRecord
 from loopcast._calling.staging import stage
 from loopcast._calling.uploads import fresh_copy, upload
@@ -116,7 +118,18 @@ class Plan:
             if isinstance(trace.kind, GpuKind) and isinstance(array, np.ndarray)
         ]
 
-    def run(self, given: Sequence[Any], objects: Sequence[Any]) -> Any:
+    def run(self, given: Sequence[Any], objects: Sequence[Any], call: Invocation | None) -> Any:
+        if (needed := self.trace.record.heap) is None:
+            return self._run(given, objects, None)
+        convert = self._copy_constant if self.trace.kind is not NUMPY else lambda array: array
+        replayed = call if self.trace.record.graph.external_calls else None
+        heap = Heap(needed, Outcome(given, objects, self.bindings), convert, replayed)
+        try:
+            return self._run(given, objects, heap)
+        finally:
+            heap.release()
+
+    def _run(self, given: Sequence[Any], objects: Sequence[Any], heap: Heap | None) -> Any:
         record, kind, runner = self.trace.record, self.trace.kind, self.trace.runner()
         leaves, arguments, outputs = list(given), self.numbers.copy(), []
         for place in self.staged:
@@ -130,7 +143,12 @@ class Plan:
         for allocate in self.allocators:
             outputs.append(allocate())
         try:
-            sizes = runner(arguments + outputs)
+            if heap is None:
+                sizes = runner(arguments + outputs)
+            else:
+                pooled = [heap.pools[x.number] if type(x) is PoolSource else x for x in arguments]
+                with heap.serving():
+                    sizes = runner(pooled + outputs)
         except UnforeseenError:
             self.trace.reject(given)
             raise
@@ -138,7 +156,7 @@ class Plan:
             for place in self.staged:
                 if place in record.written:
                     given[place][...] = leaves[place]
-        return self.make_result(given, outputs, sizes, objects)
+        return self.make_result(given, outputs, sizes, objects, heap)
 
     def make_result(
         self,
@@ -146,8 +164,9 @@ class Plan:
         outputs: Sequence[Any],
         sizes: Sequence[int],
         objects: Sequence[Any],
+        heap: Heap | None = None,
     ) -> Any:
-        outcome = Outcome(given, objects, self.bindings, outputs, sizes, self._copy_constant)
+        outcome = Outcome(given, objects, self.bindings, outputs, sizes, self._copy_constant, heap)
         return self.trace.record.fill_result(outcome)
 
     def _copy_constant(self, array: Array) -> Any:
@@ -164,9 +183,9 @@ class BoundCall(NamedTuple):
     # The same, with foreign arrays imported, and then those of `overlap.shared_leaves`.
     given: Sequence[Any]
 
-    def run(self, objects: Sequence[Any] = ()) -> Any:
+    def run(self, objects: Sequence[Any] = (), call: Invocation | None = None) -> Any:
         """Run the program, and make the result. Its filler finds `objects` in the `Outcome`."""
-        return self.plan.run(self.given, objects)
+        return self.plan.run(self.given, objects, call)
 
 
 def trim(table: dict[Any, Any], most: int) -> None:

@@ -24,6 +24,7 @@ class Outcome:
     sizes: Sequence[int] = ()
     # Copies a constant, as an array of the call's kind.
     copy_constant: Callable[[Array], Any] = lambda array: array.copy("K")
+    heap: Any = None
     made: dict[Called, Any] = field(default_factory=dict)
 
 

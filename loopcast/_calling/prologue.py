@@ -63,11 +63,14 @@ class Invocation:
     def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.roots = function, args, kwargs
         self.results: list[Any] = []
+        self._names: list[str] = []
         self.remembers = False
         # The context managers that a trace has entered and not left.
         self.entered: dict[int, Any] = {}
         # What external calls have given, or None if this call cannot be run to find that out.
         self.lessons: dict[Hashable, Any] | None = None
+        # How often its programs have printed or logged.
+        self.reports_made = 0
         self._reads: dict[Hashable, tuple[Any, Sequence[Any]]] = {}
 
     def read(self, calls_made: int, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
@@ -78,8 +81,15 @@ class Invocation:
             self._reads[key] = _attempt(function, operands), operands
         return self._reads[key][0]
 
-    def call(self, function: Callable[..., Any], operands: Sequence[Any]) -> None:
-        self.results.append(_attempt(function, operands))
+    def has_made(self, number: int, name: str) -> bool:
+        """Whether an earlier prologue has made this call. Its program may have drawn instead."""
+        return number < len(self.results) and self._names[number] == name
+
+    def call(
+        self, number: int, name: str, function: Callable[..., Any], operands: Sequence[Any]
+    ) -> None:
+        self._names.insert(number, name)
+        self.results.insert(number, _attempt(function, operands))
 
 
 def _attempt(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
@@ -114,12 +124,13 @@ class Prologue:
                 operands = [fill(outcome) for fill in step.operands]
                 value = invocation.read(calls_made, step.function, operands)
             else:
-                if calls_made == len(invocation.results):
+                if not invocation.has_made(calls_made, step.name):
                     # The uncompiled code might not get this far.
                     if (bindings := self._bind(leaves, step.guard_count)) is None:
                         return None
                     known = Outcome(leaves, objects, bindings)
-                    invocation.call(step.function, [fill(known) for fill in step.operands])
+                    given = [fill(known) for fill in step.operands]
+                    invocation.call(calls_made, step.name, step.function, given)
                 value, calls_made = invocation.results[calls_made], calls_made + 1
             if not _is_found(step, value, objects):
                 return None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loopcast._calling.epilogue import Filler
+from loopcast._calling.heap import HeapRecord
 from loopcast._calling.overlap import Clusters
 from loopcast._calling.patterns import Pattern, match
 from loopcast._symbolic.formulas import Formula, Symbolic
@@ -27,7 +28,7 @@ class TraceRecord:
     guards: Guards
     # What computes each of the graph's parameters.
     parameters: list[Formula]
-    # For each of the graph's inputs: the place of a leaf, or a constant.
+    # For each of the graph's inputs: the place of a leaf, a constant or a `PoolSource`.
     sources: Sequence[int | Array]
     # The leaves that the function writes to. One that only overlaps such a leaf is not listed.
     written: tuple[int, ...]
@@ -36,6 +37,8 @@ class TraceRecord:
     clusters: Clusters = field(default=(), kw_only=True)
     # What the caller has prescribed, in the place of the graph's outputs.
     declared_outputs: Sequence[Buffer] | None = field(default=None, kw_only=True)
+
+    heap: HeapRecord | None = field(default=None, kw_only=True)
 
     @functools.cached_property
     def outputs(self) -> Sequence[Node | Buffer]:

@@ -290,25 +290,23 @@ PROPERTIES["flat"] = Flat
 
 @implements(np.bincount)
 def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> TracedArray:
-    """Count each value, given a `minlength` that has room for them all."""
+    """Count each value. A `minlength` fixes the shape, and has to have room for them all."""
     bins, scope = as_array(x), context.scope()
     if bins.element.is_float:
         raise InvalidTypeError(f"np.bincount takes integers, not {bins.dtype}; use astype")
     if bins.ndim != 1 or (weights is not None and as_array(weights).shape != bins.shape):
         raise InvalidValueError("np.bincount takes one dimension, and a weight for each value")
-    if minlength == 0:
-        raise UnsupportedError(
-            "the shape of what np.bincount gives depends on array values; "
-            "give it a minlength that is greater than all of them"
-        )
     bins = bins.astype(np.intp)
-    counts = full(minlength, 0, np.intp if weights is None or bins.size == 0 else np.float64)
-    if bins.size != 0:
-        least, most = map(scope.index_of, [bins.min().read(), bins.max().read()])
-        scope.require(least, "np.bincount takes no negative values")
-        scope.require(
-            counts.extents[0] - 1 - most,
-            "a compiled np.bincount cannot grow past minlength; make that greater than every value",
-        )
-        at(np.add, counts, bins, 1 if weights is None else weights)
+    if ZERO in bins.extents:
+        return full(minlength, 0, np.intp)
+    least, most = map(scope.index_of, [bins.min(initial=0).read(), bins.max(initial=-1).read()])
+    scope.require(least, "np.bincount takes no negative values")
+    length = python_int(most + 1) if (minlength == 0) is True else minlength
+    counts = full(length, 0, np.intp if weights is None else np.float64)
+    scope.require(
+        counts.extents[0] - 1 - most,
+        "a compiled np.bincount cannot grow past minlength; leave that out, or make it greater "
+        "than every value",
+    )
+    at(np.add, counts, bins, 1 if weights is None else weights)
     return counts

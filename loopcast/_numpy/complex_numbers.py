@@ -53,8 +53,7 @@ class _Part(Storage):
         return operator.attrgetter(self._which)
 
     def write(self, window: Window, value: Node) -> None:
-        place = Window(window.axes, self.base.window.at(window.coordinates), window.strides)
-        whole = TracedArray(self.base.storage, place)
+        whole = self.base.part(window)
         parts = list(context.graph().parts(whole.read()))
         parts[self._which == "imag"] = cast(value, self.dtype)
         whole.write(apply("complex", *parts))

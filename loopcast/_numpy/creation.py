@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 
 from loopcast._numpy import number_calls
+from loopcast._numpy.indexing import read_step
 from loopcast._numpy.shapes import astype, layout_for
 from loopcast._numpy.value_checks import check_stored
 from loopcast._symbolic import context, limits, scalars, small_arrays
 from loopcast._symbolic.array import TracedArray, implements
 from loopcast._symbolic.operands import as_array, as_dtype, as_shape, filling, is_weak
-from loopcast._symbolic.run_time import python_int
+from loopcast._symbolic.python_errors import fail_if
+from loopcast._symbolic.run_time import is_run_time, python_int
 from loopcast._symbolic.scalars import Scalar, Size
-from loopcast.codegen.dtypes import I64
-from loopcast.codegen.errors import InvalidValueError
+from loopcast.codegen.dtypes import F64, I64, U64
+from loopcast.codegen.errors import InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import Layout, Shape, dense_layout, following
 from loopcast.codegen.graph.nodes import Node
 
@@ -81,19 +83,37 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
         start, stop = 0, start
     graph, guards = context.graph(), context.guards()
     if not all(map(_is_whole, (start, stop, step))):
+        if any(map(is_run_time, (start, stop, step))) and dtype is None:
+            return _float_range(start, stop, step)
         # How a float range rounds, and where it ends, is NumPy's to say.
         plain = number_calls.resolve([start, stop, step])
         return as_array(np.arange(*plain, dtype=dtype)).copy()  # type: ignore[no-any-return]
     first, last, stride = (scalars.as_index(x, "a bound") for x in (start, stop, step))
-    if (jump := guards.pin(stride)) == 0:
-        raise InvalidValueError("the step of np.arange cannot be zero")
-    count = guards.dimension((last - first if jump > 0 else first - last).ceil_div(abs(jump)))
+    stride, is_back, jump = read_step(stride, "the step of np.arange cannot be zero")
+    count = guards.dimension(((last - first) * (1 - 2 * is_back)).ceil_div(jump))
     node = graph.arange(first, stride, count)
     dtype = I64.numpy if dtype is None else dtype
     return TracedArray.holding(graph.cast(node, as_dtype(dtype))).in_byte_order(np.dtype(dtype))
 
 
+def _float_range(*bounds: Any) -> TracedArray:
+    start, stop, step = arrays = [as_array(x) for x in bounds]
+    if any(x.ndim or (x.element.is_inexact and x.element is not F64) for x in arrays):
+        raise UnsupportedError("here np.arange takes only ints and float64; convert its bounds")
+    start, stop, step = (x.astype(np.float64)[()] for x in arrays)
+    count = np.ceil((stop - start) / step)
+    is_lost = (step == 0) | ~(abs(count) < I64.highest)
+    fail_if(is_lost, "np.arange cannot compute its length", InvalidValueError, guards_memory=True)
+    places = arange(np.where(is_lost, 0, count).astype(np.int64)[()])
+    # NumPy goes on by the difference of the first two, as they were rounded.
+    later = start + places * ((start + step) - start)
+    result: Any = np.where(places == 0, start, np.where(places == 1, start + step, later))
+    return result  # type: ignore[no-any-return]
+
+
 def _is_whole(number: Any) -> bool:
+    if isinstance(number, TracedArray):
+        return number.ndim == 0 and number.element.is_integer and number.element is not U64
     is_run_time = isinstance(number, Scalar) and not number.is_known
     return isinstance(number.example if is_run_time else number, int | Size)
 

@@ -55,7 +55,11 @@ class UnlearntError(RuntimeError):
     """Ends a trace's path at a call whose results are not known yet."""
 
 
-class UnforeseenError(Exception):
+class UndoneError(Exception):
+    """Stops a program whose run is not to count."""
+
+
+class UnforeseenError(UndoneError):
     """A running program has met results for which it was not traced."""
 
     def __init__(self, name: str = "", keys: Sequence[Hashable] = (), results: Any = None) -> None:

@@ -22,7 +22,7 @@ from loopcast.codegen.errors import (
 )
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import dense_layout, new_axes, point
-from loopcast.codegen.index import ONE, ZERO, Index, Symbol, minimum
+from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, minimum
 
 SHAPE_OF_MASKED = (
     "the shape of what a mask selects depends on its values, which cannot be compiled here; "
@@ -65,16 +65,16 @@ def _items(entry: Any) -> list[Item]:
     return [array]
 
 
-def _slice(item: slice, size: Index) -> tuple[Index, int, Index]:
+def _slice(item: slice, size: Index) -> tuple[Index, Index, Index]:
     """Resolve a slice of a dimension into its start, step and length."""
     guards = context.guards()
-    step = 1 if item.step is None else guards.pin(scalars.as_index(item.step, "a step"))
-    if step == 0:
-        raise InvalidValueError("slice step cannot be zero")
-    if size.constant is not None and {type(item.start), type(item.stop)} <= {int, type(None)}:
-        span = range(size.constant)[item.start : item.stop : step]
-        return (Index.of(span.start), step, Index.of(len(span))) if span else (ZERO, 1, ZERO)
-    lowest, highest = (ZERO, size) if step > 0 else (-ONE, size - 1)
+    step = ONE if item.step is None else scalars.as_index(item.step, "a step")
+    step, is_back, stride = read_step(step, "slice step cannot be zero")
+    is_plain = {type(item.start), type(item.stop)} <= {int, type(None)}
+    if is_plain and size.constant is not None and step.constant is not None:
+        span = range(size.constant)[item.start : item.stop : step.constant]
+        return (Index.of(span.start), step, Index.of(len(span))) if span else (ZERO, ONE, ZERO)
+    lowest, highest = -is_back, size - is_back
 
     def clamped(bound: Any, default: Index) -> Index:
         if bound is None:
@@ -85,15 +85,33 @@ def _slice(item: slice, size: Index) -> tuple[Index, int, Index]:
         index = guards.from_end(index, size)
         return guards.least(guards.greatest(index, lowest), highest)
 
-    first, last = (lowest, highest) if step > 0 else (highest, lowest)
+    first, last = lowest + is_back * size, highest - is_back * size
     start, stop = clamped(item.start, first), clamped(item.stop, last)
-    distance = stop - start if step > 0 else start - stop
+    distance = (stop - start) * (1 - 2 * is_back)
     limits.check_length(distance)
     distance = guards.dimension(distance)
     if guards.extremes.highest(distance) is None:
         # What has spared it the clipping is not known to the passes, which size temporaries by it.
         distance = minimum(distance, size)
-    return (ZERO, 1, ZERO) if distance == 0 else (start, step, distance.ceil_div(abs(step)))
+    if distance == 0:
+        return ZERO, ONE, ZERO
+    if stride.constant is not None:
+        return start, step, distance.ceil_div(stride)
+    return start, step, minimum(maximum((distance - 1) // stride + 1, ZERO), size)
+
+
+def read_step(step: Index, cause: str) -> tuple[Index, Index, Index]:
+    """The step, 1 if it goes back or else 0, and its magnitude. `cause` says that it is zero."""
+    guards = context.guards()
+    if guards.is_known(step):
+        if (number := guards.pin(step)) == 0:
+            raise InvalidValueError(cause)
+        return Index.of(number), Index.of(int(number < 0)), Index.of(abs(number))
+    if guards.proves(step):
+        context.scope().require(step - 1, cause)
+        return step, ZERO, maximum(step, ONE)
+    context.scope().require(maximum(step, -step) - 1, cause)
+    return step, minimum(maximum(-step, ZERO), ONE), maximum(maximum(step, -step), ONE)
 
 
 def select(a: TracedArray, key: Any) -> Selection:
@@ -117,7 +135,7 @@ def select(a: TracedArray, key: Any) -> Selection:
 
     shape: list[Index] = []
     # For each old dimension: where it starts, its step, and the new dimension that walks it.
-    walks: list[tuple[Index, int, int | None]] = []
+    walks: list[tuple[Index, Index, int | None]] = []
     arrays = {}
     for item in items:
         if item is None:
@@ -127,7 +145,7 @@ def select(a: TracedArray, key: Any) -> Selection:
         if isinstance(item, Index):
             if context.current().is_checked:
                 item = context.scope().position(item, size, len(walks))
-            walks.append((item, 0, None))
+            walks.append((item, ZERO, None))
             continue
         if isinstance(item, TracedArray):
             arrays[len(shape)], item = (item, len(walks)), slice(None)

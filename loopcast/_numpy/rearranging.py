@@ -31,6 +31,7 @@ from loopcast._symbolic.operands import (
     filling,
     is_traced,
 )
+from loopcast._symbolic.python_errors import fail_if
 from loopcast._symbolic.run_time import python_int
 from loopcast.codegen import installed_numpy
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
@@ -106,12 +107,9 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
 @implements(np.repeat, method="repeat")
 def repeat(a: Any, repeats: Any, axis: Any = None) -> TracedArray:
     array, d = choose_dimension(a, axis)
-    if isinstance(repeats, TracedArray):
-        raise UnsupportedError(
-            "the shape of what np.repeat gives depends on the values of its counts; "
-            "give it one number, or index with an array that was repeated outside"
-        )
-    if not scalars.is_number(repeats):
+    if isinstance(repeats, TracedArray) and repeats.ndim:
+        return indexing.take(array, _repeated_places(repeats, array.shape[d]), d)
+    if not (scalars.is_number(repeats) or isinstance(repeats, TracedArray)):
         counts = np.asarray(number_calls.resolve(repeats))
         if counts.size != 1:
             if counts.shape != (array.shape[d],) or (counts < 0).any():
@@ -122,6 +120,19 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> TracedArray:
     before, after = array.shape[:d], array.shape[d + 1 :]
     spread = broadcast_to(np.expand_dims(array, d + 1), (*before, array.shape[d], count, *after))
     return reshape(spread.copy(), (*before, array.shape[d] * count, *after))
+
+
+def _repeated_places(repeats: TracedArray, length: Any) -> Any:
+    if not np.can_cast(repeats.dtype, np.intp):
+        raise InvalidTypeError(f"np.repeat cannot take counts of {repeats.dtype}; use astype")
+    counts = broadcast_to(repeats, (length,)).astype(np.intp)
+    is_wrong = (counts.min(initial=0) < 0) | (counts.sum(dtype=np.float64) > 2.0**62)
+    cause = "np.repeat takes a count of at least 0 for each element"
+    fail_if(is_wrong, cause, InvalidValueError, guards_memory=True)
+    # A place is the number of runs that have ended by then.
+    ends = full(counts.sum() + 1, 0, np.intp)
+    np.add.at(ends, counts.cumsum(), 1)
+    return ends[:-1].cumsum()
 
 
 @implements(np.meshgrid)

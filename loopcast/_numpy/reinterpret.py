@@ -99,8 +99,7 @@ class _Reinterpreted(Storage):
     def write(self, window: Window, value: Node) -> None:
         base, value = self.base, context.graph().cast(value, self.dtype)
         if self.dtype.size == base.element.size:
-            part = Window(window.axes, base.window.at(window.coordinates), window.strides)
-            TracedArray(base.storage, part).write(_reinterpret(value, base.element))
+            base.part(window).write(_reinterpret(value, base.element))
             return
         if context.scope().has_values:
             raise UnsupportedError(

@@ -23,9 +23,11 @@ from loopcast._symbolic.operands import (
     is_weak,
     joining,
 )
-from loopcast._symbolic.run_time import python_int
+from loopcast._symbolic.python_errors import fail_if
+from loopcast._symbolic.run_time import converted, python_int
 from loopcast._symbolic.window import broadcast_shapes
 from loopcast.codegen import installed_numpy
+from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import Layout, Shape, dense_layout, memory_order
 from loopcast.codegen.index import ONE, product
@@ -207,11 +209,10 @@ def reshape(a: TracedArray, shape: Any, order: Any = "C") -> TracedArray:
     )
     is_known = guards.is_known(excess := product(new) - count)
     if not is_known:
-        if not any(unknown):  # the new shape might reach past the array
-            raise UnsupportedError("the size depends on array values; give one length as -1")
-        context.scope().require_zero(
-            excess, "cannot reshape the array into a shape of another size"
-        )
+        as_shape([python_int(n) for n, u in zip(sizes, unknown, strict=True) if not u])
+        cause = "cannot reshape the array into a shape of another size"
+        differs = converted(python_int(excess) != 0, BOOL)
+        fail_if(differs, cause, InvalidValueError, guards_memory=not any(unknown))
     if sum(unknown) > (rest is not None) or (is_known and not guards.equal(excess, 0)):
         cause = f"cannot reshape array of size {guards.hint(count)} into shape"
         raise InvalidValueError(f"{cause} {guards.shape_text(sizes)}")

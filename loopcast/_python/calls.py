@@ -6,7 +6,8 @@ import ast
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from types import FunctionType
+from contextlib import contextmanager, nullcontext
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -29,15 +30,19 @@ from loopcast._python import (
 from loopcast._python.closures import redecorate
 from loopcast._python.deferred import Deferred, call_with
 from loopcast._python.expressions import Expressions
+from loopcast._python.heap import making
+from loopcast._python.heap.census import CONTAINERS, Growing, needs_to_grow, suspecting
+from loopcast._python.kinds import is_scalar
 from loopcast._python.proxies import Bound, Proxy, Super, Wrapper, kind_of, real, record_of
-from loopcast._python.slots import is_scalar
 from loopcast._python.stand_ins import ORIGINALS, is_numpys
 from loopcast._symbolic import mixed
+from loopcast._symbolic.array import FUNCTIONS
 from loopcast._symbolic.limits import elements
 from loopcast._symbolic.mixed import Mixed
 from loopcast._symbolic.operands import as_dtype
 from loopcast._symbolic.run_time import is_run_time
 from loopcast.codegen.dtypes import DType
+from loopcast.codegen.errors import UnsupportedError
 
 _FORMATTERS = (str, repr, ascii, format, np.array2string, np.array_str, np.array_repr)
 _HOLDING, _SORTING = ("collections", "enum", "abc"), ("heapq", "bisect")
@@ -58,7 +63,13 @@ class Calls(Expressions):
             loop := rewrites.of_generator(function, node)
         ):
             return self.define(loop)()
-        args = self.items(node.args)
+        takes_all = any(function is f for f in (*CONTAINERS, sorted, min, max))
+        args = self.items(
+            [
+                rewrites.as_list(x) if takes_all and type(x) is ast.GeneratorExp else x
+                for x in node.args
+            ]
+        )
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
@@ -68,9 +79,12 @@ class Calls(Expressions):
             kwargs.update(given)
         if function is super and not args:
             args = [self.lookup("__class__"), self.lookup(self.source.first_parameter)]
-        return self.invoke(function, args, kwargs)
+        invoke = functools.partial(self.invoke, function, args, kwargs)
+        return making.construct(node, function, args, kwargs, invoke)
 
     def invoke(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if type(function) is MethodType and isinstance(function.__self__, Growing):
+            return function(*args, **kwargs)
         if isinstance(function, Bound):
             return self.invoke(function.__func__, [function.__self__, *args], kwargs)
         if type(function) is functools.partial:
@@ -87,7 +101,11 @@ class Calls(Expressions):
             function = self.trace.state.constant(function)
         if isinstance(function, Proxy) or attributes.is_overridden(function, "__call__"):
             return self.call_object(function, args, kwargs)
-        return self.call_pure(function, args, kwargs)
+        if (result := making.call(function, args, kwargs)) is not NotImplemented:
+            return result
+        owner = getattr(function, "__self__", None) if type(function) is BuiltinMethodType else None
+        with suspecting(owner, *args) if _may_change_list(function, owner) else nullcontext():
+            return self.call_pure(function, args, kwargs)
 
     # The user's functions and objects, and what a library has besides pure functions
 
@@ -126,9 +144,7 @@ class Calls(Expressions):
         if name in _TEXT_METHODS and not isinstance(function, FunctionType):
             return lambda method, args, _: outside_calls.call_later(method, *args)
         if containers.is_method(function, owner):
-            return lambda method, args, kwargs: containers.call_method(
-                method, owner, args[1:], kwargs
-            )
+            return _call_container
         if function is type.__call__:
             return lambda _, args, kwargs: attributes.construct(real(owner), args[1:], kwargs)
         if (
@@ -148,6 +164,12 @@ class Calls(Expressions):
     def call_pure(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if (result := self.call_reflective(function, args)) is not _OTHER:
             return result
+        if (
+            function is np.ndarray
+            and len(args) <= 2
+            and kwargs.keys() <= {"shape", "dtype", "order"}
+        ):
+            function = FUNCTIONS[np.empty]
         is_of_text = isinstance(getattr(function, "__self__", None), str)
         if is_of_text or any(function is f for f in _FORMATTERS):
             result = self.format(function, *map(_listed, args), **kwargs)
@@ -156,7 +178,8 @@ class Calls(Expressions):
             args[0] = list(args[0])
         if function in (min, max, sum) and args and isinstance(args[0], Iterator):
             args[0] = list(args[0])
-        if purity.is_generic(ORIGINALS.get(id(function), function)):
+        is_exception = isinstance(function, type) and issubclass(function, BaseException)
+        if is_exception or purity.is_generic(ORIGINALS.get(id(function), function)):
             if not functions.only_holds(function):
                 args = [x if self.is_unknown(x) else self.resolve(x) for x in args]
             return self.call_on_stand_ins(function, args, kwargs)
@@ -266,7 +289,7 @@ class Calls(Expressions):
         args = [iterables.plain_range(x, takes_steps) for x in args]
         given = [owner, *args, *kwargs.values()]
         shared = (x for x in given if not (isinstance(x, Mixed) or self.control.may_change(x)))
-        with effects.forbidding_changes(shared):
+        with self.watching_copies(given), effects.forbidding_changes(shared):
             if is_numpys(function):
                 result = number_calls.call(function, *args, **kwargs)
             elif isinstance(owner, np.ufunc) and function.__name__ != "at":
@@ -276,8 +299,31 @@ class Calls(Expressions):
         is_new = isinstance(function, type) or isinstance(result, Iterator) or function is sorted
         return self.control.made(result) if is_new else result
 
+    @contextmanager
+    def watching_copies(self, values: Sequence[Any]) -> Iterator[None]:
+        try:
+            yield
+        except UnsupportedError:
+            for value in values:
+                needs_to_grow(*self.control.around.copied.get(id(value), ()))
+            raise
+
 
 _OTHER = object()
+
+
+def _call_container(method: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    with suspecting(*args):
+        return containers.call_method(method, args[0], args[1:], kwargs)
+
+
+def _may_change_list(function: Any, owner: Any) -> bool:
+    """Whether it is a method of a container, or a function that keeps one in order."""
+    return (
+        type(owner) in CONTAINERS
+        or function in (min, max)
+        or purity.package_of(function) in _SORTING
+    )
 
 
 def _listed(value: Any) -> Any:

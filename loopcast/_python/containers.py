@@ -17,6 +17,8 @@ from loopcast._calling.prologue import MISSING, Finding, class_attribute
 from loopcast._numpy.number_calls import resolve
 from loopcast._python import places, purity
 from loopcast._python.deferred import Deferred, call_with
+from loopcast._python.heap.conversions import to_array
+from loopcast._python.heap.lists import List
 from loopcast._python.proxies import Proxy, real, record_of
 from loopcast._python.state import current_state
 from loopcast._symbolic import context
@@ -243,14 +245,19 @@ def shallow(value: Any) -> Any:
     return contents(value) if container_type(value) else value
 
 
-def opened(value: Any, depth: int = 0) -> Any:
-    """With real lists in the place of those from outside, at any depth, as NumPy needs them."""
+def opened(value: Any, depth: int = 0, is_index: bool = False) -> Any:
+    """With real lists in the place of those from outside, at any depth, as NumPy needs them.
+
+    A list on the heap becomes an array.
+    """
     if isinstance(value, Deferred):
         return context.interpreter().resolve(value)
+    if isinstance(value, List):
+        return to_array(value, is_index=is_index)
     if not isinstance(value := list(value) if is_sequence(value) else value, tuple | list):
         return value
     check_rank(depth - 1)
-    items = [opened(item, depth + 1) for item in value]
+    items = [opened(item, depth + 1, is_index) for item in value]
     if all(map(operator.is_, items, value)):
         return value
     return getattr(type(value), "_make", type(value))(items)

@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import math
 import traceback
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -18,45 +19,46 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from loopcast._numpy.external import UnlearntError
+from loopcast._python.heap.census import needs_to_grow
 from loopcast._python.host_scope import emit_control, host_block, in_kernel, new_host_scope
 from loopcast._python.kernel_scope import KernelScope
-from loopcast._python.slots import (
+from loopcast._python.kinds import (
+    Border,
     Entry,
     Hidden,
     Kinds,
     Place,
     Same,
-    Slots,
     Unassigned,
     Variable,
     Variables,
     arrays_in,
     first_guess,
-    identities,
     join,
     kind_of,
-    label,
     next_guess,
     storage_of,
     with_flags,
 )
+from loopcast._python.slots import Slots
 from loopcast._symbolic import context
-from loopcast._symbolic.mixed import Choice, mapped, mixed_in, narrowed, variant_of
+from loopcast._symbolic.mixed import Choice, Mixed, mapped, mixed_in, narrowed, variant_of
 from loopcast._symbolic.mixed import Truth as Truth
 from loopcast._symbolic.refusals import Refused
 from loopcast._symbolic.run_time import converted
-from loopcast._symbolic.scope import Memory
+from loopcast._symbolic.scope import Memory, now
 from loopcast.codegen.dtypes import BOOL, WEAK_INT
 from loopcast.codegen.errors import (
     CHECK_ERRORS,
     IntegerOverflowError,
     LoopcastError,
+    MissingKeyError,
     NotANumberError,
     OutOfRangeError,
     UnassignedError,
     UnsupportedError,
 )
-from loopcast.codegen.index import Index, Symbol
+from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.nodes import Value
 
@@ -64,7 +66,7 @@ T = TypeVar("T")
 Body = Callable[[], None]
 Errors = tuple[type[Exception], ...]
 # A type can only widen, so a guess that has not held by now never will.
-_MOST_ATTEMPTS = 16
+MOST_ATTEMPTS = 16
 # Of the types of one operation's operands, each of which is compiled.
 _MOST_COMBINATIONS = 256
 # Of the program's branches. Every pass recurses as deep as they nest, on Python's own stack.
@@ -73,7 +75,9 @@ _DEEPEST_NEST = 80
 _FRONT_END = ("loopcast._python", "loopcast._calling.prologue")
 TOO_DEEP = "branches and calls are nested too deeply here; use early returns, or a table"
 # Python raises these only on a path that is taken. Met while compiling one, they wait for that.
-_OF_A_PATH: Errors = (IntegerOverflowError, NotANumberError, OutOfRangeError, UnassignedError)
+_OF_A_PATH: Errors = (
+    *(IntegerOverflowError, NotANumberError, OutOfRangeError, MissingKeyError, UnassignedError),
+)
 # So do these, where they come of one of the types of a mixed value.
 _OF_A_TYPE: Errors = (*_OF_A_PATH, TypeError, AttributeError, IndexError, ValueError)
 # And after a path has ended at an external call, since what it would have assigned is missing.
@@ -109,6 +113,13 @@ class Surroundings:
 
     # For each loop body or branch, the lists that were made in it.
     made: list[list[object]] = field(default_factory=list)
+    # When the trace came to each of those, and to each that is a loop's.
+    began: list[int] = field(default_factory=list)
+    loops: list[int] = field(default_factory=list)
+    # The functions in progress, each with the depth of `made` at its call; and each `Recursion`.
+    calls: list[tuple[object, int]] = field(default_factory=list)
+    call_counts: Counter[object] = field(default_factory=Counter)
+    recursions: list[Any] = field(default_factory=list)
     # How often the unrolled loops repeat it.
     copies: int = 1
     is_in_parallel_loop: bool = False
@@ -116,6 +127,9 @@ class Surroundings:
     stored: set[Memory] = field(default_factory=set)
     # One for each function in progress that Python runs: see `places.exchanging`.
     exchanges: list[Callable[[], None]] = field(default_factory=list)
+    # By their ids: when each list was made, and the lists that a choice has copied or is a copy of.
+    births: dict[int, tuple[int, object]] = field(default_factory=dict)
+    copied: dict[int, list[object]] = field(default_factory=dict)
     # The latest error to leave a body that may never run.
     uncertain: Exception | None = None
 
@@ -127,10 +141,12 @@ class _Region:
         self._control, outer = control, control.trace.scope
         self._scope = outer if isinstance(outer, KernelScope) else new_host_scope()
         self._ops: list[ir.Op] = []
+        self._began = now()
 
     def add(self, body: Callable[[], Sequence[Value] | None]) -> tuple[Value, ...]:
-        made = self._control.around.made
-        made.append([])
+        around = self._control.around
+        around.made.append([])
+        around.began.append(self._began)
         try:
             if isinstance(self._scope, KernelScope):
                 block = self._scope.block(body)
@@ -139,7 +155,8 @@ class _Region:
             with self._control.trace.within(self._scope):
                 return tuple(body() or ())
         finally:
-            made.pop()
+            around.made.pop()
+            around.began.pop()
 
     def block(self, params: tuple[Value, ...] = (), yields: tuple[Value, ...] = ()) -> ir.Block:
         if isinstance(self._scope, KernelScope):
@@ -160,6 +177,8 @@ class Control:
     def __init__(self, name: str, variables: Variables, caller: Control | None) -> None:
         self.name, self.variables, self.caller = name, variables, caller
         self.trace = context.current()
+        # The lines of the calls that lead here.
+        self.path: tuple[object, ...] = (*caller.path, self.trace.position) if caller else ()
         self.depth: int = caller.depth + 1 if caller and self.trace.scope.parent else 0
         self.around: Surroundings = caller.around if caller else Surroundings()
         # For some variables: every value that they are given.
@@ -206,7 +225,7 @@ class Control:
             failed = converted(is_unassigned, BOOL).read()
             # What is known of an int's span does not hold for memory that was never written.
             variant = variant_of(self.variables[name])
-            has_span = variant is None or variant.dtype is WEAK_INT
+            has_span = variant is None or variant.dtype is WEAK_INT or variant.shape is not None
             self.trace.scope.refuse(failed, cause, UnassignedError, guards_memory=has_span)
         return self.variables[name]
 
@@ -222,6 +241,7 @@ class Control:
 
     def made(self, container: T) -> T:
         for made in self.around.made[-1:]:
+            self.around.births.setdefault(id(container), (now(), container))
             made += (
                 (container, vars(container)) if type(container) is SimpleNamespace else [container]
             )
@@ -231,16 +251,28 @@ class Control:
         """A change is made once, while compiling. That will do if it is made anew each time."""
         made = self.around.made
         is_new = made and any(container is each for each in made[-1])
-        return self.trace.scope.parent is None or bool(is_new)
+        may = self.trace.scope.parent is None or bool(is_new)
+        return may and id(container) not in self.around.copied
+
+    def check_not_copied(self, container: object) -> None:
+        if originals := self.around.copied.get(id(container)):
+            needs_to_grow(*originals)
+            raise UnsupportedError(
+                "this list is among those that the program chooses between, so it cannot change; "
+                "use the rows of an array"
+            )
 
     def check_may_change(self, container: object) -> None:
+        self.check_not_copied(container)
         if not self.may_change(container):
             if isinstance(container, Refused):
                 container._refuse()
             kind = (
                 "constant array" if isinstance(container, np.ndarray) else type(container).__name__
             )
-            raise UnsupportedError(f"a {kind} cannot change inside a loop or branch; use np.zeros")
+            raise UnsupportedError(
+                f"this {kind} cannot change inside a loop or branch; use an array from np.zeros"
+            )
 
     def carrying(self, statement: Body) -> None:
         """Trace a loop or a branch, with a variable for each place in an object that it assigns."""
@@ -273,6 +305,9 @@ class Control:
             return shown + (memory in self.around.stored)
 
         return count
+
+    def count_names(self, memory: Memory) -> int:
+        return self.sharers(list(self.variables))(memory)
 
     # What differs between a kernel and the host
 
@@ -333,23 +368,13 @@ class Control:
 
     # Types
 
-    def kinds_now(self, live: Collection[Variable], before: Variables, entry: Symbol) -> Kinds:
-        """At the end of a block. `entry` was made as it began."""
-        outer = identities(before.values())
-        kinds = {n: kind_of(n, value, outer) for n, value in self.variables.items() if n in live}
-        for name in (name for name, kind in kinds.items() if not isinstance(kind, Same)):
-            sizes = (size for array in arrays_in(self.variables[name]) for size in array.extents)
-            symbols = {s for size in sizes for s in size.symbols} - self.trace.guards.example.keys()
-            if any(symbol.key > entry.key for symbol in symbols):
-                raise UnsupportedError(
-                    f"the shape of {label(name)} is worked out inside a loop or branch, and it is "
-                    "used outside; keep its bounds as numbers, and slice where it is used"
-                )
-        return kinds
+    def kinds_now(self, live: Collection[Variable], border: Border) -> Kinds:
+        """At the end of a block that began at the border."""
+        return {n: kind_of(n, value, border) for n, value in self.variables.items() if n in live}
 
     def put(self, slots: Slots) -> None:
         # On the host, each store of a scalar would otherwise be a kernel of its own.
-        if slots.count > 1 and not (slots.has_arrays or self.trace.scope.has_values):
+        if slots.count > 1 and not (slots.may_copy or self.trace.scope.has_values):
             in_kernel(self.name, False, lambda: slots.put(self.variables))
         else:
             slots.put(self.variables)
@@ -377,7 +402,7 @@ class Control:
         before, live = dict(self.variables), self.needed(live)
         condition, position = self.value_of(truth), self.trace.position
 
-        entry = Symbol("entry")
+        border = Border(before)
         # The variables that each arm leaves as it found them.
         kept: dict[bool, set[Variable]] = {}
 
@@ -399,7 +424,7 @@ class Control:
             kinds: Kinds = {}
             for arm in arms:
                 self.variables = arm.variables
-                for name, kind in self.kinds_now(live, before, entry).items():
+                for name, kind in self.kinds_now(live, border).items():
                     kinds[name] = join(name, kinds.get(name), kind)
             return arms, kinds
 
@@ -425,8 +450,8 @@ class Control:
     ) -> Any:
         def arm(evaluate: Callable[[], Any]) -> Body:
             def body() -> None:
-                value = evaluate()
-                self.variables[Hidden.CHOICE] = value
+                chosen.append(evaluate())
+                self.variables[Hidden.CHOICE] = chosen[-1]
 
             return body
 
@@ -434,8 +459,26 @@ class Control:
             return then() if truth else otherwise()
         # An arm may assign a variable, with `:=`.
         live = [name.name if isinstance(name, Unassigned) else name for name in self.variables]
-        self.branch(truth, arm(then), arm(otherwise), live, errors)
-        return self.made(self.variables.pop(Hidden.CHOICE))
+        chosen, began = list[Any](), now()
+        try:
+            self.branch(truth, arm(then), arm(otherwise), live, errors)
+        except UnsupportedError:
+            needs_to_grow(*_lists_in(chosen) if chosen[1:] else ())
+            raise
+        result = self.variables.pop(Hidden.CHOICE)
+        if any(result is each for each in chosen):
+            return result
+        self._note_copies(chosen, result, began)
+        return self.made(result)
+
+    def _note_copies(self, chosen: list[Any], result: Any, began: int) -> None:
+        """A choice copies lists, which will do for older ones only while none of them changes."""
+        births, copied, originals = self.around.births, self.around.copied, list[object]()
+        for each in _lists_in(chosen)[1:]:
+            is_old = births.get(id(each), (-1,))[0] < began
+            originals += copied.get(id(each), [each] * is_old)
+        for frozen in (*originals, *_lists_in(result)) if originals else ():
+            copied[id(frozen)] = [*originals, frozen]  # which keeps its id its own
 
     def dispatch(self, function: Callable[..., Any], *operands: Any) -> Any:
         """Call a function with plain values, in a branch for each choice of each mixed one."""
@@ -479,8 +522,10 @@ class Control:
         may_swap: bool = False,
     ) -> None:
         """`build` makes the loop. It is given what carries the variables round a body."""
-        before, entry = dict(self.variables), Symbol("entry")
-        live = self.needed(live)
+        before, live = dict(self.variables), self.needed(live)
+        border, trace = Border(before), self.trace
+        # Whether a trip may leave garbage on the heap.
+        litters = [False]
         changing = {*assigned, *(n for n in with_flags(assigned) if before.get(n) is not False)}
         guess: Kinds = {
             name: first_guess(name, value) if name in changing else Same(value)
@@ -496,8 +541,17 @@ class Control:
             slots, found = Slots(kinds, self.sharers(live)), dict(kinds)
             self.put(slots)
             at_end: Kinds = {}
+            end_trip = trace.pools.begin_loop() if litters[0] else None
 
             def carry(body: Body) -> None:
+                self.around.loops.append(now())
+                try:
+                    trip(body)
+                finally:
+                    self.around.loops.pop()
+
+            def trip(body: Body) -> None:
+                litter = trace.pools and trace.pools.litter
                 self.variables = {
                     n: v
                     for n, v in slots.get(is_final=False).items()
@@ -509,19 +563,23 @@ class Control:
                 if may_swap and _are_swapped(before, self.variables):
                     after, self.variables = self.variables, dict(before)
                     raise SwappedError(after)
-                for name, kind in self.kinds_now(live, before, entry).items():
+                for name, kind in self.kinds_now(live, border).items():
                     at_end[name] = join(name, at_end.get(name), kind)
                     found[name] = next_guess(name, found.get(name), before.get(name), kind)
                 # Otherwise this attempt is thrown away.
                 if storage_of(found) == storage_of(kinds):
                     self.put(slots)
+                    litters[0] = bool(trace.pools) and trace.pools.litter > (litter or 0)
+                    if end_trip is not None:
+                        end_trip(slots.handles())
 
             op = build(carry)
             return found, at_end, slots, op
 
-        for _ in range(_MOST_ATTEMPTS):
+        for _ in range(MOST_ATTEMPTS):
+            collects = litters[0]
             found, at_end, slots, op = attempt(guess)
-            if storage_of(found) == storage_of(guess):
+            if storage_of(found) == storage_of(guess) and collects >= litters[0]:
                 self.emit(op)
                 if errors and surely_runs:
                     raise errors[0]
@@ -608,6 +666,12 @@ class Control:
             return ir.While((Value(BOOL),), (initial,), block, position=position)
 
         self.repeat(build, assigned, live, first is True, may_swap)
+
+
+def _lists_in(value: Any) -> list[list[Any]]:
+    parts = [choice.value for choice in value.choices.values()] if type(value) is Mixed else value
+    inner = parts if isinstance(parts, list | tuple) else ()
+    return [value] * (type(value) is list) + [x for part in inner for x in _lists_in(part)]
 
 
 def _move_places(source: Control | None, target: Control | None) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from loopcast._calling.epilogue import Found
 from loopcast._calling.prologue import itself
 from loopcast._python import purity
+from loopcast._python.heap.census import Growing
 from loopcast._python.proxies import Bound, Proxy, Wrapper, record_of
 from loopcast._python.stand_ins import ORIGINALS, ModuleView
 from loopcast._symbolic import context, refusals
@@ -97,6 +98,8 @@ def take_apart(value: Any) -> Recipe | None:
         return None if record.source else take_apart(record.value)
     if isinstance(value, Text):
         return value.recipe
+    if isinstance(value, Growing):
+        return None
     if isinstance(value, refusals.Refused) and not isinstance(value, Mixed):
         value._refuse()
     if isinstance(value, ModuleView) or id(value) in ORIGINALS:
@@ -168,6 +171,8 @@ def snapshot(value: Any, hold: Callable[[TracedArray], Any]) -> Any:
         return value if value.is_scalar else hold(value)
     if isinstance(value, np.ndarray):
         return value.copy("K")
+    if isinstance(value, Growing):
+        return value._snapshot()
     if isinstance(value, Deferred) or (recipe := take_apart(value)) is None:
         return value
     parts = tuple(snapshot(part, hold) for part in recipe[1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -14,8 +15,16 @@ from loopcast._numpy.assignment import Flat
 from loopcast._python import attributes, containers, functions, outside_calls, prelude, rewrites
 from loopcast._python.control import Control, Truth
 from loopcast._python.deferred import Deferred, call_with
+from loopcast._python.heap import making
+from loopcast._python.heap.census import (
+    CONTAINERS,
+    Growing,
+    grow_if_long,
+    needs_to_grow,
+    suspecting,
+)
+from loopcast._python.kinds import arrays_in
 from loopcast._python.proxies import Proxy, real
-from loopcast._python.slots import arrays_in
 from loopcast._python.source import Source
 from loopcast._python.stand_ins import stand_in, type_of
 from loopcast._symbolic import mixed, scalars
@@ -66,6 +75,8 @@ OPERATOR_NAMES: dict[type[ast.AST], str] = {
 }
 # Of `and` or `or`, whose operands nest.
 _LONGEST_CHAIN = 8
+# Of a list whose items are told apart by branches.
+_LONGEST_CHOICE = 32
 
 
 class Outer(Protocol):
@@ -100,7 +111,7 @@ class Expressions:
         raise NotImplementedError
 
     def comprehend(
-        self, items: Sequence[ast.expr], clauses: list[ast.comprehension]
+        self, items: Sequence[ast.expr], clauses: list[ast.comprehension], first: Any
     ) -> Iterator[Any]:
         raise NotImplementedError
 
@@ -125,20 +136,28 @@ class Expressions:
             case ast.Attribute(owner, name):
                 return self.attribute(evaluate(owner), name)
             case ast.Subscript(owner, key):
-                return self.subscript(evaluate(owner), evaluate(key))
+                whole, at = evaluate(owner), evaluate(key)
+                if type(whole) is list and type(at) is slice:
+                    return making.part(node, whole, at, lambda: self.subscript(whole, at))
+                return self.subscript(whole, at)
             case ast.Slice():
                 parts = (node.lower, node.upper, node.step)
                 return slice(*(None if part is None else evaluate(part) for part in parts))
             case ast.Tuple(items):
                 return tuple(self.items(items))
+            case ast.List(items) if any(type(item) is ast.Starred for item in items):
+                return making.joined(node, [*map(self.spread, items)])
             case ast.List(items):
-                return made(self.items(items))
+                return making.display(node, list, self.items(items))
             case ast.Set(items):
-                return made(set(self.items(items)))
+                return making.display(node, set, self.items(items))
             case ast.Dict(keys, values):
-                return made(self.entries(keys, values))
+                return making.display(node, dict, self.entries(keys, values))
             case ast.BinOp(left, op, right):
-                return self.operate(op, evaluate(left), evaluate(right))
+                a, b = evaluate(left), evaluate(right)
+                if list in (type(a), type(b)):
+                    return making.operate(node, a, b, lambda: self.operate(op, a, b))
+                return self.operate(op, a, b)
             case ast.UnaryOp(ast.Not(), operand):
                 return negation(self.test(operand))
             case ast.UnaryOp(op, operand):
@@ -158,12 +177,10 @@ class Expressions:
                 self.assign(target, result := evaluate(assigned))
                 return result
             case ast.GeneratorExp(item, clauses):
-                return made(x for (x,) in self.comprehend([item], clauses))
-            case ast.ListComp(item, clauses) | ast.SetComp(item, clauses):
-                kind = list if isinstance(node, ast.ListComp) else set
-                return made(kind([x for (x,) in self.comprehend([item], clauses)]))
-            case ast.DictComp(key, item, clauses):
-                return made({self.resolve(k): x for k, x in self.comprehend([key, item], clauses)})
+                first = self.present(evaluate(clauses[0].iter))
+                return made(x for (x,) in self.comprehend([item], clauses, first))
+            case ast.ListComp() | ast.SetComp() | ast.DictComp():
+                return self.comprehension(node)
             case ast.JoinedStr(pieces):
                 return self.format(_join, *map(evaluate, pieces))
             case ast.FormattedValue(item, conversion, style):
@@ -171,24 +188,40 @@ class Expressions:
         raise UnsupportedError(f"{type(node).__name__} is not supported; move it to the caller")
 
     def items(self, nodes: Sequence[ast.expr]) -> list[Any]:
-        found: list[Any] = []
-        for node in nodes:
-            if isinstance(node, ast.Starred):
-                found += self.present(self.evaluate(node.value))
-            else:
-                found.append(self.evaluate(node))
-        return found
+        return [item for node in nodes for item in self.spread(node)]
+
+    def spread(self, node: ast.expr) -> Any:
+        """The items that one part of a display or of a call's arguments gives."""
+        if not isinstance(node, ast.Starred):
+            return [self.evaluate(node)]
+        value = self.present(self.evaluate(node.value))
+        return value if isinstance(value, Growing) else list(value)
 
     def entries(
         self, keys: Sequence[ast.expr | None], values: Sequence[ast.expr]
-    ) -> dict[Any, Any]:
-        found: dict[Any, Any] = {}
+    ) -> list[tuple[Any, Any]]:
+        found: list[tuple[Any, Any]] = []
         for key, value in zip(keys, values, strict=True):
             if key is None:
-                found.update(containers.shallow(self.evaluate(value)))
+                found += dict(containers.shallow(self.evaluate(value))).items()
             else:
-                found.update({self.resolve(self.evaluate(key)): self.evaluate(value)})
+                found.append((self.resolve(self.evaluate(key)), self.evaluate(value)))
         return found
+
+    def comprehension(self, node: ast.ListComp | ast.SetComp | ast.DictComp) -> Any:
+        first = self.present(self.evaluate(node.generators[0].iter))
+        kind: type = {ast.ListComp: list, ast.SetComp: set, ast.DictComp: dict}[type(node)]
+
+        def unrolled() -> Any:
+            if isinstance(node, ast.DictComp):
+                pairs = self.comprehend([node.key, node.value], node.generators, first)
+                return {self.resolve(key): value for key, value in pairs}
+            return kind([x for (x,) in self.comprehend([node.elt], node.generators, first)])
+
+        def fill(made: Any) -> None:
+            self.invoke(self.define(rewrites.as_loops(node)), [made, first], {})
+
+        return making.make(node, kind, unrolled, fill, making.is_long(first))
 
     def format(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Make text, in the epilogue if it shows numbers that differ from call to call."""
@@ -283,10 +316,14 @@ class Expressions:
     def subscript(self, owner: Any, key: Any) -> Any:
         if isinstance(owner, Deferred):
             return outside_calls.call_later(operator.getitem, owner, key)
-        key = self.as_ints(containers.opened(key) if _is_array(owner) else self.resolve(key))
+        if isinstance(owner, Growing):
+            return owner.__getitem__(self.resolve(key))
+        is_array = _is_array(owner)
+        key = self.as_ints(containers.opened(key, is_index=True) if is_array else self.resolve(key))
         if isinstance(owner, Mixed):
             return self.control.dispatch(self.subscript, owner, key)
-        return self.control.dispatch(functools.partial(self.item, owner), key)
+        with suspecting(owner, key) if type(owner) in CONTAINERS else contextlib.nullcontext():
+            return self.control.dispatch(functools.partial(self.item, owner), key)
 
     def item(self, owner: Any, key: Any) -> Any:
         if attributes.is_overridden(owner, "__getitem__"):
@@ -300,6 +337,7 @@ class Expressions:
         if is_text(owner) and _is_run_time_key(key):
             owner = as_text(owner)
         if is_run_time(key) and containers.is_sequence(owner):
+            grow_if_long(owner, _LONGEST_CHOICE)
             owner = list(owner)
         is_number = isinstance(owner, tuple | list) and type(key) is int
         if is_number and not -len(owner) <= key < len(owner):
@@ -311,6 +349,10 @@ class Expressions:
         is_counted = index.symbols.issubset({*self.trace.guards.loops, *self.trace.guards.example})
         if arrays_in(owner) and is_counted and unrolling and unrolling.is_shorter_than(len(owner)):
             raise UnsupportedError("a loop's variable chooses between arrays; stack them into one")
+        if len(owner) > _LONGEST_CHOICE:
+            needs_to_grow(owner)
+        if len(owner) > 2 * _LONGEST_CHOICE and arrays_in(owner):
+            raise UnsupportedError("the program cannot choose between so many arrays; stack them")
         place = python_int(self.trace.scope.position(index, Index.of(len(owner)), 0))
 
         def among(low: int, high: int) -> Any:
@@ -334,6 +376,8 @@ class Expressions:
         return self.apply(getattr(operator, f"__{OPERATOR_NAMES[type(op)]}__"), *operands)
 
     def is_among(self, value: Any, collection: Any) -> Truth:
+        if isinstance(collection := self.present(collection), Growing):
+            return self.truth(collection._contains(value))
         if attributes.is_overridden(collection, "__contains__"):
             return self.truth(attributes.call_special(collection, "__contains__", value))
         if functions.is_picked(value) or isinstance(value, Mixed):
@@ -349,6 +393,8 @@ class Expressions:
             return mixed.split_none(tested)[0]
         if mixed.is_optional(a) or mixed.is_optional(b):
             return a is b or self.truth(self.control.dispatch(self.is_same, a, b))
+        if isinstance(a, Growing) and isinstance(b, Growing):
+            return self.truth(python_int(a._handle) == python_int(b._handle))
         if isinstance(a, bool) or isinstance(b, bool):
             same: Truth = self.control.dispatch(functions.is_same, a, b)
             return same
@@ -359,6 +405,9 @@ class Expressions:
         if function in (operator.eq, operator.ne) and (array := _beside_none(operands)) is not None:
             differs = function is operator.ne
             return differs if array.is_scalar else np.full_like(array, differs, bool)[()]
+        if function in _COMPARISONS and all(isinstance(x, tuple) for x in operands):  # noqa: SIM102
+            if any(functions.is_picked((*x,)) for x in operands):
+                return self.compare_tuples(function, *operands)
         if any(map(_is_array, operands)):
             operands = tuple(x if isinstance(x, Mixed) else containers.opened(x) for x in operands)
             if isinstance(operands[-1], Proxy):
@@ -374,6 +423,24 @@ class Expressions:
         if written := prelude.operator_written_out(function, operands):
             return self.invoke(written, [*operands], {})
         return self.now_or_later(function, operands)
+
+    def compare_tuples(self, function: Any, a: tuple[Any, ...], b: tuple[Any, ...]) -> Any:
+        """The first items that differ decide."""
+        if not (a and b):
+            return function(len(a), len(b))
+
+        def by_first() -> Any:
+            is_equality = function in (operator.eq, operator.ne)
+            return (
+                function is operator.ne
+                if is_equality
+                else self.truth(self.apply(function, a[0], b[0]))
+            )
+
+        is_tie = self.truth(self.apply(operator.eq, a[0], b[0]))
+        return self.control.choose(
+            is_tie, lambda: self.compare_tuples(function, a[1:], b[1:]), by_first
+        )
 
     def apply_to_mixed(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         if len(operands) == 2 and function not in (operator.matmul, operator.imatmul):
@@ -457,6 +524,7 @@ class Expressions:
         return self.and_or(True, result, lambda: self.compare(right, ops[1:], rights[1:]))
 
 
+_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _ON_TEXT: dict[object, Callable[..., Any]] = {
     operator.add: operator.add,
     operator.iadd: operator.add,

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from loopcast._python.control import Truth
+from loopcast._python.heap.census import Growing
 from loopcast._python.iterables import Range, range_steps
-from loopcast._python.slots import is_scalar
+from loopcast._python.kinds import is_scalar
 from loopcast._python.stand_ins import array_extremum
-from loopcast._symbolic import complex_math, mixed, run_time, scalars, text
+from loopcast._symbolic import complex_math, context, mixed, run_time, scalars, text
 from loopcast._symbolic.array import FUNCTIONS, TracedArray
 from loopcast._symbolic.limits import elements
 from loopcast._symbolic.operands import as_array
@@ -30,8 +31,8 @@ from loopcast.codegen.index import Index
 def truth(value: Any) -> Truth:
     if isinstance(value, RunTimeNumber):
         return value if type(value.example) is bool else truth(operator.ne(value, 0))
-    if isinstance(value, text.Text):
-        return truth(text.length_of(value))
+    if isinstance(value, text.Text | Growing):
+        return truth(value._length)
     if not isinstance(value, TracedArray):
         return bool(value)
     if value.ndim and value.size != 1:
@@ -48,8 +49,10 @@ def at_run_time(number: Any) -> RunTimeNumber:
 
 
 def is_picked(value: Any) -> bool:
-    """Whether it is a number, an array or text that only the running program has."""
-    return is_run_time(value) or isinstance(value, text.Text)
+    """Whether it is or holds a number, an array or text that only the running program has."""
+    if type(value) is tuple:
+        return any(map(is_picked, value))
+    return is_run_time(value) or isinstance(value, text.Text | mixed.Mixed)
 
 
 def is_among(value: Any, collection: Any) -> Truth:
@@ -69,7 +72,9 @@ def is_among(value: Any, collection: Any) -> Truth:
     if isinstance(collection, tuple | list | set | frozenset | dict) and any(
         map(is_picked, [value, *collection])
     ):
-        return functools.reduce(operator.or_, (truth(value == x) for x in collection), False)
+        apply = context.interpreter().apply
+        answers = (context.interpreter().truth(apply(operator.eq, value, x)) for x in collection)
+        return functools.reduce(operator.or_, answers, False)
     return value in collection
 
 
@@ -133,6 +138,8 @@ def on_run_time_values(function: Any, args: Sequence[Any]) -> Any:
         return sum(args[1:], args[0].sum(0, args[0].dtype.type if args[0].dtype != bool else None))
     if function in (ord, chr) and len(args) == 1 and is_picked(args[0]):
         return (text.code_of if function is ord else text.character)(args[0])
+    if function is bool and args and isinstance(args[0], Growing):
+        return truth(*args)
     if not any(is_run_time(x) or isinstance(x, Scalar) for x in args):
         return NotImplemented
     if not any(map(is_run_time, args)):

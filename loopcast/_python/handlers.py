@@ -14,8 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._python.deferred import throw
+from loopcast._python.heap.callbacks import call_back
+from loopcast._python.heap.pools import has_heap
+from loopcast._python.kinds import Hidden
 from loopcast._python.proxies import Proxy, kind_of, real
-from loopcast._python.slots import Hidden
 from loopcast._python.statements import Statements
 from loopcast._symbolic import context
 from loopcast._symbolic.formulas import Symbolic
@@ -67,6 +70,9 @@ class Handlers(Statements):
             raise error
         # The program stops with an error of ours, and the call raises this one in its place.
         self.trace.may_raise(type(error))
+        if has_heap() and not self.trace.state.is_constant(error):
+            call_back(throw, [error], {})
+            return
         text = self.trace.state.note_raise(error)
         kinds = (kind for kind, name in CHECK_ERRORS.items() if name == type(error).__name__)
         self.trace.scope.refuse(

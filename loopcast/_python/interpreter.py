@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -15,20 +15,27 @@ from loopcast._python.control import TOO_DEEP, Control
 from loopcast._python.deferred import throw
 from loopcast._python.expressions import Outer
 from loopcast._python.handlers import check_error_modes
+from loopcast._python.heap import algorithms
+from loopcast._python.heap.census import may_be_cured
+from loopcast._python.heap.pools import has_heap
 from loopcast._python.inner import InnerFunction
 from loopcast._python.iteration import Iteration
+from loopcast._python.kinds import Hidden, Unassigned, Variables
 from loopcast._python.reading import source_of
-from loopcast._python.slots import Hidden, Unassigned, Variables
+from loopcast._python.recursion import Recursion
 from loopcast._python.source import Source, contains, elif_chain, free_in
 from loopcast._symbolic import context, frames
 from loopcast.codegen.errors import LoopcastError, UnsupportedError
 
 _DEEPEST_CALL = 24
+# Of the calls that a function makes of itself, on numbers that are known while compiling.
+_MOST_INLINED = 64
 _OWN_SOURCES = (
     "loopcast.kernels",
     "loopcast.plugins._cases",
     "loopcast._pandas.loops",
     prelude.__name__,
+    algorithms.__name__,
 )
 _NO_SOURCE = Source(
     rewrites.of_lambda(ast.Lambda(rewrites.no_arguments(), ast.Constant(0))), "", ()
@@ -81,14 +88,46 @@ class Frame(Iteration):
             if (found := source_of(outer.code)) is None:
                 return outer.run([*map(self.resolve, args)], kwargs)
             source, signature = found, outer.signature(len(args))
-            if outer.module == prelude.__name__:
+            if outer.module in (prelude.__name__, algorithms.__name__):
                 source = source.placed_at(self.trace.position)
+        arguments = bind_arguments(source.tree.name, signature, args, kwargs)
+        census, around, key = self.trace.census, self.control.around, source.tree
+
+        def run(given: Mapping[Any, Any]) -> Any:
+            return self.inline(source, outer, given)
+
+        for recursion in around.recursions:
+            if recursion.function is function:
+                return recursion.again(self.control, arguments)
+        if not has_heap() or key in census.inlined:
+            return run(arguments)
+        if key in census.recursive:
+            try:
+                return Recursion(function, self.control, run).call(arguments)
+            except UnsupportedError as error:
+                if not may_be_cured(error):
+                    raise
+                error.position = error.position or self.trace.position
+                census.inlined[key] = error
+                census.start_again()
+        if (depth := dict(around.calls).get(function_key := id(function))) is not None:
+            around.call_counts[key] += 1
+            if depth < len(around.made) or around.call_counts[key] > _MOST_INLINED:
+                census.recursive.add(key)
+                census.start_again()
+        around.calls.append((function_key, len(around.made)))
+        try:
+            return run(arguments)
+        finally:
+            around.calls.pop()
+
+    def inline(self, source: Source, outer: Closure | Frame, arguments: Mapping[str, Any]) -> Any:
         frame = Frame(source, self, outer, outer.is_followed)
         if frame.control.depth > _DEEPEST_CALL:
-            raise UnsupportedError(
-                f"{source.tree.name} calls itself too deeply; write it as a loop"
-            )
-        for name, value in bind_arguments(source.tree.name, signature, args, kwargs).items():
+            census, cause = self.trace.census, f"{source.tree.name} calls itself too deeply"
+            why = census and census.inlined.get(source.tree)
+            raise why or UnsupportedError(f"{cause} for this back end; write it as a loop")
+        for name, value in arguments.items():
             frame.control.write(name, value)
         with frame.running():
             return frame.run_locating_errors(getattr(outer, "module", ""))
@@ -154,7 +193,7 @@ class Frame(Iteration):
         ])  # fmt: skip
 
     def comprehend(
-        self, items: Sequence[ast.expr], clauses: list[ast.comprehension]
+        self, items: Sequence[ast.expr], clauses: list[ast.comprehension], first: Any
     ) -> Iterator[Any]:
         """The values of the items for each trip, as they are asked for."""
         source = self.source.inner(rewrites.of_comprehension(clauses[0], *clauses[1:], *items))
@@ -173,7 +212,7 @@ class Frame(Iteration):
                     )
                 yield from [values] if is_last else trips(values[0], number + 1)
 
-        return trips(self.present(self.evaluate(clauses[0].iter)), 0)
+        return trips(first, 0)
 
     @property
     def scope(self) -> Any:

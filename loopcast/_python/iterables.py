@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
 from loopcast._numpy.assignment import Flat
+from loopcast._python.heap.census import Growing, grow_if_long
 from loopcast._python.loops import Steps
-from loopcast._symbolic import context, run_time, scalars
+from loopcast._symbolic import context, refusals, run_time, scalars
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.operands import as_array, as_shape
 from loopcast._symbolic.run_time import python_int
@@ -59,6 +61,8 @@ class Indexed:
         self.started: Iterator[Any] | None = None
         # The iterators that it draws from.
         self.parts: Sequence[Indexed] = ()
+        # If the loop's body may change how many items there are: whether it has one of a number.
+        self.is_left: Callable[[Any], Any] | None = None
 
     def __iter__(self) -> Iterator[Any]:
         return self
@@ -82,6 +86,18 @@ def _left_over(may_have_stopped: bool) -> Iterator[Any]:
     if may_have_stopped:
         raise UnsupportedError("an iterator cannot go on after a loop that may have ended early")
     yield from ()
+
+
+def while_left(item: Callable[[Any], Any], is_left: Callable[[Any], Any]) -> Indexed:
+    """The items of a container on the heap."""
+    sequence = Indexed(Steps(ZERO, Index.of(_ENDLESS)), item, _refuse_unrolling)
+    sequence.is_left = is_left
+    return sequence
+
+
+def _refuse_unrolling() -> NoReturn:
+    cause = "only a for loop can take the items of a container that changes as the program runs"
+    raise refusals.remember(UnsupportedError(f"{cause}; write one"))
 
 
 def new_range(*limits: Any) -> range | Range:
@@ -133,6 +149,10 @@ def indexed(iterable: Any) -> Indexed | None:
         )
         steps = range_steps(*limits) if limits else iterable.steps  # type: ignore[union-attr]
         return Indexed(steps, lambda number: number, lambda: iterable)
+    grow_if_long(iterable)
+    if isinstance(iterable, Growing):
+        found: Indexed = iterable._iterate()
+        return found
     if isinstance(iterable, Flat):
         array = iterable.array
         iterable.iterator = iterable.iterator or _over_shape(array.shape, array.__getitem__)
@@ -162,6 +182,8 @@ def _counted(sequence: Indexed) -> Callable[[Any], Any]:
 
 def over_sequences(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Indexed | None:
     """`enumerate`, `zip` and `reversed`, of ranges and arrays."""
+    if function is reversed and isinstance(args[0], Growing):
+        return cast(Indexed, args[0]._reversed())
     sequences = list(map(indexed, args[:1] if function is enumerate else args))
     if not (known := [s for s in sequences if s is not None]) or len(known) < len(sequences):
         return None
@@ -180,6 +202,10 @@ def over_sequences(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
 
     whole = Indexed(Steps(ZERO, count), item, lambda: function(*map(plain_range, args), **kwargs))
     whole.parts = known
+    if tests := [each.is_left for each in known if each.is_left]:
+        if function is reversed or kwargs.get("strict"):
+            _refuse_unrolling()
+        whole.is_left = lambda n: functools.reduce(operator.and_, (test(n) for test in tests))
     return whole
 
 

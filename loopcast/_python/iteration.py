@@ -11,12 +11,12 @@ from loopcast._python import effects, functions, iterables, language, loops, unr
 from loopcast._python.control import Truth
 from loopcast._python.iterables import Indexed, Product
 from loopcast._python.kernel_scope import KernelScope, NeedsHostError
+from loopcast._python.kinds import Hidden, Unassigned, Variable, is_scalar
 from loopcast._python.loops import Loop, Steps
 from loopcast._python.matching import Matching
 from loopcast._python.parallel import InOrderError, parallel_loop
 from loopcast._python.proxies import real
 from loopcast._python.reducers import reducer_of
-from loopcast._python.slots import Hidden, Unassigned, Variable, is_scalar
 from loopcast._python.source import Names, assigned_in, contains, read_in
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.limits import (
@@ -158,8 +158,9 @@ class Iteration(Matching):
 
     def counted_loop(self, node: ast.For, sequence: Indexed, loop: Loop, stops: bool) -> None:
         control, steps, guards = self.control, sequence.steps, self.trace.guards
-        trips = guards.hint(steps.trips) if guards.is_known(steps.trips) else None
-        constant = steps.trips.constant or math.inf
+        is_known = guards.is_known(steps.trips) and not sequence.is_left
+        trips = guards.hint(steps.trips) if is_known else None
+        constant = (is_known and steps.trips.constant) or math.inf
         is_short = constant <= self.most_unrolled(node)
         if trips is not None and (
             is_short or self.is_chosen(node) or self.may_outgrow(node, trips)
@@ -174,7 +175,11 @@ class Iteration(Matching):
         is_fusable = self.is_followed and unrolling.is_worth_fusing(node)
 
         def going() -> Truth:
-            return negation(control.variables[Hidden.STOPS])
+            goes_on, is_left = negation(control.variables[Hidden.STOPS]), sequence.is_left
+            if is_left is None:
+                return goes_on
+            number = control.variables[Hidden.COUNTER]
+            return self.truth(control.choose(goes_on, lambda: is_left(number), lambda: False))
 
         def statement() -> None:
             if (
@@ -183,7 +188,7 @@ class Iteration(Matching):
                 and constant * control.around.copies <= _MOST_FUSED
             ):
                 self.unrolled(node, sequence, loop, int(constant))
-            elif stops:
+            elif stops or sequence.is_left:
                 loops.breakable_loop(control, steps, each, going)
             elif isinstance(sequence, Product):
                 self.nest_loops(sequence, loop, ())

@@ -79,6 +79,8 @@ class KernelScope(Scope):
     def __init__(self, trace: Trace, is_parallel: bool) -> None:
         super().__init__(_Builder(trace, self), trace.guards, trace.scope)
         self.trace, self.is_parallel = trace, is_parallel
+        # Whether the current line is in a `par`.
+        self.is_grid = False
         self.builder = Builder()
         # Whether the checks of the operation in progress have passed.
         self.mask: Value | None = None

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from loopcast._python.control import Body, Control, SwappedError, Truth
 from loopcast._python.host_scope import in_kernel
 from loopcast._python.kernel_scope import KernelScope, NeedsHostError
-from loopcast._python.slots import Hidden, Slots, Variable
+from loopcast._python.kinds import Border, Hidden, Variable
+from loopcast._python.slots import Slots
 from loopcast._symbolic import context, scalars
 from loopcast._symbolic.run_time import python_int
 from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum
@@ -212,11 +213,11 @@ def serial_statement(
         statement()
         return
     exported: list[Slots] = []
-    entry = Symbol("entry")
+    border = Border(before)
 
     def body() -> None:
         statement()
-        kinds = control.kinds_now(live, before, entry)
+        kinds = control.kinds_now(live, border)
         with trace.within(host):
             exported.append(Slots(kinds, control.sharers(live)))
         exported[0].put(control.variables)

@@ -20,7 +20,11 @@ from loopcast._calling.prologue import MISSING
 from loopcast._numpy.external import call_numpy
 from loopcast._numpy.number_calls import made_from_numbers
 from loopcast._python import containers, effects, prelude, purity
-from loopcast._python.deferred import Deferred, call_with, ends_of
+from loopcast._python.deferred import Deferred, call_with, ends_of, snapshot
+from loopcast._python.heap import draws
+from loopcast._python.heap.callbacks import THE_HEAP, call_back
+from loopcast._python.heap.census import Growing
+from loopcast._python.heap.pools import has_heap
 from loopcast._python.proxies import Proxy, kind_of, real, record_of
 from loopcast._python.schedule import outside_records
 from loopcast._python.stand_ins import type_of
@@ -58,6 +62,10 @@ def call_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
         return _report(function, args, kwargs)
     if purity.is_missing_test(target) and len(args) == 1 and _is_data(args[0]):
         return context.interpreter().invoke(prelude.is_missing, [*args, name == "isna"], {})
+    is_in_program = context.scope().parent is not None or state.schedule.has_drawn
+    if purity.is_random(target) and has_heap() and (is_in_program or _has_lists(args)):  # noqa: SIM102
+        if (result := draws.draw(function, args, kwargs)) is not NotImplemented:
+            return result
     owner = args[0] if args and isinstance(args[0], Proxy) else None
     if owner is not None and record_of(owner).source is not None:
         if name == "__iter__" and issubclass(kind_of(owner), Collection):
@@ -81,9 +89,10 @@ def call_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
         if (result := _call_on_arrays(function, name, args, kwargs)) is not MISSING:
             return result
     elif purity.is_random(target) and is_at_run_time:
+        which = f"{name}, as it is called here," if has_heap() else f"on this back end {name}"
         raise UnsupportedError(
-            "NumPy's and Python's random numbers cannot be drawn in a loop or a branch of the "
-            "program; draw an array of them before it, or use lc.random"
+            f"{which} cannot stand in a loop or a branch of the program; draw an array before "
+            "it, or use lc.random"
         )
     return _call_once(function, name, args, kwargs)
 
@@ -111,14 +120,28 @@ def _call_once(function: Any, name: str, args: Sequence[Any], kwargs: dict[str, 
 def _report(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """Have the epilogue print or log."""
     schedule, target = current_state().schedule, real(function)
-    schedule.check_once("print" if target is print else "this message")
+    census, is_at_run_time = context.current().census, context.scope().parent is not None
+    if has_heap() and not census.reports_in_program and (is_at_run_time or _has_lists(args)):
+        census.reports_in_program = True
+        census.start_again()
+    if not census.reports_in_program:
+        schedule.check_once("print" if target is print else "this message")
     if target is print:
         args = [call_later(str, x) if isinstance(x, Proxy) else x for x in args]
     elif kwargs.get("exc_info", target.__name__ == "exception") is True:
         kwargs = kwargs | {"exc_info": sys.exception()}  # which the epilogue would not be handling
     name = context.interpreter().control.name
     caller = frames.call_from(context.current().locate(), name)
-    schedule.defer(target.__name__, caller, function, (*args,), kwargs)
+    if census.reports_in_program:
+        schedule.note_report()
+        given = [THE_HEAP, function, (*args,), kwargs]
+        call_back(lambda heap, *call: heap.report(caller, *call), given, {})
+    else:
+        schedule.defer(target.__name__, caller, function, (*args,), kwargs)
+
+
+def _has_lists(args: Sequence[Any]) -> bool:
+    return any(isinstance(x, Growing) for x in args)
 
 
 def _call_on_arrays(function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -144,7 +167,7 @@ def _call_on_arrays(function: Any, name: str, args: Sequence[Any], kwargs: dict[
 def _is_data(value: Any) -> bool:
     """Whether it is an array, or a number that only the running program has."""
     is_run_time = isinstance(value, Scalar) and not value.is_known
-    return is_run_time or isinstance(value, TracedArray | Mixed)
+    return is_run_time or isinstance(value, TracedArray | Mixed | Growing)
 
 
 def query(name: str, function: Callable[..., Any], *operands: Any) -> Any:
@@ -262,6 +285,9 @@ def call_later(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     earlier = next((x for x in stand_ins if isinstance(x, Deferred)), None)
     what = earlier._what if earlier is not None else "text with the values of the program in it"
+    if trace.scope.parent is not None and has_heap() and any(map(_is_data, stand_ins)):
+        # The program can have it printed or raised.
+        return Deferred(call_with, snapshot(operands, lambda array: array.copy("K")), what)
     schedule = current_state().schedule
     # By the epilogue the program may have written to the arrays that it shows.
     shows_arrays = any(map(purity.may_hold_arrays, outside_records(operands)))
@@ -273,7 +299,7 @@ def call_later(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return result if trace.scope.parent is None else current_state().resolve(result)
 
 
-_STAND_INS = (TracedArray, Scalar, Mixed, context.Interpreted)
+_STAND_INS = (TracedArray, Scalar, Mixed, Growing, context.Interpreted)
 
 
 def _not_an_array(value: Any) -> Exception:

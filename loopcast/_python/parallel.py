@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from loopcast._python.control import Control, Truth
 from loopcast._python.host_scope import emit_on_host, traced_kernel
 from loopcast._python.kernel_scope import KernelScope, NeedsHostError
+from loopcast._python.kinds import is_same
 from loopcast._python.loops import Steps, item_of, span_for
 from loopcast._python.reducers import SWAPPED
-from loopcast._python.slots import is_same
 from loopcast._symbolic import context, mixed, python_errors
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.mixed import Choice, Mixed, Variant, choices_of
@@ -66,6 +66,7 @@ def parallel_loop(
             total.add(control.variables[total.name], control.histories[total.name])
 
     def whole_grid() -> None:
+        cast(KernelScope, trace.scope).is_grid = True
         spans = [span_for(name, steps) for name, steps in zip(names, grid, strict=True)]
         block = control.block(lambda: iteration(spans))
         control.emit(ir.Par(tuple(spans), block, position=position))

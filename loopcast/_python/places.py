@@ -13,8 +13,8 @@ from typing import Any
 
 from loopcast._calling.prologue import MISSING
 from loopcast._python.control import Control, UncarriedError
+from loopcast._python.kinds import Entry, Place, arrays_in
 from loopcast._python.proxies import record_of
-from loopcast._python.slots import Entry, Place, arrays_in
 from loopcast._python.state import current_state
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
@@ -108,6 +108,7 @@ def _store(
 def store_locally(container: Any, key: Any, value: Any) -> None:
     """`container[key] = value`, for a real one that the function has made."""
     control = current_control()
+    control.check_not_copied(container)
     if not control.may_change(container):
         keys = range(-len(container), len(container)) if type(container) is list else container
         is_entry = type(container) in (list, dict) and type(key) in (int, str) and key in keys

@@ -36,10 +36,10 @@ def _source_of(code: CodeType, file: str, is_received: bool) -> Source | None:
     lines = _received[code] if is_received else linecache.getlines(file)
     if code.co_flags & inspect.CO_GENERATOR or (module := _parse("".join(lines))) is None:
         return None
-    statement = next((s for s in module.body if code.co_firstlineno <= (s.end_lineno or 0)), None)
+    later = (s for s in module.body if code.co_firstlineno <= (s.end_lineno or 0))
+    statement, node = next(((s, n) for s in later if (n := _find(code, s))), (None, None))
     if statement is None or not _compiles_to(code, "".join(lines), statement):
         return None
-    node = _find(code, statement)
     if node is None or any(isinstance(part, _LEFT_TO_PYTHON) for part in ast.walk(node)):
         return None
     return Source(rewrites.of_lambda(node) if isinstance(node, ast.Lambda) else node, file, lines)

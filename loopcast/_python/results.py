@@ -21,17 +21,21 @@ from loopcast._calling.epilogue import (
     Output,
     Tuple,
 )
+from loopcast._calling.heap import PoolSource
 from loopcast._calling.prologue import itself
 from loopcast._python.deferred import Deferred, ends_of, pack, take_apart
+from loopcast._python.heap.arrays import HeapForm
+from loopcast._python.heap.census import Growing
+from loopcast._python.heap.families import Family
+from loopcast._python.heap.pools import current_pools, has_heap
 from loopcast._python.inputs import Inputs
 from loopcast._python.proxies import Proxy, record_of
 from loopcast._symbolic import context
 from loopcast._symbolic.aliases import (
-    NO_LEAF,
-    Alias,
     AliasesNeededError,
     alias_of,
     may_show_argument,
+    shown_part,
 )
 from loopcast._symbolic.array import Storage, TracedArray
 from loopcast._symbolic.guards import Bindings
@@ -92,6 +96,8 @@ class Templates:
                 return Constant(value.pin())
             formula = value.evaluate
             return lambda outcome: formula(outcome.bindings)
+        if isinstance(value, Growing):
+            value._refuse()
         if isinstance(value, TracedArray | Mixed):
             number = self._inputs.number_of(value)
             return Given(number) if number is not None else value._needs_value()
@@ -111,6 +117,7 @@ class Results(Templates):
         self._sharers: dict[Storage, dict[int, TracedArray]] = {}
         self._output_of: dict[Storage, int] = {}
         self._padded: dict[Storage, Storage] = {}
+        self._taken: dict[Storage, Filler] = {}
         self._survey((returned, *effects))
         result = self.fill(returned)
         self.epilogue = Epilogue([*map(self.fill, effects)], result) if effects else result
@@ -132,6 +139,8 @@ class Results(Templates):
         if isinstance(value, Mixed) and isinstance(value := as_result(value), Mixed):
             fills = [list(map(self.fill, choice)) for choice in real_choices(value)]
             return lambda outcome: next(f for is_real, f in fills if is_real(outcome))(outcome)
+        if isinstance(value, Growing):
+            return self._from_heap(value._family, value)
         if isinstance(value, RunTimeNumber):
             number_array = converted(value, U64) if is_unsigned(value) else value.as_array()
             self._sharers[number_array.storage] = {id(number_array): number_array}
@@ -149,7 +158,16 @@ class Results(Templates):
             return lambda outcome: outcome.sizes[number]
         return super()._fill_end(value)
 
+    def _from_heap(self, form: Family | HeapForm, value: Any) -> Filler:
+        parts = form.parts(value, lambda _: 0)
+        for part in parts:
+            self._survey(part)
+        fills, decode = list(map(self.fill, parts)), form.decoder()
+        return lambda outcome: decode(outcome.heap, [int(fill(outcome)) for fill in fills])
+
     def _array(self, array: TracedArray) -> Filler:
+        if array.storage.home:
+            return self._from_heap(HeapForm.of(array, lambda n: n.constant is not None), array)
         held = self._held(array)
         if array.window.is_empty or not may_show_argument(array.storage):
             return held
@@ -159,8 +177,8 @@ class Results(Templates):
         for number in numbers:
             self._survey(number)
         fills = list(map(self.fill, numbers))
-        return lambda outcome: _aliased(
-            held(outcome), Alias.of([int(fill(outcome)) for fill in fills]), outcome.given
+        return lambda outcome: shown_part(
+            held(outcome), [int(fill(outcome)) for fill in fills], outcome.given
         )
 
     def _held(self, array: TracedArray) -> Filler:
@@ -175,6 +193,8 @@ class Results(Templates):
         source = self._trace.sources.get(storage.input) if storage.input else None
         if isinstance(source, int):
             return self._view(array, lambda outcome: outcome.given[source])
+        if isinstance(source, PoolSource):
+            return self._view(array, self._taken[storage])
         # A reshaped array is computed in the shape that it was made in, where it fuses.
         is_reshaped = source is None and product(window.shape) == product(storage.shape)
         is_reshaped &= window.strides == row_major_strides(window.shape)
@@ -199,7 +219,8 @@ class Results(Templates):
     def _in_padded_copy(self, array: TracedArray) -> TracedArray:
         """The same view, of flat memory that has room for its storage at its greatest size.
 
-        Outputs are allocated before the program runs, when only that size is known.
+        Outputs are allocated before the program runs, when only that size is known. If it is not,
+        the memory is a pool.
         """
         storage, window, graph = array.storage, array.window, self._trace.graph
 
@@ -210,18 +231,29 @@ class Results(Templates):
             extremes = self._trace.guards.extremes
             bounds = [bound for n in storage.shape if (bound := extremes.highest(n)) is not None]
             if len(bounds) < len(storage.shape):
-                raise UnsupportedError(NO_BOUND, storage.node.position)
-            room = graph.empty(storage.dtype, (product(maximum(n, 0) for n in bounds),))
-            axes = new_axes(storage.shape)
-            padded = TracedArray.holding(
-                graph.update(room, axes, address(point(axes)), storage.node)
-            )
-            self._padded[storage] = padded.in_byte_order(array.dtype).storage
+                self._padded[storage] = self._in_pool(storage)
+            else:
+                room = graph.empty(storage.dtype, (product(maximum(n, 0) for n in bounds),))
+                axes = new_axes(storage.shape)
+                padded = TracedArray.holding(
+                    graph.update(room, axes, address(point(axes)), storage.node)
+                )
+                self._padded[storage] = padded.in_byte_order(array.dtype).storage
         copy = self._padded[storage]
         flat = replace(window, coordinates=address(window.coordinates))
         shown = TracedArray(copy, flat, array.is_writeable)
         self._sharers[copy] = self._sharers[storage] | {id(shown): shown}
         return shown
+
+    def _in_pool(self, storage: Storage) -> Storage:
+        if not has_heap() or storage.is_swapped:
+            raise UnsupportedError(NO_BOUND, storage.node.position)
+        pools = current_pools("this result")
+        pool = pools.pool("result", storage.dtype, len(self._taken))
+        pools.fill(pool, storage.node, storage.strides)
+        number = pools.number_of(pool)
+        self._taken[pool] = lambda outcome: outcome.heap.take(number)
+        return pool
 
     def _view(self, array: TracedArray, base: Filler) -> Filler:
         window, guards = array.window, self._trace.guards
@@ -232,20 +264,6 @@ class Results(Templates):
             (s for s in symbols if not guards.is_known(Index.of(s))), key=lambda s: s.key
         )
         return _view(array, base, {s: self.fill(RunTimeNumber(Index.of(s))) for s in unknown})
-
-
-def _aliased(copy: Any, alias: Alias, given: Sequence[Any]) -> Any:
-    """The part of an argument that a variable's copy stands for, if there is one."""
-    if alias.leaf == NO_LEAF:
-        return copy
-    whole = given[alias.leaf]
-    kind = arrays.kind_of(whole)
-    view = kind.view(whole, alias.offset, copy.shape, alias.strides)
-    if isinstance(view, np.ndarray):
-        view.flags.writeable = bool(alias.is_writeable)
-        if view.flags.writeable != whole.flags.writeable:
-            return view
-    return whole if kind.describe(view) == kind.describe(whole) else view
 
 
 def _with_swapped_outputs(fill: Filler, swapped: set[int]) -> Filler:

@@ -6,8 +6,8 @@ import ast
 import functools
 from typing import Any
 
-# No Python name can clash with it.
-_TOTAL = "the total"
+# Names that no program is likely to have. They are parameters, so they have to be valid.
+_TOTAL, _ITEMS = "_loopcast_total_", "_loopcast_items_"
 
 
 def _function(
@@ -54,13 +54,39 @@ def of_generator(function: Any, call: ast.Call) -> ast.FunctionDef | None:
     else:
         decides = item if function is any else ast.UnaryOp(ast.Not(), item)
         step = ast.If(decides, [ast.Return(ast.Constant(not start))], [])
-    for clause in reversed(clauses):
-        for condition in reversed(clause.ifs):
-            step = ast.If(condition, [step], [])
-        step = ast.For(clause.target, clause.iter, [step], [])
+    step = _in_loops(step, clauses, clauses[0].iter)
     body: list[ast.stmt] = [
         ast.Assign([ast.Name(_TOTAL, ast.Store())], ast.Constant(start)),
         step,
         ast.Return(ast.Name(_TOTAL, ast.Load())),
     ]
     return _function(function.__name__, no_arguments(), body, call)
+
+
+def _in_loops(step: ast.stmt, clauses: list[ast.comprehension], first: ast.expr) -> ast.stmt:
+    for clause in reversed(clauses):
+        for condition in reversed(clause.ifs):
+            step = ast.If(condition, [step], [])
+        step = ast.For(clause.target, first if clause is clauses[0] else clause.iter, [step], [])
+    return step
+
+
+@functools.lru_cache(1024)
+def as_loops(node: ast.ListComp | ast.SetComp | ast.DictComp) -> ast.FunctionDef:
+    """A function that fills a container, given that and the comprehension's first iterable."""
+    made = ast.Name(_TOTAL, ast.Load())
+    if isinstance(node, ast.DictComp):
+        method, values = "__setitem__", [node.key, node.value]
+    else:
+        method, values = "append" if isinstance(node, ast.ListComp) else "add", [node.elt]
+    step = ast.Expr(ast.Call(ast.Attribute(made, method, ast.Load()), values, []))
+    args = ast.arguments([], [ast.arg(_TOTAL), ast.arg(_ITEMS)], None, [], [], None, [])
+    assigned = [n.target.id for n in ast.walk(node) if isinstance(n, ast.NamedExpr)]
+    loops = _in_loops(step, node.generators, ast.Name(_ITEMS, ast.Load()))
+    return _function("<comprehension>", args, [ast.Nonlocal(assigned), loops], node)
+
+
+@functools.lru_cache(1024)
+def as_list(node: ast.GeneratorExp) -> ast.ListComp:
+    """For a generator whose items are all taken at once."""
+    return ast.copy_location(ast.ListComp(node.elt, node.generators), node)

@@ -19,6 +19,7 @@ from loopcast._calling.prologue import Finding, itself
 from loopcast._python import purity
 from loopcast._python.deferred import Deferred, ends_of, snapshot, take_apart
 from loopcast._python.effects import ONLY_ONCE
+from loopcast._python.heap.census import Growing
 from loopcast._python.proxies import Proxy, Record, record_of
 from loopcast._python.results import Templates
 from loopcast._symbolic import context, refusals
@@ -40,6 +41,8 @@ class Schedule:
         self.effects: list[Deferred] = []
         # The functions whose calls have been left to the epilogue. Later calls may depend on them.
         self.late_calls: list[Any] = []
+        # Whether the program itself draws random numbers, and whether it does that or prints.
+        self.has_drawn = self.has_program_effects = False
         # The effects that store to a place, since the last effect that could see it.
         self._stores: dict[Hashable, Deferred] = {}
         # For each array that an effect is given: what stands for it, its contents then, and a copy.
@@ -62,7 +65,7 @@ class Schedule:
             return not record.is_changed
         if isinstance(end, Deferred):
             return end._is_pure
-        return end.is_known if isinstance(end, Scalar) else not isinstance(end, Mixed)
+        return end.is_known if isinstance(end, Scalar) else not isinstance(end, Mixed | Growing)
 
     def sees_writes(self, operands: Any, of_arrays: bool = True) -> bool:
         """Whether a library that is given them might notice a write that has not been made yet."""
@@ -78,8 +81,9 @@ class Schedule:
 
     def catch_up(self) -> bool:
         """Move the effects so far to the prologue, if none of them needs the program."""
-        self._settle()
-        if self.late_calls or self._inputs.written() or self._trace.scope.parent is not None:
+        self.settle()
+        is_in_order = self._trace.scope.parent is None and not self.has_program_effects
+        if self.late_calls or self._inputs.written() or not is_in_order:
             return False
         if not all(map(self._is_sealed, self.effects)):
             return False
@@ -123,6 +127,8 @@ class Schedule:
         given = outside_records(operands)
         if not purity.is_self_contained(target, given) or any(map(purity.may_reach_state, given)):
             return False
+        if self.has_drawn and purity.is_random(target) and not _makes_generator(target, given):
+            return False
         is_apart = purity.is_random(target) and all(
             purity.is_self_contained(other, []) and not purity.is_random(other)
             for other in self.late_calls
@@ -144,6 +150,25 @@ class Schedule:
         for record in outside_records(operands):
             record.is_stale |= not (callable(record.value) and purity.is_fixed(record.value))
         return result
+
+    # Effects of the program
+
+    def note_draw(self) -> None:
+        self._note_effect("a random number", any(map(purity.is_random, self.late_calls)))
+        self.has_drawn = True
+
+    def note_report(self) -> None:
+        self._note_effect(
+            "this message", not all(map(purity.is_clock, filter(None, self.late_calls)))
+        )
+
+    def _note_effect(self, what: str, is_too_early: bool) -> None:
+        if is_too_early:
+            raise UnsupportedError(
+                f"{what} would come before an earlier call, which is made only once the program "
+                "has run; make that call outside the compiled function"
+            )
+        self.has_program_effects = True
 
     # The epilogue
 
@@ -171,7 +196,7 @@ class Schedule:
         self._snapshots.append((held, array, array.storage.node, array.copy("K")))
         return held
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
         """An effect gets the array itself, unless that has been written to since."""
         for held, array, contents, copy in self._snapshots:
             held._operands = [array if array.storage.node is contents else copy]
@@ -194,7 +219,7 @@ class Schedule:
 
     def finish(self) -> list[Deferred]:
         """The effects of the epilogue."""
-        self._settle()
+        self.settle()
         now = self._inputs.contents()
         for record, position, then in self._shown:
             if any(self._inputs.is_part_of(n, record.name) and then.get(n) is not now[n]
@@ -248,6 +273,13 @@ class Schedule:
         except UnsupportedError:  # which the end of the trace reports, unless it is overwritten
             return False
         return all(map(self._is_end_at_hand, ends))
+
+
+def _makes_generator(target: Any, given: list[Record]) -> bool:
+    is_maker = isinstance(target, type) or target is np.random.default_rng
+    return is_maker and not any(
+        purity.is_random(each.kind) for each in given if each.value is not target
+    )
 
 
 def outside_records(value: Any) -> list[Record]:

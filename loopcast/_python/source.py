@@ -69,7 +69,7 @@ class Source:
     def inner(self, tree: ast.FunctionDef) -> Source:
         if tree not in self._inner:
             self._inner[tree] = Source(tree, self.file, self.lines)
-        return self._inner[tree]
+        return self._inner[tree].placed_at(self._place) if self._place else self._inner[tree]
 
     def _text(self, line: int) -> str:
         return self.lines[line - 1].strip()

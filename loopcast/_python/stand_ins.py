@@ -17,6 +17,7 @@ from loopcast._numpy.creation import UNDISPATCHED
 from loopcast._numpy.index_tricks import INDEX_TRICKS
 from loopcast._numpy.masks import Selected
 from loopcast._python import purity
+from loopcast._python.heap.census import Growing
 from loopcast._python.proxies import Bound, Proxy, kind_of, real, record_of
 from loopcast._symbolic import bytecode, complex_math, context, mixed, refusals, run_time, scalars
 from loopcast._symbolic.array import FUNCTIONS, TracedArray
@@ -102,7 +103,7 @@ def type_of(value: Any) -> type:
     """The type that the uncompiled code would see."""
     if isinstance(value, TracedArray | Scalar):
         return value.real_type()
-    if isinstance(value, Text):
+    if isinstance(value, Text | Growing):
         return value.stands_for
     if isinstance(value, refusals.Refused):
         value._refuse()
@@ -171,10 +172,12 @@ def _id(value: Any) -> Any:
     return id(value) if state is None else state.identify(value)
 
 
-def _len(value: Any) -> Any:
+def length(value: Any) -> Any:
     """`__len__` has to give a real int, which would tie the trace to one length."""
     if isinstance(value, Proxy) and hasattr(type(value), "__len__"):
         return context.interpreter().call_special(value, "__len__")
+    if isinstance(value, Growing):
+        return value._length
     has_shape = isinstance(value, TracedArray | Selected) and value.ndim
     return value.shape[0] if has_shape else length_of(value)
 
@@ -242,7 +245,7 @@ def _hiding(name: str) -> refusals.Refused:
 _REPLACEMENTS: dict[Any, Any] = {
     isinstance: _isinstance,
     issubclass: _issubclass,
-    len: _len,
+    len: length,
     id: _id,
     type: _Type,
     hasattr: _hasattr,

@@ -28,6 +28,7 @@ from loopcast._calling.prologue import (
 from loopcast._calling.staging import copy_with_strides
 from loopcast._python import purity
 from loopcast._python.deferred import Deferred, ends_of
+from loopcast._python.heap.census import Growing
 from loopcast._python.inputs import Inputs
 from loopcast._python.proxies import Bound, Proxy, Record, new_proxy, real, record_of
 from loopcast._python.results import Templates
@@ -72,6 +73,8 @@ class State:
         self.text_names: dict[int, list[str]] = {}
         self._derived: list[str | bytes] = []
         self.schedule = Schedule(self)
+        # Gives what stands for a value that has been read, which may be a container on the heap.
+        self.borrow: Callable[[Any], Any] = lambda value: value
 
     @property
     def records(self) -> list[Record]:
@@ -92,6 +95,12 @@ class State:
 
         `finding` says how it is compared, where that is not the usual way for such a value.
         """
+        if self.schedule.has_drawn and any(
+            isinstance(real(x), np.random.BitGenerator) for x in operands
+        ):
+            raise UnsupportedError(
+                f"{name} is read after the program has drawn; read it in the caller"
+            )
         sources = tuple(map(self._source, operands))
         key = function, *(_key(source) for source in sources)
         calls_made, place, result = self._reads.get(key, (None, None, None))
@@ -112,7 +121,7 @@ class State:
             self._reads[key] = self.calls_made, place, result
         if isinstance(result, Raised):
             raise result.error
-        return result
+        return self.borrow(result)
 
     def call(
         self,
@@ -126,10 +135,11 @@ class State:
         self.tell_apart()
         templates = Templates(self.inputs)
         sources, guards = tuple(map(templates.fill, operands)), self._trace.guards
-        if self.calls_made == len(self.invocation.results):
+        if not self.invocation.has_made(self.calls_made, f"{name}()"):
             outcome = Outcome(self.inputs.given, self.objects, guards.example)
             with context.paused():
-                self.invocation.call(function, [fill(outcome) for fill in sources])
+                given = [fill(outcome) for fill in sources]
+                self.invocation.call(self.calls_made, f"{name}()", function, given)
         value = self.invocation.results[self.calls_made]
         self.calls_made += 1
         count = len(guards.conditions)
@@ -148,11 +158,14 @@ class State:
             self._add(Step("a copy", copy_with_strides, (source,), Finding.LEAF, None), copy)
             self.inputs.add_copy(number, copy)
 
+    def is_constant(self, error: BaseException) -> bool:
+        return self.schedule.is_at_hand(error) and not outside_records(error)
+
     def note_raise(self, error: BaseException) -> str:
         """Note an exception that the program may stop with in this line. Gives its text."""
-        if not self.schedule.is_at_hand(error) or outside_records(error):
+        if not self.is_constant(error):
             raise UnsupportedError(
-                "an exception in a loop or a branch cannot show the program's values; "
+                "here an exception in a loop or a branch cannot show the program's values; "
                 "give it a constant message, or return a flag and raise in the caller"
             )
         fill = self._source(error)
@@ -181,7 +194,7 @@ class State:
         return id(value)
 
     def can_resolve(self, value: Deferred) -> bool:
-        has_arrays = any(isinstance(end, TracedArray) for end in ends_of(value))
+        has_arrays = any(isinstance(end, TracedArray | Growing) for end in ends_of(value))
         return not has_arrays and self.schedule.can_precede_program(value)
 
     def resolve(self, value: Deferred) -> Any:
@@ -294,6 +307,7 @@ class State:
     def proxy(self, value: Any, name: str, source: Filler) -> Any:
         if id(value) not in self._proxies:
             self._proxies[id(value)] = new_proxy(Record(type(value), name, source, value))
+            self._trace.census.note_found(self._proxies[id(value)], value)
         return self._proxies[id(value)]
 
     def pin(self, proxy: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import itertools
 import operator
@@ -15,8 +16,10 @@ from loopcast._calling.prologue import MISSING
 from loopcast._python import attributes, containers, places
 from loopcast._python.calls import Calls
 from loopcast._python.expressions import OPERATOR_NAMES
+from loopcast._python.heap.census import Growing, suspecting
+from loopcast._python.heap.lists import List
+from loopcast._python.kinds import Hidden, Unassigned, Variables, arrays_in
 from loopcast._python.proxies import Proxy
-from loopcast._python.slots import Hidden, Unassigned, Variables, arrays_in
 from loopcast._python.source import JUMPS, Names, contains, elif_chain
 from loopcast._symbolic import mixed
 from loopcast._symbolic.array import TracedArray
@@ -181,9 +184,15 @@ class Statements(Calls):
                 self.bind(name, value)
             case ast.Tuple(targets) | ast.List(targets):
                 values = [value] * len(targets) if value is MISSING else self.present(value)
+                if isinstance(values, List) and not any(
+                    isinstance(t, ast.Starred) for t in targets
+                ):
+                    values = values._unpack(len(targets))
                 self.unpack(targets, list(values))
             case ast.Subscript(owner, key) if value is MISSING:
-                del self.writable(self.evaluate(owner))[self.resolve(self.evaluate(key))]
+                whole, at = self.evaluate(owner), self.resolve(self.evaluate(key))
+                with suspecting(whole):
+                    del self.writable(whole)[at]
             case ast.Subscript(owner, key):
                 self.store(self.evaluate(owner), self.evaluate(key), value)
             case ast.Attribute(owner, name):
@@ -205,14 +214,20 @@ class Statements(Calls):
             self.control.write(name, value)
 
     def store(self, owner: Any, key: Any, value: Any) -> None:
+        if mixed.is_optional(owner):
+            owner = self.present(owner, "'NoneType' object does not support item assignment")
+        if isinstance(owner, Growing):
+            owner[self.resolve(key)] = value
+            return
         if not isinstance(owner, TracedArray | np.ndarray | Mixed):
             is_local = not isinstance(owner, Proxy)
             key = self.resolve(key) if is_local else key
             put = places.store_locally if is_local else operator.setitem
-            self.control.dispatch(lambda plain: put(owner, plain, value), self.as_ints(key))
+            with suspecting(owner, value) if is_local else contextlib.nullcontext():
+                self.control.dispatch(lambda plain: put(owner, plain, value), self.as_ints(key))
             return
         self.writable(owner)
-        key, value = self.as_ints(containers.opened(key)), containers.opened(value)
+        key, value = self.as_ints(containers.opened(key, is_index=True)), containers.opened(value)
         if isinstance(owner, TracedArray):
             value = self.as_elements(value, owner.element)
         self.control.dispatch(operator.setitem, owner, key, value)
@@ -228,23 +243,22 @@ class Statements(Calls):
             self.assign(target.value if isinstance(target, ast.Starred) else target, value)
 
     def writable(self, owner: Any) -> Any:
-        if not isinstance(owner, TracedArray | Mixed | Proxy):
+        if not isinstance(owner, TracedArray | Mixed | Proxy | Growing):
             self.control.check_may_change(owner)
         return owner
 
     def check_update(self, old: Any) -> None:
         """An operator such as `+=` changes a container in place."""
         if isinstance(old, list | dict | set | np.ndarray):
-            self.control.check_may_change(old)
+            with suspecting(old):
+                self.control.check_may_change(old)
 
     def update(self, node: ast.AugAssign) -> None:
         target = node.target
         in_place = getattr(operator, f"__i{OPERATOR_NAMES[type(node.op)]}__")
         if isinstance(target, ast.Subscript):
-            owner, key = (
-                self.evaluate(target.value),
-                self.as_ints(self.evaluate(target.slice)),
-            )
+            owner, key = self.evaluate(target.value), self.evaluate(target.slice)
+            key = key if isinstance(owner, Growing) else self.as_ints(key)
             old = self.subscript(owner, key)
             self.check_update(old)
             self.store(owner, key, self.apply(in_place, old, self.evaluate(node.value)))

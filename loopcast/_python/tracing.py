@@ -29,6 +29,8 @@ from loopcast._calling.record import TraceRecord
 from loopcast._python import purity
 from loopcast._python.control import OF_A_CUT_PATH, ends_path
 from loopcast._python.deferred import Deferred, ends_of, throw
+from loopcast._python.heap import borrowing
+from loopcast._python.heap.census import Census, CensusChangedError, Growing
 from loopcast._python.inputs import Declared, Inputs, Overlaps
 from loopcast._python.interpreter import Frame, new_frame
 from loopcast._python.results import Results
@@ -50,6 +52,8 @@ from loopcast.codegen.promotion import Policy
 
 # Each retry unrolls one more loop.
 _MOST_RETRIES = 32
+# Each finds one more container that grows, or one more type in one.
+_MOST_CENSUSES = 200
 # The interpreter takes about twenty of Python's frames for each of the user's.
 _RECURSION_LIMIT = 8000
 _tracers: list[int] = []
@@ -81,11 +85,14 @@ class Request(NamedTuple):
     prepare: Callable[[Any], Any] = itself
     # Whether the program will be run, and so can do what comes before an exception.
     is_run: bool = False
+    # Whether its back end could give it a heap.
+    has_heap: bool = False
 
 
 class _Attempt(NamedTuple):
     """The choices that a trace cannot change once it has begun."""
 
+    census: Census
     unrolled: frozenset[Loop] = frozenset()
     mode: small_arrays.Mode = small_arrays.Mode.TRACED_IF_SYMBOLIC
     follows_aliases: bool = False
@@ -100,32 +107,60 @@ class _Refusal(NamedTuple):
 
 
 def trace_call(request: Request) -> tuple[Traced, list[Any]]:
-    """Trace with every loop kept, and if that is refused, with those unrolled that have to be.
-
-    Also gives the call's leaves.
-    """
+    """Trace a call, with a heap if that will do, and otherwise without. Also gives its leaves."""
     with _deep_recursion(), _leaving_contexts(request):
-        unrolled, suspects, reported = frozenset[Loop](), list[Loop](), None
-        trial: set[Loop] = set()
-        for _ in range(_MOST_RETRIES):
-            outcome = _trace_each_way(request, _Attempt(unrolled | trial))
-            if not isinstance(outcome, _Refusal):
-                return outcome
-            error, unrolling = outcome
-            is_dead_end = isinstance(error, limits.TooLongError | CannotUnrollError)
-            is_same = reported is not None and error.position == reported.position
-            if reported is None or not (is_dead_end or (is_same and not unrolling.enclosing)):
-                unrolled, reported = unrolled | trial, reported if is_same else error
-                is_final = is_dead_end or isinstance(error, NoLoweringError)
-                suspects = [] if is_final else unrolling.suspects(unrolled)
-            elif isinstance(error, limits.TooLongError):
-                too_long = f" (unrolled, the loop takes over {limits.MOST_OPERATIONS:,} operations)"
-                reported.cause = reported.cause.removesuffix(too_long) + too_long
-            if not suspects:
-                break
-            trial = {suspects.pop(0)}
-        assert reported is not None
-        raise reported
+        censuses: list[Census] = []
+        try:
+            traced, leaves = _trace_unrolling(request, censuses)
+        except UnsupportedError as refusal:
+            if not request.has_heap:
+                raise _pointing_to_cpu(request, refusal) from refusal.__cause__
+            if not any(census.was_needed for census in censuses):
+                raise
+            # Python's own containers, and calls that are inlined, can hold anything.
+            try:
+                return _trace_unrolling(request._replace(has_heap=False), [])
+            except UnsupportedError:
+                raise refusal from None
+        given = (arrays.imported(leaf) for leaf in leaves if not isinstance(leaf, Declared))
+        kinds = map(arrays.kind_of, filter(arrays.is_array, given))
+        if traced.heap is not None and any(isinstance(kind, arrays.GpuKind) for kind in kinds):
+            return trace_call(request._replace(has_heap=False))
+        return traced, leaves
+
+
+def _pointing_to_cpu(request: Request, refusal: UnsupportedError) -> UnsupportedError:
+    """Say so if a heap would have done."""
+    with contextlib.suppress(UnsupportedError):
+        _trace_unrolling(request._replace(has_heap=True, observe=itself), [])
+        refusal.cause += " (as it stands, this runs only under lc.jit on the CPU)"
+    return refusal
+
+
+def _trace_unrolling(request: Request, censuses: list[Census]) -> tuple[Traced, list[Any]]:
+    """Trace with every loop kept, and if that is refused, with those unrolled that have to be."""
+    unrolled, suspects, reported = frozenset[Loop](), list[Loop](), None
+    trial: set[Loop] = set()
+    for _ in range(_MOST_RETRIES):
+        censuses.append(Census(request.has_heap))
+        outcome = _trace_each_way(request, _Attempt(censuses[-1], unrolled | trial))
+        if not isinstance(outcome, _Refusal):
+            return outcome
+        error, unrolling = outcome
+        is_dead_end = isinstance(error, limits.TooLongError | CannotUnrollError)
+        is_same = reported is not None and error.position == reported.position
+        if reported is None or not (is_dead_end or (is_same and not unrolling.enclosing)):
+            unrolled, reported = unrolled | trial, reported if is_same else error
+            is_final = is_dead_end or isinstance(error, NoLoweringError)
+            suspects = [] if is_final else unrolling.suspects(unrolled)
+        elif isinstance(error, limits.TooLongError):
+            too_long = f" (unrolled, the loop takes over {limits.MOST_OPERATIONS:,} operations)"
+            reported.cause = reported.cause.removesuffix(too_long) + too_long
+        if not suspects:
+            break
+        trial = {suspects.pop(0)}
+    assert reported is not None
+    raise reported
 
 
 def _trace_each_way(request: Request, attempt: _Attempt) -> tuple[Traced, list[Any]] | _Refusal:
@@ -150,8 +185,9 @@ def _trace_fully(
     """Trace again where the trace itself shows that a result or an argument has an alias,
     or that what a mask selects has to be an array."""
     try:
-        traced, given = _trace(request, attempt, unrolling)
+        traced, given = _trace_settled(request, attempt, unrolling)
     except AliasesNeededError:
+        attempt.census.forget_kinds()
         return _trace_fully(request, attempt._replace(follows_aliases=True), unrolling)
     except PackingNeededError as error:
         if error.position in attempt.packing_lines:
@@ -162,8 +198,22 @@ def _trace_fully(
     written = [number for number in traced.written if leaves[number] is not None]
     if not (clusters := overlap.find_clusters(leaves, written)):
         return traced, given
-    shared = _trace(request, attempt._replace(overlaps=Overlaps(clusters, given)), unrolling)[0]
+    shared = _trace_settled(
+        request, attempt._replace(overlaps=Overlaps(clusters, given)), unrolling
+    )[0]
     return replace(shared, written=traced.written, clusters=clusters), given
+
+
+def _trace_settled(
+    request: Request, attempt: _Attempt, unrolling: Unrolling
+) -> tuple[Traced, list[Any]]:
+    """Trace until the census has all that the function keeps on the heap."""
+    for _ in range(_MOST_CENSUSES):
+        try:
+            return _trace(request, attempt, unrolling)
+        except CensusChangedError:
+            unrolling.enclosing = {}
+    raise UnsupportedError("the types in the containers here keep changing; convert them to one")
 
 
 def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[Traced, list[Any]]:
@@ -171,6 +221,7 @@ def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[T
     trace.operations_left, trace.follows_aliases = limits.MOST_OPERATIONS, attempt.follows_aliases
     trace.unrolling, generaliser = unrolling, Generaliser(request.history or {})
     trace.packing_lines, trace.hosted_loops = attempt.packing_lines, attempt.hosted_loops
+    trace.census = attempt.census.begin()
     request.observe(trace)
     try:
         with trace.running():
@@ -180,7 +231,8 @@ def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[T
                 results = Results(_run(request, frame, state), state.schedule.finish(), inputs)
             state.tell_apart()
             written = inputs.written()
-        trace.state = trace.unrolling = None
+            heap = trace.pools and trace.pools.record()
+        trace.state = trace.unrolling = trace.census = None
         patterns, name = (
             [*inputs.patterns, *inputs.shared_patterns],
             name_of(state.objects[FUNCTION]),
@@ -205,12 +257,14 @@ def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[T
         generaliser.seen,
         unrolling.has_loops,
         trace.has_unlearnt_calls,
+        heap=heap,
     ), inputs.given
 
 
 def _run(request: Request, frame: Frame, state: State) -> Any:
     trace = frame.trace
     try:
+        state.borrow = borrowing.stand_in
         result = request.finish(frame.invoke(*_read_call(state, *request.invocation.roots)))
     except Exception as error:
         # Whatever followed a refusal came of it, be it NumPy's own error or a handler's.
@@ -250,8 +304,11 @@ def _read_call(
 def _has_effects(state: State, error: Exception) -> bool:
     if type(error).__module__.startswith("loopcast."):
         return False
-    has_values = any(isinstance(x, Deferred | TracedArray | Scalar) for x in ends_of(error))
-    return bool(has_values or state.schedule.effects or state.inputs.written())
+    has_values = any(
+        isinstance(x, Deferred | TracedArray | Scalar | Growing) for x in ends_of(error)
+    )
+    has_effects = state.schedule.effects or state.schedule.has_program_effects
+    return bool(has_values or has_effects or state.inputs.written())
 
 
 @contextlib.contextmanager

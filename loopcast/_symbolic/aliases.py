@@ -15,6 +15,7 @@ import numpy as np
 from loopcast._symbolic import context
 from loopcast._symbolic.array import Storage, TracedArray
 from loopcast._symbolic.run_time import python_int
+from loopcast.backends import arrays
 from loopcast.codegen.dtypes import I64
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.index import ZERO, Index
@@ -72,10 +73,10 @@ def may_show_argument(storage: Storage) -> bool:
     """Whether it is a variable's copy of what may be part of an argument."""
     while storage.base is not None:
         storage = storage.base.storage
-    return bool(storage.shown) and _reaches_argument(storage)
+    return bool(storage.shown) and reaches_argument(storage)
 
 
-def _reaches_argument(storage: Storage) -> bool:
+def reaches_argument(storage: Storage) -> bool:
     return any(_leaf_of(other) is not None for other in shown_by(storage))
 
 
@@ -97,7 +98,7 @@ def alias_of(array: TracedArray) -> Alias:
     """Its numbers are Python's, or scalars that the running program has."""
     storage, window, leaf = array.storage, array.window, _leaf_of(array.storage)
     offset, strides = python_int(window.offset), list(map(python_int, window.strides))
-    if storage.has_other_strides or (storage.base is not None and _reaches_argument(storage)):
+    if storage.has_other_strides or (storage.base is not None and reaches_argument(storage)):
         raise UnsupportedError(
             "a variable that is returned cannot be chosen between views of another dtype, or of "
             "an unaligned or byte-swapped argument with gaps; give it a .copy()"
@@ -120,3 +121,17 @@ def alias_of(array: TracedArray) -> Alias:
 
     first = distance(window.at([ZERO] * array.ndim))
     return Alias(whole.leaf, is_writeable, whole.offset + first, list(map(distance, steps)))
+
+
+def shown_part(copy: Any, numbers: Sequence[int], given: Sequence[Any]) -> Any:
+    """The part of an argument that a variable's copy stands for, if there is one."""
+    if (alias := Alias.of(numbers)).leaf == NO_LEAF:
+        return copy
+    whole = given[alias.leaf]
+    kind = arrays.kind_of(whole)
+    view = kind.view(whole, alias.offset, copy.shape, alias.strides)
+    if isinstance(view, np.ndarray):
+        view.flags.writeable = bool(alias.is_writeable)
+        if view.flags.writeable != whole.flags.writeable:
+            return view
+    return whole if kind.describe(view) == kind.describe(whole) else view

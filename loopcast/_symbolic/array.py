@@ -79,6 +79,9 @@ class Storage(Memory):
 
     # The array whose memory it shows as another dtype, if it has none of its own.
     base: TracedArray | None = None
+    # Where it lies on the heap, if it does, and otherwise the scope that has made it.
+    home: Any = None
+    scope: object = None
     # How NumPy would have it. The program has native byte order, and the strides of the windows.
     is_swapped = has_other_strides = False
     # For a variable's copy of an array, where that array lies: see `aliases`.
@@ -97,7 +100,7 @@ class Storage(Memory):
     def __init__(self, trace: context.Trace, node: Node, input: Node | None = None) -> None:
         super().__init__(node)
         # `input` is the node that it began as, if it is an argument's.
-        self.trace, self.input = trace, input
+        self.trace, self.input, self.scope = trace, input, trace.scope
         (trace.scope.outermost if input else trace.scope).hold(self, node)
 
     @property
@@ -106,9 +109,12 @@ class Storage(Memory):
 
     @property
     def node(self) -> Node:
-        return self.trace.scope.contents(self)
+        return self.home.array(self).read() if self.home else self.trace.scope.contents(self)
 
     def write(self, window: Window, value: Node) -> None:
+        if self.home:
+            self.home.array(self, is_written=True).part(window).write(value)
+            return
         self.trace.scope.write(self, window, value)
         self.trace.owned.add(self.node)
 
@@ -149,6 +155,11 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         if self.is_scalar:
             return TracedArray.holding(TracedArray(self.storage, window).read())
         return TracedArray(self.storage, window, self.is_writeable and is_writeable)
+
+    def part(self, window: Window) -> TracedArray:
+        """What a window shows, if this array is taken for its storage."""
+        place = self.window.at(window.coordinates)
+        return TracedArray(self.storage, Window(window.axes, place, window.strides))
 
     def read(self, shape: Shape | None = None) -> Node:
         """Its present contents, broadcast to `shape`."""

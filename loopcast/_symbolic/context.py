@@ -24,7 +24,6 @@ from loopcast.codegen.errors import (
 from loopcast.codegen.graph.builder import GraphBuilder
 from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import Index
-from loopcast.codegen.operators import Array
 from loopcast.codegen.promotion import Policy
 
 T = TypeVar("T")
@@ -51,6 +50,10 @@ class Interpreter(Protocol):
     def call_special(self, owner: Any, name: str, *args: Any) -> Any: ...
     def resolve(self, value: Any) -> Any: ...
 
+    def truth(self, value: Any) -> Any: ...
+
+    def as_ints(self, value: Any, may_be_other: bool = False) -> Any: ...
+
 
 class _Builder(GraphBuilder):
     def check(
@@ -72,8 +75,8 @@ class Trace:
         # The line being interpreted, for a function that is read from its source.
         self.position: Position | None = None
         self.scope = Scope(self.new_graph(), guards)
-        # What each call passes for an input: the leaf with this number, or a constant.
-        self.sources: dict[Node, int | Array] = {}
+        # What each call passes for an input: the leaf with this number, a constant or a pool.
+        self.sources: dict[Node, Any] = {}
         # How each call computes a scalar parameter.
         self.parameters: dict[Node, Formula] = {}
         # The nodes that have been the contents of an array.
@@ -82,6 +85,9 @@ class Trace:
         self.interpreter: Interpreter | None = None
         self.state: Any = None
         self.unrolling: Any = None
+        # And its `Census` and `Pools`.
+        self.census: Any = None
+        self.pools: Any = None
         # Whether NumPy may be given a mixed value or a proxy by code that is not interpreted.
         self.needs_interpreter = False
         # What each `try` around the current line catches.

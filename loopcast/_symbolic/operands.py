@@ -26,7 +26,7 @@ from loopcast._symbolic.scalars import Scalar
 from loopcast._symbolic.window import Window, broadcast_shapes
 from loopcast.backends.arrays import is_array, kind_of
 from loopcast.codegen import dtypes
-from loopcast.codegen.dtypes import U64, DType
+from loopcast.codegen.dtypes import C128, I64, U64, DType
 from loopcast.codegen.errors import (
     IntegerOverflowError,
     InvalidAxisError,
@@ -36,7 +36,7 @@ from loopcast.codegen.errors import (
 )
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import Shape, dense_layout
-from loopcast.codegen.index import Index
+from loopcast.codegen.index import Index, maximum
 from loopcast.codegen.ir.nodes import row_major_strides
 
 
@@ -278,7 +278,13 @@ def as_shape(shape: Any) -> Shape:
             context.scope().require(size, cause)
         elif not guards.at_least(size, 0):
             raise InvalidValueError(cause)
-    return tuple(map(guards.dimension, sizes))
+    sizes = tuple(map(guards.dimension, sizes))
+    room = Index.of(int(I64.highest) // C128.size)
+    if any(guards.extremes.highest(size) is None for size in sizes):
+        for size in sizes:  # so that no count of its bytes wraps round
+            context.scope().require(room - size, "array is too big")
+            room //= maximum(size, 1)
+    return sizes
 
 
 def as_dimension(axis: Any, rank: int) -> int:

@@ -29,11 +29,23 @@ OUTGROWN = (
 )
 
 
-def fail_if(failed: Any, cause: str, error: type[LoopcastError]) -> None:
+def fail(cause: str, error: type[LoopcastError]) -> None:
+    """Stop the program if it gets here."""
+    fail_if(True, cause, error, guards_memory=True)
+
+
+def fail_if(
+    failed: Any, cause: str, error: type[LoopcastError], guards_memory: bool = False
+) -> None:
     """`failed` is a bool, or a traced scalar of one."""
     if failed is not False:
         scope = context.scope()
-        scope.refuse(scope.graph.constant(True) if failed is True else failed.read(), cause, error)
+        scope.refuse(
+            scope.graph.constant(True) if failed is True else failed.read(),
+            cause,
+            error,
+            guards_memory,
+        )
 
 
 # Ints

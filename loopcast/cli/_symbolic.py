@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from loopcast._building.backends import HEAP_BACKEND_NAMES
 from loopcast._options import Options
 from loopcast._python.tracing import Request, Traced, trace_call
 from loopcast._signature import SIZE_UNIT, Argument, OpenCall, Signature
@@ -23,7 +24,8 @@ def trace_signature(function: Callable[..., Any], signature: Signature, options:
     invocation, _ = call.declare(call.choose_examples())
     try:
         with users_code(name_of(function)):
-            traced = trace_call(Request(invocation, options.promotion, options.plugins))[0]
+            request = Request(invocation, options.promotion, options.plugins)
+            traced = trace_call(request._replace(has_heap=options.backend in HEAP_BACKEND_NAMES))[0]
     except LoopcastError as error:
         error.cause = _with_names(error.cause, call)
         if not signature.values and "missing a required argument" in error.cause:

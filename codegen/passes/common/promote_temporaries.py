@@ -13,7 +13,7 @@ from loopcast.codegen.ir.rewriter import Results, Rewriter
 from loopcast.codegen.passes.common.remove_dead_code import without_dead_code
 
 
-def promote_temporaries(kernel: ir.Kernel) -> ir.Kernel:
+def promote_temporaries(kernel: ir.Kernel, only_scalars: bool = False) -> ir.Kernel:
     """Keep in values each temporary that is always read and written whole, along the same axes.
 
     Needs: a logical kernel with scalar conditions. Guarantees: the same results. Loops carry such
@@ -23,7 +23,8 @@ def promote_temporaries(kernel: ir.Kernel) -> ir.Kernel:
         for j in range(0, n) {            ->      yield add(so_far, x)
           store s[] = add(load s[], x) }        }
     """
-    return without_dead_code(_Promoter(_find_promotable(kernel)).run_on(kernel))
+    found = {t: axes for t, axes in _find_promotable(kernel).items() if not (only_scalars and axes)}
+    return without_dead_code(_Promoter(found).run_on(kernel))
 
 
 def _find_promotable(kernel: ir.Kernel) -> dict[Buffer, ir.Axes]:
