@@ -351,9 +351,12 @@ def _like(node: g.Node, part: Part) -> Any:
 def is_small_in_loop(size: Index, large: int) -> bool:
     """Whether a library kernel should do the work: a call would hand the loop over to Python.
 
-    A size that only the running program has is taken to be small.
+    A size that only the running program has is taken to be small. So is any in a function that
+    calls itself, which cannot be handed over.
     """
-    guards = context.guards()
+    guards, interpreter = context.guards(), context.current().interpreter
+    if interpreter is not None and interpreter.control.around.recursions and size != 0:
+        return True
     return context.scope().parent is not None and (
         not guards.is_known(size) or (guards.at_least(size, 1) and not guards.at_least(size, large))
     )

@@ -64,6 +64,7 @@ class Calls(Expressions):
         ):
             return self.define(loop)()
         takes_all = any(function is f for f in (*CONTAINERS, sorted, min, max))
+        takes_all |= isinstance(node.func, ast.Attribute) and _is_extending(function)
         args = self.items(
             [
                 rewrites.as_list(x) if takes_all and type(x) is ast.GeneratorExp else x
@@ -104,6 +105,8 @@ class Calls(Expressions):
         if (result := making.call(function, args, kwargs)) is not NotImplemented:
             return result
         owner = getattr(function, "__self__", None) if type(function) is BuiltinMethodType else None
+        if type(owner) in CONTAINERS and any(isinstance(x, Growing) for x in args):
+            needs_to_grow(*[owner] * _is_extending(function))
         with suspecting(owner, *args) if _may_change_list(function, owner) else nullcontext():
             return self.call_pure(function, args, kwargs)
 
@@ -310,6 +313,12 @@ class Calls(Expressions):
 
 
 _OTHER = object()
+
+
+def _is_extending(function: Any) -> bool:
+    owner = function.__self__ if type(function) in (MethodType, BuiltinMethodType) else None
+    is_container = type(owner) in CONTAINERS or isinstance(owner, Growing)
+    return is_container and getattr(function, "__name__", "") in ("extend", "update")
 
 
 def _call_container(method: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -24,7 +24,7 @@ from loopcast._python.heap.census import (
     suspecting,
 )
 from loopcast._python.kinds import arrays_in
-from loopcast._python.proxies import Proxy, real
+from loopcast._python.proxies import Proxy, kind_of, real
 from loopcast._python.source import Source
 from loopcast._python.stand_ins import stand_in, type_of
 from loopcast._symbolic import mixed, scalars
@@ -137,7 +137,7 @@ class Expressions:
                 return self.attribute(evaluate(owner), name)
             case ast.Subscript(owner, key):
                 whole, at = evaluate(owner), evaluate(key)
-                if type(whole) is list and type(at) is slice:
+                if kind_of(whole) is list and type(at) is slice:
                     return making.part(node, whole, at, lambda: self.subscript(whole, at))
                 return self.subscript(whole, at)
             case ast.Slice():
@@ -395,6 +395,12 @@ class Expressions:
             return a is b or self.truth(self.control.dispatch(self.is_same, a, b))
         if isinstance(a, Growing) and isinstance(b, Growing):
             return self.truth(python_int(a._handle) == python_int(b._handle))
+        is_pair = a is not b and bool(arrays_in(a) and arrays_in(b))
+        if is_pair and any(x.storage.home or x.storage.shown for x in arrays_in((a, b))):
+            raise UnsupportedError(
+                "`is` cannot tell apart arrays that the program has chosen or kept in a container; "
+                "compare their indices"
+            )
         if isinstance(a, bool) or isinstance(b, bool):
             same: Truth = self.control.dispatch(functions.is_same, a, b)
             return same
@@ -408,6 +414,10 @@ class Expressions:
         if function in _COMPARISONS and all(isinstance(x, tuple) for x in operands):  # noqa: SIM102
             if any(functions.is_picked((*x,)) for x in operands):
                 return self.compare_tuples(function, *operands)
+        if kind_of(operands[0]) in CONTAINERS and isinstance(operands[-1], Growing):
+            needs_to_grow(operands[0])
+            if function.__name__.startswith("i"):  # Python would make a new one in its place
+                operands[-1]._refuse()
         if any(map(_is_array, operands)):
             operands = tuple(x if isinstance(x, Mixed) else containers.opened(x) for x in operands)
             if isinstance(operands[-1], Proxy):
@@ -422,7 +432,9 @@ class Expressions:
             return self.apply_to_mixed(function, operands)
         if written := prelude.operator_written_out(function, operands):
             return self.invoke(written, [*operands], {})
-        return self.now_or_later(function, operands)
+        has_container = any(kind_of(x) in CONTAINERS for x in operands)
+        with suspecting(*operands) if has_container else contextlib.nullcontext():
+            return self.now_or_later(function, operands)
 
     def compare_tuples(self, function: Any, a: tuple[Any, ...], b: tuple[Any, ...]) -> Any:
         """The first items that differ decide."""
@@ -437,7 +449,7 @@ class Expressions:
                 else self.truth(self.apply(function, a[0], b[0]))
             )
 
-        is_tie = self.truth(self.apply(operator.eq, a[0], b[0]))
+        is_tie = a[0] is b[0] or self.truth(self.apply(operator.eq, a[0], b[0]))
         return self.control.choose(
             is_tie, lambda: self.compare_tuples(function, a[1:], b[1:]), by_first
         )

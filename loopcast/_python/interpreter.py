@@ -15,7 +15,7 @@ from loopcast._python.control import TOO_DEEP, Control
 from loopcast._python.deferred import throw
 from loopcast._python.expressions import Outer
 from loopcast._python.handlers import check_error_modes
-from loopcast._python.heap import algorithms
+from loopcast._python.heap import algorithms, old_draws
 from loopcast._python.heap.census import may_be_cured
 from loopcast._python.heap.pools import has_heap
 from loopcast._python.inner import InnerFunction
@@ -36,6 +36,7 @@ _OWN_SOURCES = (
     "loopcast._pandas.loops",
     prelude.__name__,
     algorithms.__name__,
+    old_draws.__name__,
 )
 _NO_SOURCE = Source(
     rewrites.of_lambda(ast.Lambda(rewrites.no_arguments(), ast.Constant(0))), "", ()
@@ -88,7 +89,7 @@ class Frame(Iteration):
             if (found := source_of(outer.code)) is None:
                 return outer.run([*map(self.resolve, args)], kwargs)
             source, signature = found, outer.signature(len(args))
-            if outer.module in (prelude.__name__, algorithms.__name__):
+            if outer.module in (prelude.__name__, algorithms.__name__, old_draws.__name__):
                 source = source.placed_at(self.trace.position)
         arguments = bind_arguments(source.tree.name, signature, args, kwargs)
         census, around, key = self.trace.census, self.control.around, source.tree

@@ -173,6 +173,8 @@ def _trace_each_way(request: Request, attempt: _Attempt) -> tuple[Traced, list[A
             with small_arrays.attempting(choice if not refusals else small_arrays.Attempt(mode)):
                 return _trace_fully(request, attempt, unrolling)
         except UnsupportedError as error:
+            if isinstance(error, limits.TooLongError) and attempt.census.inlined:
+                error = next(iter(attempt.census.inlined.values()))  # why they were inlined
             refusals.append(_Refusal(error, unrolling))
             if len(refusals) == 1 and not isinstance(error, limits.TooLongError):
                 modes += choice.alternatives

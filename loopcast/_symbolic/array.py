@@ -295,8 +295,8 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __hash__(self) -> int:
         if not self.is_scalar:
             raise TypeError("unhashable type: 'numpy.ndarray'")
-        cause = "an array's element cannot be a key of a dict or a set; index an array with it"
-        raise refusals.remember(UnsupportedError(f"{cause}, or with np.unique's inverse"))
+        cause = "an array's element can be a key only of a plain dict or set, on the CPU"
+        raise refusals.remember(UnsupportedError(f"{cause}; index an array with it"))
 
     def __bool__(self) -> NoReturn:
         raise refused_branch()

@@ -20,10 +20,10 @@ COMMON = {
     "exponential": [(), (2.0,)],
     "standard_exponential": [()],
     "poisson": [(3.5,), (50,), (0,)],
-    "binomial": [(10, 0.3), (500, 0.6), (0, 0.5)],
-    "gamma": [(0.5, 2), (3,)],
+    "binomial": [(10, 0.3), (500, 0.6), (0, 0.5), (9, 1), (10**6, 0.3)],
+    "gamma": [(0.5, 2), (3,), (1,)],
     "standard_gamma": [(2.5,)],
-    "beta": [(2, 3)],
+    "beta": [(2, 3), (0.5, 3), (0.5, 0.5)],
     "geometric": [(0.2,), (0.9,)],
     "laplace": [(1, 2)],
     "gumbel": [()],
@@ -94,7 +94,7 @@ def test_the_stream_and_the_state_are_the_librarys(make, method):
 
     compiled = lc.jit(draws, backend="llvm")
     for parameters in METHODS[make][method]:
-        ours, theirs, count = make(1), make(1), np.array([51])
+        ours, theirs, count = make(1), make(1), np.array([2001])
         for _ in range(2):
             assert_same(compiled(ours, count, parameters), draws(theirs, count, parameters))
             assert state_of(ours) == state_of(theirs)
@@ -143,6 +143,8 @@ def shuffled(rng, x):
     for i in range(20):
         rng.shuffle(x)
         rng.shuffle(items)
+        random.seed(i)
+        random.shuffle(items)
         firsts[i] = x[0] + items[0]
     return firsts
 

@@ -418,6 +418,27 @@ def changed_after_it_is_chosen(x):
     return chosen
 
 
+@calls([[1], ints(9, 3) + 1])
+def in_place(items, steps):
+    same = [5, 4]
+    for step in steps:
+        items.extend(v + 1 for v in items[:: int(step)][:3])
+        if same == [4]:
+            break
+        same += items[-1:]
+    items *= 2
+    return same
+
+
+@calls([[5, 4], ints(9, 3)])
+def slice_of_an_argument(items, x):
+    for v in x:
+        items = items[1:]
+        if v > 0:
+            items.append(3)
+    return items
+
+
 @calls([ints(30, 4)])
 def unpacked(x):
     first, second = [v for v in x if v == 3][:2]

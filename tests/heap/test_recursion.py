@@ -203,6 +203,19 @@ def determinant(m):
     return total
 
 
+def split(points, chosen, depth):
+    if chosen.size == 0:
+        return 0
+    chosen, half = chosen[np.argsort(points[chosen, depth % 2])], chosen.size // 2
+    left = split(points, chosen[:half], depth + 1)
+    return left + split(points, chosen[half + 1 :], depth + 1) + chosen[half] * depth
+
+
+@calls([np.random.default_rng(0).random((600, 2))])
+def tree_of_points(points):
+    return split(points, np.arange(len(points)), 0)
+
+
 @pytest.mark.parametrize(("function", "backend"), runs_of(globals()))
 def test_agrees(function, backend):
     assert_agrees(function, backend)

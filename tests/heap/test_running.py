@@ -239,3 +239,37 @@ def test_refused_where_there_is_no_heap(function, cause):
         lc.jit(function).lower(reals(5000), backend="triton")
     assert caught.value.position.file == __file__
     assert "CPU" in str(caught.value)
+
+
+def skips_itself(x):
+    parts = [np.zeros(2) for v in x if v > 0]
+    return sum(a is not b for a in parts for b in parts)
+
+
+def sorts(x):
+    return sorted(v for v in x if v != 1)
+
+
+def searches(x):
+    return x[0] in [v for v in x if v != 1]
+
+
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [(skips_itself, NotImplementedError), (sorts, ValueError), (searches, ValueError)],
+)
+def test_what_depends_on_identity_is_an_error(function, error):
+    with pytest.raises(error, match=r"`is`|NaN"):
+        lc.jit(function, backend="llvm")(np.r_[np.nan, reals(300)])
+
+
+def test_the_arrays_of_a_long_list_may_not_show_what_is_written():
+    @lc.jit(backend="llvm")
+    def f(rows, whole, at):
+        whole[:, 0] = 5
+        return rows[at[0]][0]
+
+    whole = np.zeros((300, 2))
+    assert f(list(whole.copy()), whole, np.array([3])) == 0
+    with pytest.raises(NotImplementedError, match="shares memory"):
+        f(list(whole), whole, np.array([3]))

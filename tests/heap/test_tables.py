@@ -22,7 +22,7 @@ def counted(x):
 
 @SOME_INTS
 def tested_first(x):
-    first = dict()  # noqa: C408
+    first = dict()
     for i, v in enumerate(x):
         if v not in first:
             first[v] = i
@@ -237,6 +237,26 @@ def argument_updated_before_an_error(counts, x):
 @calls([[reals(n % 7, 2) for n in range(300)], ints(40, 300)])
 def many_arrays_as_argument(parts, keys):
     return [parts[k].sum() for k in keys], sum(len(part) for part in parts)
+
+
+@calls([{1}, {2: 0}, ints(9)])
+def in_place(odd, last, x):
+    other = {}
+    for i, v in enumerate(x):
+        odd ^= {int(v)}
+        last |= {int(v): i}
+        other[int(v)] = i
+    return last == other, last == other | last
+
+
+@calls(*([ints(n, 2**k) - 5] for n, k in [(4, 4), (5, 9), (19, 62), (300, 12), (90_000, 40)]))
+def order_of_ints(x):
+    return [v for v in set(x)]
+
+
+@calls([reals(40)])
+def order_of_others(x):
+    return list({(v, int(v)) for v in x})
 
 
 @calls(["GATTACA"])

@@ -64,16 +64,23 @@ def insert(items: Any, place: int, item: Any) -> None:
     items[place] = item
 
 
+def _matches(a: Any, b: Any) -> Any:
+    """Python takes a NaN to match itself, but no other."""
+    if a != a and b != b:
+        fail("a NaN cannot be looked for in a compiled function; use np.isnan", InvalidValueError)
+    return a == b
+
+
 def contains(items: Any, wanted: Any) -> bool:
     for item in items:  # noqa: SIM110
-        if item == wanted:
+        if _matches(item, wanted):
             return True
     return False
 
 
 def index(items: Any, wanted: Any) -> int:
     place = 0
-    while place < len(items) and not items._at(place) == wanted:  # noqa: SIM201
+    while place < len(items) and not _matches(items._at(place), wanted):
         place += 1
     if place == len(items):
         fail("the item is not in the list", InvalidValueError)
@@ -81,7 +88,7 @@ def index(items: Any, wanted: Any) -> int:
 
 
 def count(items: Any, wanted: Any) -> int:
-    return sum(1 for item in items if item == wanted)
+    return sum(1 for item in items if _matches(item, wanted))
 
 
 def remove(items: Any, wanted: Any) -> None:
@@ -97,7 +104,7 @@ def reverse(items: Any) -> None:
 def are_equal(items: Any, others: Any) -> bool:
     if len(items) != len(others):
         return False
-    return all(items._at(place) == other for place, other in enumerate(others))
+    return all(_matches(items._at(place), other) for place, other in enumerate(others))
 
 
 def sort(items: Any, *, key: Any = None, reverse: bool = False) -> None:
@@ -105,6 +112,8 @@ def sort(items: Any, *, key: Any = None, reverse: bool = False) -> None:
     old = items.copy()
     keys: Any = old if key is None else [key(item) for item in old]
     length = len(items)
+    if length > 1 and any(each != each for each in keys):
+        fail("a list with a NaN has no order; leave those out, or use np.sort", InvalidValueError)
     order = np.empty(2 * length, np.int64)
     order[:length] = np.arange(length)
     width, source = 1, 0
@@ -261,6 +270,42 @@ def insort_right(a: Any, x: Any) -> None:
 def store_pairs(table: Any, pairs: Any) -> None:
     for key, value in pairs:
         table[key] = value
+
+
+def have_equal_entries(a: Any, b: Any) -> bool:
+    return len(a) == len(b) and all(key in b and _matches(x, b[key]) for key, x in a.items())
+
+
+def order_in_set(keys: Any) -> Any:
+    """The numbers of some ints, in the order of the table of a set that has been given each."""
+    # A slot has one more than a number. A table that is full is emptied into a larger one.
+    count, size = len(keys), 8
+    slots, waiting = np.zeros(8 * count + 8, np.int64), np.arange(count)
+    placed = 0
+    while placed < count:
+        key = np.int64(keys._at(waiting[placed]))
+        hashed = np.fmod(key, (1 << 61) - 1)
+        rest = np.uint64(np.int64(-2) if hashed == -1 else hashed)
+        place, tried = int(rest & np.uint64(size - 1)), 0
+        while slots[place + tried]:
+            tried += 1
+            if tried > 9 or place + 9 >= size:
+                rest >>= np.uint64(5)
+                place, tried = (5 * place + 1 + int(rest & np.uint64(size - 1))) & (size - 1), 0
+        slots[place + tried] = waiting[placed] + 1
+        placed += 1
+        is_full = 5 * placed >= 3 * (size - 1)
+        if is_full or placed == count:
+            found = 0
+            for place in range(size):
+                if slots[place]:
+                    waiting[found], slots[place] = slots[place] - 1, 0
+                    found += 1
+        if is_full:
+            while size <= (2 if placed > 50_000 else 4) * placed:
+                size *= 2
+            placed = 0
+    return waiting
 
 
 def add_pairs(counts: Any, pairs: Any) -> None:

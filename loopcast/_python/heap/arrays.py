@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -103,21 +104,25 @@ def _to_heap(array: TracedArray, is_dense: bool, is_shared: bool) -> TracedArray
         if storage.home is None:
             storage.home = _new_home(pools, storage.node, storage.strides)
         return array
+    around = context.interpreter().control.around
+    if (key := (id(array), *around.began[-1:])) in pools.frozen_copies:
+        return pools.frozen_copies[key][0]
     shape, strides = array.extents, row_major_strides(array.extents)
     copy = _storage_at(_new_home(pools, array.read(), strides), storage.dtype, shape, strides)
     copy.shown.add(storage)
+    result = TracedArray(copy, Window.whole(shape, strides))
     if is_shared or storage.input or storage.home or storage.base or storage.why_frozen:
-        loops = context.interpreter().control.around.loops
+        pools.frozen_copies[key] = result, array
         for each in aliases.shown_by(storage):
             if each.home:
                 pools.why_frozen[each.dtype] = _SHARED
             # What a loop has written before this line, its next trip writes after.
-            elif any(each.made_at < began < each.written_at for began in loops):
+            elif any(each.made_at < began < each.written_at for began in around.loops):
                 raise UnsupportedError(_SHARED)
             each.why_frozen = each.why_frozen or _SHARED
         pools.why_frozen[storage.dtype] = _SHARED
         _check_unwritten(pools, storage.dtype)
-    return TracedArray(copy, Window.whole(shape, strides))
+    return result
 
 
 @dataclasses.dataclass(frozen=True)
@@ -160,16 +165,16 @@ class HeapForm(Form):
         numbers = home.handle, home.offset + window.offset, *varying, *strides
         return [*map(python_int, numbers), *alias]
 
-    def _split(self, parts: Sequence[Any], length: Callable[[Any], Any]) -> list[Any]:
+    def _split(self, parts: Sequence[Any], length: Callable[[Any], Any], fixed: Any) -> list[Any]:
         """The handle, the offset, the shape, the strides if it has any, and the alias."""
         handle, offset, *others = parts
         rest = iter(others)
-        shape = tuple(length(next(rest)) if n is None else n for n in self.lengths)
+        shape = tuple(length(next(rest)) if n is None else n for n in fixed)
         return [handle, offset, shape, [next(rest) for _ in shape if not self.is_dense], [*rest]]
 
     def __call__(self, parts: Any) -> TracedArray:
         indices = [scalars.as_index(part, "a word") for part in parts]
-        handle, offset, shape, given, alias = self._split(indices, as_length)
+        handle, offset, shape, given, alias = self._split(indices, as_length, self.lengths)
         strides = row_major_strides(shape) if self.is_dense else tuple(given)
         storage = _storage_at(
             Home(current_pools(_WHAT), handle, offset), self.dtype, shape, strides
@@ -183,16 +188,16 @@ class HeapForm(Form):
         pool, shown = pools.number_of(_pool(pools, self.dtype)), pools.shown.get(self.dtype, ())
         if not self.has_alias and any(map(aliases.reaches_argument, shown)):
             raise aliases.AliasesNeededError
+        fixed = [None if n is None else n.constant for n in self.lengths]
 
         def decode(heap: Heap, parts: Sequence[int]) -> Any:
-            handle, offset, lengths, strides, alias = self._split(parts, Index.of)
-            shape = [length.constant for length in lengths]
+            handle, offset, shape, strides, alias = self._split(parts, int, fixed)
             if handle not in heap.decoded:
                 start, size = heap.header(handle)[: Field.LENGTH]
                 heap.decoded[handle] = heap.array(pool)[start : start + size].copy()
             block = heap.decoded[handle]
             if self.is_dense or 0 in shape:
-                array = block[offset:][: product(lengths).constant].reshape(shape)
+                array = block[offset:][: math.prod(shape)].reshape(shape)
             else:
                 array = NUMPY.view(block, offset, shape, strides)
             array = heap.convert(array)

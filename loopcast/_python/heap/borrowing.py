@@ -22,6 +22,7 @@ from loopcast._python.heap.lists import run
 from loopcast._python.heap.pools import Pools, current_pools
 from loopcast._python.proxies import Proxy, Record, record_of
 from loopcast._symbolic import context
+from loopcast._symbolic.limits import elements
 from loopcast._symbolic.text import character_of
 from loopcast.codegen.errors import UnsupportedError
 
@@ -55,7 +56,9 @@ def _pack(items: Sequence[Any]) -> Packed:
         return "character", np.array([*map(ord, items)], np.int32)
     if kind is np.ndarray and first.dtype.kind in "biufc" and first.ndim:
         ends, shapes = np.cumsum([0, *(x.size for x in items)]), np.array([x.shape for x in items])
-        return "array", np.concatenate([*map(np.ravel, items)]), ends, *shapes.T
+        flat = np.concatenate([*map(np.ravel, items)])
+        flat.flags.writeable = False  # a write to a result would not reach the item
+        return "array", flat, ends, *shapes.T
     if kind in _PYTHONS:
         with contextlib.suppress(OverflowError):
             return "python", np.array(items, _PYTHONS[kind])
@@ -80,8 +83,8 @@ def _unpack(packed: Packed, place: Any) -> Any:
             return character_of([codes[place].item()])
         case "tuple", *parts:
             return tuple(_unpack(part, place) for part in parts)
-        case "array", elements, ends, *lengths:
-            flat = elements[ends[place] : ends[place + 1]]
+        case "array", whole, ends, *lengths:
+            flat = whole[ends[place] : ends[place + 1]]
             return flat.reshape([each[place] for each in lengths]) if lengths[1:] else flat
         case "several", tags, places, first, *others:
             own = functools.partial(_unpack, first, places[place])
@@ -91,7 +94,7 @@ def _unpack(packed: Packed, place: Any) -> Any:
         case "other", name:
             raise UnsupportedError(
                 f"the program cannot look into a container from outside that holds a {name} such "
-                "as these; use numbers of up to 64 bits, characters, arrays or tuples of them"
+                "as these; use numbers of up to 64 bits, characters, arrays or plain tuples of them"
             )
     return None
 
@@ -117,6 +120,8 @@ class _Loan:
         self._state.compares_identity = True
         self._decode: Any = None
         self._find: Any = record.source
+        # The leaves that the program writes, if it has copies of arrays that might show them.
+        self._written: list[int] = []
         pools.at_end.append(self._finish)
 
     def _read(self, function: Any, *operands: Any) -> Any:
@@ -158,8 +163,9 @@ class _Loan:
         family.is_changed, pools.litter = was_changed, litter
 
     def _finish(self) -> None:
+        rows = self._family.rows
+        self._written = list(self._state.inputs.written()) if rows and rows.handles else []
         if any(member.is_changed for member in self._family.facts.members):
-            rows = self._family.rows
             if rows and rows.handles:
                 raise UnsupportedError(
                     f"{self._record.name} is from outside, so the program cannot both change it "
@@ -169,6 +175,14 @@ class _Loan:
 
     @contextlib.contextmanager
     def lasting(self, heap: Heap) -> Iterator[None]:
+        for leaf in self._written:
+            real, written = self._find(heap.outcome), heap.outcome.given[leaf]
+            items = elements([*(real.values() if isinstance(real, dict) else real)])
+            if any(type(x) is np.ndarray and np.may_share_memory(x, written) for x in items):
+                raise UnsupportedError(
+                    f"an array in {self._record.name} shares memory with one that the function "
+                    "writes to; index that one instead"
+                )
         try:
             yield
         except UndoneError:

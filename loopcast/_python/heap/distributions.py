@@ -65,13 +65,14 @@ _DISCRETE = "integers poisson binomial geometric zipf logseries negative_binomia
 _VECTORS = {"multinomial": 1, "dirichlet": 0, "multivariate_normal": 0}
 # The ranges of their parameters are left to NumPy to check.
 _CALLED_BACK = "negative_binomial hypergeometric noncentral_chisquare noncentral_f logseries zipf"
-# RandomState keeps older methods, of which NumPy publishes none. These have stayed the same.
-SAME_IN_BOTH = ("laplace", "gumbel", "logistic", "triangular", "poisson")
-_OF_RANDOM_STATE = (
-    *SAME_IN_BOTH,
-    *("random", "uniform", "integers", "standard_normal", "normal", "lognormal"),
-    *("standard_exponential", "exponential"),
-)
+# RandomState keeps older methods. These have stayed the same, and the next are in `old_draws`.
+_SAME_IN_BOTH = "random uniform integers laplace gumbel logistic triangular poisson"
+_OLD = """
+    standard_normal normal lognormal standard_exponential exponential expovariate weibull pareto
+    standard_gamma gamma chisquare standard_t beta binomial
+"""
+OLD = _OLD.split()
+WITHOUT_NORMALS = ("choice", "geometric", "hypergeometric", "multinomial", "randint", "zipf")
 _RANGES: dict[str, Callable[..., Any]] = {
     "uniform": lambda low, high: (high - low >= 0) & (high - low < math.inf),
     "integers": operator.lt,
@@ -140,11 +141,17 @@ def read_call(kind: type, method: str, args: Sequence[Any], kwargs: dict[str, An
         parameters = [0, parameters[0]] if parameters[1] is None else parameters
         is_closed = given.get("endpoint") or (kind is random.Random and method == "randint")
         parameters[1] = parameters[1] + 1 if is_closed else parameters[1]
-    is_native = name in _OF_RANDOM_STATE or kind is not np.random.RandomState
+    is_native = name in (*_SAME_IN_BOTH.split(), *OLD) or kind is not np.random.RandomState
     is_native &= bool(name) and name not in (*_VECTORS, *_CALLED_BACK.split()) and dtype is None
 
     def is_valid(*numbers: Any) -> Any:
-        positive = [x > 0 for x, word in zip(numbers, words, strict=True) if word[0] == "+"]
+        positive = [
+            (x > 0) & (x < math.inf)
+            for x, word in zip(numbers, words, strict=True)
+            if word[0] == "+"
+        ]
+        if name == "beta" and kind is np.random.RandomState:
+            positive.append((numbers[0] > 1) | (numbers[1] > 1))
         return functools.reduce(
             operator.and_, positive, name not in _RANGES or _RANGES[name](*numbers)
         )

@@ -14,6 +14,7 @@ import inspect
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from loopcast._calling.epilogue import Filler
 from loopcast._calling.heap import Heap
 from loopcast._numpy.external import UndoneError
 from loopcast._python import functions
-from loopcast._python.heap import algorithms, distributions
+from loopcast._python.heap import algorithms, distributions, old_draws
 from loopcast._python.heap.callbacks import THE_HEAP, call_back
 from loopcast._python.heap.census import Growing, needs_to_grow
 from loopcast._python.heap.lists import as_int, run
@@ -90,7 +91,9 @@ class _Loan:
             generator.setstate(own)
         elif self.keeps_spare:
             state = generator.get_state(legacy=False)
-            generator.set_state(state | {"has_gauss": has_spare, "gauss": spare * has_spare})
+            generator.set_state(
+                state | {"has_gauss": has_spare, "gauss": spare if has_spare else 0.0}
+            )
 
 
 class Loans:
@@ -168,8 +171,8 @@ class _Stream:
         function = self.all.address(m, distributions.address_of(f"random_{name}"))
         return m.call(dtype, function, self.word(m, _BITGEN), *operands)
 
-    def libm(self, m: Machine, name: str, x: Expr) -> Expr:
-        return m.call(F64, self.all.address(m, distributions.address_of(name)), x)
+    def libm(self, m: Machine, name: str, *operands: Expr) -> Expr:
+        return m.call(F64, self.all.address(m, distributions.address_of(name)), *operands)
 
     def with_spare(self, m: Machine, pair: Callable[[], tuple[Expr, Expr]]) -> Expr:
         """The first of a pair of normal numbers, or the second if that is left from before."""
@@ -227,7 +230,7 @@ class _Stream:
 
         return iterate(lambda x: x > most.cast(U64), bits, *bits())[0].cast(I64)
 
-    def distribution(self, name: str, m: Machine, *p: Expr) -> Expr:
+    def distribution(self, m: Machine, name: str, *p: Expr) -> Expr:
         if name == "random":
             return self.uniform(m)
         if name == "uniform":
@@ -236,15 +239,19 @@ class _Stream:
             return p[0] + self.up_to(m, p[1] - p[0] - 1)
         if name == "binomial":
             return self.call(m, name, I64, p[1], p[0], m.word(self.all.scratch))
-        if self.kind is np.random.Generator or name in distributions.SAME_IN_BOTH:
-            return self.call(m, name, distributions.dtype_of(name), *p)
-        if name.endswith(("exponential", "expovariate")):
-            waited = -self.libm(m, "log", 1 - self.uniform(m))
-            return waited / p[0] if name == "expovariate" else p[0] * waited if p else waited
-        normal = p[0] + p[1] * self.normal(m) if p else self.normal(m)
-        return self.libm(m, "exp", normal) if name == "lognormal" else normal
+        return self.call(m, name, distributions.dtype_of(name), *p)
 
     # On stand-ins
+
+    def one(self, name: str, numbers: Sequence[Any]) -> Any:
+        def step(routine: Callable[..., Expr], *fixed: str) -> Callable[..., Any]:
+            return lambda *x: self.pools.run(lambda m, *p: [routine(m, *fixed, *p)], *x)[0]
+
+        if self.kind is np.random.Generator or name not in distributions.OLD:
+            return step(self.distribution, name)(*numbers)
+        steps = {each: step(self.libm, each) for each in ("log", "exp", "pow")}
+        parts = SimpleNamespace(uniform=step(self.uniform), normal=step(self.normal), **steps)
+        return run(getattr(old_draws, name), parts, *numbers)
 
     def in_python(
         self,
@@ -254,8 +261,12 @@ class _Stream:
         result: tuple[DType, Shape] | None,
     ) -> Any:
         loan, key = self.loan, self.key
+        # These need nothing of what the program keeps for the generator.
+        self_contained = self.kind is not random.Random and name in distributions.WITHOUT_NORMALS
 
         def call(heap: Heap, *given: Any, **options: Any) -> Any:
+            if self_contained:
+                return getattr(loan.find(heap.outcome), name)(*given, **options)
             loan.give_back(heap, heap.lent[key])
             try:
                 return getattr(loan.find(heap.outcome), name)(*given, **options)
@@ -268,9 +279,8 @@ class _Stream:
         return self.pools.run(lambda m, n: [self.up_to(m, n - 1, is_for_shuffle)], count)[0]
 
     def shuffle(self, x: Any) -> None:
-        if not isinstance(x, TracedArray | Growing) or (
-            self.kind is random.Random and np.ndim(x) > 1
-        ):
+        has_rows = isinstance(x, TracedArray) and x.ndim > 1
+        if not isinstance(x, TracedArray | Growing) or (self.kind is random.Random and has_rows):
             needs_to_grow(x)
             raise UnsupportedError("only an array, or a list of numbers, can be shuffled here")
         run(algorithms.shuffle, x, lambda most: self.below(most + 1, is_for_shuffle=True))
@@ -331,7 +341,7 @@ class _Stream:
         ]
 
         def one() -> Any:
-            return self.pools.run(lambda m, *p: [self.distribution(call.name, m, *p)], *numbers)[0]
+            return self.one(call.name, numbers)
 
         def quickly() -> Any:
             if shape is None:

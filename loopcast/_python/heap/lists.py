@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from loopcast._calling.heap import Field
+from loopcast._numpy.indexing import read_step
 from loopcast._python.heap import algorithms
 from loopcast._python.heap.census import Growing
 from loopcast._python.heap.families import STAND_INS, WHAT
@@ -29,7 +30,7 @@ from loopcast.codegen.errors import (
     OutOfRangeError,
     UnsupportedError,
 )
-from loopcast.codegen.index import ZERO, Index, maximum, minimum
+from loopcast.codegen.index import ONE, ZERO, Index, maximum, minimum
 from loopcast.codegen.ir.expr import Expr
 
 # A longer list of Python's numbers goes to the heap as an array, and not item by item.
@@ -124,9 +125,10 @@ class List(Container):
         )
         return [self[number] for number in range(count)]
 
-    def _range(self, key: slice) -> tuple[Any, Any, int]:
-        step = 1 if key.step is None else context.guards().pin(as_int(key.step))
-        length, lowest = as_int(self._length), -(step < 0)
+    def _range(self, key: slice) -> tuple[Any, Any, Any]:
+        step = ONE if key.step is None else as_int(key.step)
+        step, is_back, _ = read_step(step, "slice step cannot be zero")
+        length, lowest = as_int(self._length), -is_back
 
         def clip(bound: Any, default: Index) -> Any:
             if bound is None:
@@ -134,8 +136,8 @@ class List(Container):
             place = context.guards().from_end(as_int(bound), length)
             return python_int(minimum(maximum(place, lowest), length + lowest))
 
-        ends = (ZERO, length) if step > 0 else (length - 1, ZERO - 1)
-        return clip(key.start, ends[0]), clip(key.stop, ends[1]), step
+        first, last = is_back * (length - 1), length - is_back * (length + 1)
+        return clip(key.start, first), clip(key.stop, last), python_int(step)
 
     def _iterate(self) -> Indexed:
         return while_left(self._at, lambda number: number < self._length)
@@ -162,7 +164,7 @@ class List(Container):
 
     def _stretch(self, key: slice) -> tuple[Any, Any]:
         start, stop, step = self._range(key)
-        if step != 1:
+        if type(step) is not int or step != 1:
             raise UnsupportedError("a slice of this list cannot be changed with a step; use a loop")
         return start, stop
 
@@ -231,6 +233,10 @@ class List(Container):
 
     def __mul__(self, count: Any) -> Any:
         return run(algorithms.repeat, self._new(), self, python_int(as_int(count, "a count")))
+
+    def __imul__(self, count: Any) -> Any:
+        self[:] = self * count
+        return self
 
     def __eq__(self, other: object) -> Any:
         kind = other.stands_for if isinstance(other, Growing) else type(other)

@@ -55,6 +55,8 @@ class Pools:
         self.shown: dict[DType, set[Storage]] = {}
         self.why_frozen: dict[DType, str] = {}
         self.written: set[DType] = set()
+        # By an array's id and a block: the copy that was made there, and the array.
+        self.frozen_copies: dict[Hashable, tuple[TracedArray, TracedArray]] = {}
 
     def record(self) -> HeapRecord:
         for finish in self.at_end:

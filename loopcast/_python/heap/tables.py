@@ -15,7 +15,7 @@ import numpy as np
 from loopcast._calling.heap import Field
 from loopcast._python.heap import algorithms
 from loopcast._python.heap.callbacks import call_back
-from loopcast._python.heap.census import CONTAINERS, DICTS, Growing
+from loopcast._python.heap.census import CONTAINERS, DICTS, Growing, needs_to_grow
 from loopcast._python.heap.families import STAND_INS, Entries, family_at
 from loopcast._python.heap.lists import Container, as_int, as_source, run
 from loopcast._python.heap.machine import Machine
@@ -259,6 +259,22 @@ class Dict(Table):
         else:
             run(algorithms.count_items, self, as_source(other))
 
+    def __ior__(self, other: Any) -> Any:
+        self._refuse() if self.stands_for is collections.Counter else self.update(other)
+        return self
+
+    def __or__(self, other: Any) -> Any:
+        return self.copy().__ior__(other)
+
+    def __eq__(self, other: object) -> Any:
+        if not isinstance(other, Dict) or collections.Counter in (
+            self.stands_for,
+            other.stands_for,
+        ):
+            needs_to_grow(other)
+            self._refuse()
+        return run(algorithms.have_equal_entries, self, other)
+
     def _iterate(self) -> Indexed:
         return self._unordered()
 
@@ -329,7 +345,7 @@ class Set(Table):
             run(algorithms.add_all, self, in_any_order(other))
 
     def _iterate(self) -> Indexed:
-        """In Python's order, which only Python can tell."""
+        """In Python's order, which for keys other than ints only Python can tell."""
         facts = self._family.facts
         if facts.has_deletions or facts.is_reordered:
             raise UnsupportedError(
@@ -340,7 +356,10 @@ class Set(Table):
             return self._unordered()
         keys = family_at(self._family, list).new()
         keys.extend(self._unordered())
-        order = call_back(_order_in_set, [keys], {}, (I64, (as_int(self._length),)))
+        if self._family.rows.probe.shape is I64 and isinstance(facts.keys, Slot):
+            order = run(algorithms.order_in_set, keys)
+        else:
+            order = call_back(_order_in_set, [keys], {}, (I64, (as_int(self._length),)))
         return self._each_row(lambda row: keys._at(order[row // self._family.rows.width]))
 
     def _filtered(self, other: Any, is_kept: bool) -> Any:
@@ -378,6 +397,10 @@ class Set(Table):
     def __isub__(self, other: Any) -> Any:  # type: ignore[misc]
         run(algorithms.discard_all, self, in_any_order(other.copy()))
         return self
+
+    def __ixor__(self, other: Any) -> Any:  # type: ignore[misc]
+        both = self.intersection(other)
+        return self.__ior__(other).__isub__(both)
 
     def __iand__(self, other: Any) -> Any:  # type: ignore[misc]
         return self.__isub__(self.difference(other))
