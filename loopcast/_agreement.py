@@ -43,6 +43,8 @@ def disagreeing(
         return wrong
     precise = expected if precise is None else precise
     with np.errstate(all="ignore"):
+        if actual.dtype.kind == "c":
+            return np.asarray(wrong & ~_is_near(actual, expected, precision, precise, nudged))
         others = [precise.astype(actual.dtype), *nudged]
         if not _is_float(actual):
             return ~_is_among(actual, [expected, *others, *extremes])
@@ -58,15 +60,36 @@ def disagreeing(
         # Where one of the two answers has overflowed, the other stands for both.
         theirs = np.where(np.isfinite(theirs), theirs, best)
         best = np.where(np.isfinite(best), best, theirs)
-        moves = (np.abs(other.astype(np.float64) - theirs) for other in nudged)
-        moved = np.max([np.zeros_like(best), *(np.where(np.isfinite(m), m, 0) for m in moves)], 0)
-        slack = rounding_slack(best, precision) + _NUDGES * moved
+        slack = rounding_slack(best, precision) + _NUDGES * _largest_move(theirs, nudged)
         is_as_close = np.abs(ours - best) <= np.abs(theirs - best)
         return np.asarray(wrong & ~is_as_close & ~within_rounding(ours, theirs, best, slack))
 
 
+def _is_near(
+    actual: Array,
+    expected: Array,
+    precision: np.dtype[Any],
+    precise: Array,
+    nudged: Sequence[Array],
+) -> Array:
+    """The rule for complex numbers, which goes by the modulus. All that are not finite agree."""
+    ours, theirs, best = (x.astype(np.complex128) for x in (actual, expected, precise))
+    best = np.where(np.isfinite(best), best, theirs)
+    slack = rounding_slack(best, precision) + _NUDGES * _largest_move(theirs, nudged)
+    is_close = (abs(ours - theirs) <= slack) | (abs(ours - best) <= abs(theirs - best))
+    return np.where(np.isfinite(ours), is_close & np.isfinite(best), ~np.isfinite(theirs))
+
+
+def _largest_move(expected: Array, nudged: Sequence[Array]) -> Array:
+    moves = (np.abs(other.astype(expected.dtype) - expected) for other in nudged)
+    finite = (np.where(np.isfinite(move), move, 0) for move in moves)
+    return np.asarray(np.max([np.zeros(expected.shape), *finite], 0))
+
+
 def differing_bits(actual: Array, expected: Array) -> Array:
     """The payloads of NaNs do not count."""
+    if actual.dtype.kind == "c":
+        return np.asarray(differing_bits(_as_pairs(actual), _as_pairs(expected)).any(-1))
     bits = f"u{actual.itemsize}"
     wrong = actual.view(bits) != expected.view(bits)
     if _is_float(actual):
@@ -106,7 +129,9 @@ def within_rounding(actual: Array, expected: Array, precise: Array, slack: Array
 def widen(argument: Any) -> Any:
     """Convert a float argument to float64, for the result that `disagreeing` takes as `precise`."""
     is_float = isinstance(argument, np.ndarray | np.generic) and argument.dtype.kind not in "biu"
-    return argument.astype(np.float64) if is_float else argument
+    if not is_float:
+        return argument
+    return argument.astype(np.complex128 if argument.dtype.kind == "c" else np.float64)
 
 
 def nudges(arguments: Sequence[Any]) -> list[list[Any]]:
@@ -121,6 +146,9 @@ def _nudged_pair(arguments: Sequence[Any], rng: np.random.Generator) -> tuple[li
     def both(argument: Any) -> tuple[Any, Any]:
         if not (isinstance(argument, np.ndarray) and _is_float(argument)):
             return argument, argument
+        if argument.dtype.kind == "c":
+            up, down = (x.view(argument.dtype)[..., 0] for x in both(_as_pairs(argument)))
+            return up, down
         bits = argument.view(f"i{argument.itemsize}")
         steps = rng.choice([-1, 1], argument.shape) * (np.isfinite(argument) & (argument != 0))
         up, down = (
@@ -136,6 +164,10 @@ def special_values(dtype: DType, has_largest: bool = True) -> Array:
     """The inputs on which implementations are the likeliest to disagree."""
     if dtype.is_bool:
         return np.array([False, True])
+    if dtype.is_complex:
+        # The axes, where the branch cuts lie. NumPy's arithmetic on infinite parts varies.
+        parts = (0.0, -0.0, 0.5, -0.5, 1, -1, 2.5, -2.5)
+        return np.array([complex(a, b) for a in parts for b in parts], dtype.numpy)
     if dtype.is_integer:
         small = [0, 1, 2, 3, 7, -1, -2, -7, dtype.bits - 1, dtype.bits, 100]
         edges = [dtype.lowest, dtype.lowest + 1, dtype.highest - 1, dtype.highest]
@@ -149,6 +181,10 @@ def special_values(dtype: DType, has_largest: bool = True) -> Array:
     ]
     sizes = np.array([0, 0.1, 0.5, 1, 1.5, 2.5, 3, 1000, *map(float, limits)])
     return np.concatenate([sizes, -sizes, [np.nan]]).astype(dtype.numpy)
+
+
+def _as_pairs(array: Array) -> Array:
+    return np.stack([array.real, array.imag], -1)
 
 
 def _is_among(actual: Array, others: Sequence[Array]) -> Array:

@@ -183,7 +183,8 @@ class Dispatch:
         ]
         extents += [[f"choice.extents[{place}]" for place in places] for places in self._extents]
         for number, (array, factors) in enumerate(zip(self._arrays, extents, strict=True)):
-            fields = f'"{array.name}", {array.dtype.size}, {str(array.is_written).lower()}'
+            fields = f'"{array.name}", {array.dtype.part.size}, {str(array.is_written).lower()}'
+            factors += ["Exact(2)"] * array.dtype.is_complex
             yield f"  choice.arrays[{number}] = {{{fields}, {' * '.join(factors) or 1}}};"
         yield "  for (Exact extent : choice.extents)"
         yield f"    if (!extent.fits()) return {_fail(Status.BAD_SIZE, 'a result is too large')};"

@@ -42,6 +42,8 @@ def print_header(
         f"//   {parameter.name:{width}}  {_describe(parameter, shape, interface)}\n"
         for parameter, shape in shapes.items()
     )
+    if any(parameter.dtype.is_complex for parameter in shapes):
+        arrays += "// A complex number is its real part and then its imaginary part.\n"
     return f"""\
 {first_line(interface.name, target)}
 #ifndef LOOPCAST_EXPORTED_{prefix}_H

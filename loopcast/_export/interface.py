@@ -52,6 +52,9 @@ class Parameter(NamedTuple):
 
 
 def c_type(dtype: DType) -> str:
+    """Spell the type of an element. A complex one is two of these."""
+    if dtype.is_complex:
+        return c_type(dtype.part)
     if dtype.is_half:
         return "uint16_t"
     if dtype.is_float:

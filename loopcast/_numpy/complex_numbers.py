@@ -23,7 +23,7 @@ from loopcast._symbolic.array import (
     unsupported,
 )
 from loopcast._symbolic.limits import elements
-from loopcast._symbolic.operands import as_array, as_returned
+from loopcast._symbolic.operands import as_array, as_returned, broadcast_nodes
 from loopcast._symbolic.scope import Memory
 from loopcast._symbolic.window import Window
 from loopcast.codegen.graph.nodes import Node
@@ -83,6 +83,11 @@ def is_complex(value: Any) -> bool:
         x.dtype.kind == "c" if isinstance(x, TracedArray | np.ndarray) else scalars.is_complex(x)
         for x in elements(value)
     )
+
+
+def from_parts(real: Any, imag: Any) -> TracedArray:
+    """Join two arrays. Unlike `real + 1j * imag`, it keeps infinities and the signs of zeros."""
+    return TracedArray.holding(apply("complex", *broadcast_nodes(real, imag)))
 
 
 def conjugated(a: Any) -> Any:

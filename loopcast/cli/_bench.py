@@ -21,7 +21,13 @@ from loopcast.cli._inputs import Values, make_arguments, parse_sizes, spell_size
 from loopcast.cli._loading import users_code
 from loopcast.cli._machine import arrays_for, empty_cache, require_backends
 from loopcast.cli._output import Report, pluralise, print_report, table
-from loopcast.cli._running import Invoker, copy_arguments, runnable, without_compiling
+from loopcast.cli._running import (
+    Invoker,
+    copy_arguments,
+    runnable,
+    without_compiling,
+    without_printing,
+)
 from loopcast.cli._subject import open_subject
 from loopcast.cli._traits import traits_of
 from loopcast.codegen.errors import InvalidValueError
@@ -75,7 +81,7 @@ def bench(
         params = (param for program in parts.programs for param in program.params)
         updates = any(isinstance(x, ir.Buffer) and x.role is ir.Role.INOUT for x in params)
         timer, timings = _Timer(arguments, updates, seconds), {}
-        with users_code(timed.name):
+        with users_code(timed.name), without_printing():
             if baseline and timed.uncompiled is not None:
                 with without_compiling():
                     timings["numpy"] = timer.timing(timed.uncompiled, NUMPY, compiles=False)

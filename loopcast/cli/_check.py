@@ -11,7 +11,7 @@ import numpy as np
 import typer
 from rich.text import Text
 
-from loopcast._building.backends import installed_backends
+from loopcast._building.backends import HEAP_BACKEND_NAMES, installed_backends
 from loopcast._options import one_of
 from loopcast.cli import _parameters as p
 from loopcast.cli._inputs import Sizes, Values, make_arguments, parse_sizes, spell_sizes
@@ -65,7 +65,7 @@ def check(
     require_backends(named)
     with open_subject(path, args, promotion, math) as subject:
         checked = runnable(subject)
-        report = _report(checked, named or known, parse_sizes(sizes, checked.size_names), seed)
+        report = _report(checked, named, parse_sizes(sizes, checked.size_names), seed)
     print_report(report, as_json, _text(report))
     if not report["agrees"]:
         raise typer.Exit(1)
@@ -87,15 +87,20 @@ def _cases(subject: Runnable, given: Sizes) -> Iterator[tuple[Sizes, Values, boo
         yield large, Values.NORMAL, not subject.has_loops
 
 
-def _report(subject: Runnable, backends: list[str], given: Sizes, seed: int) -> Report:
+def _report(subject: Runnable, named: list[str], given: Sizes, seed: int) -> Report:
     verdicts: dict[str, Report] = {}
-    for name in backends:
+    chosen = list(_cases(subject, given))
+    # A back end that was asked for by name gives its own refusal.
+    needs_heap = not named and any(subject.at(sizes)[1].has_heap for sizes, _, _ in chosen)
+    for name in named or installed_backends():
         why = why_unavailable(name)
+        if needs_heap and not why and name not in HEAP_BACKEND_NAMES:
+            why = "the function needs a heap, which only the CPU has"
         verdicts[name] = {"status": "unavailable" if why else "agrees", "reason": why, "faults": []}
-    calls = {name: subject.compile(name) for name in backends if not verdicts[name]["reason"]}
+    calls = {name: subject.compile(name) for name in verdicts if not verdicts[name]["reason"]}
     cases: list[Report] = []
     refusals = []
-    for number, (sizes, values, is_for_all) in enumerate(_cases(subject, given), 1):
+    for number, (sizes, values, is_for_all) in enumerate(chosen, 1):
         if not (names := [name for name in calls if is_for_all or name not in _INTERPRETERS]):
             continue
         types, parts = subject.at(sizes)

@@ -41,7 +41,7 @@ def explain(
         (journal := _explain.Journal()).keep(),
     ):
         backend, compiler = subject.backend(backend, target)
-        parts, options = subject.trace(), subject.options
+        parts, options = subject.trace(backend), subject.options
     passes = compiler.passes if parts.graph else passes_for(parts.programs[0], compiler)
     found = _explain.explain(parts.steps, passes, options.promotion, journal)
     report = {

@@ -78,7 +78,7 @@ def export(
                 findings = find_cases(tracer)
         except LoopcastError:
             # This says the same, with the signature's names in place of the numbers behind them.
-            trace_signature(function, signature, options)
+            trace_signature(function, signature, options, has_heap=False)
             raise
     files.write(generate(name, tracer.call, findings, options, cpu), paths, cpu)
     _warn_of_gaps(findings)

@@ -111,6 +111,9 @@ def _draw_ordinary(
 ) -> Array:
     if dtype.is_bool:
         return np.asarray(rng.random(shape) < 0.7)
+    if dtype.is_complex:
+        real, imag = (_draw_ordinary(dtype.part, shape, is_positive, rng) for _ in range(2))
+        return np.asarray(real + 1j * imag, dtype.numpy)
     if dtype.is_float:
         numbers = rng.uniform(0.05, 2, shape) if is_positive else rng.standard_normal(shape)
         return np.asarray(numbers).astype(dtype.numpy)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,14 @@ import numpy as np
 from loopcast._agreement import differing_bits, disagreeing, nudges, widen
 from loopcast.backends import arrays
 from loopcast.cli._loading import users_code
-from loopcast.cli._running import Invoker, Runnable, copy_arguments, without_compiling
+from loopcast.cli._running import (
+    Invoker,
+    Runnable,
+    copy_arguments,
+    save_stream,
+    without_compiling,
+    without_printing,
+)
 from loopcast.cli._traits import Traits, with_errors, with_other_choices
 from loopcast.codegen.errors import LoopcastError
 from loopcast.codegen.operators import Array
@@ -31,6 +39,7 @@ class Judge:
     def __init__(self, subject: Runnable, traits: Traits, arguments: Sequence[Any]) -> None:
         self._subject, self._traits, self._arguments = subject, traits, arguments
         self._reference = subject.compile("reference")
+        self._rewinds = list(map(save_stream, subject.generators()))
         self._expected = self._baseline(arguments)
         # How many differing elements the contract leaves open.
         self.unspecified = 0
@@ -42,7 +51,9 @@ class Judge:
         given: Sequence[Any] | None = None,
     ) -> Results:
         arguments = copy_arguments(self._arguments if given is None else given, kind)
-        with users_code(self._subject.name):
+        for rewind in self._rewinds:
+            rewind()
+        with users_code(self._subject.name), without_printing():
             returned = call(arguments)
         written = (
             p for p in zip(self._subject.labels, arguments, strict=True) if arrays.is_array(p[1])
@@ -90,7 +101,7 @@ class Judge:
 
     def differences(self, results: Results) -> Iterator[str]:
         if list(results) != list(self._expected):
-            yield f"gave {', '.join(results)}, not {', '.join(self._expected)}"
+            yield f"gave {_list_labels(results)}, not {_list_labels(self._expected)}"
             return
         for label, expected in self._expected.items():
             if (found := _outline(actual := results[label])) != _outline(expected):
@@ -105,7 +116,7 @@ class Judge:
 
     def _find_wrong(self, label: str, actual: Array) -> Array:
         """Mark the elements that break the contract. Further runs are made only while in doubt."""
-        expected, precision = self._expected[label], self._traits.precisions.get(actual.dtype)
+        expected, precision = self._expected[label], self._traits.precisions.get(actual.real.dtype)
 
         def pick(*others: Results) -> list[Array]:
             found = (other.get(label) for other in others)
@@ -142,10 +153,12 @@ def _spread(expected: Array, results: Sequence[Array]) -> list[Array]:
 def _leaves(label: str, value: Any) -> Iterator[tuple[str, Any]]:
     if arrays.is_array(value):
         yield label, arrays.kind_of(value).to_numpy(value)
-    elif isinstance(value, np.generic | int | float):
+    elif isinstance(value, np.generic | int | float | complex):
         array = np.asarray(value)
-        yield label, array if array.dtype.kind in "biufV" else value
-    elif isinstance(value, tuple | list | Mapping):
+        yield label, array if array.dtype.kind in "biufcV" else value
+    elif isinstance(value, set | frozenset):
+        yield from _leaves(f"sorted({label})", sorted(value, key=repr))
+    elif isinstance(value, tuple | list | deque | Mapping):
         for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(f"{label}[{key!r}]", part)
     elif not callable(value) and (fields := _fields(value)):
@@ -160,6 +173,11 @@ def _fields(value: Any) -> list[str]:
     if hasattr(value, "__dataclass_fields__"):
         return list(value.__dataclass_fields__)
     return [name for name in getattr(value, "__dict__", ()) if not name.startswith("_")]
+
+
+def _list_labels(results: Results) -> str:
+    labels = list(results)
+    return ", ".join(labels if len(labels) <= 8 else [*labels[:3], "...", *labels[-3:]])
 
 
 def _outline(value: Any) -> str:

@@ -49,9 +49,10 @@ def opt(
 ) -> None:
     """Read IR text, verify it, run the named passes and print it."""
     with open_subject(path, args, promotion, math) as subject:
-        pipeline = subject.backend(backend, target)[1].passes
+        backend, compiler = subject.backend(backend, target)
+        pipeline = compiler.passes
         chosen = list(_choose_passes(",".join(passes or ()), pipeline))
-        _, graph, steps, _ = subject.trace()
+        _, graph, steps, _ = subject.trace(backend)
     program = steps[0] if steps else None
     if len(steps) > 1 or not isinstance(program, Program):
         calls = ", ".join(graph.external_calls if graph else ())

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.text import Text
 
+from loopcast._building.backends import HEAP_BACKEND_NAMES
 from loopcast._explain import Casts, Journal, Note
 from loopcast._explain.notes import in_reading_order
 from loopcast._lowered import Lowered
@@ -72,6 +73,9 @@ def page(parts: Parts, options: Options, target: str | None, journal: Journal, t
                 yield _Line(text, keys.get(step.position) if step.position else None)
 
     def generate(name: str, heading: str, targets: Container[str]) -> str:
+        if parts.has_heap and name not in HEAP_BACKEND_NAMES:
+            note = Text("# This program needs a heap, which only the CPU has.", "bright_black")
+            return _pane(name, heading, iter([_Line(note)]))
         backend = backend_for(name, target if target and target in targets else None, options.math)
         lines = each(lambda program: _generated_lines(Lowered(program, backend).source, name, keys))
         return _pane(name, f"{heading} for {target_name(backend)}", lines)

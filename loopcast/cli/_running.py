@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
+import os
+import random
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -30,6 +33,7 @@ from loopcast.codegen.ir.analysis import is_scheduled
 from loopcast.codegen.passes.common.blocking.survey import Survey
 from loopcast.codegen.passes.common.narrow_sizes import narrow_sizes
 from loopcast.codegen.promotion import Policy
+from loopcast.ir._checks import refuse_heap
 
 Invoker = Callable[[Sequence[Any]], Any]
 Change = Callable[[ir.Program], ir.Program]
@@ -60,6 +64,10 @@ class Runnable(ABC):
     @abstractmethod
     def compile(self, backend: str, *changes: Change) -> Invoker:
         """Compile it on its first call, with some changes made to the logical program."""
+
+    def generators(self) -> list[Any]:
+        """The generators of random numbers that it may draw from."""
+        return []
 
     def fit(self, sizes: Sizes) -> Sizes:
         """The nearest sizes that it declares that it takes."""
@@ -121,6 +129,23 @@ def without_compiling() -> Iterator[None]:
         IS_DISABLED.reset(token)
 
 
+def save_stream(generator: Any) -> Callable[[], object]:
+    """Give a function that takes a generator of random numbers back to where it is now."""
+    if isinstance(generator, np.random.Generator):
+        bits = generator.bit_generator
+        return functools.partial(setattr, bits, "state", bits.state)
+    if hasattr(generator, "getstate"):
+        return functools.partial(generator.setstate, generator.getstate())
+    return functools.partial(generator.set_state, generator.get_state(legacy=False))
+
+
+@contextlib.contextmanager
+def without_printing() -> Iterator[None]:
+    """Drop what the function prints, which would come before the report at every call."""
+    with open(os.devnull, "w", encoding="utf-8") as sink, contextlib.redirect_stdout(sink):
+        yield
+
+
 class _Function(Runnable):
     def __init__(self, function: Function, options: Options) -> None:
         super().__init__(options)
@@ -138,6 +163,12 @@ class _Function(Runnable):
             self._sizes_for({}, _FEW_ELEMENTS, is_ragged=False)
         return self._has_met_loops
 
+    def generators(self) -> list[Any]:
+        nearby = getattr(inspect.unwrap(self._entry), "__globals__", {}).values()
+        kinds = np.random.Generator, np.random.RandomState, random.Random
+        found = (x for x in nearby if isinstance(x, kinds))
+        return [np.random, random, *(x for x in found if not isinstance(x, random.SystemRandom))]
+
     def _with_keywords(self, function: Callable[..., Any]) -> Invoker:
         def call(values: Sequence[Any]) -> Any:
             args, kwargs = self._signature.with_values(values)
@@ -152,7 +183,7 @@ class _Function(Runnable):
 
         if (key := spell_sizes(sizes)) not in self._programs:
             signature = self._signature.substitute(fix_sizes)
-            traced = trace_signature(self._entry, signature, self.options)
+            traced = trace_signature(self._entry, signature, self.options, has_heap=True)
             self._has_met_loops |= traced.has_loops
             self._programs[key] = signature.values, parts_of(traced)
         return self._programs[key]
@@ -168,6 +199,7 @@ class _Text(Runnable):
 
     def __init__(self, program: ir.Program, options: Options) -> None:
         super().__init__(options)
+        refuse_heap(program)
         buffers = [param for param in program.params if isinstance(param, ir.Buffer)]
         if is_scheduled(program) or any(buffer.shape is None for buffer in buffers):
             raise UnsupportedError(

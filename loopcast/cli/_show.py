@@ -67,7 +67,7 @@ def show(
         raise InvalidValueError(f"{' and '.join(given)} do not go together; choose one")
     with open_subject(path, args, promotion, math) as subject, (journal := Journal()).keep():
         backend, compiler = subject.backend(backend, target if html is None else None)
-        parts = subject.trace()
+        parts = subject.trace(backend if html is None else "cpp")
     if html is not None:
         _write(html, page(parts, subject.options, target, journal, f"{path} {args}"), path)
     elif diff is not None:

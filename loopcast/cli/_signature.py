@@ -76,6 +76,10 @@ def _argument(text: str) -> Any:
         raise ParseError(
             "a bool is always compiled in; write True or False, or bool[] for an array"
         )
+    if text == "complex" or (text.lower() in _DTYPES and _dtype(text).is_complex):
+        raise ParseError(
+            "a complex scalar cannot be left open; write a literal (1+2j), or c128[] for an array"
+        )
     if text.isidentifier() and not keyword.iskeyword(text):
         return Argument(_PYTHON_SCALARS.get(text) or _dtype(text))
     try:

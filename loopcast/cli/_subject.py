@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from loopcast._building.backends import make_backend
+from loopcast._building.backends import HEAP_BACKEND_NAMES, make_backend
 from loopcast._options import Options, backend_name, one_of
 from loopcast._python.tracing import Traced
 from loopcast._signature import Signature
@@ -28,6 +28,7 @@ from loopcast.codegen.ir.verifier import verify
 from loopcast.codegen.options import MathMode
 from loopcast.codegen.promotion import Policy
 from loopcast.codegen.targets import CPU_TARGETS, GPU_TARGETS
+from loopcast.ir._checks import pools_of, refuse_heap
 
 STANDARD_INPUT = "-"
 
@@ -50,6 +51,10 @@ class Parts(NamedTuple):
     def programs(self) -> list[Program]:
         return [step for step in self.steps if isinstance(step, Program)]
 
+    @property
+    def has_heap(self) -> bool:
+        return any(map(pools_of, self.programs))
+
 
 def parts_of(traced: Traced) -> Parts:
     graph = traced.graph
@@ -60,10 +65,14 @@ class Subject(NamedTuple):
     source: Function | Program
     options: Options
 
-    def trace(self) -> Parts:
+    def trace(self, backend: str) -> Parts:
+        """Trace for a back end, which decides whether there is a heap."""
+        has_heap = backend in HEAP_BACKEND_NAMES
         if isinstance(self.source, Program):
+            if not has_heap:
+                refuse_heap(self.source)
             return Parts(self.source.name, None, [self.source])
-        return parts_of(trace_signature(*self.source, self.options))
+        return parts_of(trace_signature(*self.source, self.options, has_heap))
 
     def backend(self, name: str | None, target: str | None) -> tuple[str, Backend]:
         name = backend_name(name or self.options.backend)

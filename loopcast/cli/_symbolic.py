@@ -6,33 +6,60 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from loopcast._building.backends import HEAP_BACKEND_NAMES
 from loopcast._options import Options
 from loopcast._python.tracing import Request, Traced, trace_call
 from loopcast._signature import SIZE_UNIT, Argument, OpenCall, Signature
 from loopcast._symbolic.naming import name_of
 from loopcast.cli._loading import users_code
 from loopcast.codegen.dtypes import I32, WEAK_INT
-from loopcast.codegen.errors import LoopcastError, UnsupportedError
+from loopcast.codegen.errors import LoopcastError, Position, UnsupportedError
+from loopcast.codegen.graph.nodes import KernelCall
 from loopcast.codegen.index import Symbol
+from loopcast.codegen.ir.nodes import Effect
 
 _NUMBER = re.compile(r"(?<![\w.])\d+\b")
 
 
-def trace_signature(function: Callable[..., Any], signature: Signature, options: Options) -> Traced:
+def trace_signature(
+    function: Callable[..., Any], signature: Signature, options: Options, has_heap: bool
+) -> Traced:
     call = OpenCall(function, signature, I32.highest, _new_symbol)
+    traced = _trace(call, options, has_heap)
+    if (pinned := _find_pinned(traced, call)) is None:
+        return traced
+    advice = "write a number for it in the signature"
+    if not has_heap and (position := _find_heap_use(call, options)):
+        raise UnsupportedError(
+            "a container that grows, a draw or a print here needs a heap, so this runs only under "
+            f"lc.jit on the CPU, unless the loop is unrolled for one value of {pinned}; {advice}",
+            position,
+        )
+    cause = f"{traced.graph.name} is compiled anew for each value of {pinned}"
+    raise UnsupportedError(f"{cause}; {advice}")
+
+
+def _trace(call: OpenCall, options: Options, has_heap: bool) -> Traced:
     invocation, _ = call.declare(call.choose_examples())
     try:
-        with users_code(name_of(function)):
-            request = Request(invocation, options.promotion, options.plugins)
-            traced = trace_call(request._replace(has_heap=options.backend in HEAP_BACKEND_NAMES))[0]
+        with users_code(name_of(call.function)):
+            request = Request(invocation, options.promotion, options.plugins, has_heap=has_heap)
+            return trace_call(request)[0]
     except LoopcastError as error:
         error.cause = _with_names(error.cause, call)
-        if not signature.values and "missing a required argument" in error.cause:
+        if not call.signature.values and "missing a required argument" in error.cause:
             error.cause += "; describe the arguments, as in --args 'f32[n,m], float'"
         raise
-    _refuse_pinned(traced, call)
-    return traced
+
+
+def _find_heap_use(call: OpenCall, options: Options) -> Position | None:
+    """Find the first line that uses the heap, if having one leaves the signature open."""
+    try:
+        traced = _trace(call, options, has_heap=True)
+    except LoopcastError:
+        return None
+    bodies = (node.body for node in traced.graph.walk() if isinstance(node, KernelCall))
+    lines = (op.position for body in bodies for op in body.walk() if isinstance(op, Effect))
+    return None if _find_pinned(traced, call) else next(lines, None)
 
 
 def _new_symbol(scalar: Argument, _name: str) -> Symbol:
@@ -62,14 +89,12 @@ def _with_names(message: str, call: OpenCall) -> str:
     return f"{message} (traced with {taken}; write a number to try another)" if taken else message
 
 
-def _refuse_pinned(traced: Traced, call: OpenCall) -> None:
-    """Refuse a graph that is right only for the example: it shows a number that nobody wrote."""
+def _find_pinned(traced: Traced, call: OpenCall) -> str | None:
+    """Name a number that nobody wrote, if the graph is right only for its example."""
     guards, sizes = traced.guards, call.sizes.values()
     for symbol in (*sizes, *call.scalars.values()):
         value, step = guards.example[symbol], SIZE_UNIT if symbol in sizes else 1
         nearby = map(type(value), (value + step, value - step, value * 2))
         if not any(guards.hold({**guards.example, symbol: other}) for other in nearby):
-            raise UnsupportedError(
-                f"{traced.graph.name} is compiled anew for each value of {_label(symbol, call)}; "
-                "write a number for it in the signature"
-            )
+            return _label(symbol, call)
+    return None

@@ -13,6 +13,7 @@ import numpy as np
 from loopcast.cli._subject import Parts
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import DType
+from loopcast.codegen.graph.nodes import Graph, KernelCall
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import combined_axes, written_buffers
 from loopcast.codegen.ir.expr import Expr, select
@@ -37,10 +38,12 @@ class Traits(NamedTuple):
 
 
 def traits_of(parts: Parts, math: MathMode) -> Traits:
+    # NumPy's products and quotients of complex numbers round differently on each processor.
+    math = MathMode.FAST if parts.graph and _has_complex(parts.graph) else math
     each = [_traits(program, math) for program in parts.programs]
-    if len(each) == len(parts.steps) == 1:
+    if len(each) == len(parts.steps) == 1 and not parts.has_heap:
         return each[0]
-    # Nothing is known of where NumPy takes a value, so one inexact result may reach all the others.
+    # Nothing is known of where NumPy or the heap takes a value, so an inexact one may reach all.
     floats = [precision for traits in each for precision in traits.precisions.values()]
     return Traits(
         frozenset().union(*(traits.addressing for traits in each)),
@@ -48,6 +51,14 @@ def traits_of(parts: Parts, math: MathMode) -> Traits:
         {dtype.numpy: _coarsest(floats) for dtype in dtypes.ARRAY_DTYPES if floats},
         any(traits.regroups for traits in each),
         combines=True,
+    )
+
+
+def _has_complex(graph: Graph) -> bool:
+    nodes = list(graph.walk())
+    ops = (op for node in nodes if isinstance(node, KernelCall) for op in node.body.walk())
+    return any(node.dtype.is_complex for node in nodes) or any(
+        value.dtype.is_complex for op in ops for value in op.values
     )
 
 

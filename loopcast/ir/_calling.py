@@ -27,13 +27,14 @@ from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, Unsuppo
 from loopcast.codegen.graph.nodes import Graph
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir.nodes import Buffer, Program, Role, Value
-from loopcast.ir._checks import locate_errors
+from loopcast.ir._checks import locate_errors, refuse_heap
 
 
 class Compiled:
     """What `compile` returns."""
 
     def __init__(self, program: Program, options: Options) -> None:
+        refuse_heap(program)
         if any(isinstance(param, Buffer) and param.shape is None for param in program.params):
             raise UnsupportedError(f"{program.name} takes bare pointers; give its arrays shapes")
         self._program, self._options = program, options

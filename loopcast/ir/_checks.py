@@ -6,16 +6,21 @@ import functools
 from collections.abc import Callable, Container, Sequence
 from typing import Any, ParamSpec, TypeVar
 
+from numpy.typing import DTypeLike
+
 from loopcast._options import one_of
 from loopcast._symbolic import frames
+from loopcast._symbolic.operands import as_dtype
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import (
     IntegerOverflowError,
     InvalidTypeError,
     InvalidValueError,
     LoopcastError,
+    UnsupportedError,
 )
 from loopcast.codegen.index import Index
+from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import INSTRUCTIONS, OPERATORS
 
 P = ParamSpec("P")
@@ -41,6 +46,34 @@ def of_type(given: Any, kind: type[R], wanted: str) -> R:
     if not isinstance(given, kind):
         raise InvalidTypeError(f"{wanted} is needed here, not a {type(given).__name__}")
     return given
+
+
+def real_dtype(given: DTypeLike | DType) -> DType:
+    dtype = given if isinstance(given, DType) else as_dtype(given)
+    if dtype.is_complex:
+        raise UnsupportedError(
+            f"a program has no {dtype.numpy}; keep the real and the imaginary part as two "
+            f"{dtype.part.numpy}, or use lc.jit"
+        )
+    return dtype
+
+
+def pools_of(program: ir.Program) -> list[ir.Buffer]:
+    return [p for p in program.all_params if isinstance(p, ir.Buffer) and p.role is ir.Role.POOL]
+
+
+def refuse_heap(program: ir.Program) -> None:
+    """Refuse pools and effects. Only a traced call has their memory, and addresses to trust."""
+    bodies = program.body, *(function.body for function in program.functions)
+    effects = [op for body in bodies for op in body.walk() if isinstance(op, ir.Effect)]
+    found = [f"the pool {pool.name}" for pool in pools_of(program)[:1]]
+    found += sorted({f"`{type(op).__name__.lower()}`" for op in effects})
+    if found:
+        raise UnsupportedError(
+            f"{program.name} has {' and '.join(found)}, which only lc.jit can run, on the CPU; "
+            "call the function that it was traced from",
+            effects[0].position if effects else None,
+        )
 
 
 def check_operator(operator: str, operands: Sequence[object]) -> None:

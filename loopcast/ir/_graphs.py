@@ -12,7 +12,6 @@ from loopcast._options import one_of
 from loopcast._symbolic.context import Trace
 from loopcast._symbolic.finishing import finish_trace
 from loopcast._symbolic.guards import Guards
-from loopcast._symbolic.operands import as_dtype
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.dtypes import Number
 from loopcast.codegen.errors import InvalidAxisError, InvalidTypeError, InvalidValueError
@@ -29,6 +28,7 @@ from loopcast.ir._checks import (
     check_operator,
     locate_errors,
     of_type,
+    real_dtype,
     shape_of,
 )
 
@@ -101,18 +101,18 @@ class GraphBuilder:
     def input(self, name: str, dtype: DTypeLike, shape: Sequence[Size]) -> Tensor:
         sizes = shape_of(shape, self._typical)
         layout = row_major_strides(sizes), dense_layout(sizes)
-        return Tensor(self, self._graph.input(name, as_dtype(dtype), sizes, *layout))
+        return Tensor(self, self._graph.input(name, real_dtype(dtype), sizes, *layout))
 
     # Operations
 
     @locate_errors
     def constant(self, value: Number, dtype: DTypeLike) -> Tensor:
-        check_fits(value, as_dtype(dtype))
+        check_fits(value, real_dtype(dtype))
         return self.cast(Tensor(self, self._node(value)), dtype)
 
     @locate_errors
     def cast(self, operand: Tensor, dtype: DTypeLike) -> Tensor:
-        return Tensor(self, self._graph.cast(self._node(operand), as_dtype(dtype)))
+        return Tensor(self, self._graph.cast(self._node(operand), real_dtype(dtype)))
 
     @locate_errors
     def apply(self, operator: str, *operands: Tensor | Index | Number) -> Tensor:

@@ -8,7 +8,6 @@ from numpy.typing import DTypeLike
 
 from loopcast._options import one_of
 from loopcast._symbolic import frames
-from loopcast._symbolic.operands import as_dtype
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.dtypes import DType, Number
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
@@ -27,6 +26,7 @@ from loopcast.ir._checks import (
     check_operator,
     locate_errors,
     of_type,
+    real_dtype,
     refuse_bool,
     shape_of,
 )
@@ -58,7 +58,7 @@ class Operations:
 
     @locate_errors
     def cast(self, operand: Operand, dtype: DTypeLike | DType) -> Value:
-        wanted = dtype if isinstance(dtype, DType) else as_dtype(dtype)
+        wanted = real_dtype(dtype)
         return self._here.cast(self._value(operand), wanted)
 
     @locate_errors
@@ -91,14 +91,14 @@ class LoopBuilder(Operations):
 
     @locate_errors
     def scalar(self, name: str, dtype: DTypeLike) -> Value:
-        self._params.append(value := Value(as_dtype(dtype), name=name))
+        self._params.append(value := Value(real_dtype(dtype), name=name))
         return value
 
     @locate_errors
     def array(self, name: str, dtype: DTypeLike, shape: Sequence[Size], role: str = "in") -> Buffer:
         """A row-major array. Its role is "in", "out", "inout", or "temp" for the program's own."""
         kind = ir.Role(one_of("role", role, ir.Role))
-        buffer = Buffer.dense(name, as_dtype(dtype), shape_of(shape, self._params), kind)
+        buffer = Buffer.dense(name, real_dtype(dtype), shape_of(shape, self._params), kind)
         if kind is ir.Role.TEMP:
             self._here.emit(ir.Alloc(buffer, position=self._builder.position))
         else:

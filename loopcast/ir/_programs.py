@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from loopcast._building.backends import make_backend
+from loopcast._building.backends import HEAP_BACKEND_NAMES, make_backend
 from loopcast._options import Options, one_of
 from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.ir import parser
@@ -16,7 +16,7 @@ from loopcast.codegen.ir.verifier import verify
 from loopcast.codegen.pipeline import run_passes
 from loopcast.codegen.promotion import Policy
 from loopcast.ir._calling import Compiled
-from loopcast.ir._checks import of_type
+from loopcast.ir._checks import of_type, refuse_heap
 
 
 def parse(text: str, *, promotion: str = "numpy") -> Program:
@@ -35,7 +35,10 @@ def source(program: Program, *, backend: str = "auto", math: str = "exact") -> s
     """What a back end generates for it. Nothing is built."""
     options = Options.checked(backend, "numpy", math, None)
     made = make_backend(options.backend, options.math)
-    return made.source(run_passes(_check_unscheduled(program), made.passes))
+    _check_unscheduled(program)
+    if options.backend not in HEAP_BACKEND_NAMES:
+        refuse_heap(program)
+    return made.source(run_passes(program, made.passes))
 
 
 def compile(

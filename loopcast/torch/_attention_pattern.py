@@ -71,7 +71,7 @@ def _is_written_after(node: fx.Node, operand: fx.Node) -> bool:
 
 def _is_plain(value: Any) -> bool:
     tensor = example_of(value)
-    return type(tensor) is FakeTensor and not why_unaddressable(tensor)
+    return type(tensor) is FakeTensor and not (why_unaddressable(tensor) or tensor.is_complex())
 
 
 def _are_operands(*nodes: Any) -> bool:

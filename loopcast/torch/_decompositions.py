@@ -39,6 +39,12 @@ _KEPT_WHOLE = (
     *(aten.special_log_ndtr, aten.mvlgamma, aten.max_unpool2d, aten.max_unpool3d),
     *(aten.multilabel_margin_loss_forward, *MODES),
 )
+# The decompositions that complex tensors take too.
+_TAKE_COMPLEX = (
+    *(aten.zeros_like, aten.ones_like, aten.new_zeros, aten.new_ones, aten.new_full, aten.zero),
+    *(aten.select_backward, aten.slice_backward, aten.diagonal_backward, aten.stack, aten.squeeze),
+    *(aten.split, aten.unbind, aten.roll, aten.tril, aten.triu, aten.mv, aten.addcmul),
+)
 
 
 @functools.cache
@@ -65,6 +71,8 @@ def _where_supported(operator: Any, decompose: Callable[..., Any]) -> Callable[.
     def decomposition(*args: Any, **kwargs: Any) -> Any:
         tensors = tensors_in([*args, *kwargs.values()])
         is_rounded = operator.overloadpacket in _ONLY_WIDE and all(x.itemsize <= 2 for x in tensors)
+        if any(x.is_complex() for x in tensors) and operator.overloadpacket not in _TAKE_COMPLEX:
+            return NotImplemented
         # One call of ATen is better than one for each part.
         if is_rounded or any(map(why_unaddressable, tensors)) or is_refused(operator, args, kwargs):
             return NotImplemented

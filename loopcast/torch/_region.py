@@ -74,8 +74,9 @@ class CompiledRegion(Dispatcher):
         if DTYPES.get(given.dtype) is not expected.dtype:
             cause = f"a tensor that was traced as {expected.dtype.numpy} is {given.dtype}"
             raise InvalidTypeError(cause, self._outline.steps[0].position)
-        # Autograd may pass zeros that have no memory, or a negation that is only a flag.
-        tensor = (given.clone() if given._is_zerotensor() or given.is_neg() else given).detach()
+        # Autograd may pass zeros that have no memory, or a sign that is only a flag.
+        is_lazy = given._is_zerotensor() or given.is_neg() or given.is_conj()
+        tensor = (given.clone() if is_lazy else given).detach()
         # A 0-d tensor may have come from the CPU.
         return tensor.to(self._outline.device) if isinstance(self.kind, GpuKind) else tensor
 

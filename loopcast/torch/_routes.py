@@ -13,7 +13,14 @@ from loopcast.torch import _operators
 from loopcast.torch._lowerings import Category, arguments_of
 from loopcast.torch._rehearsal import is_refused
 from loopcast.torch._settings import Settings
-from loopcast.torch._tensors import SYMBOLIC, is_dense, tensors_in, value_of, why_unaddressable
+from loopcast.torch._tensors import (
+    SYMBOLIC,
+    has_complex,
+    is_dense,
+    tensors_in,
+    value_of,
+    why_unaddressable,
+)
 
 aten = torch.ops.aten
 
@@ -86,8 +93,10 @@ class Routes(dict[fx.Node, Route]):
             return reason
         if not results or any(not _is_traced(value_of(x)) for x in node.all_input_nodes):
             return "its operands are not known"
-        if any(isinstance(argument, complex) for argument in given):
-            return "complex numbers are not supported"
+        if has_complex([*results, *given]) and not lowering.takes_complex:
+            return "its lowering is for real numbers"
+        if lowering.category is not Category.VIEW and any(x.is_conj() for x in results):
+            return "its result is a lazy conjugate"
         # A 0-d tensor on the CPU may meet tensors on a GPU.
         placed = [x for x in tensors_in(given) if x.ndim or x.device.type != "cpu"]
         if any(x.device != results[0].device for x in placed):

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import fx
 
-from loopcast.codegen.dtypes import ARRAY_DTYPES, DType
+from loopcast.codegen.dtypes import TENSOR_DTYPES, DType
 from loopcast.codegen.errors import Position
 
-DTYPES: dict[torch.dtype, DType] = {getattr(torch, t.numpy.name): t for t in ARRAY_DTYPES}
+DTYPES: dict[torch.dtype, DType] = {getattr(torch, t.numpy.name): t for t in TENSOR_DTYPES}
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+).*\n[ \t]*(.*)')
@@ -26,6 +26,12 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     if isinstance(value, list | tuple):
         return [tensor for item in value for tensor in tensors_in(item)]
     return [value] if isinstance(value, torch.Tensor) else []
+
+
+def has_complex(values: list[Any]) -> bool:
+    """Whether one of them is a complex number or tensor, or a list with such a tensor."""
+    has_number = any(isinstance(value, complex) for value in values)
+    return has_number or any(x.is_complex() for x in tensors_in(values))
 
 
 def why_unaddressable(tensor: torch.Tensor) -> str:

@@ -180,3 +180,8 @@ def changes_dtype(x):
 def discards(x, a, k):
     _ = 1 / a, math.sqrt(a), 1 << k, k % (k - 2)
     return x + 1
+
+
+def rotates(z, out, turn):
+    out[:] = z * turn
+    return z * np.array([1j, 2]), z.sum(), z.imag

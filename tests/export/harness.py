@@ -139,6 +139,7 @@ class Library:
             if name not in results:
                 yield f"get(&{name}bytes, 8); {name} = block({name}bytes);"
                 yield f"get({name}, (size_t){name}bytes);"
+        yield from (f"{name}bytes *= 2;" for name, _, dtype in self.results if "complex" in dtype)
         shaped = [name for name, one, _ in self.results if not one]
         for name in results:
             yield f"int64_t {name}shape[9] = {{-1, -1, -1, -1, -1, -1, -1, -1, -1}};"

@@ -177,3 +177,14 @@ def test_an_int_that_outgrows_64_bits_is_refused(tmp_path):
     library = Library("formulas", CASES["formulas"][0], tmp_path)
     outcomes = library((x, 1.0, 2**21), (x, 1e19, 1), (x, 1.0, I64.lowest), (x, 1.0, -(2**21) + 1))
     assert [outcome.status for outcome in outcomes] == [BAD_VALUE, BAD_VALUE, BAD_VALUE, OK]
+
+
+def test_complex_numbers_are_pairs_of_floats(tmp_path):
+    library = Library("rotates", "c64[n,2], c128[n,2], c64[]", tmp_path)
+    assert "const float *z_, double *out_, const float *turn_" in " ".join(library.header.split())
+    z, turn = np.arange(12, dtype=np.float32).view(np.complex64).reshape(3, 2), np.complex64(2j)
+    [outcome] = library((z, out := np.zeros((3, 2), complex), np.array(turn)))
+    expected = functions.rotates(z, out, turn)
+    assert outcome.status == OK
+    for got, wanted in zip([*outcome.results, outcome.arrays[1]], [*expected, out], strict=True):
+        np.testing.assert_array_equal(got, wanted, strict=True)

@@ -10,6 +10,7 @@ import pytest
 
 import loopcast as lc
 from loopcast import ir
+from loopcast.codegen.errors import UnsupportedError
 from support.tools import require_module, sampled
 
 ROOT = Path(__file__).parents[2]
@@ -202,3 +203,25 @@ def test_a_program_that_breaks_a_rule_is_not_finished():
     with pytest.raises(lc.LoopcastError, match="x is read-only") as caught:
         b.finish()
     assert caught.value.position.file == __file__
+
+
+def test_complex_dtypes_are_refused():
+    graph, loops = ir.GraphBuilder(), ir.LoopBuilder()
+    for build in (
+        lambda: graph.input("z", "complex64", [4]),
+        lambda: graph.cast(graph.input("x", "float32", [4]), complex),
+        lambda: loops.array("z", "complex64", [4]),
+        lambda: loops.scalar("z", "complex128"),
+    ):
+        with pytest.raises(UnsupportedError, match="a program has no complex"):
+            build()
+
+
+def test_a_program_with_a_heap_is_not_compiled():
+    def collect(x):
+        return [v for v in x if v > 0]
+
+    program = ir.parse(lc.jit(collect).lower(np.ones(300)).stage("logical"))
+    for use in (ir.compile, lambda program: ir.source(program, backend="triton")):
+        with pytest.raises(UnsupportedError, match=r"has the pool \w+ and .*`grow`"):
+            use(program)

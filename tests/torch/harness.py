@@ -27,8 +27,9 @@ def assert_same(got, want, exactly=False, precision=None):
             assert_same(ours, theirs, exactly, precision)
     elif isinstance(want, torch.Tensor):
         error = 0
-        if want.is_floating_point() and want.isfinite().any() and not exactly:
-            error = TOLERANCE[precision or want.dtype] * want[want.isfinite()].abs().max().item()
+        dtype = want.dtype.to_real()
+        if dtype.is_floating_point and want.isfinite().any() and not exactly:
+            error = TOLERANCE[precision or dtype] * want[want.isfinite()].abs().max().item()
         torch.testing.assert_close(got, want, rtol=0, atol=error, equal_nan=True)
     else:
         assert got == want

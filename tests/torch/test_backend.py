@@ -59,8 +59,8 @@ def test_calls_of_aten_can_be_forbidden():
 
 def test_an_unsupported_dtype_runs_in_aten():
     with loopcast.torch.report() as report:
-        agrees(lambda z: (z * z).real + 1, torch.randn(4, dtype=torch.complex64), fallback=True)
-    assert [call.reason for call in report.aten_calls] == ["torch.complex64 is not supported"]
+        agrees(lambda x: x.float() + 1, torch.randn(4).to(torch.float8_e5m2), fallback=True)
+    assert [call.reason for call in report.aten_calls] == ["torch.float8_e5m2 is not supported"]
 
 
 def test_a_lowering_with_the_wrong_dtype_raises_and_does_not_fall_back(monkeypatch):

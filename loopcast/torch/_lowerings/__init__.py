@@ -13,4 +13,8 @@ from loopcast.torch._lowerings import views as views
 from loopcast.torch._lowerings.table import LOWERINGS, Category, Lowering, arguments_of
 from loopcast.torch._lowerings.working import Expected, expecting
 
+# isort: split
+# Last, since it marks lowerings of the others.
+from loopcast.torch._lowerings import complex_numbers as complex_numbers
+
 __all__ = ["LOWERINGS", "Category", "Expected", "Lowering", "arguments_of", "expecting"]

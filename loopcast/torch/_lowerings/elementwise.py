@@ -45,7 +45,7 @@ def _is_float(x: torch.Tensor, *_: Any, **__: Any) -> bool:
 
 
 def _float_dtype(dtype: DType) -> DType:
-    return dtype if dtype.is_float else expected().default_float
+    return dtype if dtype.is_inexact else expected().default_float
 
 
 def compute(formula: Formula, dtype: DType, *operands: Any, keeps_scalar: bool = False) -> Array:
@@ -54,7 +54,9 @@ def compute(formula: Formula, dtype: DType, *operands: Any, keeps_scalar: bool =
     if keeps_scalar and not (is_array(last := operands[-1]) and last.size != 1):
         taken[-1] = cast(last, working_dtype(dtype))
     result = formula(*taken)
-    return result if result.element is BOOL else cast(result, dtype)
+    if result.element is BOOL:
+        return result
+    return cast(result, dtype if result.element.is_complex else dtype.part)
 
 
 def _define(
@@ -94,6 +96,8 @@ def _atanh(x: Array) -> Array:
 
 def _sign(x: Array) -> Array:
     """Take the sign. Unlike NumPy's, it is 0 for NaN."""
+    if x.element.is_complex:
+        return np.where(x == 0, 0, x / abs(x))
     return x if x.element is BOOL else cast(x > 0, x.element) - cast(x < 0, x.element)
 
 
@@ -146,7 +150,7 @@ _define("asinh", _asinh, to_float=True)
 _define("acosh", _acosh, to_float=True)
 _define("atanh", _atanh, to_float=True)
 _define("silu", lambda x: x / (1 + np.exp(-x)))
-_define("tanh_backward", lambda grad, y: grad * (1 - y * y))
+_define("tanh_backward", lambda grad, y: grad * (1 - y * y).conj())
 _define("sigmoid_backward", lambda grad, y: grad * (1 - y) * y)
 _define("clamp_min clamp_min.Tensor", np.maximum)
 _define("clamp_max clamp_max.Tensor", np.minimum)
@@ -212,7 +216,7 @@ _POWERS: dict[float, Formula] = {
 @lowers("pow.Tensor_Scalar", Category.ELEMENTWISE, when=lambda x, _: x.dtype is not torch.bool)
 def _power(x: Array, exponent: Any) -> Array:
     dtype = promote(x, exponent)
-    if dtype.is_float and isinstance(exponent, int | float) and exponent in _POWERS:
+    if dtype.is_inexact and isinstance(exponent, int | float) and exponent in _POWERS:
         return compute(_POWERS[exponent], dtype, x)
     return compute(np.power, dtype, x, exponent)
 
@@ -310,7 +314,7 @@ def _convert(x: Array, dtype: torch.dtype | None) -> Array:
     # Eager takes 16-bit floats by way of float32, and small integers by way of int64, which wraps.
     if target.is_half:
         x = x if x.element.is_half else cast(x, working_dtype(target))
-    elif target.is_integer and target.bits < 32 and x.element.is_float:
+    elif target.is_integer and target.bits < 32 and x.element.is_inexact:
         x = cast(x, I64)
     return cast(x, target)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from loopcast._numpy.complex_numbers import from_parts
 from loopcast._numpy.products import of_matrices
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
@@ -26,6 +27,9 @@ def multiply_wide(a: Array, b: Array) -> Array:
     trace, sizes = context.current(), (a.extents[-2], b.extents[-1], a.extents[-1])
     if all(size.constant is not None for size in sizes):
         return TracedArray.holding(of_matrices(a, b, a.element))
+    if a.element.is_complex:
+        real = multiply_wide(a.real, b.real) - multiply_wide(a.imag, b.imag)
+        return from_parts(real, multiply_wide(a.real, b.imag) + multiply_wide(a.imag, b.real))
     # The tensor graph would choose anew for each call's sizes, and so compile more than once.
     if is_worth_tiling(*map(estimate, sizes)):
         with as_library(trace.position):

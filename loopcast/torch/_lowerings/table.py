@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -44,9 +44,17 @@ class Lowering(NamedTuple):
     accepts: Callable[..., Any] = _always
     # Whether it checks values as it runs.
     checks: bool = False
+    takes_complex: bool = False
 
 
 LOWERINGS: dict[Any, Lowering] = {}
+
+
+def overloads(names: str) -> Iterator[Any]:
+    for name in names.split():
+        space, _, overload = name.rpartition("::")
+        path = overload.split(".") if "." in overload else [overload, "default"]
+        yield functools.reduce(getattr, [space or "aten", *path], torch.ops)
 
 
 def lowers(
@@ -58,10 +66,7 @@ def lowers(
     """Register the lowering of some overloads, such as "add.Tensor neg prims::iota"."""
 
     def register(function: F) -> F:
-        for name in names.split():
-            space, _, overload = name.rpartition("::")
-            path = overload.split(".") if "." in overload else [overload, "default"]
-            operator = functools.reduce(getattr, [space or "aten", *path], torch.ops)
+        for operator in overloads(names):
             LOWERINGS[operator] = Lowering(function, category, when, checks)
         return function
 

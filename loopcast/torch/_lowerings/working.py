@@ -14,7 +14,7 @@ from loopcast._symbolic import context, scalars
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.operands import number_node
 from loopcast.codegen import promotion
-from loopcast.codegen.dtypes import DType
+from loopcast.codegen.dtypes import DType, complex_holding
 from loopcast.codegen.errors import OperatorError
 from loopcast.codegen.promotion import Policy
 from loopcast.torch._lowerings.table import Array
@@ -65,8 +65,10 @@ def promote(*operands: Any) -> DType:
     ]
     zero_dim = [not (is_array(x) and x.ndim) for x in operands]
     result = promotion.common_dtype(given, Policy.TORCH, zero_dim)
-    is_default = result.is_float and all(t.weak or not t.is_float for t in given)
-    return expected().default_float if is_default else result
+    if not (result.is_inexact and all(t.weak or not t.is_inexact for t in given)):
+        return result
+    default = expected().default_float
+    return complex_holding(default) if result.is_complex else default
 
 
 def cast(value: Any, dtype: DType) -> Array:
