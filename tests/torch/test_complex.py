@@ -27,7 +27,7 @@ def rotate(x, phase):
 
 PLACES = torch.tensor([2, 0, 2])
 TRAINED = {
-    "arithmetic": lambda z, w: (z * w.conj() - 2j) / (w + 3) + z**2,
+    "arithmetic": lambda z, w: (z * w.conj() - 2j) / (w + 3) + z**2 * 1j,
     "parts": lambda z, w: torch.complex(z.imag * w.abs(), w.angle() + z.real),
     "sums": lambda z, w: z.exp().sum(0) + w.tanh().mean() + z.cumsum(1)[1],
     "products": lambda z, w: torch.addmm(z[:, :3], z, w.mH, alpha=1j),

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
+import torch
 
 from loopcast._numpy.complex_numbers import angle, conjugated, from_parts
 from loopcast.torch._lowerings.table import LOWERINGS, Array, Category, lowers, overloads
 
-lowers("_conj", Category.VIEW)(conjugated)
+# Autograd also applies it to Python's numbers, which have no memory to view.
+lowers("_conj", Category.VIEW, when=torch.is_tensor)(conjugated)
 lowers("view_as_real", Category.VIEW)(lambda z: z[..., None].view(z.element.part.numpy))
 lowers("view_as_complex", Category.VIEW)(lambda x: from_parts(x[..., 0], x[..., 1]))
 lowers("_conj_physical conj_physical", Category.ELEMENTWISE)(conjugated)
