@@ -225,3 +225,13 @@ def test_a_program_with_a_heap_is_not_compiled():
     for use in (ir.compile, lambda program: ir.source(program, backend="triton")):
         with pytest.raises(UnsupportedError, match=r"has the pool \w+ and .*`grow`"):
             use(program)
+
+
+def test_text_cannot_call_an_address():
+    loops = ir.LoopBuilder("f")
+    address, out = loops.scalar("address", "int64"), loops.array("y", "int64", [], "out")
+    loops.kernel(lambda: loops.store(out, [], loops.apply("neg", address)))
+    text = ir.text(loops.finish())
+    program = ir.parse(re.sub(r"neg(<.*>)?\(address\)", "foreign address()", text))
+    with pytest.raises(UnsupportedError, match="f has `foreign`"):
+        ir.compile(program)
