@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import io
 import os
 import traceback
 import warnings
+from collections import deque
 from unittest import mock
 
 import numpy as np
@@ -13,6 +15,7 @@ import loopcast as lc
 from loopcast._agreement import differing_bits, disagreeing
 from loopcast._jit import Jitted
 from loopcast._options import Options
+from loopcast._python.heap import pools
 from loopcast.backends.reference.interpreter import interpret
 from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.ir import nodes as ir
@@ -41,12 +44,14 @@ def compare(
     precise=None,
     pipeline=None,
     target=None,
+    slack=None,
     **options,
 ):
     """`arguments` makes those of a call. `precise` gives, by its place, each inexact result's
     wider answer and precision. With a `pipeline`, the interpreter runs what each pass makes.
     With `errors` the function has Python's numbers and may raise: "in order" if the same error
-    must leave the same arguments, and "any" if its iterations may fail in any order.
+    must leave the same arguments, and "any" if its iterations may fail in any order. With
+    "same" it may also have containers, draw and print. `slack` is the garbage that a loop may leave.
     """
     if pipeline:
         compiled = _Staged(function, PIPELINES[pipeline])
@@ -56,15 +61,17 @@ def compare(
         mock.patch.dict(os.environ, {"LOOPCAST_CPU": target or ""}),
         # A second trace with constants would hide a fault that only symbolic sizes meet.
         mock.patch("loopcast._jit._may_come_of_symbols", lambda _: False),
+        mock.patch.object(pools, "_SLACK", pools._SLACK if slack is None else slack),
     ):
         for sizes in calls:
             with _noting(f"in the call with {sizes}"):
                 made = functools.partial(arguments, **sizes)
-                call = (
-                    _PythonCall(function, errors, made)
-                    if errors
-                    else _Call(function, precise, made)
-                )
+                if errors == "same":
+                    call = _SameCall(function, made)
+                elif errors:
+                    call = _PythonCall(function, errors, made)
+                else:
+                    call = _Call(function, precise, made)
                 if pipeline:
                     compiled.check_each_stage(call.check)
                     continue
@@ -142,6 +149,48 @@ class _PythonCall:
         for place, (ours, theirs) in enumerate(zip(given, self.after, strict=True)):
             if isinstance(ours, np.ndarray):
                 _check(f"the memory of argument {place}", ours.base, theirs.base)
+
+
+class _SameCall:
+    """The same results or error, the same arguments afterwards, and the same printed text."""
+
+    # The first two are the function's own, and so their arguments count.
+    KINDS = (ArithmeticError, AssertionError, IndexError, KeyError, ValueError)
+
+    def __init__(self, function, arguments):
+        self.arguments = arguments
+        self.expected, _ = self.outcome(function)
+
+    def outcome(self, function):
+        given, error = self.arguments(), None
+        with quietly(), contextlib.redirect_stdout(io.StringIO()) as printed:
+            try:
+                ending = _described(function(*given))
+            except self.KINDS as raised:
+                error, kind = raised, next(k for k in self.KINDS if isinstance(raised, k))
+                ending = kind, kind in self.KINDS[:2] and _described(raised.args)
+        return {"ending": ending, "text": printed.getvalue(), "arguments": _described(given)}, error
+
+    def check(self, compiled):
+        found, error = self.outcome(compiled)
+        if error and found["ending"] != self.expected["ending"]:
+            raise error
+        if error and not _is_from_the_program(error):
+            return
+        for part, theirs in self.expected.items():
+            assert found[part] == theirs, f"other {part}:\n{found[part]}, not\n{theirs}"
+
+
+def _described(x):
+    """What is equal only for the same types and values, in the same order. Zeros have no sign."""
+    if isinstance(x, np.random.Generator):
+        return x.bit_generator.state
+    if isinstance(x, np.ndarray):
+        return x.dtype.name, x.shape, x.tolist()
+    if isinstance(x, dict | set | list | tuple | deque):
+        items = x.items() if isinstance(x, dict) else sorted(x) if isinstance(x, set) else x
+        return type(x).__name__, *map(_described, items)
+    return type(x).__name__, x
 
 
 def _is_from_the_program(error):

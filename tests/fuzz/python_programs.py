@@ -4,7 +4,7 @@ raises, and parallel loops whose iterations may meet.
 Floats are regrouped only where they are small whole numbers, and no function rounds on its own.
 """
 
-from fuzz.scripts import function, script
+from fuzz.scripts import function, indented, script
 
 _SIZES = [1, 1, 2, 3, 5, 8, 9, 17, 33, 70]
 
@@ -30,10 +30,6 @@ def python_program(rng, engine):
     return script(["import math\n", *functions], **settings, **engine.drawn(rng))
 
 
-def _indented(lines):
-    return ["    " + line for line in lines]
-
-
 def _numbers(rng):
     dtypes = ["float32", "float64", "int64", "uint8", "int32", "int8"]
     starts = ["0", "0.0", "1", "0.1", "math.inf", "-1", "300", "k", "False", "x[0]", "k / 3"]
@@ -43,7 +39,7 @@ def _numbers(rng):
         "n = len(x)",
         f"a, b, h = {rng.choice(starts)}, {rng.choice(starts)}, {rng.choice(['k', '2**63 + 5'])}",
         f"for i in {head}:",
-        *_indented(body or ["pass"]),
+        *indented(body or ["pass"]),
         "    log[i] = a",
         *rng.choice([[], [], ["a = a + 0.1"], ["b = b * 3 + a"]]),
         "return [a, b, h]",
@@ -90,7 +86,7 @@ class _Numbers:
 
     def block(self, depth):
         count = self.rng.randint(1, 2)
-        return _indented(line for _ in range(count) for line in self.statement(depth))
+        return indented(line for _ in range(count) for line in self.statement(depth))
 
     def statement(self, depth):
         choose, kind, number = self.choose, self.rng.random(), self.number()
@@ -118,12 +114,12 @@ def _meetings(rng):
     dtype = rng.choice(["int64", "int32", "float32", "float64", "int8"])
     body = [line for part in rng.parts(3) if part for line in _Meetings(part).statement()]
     head = rng.choice(["n", "n", "n", "range(1, n)", "range(0, n, 2)", "range(n - 1, -1, -1)"])
-    loop = [f"for i in lc.parallel({head}):", *_indented(body or ["pass"])]
+    loop = [f"for i in lc.parallel({head}):", *indented(body or ["pass"])]
     outer = rng.choice(["", "", "", "lc.parallel(k % 3)", "lc.parallel(1)", "range(k % 3 + 4)"])
     lines = [
         "n, m = x.shape",
         "size, total = len(c), 0",
-        *([f"for _ in {outer}:", *_indented(loop)] if outer else loop),
+        *([f"for _ in {outer}:", *indented(loop)] if outer else loop),
         "return [total]",
     ]
     arrays = {
@@ -169,4 +165,4 @@ class _Meetings:
         ]
         guard = choose(["", "", "", "i % 2", "i != k", "i > n // 2", "x[i, 0] > 0", "i == 0"])
         lines = choose(forms)
-        return [f"if {guard}:", *_indented(lines)] if guard else lines
+        return [f"if {guard}:", *indented(lines)] if guard else lines

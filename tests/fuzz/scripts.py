@@ -46,6 +46,10 @@ def draw_calls(rng, elements):
     return calls
 
 
+def indented(lines):
+    return ["    " + line for line in lines]
+
+
 def function(name, parameters, lines):
     body = textwrap.indent("\n".join(lines), "    ")
     return f"def {name}({', '.join(parameters)}):\n{body}\n"

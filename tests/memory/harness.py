@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from loopcast.backends.cpu.pools import Pool
 from loopcast.codegen.dtypes import U8
 from loopcast.codegen.index import ZERO
 from loopcast.codegen.ir import nodes as ir
@@ -75,7 +76,10 @@ class Watcher:
             known = dict(zip(logical.params, arguments, strict=True))
             known[program.threads] = self.threads
             memory = [np.full(home.count.evaluate(known.get), 0xFF, np.uint8) for home in homes]
-            results = executable(completed(program, [*arguments, *memory], self.threads), self.edge)
+            given = completed(program, [*arguments, *memory], self.threads)
+            first = len(program.params) + (program.threads is not None)
+            given[first:first] = [Pool() for _ in program.pools]
+            results = executable(given, self.edge)
             self.threads_used = executable.threads_used
             return results
 

@@ -207,3 +207,18 @@ SERIAL = ("lu", "segment_sums", "binary_search", "positives", "local_arrays", "d
 for _name in SERIAL:
     _loop = getattr(loops, _name)
     program(lambda d, f=_loop: f.arguments(d.rows % 64), not _loop.rtol, lc.kernel)(_loop)
+
+
+def _complex_values(dtype, d):
+    """Small whole numbers, whose sums and products are exact."""
+    real, imag = (d.integers(-3, 4, dtype=np.int8) for _ in range(2))
+    return [(real + 1j * imag).astype(dtype)]
+
+
+def _complex_rows(z):
+    z.imag[:, ::2] += 9
+    return (z[::-1] * z.conj()).sum(1), z.T + 1j, z @ z[-1]
+
+
+for _name in ("complex64", "complex128"):
+    program(functools.partial(_complex_values, _name), name=_name)(_complex_rows)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from loopcast.backends.cpu import processor
+from loopcast.backends.cpu.pools import Pool
 from loopcast.codegen.ir.parser import parse
 from support.programs import kernel, program
 
@@ -89,6 +90,23 @@ def test_a_temporary_cannot_run_over_into_its_neighbour(watcher):
     copy(0)
     with pytest.raises(AssertionError, match=SEGMENTATION_FAULT):
         copy(1)
+
+
+@pytest.mark.parametrize("watch", [*GUARDED, sanitized(TARGET)], ids=str)
+def test_a_pool_has_no_more_room_than_it_asked_for(watcher, watch):
+    body = """was_made = grow p to 36
+        a = load x[0]
+        store p[0] = a
+        has_grown = grow p to 37
+        store p[place - 1] = a"""
+    watcher.watch, x = watch, np.array([5], np.int32)
+    run = watcher.build(parse(kernel("size place, in x: i32[1], pool p: i32*", body)))
+    for watcher.edge, inside, outside in [("start", 1, 0), ("end", 37, 38)]:
+        run([inside, x, pool := Pool()])
+        assert pool.bytes == 37 * 4
+        assert pool.view(x.dtype)[[0, inside - 1]].tolist() == [5, 5]
+        with pytest.raises(AssertionError, match=SEGMENTATION_FAULT):
+            run([outside, x, Pool()])
 
 
 def test_undefined_behaviour_is_fatal(watcher):

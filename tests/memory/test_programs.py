@@ -28,6 +28,7 @@ LEFT_OUT = {
     *("log_softmax", "layer_norm", "rms_norm", "n_body", "double_buffered", "lu", "product"),
     *("linear_bfloat16", "integer_scores", "linear_weight_only", "dot_bool", "dot_u8", "dot_u16"),
     *("dot_i32", "dot_u32", "dot_i64", "dot_u64", "product_f64", "crc", "select", "top_k"),
+    "complex64",
 }
 # It gives these fixed sizes, and the others changing ones.
 FIXED = {
@@ -58,11 +59,12 @@ def arguments_of(program, *shape):
 
 
 def outcome(function, arguments):
-    """The results, and the arguments afterwards."""
+    """The results, and the arguments afterwards. A complex array comes as its two parts."""
     with np.errstate(all="ignore"):
         results = function(*arguments)
     results = results if type(results) is tuple else [results]
-    return [np.asarray(x) for x in (*results, *arguments) if x is not None]
+    arrays = [np.asarray(x) for x in (*results, *arguments) if x is not None]
+    return [np.stack([x.real, x.imag]) if np.iscomplexobj(x) else x for x in arrays]
 
 
 def is_float(x):

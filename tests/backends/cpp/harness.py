@@ -1,13 +1,14 @@
 """Builds IR text for each target with each compiler, and runs it beside the interpreter."""
 
+import contextlib
 import ctypes
 import functools
-import io
 import itertools
 import os
 import platform
 import struct
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -17,6 +18,7 @@ import pytest
 from numpy.lib.array_utils import byte_bounds
 
 from loopcast._building.cache import DiskCache
+from loopcast._calling.heap import Word
 from loopcast.backends.cpp import CppBackend, toolchain
 from loopcast.backends.cpu import processor
 from loopcast.backends.llvm import LlvmBackend, engine, pool
@@ -39,8 +41,20 @@ SANITIZERS = [
     "--param=asan-instrumentation-with-call-threshold=0",
 ]
 # As in driver.cpp.
-_NUMBER, _READ, _WRITTEN = range(3)
-_OUTCOME = struct.Struct("2q32q")
+_NUMBER, _READ, _WRITTEN, _POOL, _POOL_WITH_CALLBACK = range(5)
+_ASKING = -(2**63)
+_OUTCOME, _WORD = struct.Struct("2q32q"), struct.Struct("q")
+_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+# For C++ and LLVM: what makes a pool grow by no more than it is asked to, and between guard pages.
+_EXACT_GROWTH = {
+    False: {
+        "2 * pool->bytes": "0",
+        "__builtin_realloc": "guarded_realloc",
+        "template <class T> struct Pool": 'extern "C" void* guarded_realloc(void*, unsigned long);\n'
+        "template <class T> struct Pool",
+    },
+    True: {"%twice = shl i64 %bytes, 1": "%twice = add i64 0, 0", "@realloc": "@guarded_realloc"},
+}
 
 
 class Machine(NamedTuple):
@@ -128,16 +142,26 @@ class Driven:
     def __init__(self, machine, program, source, sanitized=False):
         self.machine, self.program, self.threads_used = machine, program, 0
         extra = SANITIZERS if sanitized else []
+        if any(isinstance(op, ir.Grow) for op in program.body.walk()):
+            for old, new in _EXACT_GROWTH[machine.is_llvm].items():
+                assert old in source
+                source = source.replace(old, new)
         self.library = library(machine, source, [*toolchain.flags(machine.target), *extra])
         if not (machine.is_native or machine.is_foreign):
             pytest.skip(f"compiles, but needs a processor with {machine.target_name} to run")
         text = Path(__file__).with_name("driver.cpp").read_text()
-        self.driver = _compiled(machine.compiler, text, "-std=c++17", *extra)
+        self.driver = _compiled(machine.compiler, text, "-std=c++17", "-rdynamic", *extra)
 
     def __call__(self, arguments, edge="end"):
-        given, spans = [], []
+        given, spans, pools, callback = [], [], [], None
         for param, argument in zip(self.program.all_params, arguments, strict=True):
-            if isinstance(param, ir.Buffer):
+            if isinstance(param, ir.Buffer) and param.role is ir.Role.POOL:
+                is_state = param.name == "state" and param in self.program.params
+                given.append(struct.pack("3Q", 0, _POOL_WITH_CALLBACK if is_state else _POOL, 0))
+                pools.append(argument)
+                if is_state:
+                    callback = _CALLBACK(int(argument.view(np.dtype(np.int64))[Word.CALLBACK]))
+            elif isinstance(param, ir.Buffer):
                 low, high = byte_bounds(argument) if argument.size else [argument.ctypes.data] * 2
                 kind = _READ if param.role is ir.Role.IN else _WRITTEN
                 given.append(struct.pack("3Q", argument.ctypes.data - low, kind, high - low))
@@ -146,14 +170,50 @@ class Driven:
             else:
                 dtype = param.dtype.numpy if isinstance(param, ir.Value) else np.int64
                 given.append(struct.pack("8s2Q", np.array(argument, dtype).tobytes(), _NUMBER, 0))
-        command = *self.machine.emulator, self.driver, self.library, edge
-        answer = io.BytesIO(output_of(*command, given=b"".join(given)))
-        status, self.threads_used, *results = _OUTCOME.unpack(answer.read(_OUTCOME.size))
-        for address, size in spans:
-            ctypes.memmove(address, answer.read(size), size)
+        command = *self.machine.emulator, self.driver, self.library, edge, str(len(arguments))
+        with _Conversation(command, pools) as driver:
+            driver.send(b"".join(given))
+            while (outcome := _OUTCOME.unpack(driver.read(_OUTCOME.size)))[0] == _ASKING:
+                driver.read_pools()
+                driver.send(_WORD.pack(callback(outcome[2])))
+            for address, size in spans:
+                ctypes.memmove(address, driver.read(size), size)
+            driver.read_pools()
+        status, self.threads_used, *results = outcome
         if status:
             raise index_error(self.program.checks[status - 1], *results[:2])
         return tuple(results[: len(self.program.results)])
+
+
+class _Conversation(subprocess.Popen):
+    """The driver's process. The pools go to and fro with each message."""
+
+    def __init__(self, command, pools):
+        self.pools, self.complaints = pools, tempfile.TemporaryFile()  # noqa: SIM115
+        pipe = subprocess.PIPE
+        super().__init__(command, stdin=pipe, stdout=pipe, stderr=self.complaints)
+
+    def __exit__(self, *error):
+        with self.complaints, contextlib.suppress(BrokenPipeError):
+            super().__exit__(*error)
+
+    def send(self, message):
+        contents = [each.view(np.dtype(np.uint8)).tobytes() for each in self.pools]
+        with contextlib.suppress(BrokenPipeError):  # the next read says why
+            self.stdin.writelines([message, *(_WORD.pack(len(c)) + c for c in contents)])
+            self.stdin.flush()
+
+    def read(self, size):
+        if len(found := self.stdout.read(size)) < size:
+            status, _ = self.wait(), self.complaints.seek(0)
+            raise AssertionError(f"status {status}: {self.complaints.read().decode()[:2000]}")
+        return found
+
+    def read_pools(self):
+        for each in self.pools:
+            [size] = _WORD.unpack(self.read(_WORD.size))
+            assert each.grow(size, np.dtype(np.uint8))
+            ctypes.memmove(each.data, self.read(size), size)
 
 
 class Built:

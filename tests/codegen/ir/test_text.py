@@ -180,3 +180,34 @@ def test_the_rarer_forms_print_as_they_are_written(form):
     text = print_program(parsed, positions=False)
     assert f"\n{form}\n" in re.sub(r"\n +", "\n", text)
     assert print_program(parse(text), positions=False) == text
+
+
+_WITH_EFFECTS = """\
+loopcast 1 logical
+
+program main(
+  size n,
+  address: i64,
+  x: f64,
+  pool p: f64*,
+  temp pool q: i8*,
+) {
+  is_ready: bool = grow q to 2 * n
+  kernel main {
+    has_room: bool = grow p to n + 1
+    if has_room {
+      a: f64 = foreign address(x, address) on p, q
+      b: i32 = foreign address()
+      store p[n] = a
+    } else {
+      leave
+    }
+  }
+}
+"""
+
+
+def test_pools_and_effects_print_as_they_are_written():
+    verify(parsed := parse(_WITH_EFFECTS))
+    assert [pool.name for pool in parsed.pools] == ["q"]
+    assert print_program(parsed, positions=False) == _WITH_EFFECTS

@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
+from loopcast.backends.cpu.pools import Pool
+from loopcast.backends.reference.interpreter import interpret
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.parser import parse
 from loopcast.codegen.ir.printer import print_program
@@ -60,13 +62,21 @@ def arguments_for(program, sizes):
     return list(known.values())
 
 
+def outputs_with_pools(program, arguments):
+    def run(given):
+        first = len(program.params) + (program.threads is not None)
+        interpret(program, [*given[:first], *(Pool() for _ in program.pools), *given[first:]])
+
+    return outputs(program, arguments, run)
+
+
 @EVERY_FILE
 def test_the_meaning_is_kept(path):
     before, after = before_and_after(path)
     stated = re.findall(r"# sizes: (.*)", path.read_text())
     for sizes in [(1, 1), (13, 37), *([int(n) for n in line.split(",")] for line in stated)]:
         arguments = arguments_for(before, sizes)
-        pairs = zip(outputs(after, arguments), outputs(before, arguments), strict=True)
+        pairs = zip(outputs_with_pools(after, arguments), outputs(before, arguments), strict=True)
         for actual, expected in pairs:
             assert_same_bits(actual, expected, f"at {sizes}")
 
