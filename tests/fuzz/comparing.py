@@ -51,7 +51,7 @@ def compare(
     wider answer and precision. With a `pipeline`, the interpreter runs what each pass makes.
     With `errors` the function has Python's numbers and may raise: "in order" if the same error
     must leave the same arguments, and "any" if its iterations may fail in any order. With
-    "same" it may also have containers, draw and print. `slack` is the garbage that a loop may leave.
+    "same" it may also have containers, draw and print. `slack` is the garbage that a loop may keep.
     """
     if pipeline:
         compiled = _Staged(function, PIPELINES[pipeline])

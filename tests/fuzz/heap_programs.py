@@ -16,7 +16,8 @@ _STARTS = {
     "mixed": ["[]", "[0.5]"],
     "pairs": ["[]", "[(0, 0.5)]"],
     "q": ["deque()", "deque([k])"],
-    "d": ["{}", "{1: 2}", "defaultdict(int)", "Counter()"],
+    "d": ["{}", "{1: 2}"],
+    "counts": ["defaultdict(int)", "Counter()"],
     "cells": ["{}"],
     "s": ["set()", "{1, 2}"],
     "g": ["[[] for _ in range(3)]", "[[k]] * 2", "[[0] * k for _ in range(n + 1)]"],
@@ -39,7 +40,7 @@ _INTS = """
     len(g[# % len(g)]); sum(len(e) for e in g); len(groups[#]); len(rows); len(pairs); len(zs)
     len(v); int(v.sum()); int((v > 0).sum()); int(v[:: # % 3 + 1].sum()); m.size; int(m.sum())
     int(np.arange(# % 9).sum()); int(x[# % 5 :: -1 - # % 3].sum()); int(rng.integers(1 + # % 9))
-    int(rng.poisson(2.5)); descend(# % 4, #, x)
+    int(rng.poisson(2.5)); descend(# % 3, #, x)
 """
 _TESTS = "# in xs; xs; xs == ys; q; # in d; # not in s; (#, 1) in cells; rng.random() < 0.5"
 _STATEMENTS = """
@@ -50,7 +51,8 @@ _STATEMENTS = """
     ys.append(#); xs, ys = ys, xs; ys = xs; ys = xs.copy(); ys = sorted(xs, reverse=True)
     ys = (xs + ys)[-9:]; ys = [#]; ys = xs if ? else ys; heapq.heappush(ys, #)
     if ys: b = heapq.heappop(ys); bisect.insort(ys, #); for e in ys[:4]: xs.append(e)
-    mixed.append(#); mixed.append(x[i]); mixed.append(# / 4); mixed.append(None); mixed.append(a > b)
+    mixed.append(#); mixed.append(x[i]); mixed.append(# / 4); mixed.append(None)
+    mixed.append(a > b)
     if mixed: mixed[0] = mixed[-1]; mixed = mixed[::-1]
     pairs.append((#, # / 2)); heapq.heappush(pairs, (#, 0.25)); pairs.sort()
     if pairs: a, t = pairs.pop(); pairs = [(p, w + 1) for p, w in pairs if p != a]
@@ -59,6 +61,7 @@ _STATEMENTS = """
     d[#] = #; d[#] = #; d[a] = d.get(a, 0) + 1; b = d.pop(#, 0); b = d.setdefault(#, #); a = d[@]
     if a in d: del d[a]; d.clear(); d = {p: w + 1 for p, w in d.items() if w % 3}; d = d.copy()
     xs = list(d); for p, w in d.items(): b = (b * 3 + p - w) % 23
+    counts[#] += 1; counts[#] -= #; b = counts[#] % 7; if a in counts: del counts[a]
     cells[#, # % 2] = #; b = cells.pop((#, 1), 0); for p, w in cells: a = (a * 2 + p + w) % 19
     s.add(#); s.add(#); s.discard(#); s.update(xs); s = {e // 2 for e in sorted(s)}; s |= {#, #}
     s = s - set(ys); s ^= set(xs); ys = sorted(s); s.remove(@)
@@ -69,20 +72,24 @@ _STATEMENTS = """
     if rows: v = rows.pop().copy(); if rows: rows[0] = rows[-1][1:].copy(); rows = rows[-3:]
     if rows: v = np.concatenate(rows)[:30]; for row in rows: b = (b + int(row.sum())) % 17
     named[#] = x[# % 4 :] + 1; if a in named: b = int(named[a].sum()); if b in named: del named[b]
-    v = v[1:]; v = v[v != x[i]]; v = np.append(v, x[i]); v = v[::-1].copy(); v = v[1:] % 3 + v[:-1] % 2
+    v = v[1:]; v = v[v != x[i]]; v = np.append(v, x[i]); v = v[::-1].copy()
+    v = v[1:] % 3 + v[:-1] % 2
     v = np.concatenate([v, x])[:40]; v = np.zeros(# % 9, x.dtype); v = v[:: # % 3 + 1]; v += 1
-    v[:: # % 4 + 1] = i % 5; if len(v): v[# % len(v)] = 2; v = np.repeat(v[:5], # % 3); b = int(v[@])
+    v[:: # % 4 + 1] = i % 5; if len(v): v[# % len(v)] = 2; v = np.repeat(v[:5], # % 3)
+    b = int(v[@])
     v = np.sort(v); v = np.array(xs, x.dtype); xs = [int(e) for e in v]; v = np.unique(v)
-    m = np.ones((# % 4, # % 5), x.dtype); m = m.T.copy(); m = m[1:]; m = np.outer(v[:4] % 3, x[:3] % 2)
+    m = np.ones((# % 4, # % 5), x.dtype); m = m.T.copy(); m = m[1:]
+    m = np.outer(v[:4] % 3, x[:3] % 2)
     m = np.concatenate([m, m + 1])[:6]; v = m.ravel().copy(); m[:, :: # % 2 + 1] += 1
     x[# % 3 :: # % 4 + 1] = i % 3; log[i] = x[:: @].sum(); log[i] = np.ones((# % 5, # % 3)).sum()
     zs.append(complex(#, #)); zs.append(x[i] * 1j); if zs: zs[0] = zs[-1] * 1j + 1; zs = zs[1:]
     t += rng.normal(); t = rng.uniform(-1, # % 5); log[i] = rng.exponential(); rng.shuffle(x)
     log[i] = rng.random(# % 4 + 1)[-1]; v = rng.permutation(v); b = int(rng.choice(# % 5 + 1))
     log[i] = rng.zipf(3); v = rng.integers(0, 4, # % 6).astype(x.dtype)
-    print(i, #, t); print(f"{#:3d} {t:.2f}", x[i]); print(xs, len(q)); print(v); print(pairs, end="")
+    print(i, #, t); print(f"{#:3d} {t:.2f}", x[i]); print(xs, len(q)); print(v)
+    print(pairs, end="")
     if ? and i > 1: raise ArithmeticError(f"{#}, {i}"); if ? and i > 1: raise ArithmeticError(#, v)
-    assert i < 9 or ?, (a, xs); a = descend(# % 4, #, x); b = descend(3, #, x[1:])
+    assert i < 9 or ?, (a, xs); a = descend(# % 3, #, x); b = descend(2, #, x[1:])
     a = #; b = #; t = t / 2 + #
 """
 # The bodies of `descend(depth, a, x)`.
@@ -105,7 +112,8 @@ def heap_program(rng, engine):
     lines = [
         "n, a, b, t = len(x), k, 1, 0.5",
         *(f"{name} = {rng.choice(_STARTS[name])}" for name in used),
-        "for i in range(n):",
+        # These trips cannot be unrolled, which would hide a refusal.
+        "for i in range(n - int(log.sum())):",
         *indented([*body, "log[i] += a - b"]),
         f"return [{', '.join(['a', 'b', 't', *(name for name in used if name != 'rng')])}]",
     ]
@@ -116,7 +124,7 @@ def heap_program(rng, engine):
         function("f", ["x", "log", "given", "generator", "k"], lines),
         function("arguments", "nk", [f"return {made}np.random.default_rng(n), k"]),
     ]
-    sizes = [size for size in (0, 1, 3, 8, 9, 17, 70) if 5 * size <= engine.scale.trips]
+    sizes = [size for size in (0, 1, 3, 8, 9, 17, 70) if 10 * size <= engine.scale.trips]
     calls = [{"n": rng.choice(sizes), "k": rng.randrange(6)} for _ in range(rng.choice([1, 2, 3]))]
     settings = {"function": "f", "arguments": "arguments", "calls": calls, "errors": repr("same")}
     slack = rng.choice([0, 0, None])

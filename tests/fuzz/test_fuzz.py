@@ -14,13 +14,18 @@ COUNTS = {
     "jit-reference": 40,
     "kernel-reference": 4,
     "python-reference": 6,
+    "complex-reference": 4,
     "ir-text": 15,
     "signature": 15,
 }
+# One script of these may take many seconds to build.
+SLOW = {"heap-llvm", "heap-cpp", "complex-cpp"}
 
 
 @pytest.mark.parametrize("times", [1, pytest.param(30, marks=pytest.mark.exhaustive)])
-@pytest.mark.parametrize("name", SUBJECTS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.exhaustive] * (n in SLOW)) for n in SUBJECTS]
+)
 def test_nothing_is_found(name, times, tmp_path):
     count = times * COUNTS.get(name, 1)
     outcome = search(SUBJECTS[name], f"{name}-{times}", count, tmp_path / "script.py")
@@ -61,3 +66,24 @@ def writes_another_number(x):
 def test_a_difference_is_noticed(function, message, how):
     with pytest.raises(AssertionError, match=message):
         compare(function, lambda: [array((5,), "float32")], [{}], **how)
+
+
+def keeps_another_type(x):
+    return [{1: 2.0 if is_tracing() else 2}]
+
+
+def keeps_another_order(x):
+    return [{1: 0, 2: 0} if is_tracing() else {2: 0, 1: 0}]
+
+
+def prints_another_number(x):
+    print(x[0] + is_tracing())
+    return []
+
+
+@pytest.mark.parametrize(
+    "function", [keeps_another_type, keeps_another_order, prints_another_number]
+)
+def test_a_difference_in_containers_or_text_is_noticed(function):
+    with pytest.raises(AssertionError, match=r"other (ending|text)"):
+        compare(function, lambda: [np.ones(3)], [{}], errors="same", backend="reference")

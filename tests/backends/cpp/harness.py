@@ -45,13 +45,13 @@ _NUMBER, _READ, _WRITTEN, _POOL, _POOL_WITH_CALLBACK = range(5)
 _ASKING = -(2**63)
 _OUTCOME, _WORD = struct.Struct("2q32q"), struct.Struct("q")
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+_POOL_TYPE = "template <class T> struct Pool"
 # For C++ and LLVM: what makes a pool grow by no more than it is asked to, and between guard pages.
 _EXACT_GROWTH = {
     False: {
         "2 * pool->bytes": "0",
         "__builtin_realloc": "guarded_realloc",
-        "template <class T> struct Pool": 'extern "C" void* guarded_realloc(void*, unsigned long);\n'
-        "template <class T> struct Pool",
+        _POOL_TYPE: f'extern "C" void* guarded_realloc(void*, unsigned long);\n{_POOL_TYPE}',
     },
     True: {"%twice = shl i64 %bytes, 1": "%twice = add i64 0, 0", "@realloc": "@guarded_realloc"},
 }
