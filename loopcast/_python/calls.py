@@ -36,7 +36,7 @@ from loopcast._python.kinds import is_scalar
 from loopcast._python.proxies import Bound, Proxy, Super, Wrapper, kind_of, real, record_of
 from loopcast._python.stand_ins import ORIGINALS, is_numpys
 from loopcast._symbolic import mixed
-from loopcast._symbolic.array import FUNCTIONS
+from loopcast._symbolic.array import FUNCTIONS, NoLoweringError
 from loopcast._symbolic.limits import elements
 from loopcast._symbolic.mixed import Mixed
 from loopcast._symbolic.operands import as_dtype
@@ -117,6 +117,8 @@ class Calls(Expressions):
         is_definition = kind is FunctionType or issubclass(kind, type)
         if is_definition and (purity.package_of(target), target.__name__) == ("numba", "prange"):
             return self.invoke(language.parallel, [self.invoke(range, args, kwargs)], {})
+        if purity.package_of(target if is_definition else kind) == "numba":
+            _check_numbas(target, self.is_at_run_time and any(map(is_run_time, args)))
         if issubclass(kind, Wrapper):
             return self.invoke(attributes.get(function, "__wrapped__"), args, kwargs)
         if attributes.is_overridden(function, "__call__"):
@@ -313,6 +315,14 @@ class Calls(Expressions):
 
 
 _OTHER = object()
+
+
+def _check_numbas(target: Any, is_at_run_time: bool) -> None:
+    """Unless it is given a loop's numbers, one of Numba's compiled functions is a library's call."""
+    if not hasattr(target, "py_func"):
+        raise UnsupportedError("Numba's own containers and tools cannot be compiled; use [] and {}")
+    if is_at_run_time:
+        raise NoLoweringError(f"{target.__name__} is compiled by Numba; remove its decorator")
 
 
 def _is_extending(function: Any) -> bool:

@@ -23,7 +23,7 @@ from loopcast._python.heap.census import (
     needs_to_grow,
     suspecting,
 )
-from loopcast._python.kinds import arrays_in
+from loopcast._python.kinds import arrays_in, is_scalar
 from loopcast._python.proxies import Proxy, kind_of, real
 from loopcast._python.source import Source
 from loopcast._python.stand_ins import stand_in, type_of
@@ -320,6 +320,8 @@ class Expressions:
             return owner.__getitem__(self.resolve(key))
         is_array = _is_array(owner)
         key = self.as_ints(containers.opened(key, is_index=True) if is_array else self.resolve(key))
+        if isinstance(owner, Mixed) and is_scalar(key):
+            owner = mixed.for_elements(owner)
         if isinstance(owner, Mixed):
             return self.control.dispatch(self.subscript, owner, key)
         with suspecting(owner, key) if type(owner) in CONTAINERS else contextlib.nullcontext():
@@ -342,6 +344,8 @@ class Expressions:
         is_number = isinstance(owner, tuple | list) and type(key) is int
         if is_number and not -len(owner) <= key < len(owner):
             raise OutOfRangeError(f"index {key} is out of range for {len(owner)} items")
+        if isinstance(owner, tuple | list) and not owner and is_run_time(key):
+            raise OutOfRangeError(f"the {type(owner).__name__} is empty, so no index is in range")
         if not (isinstance(owner, tuple | list) and is_run_time(key)):
             return self.derived(owner[key], owner) if type(key) is slice else owner[key]
         # Choosing between arrays copies them, which unrolling saves.

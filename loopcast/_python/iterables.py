@@ -15,6 +15,7 @@ from loopcast._python.heap.census import Growing, grow_if_long
 from loopcast._python.loops import Steps
 from loopcast._symbolic import context, refusals, run_time, scalars
 from loopcast._symbolic.array import TracedArray
+from loopcast._symbolic.mixed import Mixed, for_elements
 from loopcast._symbolic.operands import as_array, as_shape
 from loopcast._symbolic.run_time import python_int
 from loopcast._symbolic.text import Text, as_text, is_text, length_of
@@ -141,6 +142,10 @@ def _is_long_text(value: Any) -> bool:
     return len(value) > _MOST_NAMES or bool(state and id(value) in state.text_names)
 
 
+def _are_all_arrays(value: Mixed) -> bool:
+    return all(variant.shape for variant in value.choices)
+
+
 def indexed(iterable: Any) -> Indexed | None:
     """None for a sequence of Python's, over which a loop is unrolled."""
     if isinstance(iterable, range | Range):
@@ -150,6 +155,13 @@ def indexed(iterable: Any) -> Indexed | None:
         steps = range_steps(*limits) if limits else iterable.steps  # type: ignore[union-attr]
         return Indexed(steps, lambda number: number, lambda: iterable)
     grow_if_long(iterable)
+    if isinstance(iterable := for_elements(iterable), Mixed) and _are_all_arrays(iterable):
+        interpreter = context.interpreter()
+        length = scalars.as_index(
+            interpreter.control.dispatch(lambda x: x.shape[0], iterable), "a length"
+        )
+        item = functools.partial(interpreter.subscript, iterable)
+        return Indexed(Steps(ZERO, length), item, iterable._refuse)
     if isinstance(iterable, Growing):
         found: Indexed = iterable._iterate()
         return found

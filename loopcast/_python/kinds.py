@@ -373,8 +373,10 @@ def _with_fewer_shapes(variable: Variable, kinds: Mapping[Variant, Kind]) -> dic
     for group in (group for group in groups.values() if len(group) > 1):
         members = [kinds[variant] for variant in group]
         varies = any(variant.text for variant in group) or any(map(_is_on_heap, members))
-        is_narrowed = context.interpreter().control.around.loops and _show_same(*members)
-        if varies or is_narrowed or (len(group) > _MOST_SHAPES and has_heap()):
+        is_in_loop = bool(context.interpreter().control.around.loops)
+        is_filled = is_in_loop and any(ZERO in (variant.shape or ()) for variant in group)
+        are_many = (len(group) > _MOST_SHAPES or is_filled) and has_heap()
+        if varies or are_many or (is_in_loop and _show_same(*members)):
             joined = functools.reduce(functools.partial(_join_arrays, variable), members)
             found = {v: kind for v, kind in found.items() if v not in group}
             found |= _by_variant(variable, joined)

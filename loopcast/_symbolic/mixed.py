@@ -124,6 +124,8 @@ class Mixed(refusals.Refused):
 
     def __init__(self, choices: Mapping[Variant, Choice]) -> None:
         self.choices = dict(sorted(choices.items(), key=lambda item: item[0].rank))
+        # What will do for taking elements, if a choice is the real one only when all are empty.
+        self._for_elements: Any = self
         super().__init__(
             f"this value is {' or '.join(map(str, self.choices))}, depending on the path that the "
             "program takes, which cannot be compiled here; give it one type, with float(), int() "
@@ -170,6 +172,10 @@ for _name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshi
     setattr(Mixed, f"__i{_name}__", _operator(f"i{_name}", swapped=False))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert"):
     setattr(Mixed, f"__{_name}__", _operator(_name, swapped=False))
+
+
+def for_elements(value: Any) -> Any:
+    return value._for_elements if isinstance(value, Mixed) else value
 
 
 def mixed(choices: Mapping[Variant, Choice]) -> Any:

@@ -45,7 +45,7 @@ _INTS = """
 _TESTS = "# in xs; xs; xs == ys; q; # in d; # not in s; (#, 1) in cells; rng.random() < 0.5"
 _STATEMENTS = """
     xs.append(#); xs.append(#); xs.insert(#, #); xs.extend(ys[:3]); xs += [#, #]; xs.reverse()
-    xs.sort(); xs.clear(); xs = xs[1:]; xs = xs[::2]; xs = [e + 1 for e in xs if e % 3]
+    xs.sort(); xs.clear(); xs = xs[1:]; xs = xs[:: # % 3 + 1]; xs = [e + 1 for e in xs if e % 3]
     if xs: a = xs.pop(); if xs: a = xs.pop(# % len(xs)); if xs: xs[# % len(xs)] = #; a = xs[@]
     if xs: del xs[0]; xs[1:3] = [#]; del xs[: # % 3]; if a in xs: xs.remove(a); xs = (xs * 2)[:9]
     ys.append(#); xs, ys = ys, xs; ys = xs; ys = xs.copy(); ys = sorted(xs, reverse=True)

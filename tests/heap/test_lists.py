@@ -439,6 +439,13 @@ def slice_of_an_argument(items, x):
     return items
 
 
+@SOME_INTS
+def array_looped_over(x):
+    places = np.array([i for i in range(len(x)) if x[i] > 12])
+    either = np.array([v if v > 3 else 0.5 for v in list(x)[: x.sum() % 7]])
+    return [x[i] + x[places[0]] for i in places], [(i, v) for i, v in enumerate(either)]
+
+
 @calls([ints(30, 4)])
 def unpacked(x):
     first, second = [v for v in x if v == 3][:2]

@@ -136,6 +136,18 @@ def reshaped(x, sizes):
     return out, x[::-1].reshape(sizes[1], sizes[0]) + 1
 
 
+@calls([ints(300)])
+def written_as_it_grows(x):
+    v, total = np.zeros(0, x.dtype), 0
+    for i in range(len(x)):
+        if x[i] > 9:
+            v = np.concatenate([v, x])[: i % 40]
+        total += int(v[:: i % 3 + 1].sum())
+        if len(v):
+            v[0] = 2
+    return v, total
+
+
 @calls([reals(9)])
 def ranges(x):
     parts = []

@@ -151,9 +151,12 @@ def to_array(items: List, dtype: DType | None = None, is_index: bool = False) ->
     }
     # With the same length, so that what is made of either has one shape.
     empty = FUNCTIONS[np.empty](columns.length, fallback.numpy)
-    flag, empty = choices.get(variant := mixed.variant_of(empty), Choice(False, empty))
-    choices[variant] = Choice(operator.or_(flag, is_empty), empty)
-    return mixed.mixed(choices)  # type: ignore[arg-type]
+    variant = mixed.variant_of(empty)
+    flag, empty = choices.get(variant, Choice(False, empty))
+    result = mixed.mixed(choices | {variant: Choice(operator.or_(flag, is_empty), empty)})  # type: ignore[arg-type]
+    if variant not in choices:
+        result._for_elements = mixed.mixed(choices)  # type: ignore[arg-type]
+    return result
 
 
 def join(function: Any, parts: List, axis: Any = 0) -> Any:
