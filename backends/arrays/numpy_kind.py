@@ -49,7 +49,7 @@ class _NumpyKind(ArrayKind):
         self, array: Array, offset: int, shape: Sequence[int], strides: Sequence[int]
     ) -> Array:
         size = array.itemsize
-        start, steps = array.ctypes.data + offset * size, [stride * size for stride in strides]
+        start, steps = self.address(array) + offset * size, [stride * size for stride in strides]
         return array_at(Layout(self, array.dtype, tuple(shape), tuple(steps), start), array)
 
     def copy(self, array: Array) -> Array:

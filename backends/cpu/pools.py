@@ -44,7 +44,8 @@ class Pool(ctypes.Structure):
         return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self)).view(dtype)
 
     def release(self, free: Any = _free) -> None:  # which may be gone from the module at exit
-        data, self.data, self.bytes = self.data, None, 0
-        free(data)
+        if data := self.data:
+            self.data, self.bytes = None, 0
+            free(data)
 
     __del__ = release

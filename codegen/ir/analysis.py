@@ -88,7 +88,9 @@ def is_whole(buffer: ir.Buffer) -> bool:
 
 
 def is_rare(arm: ir.Block) -> bool:
-    """Whether it does no work but to keep a record, as of a failed check. It is seldom taken."""
+    """Whether it is seldom taken: it makes room, or only keeps a record, as of a failed check."""
+    if any(isinstance(op, ir.Grow) for op in arm.ops):
+        return True
     stores = [op for op in arm.walk() if isinstance(op, ir.Store)]
     if not stores or any(op.combine != "any" for op in stores):
         return False

@@ -118,11 +118,15 @@ class Plan:
             if isinstance(trace.kind, GpuKind) and isinstance(array, np.ndarray)
         ]
 
+    @functools.cached_property
+    def _calls_out(self) -> bool:
+        return bool(self.trace.record.graph.external_calls)
+
     def run(self, given: Sequence[Any], objects: Sequence[Any], call: Invocation | None) -> Any:
         if (needed := self.trace.record.heap) is None:
             return self._run(given, objects, None)
         convert = self._copy_constant if self.trace.kind is not NUMPY else lambda array: array
-        replayed = call if self.trace.record.graph.external_calls else None
+        replayed = call if self._calls_out else None
         heap = Heap(needed, Outcome(given, objects, self.bindings), convert, replayed)
         try:
             return self._run(given, objects, heap)

@@ -101,7 +101,7 @@ class Heap:
         self.lent: dict[int, Any] = {}
         self.state = self.filled(STATE, record.word_count)
         self.state[:] = self.filled(HEADERS, HEADER)[:] = 0
-        self.state[[Word.HEADERS, Word.DEPTH]] = 1, sys.getrecursionlimit()
+        self.state[Word.HEADERS], self.state[Word.DEPTH] = 1, sys.getrecursionlimit()
 
     def array(self, pool: int) -> Array:
         return self.pools[pool].view(self.record.dtypes[pool])
@@ -138,7 +138,7 @@ class Heap:
         """Answer the program's requests. One that raises has the program stop with a check."""
         next(server := self._serve())
         callback = _CALLBACK(server.send)
-        self.state[Word.CALLBACK] = ctypes.cast(callback, ctypes.c_void_p).value
+        self.state[Word.CALLBACK] = ctypes.c_int64.from_buffer(callback).value
         try:
             with contextlib.ExitStack() as stack:
                 for loan in self.record.loans:

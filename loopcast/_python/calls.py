@@ -318,7 +318,7 @@ _OTHER = object()
 
 
 def _check_numbas(target: Any, is_at_run_time: bool) -> None:
-    """Unless it is given a loop's numbers, one of Numba's compiled functions is a library's call."""
+    """One of its compiled functions is called like any other, unless on the numbers of a loop."""
     if not hasattr(target, "py_func"):
         raise UnsupportedError("Numba's own containers and tools cannot be compiled; use [] and {}")
     if is_at_run_time:

@@ -50,7 +50,7 @@ from loopcast.codegen.dtypes import U64
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.graph.layout import new_axes, point
 from loopcast.codegen.graph.nodes import Node
-from loopcast.codegen.index import Index, Symbol, maximum, product, total
+from loopcast.codegen.index import ONE, Index, Symbol, maximum, product, total
 from loopcast.codegen.ir.nodes import row_major_strides
 from loopcast.codegen.operators import Array
 from loopcast.codegen.passes.common.bound_temporaries import NO_BOUND
@@ -281,6 +281,7 @@ def _view(array: TracedArray, base: Filler, numbers: Mapping[Symbol, Filler]) ->
     window: Window = array.window
     dtype, is_writeable = array.dtype, array.is_writeable
     has_other_strides = array.storage.has_other_strides
+    is_prefix = array.storage.strides == (ONE,) and window.coordinates == point(window.axes)
 
     def fill(outcome: Outcome) -> Any:
         whole = base(outcome)
@@ -289,6 +290,8 @@ def _view(array: TracedArray, base: Filler, numbers: Mapping[Symbol, Filler]) ->
         shape = [size.evaluate(values.__getitem__) for size in window.shape]
         if 0 in shape:
             view = kind.allocator(shape, dtype)()
+        elif is_prefix and not has_other_strides:
+            view = whole[: shape[0]]
         elif has_other_strides:
             view = _view_by_coordinates(whole, window, shape, values)
         else:

@@ -8,7 +8,7 @@ import math
 from loopcast.codegen.dtypes import BOOL, I64
 from loopcast.codegen.index import Bound, Compound, Index, Symbol, minimum
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import cost, polls
+from loopcast.codegen.ir.analysis import cost, is_rare, polls
 from loopcast.codegen.ir.builder import Builder, new_range
 
 # Work is counted in instructions, roughly. A loop that cannot do more than this needs no poll.
@@ -17,6 +17,7 @@ _SHORT_LOOP = 1 << 17
 _STRIP, _GRID_STRIP = 1 << 14, 1 << 12
 # With fewer trips to a strip, a poll in each costs next to nothing.
 _FEWEST_TRIPS = 16
+_RARITY = 32
 # A host loop may do nothing but start a kernel.
 _TRIP, _LAUNCH = 2, 16
 # No loop that starts near zero and takes small steps ever gets this far.
@@ -70,7 +71,8 @@ class _Poller:
                 return self.loop(dataclasses.replace(op, body=body), work + _TRIP, on_host)
             case ir.If():
                 (then, first), (otherwise, second) = (self.block(b, on_host) for b in op.blocks)
-                return [dataclasses.replace(op, then=then, otherwise=otherwise)], max(first, second)
+                work = max(_usual_work(then, first), _usual_work(otherwise, second))
+                return [dataclasses.replace(op, then=then, otherwise=otherwise)], work
             case ir.Kernel():
                 body, work = self.block(op.body, on_host=False)
                 return [dataclasses.replace(op, body=body)], work + _LAUNCH
@@ -107,6 +109,11 @@ class _Poller:
     def most_trips(self, span: ir.Range) -> Bound:
         length = _highest((span.stop - span.start).substitute(self.definitions))
         return length if length == math.inf else max(-(-length // span.stride.bounds[0]), 1)
+
+
+def _usual_work(arm: ir.Block, work: int) -> int:
+    """Counted in full, the copies of a list that has to grow would have each trip poll."""
+    return work // _RARITY if work >= _STRIP and is_rare(arm) else work
 
 
 def _is_ragged(op: ir.For | ir.Par) -> bool:

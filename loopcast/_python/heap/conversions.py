@@ -151,7 +151,7 @@ def to_array(items: List, dtype: DType | None = None, is_index: bool = False) ->
     }
     # With the same length, so that what is made of either has one shape.
     empty = FUNCTIONS[np.empty](columns.length, fallback.numpy)
-    variant = mixed.variant_of(empty)
+    variant: Any = mixed.variant_of(empty)
     flag, empty = choices.get(variant, Choice(False, empty))
     result = mixed.mixed(choices | {variant: Choice(operator.or_(flag, is_empty), empty)})  # type: ignore[arg-type]
     if variant not in choices:

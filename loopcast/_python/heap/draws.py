@@ -38,6 +38,7 @@ from loopcast._symbolic.operands import as_array, as_dtype, as_shape
 from loopcast._symbolic.python_errors import fail_if
 from loopcast._symbolic.run_time import converted, python_int
 from loopcast._symbolic.window import broadcast_shapes
+from loopcast.backends.arrays import NUMPY
 from loopcast.codegen.dtypes import BOOL, F64, I64, U32, U64, DType
 from loopcast.codegen.errors import InvalidValueError, OutOfRangeError, UnsupportedError
 from loopcast.codegen.graph.layout import Shape
@@ -48,6 +49,7 @@ _WHAT = "a random number in a loop or a branch, other than lc.random's,"
 _STATE, _NEXT_UINT64, _NEXT_UINT32, _NEXT_DOUBLE, _NEXT_RAW, _BITGEN, _HAS_SPARE, _SPARE = range(8)
 # NumPy's binomials keep a `binomial_t` of fewer words than this.
 _SCRATCH_WORDS = 32
+_BITGEN_T = ctypes.c_int64 * _BITGEN
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -59,6 +61,7 @@ class _Loan:
 
     find: Filler
     first: int
+    is_pythons: bool
     # Whether the program keeps the second of a pair of normal numbers, as the generator would.
     keeps_spare: bool = False
 
@@ -79,8 +82,10 @@ class _Loan:
         elif self.keeps_spare and (state := generator.get_state(legacy=False))["has_gauss"]:
             spare = state["gauss"]
         words[_BITGEN] = address = _capsule_pointer(bits.capsule, b"BitGenerator")
-        words[:_BITGEN] = (ctypes.c_int64 * _BITGEN).from_address(address)
-        words[_HAS_SPARE], words.view(np.float64)[_SPARE] = spare is not None, spare or 0.0
+        words[:_BITGEN] = _BITGEN_T.from_address(address)[:]
+        words[_HAS_SPARE] = spare is not None
+        if spare is not None:
+            words.view(np.float64)[_SPARE] = spare
 
     def give_back(self, heap: Heap, bits: Any) -> None:
         generator, words = self.find(heap.outcome), self.words(heap)
@@ -101,7 +106,7 @@ class Loans:
 
     def __init__(self, pools: Pools) -> None:
         self.pools, self.loans, self.addresses = pools, dict[int, _Loan](), dict[int, int]()
-        self.scratch = pools.new_words(1)
+        self.scratch = pools.new_words(1 + _SCRATCH_WORDS)
 
     def address(self, m: Machine, function: int) -> Expr:
         if function not in self.addresses:
@@ -110,8 +115,9 @@ class Loans:
 
     @contextlib.contextmanager
     def __call__(self, heap: Heap) -> Iterator[None]:
-        scratch = np.zeros(_SCRATCH_WORDS)
-        heap.state[[self.scratch, *self.addresses.values()]] = scratch.ctypes.data, *self.addresses
+        heap.state[self.scratch] = NUMPY.address(heap.state[self.scratch + 1 :])
+        for address, word in self.addresses.items():
+            heap.state[word] = address
         heap.lent = {key: loan.bits(heap) for key, loan in self.loans.items()}
         with contextlib.ExitStack() as stack:
             # In one order, so that two threads cannot wait for each other.
@@ -121,7 +127,8 @@ class Loans:
                 stack.enter_context(_undoing(loan.find(heap.outcome)))
             for key, loan in self.loans.items():
                 loan.borrow(heap, heap.lent[key])
-                stack.callback(loan.give_back, heap, heap.lent[key])
+                if loan.keeps_spare or loan.is_pythons:
+                    stack.callback(loan.give_back, heap, heap.lent[key])
             yield
 
 
@@ -154,7 +161,9 @@ class _Stream:
         if self.key not in self.all.loans:
             source = record_of(generator).source
             assert source is not None
-            self.all.loans[self.key] = _Loan(source, self.pools.new_words(_SPARE + 1))
+            self.all.loans[self.key] = _Loan(
+                source, self.pools.new_words(_SPARE + 1), self.kind is random.Random
+            )
             state.compares_identity = True
         self.loan = self.all.loans[self.key]
         self.control = context.interpreter().control

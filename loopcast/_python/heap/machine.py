@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 Int = Expr | int
 Arm = Callable[[], Sequence[Int] | None]
+# How many elements are copied at once.
+_WIDTH = 8
 _PYTHON_RAISED = "Python has raised an exception"
 
 
@@ -92,8 +94,17 @@ class Machine:
             self.store(self.pools.headers, handle + Field[name.upper()].value, value)
 
     def copy(self, pool: Storage, target: Expr, source: Expr, count: Expr) -> None:
-        """From the first element on, so the target may overlap the source from below."""
-        self.repeat(count, lambda k: self.store(pool, target + k, self.load(pool, source + k)))
+        """Between places that do not overlap."""
+        b, buffer = self.builder, self.buffer(pool)
+
+        def move(first: Expr, width: int) -> None:
+            lanes = b.axis("lane", width) if width > 1 else 0
+            found = b.load(buffer, [self.index(source + first) + lanes])
+            b.store(buffer, [self.index(target + first) + lanes], found)
+
+        rest = count & (_WIDTH - 1)
+        self.repeat(count >> _WIDTH.bit_length() - 1, lambda k: move(k * _WIDTH, _WIDTH))
+        self.repeat(rest, lambda k: move(count - rest + k, 1))
 
     def grow(self, pool: Storage, count: Int) -> None:
         has_room = self.builder.grow(self.buffer(pool), self.index(count))
@@ -134,7 +145,7 @@ class Machine:
 
         def enlarge() -> None:
             start, capacity = self.field(handle, Field.START), self.field(handle, Field.CAPACITY)
-            size = wanted.apply("max", 2 * kept + 2)
+            size = wanted.apply("max", 2 * kept + _WIDTH)
             is_last = (start + capacity).eq(self.word(self.pools.top_of(words)))
             top = self.extend_top(words, select(is_last, size - capacity, size))
             self.branch(~is_last, lambda: self.copy(words, top, start, kept))

@@ -100,7 +100,7 @@ def _by_inversion(g: Any, n: int, p: float) -> int:
     return count
 
 
-def _by_rejection(g: Any, n: int, p: float) -> int:
+def _by_rejection(g: Any, n: int, p: float) -> Any:
     """Kachitvichyanukul and Schmeiser's BTPE: a triangle, two parallelograms and two tails."""
     q, peak = 1 - p, n * p + p
     mode, triangle = math.floor(peak), math.floor(2.195 * math.sqrt(n * p * q) - 4.6 * q) + 0.5

@@ -121,7 +121,8 @@ class Pools:
         """Put an array at the start of a pool."""
         count = python_int(maximum(product(contents.shape), 1))
         self.run(lambda m, wanted: m.grow(pool, wanted), count)
-        self.view(pool, ZERO, contents.shape, strides).write(contents)
+        if not isinstance(contents, g.Empty):
+            self.view(pool, ZERO, contents.shape, strides).write(contents)
 
     def field(self, handle: Index, field: Field) -> Index:
         """A word of a header."""
