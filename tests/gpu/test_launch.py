@@ -226,7 +226,7 @@ def test_tensors_that_are_more_than_their_memory_are_refused(machine, torch):
     for tensor, words in [
         (ones.to_sparse(), "sparse"),
         (ones.to("meta"), "on meta"),
-        (ones.to(torch.float8_e5m2), "float8_e5m2"),
+        (ones.to(torch.module.float8_e5m2), "float8_e5m2"),
         (ones.cfloat().conj().imag, "resolve_neg"),
         (Lazy._make_wrapper_subclass(Lazy, (4,)), "a Lazy is not"),
     ]:

@@ -21,7 +21,7 @@ def counted(x):
 
 
 @SOME_INTS
-def tested_first(x):
+def asked_first(x):
     first = dict()
     for i, v in enumerate(x):
         if v not in first:

@@ -145,7 +145,7 @@ def raising_overflow(x, own):
 
 def logged_in_a_branch(x, own):
     if x[0] > 0:
-        own.losses.append(1)  # refused
+        own.losses.append("one")  # refused
 
 
 def new_in_a_branch(x, own):
@@ -203,7 +203,7 @@ REFUSALS = {
     caught: "may raise IndexError",
     caught_in_numpy: "could not catch",
     raising_overflow: "np.errstate",
-    logged_in_a_branch: "would happen once",
+    logged_in_a_branch: "cannot hold a str",
     new_in_a_branch: "only some paths",
     missing_in_a_branch: "KeyError",
     in_a_parallel_loop: "parallel loop",

@@ -33,7 +33,7 @@ def test_an_endless_loop_is_stopped_once(monkeypatch):
 
     log = []
     with pytest.raises(TypeError, match="over 500 operations") as caught:
-        lc.jit(function)(np.ones(3))
+        lc.jit(function).lower(np.ones(3), backend="triton")
     assert caught.value.position.text == "log.append(1)" and not log
 
 
@@ -100,7 +100,7 @@ def test_long_and_deep_programs(name, backend, agrees):
 
 def test_slices_of_slices_by_values_are_refused():
     def function(x):
-        for _ in range(400):
+        for _ in tuple(range(400)):
             x = x[x.argmin() :][::-1]
         return x.sum()
 

@@ -63,7 +63,7 @@ def test_questions_about_types(question, agrees):
 
 
 @pytest.mark.parametrize(
-    "attempt", [lambda x: x.tolist(), np.roots, lambda x: {x[0]}, lambda x: x.flags]
+    "attempt", [lambda x: x.tobytes(), np.roots, lambda x: hash(x[0]), lambda x: x.flags]
 )
 def test_a_refusal_cannot_be_caught(attempt, normal):
     def function(x):

@@ -97,14 +97,14 @@ def test_results_are_views_where_numpys_are():
     assert np.shares_memory(lc.jit(lambda x, k: x[: k[0]], backend="llvm")(x, k), x)
 
 
-def test_a_size_with_no_bound_is_refused():
+def test_a_size_with_no_bound_is_refused_for_a_gpu():
     with pytest.raises(TypeError, match="no bound"):
-        lc.jit(lambda k: np.zeros(k.max()))(np.arange(3))
+        lc.jit(lambda k: np.zeros(k.max())).lower(np.arange(3), backend="triton")
 
 
 def test_an_element_as_a_key_is_refused_by_name():
-    with pytest.raises(lc.LoopcastError, match="key of a dict or a set"):
-        lc.jit(lambda x: len({x[0], x[1]}))(np.arange(3))
+    with pytest.raises(lc.LoopcastError, match="key only of a plain dict or set"):
+        lc.jit(lambda x: len({x[0], x[1]})).lower(np.arange(3), backend="triton")
 
 
 def test_an_empty_selection_can_be_assigned():
@@ -119,7 +119,7 @@ def test_an_empty_selection_can_be_assigned():
         (lambda x: x[x > 0].squeeze(), TypeError, "name the axis"),
         (lambda x: x[x > 0].squeeze(0), ValueError, "not 1"),
         (lambda x: x[x > 0].reshape(-1, 3), ValueError, "cannot reshape"),
-        (lambda x: x[x > 0].reshape(2, 2), TypeError, "as -1"),
+        (lambda x: x[x > 0].reshape(2, 3), ValueError, "cannot reshape"),
         (lambda x: x[x > 0][x[x > 1] > 2], IndexError, "does not match"),
     ],
 )

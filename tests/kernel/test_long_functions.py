@@ -51,7 +51,7 @@ def test_a_nest_past_pythons_own_stack_is_refused(tmp_path):
         lc.kernel(defined([f"return {choice} -1"], tmp_path))(np.zeros(2))
 
 
-@pytest.mark.parametrize("table", [[[1.0] * 30_000], [[1.0] * 200] * 200])
+@pytest.mark.parametrize("table", [[(1.0,) * 30_000], [[1.0] * 200] * 200])
 def test_unrolling_inside_a_loop_is_refused_past_a_limit(table):
     def f(x):
         for i in range(len(x)):

@@ -233,5 +233,10 @@ def test_a_write_is_not_lost_in_a_carried_view(function):
     compiled, got, want = lc.jit(function, backend="llvm"), np.ones((20, 2)), np.ones((20, 2))
     compiled(got), function(want)
     np.testing.assert_equal(got, want)
-    with pytest.raises(TypeError, match="chosen between arrays"):
-        compiled.lower(np.ones((100_000, 2)))
+    if function is into_the_first_row:  # it only ever shows m, so it needs no copy
+        got, want = np.ones((100_000, 2)), np.ones((100_000, 2))
+        compiled(got), function(want)
+        np.testing.assert_equal(got, want)
+    else:
+        with pytest.raises(TypeError, match="chosen between arrays"):
+            compiled.lower(np.ones((100_000, 2)))

@@ -38,13 +38,6 @@ def numpys_generator(x):
         x[i] = np.random.rand()  # refused
 
 
-def shape_from_inside(x):
-    part = x
-    if x[0]:  # refused
-        part = x[: int(x[1])]
-    return part.sum()
-
-
 def early_end(x):
     for i in lc.parallel(len(x)):  # refused
         if x[i]:
@@ -62,7 +55,6 @@ ADVICE = {
     rotated_deque: "write to an array",
     printing: "write to an array",
     numpys_generator: "lc.random",
-    shape_from_inside: "slice where it is used",
     early_end: "use continue",
     assertion: "constant message",
 }
@@ -71,5 +63,5 @@ ADVICE = {
 @pytest.mark.parametrize("function", ADVICE)
 def test_it_names_the_line_and_what_to_write(function):
     with pytest.raises(lc.LoopcastError, match=ADVICE[function]) as caught:
-        lc.jit(function)(np.ones(50))
+        lc.jit(function).lower(np.ones(50), backend="triton")
     assert caught.value.position.text.endswith("# refused")

@@ -122,14 +122,15 @@ def may_be_cured(error: UnsupportedError) -> bool:
 def suspecting(*values: Any) -> Iterator[None]:
     """Around a use of these values, which may be refused only since one is Python's container.
 
-    A short loop that puts arrays in one is better unrolled, since the heap would copy them.
+    A short loop is better unrolled if the heap would copy arrays, or a container from outside.
     """
     try:
         yield
     except UnsupportedError as error:
         unrolling = context.current().unrolling
         has_arrays = any(isinstance(x, TracedArray) and not x.is_scalar for x in elements(values))
-        is_short = has_arrays and unrolling and unrolling.is_shorter_than(_MOST_UNROLLED)
+        would_copy = has_arrays or any(isinstance(x, Proxy) for x in values)
+        is_short = would_copy and unrolling and unrolling.is_shorter_than(_MOST_UNROLLED)
         if may_be_cured(error) and not is_short:
             needs_to_grow(*values)
         raise

@@ -116,7 +116,7 @@ def test_a_product_does_not_gather_a_reshaped_operand(rows):
 
 def test_a_long_chain_is_cut_into_kernels():
     def chain(x):
-        for step in list(range(300)):
+        for step in tuple(range(300)):
             x = x * 0.5 + step
         return x
 
