@@ -9,6 +9,9 @@ import numpy as np
 from loopcast._calling.heap import HEADER, HEADERS, Field, Heap, Word
 from loopcast.codegen.operators import Array
 
+# Blocks that have more elements on average are moved one by one, and shorter ones through a mask.
+_LONG = 256
+
 
 def collect(heap: Heap, since: int, roots: Sequence[int]) -> None:
     """Keep what is older than a birth, what the roots are handles of, and all that those hold.
@@ -63,7 +66,11 @@ def _compact(data: Array, headers: Array, rows: Array) -> int:
     rows = rows[np.argsort(headers[rows, Field.START])]
     starts, sizes = headers[rows, Field.START], headers[rows, Field.CAPACITY]
     headers[rows, Field.START] = places = sizes.cumsum() - sizes
-    if (moves := starts != places).any():
+    moves = starts != places
+    if sizes[moves].sum() > _LONG * moves.sum():
+        for place, start, size in np.stack([places, starts, sizes], 1)[moves].tolist():
+            data[place : place + size] = data[start : start + size]
+    elif moves.any():
         first, starts, sizes = places[moves][0], starts[moves], sizes[moves]
         gaps = starts - np.append(first, (starts + sizes)[:-1])
         is_kept = np.tile([False, True], len(sizes)).repeat(np.stack([gaps, sizes], 1).ravel())

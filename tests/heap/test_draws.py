@@ -49,6 +49,7 @@ COMMON = {
         (np.arange(5.0),),
         (9, 3),
         (9, 3, False),
+        (9, (2, 2), False),
         (2, None, True, np.array([0.1, 0.9])),
     ],
     "permutation": [(6,), (np.arange(6.0).reshape(3, 2),)],

@@ -42,6 +42,7 @@ from loopcast.backends.arrays import NUMPY
 from loopcast.codegen.dtypes import BOOL, F64, I64, U32, U64, DType
 from loopcast.codegen.errors import InvalidValueError, OutOfRangeError, UnsupportedError
 from loopcast.codegen.graph.layout import Shape
+from loopcast.codegen.index import product
 from loopcast.codegen.ir.expr import Expr, iterate
 
 _WHAT = "a random number in a loop or a branch, other than lc.random's,"
@@ -302,14 +303,32 @@ class _Stream:
     def choice(self, a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Any:
         interpreter, is_python = context.interpreter(), self.kind is random.Random
         count = python_int(as_int(a)) if is_scalar(a) else length(a)
+        shape = () if size is None else as_shape(size)
+        wanted, lengths = python_int(product(shape)), [*map(python_int, shape)]
+
+        def slowly() -> Any:
+            picked = self.in_python("choice", [count, size, replace, p], {}, (I64, shape))
+            return picked.item() if size is None else picked
+
+        def with_replacement() -> Any:
+            return run(
+                algorithms.fill, FUNCTIONS[np.empty](lengths, int), lambda: self.below(count)
+            )
+
+        def without() -> Any:
+            return self.permutation(count)[:wanted].reshape(lengths).copy()
+
         if p is None and replace is True and size is None:
             error = OutOfRangeError if is_python else InvalidValueError
             fail_if(converted(count < 1, BOOL), "there is nothing to choose from", error, True)
             picked = self.below(count)
+        elif p is None and replace is True:
+            picked = self.control.choose(functions.truth(count > 0), with_replacement, slowly)
+        elif p is None and replace is False and shape and self.kind is np.random.RandomState:
+            fits = functions.truth((count > 0) & (wanted <= count))
+            picked = self.control.choose(fits, without, slowly)
         else:
-            shape = () if size is None else as_shape(size)
-            picked = self.in_python("choice", [count, size, replace, p], {}, (I64, shape))
-            picked = picked.item() if size is None else picked
+            picked = slowly()
         if is_scalar(a):
             return picked
         return interpreter.subscript(
