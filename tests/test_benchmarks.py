@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks import assembly, attention_memory, cliffs, compare, latency, programs
+from benchmarks import assembly, attention_memory, cliffs, compare, growing, latency, programs
 from benchmarks.checking import Reference
 from benchmarks.contenders import CONTENDERS, Entry
 from benchmarks.harness import Outcome, measure
@@ -177,6 +177,12 @@ def test_the_latency_report(capsys):
 def test_the_latency_of_tensors():
     require_module("torch"), require_module("triton")
     assert all(float(microseconds) > 0 for _, microseconds in latency.tensor_calls(1000))
+
+
+def test_the_report_on_containers(capsys, monkeypatch):
+    monkeypatch.setattr(growing, "PROGRAMS", (growing.peaks,))
+    growing.main(["--alone", "--size", "2000", "--turn", "0"])
+    assert "| peaks |" in capsys.readouterr().out
 
 
 def test_the_memory_report(capsys):

@@ -1,13 +1,9 @@
-"""Branches and serial loops that run in the compiled program, in a kernel or on the host.
-
-A loop's body is interpreted with a guess at its variables' types, and again until the guess holds.
-"""
+"""The variables of a call, and its branches that run in the program, in a kernel or on the host."""
 
 from __future__ import annotations
 
 import builtins
 import contextlib
-import itertools
 import math
 import traceback
 from collections import Counter
@@ -28,16 +24,12 @@ from loopcast._python.kinds import (
     Hidden,
     Kinds,
     Place,
-    Same,
     Unassigned,
     Variable,
     Variables,
     arrays_in,
-    first_guess,
     join,
     kind_of,
-    next_guess,
-    storage_of,
     with_flags,
 )
 from loopcast._python.slots import Slots
@@ -65,8 +57,6 @@ from loopcast.codegen.ir.nodes import Value
 T = TypeVar("T")
 Body = Callable[[], None]
 Errors = tuple[type[Exception], ...]
-# A type can only widen, so a guess that has not held by now never will.
-MOST_ATTEMPTS = 16
 # Of the types of one operation's operands, each of which is compiled.
 _MOST_COMBINATIONS = 256
 # Of the program's branches. Every pass recurses as deep as they nest, on Python's own stack.
@@ -87,14 +77,6 @@ OF_A_CUT_PATH: Errors = (*_OF_A_TYPE, UnlearntError)
 def ends_path(error: Exception) -> bool:
     """Whether one of those is no refusal."""
     return not isinstance(error, UnsupportedError) or isinstance(error, AttributeError)
-
-
-class SwappedError(Exception):
-    """A loop's body has made variables exchange their arrays."""
-
-    def __init__(self, after: Variables) -> None:
-        super().__init__()
-        self.after = after
 
 
 class UncarriedError(BaseException):
@@ -511,162 +493,6 @@ class Control:
         arms = (lambda: given(value), lambda: self.for_each_choice(others, given))
         return self.choose(flag, *arms, errors=_OF_A_TYPE)
 
-    # Loops
-
-    def repeat(
-        self,
-        build: Callable[[Callable[[Body], None]], ir.Op],
-        assigned: Collection[Variable],
-        live: Collection[Variable],
-        surely_runs: bool,
-        may_swap: bool = False,
-    ) -> None:
-        """`build` makes the loop. It is given what carries the variables round a body."""
-        before, live = dict(self.variables), self.needed(live)
-        border, trace = Border(before), self.trace
-        # Whether a trip may leave garbage on the heap.
-        litters = [False]
-        changing = {*assigned, *(n for n in with_flags(assigned) if before.get(n) is not False)}
-        guess: Kinds = {
-            name: first_guess(name, value) if name in changing else Same(value)
-            for name, value in before.items()
-            if name in live
-        }
-
-        errors: list[Exception] = []
-
-        def attempt(kinds: Kinds) -> tuple[Kinds, Kinds, Slots, ir.Op]:
-            errors.clear()
-            self.variables = dict(before)
-            slots, found = Slots(kinds, self.sharers(live)), dict(kinds)
-            self.put(slots)
-            at_end: Kinds = {}
-            end_trip = trace.pools.begin_loop() if litters[0] else None
-
-            def carry(body: Body) -> None:
-                self.around.loops.append(now())
-                try:
-                    trip(body)
-                finally:
-                    self.around.loops.pop()
-
-            def trip(body: Body) -> None:
-                litter = trace.pools and trace.pools.litter
-                self.variables = {
-                    n: v
-                    for n, v in slots.get(is_final=False).items()
-                    if n in before or not isinstance(n, Hidden)
-                }
-                if error := self.unless_it_raises(body):
-                    errors.append(error)
-                    return
-                if may_swap and _are_swapped(before, self.variables):
-                    after, self.variables = self.variables, dict(before)
-                    raise SwappedError(after)
-                for name, kind in self.kinds_now(live, border).items():
-                    at_end[name] = join(name, at_end.get(name), kind)
-                    found[name] = next_guess(name, found.get(name), before.get(name), kind)
-                # Otherwise this attempt is thrown away.
-                if storage_of(found) == storage_of(kinds):
-                    self.put(slots)
-                    litters[0] = bool(trace.pools) and trace.pools.litter > (litter or 0)
-                    if end_trip is not None:
-                        end_trip(slots.handles())
-
-            op = build(carry)
-            return found, at_end, slots, op
-
-        for _ in range(MOST_ATTEMPTS):
-            collects = litters[0]
-            found, at_end, slots, op = attempt(guess)
-            if storage_of(found) == storage_of(guess) and collects >= litters[0]:
-                self.emit(op)
-                if errors and surely_runs:
-                    raise errors[0]
-                slots.kinds = found
-                self.variables = slots.get(at_end if surely_runs else None)
-                return
-            guess = found
-        raise UnsupportedError("the types of the variables here keep changing; convert them to one")
-
-    def while_loop(
-        self,
-        test: Callable[[], Truth],
-        body: Body,
-        assigned: Collection[Variable],
-        live: Collection[Variable],
-    ) -> None:
-        if (first := test()) is False:
-            return
-        try:
-            self._while(first, test, body, assigned, live, may_swap=True)
-        except SwappedError as error:
-            if swapped := _exchanges(self.variables, error.after):
-                self._swapping_while(first, test, body, assigned, live, swapped)
-            else:
-                self._while(first, test, body, assigned, live)
-
-    def _swapping_while(
-        self,
-        first: Truth,
-        test: Callable[[], Truth],
-        body: Body,
-        assigned: Collection[Variable],
-        live: Collection[Variable],
-        swapped: Variables,
-    ) -> None:
-        """Two trips at a time, after which each array is back where it began."""
-        unswapped = {name: self.variables[name] for name in swapped}
-
-        def second() -> None:
-            body()
-            self.variables[Hidden.IS_ODD] = False
-
-        def stop() -> None:
-            self.variables.update({**unswapped, Hidden.IS_ODD: True})
-
-        def pair() -> None:
-            del self.variables[Hidden.IS_ODD]
-            body()
-            self.branch(test(), second, stop, live)
-
-        def again() -> Truth:
-            going: Truth = self.choose(self.variables[Hidden.IS_ODD], lambda: False, test)
-            return going
-
-        self.variables[Hidden.IS_ODD] = False
-        self._while(first, again, pair, {*assigned, Hidden.IS_ODD}, live)
-        is_odd = self.variables.pop(Hidden.IS_ODD)
-        self.branch(is_odd, lambda: self.variables.update(swapped), lambda: None, live)
-
-    def _while(
-        self,
-        first: Truth,
-        test: Callable[[], Truth],
-        body: Body,
-        assigned: Collection[Variable],
-        live: Collection[Variable],
-        may_swap: bool = False,
-    ) -> None:
-        position, initial = self.trace.position, self.value_of(first)
-
-        def build(carry: Callable[[Body], None]) -> ir.Op:
-            again: list[Value] = []
-
-            def step() -> None:
-                body()
-                self.trace.position = position
-                again.append(self.value_of(test()))
-
-            def trip() -> list[Value]:
-                carry(step)
-                return again or [self.value_of(False)]
-
-            block = self.block(trip, Value(BOOL, name="again"))
-            return ir.While((Value(BOOL),), (initial,), block, position=position)
-
-        self.repeat(build, assigned, live, first is True, may_swap)
-
 
 def _lists_in(value: Any) -> list[list[Any]]:
     parts = [choice.value for choice in value.choices.values()] if type(value) is Mixed else value
@@ -687,22 +513,3 @@ def _is_users(error: Exception) -> bool:
     is_in_back = module.startswith("loopcast.") and not module.startswith(_FRONT_END)
     is_ours = type(error).__module__.startswith("loopcast.") or isinstance(error, AssertionError)
     return not (is_ours or is_in_back or isinstance(error, RecursionError))
-
-
-def _exchanges(before: Variables, after: Variables) -> Variables:
-    """The new values of the pairs of variables that have exchanged their arrays."""
-    names = [name for name in before if name in after and arrays_in(before[name])]
-    return {
-        a: after[a]
-        for a, b in itertools.permutations(names, 2)
-        if after[a] is before[b] and after[b] is before[a] and before[a] is not before[b]
-    }
-
-
-def _are_swapped(before: Variables, after: Variables) -> bool:
-    arrays = {
-        id(value): name
-        for name, value in before.items()
-        if any(a is value for a in arrays_in(value))
-    }
-    return any(arrays.get(id(after.get(name)), name) != name for name in arrays.values())

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
-from loopcast._python import effects, functions, iterables, language, loops, unrolling
+from loopcast._python import carrying, effects, functions, iterables, language, loops, unrolling
 from loopcast._python.control import Truth
 from loopcast._python.iterables import Indexed, Product
 from loopcast._python.kernel_scope import KernelScope, NeedsHostError
@@ -66,7 +66,7 @@ class Iteration(Matching):
             self.keep(
                 node,
                 unrolling.TRIPS_OF_WHILE,
-                lambda: control.while_loop(test, body, assigned, live),
+                lambda: carrying.while_loop(control, test, body, assigned, live),
             )
         else:
             self.for_loop(

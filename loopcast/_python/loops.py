@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from loopcast._python.control import Body, Control, SwappedError, Truth
+from loopcast._python.carrying import SwappedError, repeat, while_loop
+from loopcast._python.control import Body, Control, Truth
 from loopcast._python.host_scope import in_kernel
 from loopcast._python.kernel_scope import KernelScope, NeedsHostError
 from loopcast._python.kinds import Border, Hidden, Variable
@@ -154,7 +155,7 @@ def _plain_for(control: Control, steps: Steps, loop: Loop, may_swap: bool) -> No
     surely_runs = trace.guards.proves(
         steps.stop - steps.start - 1 if steps.is_tiled else steps.trips - 1
     )
-    control.repeat(build, loop.assigned, loop.live, surely_runs, may_swap)
+    repeat(control, build, loop.assigned, loop.live, surely_runs, may_swap)
 
 
 def _defer(span: ir.Range, assumed: list[Index], index: Index, size: Index) -> bool:
@@ -188,7 +189,7 @@ def breakable_loop(control: Control, steps: Steps, loop: Loop, going: Callable[[
         more: Truth = control.variables[Hidden.COUNTER] < python_int(steps.trips)
         return more & going()  # type: ignore[operator]
 
-    control.while_loop(test, body, {*loop.assigned, Hidden.COUNTER}, loop.live)
+    while_loop(control, test, body, {*loop.assigned, Hidden.COUNTER}, loop.live)
     del control.variables[Hidden.COUNTER]
     if outer is not None:
         control.variables[Hidden.COUNTER] = outer

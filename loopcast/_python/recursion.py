@@ -11,7 +11,8 @@ from typing import Any, cast
 
 from loopcast._calling.heap import Word
 from loopcast._python import loops
-from loopcast._python.control import MOST_ATTEMPTS, Control
+from loopcast._python.carrying import MOST_ATTEMPTS
+from loopcast._python.control import Control
 from loopcast._python.heap.pools import current_pools
 from loopcast._python.kernel_scope import KernelScope, NeedsHostError
 from loopcast._python.kinds import (

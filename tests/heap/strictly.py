@@ -2,12 +2,13 @@
 
 import collections
 import copy
+import functools
 
 import numpy as np
-import pytest
 
 import loopcast as lc
 
+from ..kernel import agreeing
 from ..kernel.agreeing import calls as calls
 
 BACKENDS = ["llvm", "cpp", "reference"]
@@ -17,19 +18,7 @@ RAISED = (
 )
 
 
-def runs_of(namespace, every=2):
-    """Every program on every back end. The default run has one in `every`, on LLVM."""
-    programs = [value for value in namespace.values() if hasattr(value, "calls")]
-    return [
-        pytest.param(
-            function,
-            backend,
-            id=f"{function.__name__}-{backend}",
-            marks=[] if backend == "llvm" and number % every == 0 else [pytest.mark.exhaustive],
-        )
-        for number, function in enumerate(programs)
-        for backend in BACKENDS
-    ]
+runs_of = functools.partial(agreeing.runs_of, every=2, backends=BACKENDS)
 
 
 def outcome(function, arguments):

@@ -21,7 +21,7 @@ def calls(*argument_lists):
     return mark
 
 
-def runs_of(namespace, every=1):
+def runs_of(namespace, every=1, backends=BACKENDS):
     """Every program on every back end. The default run has one in `every`, on LLVM."""
     programs = [value for value in namespace.values() if hasattr(value, "calls")]
     return [
@@ -32,7 +32,7 @@ def runs_of(namespace, every=1):
             marks=[] if backend == "llvm" and number % every == 0 else [pytest.mark.exhaustive],
         )
         for number, function in enumerate(programs)
-        for backend in BACKENDS
+        for backend in backends
     ]
 
 
