@@ -332,7 +332,7 @@ def _is_extending(function: Any) -> bool:
 
 
 def _call_container(method: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    with suspecting(*args):
+    with suspecting(*args, is_log=method.__name__ == "append"):
         return containers.call_method(method, args[0], args[1:], kwargs)
 
 

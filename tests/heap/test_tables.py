@@ -5,6 +5,8 @@ import collections
 import numpy as np
 import pytest
 
+import loopcast as lc
+
 from .strictly import assert_agrees, calls, ints, reals, runs_of
 
 SOME_INTS = calls([ints(200, 50)], [ints(7)], [ints(0)], [ints(1)])
@@ -249,7 +251,7 @@ def in_place(odd, last, x):
     return last == other, last == other | last
 
 
-@calls(*([ints(n, 2**k) - 5] for n, k in [(4, 4), (5, 9), (19, 62), (300, 12), (90_000, 40)]))
+@calls(*([ints(n, 2**k) - 5] for n, k in [(4, 4), (5, 9), (19, 62), (300, 12)]))
 def order_of_ints(x):
     return [v for v in set(x)]
 
@@ -265,6 +267,11 @@ def display_as_a_table(text):
     for c in text:
         total = 4 * total + codes[c]
     return total
+
+
+def test_a_large_set_grows_as_pythons_does():
+    x = ints(90_000, 2**40)
+    assert lc.jit(order_of_ints, backend="llvm")(x) == order_of_ints(x)
 
 
 @pytest.mark.parametrize(("function", "backend"), runs_of(globals()))

@@ -119,18 +119,19 @@ def may_be_cured(error: UnsupportedError) -> bool:
 
 
 @contextlib.contextmanager
-def suspecting(*values: Any) -> Iterator[None]:
+def suspecting(*values: Any, is_log: bool = False) -> Iterator[None]:
     """Around a use of these values, which may be refused only since one is Python's container.
 
-    A short loop is better unrolled if the heap would copy arrays, or a container from outside.
+    A short loop is better unrolled if the heap would copy arrays, or a log from outside.
     """
     try:
         yield
     except UnsupportedError as error:
         unrolling = context.current().unrolling
         has_arrays = any(isinstance(x, TracedArray) and not x.is_scalar for x in elements(values))
-        would_copy = has_arrays or any(isinstance(x, Proxy) for x in values)
-        is_short = would_copy and unrolling and unrolling.is_shorter_than(_MOST_UNROLLED)
+        is_short = (
+            (has_arrays or is_log) and unrolling and unrolling.is_shorter_than(_MOST_UNROLLED)
+        )
         if may_be_cured(error) and not is_short:
             needs_to_grow(*values)
         raise
