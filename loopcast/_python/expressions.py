@@ -157,6 +157,8 @@ class Expressions:
                 a, b = evaluate(left), evaluate(right)
                 if list in (type(a), type(b)):
                     return making.operate(node, a, b, lambda: self.operate(op, a, b))
+                if kind_of(a) in (set, dict) and kind_of(b) in CONTAINERS:
+                    return making.combine(node, kind_of(a), lambda: self.operate(op, a, b))
                 return self.operate(op, a, b)
             case ast.UnaryOp(ast.Not(), operand):
                 return negation(self.test(operand))

@@ -11,7 +11,7 @@ from fuzz.scripts import function, indented, script
 _IMPORTS = "import bisect\nimport heapq\nfrom collections import Counter, defaultdict, deque\n"
 # What each variable may begin as. The lists `xs` and `ys` may also come from outside.
 _STARTS = {
-    "xs": ["[]", "[1, 2]", "[0] * k", "x.tolist()", "given"],
+    "xs": ["[]", "[1, 2]", "[0] * k", "x.astype(int).tolist()", "given"],
     "ys": ["[]", "[k]", "list(range(n))"],
     "mixed": ["[]", "[0.5]"],
     "pairs": ["[]", "[(0, 0.5)]"],

@@ -261,6 +261,15 @@ def order_of_others(x):
     return list({(v, int(v)) for v in x})
 
 
+@SOME_INTS
+def made_of_constants(x):
+    left, both, table = {1, 2, 3}, {0}, {0: 1}
+    for v in x:
+        if v > 5:
+            left, both, table = left - {2}, both.union({4}), table | {7: 2}
+    return left, both, table
+
+
 @calls(["GATTACA"])
 def display_as_a_table(text):
     codes, total = {"A": 0, "C": 1, "G": 2, "T": 3}, 0

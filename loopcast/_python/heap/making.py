@@ -26,6 +26,7 @@ from loopcast._symbolic.run_time import python_int
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.index import Index
 
+_SET_ALGEBRA = ("union", "intersection", "difference", "symmetric_difference")
 _METHOD_TYPES = (types.BuiltinMethodType, types.MethodType)
 
 
@@ -107,6 +108,11 @@ def operate(node: ast.BinOp, left: Any, right: Any, plainly: Callable[[], Any]) 
     return make(node, list, plainly, fill, _is_many(count))
 
 
+def combine(node: ast.expr, container: type, plainly: Callable[[], Any]) -> Any:
+    """An operator or a method that makes a set or a dict of Python's from others."""
+    return make(node, container, plainly, lambda made: made.update(plainly()))
+
+
 def part(node: ast.Subscript, items: list[Any], key: slice, plainly: Callable[[], Any]) -> Any:
     """A slice of a list of Python's."""
     return make(node, list, plainly, lambda made: made.extend(plainly()))
@@ -123,6 +129,8 @@ def construct(
     owner = getattr(function, "__self__", None) if type(function) in _METHOD_TYPES else None
     if isinstance(owner, TracedArray) and getattr(node.func, "attr", "") == "tolist":
         return to_list(node, owner)
+    if type(owner) is set and function.__name__ in _SET_ALGEBRA:
+        return combine(node, set, plainly)
     if type(owner) in CONTAINERS and function.__name__ == "copy":
         function, args = type(owner), [*_factory_of(owner), owner]
     if not any(function is maker for maker in (*CONTAINERS, sorted)) or not has_heap():
