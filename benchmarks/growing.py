@@ -113,7 +113,7 @@ def row(function: Callable[..., Any], size: int, turn: float, has_peer: bool) ->
         compiled(large)
     peers = [under_numba(function)] if has_peer else []
     calls = [(compiled, small), (compiled, large), *((peer, small) for peer in peers)]
-    ours, grown, *theirs = (median_seconds(functools.partial(*call), turn) for call in calls)
+    ours, grown, *theirs = (median_seconds(functools.partial(f, x), turn) for f, x in calls)
     ratio = f"{theirs[0] / ours:.2f}x" if theirs else "-"
     memory = " | ".join(f"{size >> 10}" for size in sizes)
     return f"| {function.__name__} | {ours * 1e6:.0f} | {ratio} | {grown / ours:.1f}x | {memory} |"
