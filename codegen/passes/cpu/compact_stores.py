@@ -110,7 +110,7 @@ class _Compactor(Rewriter):
             dtype is dtypes.I64
             and 0 < abs(gap := (self.sum(first) - self.sum(second)).constant or 0) < 1 << 31
         ):
-            return (y + flag * gap).value
+            return (y + (flag if gap == 1 else flag * gap)).value
         return (y ^ ((x ^ y) & -flag)).bitcast(dtype).value
 
     def sum(self, value: Value) -> Index:
