@@ -36,7 +36,7 @@ $(NEWEST)/.installed: pyproject.toml | $(NEWEST)/bin/python
 	touch $@
 
 # What depends on NumPy's rules, or on CPython's bytecode and objects. PyTorch and pandas are left out.
-NEWEST_TESTS := tests/jit tests/kernel tests/codegen/test_promotion.py tests/runtime/test_shortcuts.py \
+NEWEST_TESTS := tests/jit tests/kernel tests/heap tests/codegen/test_promotion.py tests/runtime/test_shortcuts.py \
 	--ignore tests/jit/test_pandas.py -k 'not (torch or tensors or ipython or cpp or triton)'
 test-newest: $(NEWEST)/.installed
 	$(NEWEST)/bin/python -c 'import sys, numpy; print("Python", sys.version.split()[0], "NumPy", numpy.__version__)'

@@ -1,11 +1,11 @@
 """Complex arrays, NumPy's complex scalars and Python's complex numbers."""
 
 import cmath
+import importlib
 import itertools
 
 import numpy as np
 import pytest
-import torch
 
 import loopcast as lc
 
@@ -206,6 +206,7 @@ def test_errors(expression, error):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_tensors(backend):
+    torch = importlib.import_module("torch")
     z, rotate = noise(5, dtype=np.complex64), lc.jit(lambda z: z * 1j, backend=backend)
     np.testing.assert_array_equal(rotate(torch.from_numpy(z)).numpy(), z * 1j)
     with pytest.raises(TypeError, match="resolve_conj"):
