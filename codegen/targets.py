@@ -71,6 +71,8 @@ class GpuTarget:
     processors: int
     # What one program may use.
     shared_bytes: int
+    # Triton 3.6 and 3.7 fail to compile a float64 `tl.dot` for some.
+    has_float64_dot: bool = True
 
 
 GPU_TARGETS = {
@@ -80,8 +82,8 @@ GPU_TARGETS = {
         GpuTarget("sm_86", "cuda", 32, 82, 99 << 10),
         GpuTarget("sm_89", "cuda", 32, 128, 99 << 10),
         GpuTarget("sm_90", "cuda", 32, 132, 227 << 10),
-        GpuTarget("sm_100", "cuda", 32, 148, 227 << 10),
+        GpuTarget("sm_100", "cuda", 32, 148, 227 << 10, has_float64_dot=False),
         GpuTarget("sm_120", "cuda", 32, 170, 99 << 10),
-        GpuTarget("gfx942", "hip", 64, 304, 64 << 10),
+        GpuTarget("gfx942", "hip", 64, 304, 64 << 10, has_float64_dot=False),
     )
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 
+from loopcast.codegen.dtypes import F64
 from loopcast.codegen.options import GpuTuning, MathMode
 from loopcast.codegen.passes.common.bound_temporaries import bound_temporaries
 from loopcast.codegen.passes.common.broadcast_operands import broadcast_operands
@@ -47,6 +48,9 @@ from loopcast.codegen.targets import GpuTarget
 
 
 def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pass]:
+    expand_float64 = functools.partial(
+        expand_contractions, is_native=lambda op: op.operand_dtype is not F64
+    )
     return [
         step(unify_dtypes),
         step(tighten_contractions),
@@ -59,6 +63,7 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(total_across_grid),
         step(flatten_addresses),
         step(share_kernels),
+        *([] if target.has_float64_dot else [Pass("expand_float64", expand_float64)]),
         step(split_axes),
         step(overlay_pieces),
         step(merge_axes),
