@@ -2,7 +2,8 @@
 
 from loopcast._jit import jit
 from loopcast._jit import jit as kernel
-from loopcast._python.language import atomic_add, dot, parallel, tiles, zeros
+from loopcast._python.atomics import atomic_add, atomic_cas, atomic_max, atomic_min
+from loopcast._python.language import dot, full, parallel, tiles, zeros
 from loopcast._python.random import random, random_bits
 from loopcast.codegen.errors import LoopcastError
 
@@ -12,7 +13,11 @@ from loopcast import kernels  # isort: skip
 __all__ = [
     "LoopcastError",
     "atomic_add",
+    "atomic_cas",
+    "atomic_max",
+    "atomic_min",
     "dot",
+    "full",
     "jit",
     "kernel",
     "kernels",

@@ -218,24 +218,29 @@ class Expressions:
         zero = self.types.literal(0, op.result.dtype)
         return Code(f"{self.value(op.mask).tight} ? {element} : {zero}", False)
 
+    def atomic(self, op: ir.Store) -> Code:
+        """A scalar one, whatever its mask."""
+        function = self.prelude.helper(f"atomic_{op.combine}")
+        return self.call(function, f"&{self.element(op)}", *op.operands)
+
     def vector_access(self, op: ir.Load | ir.Store, vector: Vector) -> Code:
         [index], [axis] = op.indices, op.axes if isinstance(op, ir.Store) else op.result.axes
         stores, stride = isinstance(op, ir.Store), stride_along(op, axis)
-        adds = isinstance(op, ir.Store) and op.combine == "add"
-        name = "add" if adds else "store" if stores else "load"
+        atomic = op.combine if isinstance(op, ir.Store) and op.combine != "any" else None
+        name = atomic or ("store" if stores else "load")
         arguments: list[Value | str] = []
         if stride is None:
             [offsets] = (s for s in index.symbols if isinstance(s, Value) and s.axes)
-            name = "add_scattered" if adds else "scatter" if stores else "gather"
+            name = f"{atomic}_scattered" if atomic else "scatter" if stores else "gather"
             base = index - offsets
             arguments.append(offsets)
         else:
             base = index.substitute({axis: ZERO})
-            if stride != 1 or adds:
+            if stride != 1 or atomic:
                 name += "_strided"
                 arguments.append(self.index(stride))
         if isinstance(op, ir.Store):
-            arguments.append(op.value)
+            arguments += op.operands
         if op.mask is not None:
             name += "_if"
             arguments.append(op.mask)

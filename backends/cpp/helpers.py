@@ -114,9 +114,16 @@ template <class V> inline V dot_bf16(V a, V b, V c) {
   return c + V(I(a) << 16) * V(I(b) << 16) + V(I(a) & -65536) * V(I(b) & -65536);
 }""",
     "atomic_add": """\
-template <class T> inline void atomic_add(T* p, T a) {
-#pragma omp atomic
-  *p += a;
+template <class T> inline T atomic_add(T* p, T a) {
+  T old;
+#pragma omp atomic capture
+  { old = *p; *p += a; }
+  return old;
+}""",
+    "atomic_swap": """\
+template <class T> inline T atomic_swap(T* p, T a, T old) {
+  __atomic_compare_exchange(p, &old, &a, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+  return old;
 }""",
     "load": f"""\
 {_LOAD}> inline V load(const T* p) {{
@@ -139,23 +146,28 @@ template <class T> inline void atomic_add(T* p, T a) {
 
 
 def _scattered(names: str, template: str, param: str, offset: str) -> dict[str, str]:
-    found, (load, store, add) = {}, names.split()
+    found, (load, store) = {}, names.split()
+    add, swap = (f"{action}_{'scattered' if template else 'strided'}" for action in ("add", "swap"))
     for suffix, typed, mask, test in (
         ("", "", "", ""),
         ("_if", ", class M", ", M mask", "if (mask[k]) "),
     ):
         head = f"{_LOAD}{template}{typed}> inline V {load}{suffix}(const T* p, {param}{mask})"
         found[load + suffix] = _each_lane(head, f"{test}r[k] = p[{offset}]")
-        for name, write in ((store, "p[{}] = a[k]"), (add, "atomic_add(&p[{}], a[k])")):
-            head = (
-                f"{_STORE}{template}{typed}> inline void {name}{suffix}(T* p, {param}, V a{mask})"
-            )
-            found[name + suffix] = _each_lane(head, test + write.format(offset), result="")
+        for name, more, statement in (
+            (store, "", "p[{}] = a[k]"),
+            (add, "", "r[k] = atomic_add(&p[{}], a[k])"),
+            (swap, ", V old", "r[k] = atomic_swap(&p[{}], a[k], old[k])"),
+        ):
+            result = "" if name == store else "V"
+            head = f"{_STORE}{template}{typed}> inline {result or 'void'} {name}{suffix}"
+            head += f"(T* p, {param}, V a{more}{mask})"
+            found[name + suffix] = _each_lane(head, test + statement.format(offset), result)
     return found
 
 
-PORTABLE |= _scattered("load_strided store_strided add_strided", "", "i64 stride", "k * stride")
-PORTABLE |= _scattered("gather scatter add_scattered", ", class I", "I offsets", "offsets[k]")
+PORTABLE |= _scattered("load_strided store_strided", "", "i64 stride", "k * stride")
+PORTABLE |= _scattered("gather scatter", ", class I", "I offsets", "offsets[k]")
 
 
 def _matrix_dot(name: str, instruction: str) -> str:

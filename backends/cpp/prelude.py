@@ -71,8 +71,8 @@ class Prelude:
         return f"{name}<{self.types.vector(result)}>"
 
     def access(self, name: str, vector: Vector, stores: bool) -> str:
-        if name.startswith("add_"):
-            self.helper("atomic_add")
+        if name.startswith(("add_", "swap_")):
+            self.helper(f"atomic_{name.partition('_')[0]}")
         if self._x86 and name in ("load_if", "store_if"):
             self._builtin[self._x86.masked_access(vector.stored, stores)] = None
         if self._x86 and name == "gather":

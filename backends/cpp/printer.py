@@ -220,6 +220,8 @@ class _Function(Expressions):
         match op:
             case ir.Compute() | ir.Reduce():
                 self.line(f"{self.parameter(op.values[0])} = {self.compute(op)};")
+            case ir.Atomic(combine="add" | "swap"):
+                self.fetch(op)
             case ir.Store() if op.combine in (None, "any", "add"):
                 self.store(op)
             case ir.Prefetch():
@@ -293,9 +295,15 @@ class _Function(Expressions):
             guard = "" if op.mask is None else self.value(op.mask).text
             text = f"{self.element(op)} = {self.value(op.value)}"
             if op.combine == "add":
-                function = self.prelude.helper("atomic_add")
-                text = self.call(function, f"&{self.element(op)}", op.value).text
+                text = self.atomic(op).text
         self.line(f"if ({guard}) {text};" if guard else f"{text};")
+
+    def fetch(self, op: ir.Atomic) -> None:
+        vector = vector_of(op.result)
+        old = (self.vector_access(op, vector) if vector else self.atomic(op)).text
+        if op.mask is not None and not vector:
+            old = f"{self.value(op.mask).tight} ? {old} : 0"
+        self.line(f"{self.parameter(op.result)} = {old};")
 
     def matrix(self, op: ir.MatrixOp) -> None:
         function, rows = self.prelude.helper(f"matrix_{op.action}"), ""

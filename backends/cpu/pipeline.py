@@ -6,6 +6,7 @@ from loopcast.codegen.options import MathMode
 from loopcast.codegen.passes.common.bound_temporaries import bound_temporaries
 from loopcast.codegen.passes.common.broadcast_operands import broadcast_operands
 from loopcast.codegen.passes.common.confine_axes import confine_axes
+from loopcast.codegen.passes.common.expand_atomics import expand_atomics
 from loopcast.codegen.passes.common.expand_contractions import expand_contractions
 from loopcast.codegen.passes.common.expand_operators import expand_operators
 from loopcast.codegen.passes.common.flatten_addresses import flatten_addresses
@@ -43,6 +44,7 @@ from loopcast.codegen.passes.cpu.outline_rare_paths import outline_rare_paths
 from loopcast.codegen.passes.cpu.prefetch_rows import prefetch_rows
 from loopcast.codegen.passes.cpu.prefetch_runs import prefetch_runs
 from loopcast.codegen.passes.cpu.privatise_atomics import privatise_atomics
+from loopcast.codegen.passes.cpu.relax_atomics import relax_atomics
 from loopcast.codegen.passes.cpu.shuffle_reductions import shuffle_reductions
 from loopcast.codegen.passes.cpu.shuffle_strides import shuffle_strides
 from loopcast.codegen.passes.cpu.split_lanes import split_lanes
@@ -59,6 +61,7 @@ def cpu_passes(target: CpuTarget, math: MathMode, is_in_python: bool = True) -> 
         step(widen_halves, math),
         step(simplify),
         # Loops
+        step(relax_atomics),
         step(collapse_shifts),
         step(promote_elements),
         step(confine_axes),
@@ -84,6 +87,7 @@ def cpu_passes(target: CpuTarget, math: MathMode, is_in_python: bool = True) -> 
         # Vectors
         step(prefetch_rows),
         step(locate_extrema),
+        step(expand_atomics),
         step(mask_divergence),
         step(split_lanes, target),
         step(mask_tails),

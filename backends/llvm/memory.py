@@ -13,6 +13,7 @@ from loopcast.backends.llvm.types import (
     stored,
     type_of,
 )
+from loopcast.backends.llvm.writer import State
 from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.index import ZERO, Index, Symbol
 from loopcast.codegen.ir import nodes as ir
@@ -64,14 +65,12 @@ class Memory(Expressions):
         if axis is None:
             self.when(mask, lambda: self._write(op, self._address(op, op.indices[0]), value))
             return
-        is_contiguous = stride_along(op, axis) == 1 and op.combine != "add"
+        is_contiguous = stride_along(op, axis) == 1
         if mask is None and is_contiguous:
             self._write(op, self._first(op, axis), value)
         elif mask is None:
             for number, at in enumerate(self._each_pointer(op, axis)):
                 self._write(op, at, self.lane(value, integer(number)))
-        elif op.combine == "add":
-            self.when(self.any(mask), lambda: self._add_where(op, axis, value, mask))
         else:
             at = self._first(op, axis) if is_contiguous else self._pointers(op, axis)
             name = f"{'store' if is_contiguous else 'scatter'}.{value.type.suffix}.{at.type.suffix}"
@@ -108,21 +107,47 @@ class Memory(Expressions):
             arguments += [start, self.index(op.stride * buffer.dtype.size)]
         self.external(None, f"llvm.x86.{_MATRIX_INTRINSICS[op.action]}", *arguments)
 
-    def _add_where(self, op: ir.Store, axis: Axis, value: Operand, mask: Operand) -> None:
-        pointers = self._pointers(op, axis)
+    def atomic(self, op: ir.Store) -> Operand:
+        """Print an addition or a swap, and give what it finds."""
+        given, mask = [self.operands[value] for value in op.operands], self._mask(op)
+        zeros = Operand(given[0].type, "zeroinitializer")
+        if not op.axes:
+            return self._update(op, self._address(op, op.indices[0]), given, mask)
+        [axis] = op.axes
+        pointers, width = self._pointers(op, axis), integer(axis.width)
 
-        def add(k: Operand) -> None:
-            at, term = self.lane(pointers, k), self.lane(value, k)
-            self.when(self.lane(mask, k), lambda: self._write(op, at, term))
+        def advance(state: State) -> State:
+            k, found = state
+            at, *own = (self.lane(vector, k) for vector in (pointers, *given))
+            old = self._update(op, at, own, mask and self.lane(mask, k))
+            found = self.emit(found.type, f"insertelement {found}, {old}, {k}")
+            return [self.binary("add nsw", k, integer(1)), found]
 
-        self.count(integer(axis.width), add)
+        def goes_on(state: State) -> Operand:
+            return self.compare("icmp slt", state[0], width)
+
+        def each_lane() -> State:
+            return self.loop([integer(0), zeros], ["k", "old"], goes_on, advance)[1:]
+
+        return (self.branch(self.any(mask), each_lane, lambda: [zeros]) if mask else each_lane())[0]
+
+    def _update(self, op: ir.Store, at: Operand, given: State, mask: Operand | None) -> Operand:
+        kind, dtype = given[0].type, op.buffer.dtype
+
+        def update() -> State:
+            if op.combine == "add":
+                action = "fadd" if dtype.is_float else "add"
+                return [self.emit(kind, f"atomicrmw {action} {at}, {given[0]} monotonic")]
+            bits = Type(f"i{dtype.bits}")
+            new, old = (self.cast("bitcast", operand, bits) for operand in given)
+            pair = self.emit(Type(f"{{{bits}, i1}}"), f"cmpxchg {at}, {old}, {new} acq_rel acquire")
+            return [self.cast("bitcast", self.emit(bits, f"extractvalue {pair}, 0"), kind)]
+
+        zero = [Operand(kind, "zeroinitializer")]
+        return (self.branch(mask, update, lambda: zero) if mask else update())[0]
 
     def _write(self, op: ir.Store, at: Operand, value: Operand) -> None:
-        dtype = op.buffer.dtype
-        if op.combine == "add":
-            self.line(f"atomicrmw {'fadd' if dtype.is_float else 'add'} {at}, {value} monotonic")
-        else:
-            self.line(f"store {value}, {at}, align {dtype.size}")
+        self.line(f"store {value}, {at}, align {op.buffer.dtype.size}")
 
     def _mask(self, op: ir.Load | ir.Store) -> Operand | None:
         return None if op.mask is None else self.operands[op.mask]

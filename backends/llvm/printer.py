@@ -151,7 +151,11 @@ class _Function(Memory):
                 made = self.load(op) if isinstance(op, ir.Load) else self.compute(op)
                 is_new = len(self._lines) > mark
                 self.operands[value] = self.rename(made, value.name) if is_new else made
-            case ir.Store() if op.combine in (None, "any", "add"):
+            case ir.Atomic(combine="add" | "swap"):
+                self.operands[op.result] = self.atomic(op)
+            case ir.Store(combine="add"):
+                self.atomic(op)
+            case ir.Store() if op.combine in (None, "any"):
                 self.store(op)
             case ir.Prefetch():
                 self.prefetch(op)

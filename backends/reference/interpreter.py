@@ -208,6 +208,8 @@ class _Machine:
                 )
             case ir.Reduce():
                 return self.reduce(op)
+            case ir.Atomic():
+                return [self.atomic(op)]
             case ir.Store():
                 axes = in_order(op.axes)
                 values, where = self.get(op.value, axes, op.buffer.dtype), self.locate(op, axes)
@@ -272,6 +274,21 @@ class _Machine:
             case _:
                 raise NotImplementedError(type(op))
         return None
+
+    def atomic(self, op: ir.Atomic) -> _Lanes:
+        axes, dtype = in_order(op.axes), op.buffer.dtype
+        given = (self.get(v, axes, dtype) for v in (op.value, op.expected or op.value))
+        values, expected = (self.full(each, axes) for each in given)
+        indices, active = self.locate(op, axes)
+        memory, old = self.watch(op, indices, active), np.zeros(active.shape, dtype.numpy)
+        for lane in map(tuple, np.argwhere(active)):
+            at = [self.full(index, axes)[lane] for index in indices], np.array(True)
+            old[lane] = memory.read(*at)
+            if op.expected is None:
+                memory.write(*at, values[lane], op.combine)
+            elif old[lane].tobytes() == expected[lane].tobytes():
+                memory.write(*at, values[lane])
+        return _Lanes(old, axes)
 
     def pool(self, buffer: ir.Buffer) -> PoolMemory:
         return cast(PoolMemory, self.memory[buffer])

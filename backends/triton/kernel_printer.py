@@ -236,6 +236,17 @@ class _KernelWriter(FunctionWriter):
             for slot, value, text in zip(block.params, block.yields, texts, strict=True)
         ]
 
+    def store(self, op: ir.Store) -> None:
+        values = [self.operand(value, op.axes).text for value in reversed(op.operands)]
+        arguments = [self.pointer(op, op.axes), *values, *self.mask(op, op.axes)]
+        target = "".join(f"{self.name(old)} = " for old in op.values)
+        if op.combine in (None, "any"):
+            self.call("tl.store", arguments)
+        elif op.combine == "swap":
+            self.call(f"{target}tl.atomic_cas", arguments)
+        else:
+            self.call(f"{target}tl.atomic_{op.combine}", [*arguments, 'sem="relaxed"'])
+
     def op(self, op: ir.Op) -> None:
         name = self.name
         match op:
@@ -248,13 +259,8 @@ class _KernelWriter(FunctionWriter):
             case ir.Reduce(results=(result,), operands=(operand,), axes=(axis,)):
                 code = self.across(spelling.reductions(result.dtype)[op.reducer], operand, axis)
                 self.line(f"{name(result)} = {code.text}")
-            case ir.Store(combine=None | "any" | "add"):
-                value = self.operand(op.value, op.axes).text
-                arguments = [self.pointer(op, op.axes), value, *self.mask(op, op.axes)]
-                if op.combine == "add":
-                    self.call("tl.atomic_add", [*arguments, 'sem="relaxed"'])
-                else:
-                    self.call("tl.store", arguments)
+            case ir.Store(combine=None | "any" | "add" | "max" | "min" | "swap"):
+                self.store(op)
             case ir.DefineAxis(axis):
                 if axis in self.indexed:
                     widen = "" if self.lane_dtype is I32 else ".to(tl.int64)"

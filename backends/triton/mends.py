@@ -33,6 +33,7 @@ _ACCESSES: list[tuple[Any, ...]] = [
     ("create_masked_load", 0, 1, False),
     ("create_masked_store", 0, 2, True),
     ("create_atomic_rmw", 1, 3, False, True),
+    ("create_atomic_cas", 0, None, False, True),
 ]
 
 
@@ -52,12 +53,12 @@ def interpreting(module: dict[str, Any]) -> Iterator[None]:
 def run_grid(program: Callable[[], None], count: int, watcher: Watcher) -> None:
     """Run each program in turn, and show the watcher every access before it is made."""
 
-    def watch(name: str, pointer_at: int, mask_at: int, *stores: bool) -> Callable[..., Any]:
+    def watch(name: str, pointer_at: int, mask_at: int | None, *stores: bool) -> Callable[..., Any]:
         method = getattr(_builder, name)
 
         def access(*arguments: Any) -> Any:
             pointers = arguments[pointer_at]
-            used = pointers.data[arguments[mask_at].data]
+            used = pointers.data if mask_at is None else pointers.data[arguments[mask_at].data]
             size = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
             for is_store in stores if used.size else ():
                 watcher(used, size, is_store)

@@ -9,6 +9,7 @@ from loopcast.codegen.options import GpuTuning, MathMode
 from loopcast.codegen.passes.common.bound_temporaries import bound_temporaries
 from loopcast.codegen.passes.common.broadcast_operands import broadcast_operands
 from loopcast.codegen.passes.common.confine_axes import confine_axes
+from loopcast.codegen.passes.common.expand_atomics import expand_atomics
 from loopcast.codegen.passes.common.expand_contractions import expand_contractions
 from loopcast.codegen.passes.common.expand_operators import expand_operators
 from loopcast.codegen.passes.common.flatten_addresses import flatten_addresses
@@ -39,6 +40,7 @@ from loopcast.codegen.passes.gpu.keep_loops import keep_loops
 from loopcast.codegen.passes.gpu.mask_narrowing import mask_narrowing
 from loopcast.codegen.passes.gpu.overlay_pieces import overlay_pieces
 from loopcast.codegen.passes.gpu.plain_arithmetic import plain_arithmetic
+from loopcast.codegen.passes.gpu.plain_atomics import plain_atomics
 from loopcast.codegen.passes.gpu.plain_reductions import plain_reductions
 from loopcast.codegen.passes.gpu.rescale_sums import rescale_sums
 from loopcast.codegen.passes.gpu.size_launches import size_launches
@@ -81,8 +83,10 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(plan_memory),
         # Masks
         step(locate_extrema),
+        step(expand_atomics, has_integer_extrema=True),
         step(mask_divergence),
         step(mask_tails),
+        step(plain_atomics),
         step(group_tiles),
         step(flatten_grid),
         Pass("simplify_loops", simplify),

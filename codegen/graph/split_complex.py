@@ -104,9 +104,12 @@ class _Splitter(Rewriter):
             case ir.Store(buffer):
                 places = self.halves.get(buffer, [(buffer, ())])
                 values = self.convert(op.value, buffer.dtype)
-                for (half, end), value in zip(places, values, strict=True):
-                    store = dataclasses.replace(op, buffer=half)
-                    self.access(store, self.indices(op.indices) + end, value=value)
+                at, halves = self.indices(op.indices), zip(places, values, strict=True)
+                old = [
+                    self.access(dataclasses.replace(op, buffer=half), at + end, value=value)
+                    for (half, end), value in halves
+                ]
+                return list(filter(None, old))
             case ir.Grow(buffer=pool) if pool in self.halves:
                 return b.grow(self.buffers[pool], 2 * self.index(op.count))
             case ir.For() | ir.While():

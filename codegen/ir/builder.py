@@ -223,6 +223,24 @@ class Builder:
         self._stores[buffer] += 1
         self.emit(ir.Store(buffer, tuple(indices), value, mask, combine, position=self.position))
 
+    def atomic(
+        self,
+        buffer: Buffer,
+        indices: Sequence[Index],
+        value: Value,
+        mask: Value | None,
+        combine: str,
+        expected: Value | None = None,
+    ) -> Value:
+        old = Value(buffer.dtype, axes_of(*indices, value, mask, expected))
+        if mask is not None and (known := self.constant_of(mask)) is not None:
+            if not known:
+                return self.broadcast(self.const(0, buffer.dtype), old.axes)
+            value, mask = self.broadcast(value, mask.axes), None
+        self._stores[buffer] += 1
+        fields = buffer, tuple(indices), value, mask, combine, expected
+        return self.emit(ir.Atomic(*fields, result=old, position=self.position))[0]
+
     def prefetch(self, buffer: Buffer, offset: Index, later: bool = False) -> None:
         self.emit(ir.Prefetch(buffer, offset, later, position=self.position))
 

@@ -92,12 +92,32 @@ class Dependences:
     def is_own(self, span: ir.Range, a: Access, b: Access) -> bool:
         """Whether both have the same `k * i + c` for an index, which needs no solver."""
         for index in (i for i, j in zip(a.indices, b.indices, strict=True) if i == j):
+            if self._is_ticket(index):
+                return True
             stride = index.stride(span.variable)
             follows = span.axis is None or index.stride(span.axis) == stride
             others = index.symbols - {span.variable, span.axis}
             if stride and stride.constant and follows and self.facts.varying.isdisjoint(others):
                 return True
         return False
+
+    def _is_ticket(self, index: Index) -> bool:
+        """Whether it is the old value of a counter that only rises, so that no two are equal."""
+        facts = self.facts
+        taken = facts.producers.get(facts.as_written(index).atom)  # type: ignore[arg-type]
+        if not isinstance(taken, ir.Atomic) or taken.mask is not None:
+            return False
+        return (
+            all(map(facts.is_invariant, taken.indices))
+            and all(
+                isinstance(op, ir.Store)
+                and op.combine == "add"
+                and (facts.expand(Index.of(op.value)).constant or 0) > 0
+                for op in self.accesses
+                if op.buffer is taken.buffer
+            )
+            and taken in self.accesses
+        )
 
     def _meet(self, a: Access, b: Access, number: int) -> Iterator[list[Index]]:
         """The conditions under which `a` meets `b`, which is later along that range."""

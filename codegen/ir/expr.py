@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from loopcast.codegen.dtypes import DType, Number
+from loopcast.codegen.dtypes import DType, Number, signed
 from loopcast.codegen.ir.builder import Builder
 from loopcast.codegen.ir.nodes import Value, axes_of, in_order
 
@@ -74,6 +74,10 @@ class Expr:
 
     def is_nan(self) -> Expr:
         return self.ne(self)
+
+    def has_bits_of(self, other: Expr) -> Expr:
+        bits = signed(self.dtype.bits) if self.dtype.is_float else self.dtype
+        return self.bitcast(bits).eq(other.bitcast(bits))
 
     def cast(self, dtype: DType) -> Expr:
         return Expr(self.builder, self.builder.cast(self.value, dtype))

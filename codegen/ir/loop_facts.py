@@ -63,6 +63,12 @@ class LoopFacts:
         """The index, with the formula of each value that has one in its place."""
         return index.substitute(self._formulas)
 
+    def as_written(self, index: Index) -> Index:
+        """The expanded index, before negative numbers counted from the end."""
+        index = self.expand(index)
+        located = self.producers.get(index.atom)  # type: ignore[arg-type]
+        return self.expand(located.index) if isinstance(located, ir.Locate) else index
+
     def expand_subscript(self, index: Index) -> Index:
         """The same for an index that is held against a size, and so may have wrapped."""
         if isinstance(op := self.producers.get(index.atom), ir.Apply):  # type: ignore[arg-type]
@@ -79,6 +85,8 @@ class LoopFacts:
                 return None
             case ir.Const():
                 return Index.of(int(op.value))
+            case ir.Broadcast():
+                return self.expand(Index.of(op.operand))
             case ir.Cast(kind="cast", operand=operand) if operand.dtype.is_integer:
                 formula = self.expand(Index.of(operand))
                 if holds(dtype, dtypes.strong(operand.dtype)):

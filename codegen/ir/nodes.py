@@ -416,7 +416,27 @@ class Store(Op):
 
     @property
     def axes(self) -> Axes:
-        return axes_of(*self.indices, self.value, self.mask)
+        return axes_of(*self.indices, *self.operands, self.mask)
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return (self.value,)
+
+
+@dataclass(frozen=True, eq=False)
+class Atomic(Store):
+    """A combining store that gives what each lane found there, or zero where its mask is false.
+
+    Besides a reducer it may "swap": store the value only where it finds the bits of `expected`.
+    """
+
+    output = "result"
+    expected: Value | None = None
+    result: Value = field(kw_only=True)
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return (self.value,) if self.expected is None else (self.value, self.expected)
 
 
 @dataclass(frozen=True, eq=False)

@@ -436,6 +436,13 @@ class _Parser:
                 raise tokens.error(f"the result of {word} needs a type")
             return self.results(declared, [(dtype, axes)])[0]
 
+        if word == "atomic":
+            combine = tokens.take("name")
+            value, *expected = self.operands(1 + (combine == "swap"))
+            tokens.expect("on")
+            buffer, indices, mask = self.lookup(Buffer), self.indices(), self.mask()
+            old = result(buffer.dtype, axes_of(*indices, value, mask, *expected))
+            return ir.Atomic(buffer, indices, value, mask, combine, *expected, result=old)
         if word == "grow":
             pool = self.lookup(Buffer)
             tokens.expect("to")

@@ -212,6 +212,9 @@ class _Printer:
                 return f"axis {name(axis)} = {extent}{' fixed' * op.is_fixed}"
             case ir.Reduce():
                 return f"reduce {op.reducer}({self.names(op.operands)}) over {self.names(op.axes)}"
+            case ir.Atomic():
+                operands = self.names(op.operands)
+                return f"atomic {op.combine}({operands}) on {self.access(op)}{self.mask(op)}"
             case ir.Store():
                 return (
                     f"store {self.access(op)} {op.combine or ''}= {name(op.value)}{self.mask(op)}"

@@ -45,7 +45,7 @@ def stretch_of(analysis: Dependences, found: Sequence[Dependence]) -> Stretch | 
     extremes = Extremes(ranges, is_known)
     touches = (op.indices for op in analysis.accesses if op.buffer is found[0].first.buffer)
     for indices in zip(*touches, strict=True):
-        given = list(dict.fromkeys(_as_written(index, facts) for index in indices))
+        given = list(dict.fromkeys(map(facts.as_written, indices)))
         lows = [low for index in given if (low := extremes.lowest(index)) is not None]
         highs = [high for index in given if (high := extremes.highest(index)) is not None]
         if len(lows) == len(highs) == len(given):
@@ -53,13 +53,6 @@ def stretch_of(analysis: Dependences, found: Sequence[Dependence]) -> Stretch | 
             if any(_is_irregular(end, span.variable, facts) for end in (*lows, *highs)):
                 return stretch
     return None
-
-
-def _as_written(index: Index, facts: LoopFacts) -> Index:
-    """The index before negative numbers counted from the end, which a stretch must not have."""
-    index = facts.expand(index)
-    located = facts.producers.get(index.atom)  # type: ignore[arg-type]
-    return facts.expand(located.index) if isinstance(located, ir.Locate) else index
 
 
 def _is_irregular(index: Index, variable: Symbol, facts: LoopFacts) -> bool:

@@ -11,6 +11,7 @@ from loopcast.codegen.dtypes import DType
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import Body, Builder, new_range
+from loopcast.codegen.ir.expr import Expr
 from loopcast.codegen.ir.nodes import Axes, Axis, Buffer, Range, Value
 from loopcast.codegen.promotion import Signature
 
@@ -225,6 +226,7 @@ class Rewriter:
         indices: Sequence[Index] | None = None,
         mask: Value | None = None,
         value: Value | None = None,
+        expected: Value | None = None,
     ) -> Value | None:
         """Copy a load or a store, with the parts that are given replaced."""
         if isinstance(op, ir.Load):
@@ -233,14 +235,23 @@ class Rewriter:
         value = value or self[op.value]
         if op.combine:  # every lane counts, even where the new operands no longer differ
             value = self.builder.broadcast(value, self.axis_set(op.axes))
-        self.builder.store(self.buffer(op.buffer), at, value, mask or self[op.mask], op.combine)
+        where = self.buffer(op.buffer), at, value, mask or self[op.mask]
+        if isinstance(op, ir.Atomic):
+            return self.builder.atomic(*where, str(op.combine), expected or self[op.expected])
+        self.builder.store(*where, op.combine)
         return None
 
-    def update_plainly(self, op: ir.Store) -> None:
+    def update_plainly(self, op: ir.Store) -> Value | None:
         """Copy a combining store that nothing else can reach as a load and a plain store."""
         b, buffer, at = self.builder, self.buffer(op.buffer), self.indices(op.indices)
         old = b.load(buffer, at, self[op.mask])
-        b.store(buffer, at, b.apply(str(op.combine), old, self[op.value]), self[op.mask])
+        if isinstance(op, ir.Atomic) and op.expected is not None:
+            is_found = Expr(b, old).has_bits_of(Expr(b, self[op.expected])).value
+            new = b.apply("select", is_found, self[op.value], old)
+        else:
+            new = b.apply(str(op.combine), old, self[op.value])
+        b.store(buffer, at, new, self[op.mask])
+        return old if op.values else None
 
     def copy_in_order(self, spans: Sequence[Range], body: ir.Block) -> None:
         """Copy the points of a grid as a nest of serial loops."""

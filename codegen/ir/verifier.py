@@ -148,12 +148,24 @@ class _Verifier:
             return
         self.require(op.buffer.role is not ir.Role.IN, f"{op.buffer.name} is read-only")
         self.takes(op.value, op.buffer.dtype, "the stored value")
+        if isinstance(op, ir.Atomic):
+            self.atomic(op)
+            return
         if op.combine is not None:
             self.require(op.combine in (*reducers.SIMPLE, "any"), f"cannot combine by {op.combine}")
             return
         # Lanes of an axis that has only one do not collide.
         colliding = (axes_of(op.value, op.mask) | self.divergent) - axes_of(*op.indices)
         self.require(all(axis.high == 0 for axis in colliding), "lanes store to one address")
+
+    def atomic(self, op: ir.Atomic) -> None:
+        dtype = op.buffer.dtype
+        self.require(op.combine in ("add", "max", "min", "swap"), f"no atomic can {op.combine}")
+        self.require(dtype.bits >= 32, "an atomic takes 32 or 64 bits")
+        self.gives(op.result, op.axes, dtype)
+        self.require(self.divergent <= op.axes, "the result lacks an axis")
+        if op.expected is not None:
+            self.takes(op.expected, dtype, "the expected value")
 
     def effect(self, op: ir.Effect) -> None:
         is_scalar = not (self.divergent or any(isinstance(e, ir.Axis) for e in op.uses))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from loopcast._python.kernel_scope import KernelScope
 from loopcast._symbolic import context
@@ -11,7 +11,7 @@ from loopcast._symbolic.scope import Scope
 from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.rewriter import with_shared
-from loopcast.codegen.index import Index
+from loopcast.codegen.index import ONE, Index
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import named_buffers
 from loopcast.codegen.ir.nodes import Value
@@ -85,7 +85,10 @@ def traced_kernel(name: str, is_parallel: bool, body: Callable[[], None]) -> ir.
     scope, position = KernelScope(trace, is_parallel), trace.locate()
     with trace.within(scope):
         block = scope.block(body)
-    return promote_temporaries(ir.Kernel(name, block, position=position))
+    kernel = promote_temporaries(ir.Kernel(name, block, position=position))
+    # What atomics find would depend on the threads, which no result on a CPU may.
+    is_ordered = any(isinstance(op, ir.Atomic) for op in kernel.body.walk())
+    return replace(kernel, threaded=-ONE) if is_ordered else kernel
 
 
 def in_kernel(name: str, is_parallel: bool, body: Callable[[], None]) -> None:

@@ -185,16 +185,29 @@ class KernelScope(Scope):
 
     def store(self, target: Node, value: Node, combine: str | None = None) -> None:
         """`target` is a view of memory."""
-        b, evaluator, at = self.builder, _Evaluator(self), self._place(target.shape)
-        stored = evaluator.of(value, at)
+        at, buffer, indices, [stored] = self._address(target, [value])
+        stored = self.builder.broadcast(stored, ir.axes_of(*at)) if combine else stored
+        self.builder.store(buffer, indices, stored, self.allowed(indices, True), combine)
+        self.mask = None
+
+    def update(self, target: Node, action: str, operands: Sequence[Node], old: Memory) -> None:
+        """Update a view of memory atomically, and put what was found in `old`."""
+        b, (at, buffer, indices, [value, *expected]) = self.builder, self._address(target, operands)
+        value, mask = b.broadcast(value, ir.axes_of(*at)), self.allowed(indices, True)
+        b.store(old.buffer, at, b.atomic(buffer, indices, value, mask, action, *expected))
+        self.mask = None
+
+    def _address(
+        self, target: Node, operands: Sequence[Node]
+    ) -> tuple[tuple[Index, ...], ir.Buffer, list[Index], list[Value]]:
+        """The axes of a view, where its elements lie, and the operands' values along them."""
+        evaluator, at = _Evaluator(self), self._place(target.shape)
+        values = [evaluator.of(operand, at) for operand in operands]
         *lookups, element = evaluator.uses.operands(Use(target, at))
         for lookup in lookups:
             evaluator.value(lookup, target.position)
         assert isinstance(element.node, g.Input) and element.node.buffer is not None
-        indices = [evaluator.index(coordinate) for coordinate in element.at]
-        stored = b.broadcast(stored, ir.axes_of(*at)) if combine else stored
-        b.store(element.node.buffer, indices, stored, self.allowed(indices, True), combine)
-        self.mask = None
+        return at, element.node.buffer, list(map(evaluator.index, element.at)), values
 
     def allowed(self, indices: Sequence[Index], is_store: bool) -> Value | None:
         symbols = sorted({s for index in indices for s in index.symbols}, key=lambda s: s.key)

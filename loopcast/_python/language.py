@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopcast._numpy import creation, indexing, products
-from loopcast._python.host_scope import in_kernel
-from loopcast._python.kernel_scope import KernelScope
+from loopcast._numpy import creation, products
 from loopcast._python.loops import Steps
 from loopcast._symbolic import context, scalars
 from loopcast._symbolic.array import TracedArray
-from loopcast._symbolic.operands import as_array, filling, is_traced
+from loopcast._symbolic.operands import as_array, is_traced
 from loopcast._symbolic.run_time import python_int
 from loopcast.codegen import dtypes, promotion
-from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
+from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.index import ZERO, Index
 from loopcast.codegen.promotion import Policy
 
@@ -99,11 +97,16 @@ def tiles(*sizes: Any, independent: bool = False) -> Points:
     return Points(sizes, True, independent)
 
 
-def zeros(shape: Any, dtype: Any = np.float64) -> Any:
-    """`np.zeros`, where a tile may stand for its length."""
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    """`np.full`, where a tile may stand for its length."""
     sizes = shape if isinstance(shape, tuple | list) else (shape,)
     sizes = [size.stop - size.start if isinstance(size, slice) else size for size in sizes]
-    return creation.full(sizes, 0, dtype) if context.is_tracing() else np.zeros(sizes, dtype)
+    return (creation.full if context.is_tracing() else np.full)(sizes, fill_value, dtype)
+
+
+def zeros(shape: Any, dtype: Any = np.float64) -> Any:
+    """`np.zeros`, where a tile may stand for its length."""
+    return full(shape, 0, np.float64 if dtype is None else dtype)
 
 
 def dot(a: Any, b: Any) -> Any:
@@ -117,29 +120,3 @@ def dot(a: Any, b: Any) -> Any:
         return TracedArray.holding(products.of_matrices(as_array(a), as_array(b), common))
     wide = promotion.contraction_dtype(common).numpy
     return a.astype(wide) @ b.astype(wide)
-
-
-def atomic_add(array: Any, index: Any, value: Any) -> None:
-    """`array[index] += value`, where iterations of a parallel loop may name the same element.
-
-    So may an array of indices, as in `np.add.at`. The value is first converted to the array's
-    dtype, which has 32 or 64 bits.
-    """
-    dtype = dtypes.from_numpy(array.dtype)
-    if dtype.bits < 32:
-        raise InvalidTypeError(f"atomic_add takes 32- or 64-bit numbers, not {array.dtype}")
-    if not isinstance(array, TracedArray):
-        np.add.at(array, index, np.asarray(value).astype(array.dtype))
-        return
-
-    def add() -> None:
-        scope, target = context.scope(), indexing.read_elements(array, index)
-        assert isinstance(scope, KernelScope)
-        if ZERO not in target.shape:
-            scope.store(target, scope.graph.cast(filling(value, target.shape, dtype), dtype), "add")
-
-    array.check_writeable()
-    if isinstance(context.scope(), KernelScope):
-        add()
-    else:
-        in_kernel("atomic_add", True, add)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
@@ -78,7 +79,10 @@ def parallel_loop(
     finally:
         control.variables, control.histories = before, {}
     known = Context(guards.proves, guards.decides, may_regroup)
-    emit_on_host([widen_grid(kernel)] if is_independent else prove_parallel(kernel, known))
+    if is_independent:
+        emit_on_host([widen_grid(dataclasses.replace(kernel, threaded=None))])
+    else:
+        emit_on_host(prove_parallel(kernel, known))
     for total in each:
         control.write(total.name, total.result())
 

@@ -60,5 +60,6 @@ class _Broadcaster(PassingRewriter):
                 axes = op.axes if isinstance(op, ir.Store) else op.result.axes
                 mask = None if op.mask is None else self.along(op.mask, axes)
                 value = self.along(op.value, axes) if isinstance(op, ir.Store) else None
-                return self.access(op, mask=mask, value=value)
+                expected = op.expected if isinstance(op, ir.Atomic) else None
+                return self.access(op, None, mask, value, expected and self.along(expected, axes))
         return super().rewrite(op)

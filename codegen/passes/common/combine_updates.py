@@ -28,6 +28,8 @@ def combine_updates(kernel: ir.Kernel, buffer: Buffer) -> ir.Kernel | None:
     touches = [op for op in accesses(kernel) if op.buffer is buffer]
     finder = _Finder(kernel, buffer)
     stores = [op for op in touches if isinstance(op, ir.Store)]
+    if any(op.values for op in stores):
+        return None
     constants = {finder.constant(op.value) for op in stores if not op.combine}
     if stores == touches and len(constants) == 1 and None not in constants:
         updates = {op: _Update(None, op.combine or "any", op.value, False) for op in stores}

@@ -64,6 +64,9 @@ def prove_parallel(kernel: ir.Kernel, context: Context) -> list[ir.Op]:
                 why = f"{describe(dependence, kernel.position)}; {_INSTEAD}"
                 return [ordered(_InOrder().run_on(kernel), why, kernel.position)]
             conditions.append([c for c, answer in answers.items() if answer is None])
+    if kernel.threaded is not None:
+        text = "what its atomics find would depend on the threads; independent=True allows that"
+        because(None, Topic.PARALLEL, text, kernel.position, "on a CPU the loop runs in order")
     if not (stretches or conditions):
         return [widen_grid(kernel)]
     tested = "each iteration's indices lie above those of the one before" if stretches else ""
@@ -96,7 +99,7 @@ class _InOrder(Rewriter):
         if isinstance(op, ir.Par):
             self.copy_in_order(op.ranges, op.body)
         elif isinstance(op, ir.Store) and op.combine not in (None, "any") and has_own_lanes(op):
-            self.update_plainly(op)
+            return self.update_plainly(op)
         else:
             return super().rewrite(op)
         return None

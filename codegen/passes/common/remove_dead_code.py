@@ -16,6 +16,7 @@ def remove_dead_code(program: ir.Program) -> ir.Program:
     """Drop the ops, carried values and functions whose results nothing uses.
 
     Needs: any program. Guarantees: every op left has an effect, or feeds one or a result.
+    An atomic whose old value is not needed is a combining store.
     """
     live: set[ir.Entity] = {symbol for result in program.results for symbol in result.symbols}
     body = _prune(program.body, live)
@@ -40,9 +41,15 @@ def _prune(block: ir.Block, results: set[ir.Entity]) -> ir.Block:
     live = _live_in(block, results)
 
     def sweep(block: ir.Block, kept: Sequence[bool]) -> ir.Block:
-        ops = (sweep_op(op) if op.blocks else op for op in block.ops if op in live)
+        ops = (sweep_op(op) if op.blocks else plain(op) for op in block.ops if op in live)
         params, yields = (tuple(compress(values, kept)) for values in (block.params, block.yields))
         return ir.Block(tuple(ops), params, yields)
+
+    def plain(op: ir.Op) -> ir.Op:
+        if not isinstance(op, ir.Atomic) or op.expected or op.result in live:
+            return op
+        fields = op.buffer, op.indices, op.value, op.mask, op.combine
+        return ir.Store(*fields, position=op.position)
 
     def sweep_op(op: ir.Op) -> ir.Op:
         kept = [value in live for value in op.values]

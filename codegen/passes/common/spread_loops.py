@@ -70,7 +70,7 @@ class _Obstacle(NamedTuple):
 def _atomic(par: ir.Par, totals: Sequence[ir.Store]) -> _Obstacle | None:
     for op in par.body.walk():
         if isinstance(op, ir.Store) and op.combine not in (None, "any") and op not in totals:
-            return _Obstacle("its atomic additions may meet at one element", op)
+            return _Obstacle("its atomic updates may meet at one element", op)
     return None
 
 
@@ -100,9 +100,8 @@ def _obstacle(loop: ir.For | ir.Par) -> _Obstacle | None:
         ):
             return _Obstacle("a store does not give each iteration an element of its own", op)
         carried = [param for block in op.blocks for param in block.params]
-        varies.update(
-            dict.fromkeys((*op.values, *carried), variables if op.blocks else along(op.uses))
-        )
+        own = variables if op.blocks or isinstance(op, ir.Atomic) else along(op.uses)
+        varies.update(dict.fromkeys((*op.values, *carried), own))
     return None
 
 

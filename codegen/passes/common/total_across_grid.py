@@ -34,7 +34,7 @@ def grid_totals(par: ir.Par) -> list[ir.Store]:
         op
         for op in par.body.ops
         if isinstance(op, ir.Store) and op.combine in reducers.SIMPLE and op.buffer in par.uses
-        if op.mask is None and not op.axes and all(i.symbols <= par.uses for i in op.indices)
+        if not (op.mask or op.axes or op.values) and all(i.symbols <= par.uses for i in op.indices)
         if sum(access.buffer is op.buffer for access in touched) == 1
     ]
 

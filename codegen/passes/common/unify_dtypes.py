@@ -99,7 +99,9 @@ class _Unifier(PassingRewriter):
                 return self.load(op, mask=self.mask(op.mask))
             case ir.Store():
                 value = self.taken_as(op.value, op.buffer.dtype)
-                return self.access(op, mask=self.mask(op.mask), value=value)
+                expected = op.expected if isinstance(op, ir.Atomic) else None
+                expected = expected and self.taken_as(expected, op.buffer.dtype)
+                return self.access(op, None, self.mask(op.mask), value, expected)
             case ir.If():
                 return self.copy_branch(op, self.taken_as(op.condition, BOOL))
         return super().rewrite(op)

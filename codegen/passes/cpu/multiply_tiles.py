@@ -57,7 +57,8 @@ def multiply_tiles(program: ir.Program, target: CpuTarget) -> ir.Program:
             return kernel
         multiplied = without_dead_code(_Multiplier(survey, plans, target).run_on(kernel))
         # Judged now, while the work is still plain to see. A lane does a product and a sum at once.
-        return dataclasses.replace(multiplied, threaded=survey.cost_beyond(2 * THREADED_WORK))
+        threaded = kernel.threaded or survey.cost_beyond(2 * THREADED_WORK)
+        return dataclasses.replace(multiplied, threaded=threaded)
 
     return map_kernels(program, multiply)
 

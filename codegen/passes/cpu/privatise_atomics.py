@@ -35,7 +35,7 @@ def privatise_atomics(program: ir.Program) -> ir.Program:
 def _privatise(kernel: ir.Kernel) -> Sequence[ir.Op]:
     uses: dict[Buffer, set[str | None]] = {}
     for op in accesses(kernel):
-        uses.setdefault(op.buffer, set()).add(op.combine if isinstance(op, ir.Store) else None)
+        uses.setdefault(op.buffer, set()).add(op.combine if type(op) is ir.Store else None)
     chosen = {
         buffer: reducer
         for buffer, (reducer, *others) in uses.items()

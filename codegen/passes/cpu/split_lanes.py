@@ -82,7 +82,7 @@ class _Splitter(Rewriter):
                 self.piece = piece
                 self.symbols[axis] = Index.of(self.axis(axis)) + piece * self.lanes[axis]
                 result = self.rewrite(op)
-                if isinstance(op, ir.Compute):
+                if isinstance(op, ir.Compute | ir.Atomic):
                     assert isinstance(result, Value)
                     self.bind_pieces([(op.result, self.piece)], [result])
 
