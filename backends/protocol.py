@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from loopcast.codegen.errors import LoopcastError, OutOfRangeError
+from loopcast.codegen.errors import BackendError, LoopcastError, OutOfRangeError
 from loopcast.codegen.ir.nodes import CheckIndex, Program
 from loopcast.codegen.pipeline import Pass
 
@@ -14,6 +14,10 @@ from loopcast.codegen.pipeline import Pass
 # scalar, and an array for a buffer: NumPy's, or on a GPU one of any kind in `arrays`. Returns the
 # values of `Program.results`. Only loopcast's own back ends for the CPU are given pools.
 Executable = Callable[[Sequence[Any]], tuple[int, ...]]
+
+
+class TooLargeError(BackendError):
+    """A kernel needs more than the device has."""
 
 
 class BuildCache(Protocol):

@@ -18,3 +18,18 @@ class GpuTuning(NamedTuple):
     blocks: float = 1
     warps: float = 1
     stages: int = 0
+
+
+class CpuTuning(NamedTuple):
+    """A step away from the heuristics. Each is a factor."""
+
+    # The registers that a loop takes in one trip.
+    registers: float = 1
+    # The two sides of the tile of a product, or of a transposed access.
+    rows: float = 1
+    columns: int = 1
+    # The work from which a kernel uses threads.
+    threshold: float = 1
+
+
+CPU_HEURISTICS = CpuTuning()

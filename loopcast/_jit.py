@@ -210,8 +210,7 @@ class Jitted(Wrapper, Generic[P, R]):
         return _Match(traced, found, bound)
 
     def _build(self, traced: Traced, kind: arrays.ArrayKind) -> Run:
-        options, graph = self._options, traced.graph
-        build = Compiler(options.backend, options.math, options.threads, kind, graph).build
+        build = self._options.compiler(kind, graph := traced.graph).build
         return Segments(graph, build, kind) if graph.external_calls else build(lower(graph))
 
 
@@ -275,6 +274,7 @@ def jit(
     promotion: str = "numpy",
     math: str = "exact",
     threads: int | None = None,
+    autotune: bool = False,
     plugins: Sequence[Plugin] = (),
 ) -> Jitted[P, R]: ...
 @overload
@@ -284,6 +284,7 @@ def jit(
     promotion: str = "numpy",
     math: str = "exact",
     threads: int | None = None,
+    autotune: bool = False,
     plugins: Sequence[Plugin] = (),
 ) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
 def jit(
@@ -293,6 +294,7 @@ def jit(
     promotion: str = "numpy",
     math: str = "exact",
     threads: int | None = None,
+    autotune: bool = False,
     plugins: Sequence[Plugin] = (),
 ) -> Jitted[P, R] | Callable[[Callable[P, R]], Jitted[P, R]]:
     """Compile a function when it is called. Use it as `@jit`, `@jit(...)` or `jit(fn, ...)`.
@@ -302,9 +304,10 @@ def jit(
     promotion: the rules for mixed dtypes: "numpy", "torch", or "strict" (no implicit cast).
     math: "exact" (NumPy's bits) or "fast" (FMA, and float32 for 16-bit intermediates).
     threads: a count, or None for LOOPCAST_NUM_THREADS, OMP_NUM_THREADS or the cores available.
+    autotune: whether the first call times a few schedules. The cache keeps the fastest.
     plugins: your own lowerings, patterns and passes, each a `loopcast.plugins.Plugin`.
     """
-    options = Options.checked(backend, promotion, math, threads, plugins)
+    options = Options.checked(backend, promotion, math, threads, plugins, autotune)
 
     def decorate(function: Callable[P, R]) -> Jitted[P, R]:
         if not callable(function):

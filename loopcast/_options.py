@@ -6,9 +6,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from loopcast._building.backends import BUILT_IN, installed_backends
+from loopcast._building.building import Compiler
 from loopcast._building.threads import checked_threads
 from loopcast._symbolic.plugin import Plugins, checked_plugins
+from loopcast.backends.arrays import ArrayKind
 from loopcast.codegen.errors import InvalidValueError
+from loopcast.codegen.graph.nodes import Graph
 from loopcast.codegen.options import MathMode
 from loopcast.codegen.promotion import Policy
 
@@ -19,10 +22,16 @@ class Options(NamedTuple):
     math: MathMode
     threads: int | None
     plugins: Plugins
+    autotune: bool = False
 
     @staticmethod
     def checked(
-        backend: str, promotion: str, math: str, threads: int | None, plugins: object = ()
+        backend: str,
+        promotion: str,
+        math: str,
+        threads: int | None,
+        plugins: object = (),
+        autotune: object = False,
     ) -> Options:
         return Options(
             backend_name(backend),
@@ -30,7 +39,17 @@ class Options(NamedTuple):
             MathMode(one_of("math", math, MathMode)),
             None if threads is None else checked_threads(threads, "threads"),
             checked_plugins(plugins),
+            checked_flag("autotune", autotune),
         )
+
+    def compiler(self, kind: ArrayKind, graph: Graph | None = None) -> Compiler:
+        return Compiler(self.backend, self.math, self.threads, kind, graph, self.autotune)
+
+
+def checked_flag(option: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidValueError(f"{option} is {value!r}; give True or False")
+    return value
 
 
 def backend_name(name: str) -> str:

@@ -9,22 +9,15 @@ from loopcast.backends.cpp.library import load
 from loopcast.backends.cpp.parts import part_flags
 from loopcast.backends.cpp.printer import print_cpp
 from loopcast.backends.cpu import amx, processor
-from loopcast.backends.cpu.pipeline import cpu_passes
+from loopcast.backends.cpu.backend import CpuBackend
 from loopcast.backends.protocol import BuildCache, Executable
 from loopcast.codegen.errors import BackendError
 from loopcast.codegen.ir.nodes import Program, Stage
 from loopcast.codegen.ir.verifier import verify
-from loopcast.codegen.options import MathMode
-from loopcast.codegen.targets import CpuTarget
 
 
-class CppBackend:
+class CppBackend(CpuBackend):
     suffix = ".cpp"
-
-    def __init__(self, math: MathMode = MathMode.EXACT, target: CpuTarget | None = None) -> None:
-        self.target = target or processor.default_target()
-        self.passes = cpu_passes(self.target, math)
-        self.pass_settings = f"cpp {math} {self.target}"
 
     def source(self, program: Program) -> str:
         verify(program, Stage.VECTOR)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from loopcast.codegen.options import MathMode
+from loopcast.codegen.options import CPU_HEURISTICS, CpuTuning, MathMode
 from loopcast.codegen.passes.common.bound_temporaries import bound_temporaries
 from loopcast.codegen.passes.common.broadcast_operands import broadcast_operands
 from loopcast.codegen.passes.common.confine_axes import confine_axes
@@ -53,7 +53,9 @@ from loopcast.codegen.pipeline import Pass, step
 from loopcast.codegen.targets import CpuTarget
 
 
-def cpu_passes(target: CpuTarget, math: MathMode, is_in_python: bool = True) -> list[Pass]:
+def cpu_passes(
+    target: CpuTarget, math: MathMode, is_in_python: bool = True, tuning: CpuTuning = CPU_HEURISTICS
+) -> list[Pass]:
     contracts = math is MathMode.FAST and target.has_fma
     return [
         step(unify_dtypes),
@@ -72,14 +74,14 @@ def cpu_passes(target: CpuTarget, math: MathMode, is_in_python: bool = True) -> 
         step(privatise_atomics),
         step(flatten_addresses),
         step(share_kernels),
-        step(multiply_tiles, target),
+        step(multiply_tiles, target, tuning),
         step(expand_contractions),
         step(split_axes),
         step(merge_axes),
         step(split_reductions, CPU_CHUNKING),
         step(narrow_sums),
         step(jam_rows),
-        step(block_for_cpu, target),
+        step(block_for_cpu, target, tuning),
         step(bound_temporaries, may_grow=is_in_python),
         step(hoist_scratch),
         step(grow_temporaries),

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
+import re
+from pathlib import Path
 
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
@@ -49,6 +52,14 @@ def default_target() -> CpuTarget:
     if not (targets := runnable_targets()):
         raise BackendError(f"there is no target for this processor ({platform.machine()})")
     return targets[0]
+
+
+def model() -> str:
+    """Text that tells this processor from others that run the same target."""
+    with contextlib.suppress(OSError):
+        first = Path("/proc/cpuinfo").read_text("utf-8", "replace").partition("\n\n")[0]
+        return " ".join(re.findall(r"^(?:model|cpu family|CPU part).*", first, re.MULTILINE))
+    return platform.processor()
 
 
 def require_runnable(target: CpuTarget) -> None:

@@ -6,23 +6,16 @@ llvmlite is imported only to build: the passes and the source do not need it.
 from __future__ import annotations
 
 from loopcast.backends.cpu import amx, processor, signals
+from loopcast.backends.cpu.backend import CpuBackend
 from loopcast.backends.cpu.entry import ENTRY_POINT, Entry
-from loopcast.backends.cpu.pipeline import cpu_passes
 from loopcast.backends.llvm.printer import print_llvm
 from loopcast.backends.protocol import BuildCache, Executable
 from loopcast.codegen.ir.nodes import Program, Stage
 from loopcast.codegen.ir.verifier import verify
-from loopcast.codegen.options import MathMode
-from loopcast.codegen.targets import CpuTarget
 
 
-class LlvmBackend:
+class LlvmBackend(CpuBackend):
     suffix = ".ll"
-
-    def __init__(self, math: MathMode = MathMode.EXACT, target: CpuTarget | None = None) -> None:
-        self.target = target or processor.default_target()
-        self.passes = cpu_passes(self.target, math)
-        self.pass_settings = f"llvm {math} {self.target}"
 
     def source(self, program: Program) -> str:
         verify(program, Stage.VECTOR)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from loopcast.backends import arrays
-from loopcast.backends.protocol import index_error
+from loopcast.backends.protocol import TooLargeError, index_error
 from loopcast.backends.triton.device import WITHOUT_A_GPU, filter_options
 from loopcast.backends.triton.kernel_printer import scalar_dtype
 from loopcast.backends.triton.loader import TRITON_LOCK, load
@@ -25,10 +25,6 @@ _LARGEST_GRID = 2**31 - 1
 _ALIGNMENT = 16
 _MOST_HELD_BACK, _MOST_KNOWN = 256, 256
 _DTYPES = {dtype.numpy.name: dtype for dtype in ARRAY_DTYPES}
-
-
-class TooLargeError(BackendError):
-    """A kernel needs more than the device has."""
 
 
 class _Pointer(NamedTuple):
@@ -247,7 +243,7 @@ class _Kernel:
             raise TooLargeError(
                 f"{self._name} is too large for this GPU: it needs {error.required} of "
                 f"{error.name}, and the limit is {error.limit}; "
-                "use smaller tiles, or try LOOPCAST_AUTOTUNE=1"
+                "use smaller tiles, or try autotune=True"
             ) from error
         except (triton.TritonError, RuntimeError) as error:
             raise BackendError(f"Triton could not build {self._name}: {error}") from error

@@ -81,16 +81,17 @@ def load_backend(name: str) -> None:
         importlib.import_module(f"loopcast.backends.{name}" + ".engine" * (name == "llvm"))
 
 
-def make_backend(name: str, math: MathMode, arrays: ArrayKind = NUMPY) -> Backend:
+def make_backend(name: str, math: MathMode, arrays: ArrayKind = NUMPY, **choices: str) -> Backend:
+    """Make a back end. One that has `VARIANTS` takes one of them as `variant`."""
     if isinstance(arrays, GpuKind) and name in GPU_BACKEND_NAMES:
         from loopcast.backends.triton import TritonBackend, device
 
-        return TritonBackend(math, target=device.target_of(arrays))
+        return TritonBackend(math, target=device.target_of(arrays), **choices)
     name = host_backend() if name == "auto" else name
     if (place := BUILT_IN.get(name) or installed_backends().get(name)) is None:
         raise BackendError(f"the {name} back end is not installed here")
     try:
-        backend = pkgutil.resolve_name(place)(math)
+        backend = pkgutil.resolve_name(place)(math, **choices)
     except (ImportError, AttributeError, TypeError) as error:
         raise BackendError(f"the {name} back end ({place}) cannot be loaded: {error}") from error
     if not isinstance(backend, Backend):

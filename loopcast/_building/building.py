@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from loopcast._building import progress
 from loopcast._building.backends import (
@@ -16,11 +16,13 @@ from loopcast._building.backends import (
 from loopcast._building.cache import DiskCache
 from loopcast._building.collection import without_collection
 from loopcast._building.dumping import dump
-from loopcast._building.printing import generate_source
+from loopcast._building.printing import Printed, generate_source
 from loopcast._building.runner import Run, Runner
 from loopcast._building.size_classes import by_size_class
 from loopcast._building.threads import default_threads
+from loopcast._building.tuning import TunedRunner, can_be_tried
 from loopcast.backends.arrays import ArrayKind, GpuKind
+from loopcast.backends.protocol import Backend
 from loopcast.codegen.errors import BackendError, InvalidTypeError, InvalidValueError
 from loopcast.codegen.graph.nodes import Graph
 from loopcast.codegen.ir.nodes import Program
@@ -36,6 +38,7 @@ class Compiler(NamedTuple):
     kind: ArrayKind
     # What the programs came from, for LOOPCAST_DUMP.
     graph: Graph | None = None
+    autotune: bool = False
 
     def build(self, program: Program) -> Run:
         with progress.doing(f"compiling {program.name}"), without_collection():
@@ -67,7 +70,7 @@ class Compiler(NamedTuple):
             return self._generate(program, self.backend)()
 
     def _generate(self, program: Program, name: str) -> Callable[[], Run]:
-        _, math, threads, kind, graph = self
+        _, math, threads, kind, graph, autotune = self
         if isinstance(kind, GpuKind) and name not in GPU_BACKEND_NAMES:
             raise InvalidTypeError(
                 f'backend="{name}" runs on the host, so it cannot take {kind}; '
@@ -75,15 +78,25 @@ class Compiler(NamedTuple):
             )
         backend, cache = make_backend(name, math, kind), DiskCache()
         dump(graph, program, backend)
-        if isinstance(kind, GpuKind) and _is_tuning_requested():
-            from loopcast._building.tuning import TunedRunner
+        is_timed = isinstance(kind, GpuKind) or name in ("cpp", "llvm")
+        is_tuned = is_timed and (_is_tuning_requested() or autotune) and can_be_tried(program)
+        printed, count = generate_source(program, backend, cache), threads or default_threads()
 
-            return lambda: TunedRunner(math, program, cache, kind)
-        program, source = generate_source(program, backend, cache)
+        def build(backend: Backend, printed: Printed) -> Runner:
+            with progress.doing("building machine code"):
+                return Runner(backend, printed.program, cache, count, kind, printed.source)
+
+        def build_variant(variant: str) -> Runner:
+            other = make_backend(name, math, kind, variant=variant)
+            with without_collection():
+                return build(other, generate_source(program, other, cache))
 
         def finish() -> Run:
-            with progress.doing("building machine code"):
-                return Runner(backend, program, cache, threads or default_threads(), kind, source)
+            default = build(backend, printed)
+            if not is_tuned:
+                return default
+            variants = cast(Any, backend).VARIANTS
+            return TunedRunner(program, variants, default, build_variant, cache, kind)
 
         return finish
 

@@ -61,5 +61,5 @@ def _show_line(stream: TextIO) -> Iterator[None]:
 
 def _line(seconds: float) -> str:
     first, *others = list(_tasks.values())
-    text = f"loopcast, {seconds:.0f} s: {', '.join([first, *others[-1:]])}"
+    text = f"loopcast, {seconds:.0f} s: {', '.join([first, *others[:1], *others[1:][-1:]])}"
     return "".join(filter(str.isprintable, text))[: shutil.get_terminal_size().columns - 1]

@@ -1,103 +1,158 @@
-"""Autotuning: times a program's GPU schedules on a call's own arguments, and keeps the fastest."""
+"""Autotuning: times a program's schedules on a call's own arguments, and keeps the fastest."""
 
 from __future__ import annotations
 
 import functools
+import logging
 import statistics
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from loopcast._building import progress
 from loopcast._building.locks import new_lock
 from loopcast._building.runner import Runner
-from loopcast.backends.arrays import GpuKind, relocated
-from loopcast.backends.protocol import BuildCache
-from loopcast.backends.triton import TritonBackend
-from loopcast.backends.triton.device import target_of
-from loopcast.backends.triton.launcher import TooLargeError
-from loopcast.codegen.errors import InvalidValueError, OutOfRangeError
+from loopcast.backends.arrays import ArrayKind, GpuKind, kind_of, relocated
+from loopcast.backends.cpu import processor
+from loopcast.backends.protocol import BuildCache, TooLargeError
+from loopcast.codegen.errors import CHECK_ERRORS
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.options import MathMode
-from loopcast.codegen.pipeline import run_passes
 
-_TRIALS = 7
+_LOG = logging.getLogger("loopcast")
+# The schedules take turns, so that a busy moment does not count against one of them.
+_ROUNDS = 7
+# A schedule that is this many times slower than the best gets no further turn.
+_HOPELESS = 2
+# Once the trials have taken this many seconds, no round begins but the first.
+_PATIENCE = 2.0
+# A smaller gain on the heuristics may be noise.
+_LEAST_GAIN = 1.03
+# On the host, a turn repeats a short program for about this many seconds.
+_TURN = 0.002
 # Writing this much empties the L2 cache, and keeps the GPU busy while the host launches.
 _FLUSHED_BYTES = 256 << 20
 
 
+def can_be_tried(program: ir.Program) -> bool:
+    """Whether it does nothing but write to arrays: no print, draw or change to a container."""
+    has_pool = any(isinstance(p, ir.Buffer) and p.role is ir.Role.POOL for p in program.params)
+    return not has_pool and not any(isinstance(op, ir.Effect) for op in program.body.walk())
+
+
 class TunedRunner:
-    """Like a `Runner`, but `program` is logical, since each variant has its own passes."""
+    """A `Run` with a `Runner` for each size. `build` makes that of a variant, on demand."""
 
     def __init__(
-        self, math: MathMode, program: ir.Program, cache: BuildCache, kind: GpuKind
+        self,
+        program: ir.Program,
+        variants: Sequence[str],
+        default: Runner,
+        build: Callable[[str], Runner],
+        cache: BuildCache,
+        kind: ArrayKind,
     ) -> None:
-        self._math, self._program, self._cache, self._kind = math, program, cache, kind
-        self._runner = functools.cache(self._build)
-        self._default = self._runner("default")
+        self._program, self._variants, self._cache, self._kind = program, variants, cache, kind
+        self._default = default
+        self._runner = functools.cache(lambda name: default if name == variants[0] else build(name))
         self._winners: dict[tuple[int, ...], Runner] = {}
         self._lock = new_lock()
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[int, ...]:
-        # Sizes that do not vary are in the source. The others count by their power of two.
-        pairs = zip(self._program.params, arguments, strict=True)
-        size = tuple(
-            int(n).bit_length() for p, n in pairs if not isinstance(p, ir.Buffer | ir.Value)
-        )
-        if size not in self._winners:
+        if (winner := self.known_winner(arguments)) is None:
+            size = self._size(arguments)
             try:
                 with self._lock:
-                    self._winners[size] = self._runner(self._winner(size, arguments))
-            except (OutOfRangeError, InvalidValueError):
+                    winner = self._winners[size] = self._runner(self._choose(size, arguments))
+            except tuple(CHECK_ERRORS):
                 # A check failed on the copies. It has to fail on the caller's own arrays.
-                return self._default(arguments)
-        return self._winners[size](arguments)
+                winner = self._default
+        return winner(arguments)
 
-    def _build(self, variant: str) -> Runner:
-        backend = TritonBackend(self._math, variant, target_of(self._kind))
-        program = run_passes(self._program, backend.passes)
-        return Runner(backend, program, self._cache, threads=1, kind=self._kind)
+    def known_winner(self, arguments: Sequence[Any]) -> Runner | None:
+        """The runner for these sizes, if they have been timed. The arrays may be left out."""
+        return self._winners.get(self._size(arguments))
 
-    def _winner(self, size: tuple[int, ...], arguments: Sequence[Any]) -> str:
+    def _size(self, arguments: Sequence[Any]) -> tuple[int, ...]:
+        """Sizes that do not vary are in the source. The others count by their power of two."""
+        pairs = zip(self._program.params, arguments, strict=False)
+        return tuple(
+            int(n).bit_length() for p, n in pairs if not isinstance(p, ir.Buffer | ir.Value)
+        )
+
+    def _choose(self, size: tuple[int, ...], arguments: Sequence[Any]) -> str:
         def tune(path: Path) -> None:
-            path.write_text(self._fastest(arguments), encoding="utf-8")
+            with progress.doing(f"tuning {self._program.name}"):
+                path.write_text(self._fastest(arguments), encoding="utf-8")
 
-        machine = self._kind.device_name, sys.modules["triton"].__version__
-        key = [self._default.source, *TritonBackend.VARIANTS, *machine, str(size)]
+        if isinstance(self._kind, GpuKind):
+            machine = self._kind.device_name, sys.modules["triton"].__version__
+        else:
+            machine = processor.model(), f"{self._default.threads} threads"
+        key = [self._default.source, *self._variants, *machine, str(size)]
         return self._cache.file(key, ".variant", tune).read_text("utf-8")
 
     def _fastest(self, arguments: Sequence[Any]) -> str:
         by_source: dict[str, str] = {}
-        for variant in TritonBackend.VARIANTS:
-            by_source.setdefault(self._runner(variant).source, variant)
+        for number, variant in enumerate(self._variants, 1):
+            with progress.doing(f"schedule {number} of {len(self._variants)}"):
+                by_source.setdefault(self._runner(variant).source, variant)
         if len(by_source) == 1:
-            return "default"
-        seconds, refusals = {}, []
-        for variant in by_source.values():
+            return self._variants[0]
+        seconds = self._race(list(by_source.values()), arguments)
+        times = ", ".join(f"{name} {1e6 * taken:.1f} us" for name, taken in seconds.items())
+        winner = min(seconds, key=lambda v: seconds[v] * _LEAST_GAIN ** (v != self._variants[0]))
+        _LOG.info("tuned %s to the schedule %s: %s", self._program.name, winner, times)
+        return winner
+
+    def _race(self, variants: Sequence[str], arguments: Sequence[Any]) -> dict[str, float]:
+        """Time each variant that the device can run."""
+        samples: dict[str, list[float]] = {}
+        refusals = []
+        for variant in variants:
             try:
-                seconds[variant] = self._seconds(self._runner(variant), arguments)
+                with progress.doing(f"trying {variant}"):
+                    self._time(variant, arguments)  # Triton compiles now, and pages are touched
+                samples[variant] = []
             except TooLargeError as refusal:
                 refusals.append(refusal)
-        if not seconds:
+        if not samples:
             raise refusals[0]
-        return min(seconds, key=seconds.__getitem__)
+        hopeful, end = list(samples), time.monotonic() + _PATIENCE
+        for number in range(1, _ROUNDS + 1):
+            with progress.doing(f"round {number} of {_ROUNDS}"):
+                for variant in hopeful:
+                    samples[variant].append(self._time(variant, arguments))
+            best = min(map(min, samples.values()))
+            hopeful = [name for name, taken in samples.items() if min(taken) <= _HOPELESS * best]
+            if time.monotonic() > end:
+                break
+        return {name: statistics.median_low(taken) for name, taken in samples.items()}
 
-    def _seconds(self, runner: Runner, arguments: Sequence[Any]) -> float:
-        kind, samples = self._kind, []
-        flushed = kind.allocator([_FLUSHED_BYTES], np.dtype(np.uint8))()
-        # The first run compiles.
-        for _ in range(1 + _TRIALS):
-            trial = [
-                relocated(argument, kind.copy) if _is_updated(param) else argument
-                for param, argument in zip(self._program.params, arguments, strict=True)
-            ]
+    def _time(self, variant: str, arguments: Sequence[Any]) -> float:
+        """Give a variant one turn. It works on copies of the arguments that it updates."""
+
+        def prepare() -> Callable[[], object]:
+            pairs = zip(self._program.params, arguments, strict=True)
+            trial = [relocated(x, kind_of(x).copy) if _is_updated(p, x) else x for p, x in pairs]
+            return functools.partial(self._runner(variant), trial)
+
+        if isinstance(kind := self._kind, GpuKind):
+            run, flushed = prepare(), kind.allocator([_FLUSHED_BYTES], np.dtype(np.uint8))()
             with kind.on_device():
                 flushed[...] = 0
-            samples.append(kind.seconds(functools.partial(runner, trial)))
-        return statistics.median(samples[1:])
+            return kind.seconds(run)
+        samples: list[float] = []
+        end = time.perf_counter() + _TURN
+        while not samples or time.perf_counter() < end:
+            run, start = prepare(), time.perf_counter()
+            run()
+            samples.append(time.perf_counter() - start)
+        return min(samples)
 
 
-def _is_updated(param: ir.Entity) -> bool:
-    return isinstance(param, ir.Buffer) and param.role is ir.Role.INOUT
+def _is_updated(param: ir.Entity, argument: Any) -> bool:
+    return isinstance(param, ir.Buffer) and param.role is ir.Role.INOUT and 0 not in argument.shape

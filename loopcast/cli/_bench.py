@@ -61,12 +61,13 @@ def bench(
     baseline: Annotated[bool, typer.Option(help="Time the uncompiled function too.")] = True,
     promotion: p.Promotion = None,
     math: p.Math = None,
+    autotune: p.Autotune = None,
     as_json: p.Json = False,
 ) -> None:
     """Time a function against NumPy, with its compile time apart."""
     if not (isfinite(seconds) and seconds >= 0):
         raise InvalidValueError(f"--seconds is {seconds}; give a number from 0 up")
-    with open_subject(path, args, promotion, math) as subject, empty_cache():
+    with open_subject(path, args, promotion, math, autotune) as subject, empty_cache():
         options = subject.options
         count = options.threads if threads is None else checked_threads(threads, "--threads")
         options = options._replace(threads=count or default_threads())

@@ -52,6 +52,7 @@ def check(
     ] = 0,
     promotion: p.Promotion = None,
     math: p.Math = None,
+    autotune: p.Autotune = None,
     as_json: p.Json = False,
 ) -> None:
     """Compare every back end with the uncompiled function.
@@ -63,7 +64,7 @@ def check(
         one_of("backend", n, known) for n in ",".join(backends or ()).replace(",", " ").split()
     ]
     require_backends(named)
-    with open_subject(path, args, promotion, math) as subject:
+    with open_subject(path, args, promotion, math, autotune) as subject:
         checked = runnable(subject)
         report = _report(checked, named, parse_sizes(sizes, checked.size_names), seed)
     print_report(report, as_json, _text(report))

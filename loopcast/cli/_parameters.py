@@ -55,6 +55,14 @@ Math = Annotated[
     str | None,
     typer.Option("--math", metavar="NAME", help="exact or fast, in place of the decorator's."),
 ]
+Autotune = Annotated[
+    bool | None,
+    typer.Option(
+        "--autotune/--no-autotune",
+        show_default=False,
+        help="Whether to time a few schedules first, in place of the decorator's choice.",
+    ),
+]
 Sizes = Annotated[
     str,
     typer.Option(

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from loopcast._building.building import Compiler
 from loopcast._calling.uploads import fresh_copy
 from loopcast._jit import IS_DISABLED, Jitted
 from loopcast._options import Options
@@ -240,7 +239,7 @@ class _Text(Runnable):
 
     def compile(self, backend: str, *changes: Change) -> Invoker:
         program, options, kind = self._program, self.options, arrays_for(backend)
-        compiler = Compiler(backend, options.math, options.threads, kind)
+        compiler = options._replace(backend=backend).compiler(kind)
         for change in changes:
             program = change(program)
         build = functools.cache(lambda: compiler.build(program))

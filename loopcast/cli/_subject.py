@@ -83,10 +83,10 @@ class Subject(NamedTuple):
 
 @contextlib.contextmanager
 def open_subject(
-    path: str, args: str, promotion: str | None, math: str | None
+    path: str, args: str, promotion: str | None, math: str | None, autotune: bool | None = None
 ) -> Iterator[Subject]:
     """Load an input. Trace and call a function inside the block, where it can import siblings."""
-    changes: dict[str, Any] = {}
+    changes: dict[str, Any] = {} if autotune is None else {"autotune": autotune}
     if promotion is not None:
         changes["promotion"] = Policy(one_of("promotion", promotion, Policy))
     if math is not None:

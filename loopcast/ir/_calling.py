@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from loopcast._building.allocation import allocator
-from loopcast._building.building import Compiler
 from loopcast._building.runner import Run
 from loopcast._calling import epilogue, overlap
 from loopcast._calling.compiled import CompiledTrace
@@ -47,8 +46,8 @@ class Compiled:
     def _build(self, kind: arrays.ArrayKind) -> Run:
         # A graph's program takes numbers, inputs and outputs, in that order.
         params = sorted(self._program.params, key=lambda p: (isinstance(p, Buffer), _is_output(p)))
-        program, options = dataclasses.replace(self._program, params=(*params,)), self._options
-        return Compiler(options.backend, options.math, options.threads, kind).build(program)
+        program = dataclasses.replace(self._program, params=(*params,))
+        return self._options.compiler(kind).build(program)
 
     @locate_errors
     def __call__(self, /, *args: Any, **named: int) -> Any:

@@ -42,13 +42,19 @@ def source(program: Program, *, backend: str = "auto", math: str = "exact") -> s
 
 
 def compile(
-    program: Program, *, backend: str = "auto", math: str = "exact", threads: int | None = None
+    program: Program,
+    *,
+    backend: str = "auto",
+    math: str = "exact",
+    threads: int | None = None,
+    autotune: bool = False,
 ) -> Callable[..., Any]:
     """A function that takes the scalars and the "in" and "inout" arrays, and returns the others.
 
     It finds each size in the arrays' shapes, or else in a keyword of the size's name.
     """
-    return Compiled(_check_unscheduled(program), Options.checked(backend, "numpy", math, threads))
+    options = Options.checked(backend, "numpy", math, threads, autotune=autotune)
+    return Compiled(_check_unscheduled(program), options)
 
 
 def _check_unscheduled(program: Program) -> Program:

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from loopcast._building.backends import make_backend
-from loopcast._building.building import Compiler
 from loopcast._building.runner import Run
 from loopcast._calling.compiled import CompiledTrace
 from loopcast._calling.dispatch import Dispatcher
@@ -86,9 +85,7 @@ class CompiledRegion(Dispatcher):
         facts = {f"input {n}": _describe(x) for n, x in enumerate(inputs, 1)}
         self._journal.compiles(lambda: facts | {"the number of threads": str(threads)})
         options, graph = self._settings.options, record.graph
-        finish = Compiler(options.backend, options.math, threads, self.kind, graph).start(
-            lower(graph)
-        )
+        finish = options._replace(threads=threads).compiler(self.kind, graph).start(lower(graph))
         trace = CompiledTrace(record, leaves, self.kind, finish)
         self._lowered[trace] = Lowered(
             graph, make_backend(options.backend, options.math, self.kind)

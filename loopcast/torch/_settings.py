@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from loopcast._options import Options, one_of
+from loopcast._options import Options, checked_flag, one_of
 from loopcast._symbolic.plugin import lowerings_of
 from loopcast.codegen.dtypes import DType
-from loopcast.codegen.errors import InvalidValueError
 from loopcast.torch._lowerings import LOWERINGS, Lowering
 from loopcast.torch._tensors import DTYPES
 
@@ -19,6 +18,7 @@ _DEFAULTS: dict[str, Any] = {
     "promotion": "torch",
     "math": "exact",
     "threads": None,
+    "autotune": False,
     "plugins": (),
     "fallback": True,
     "random": "fused",
@@ -46,13 +46,16 @@ class Settings(NamedTuple):
         chosen = {**_DEFAULTS, **given}
         # The graph has been traced with PyTorch's dtypes, so no other policy could apply.
         promotion = one_of("promotion", chosen["promotion"], ["torch"])
-        if not isinstance(chosen["fallback"], bool):
-            raise InvalidValueError(f"fallback is {chosen['fallback']!r}; give True or False")
         return Settings(
             Options.checked(
-                chosen["backend"], promotion, chosen["math"], chosen["threads"], chosen["plugins"]
+                chosen["backend"],
+                promotion,
+                chosen["math"],
+                chosen["threads"],
+                chosen["plugins"],
+                chosen["autotune"],
             ),
-            chosen["fallback"],
+            checked_flag("fallback", chosen["fallback"]),
             one_of("random", chosen["random"], ["fused", "eager"]) == "fused",
             DTYPES[torch.get_default_dtype()],
         )

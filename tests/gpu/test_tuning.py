@@ -22,7 +22,7 @@ class Schedules(TritonBackend):
 
     VARIANTS = tuple(WARPS)
 
-    def __init__(self, math, variant, target):
+    def __init__(self, math, target, variant="default"):
         super().__init__(math, target=target)
         self.warps = WARPS[variant]
 
@@ -34,9 +34,9 @@ class Schedules(TritonBackend):
 def _tuning(machine, monkeypatch, tmp_path, _private_settings):
     monkeypatch.setenv("LOOPCAST_AUTOTUNE", "1")
     monkeypatch.setenv("LOOPCAST_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(tuning, "TritonBackend", Schedules)
+    monkeypatch.setattr("loopcast.backends.triton.TritonBackend", Schedules)
     monkeypatch.setattr(tuning, "_FLUSHED_BYTES", 64)
-    monkeypatch.setattr(tuning, "_TRIALS", 1)
+    monkeypatch.setattr(tuning, "_ROUNDS", 1)
     favour(machine, 8)
 
 
@@ -56,7 +56,7 @@ def warps_launched(machine, compiled, *args):
 
 def test_each_distinct_variant_that_fits_is_timed_and_the_fastest_runs(machine, library):
     compiled, x = lc.jit(increment), library.put(X, 1)
-    assert warps_launched(machine, compiled, x) == [4, 4, 8, 8, 2, 2, 8]
+    assert warps_launched(machine, compiled, x) == [4, 8, 2, 4, 8, 2, 8]
     waits = machine.waits
     assert warps_launched(machine, compiled, x) == [8]
     assert machine.waits == waits
@@ -121,6 +121,7 @@ def test_the_setting(machine, monkeypatch):
     x = Torch().put(X)
     monkeypatch.setenv("LOOPCAST_AUTOTUNE", "0")
     assert len(warps_launched(machine, lc.jit(increment), x)) == 1
+    assert warps_launched(machine, lc.jit(increment, autotune=True), x)[-1] == 8
     monkeypatch.setenv("LOOPCAST_AUTOTUNE", "yes")
     with pytest.raises(ValueError, match="set it to 1 or 0"):
         lc.jit(increment)(x)

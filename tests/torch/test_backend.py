@@ -23,6 +23,7 @@ from .harness import agrees, assert_same, compiled, trains_alike
         ({"options": {"backend": "cuda"}}, "unknown backend 'cuda'"),
         ({"options": {"promotion": "numpy"}}, "unknown promotion 'numpy'"),
         ({"options": {"fallback": "no"}}, "give True or False"),
+        ({"options": {"autotune": 1}}, "autotune is 1; give True or False"),
         ({"options": {"threads": 0}}, "give a count"),
         ({"mode": "max-autotune"}, "unknown mode"),
     ],

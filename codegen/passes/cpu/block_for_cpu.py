@@ -10,6 +10,7 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import combined_axes, cost, lane_count, near_stride, stride_along
 from loopcast.codegen.ir.nodes import Axis
 from loopcast.codegen.ir.rewriter import map_kernels
+from loopcast.codegen.options import CpuTuning
 from loopcast.codegen.passes.common.blocking.axes import distribute, name_axes
 from loopcast.codegen.passes.common.blocking.roll import roll
 from loopcast.codegen.passes.common.blocking.segments import branch_on_segments
@@ -33,29 +34,30 @@ _MOST_ACCESSES = 24
 _LONG_RUN = 4096
 
 
-def block_for_cpu(program: ir.Program, target: CpuTarget) -> ir.Program:
+def block_for_cpu(program: ir.Program, target: CpuTarget, tuning: CpuTuning) -> ir.Program:
     """Choose the threads' grid, the loop order and the axis that goes into vectors.
 
     Needs: a unified program with flat addresses and no contractions. Guarantees: a blocked
     program in which each value has at most one axis, a whole number of vector registers wide, and
     each kernel says how large it must be to use threads.
     """
-    blocked = map_kernels(program, lambda kernel: _block(kernel, target))
+    blocked = map_kernels(program, lambda kernel: _block(kernel, target, tuning))
     threads = program.threads or Symbol("threads", 1)
     return dataclasses.replace(blocked, stage=ir.Stage.BLOCKED, threads=threads)
 
 
-def _block(kernel: ir.Kernel, target: CpuTarget) -> ir.Kernel:
+def _block(kernel: ir.Kernel, target: CpuTarget, tuning: CpuTuning) -> ir.Kernel:
     kernel = name_axes(kernel, lambda _: _OPEN_TILE_WIDTH)
     survey = Survey(kernel)
-    threaded = survey.cost_beyond(THREADED_WORK) if kernel.threaded is None else kernel.threaded
+    least_work = int(THREADED_WORK * tuning.threshold)
+    threaded = survey.cost_beyond(least_work) if kernel.threaded is None else kernel.threaded
     # Each axis that becomes loops, outermost first, with the axis in the vectors of those loops.
     loops: list[tuple[Axis, Axis]] = []
     for axes in survey.connected_axes():
         lanes = min(reversed(axes), key=lambda axis: _cost_with_lanes(survey, axis, target))
         order = survey.nesting(axis for axis in axes if axis not in survey.parallel)
         if len(order) < len(axes):
-            grid = _grid(survey, lanes, _width(survey, lanes, target))
+            grid = _grid(survey, lanes, _width(survey, lanes, target, tuning), tuning)
             tiled = [a for a in survey.parallel if a is not lanes and grid.get(a.name, 1) > 1]
             order = tiled + [lanes] * (lanes in survey.parallel) + _short(survey, lanes) + order
             kernel = distribute(kernel, grid)
@@ -64,7 +66,7 @@ def _block(kernel: ir.Kernel, target: CpuTarget) -> ir.Kernel:
         loops += [(axis, lanes) for axis in order]
     layout = [axis.name for axis, lanes in sorted(loops, key=lambda loop: loop[0] is loop[1])]
     for axis, lanes in loops:
-        width = _width(survey, lanes, target) if axis is lanes else 1
+        width = _width(survey, lanes, target, tuning) if axis is lanes else 1
         kernel = roll(kernel, axis.name, width, layout, lanes.name)
     kernel = branch_on_segments(kernel)
     has_work = threaded is not None and threaded.bounds[1] >= 0
@@ -117,7 +119,7 @@ def _short(survey: Survey, lanes: Axis) -> list[Axis]:
     return [axis for axis in inside if axis.extent.bounds[1] <= _SHORT]
 
 
-def _width(survey: Survey, lanes: Axis, target: CpuTarget) -> int:
+def _width(survey: Survey, lanes: Axis, target: CpuTarget, tuning: CpuTuning) -> int:
     """The lanes in a trip. Several registers hide latency, until temporaries no longer fit."""
     count = lane_count(survey.kernel, lanes, target.vector_bytes)
     body = sum(cost(work.op) for work in survey.work if lanes in work.axes)
@@ -125,23 +127,30 @@ def _width(survey: Survey, lanes: Axis, target: CpuTarget) -> int:
         body += sum(4 * count for _, stride in survey.strides(lanes) if stride != 1)
     registers = 4 if body <= 64 else 2 if body <= 256 else 1
     registers = min(registers, _MOST_ACCESSES // max(len(survey.strides(lanes)), 1))
-    return count * power_of_two_below(min(registers, lanes.extent.bounds[1] / count))
+    return count * power_of_two_below(
+        min(registers * tuning.registers, lanes.extent.bounds[1] / count)
+    )
 
 
-def _grid(survey: Survey, lanes: Axis, width: int) -> dict[str, int]:
+def _grid(survey: Survey, lanes: Axis, width: int, tuning: CpuTuning) -> dict[str, int]:
     """The tile that one point of the grid takes of each parallel axis, outermost first."""
     outer = [axis for axis in survey.parallel if axis not in (lanes, *_short(survey, lanes))]
     grid = {axis.name: 1 for axis in outer}
     if lanes not in survey.parallel:
         return grid
     if crossed := _crossed(survey, lanes):
-        along, across = _CROSSED_TILE
+        along, across = int(_CROSSED_TILE[0] * tuning.rows), _CROSSED_TILE[1] * tuning.columns
         if crossed.extent.bounds[1] <= _SHORT_ROW:
             along, across = _SHORT_ROW, width
         return {**grid, crossed.name: along, lanes.name: max(across, width)}
     points = survey.size([*survey.parallel, *(a for a in survey.tiles if _in_grid(survey, a))])
     points //= survey.size(_short(survey, lanes))
-    chunk = max(power_of_two_below(_TASK_WORK * points / max(survey.total_cost, 1)), width)
+    chunk = max(
+        power_of_two_below(
+            _TASK_WORK * min(tuning.threshold, 1) * points / max(survey.total_cost, 1)
+        ),
+        width,
+    )
     if _has_grid_of_rows(survey.kernel):
         chunk = max(chunk, _LONG_RUN)
     rows = product(axis.extent for axis in outer).bounds[0]

@@ -10,6 +10,7 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import recipe_of, stride_along, written_buffers
 from loopcast.codegen.ir.nodes import Axis, Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
+from loopcast.codegen.options import CpuTuning
 from loopcast.codegen.passes.common.blocking.survey import Survey
 from loopcast.codegen.passes.common.remove_dead_code import without_dead_code
 from loopcast.codegen.passes.cpu.multiplying.lookahead import Upcoming, upcoming_tile
@@ -37,7 +38,7 @@ _LARGE_OPERAND_BYTES = 128 << 10
 _SHORT_RECIPE = 4
 
 
-def multiply_tiles(program: ir.Program, target: CpuTarget) -> ir.Program:
+def multiply_tiles(program: ir.Program, target: CpuTarget, tuning: CpuTuning) -> ir.Program:
     """Pack the operands of each product of matrices, and multiply them in registers.
 
     Needs: a unified program with flat addresses. Guarantees: no contraction of two matrices is
@@ -55,9 +56,9 @@ def multiply_tiles(program: ir.Program, target: CpuTarget) -> ir.Program:
         survey = Survey(kernel)
         if not (plans := plan_contractions(survey, target)):
             return kernel
-        multiplied = without_dead_code(_Multiplier(survey, plans, target).run_on(kernel))
+        multiplied = without_dead_code(_Multiplier(survey, plans, target, tuning).run_on(kernel))
         # Judged now, while the work is still plain to see. A lane does a product and a sum at once.
-        threaded = kernel.threaded or survey.cost_beyond(2 * THREADED_WORK)
+        threaded = kernel.threaded or survey.cost_beyond(int(2 * THREADED_WORK * tuning.threshold))
         return dataclasses.replace(multiplied, threaded=threaded)
 
     return map_kernels(program, multiply)
@@ -65,10 +66,14 @@ def multiply_tiles(program: ir.Program, target: CpuTarget) -> ir.Program:
 
 class _Multiplier(Rewriter):
     def __init__(
-        self, survey: Survey, plans: dict[ir.Contract, ProductPlan], target: CpuTarget
+        self,
+        survey: Survey,
+        plans: dict[ir.Contract, ProductPlan],
+        target: CpuTarget,
+        tuning: CpuTuning,
     ) -> None:
         super().__init__()
-        self.survey, self.plans, self.target = survey, plans, target
+        self.survey, self.plans, self.target, self.tuning = survey, plans, target, tuning
         ops = list(survey.kernel.body.walk())
         self.producers = {op.result: op for op in ops if isinstance(op, ir.Compute)}
         self.written = written_buffers(survey.kernel)
@@ -104,7 +109,8 @@ class _Multiplier(Rewriter):
         b = self.builder
         if isinstance(op, ir.DefineAxis):
             old = op.axis
-            width = tile_width(old, list(self.plans.values()), self.survey) or _OTHER_TILE_WIDTH
+            plans = list(self.plans.values())
+            width = tile_width(old, plans, self.survey, self.tuning) or _OTHER_TILE_WIDTH
             span = self.survey.tiles.get(old)
             if span and old.count is None and (span.stop - span.start).constant == width:
                 self.whole.add(old)

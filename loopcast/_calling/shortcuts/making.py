@@ -10,6 +10,7 @@ import numpy as np
 
 from loopcast._building.runner import KEPT_BYTES, Runner, aligned_bytes
 from loopcast._building.threads import claim_threads
+from loopcast._building.tuning import TunedRunner
 from loopcast._calling import epilogue
 from loopcast._calling.compiled import BoundCall
 from loopcast._calling.shortcuts import MISS, CheckStructure, NoShortcutError, Shortcut
@@ -62,6 +63,8 @@ def make_shortcut(call: BoundCall, check_structure: CheckStructure | None) -> Sh
     if not has_known_layouts():
         raise NoShortcutError
     f, trace, runner = NativeFunction(MISS), call.plan.trace, call.plan.trace.runner()
+    if isinstance(runner, TunedRunner):
+        runner = runner.known_winner(call.plan.numbers) or runner
     if isinstance(runner, Runner) and isinstance(runner.executable, Entry) and not _grows(runner):
         if call.plan.staged or trace.record.clusters or not all(map(_is_plain_leaf, call.leaves)):
             raise NoShortcutError

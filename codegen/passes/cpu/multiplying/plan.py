@@ -11,6 +11,7 @@ from loopcast.codegen.ir import matrices
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import combined_axes
 from loopcast.codegen.ir.nodes import Axis, Value
+from loopcast.codegen.options import CpuTuning
 from loopcast.codegen.passes.common.blocking.survey import Survey
 from loopcast.codegen.targets import CpuTarget
 
@@ -126,7 +127,9 @@ def _instruction(
     return accumulator, None, False
 
 
-def tile_width(axis: Axis, plans: list[ProductPlan], survey: Survey) -> int | None:
+def tile_width(
+    axis: Axis, plans: list[ProductPlan], survey: Survey, tuning: CpuTuning
+) -> int | None:
     """The width of an axis's tiles, or None if no product has the axis."""
     length = survey.extent(axis).constant
     summing, down = [p for p in plans if p.depth is axis], [p for p in plans if p.rows is axis]
@@ -134,7 +137,7 @@ def tile_width(axis: Axis, plans: list[ProductPlan], survey: Survey) -> int | No
         # Scalars are converted anew for each tile of columns, so a long row takes wider tiles,
         # unless there would be a few that threads cannot share evenly.
         plan = across[0]
-        width = _PANEL_BYTES // plan.accumulator.size
+        width = _PANEL_BYTES * tuning.columns // plan.accumulator.size
         if plan.on_matrices and len(plans) == 1:
             return _matrix_tile_width(length, width, plan.block_lanes)
         count = (length or 0) / (2 * width)
@@ -144,7 +147,8 @@ def tile_width(axis: Axis, plans: list[ProductPlan], survey: Survey) -> int | No
         return 2 * width if is_converted and is_even else width
     if down:
         unit = math.lcm(down[0].strip_rows, 2)
-        return _even_share(length, _ROWS_AND_DEPTH if summing else _ROWS, unit)
+        most = int((_ROWS_AND_DEPTH if summing else _ROWS) * tuning.rows)
+        return _even_share(length, max(most, unit), unit)
     if not summing:
         return None
     size = summing[0].element.size
