@@ -39,7 +39,7 @@ from loopcast.kernels._matmul import (
 )
 from loopcast.kernels._multiplying import multiply_runs, running_products
 from loopcast.kernels._ordering import arrange, compress, search
-from loopcast.kernels._scatter import count, scatter_in_order
+from loopcast.kernels._scatter import ATOMICS, count, scatter_in_order
 
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
 _FEWEST_QUERIES = 16
@@ -174,7 +174,21 @@ def _scatter(
         if is_sum and (is_exact or may_regroup) and are_few:
             count(out, places, rows)
         else:
-            scatter_in_order(out, places, rows, ufunc, where)
+            scatter_in_order(out, places, rows, ufunc, atomic_for(ufunc, out, rows), where)
+
+
+def atomic_for(ufunc: Any, out: TracedArray, rows: TracedArray) -> Any:
+    """The atomic that gives the bits of `ufunc` for each update, if there is one."""
+    if out.itemsize < 4 or out.dtype.kind not in "iuf" or context.scope().has_values:
+        return None
+    common, node = np.result_type(out.dtype, rows.dtype), rows.read()
+    while isinstance(node, g.View | g.Cast) and node.dtype is dtypes.strong(node.operand.dtype):
+        node = node.operand
+    # A sum of two float32s rounds no differently by way of float64.
+    is_real = common.kind == out.dtype.kind == "f"
+    fits = is_real and isinstance(node, g.Constant) and out.element.round(node.value) == node.value
+    wraps = ufunc in (np.add, np.subtract) and common.kind in "iu"
+    return ATOMICS.get(ufunc) if common == out.dtype or fits or wraps else None
 
 
 def _in_library(kernel: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,62 +1,68 @@
-"""Writes through arrays of indices. All but `count` walk each line in order, with no atomics."""
+"""Writes through arrays of indices, which have been checked.
+
+All but `count` walk each line in order. A GPU's `spread_scatters` shares such a walk out, and may
+regroup the updates that are written as atomics. A CPU does those plainly, and in order.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 import loopcast as lc
 from loopcast.kernels._common import Array, inside
 
+ATOMICS = {
+    np.add: lc.atomic_add,
+    np.subtract: lc.atomic_add,
+    np.maximum: lc.atomic_max,
+    np.minimum: lc.atomic_min,
+}
+
+
+def _write(out: Array, at: tuple[Any, ...], row: Array, ufunc: Any, atomic: Any) -> None:
+    if atomic is not None:
+        atomic(out, at, -row.astype(out.dtype) if ufunc is np.subtract else row)
+    elif ufunc is not None:
+        out[at] = ufunc(*(out[at], row)[: ufunc.nin]).astype(out.dtype)
+    else:
+        out[at] = row
+
 
 @lc.jit
-def scatter_rows(out: Array, indices: Array, rows: Array, adds: bool) -> None:
-    """`out[..., indices[i], :] = rows[..., i, :]` for each `i`, or `+=`."""
-    for batch in lc.parallel(out.shape[:-2]):
-        for n in lc.tiles(out.shape[-1]):
-            for i in range(indices.shape[0]):
-                row = rows[*batch, i, n]
-                out[*batch, indices[i], n] = out[*batch, indices[i], n] + row if adds else row
-
-
-@lc.jit
-def scatter_elements(out: Array, indices: Array, values: Array, adds: bool) -> None:
-    """`out[..., indices[..., i]] = values[..., i]` for each `i`, or `+=`."""
+def scatter_elements(out: Array, indices: Array, values: Array, ufunc: Any, atomic: Any) -> None:
+    """`out[..., indices[..., i]] = values[..., i]` for each `i`, or else `ufunc` of the two."""
     for line in lc.parallel(indices.shape[:-1]):
         for i in range(indices.shape[-1]):
-            place, value = indices[*line, i], values[*line, i]
-            out[*line, place] = out[*line, place] + value if adds else value
+            at = (*line, inside(indices[*line, i], out.shape[-1]))
+            _write(out, at, values[*line, i], ufunc, atomic)
 
 
 def _place(out: Array, places: tuple[Array, ...], i: int) -> tuple[int, ...]:
-    """The indices have been checked."""
     at: tuple[int, ...] = ()
     for indices in places:
         at = (*at, inside(indices[i], out.shape[len(at)]))
     return at
 
 
-def _walk(
-    out: Array, places: tuple[Array, ...], rows: Array, part: Any, ufunc: Any, where: Array | None
-) -> None:
-    for i in range(rows.shape[0]):
-        if where is None or where[i]:
-            at, row = (*_place(out, places, i), *part), rows[i, *part]
-            if ufunc is not None:
-                row = ufunc(*(out[at], row)[: ufunc.nin]).astype(out.dtype)
-            out[at] = row
-
-
 @lc.jit
 def scatter_in_order(
-    out: Array, places: tuple[Array, ...], rows: Array, ufunc: Any, where: Array | None
+    out: Array, places: tuple[Array, ...], rows: Array, ufunc: Any, atomic: Any, where: Array | None
 ) -> None:
     """`out[places] = rows`, or else `ufunc.at(out, places, rows)`, for vectors of indices."""
+
+    def walk(*part: Any) -> None:
+        for i in range(rows.shape[0]):
+            if where is None or where[i]:
+                _write(out, (*_place(out, places, i), *part), rows[i, *part], ufunc, atomic)
+
     if rows.ndim == 1:
-        _walk(out, places, rows, (), ufunc, where)
+        walk()
     else:
         for batch in lc.parallel(rows.shape[1:-1]):
             for n in lc.tiles(rows.shape[-1]):
-                _walk(out, places, rows, (*batch, n), ufunc, where)
+                walk(*batch, n)
 
 
 @lc.jit

@@ -32,6 +32,7 @@ from loopcast.codegen.passes.common.unify_dtypes import unify_dtypes
 from loopcast.codegen.passes.common.widen_halves import widen_halves
 from loopcast.codegen.passes.gpu.block_for_gpu import block_for_gpu
 from loopcast.codegen.passes.gpu.blocking.tiles import is_dot
+from loopcast.codegen.passes.gpu.defer_checks import defer_checks
 from loopcast.codegen.passes.gpu.divide_magnitudes import divide_magnitudes
 from loopcast.codegen.passes.gpu.flatten_grid import flatten_grid
 from loopcast.codegen.passes.gpu.group_tiles import group_tiles
@@ -44,7 +45,9 @@ from loopcast.codegen.passes.gpu.plain_atomics import plain_atomics
 from loopcast.codegen.passes.gpu.plain_reductions import plain_reductions
 from loopcast.codegen.passes.gpu.rescale_sums import rescale_sums
 from loopcast.codegen.passes.gpu.size_launches import size_launches
+from loopcast.codegen.passes.gpu.split_loops import split_loops
 from loopcast.codegen.passes.gpu.split_scans import split_scans
+from loopcast.codegen.passes.gpu.spread_scatters import spread_scatters
 from loopcast.codegen.pipeline import Pass, step
 from loopcast.codegen.targets import GpuTarget
 
@@ -60,6 +63,7 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(simplify),
         # Blocks
         step(promote_elements),
+        step(spread_scatters, target.processors, math),
         step(confine_axes),
         step(spread_loops, for_gpu=True),
         step(total_across_grid),
@@ -73,7 +77,9 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(split_reductions, GPU_CHUNKING),
         step(split_scans, target.processors // 4),
         step(block_for_gpu, target, tuning),
+        step(split_loops, target.processors),
         step(expand_contractions, is_dot),
+        step(defer_checks),
         step(insert_barriers),
         step(keep_loops),
         step(bound_temporaries),

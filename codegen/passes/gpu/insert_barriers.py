@@ -37,7 +37,7 @@ class _Fencer(Rewriter):
         ops, repeats = ordered_accesses(scope), not isinstance(scope, ir.Kernel)
         for store in (op for op in ops if isinstance(op, ir.Store)):
             sharing = [op for op in ops if op.buffer is store.buffer]
-            needs_no_order = len(sharing) == 1 and (store.combine or _follows_tile(store, scope))
+            needs_no_order = len(sharing) == 1 and (store.combine or follows_tile(store, scope))
             if store is not sharing[0] or (repeats and not needs_no_order):
                 self.before.add(store)
             # A later store has a barrier of its own before it.
@@ -54,7 +54,7 @@ class _Fencer(Rewriter):
         return results
 
 
-def _follows_tile(store: ir.Store, loop: ir.Op) -> bool:
+def follows_tile(store: ir.Store, loop: ir.Op) -> bool:
     """Whether its trips are the lanes of one wider store."""
     if not isinstance(loop, ir.For) or loop.range.axis is None:
         return False

@@ -69,6 +69,11 @@ class _Rescaler(Rewriter):
         match self.producers.get(power.operands[0]):
             case ir.Apply(operator="sub", operands=(x, highest)):
                 top = self.producers.get(highest)
+                match top:  # as from `x.max(initial=-np.inf)`
+                    case ir.Apply(operator="max", operands=(found, floor)):
+                        known = self.producers.get(floor)
+                        if isinstance(known, ir.Const) and known.value == -math.inf:
+                            top = self.producers.get(found)
                 if isinstance(top, ir.Reduce) and (top.reducer, top.operands) == ("max", (x,)):
                     return top if top.axes == total.axes and len(top.axes) == 1 else None
         return None

@@ -10,7 +10,7 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.rewriter import map_kernels
 from loopcast.codegen.options import GpuTuning
 from loopcast.codegen.passes.common.blocking.survey import Survey
-from loopcast.codegen.passes.gpu.blocking.blocks import lanes_per_thread
+from loopcast.codegen.passes.gpu.blocking.blocks import lanes_of, lanes_per_thread
 from loopcast.codegen.passes.gpu.blocking.tiles import contraction_groups
 from loopcast.codegen.targets import GpuTarget
 
@@ -38,22 +38,21 @@ def size_launches(program: ir.Program, target: GpuTarget, tuning: GpuTuning) -> 
     return map_kernels(program, size)
 
 
-def _lanes(value: ir.Value) -> int:
-    return math.prod(axis.width for axis in value.axes)
-
-
 def _threads(kernel: ir.Kernel) -> int:
     if groups := contraction_groups(kernel):
         # Tensor cores work in groups of 128 threads.
         return min(max(128, *map(_multiplying_threads, groups)), 256)
-    lanes = max((_lanes(value) for op in kernel.body.walk() for value in op.values), default=1)
-    each = lanes_per_thread(Survey(kernel))
+    survey = Survey(kernel)
+    stored = (work.axes for work in survey.work if isinstance(work.op, ir.Store))
+    blocks = (*stored, *(value.axes for op in kernel.body.walk() for value in op.values))
+    lanes = max((math.prod(axis.width for axis in axes) for axes in blocks), default=1)
+    each = lanes_per_thread(survey)
     # More than 256 threads leave room for few programs on a processor, so they take more each.
     return max(min(lanes // each, 256), lanes // (2 * each))
 
 
 def _multiplying_threads(group: list[ir.Contract]) -> int:
-    held = sum(_lanes(op.result) for op in group)
+    held = sum(lanes_of(op.result) for op in group)
     if any(op.operand_dtype.size > 2 for op in group):
         return held // _WIDE_RESULTS
     # Where one product feeds another, each warp keeps 16 whole rows, and more warps repeat work.
@@ -76,7 +75,9 @@ def _fitting_stages(loop: ir.For, target: GpuTarget) -> int:
     loads = [op for op in ops if isinstance(op, ir.Load)]
     loaded = {op.result for op in loads if loop.range.variable in op.uses}
     operands = {v for op in ops if isinstance(op, ir.Contract) for v in (op.left, op.right)}
-    stage, besides = (sum(_lanes(v) * v.dtype.size for v in s) for s in (loaded, operands - loaded))
+    stage, besides = (
+        sum(lanes_of(v) * v.dtype.size for v in s) for s in (loaded, operands - loaded)
+    )
     # Where two programs fit on a processor, one computes while the other starts or ends.
     fitting = (target.shared_bytes // 2 - besides) // max(stage, 1)
     least = 2 if 2 * stage + besides <= target.shared_bytes else 1

@@ -14,8 +14,8 @@ from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
 from loopcast.codegen.graph.layout import dense_layout, new_axes, point
 from loopcast.codegen.index import Index, Symbol
-from loopcast.kernels._lowerings import as_library
-from loopcast.kernels._scatter import scatter_elements, scatter_rows
+from loopcast.kernels._lowerings import as_library, atomic_for
+from loopcast.kernels._scatter import scatter_elements, scatter_in_order
 from loopcast.torch._lowerings.table import Array, lowers
 from loopcast.torch._lowerings.working import cast, fill, is_array, is_nonempty, widen
 
@@ -79,8 +79,10 @@ def _index(x: Array, indices: Sequence[Array]) -> Array:
 def _with_rows(x: Array, index: Array, rows: Array, adds: bool) -> Array:
     """Copy `x`, which is `[batch, rows, columns]`, with some rows replaced or added to."""
     out = (widen(x) if adds else x).copy()
+    ufunc = np.add if adds else None
     with as_library(context.current().position):
-        scatter_rows(out, index, cast(rows, out.element), adds)
+        table, terms = (np.moveaxis(each, -2, 0) for each in (out, cast(rows, out.element)))
+        scatter_in_order(table, (index,), terms, ufunc, atomic_for(ufunc, table, terms), None)
     return cast(out, x.element)
 
 
@@ -160,8 +162,9 @@ def scatter(adds: bool, x: Array, dim: int, index: Array, source: Any) -> Array:
     out = (widen(x) if adds else x).copy("K")
     operands = out, _check_index(index, x, dim), cast(values, out.element)
     lines, places, terms = (np.moveaxis(operand, dim, -1) for operand in operands)
+    ufunc = np.add if adds else None
     with as_library(context.current().position):
-        scatter_elements(lines, places, terms, adds)
+        scatter_elements(lines, places, terms, ufunc, atomic_for(ufunc, lines, terms))
     return cast(out, x.element)
 
 

@@ -76,6 +76,11 @@ def block_widths(
     return widths
 
 
+def lanes_of(value: ir.Value) -> int:
+    """The elements of a blocked value."""
+    return math.prod(axis.width for axis in value.axes)
+
+
 def lanes_per_thread(survey: Survey) -> int:
     """The lanes of a thread. More hide latency, unless the arithmetic needs the registers."""
     applied = (work.op for work in survey.work if isinstance(work.op, ir.Apply) and work.axes)
