@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, cast, overload
 
 import numpy as np
 
@@ -19,13 +18,14 @@ from loopcast._building.collection import without_collection
 from loopcast._building.locks import new_lock
 from loopcast._building.runner import Run
 from loopcast._building.segments import FinishedError, Segments
-from loopcast._calling.compiled import BoundCall, CompiledTrace, trim
+from loopcast._calling.compiled import BoundCall, CompiledTrace, Plan, trim
 from loopcast._calling.dynamo import hide_from_dynamo
 from loopcast._calling.epilogue import Filler, Outcome, is_plain
-from loopcast._calling.history import History
+from loopcast._calling.history import History, Pins
 from loopcast._calling.journal import Journal, facts_of
 from loopcast._calling.prologue import Invocation
 from loopcast._calling.shortcuts import MISS, Found, NoShortcutError, Shortcuts
+from loopcast._calling.specialising import Traces
 from loopcast._lowered import Lowered
 from loopcast._numpy.external import UnforeseenError
 from loopcast._options import Options, backend_name
@@ -64,11 +64,6 @@ _MOST_LESSONS = 256
 IS_DISABLED = ContextVar("is_disabled", default=False)
 
 
-class _Specialisation(NamedTuple):
-    traced: Traced
-    program: CompiledTrace
-
-
 class _Match(NamedTuple):
     """A trace that is right for a call, what its prologue has found, and the call, ready to run."""
 
@@ -76,19 +71,23 @@ class _Match(NamedTuple):
     found: Outcome
     bound: BoundCall
 
+    @property
+    def plan(self) -> Plan:
+        return self.bound.plan
 
-class _Family:
+
+class _Family(NamedTuple):
     """The traces of the calls whose arguments have the same types."""
 
-    def __init__(self) -> None:
-        self.history: History = {}
-        self.newest_first: tuple[_Specialisation, ...] = ()
+    traces: Traces
+    history: History
 
-    def bind(self, call: Invocation) -> _Match | None:
-        for traced, program in self.newest_first:
-            if (found := traced.prologue.run(call)) and (bound := program.bind(found.given)):
-                return _Match(traced, found, bound)
-        return None
+
+def _bind(call: Invocation, program: CompiledTrace) -> _Match | None:
+    traced = cast(Traced, program.record)
+    if (found := traced.prologue.run(call)) and (bound := program.bind(found.given)):
+        return _Match(traced, found, bound)
+    return None
 
 
 class Jitted(Wrapper, Generic[P, R]):
@@ -97,7 +96,7 @@ class Jitted(Wrapper, Generic[P, R]):
     def __init__(self, function: Callable[P, R], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
         self._options = options
-        self._families: dict[Hashable, _Family] = defaultdict(_Family)
+        self._families: dict[Hashable, _Family] = {}
         self._lock, self._shortcuts = new_lock(), Shortcuts()
         # The function's own exceptions, which stand for the checks that its programs stop with.
         self._raises: dict[tuple[Position | None, str], Filler] = {}
@@ -168,15 +167,22 @@ class Jitted(Wrapper, Generic[P, R]):
     def _run(self, call: Invocation) -> Any:
         _, args, kwargs = call.roots
         key = *map(_sort_of, args), *kwargs, *map(_sort_of, kwargs.values())
-        family = self._families.get(key)
-        if family is None or (match := family.bind(call)) is None:
+        if (family := self._families.get(key)) is None:
             with self._lock:
-                family = self._families[key]
+                new = _Family(Traces(self._lock, _MOST_TRACES), {})
+                family = self._families.setdefault(key, new)
                 trim(self._families, _MOST_FAMILIES)
-                # Another thread may have traced it.
-                match = family.bind(call) or self._specialise(call, family)
+        given, traces = (*args, *kwargs.values()), family.traces
+        bind, make = (
+            functools.partial(_bind, call),
+            functools.partial(self._specialise, call, family),
+        )
+        match = traces.find(given, bind) or traces.add(given, bind, make)
+        if match.plan.open_numbers:
+            match = traces.improve(match, given, bind, make)
         traced, found, bound = match
-        self._shortcuts.count(bound, functools.partial(_write_prologue, match))
+        if not traces.is_watching(bound.plan):
+            self._shortcuts.count(bound, functools.partial(_write_prologue, match))
         try:
             return bound.run(found.objects, call)
         except LoopcastError as error:
@@ -185,10 +191,10 @@ class Jitted(Wrapper, Generic[P, R]):
                 effect(found)
             raise
 
-    def _specialise(self, call: Invocation, family: _Family) -> _Match:
+    def _specialise(self, call: Invocation, family: _Family, pins: Pins) -> _Match:
         options = self._options
         request = Request(call, options.promotion, options.plugins, family.history, is_run=True)
-        request = request._replace(has_heap=options.backend in HEAP_BACKEND_NAMES)
+        request = request._replace(has_heap=options.backend in HEAP_BACKEND_NAMES, pins=pins)
         try:
             with without_collection():
                 traced, leaves = trace_call(request)
@@ -204,9 +210,7 @@ class Jitted(Wrapper, Generic[P, R]):
         program = CompiledTrace(traced, leaves, kind, lambda: self._build(traced, kind))
         found, bound = prologue.run(call), program.bind(leaves)
         assert found is not None and bound is not None
-        self._journal.compiles(lambda: facts_of(prologue.steps, found.objects))
-        newest = _Specialisation(traced, program)
-        family.newest_first = (newest, *family.newest_first)[:_MOST_TRACES]
+        self._journal.compiles(lambda: facts_of(prologue.steps, found.objects), pins)
         return _Match(traced, found, bound)
 
     def _build(self, traced: Traced, kind: arrays.ArrayKind) -> Run:

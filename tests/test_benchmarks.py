@@ -3,7 +3,16 @@
 import numpy as np
 import pytest
 
-from benchmarks import assembly, attention_memory, cliffs, compare, growing, latency, programs
+from benchmarks import (
+    assembly,
+    attention_memory,
+    changing_shapes,
+    cliffs,
+    compare,
+    growing,
+    latency,
+    programs,
+)
 from benchmarks.checking import Reference
 from benchmarks.contenders import CONTENDERS, Entry
 from benchmarks.harness import Outcome, measure
@@ -142,6 +151,12 @@ def test_the_assembly_report(capsys):
 def test_the_search_for_cliffs(only, capsys):
     assert cliffs.main(["--small", "--peers", "numpy", "--rounds", "1", "--turn", "0", *only]) == 0
     assert "| grey " in capsys.readouterr().out
+
+
+def test_the_report_on_changing_shapes(capsys):
+    changing_shapes.main(["--only", "row_norms", "--backend", "llvm", "--scale", "0.1"])
+    cells = capsys.readouterr().out.splitlines()[-2].split("|")
+    assert (cells[1].strip(), cells[-2].strip()) == ("row_norms", "4")
 
 
 def test_a_product_gets_a_floor_and_a_bar(tmp_path, capsys):

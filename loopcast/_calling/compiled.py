@@ -29,6 +29,9 @@ from loopcast.codegen.operators import Array
 
 # Beyond this, the oldest are forgotten.
 _MOST_PLANS = 1024
+# With fewer in its arrays, a call takes too little time for its schedule to matter.
+_MANY_ELEMENTS = 1 << 13
+_SMALL_SIZE = 128
 _PORTABLE_DTYPES = frozenset(dtype.numpy for dtype in TENSOR_DTYPES)
 
 
@@ -58,7 +61,11 @@ class CompiledTrace:
         """The call, ready to run, or None if these leaves need another trace."""
         record, given = self.record, list(map(arrays.imported, leaves))
         if record.clusters:
-            if not self._has_types(given) or self._clusters(given) != record.clusters:
+            if (
+                len(given) != len(self._types)
+                or self._typed(given) is None
+                or self._clusters(given) != record.clusters
+            ):
                 return None
             given += overlap.shared_leaves(given, record.clusters)
         if (plan := self.find_plan(given)) is None:
@@ -75,8 +82,8 @@ class CompiledTrace:
         except KeyError:
             pass
         bindings = None
-        if len(given) == len(self.record.patterns) and self._has_types(given[: len(self._types)]):
-            bindings = self.record.bind([abstract(stage(leaf)) for leaf in given])
+        if len(given) == len(self.record.patterns) and (typed := self._typed(given)) is not None:
+            bindings = self.record.bind(typed)
         plan = None if bindings is None else Plan(self, bindings, given)
         with self._lock:
             self._plans[key] = plan
@@ -87,11 +94,13 @@ class CompiledTrace:
         """Leave the calls like this one to another trace."""
         self._plans[tuple(map(arrays.identify, given))] = None
 
-    def _has_types(self, given: Sequence[Any]) -> bool:
+    def _typed(self, given: Sequence[Any]) -> list[Any] | None:
+        """The abstract leaves, if they have the trace's types."""
         try:
-            return [type_of(abstract(stage(leaf))) for leaf in given] == self._types
+            leaves = [abstract(stage(leaf)) for leaf in given]
         except LoopcastError:  # the front end converts that array, or meets the error as it traces
-            return False
+            return None
+        return leaves if [*map(type_of, leaves[: len(self._types)])] == self._types else None
 
     def _clusters(self, given: Sequence[Any]) -> overlap.Clusters:
         return overlap.find_clusters(given, self.record.written)
@@ -109,6 +118,12 @@ class Plan:
         self.staged = [place for place, leaf in enumerate(given) if stage(leaf) is not leaf]
         self.numbers = [evaluate(bindings) for evaluate in record.numbers]
         self.allocators = [allocator(output, bindings, trace.kind) for output in record.outputs]
+        # Those that might be pinned: see `specialising`. A GPU has classes of sizes instead.
+        self.open_numbers = {size: bindings[size] for size in record.graph.sizes}
+        if self.open_numbers and (isinstance(trace.kind, GpuKind) or self._is_small()):
+            self.open_numbers = {}
+        short = (size for size, number in self.open_numbers.items() if number <= _SMALL_SIZE)
+        self.small_sizes = record.dimensions.intersection(short)
         self._updated = set(record.written).union(*record.clusters)
         # The places, among the program's arguments, of NumPy arrays that a GPU needs.
         inputs = [given[source] if type(source) is int else source for source in record.sources]
@@ -117,6 +132,9 @@ class Plan:
             for place, array in enumerate(inputs, len(self.numbers))
             if isinstance(trace.kind, GpuKind) and isinstance(array, np.ndarray)
         ]
+
+    def _is_small(self) -> bool:
+        return bool(self.trace.record.elements.evaluate(self.bindings.__getitem__) < _MANY_ELEMENTS)
 
     @functools.cached_property
     def _calls_out(self) -> bool:

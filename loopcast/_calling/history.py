@@ -1,7 +1,7 @@
 """Decides which of a call's numbers are compiled in, and which stay symbolic.
 
 A size, stride or scalar is a constant until two calls have differed in it. Sizes that have been
-equal in every call share a symbol.
+equal in every call share a symbol. A number that is pinned is a constant whatever came before.
 """
 
 from __future__ import annotations
@@ -22,13 +22,15 @@ from loopcast.codegen.operators import Array
 
 # For each leaf, by its name and type: what it was in the calls that needed a trace.
 History = dict[Hashable, tuple[Any, ...]]
+Pins = frozenset[int]
+NO_PINS = Pins()
 
 
 class Generaliser:
     """Gives the leaves of one trace their patterns. `seen` is the history, with this call in it."""
 
-    def __init__(self, history: History) -> None:
-        self._history, self.seen = history, History()
+    def __init__(self, history: History, pins: Pins = NO_PINS) -> None:
+        self._history, self._pins, self.seen = history, pins, History()
         self._sizes: dict[tuple[int, ...], Index] = {}
         self._names = Counter[str]()
 
@@ -50,14 +52,24 @@ class Generaliser:
         self.seen[key] = seen = (*self._history.get(key, ()), now)
         if is_array:
             histories = zip(*(shape for shape, _ in seen), strict=True)
-            shape = tuple(_size(history, self._sizes) for history in histories)
-            return ArrayPattern(shape, _strides(leaf, shape, [strides for _, strides in seen]))
-        is_steady = len(set(map(exact_text, seen))) == 1
+            shape = tuple(map(self._size, histories))
+            return ArrayPattern(
+                shape, _strides(leaf, shape, [strides for _, strides in seen], self._pins)
+            )
+        is_pinned = (type(leaf) is int or _is_numpy_index(leaf)) and int(leaf) in self._pins
+        is_steady = is_pinned or len(set(map(exact_text, seen))) == 1
         if type(leaf) is int and abs(leaf) <= I64.highest:
             return Index.of(leaf) if is_steady else integer("k", seen)
         if is_steady:
             return exact_text(leaf)
         return integer("k", list(map(int, seen))) if _is_numpy_index(leaf) else Symbol("scalar")
+
+    def _size(self, history: tuple[int, ...]) -> Index:
+        if len(set(history)) == 1 or history[-1] == 0 or history[-1] in self._pins:
+            return Index.of(history[-1])
+        if history not in (sizes := self._sizes):
+            sizes[history] = integer("nm"[len(sizes)] if len(sizes) < 2 else "n", history, low=1)
+        return sizes[history]
 
 
 def _is_numpy_index(leaf: Any) -> bool:
@@ -66,15 +78,9 @@ def _is_numpy_index(leaf: Any) -> bool:
     )
 
 
-def _size(history: tuple[int, ...], sizes: dict[tuple[int, ...], Index]) -> Index:
-    if len(set(history)) == 1 or history[-1] == 0:
-        return Index.of(history[-1])
-    if history not in sizes:
-        sizes[history] = integer("nm"[len(sizes)] if len(sizes) < 2 else "n", history, low=1)
-    return sizes[history]
-
-
-def _strides(array: Array | Layout, shape: Shape, history: list[list[int | None]]) -> Shape:
+def _strides(
+    array: Array | Layout, shape: Shape, history: list[list[int | None]], pins: Pins
+) -> Shape:
     """Each is a product of inner sizes, if that is what it is now."""
     now, inward = history[-1], list(range(array.ndim))
     if not _is_row_major(array.shape, now):
@@ -84,7 +90,7 @@ def _strides(array: Array | Layout, shape: Shape, history: list[list[int | None]
         stride, seen = now[d], [s for call in history if (s := call[d]) is not None]
         if stride is None or stride == dense_now:
             strides[d], stride = dense, dense_now
-        elif abs(stride) <= 1 or len(set(seen)) == 1:
+        elif abs(stride) <= 1 or len(set(seen)) == 1 or stride in pins:
             strides[d] = Index.of(stride)
         else:
             strides[d] = integer("stride", seen, low=2 if stride > 0 else None)

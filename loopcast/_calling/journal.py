@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._calling.history import NO_PINS, Pins
 from loopcast._calling.prologue import FIRST_STEP, MISSING, Finding, Raised, Step
 from loopcast.backends import arrays
 
@@ -29,7 +30,7 @@ class Journal:
         self._name, self._has_compiled = name, False
         self._earlier: deque[Facts] = deque(maxlen=_REMEMBERED)
 
-    def compiles(self, describe: Callable[[], Facts]) -> None:
+    def compiles(self, describe: Callable[[], Facts], pins: Pins = NO_PINS) -> None:
         """Calls are described only while somebody listens."""
         is_first, self._has_compiled = not self._has_compiled, True
         if not _LOG.isEnabledFor(logging.INFO):
@@ -37,6 +38,10 @@ class Journal:
         facts = describe()
         if is_first:
             _LOG.info("compiling %s", self._name)
+        elif pins:
+            _LOG.info(
+                "compiling %s for the sizes %s, which are small or recur", self._name, sorted(pins)
+            )
         elif not self._earlier:
             _LOG.info("compiling %s again: logging was off for its earlier calls", self._name)
         else:

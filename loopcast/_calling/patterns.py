@@ -15,6 +15,9 @@ from loopcast.codegen.graph.layout import Shape
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.operators import Array
 
+# It leaves room in 32 bits for a position plus a tile's width.
+USUAL_BOUND = 1 << 30
+
 
 class ArrayPattern(NamedTuple):
     shape: Shape
@@ -56,7 +59,8 @@ def element_strides(array: Array | Layout) -> list[int | None]:
 
 def integer(name: str, examples: Sequence[int], low: int | None = None) -> Index:
     """Where 32 bits are enough, lanes of indices are narrower."""
-    high = I32.highest if max(map(abs, examples)) <= I32.highest else I64.highest
+    largest = max(map(abs, examples))
+    high = next((bound for bound in (USUAL_BOUND, I32.highest) if largest <= bound), I64.highest)
     return Index.of(Symbol(name, -high if low is None else low, high))
 
 

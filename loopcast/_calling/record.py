@@ -10,11 +10,12 @@ from typing import Any
 from loopcast._calling.epilogue import Filler
 from loopcast._calling.heap import HeapRecord
 from loopcast._calling.overlap import Clusters
-from loopcast._calling.patterns import Pattern, match
+from loopcast._calling.patterns import ArrayPattern, Pattern, match
 from loopcast._symbolic.formulas import Formula, Symbolic
 from loopcast._symbolic.guards import Bindings, Guards
-from loopcast.codegen.graph.nodes import Graph, Node
-from loopcast.codegen.ir.nodes import Buffer
+from loopcast.codegen.graph.nodes import Graph
+from loopcast.codegen.index import Index, Symbol, product, symbols_of, total
+from loopcast.codegen.ir.nodes import Buffer, Role
 from loopcast.codegen.operators import Array
 
 
@@ -41,15 +42,34 @@ class TraceRecord:
     heap: HeapRecord | None = field(default=None, kw_only=True)
 
     @functools.cached_property
-    def outputs(self) -> Sequence[Node | Buffer]:
+    def outputs(self) -> Sequence[Buffer]:
         """What each call allocates."""
         homes = self.graph.homes()
-        return self.declared_outputs or [homes[node] for node in self.graph.outputs]
+        nodes = (homes[node] for node in self.graph.outputs)
+        return self.declared_outputs or [
+            Buffer(node.name, node.dtype, node.shape, node.strides, Role.OUT) for node in nodes
+        ]
 
     @functools.cached_property
     def numbers(self) -> list[Formula]:
         """What computes each of the sizes and scalars that the program takes."""
         return [*map(Symbolic, self.graph.sizes), *self.parameters]
+
+    @functools.cached_property
+    def dimensions(self) -> frozenset[Symbol]:
+        """The symbols in the shapes of the leaves."""
+        arrays = (pattern for pattern in self.patterns if isinstance(pattern, ArrayPattern))
+        return frozenset(symbols_of(size for array in arrays for size in array.shape))
+
+    @functools.cached_property
+    def elements(self) -> Index:
+        """How many the leaves and the outputs have."""
+        arrays = (pattern for pattern in self.patterns if isinstance(pattern, ArrayPattern))
+        return total(product(array.shape or ()) for array in (*arrays, *self.outputs))
+
+    @functools.cached_property
+    def node_count(self) -> int:
+        return sum(1 for _ in self.graph.walk())
 
     def bind(self, leaves: Sequence[Any]) -> Bindings | None:
         """The value of each symbol, if the patterns and guards hold for these abstract leaves."""

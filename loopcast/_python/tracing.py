@@ -13,7 +13,7 @@ import numpy as np
 from loopcast import _numpy as _numpy
 from loopcast._calling import overlap
 from loopcast._calling.epilogue import Filler, Found
-from loopcast._calling.history import Generaliser, History
+from loopcast._calling.history import NO_PINS, Generaliser, History, Pins
 from loopcast._calling.patterns import sizes_in, type_of
 from loopcast._calling.prologue import (
     ARGUMENTS,
@@ -87,6 +87,7 @@ class Request(NamedTuple):
     is_run: bool = False
     # Whether its back end could give it a heap.
     has_heap: bool = False
+    pins: Pins = NO_PINS
 
 
 class _Attempt(NamedTuple):
@@ -221,7 +222,7 @@ def _trace_settled(
 def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[Traced, list[Any]]:
     trace = Trace(request.policy, Guards({}), request.plugins)
     trace.operations_left, trace.follows_aliases = limits.MOST_OPERATIONS, attempt.follows_aliases
-    trace.unrolling, generaliser = unrolling, Generaliser(request.history or {})
+    trace.unrolling, generaliser = unrolling, Generaliser(request.history or {}, request.pins)
     trace.packing_lines, trace.hosted_loops = attempt.packing_lines, attempt.hosted_loops
     trace.census = attempt.census.begin()
     request.observe(trace)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from loopcast._calling.patterns import USUAL_BOUND
 from loopcast._options import Options
 from loopcast._python.tracing import Request, Traced, trace_call
 from loopcast._signature import SIZE_UNIT, Argument, OpenCall, Signature
@@ -23,7 +24,7 @@ _NUMBER = re.compile(r"(?<![\w.])\d+\b")
 def trace_signature(
     function: Callable[..., Any], signature: Signature, options: Options, has_heap: bool
 ) -> Traced:
-    call = OpenCall(function, signature, I32.highest, _new_symbol)
+    call = OpenCall(function, signature, USUAL_BOUND, _new_symbol)
     traced = _trace(call, options, has_heap)
     if (pinned := _find_pinned(traced, call)) is None:
         return traced

@@ -15,6 +15,7 @@ from loopcast._building.runner import Run
 from loopcast._calling import epilogue, overlap
 from loopcast._calling.compiled import CompiledTrace
 from loopcast._calling.dispatch import Dispatcher
+from loopcast._calling.history import Pins
 from loopcast._calling.patterns import ArrayPattern, Pattern, abstract, is_writeable, match
 from loopcast._calling.record import TraceRecord
 from loopcast._calling.staging import stage
@@ -105,7 +106,7 @@ class _Caller(Dispatcher):
                 raise InvalidValueError(f"{size.name} is {sizes[size]}, and must be in {bounds}")
         return sizes
 
-    def specialise(self, leaves: Sequence[Any]) -> CompiledTrace:
+    def specialise(self, leaves: Sequence[Any], pins: Pins) -> CompiledTrace:
         program, kind = self._program, self._kind(leaves)
         patterns: list[Pattern] = [
             ArrayPattern(p.shape or (), p.strides) if isinstance(p, Buffer) else p

@@ -13,6 +13,7 @@ from loopcast._building.backends import make_backend
 from loopcast._building.runner import Run
 from loopcast._calling.compiled import CompiledTrace
 from loopcast._calling.dispatch import Dispatcher
+from loopcast._calling.history import Pins
 from loopcast._calling.journal import Journal, array_text
 from loopcast._calling.patterns import abstract
 from loopcast._calling.staging import stage
@@ -79,11 +80,11 @@ class CompiledRegion(Dispatcher):
         # A 0-d tensor may have come from the CPU.
         return tensor.to(self._outline.device) if isinstance(self.kind, GpuKind) else tensor
 
-    def specialise(self, leaves: Sequence[Any]) -> CompiledTrace:
+    def specialise(self, leaves: Sequence[Any], pins: Pins) -> CompiledTrace:
         *inputs, threads = (abstract(stage(leaf)) for leaf in leaves)
-        record = trace_outline(self._outline, inputs, threads, self._settings)
+        record = trace_outline(self._outline, inputs, threads, self._settings, pins)
         facts = {f"input {n}": _describe(x) for n, x in enumerate(inputs, 1)}
-        self._journal.compiles(lambda: facts | {"the number of threads": str(threads)})
+        self._journal.compiles(lambda: facts | {"the number of threads": str(threads)}, pins)
         options, graph = self._settings.options, record.graph
         finish = options._replace(threads=threads).compiler(self.kind, graph).start(lower(graph))
         trace = CompiledTrace(record, leaves, self.kind, finish)

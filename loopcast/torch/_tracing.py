@@ -9,6 +9,7 @@ from typing import Any
 from torch import fx
 
 from loopcast._calling.epilogue import Output, Tuple
+from loopcast._calling.history import NO_PINS, Pins
 from loopcast._calling.patterns import ArrayPattern, Pattern, element_strides, integer, sizes_in
 from loopcast._calling.record import TraceRecord
 from loopcast._symbolic import context, scalars
@@ -33,7 +34,8 @@ from loopcast.torch._settings import Settings
 class _Patterns:
     """Chooses indices: symbolic where PyTorch traced a symbol, unless the call contradicts it."""
 
-    def __init__(self, inputs: Sequence[Input], leaves: Sequence[Any]) -> None:
+    def __init__(self, inputs: Sequence[Input], leaves: Sequence[Any], pins: Pins) -> None:
+        self._pins = pins
         self.example: dict[Symbol, Any] = {}
         self._own: dict[Symbol, Index] = {}
         self._opaque: dict[tuple[Index, int], Index] = {}
@@ -42,8 +44,8 @@ class _Patterns:
                 self._own[symbol] = self._new(value)
 
     def _new(self, value: int) -> Index:
-        if value == 0:
-            return Index.of(0)
+        if value == 0 or value in self._pins:
+            return Index.of(value)
         index = integer("n", [value], low=1 if value > 0 else None)
         self.example.update(dict.fromkeys(index.symbols, value))
         return index
@@ -83,10 +85,10 @@ def _integers(inputs: Sequence[Input], leaves: Sequence[Any]) -> Iterator[tuple[
 
 
 def trace_outline(
-    outline: Outline, leaves: Sequence[Any], threads: int, settings: Settings
+    outline: Outline, leaves: Sequence[Any], threads: int, settings: Settings, pins: Pins = NO_PINS
 ) -> TraceRecord:
     """Trace for these layouts and numbers. The number of threads is one more leaf, a constant."""
-    guesser = _Patterns(outline.inputs, leaves)
+    guesser = _Patterns(outline.inputs, leaves, pins)
     trace = Trace(settings.options.promotion, Guards(guesser.example), settings.options.plugins)
     trace.position = outline.steps[0].position
     patterns: list[Pattern] = []

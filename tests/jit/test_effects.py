@@ -232,4 +232,4 @@ def test_a_prologue_reads_only_what_the_function_does():
     big = types.SimpleNamespace(table={k: np.ones(2) for k in range(5000)}, gain=2.0)
     (compiled := jit(lambda x: x * big.gain + big.table[7][0]))(X)
     [family] = compiled._families.values()
-    assert len(family.newest_first[0].traced.prologue.steps) < 20
+    assert len(family.traces.entries[0].trace.record.prologue.steps) < 20

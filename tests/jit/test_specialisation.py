@@ -15,6 +15,7 @@ import pytest
 from numpy import where
 
 import loopcast as lc
+from loopcast._calling import specialising
 
 SCALE = 2.0
 TABLE = np.arange(3.0)
@@ -160,3 +161,61 @@ def test_calls_from_many_threads(normal):
     with ThreadPoolExecutor(4) as pool:
         for x, got in zip(inputs, pool.map(compiled, inputs), strict=True):
             np.testing.assert_allclose(got, compiled.__wrapped__(x), rtol=1e-5)
+
+
+def weigh_rows(x, w):
+    return (x * w).max(1)
+
+
+def shapes_built(builds):
+    return [tuple(size.constant for size in traced.patterns[0].shape) for traced in builds]
+
+
+@pytest.fixture
+def weigh(agrees, normal):
+    compiled = lc.jit(weigh_rows, backend="reference")
+    return lambda n, k: agrees(compiled, normal(n, k), normal(k))
+
+
+def test_a_small_size_of_a_large_array_stays_compiled_in(weigh, builds):
+    for step in range(12):
+        weigh(3000 + step, (3, 5, 7)[step % 3])
+    assert shapes_built(builds) == [(3000, 3), (None, 5), (None, 7), (None, 3)]
+
+
+def test_a_small_size_that_keeps_changing_is_left_open(weigh, builds):
+    for k in range(3, 30):
+        weigh(3000, k)
+    assert shapes_built(builds) == [*((3000, k) for k in range(3, 10)), (3000, None)]
+
+
+def test_a_size_that_recurs_is_compiled_in_and_the_first_program_serves_again(weigh, builds):
+    for n in (3000, 3001, *[3002, 3000] * specialising.RECURRING):
+        weigh(n, 3)
+    assert shapes_built(builds) == [(3000, 3), (None, 3), (3002, 3)]
+
+
+def test_the_builds_are_bounded_and_some_are_kept_for_small_sizes(weigh, builds, monkeypatch):
+    monkeypatch.setattr(specialising, "RECURRING", 2)
+    monkeypatch.setattr(specialising, "MOST_PINNED", 4)
+    for n in range(3000, 3010):
+        weigh(n, 3)
+        weigh(n, 3)
+    for k in range(4, 12):
+        weigh(3000 + k, k)
+    pinned = [(3001, 3), (3002, 3), (None, 4), (None, 5)]
+    assert shapes_built(builds) == [(3000, 3), (None, 3), *pinned, (None, None)]
+
+
+def test_an_int_that_recurs_is_compiled_in_and_effects_are_made_once(builds, monkeypatch, normal):
+    monkeypatch.setattr(specialising, "RECURRING", 3)
+    log, x = [], normal(9000)
+
+    def differences(x, lag):
+        log.append(lag)
+        return x[lag:] - x[:-lag]
+
+    compiled, lags = lc.jit(differences, backend="reference"), [1, 2, 5, 5, 5, 5, 6]
+    for lag in lags:
+        np.testing.assert_array_equal(compiled(x, lag), x[lag:] - x[:-lag])
+    assert log == lags and [traced.patterns[1].constant for traced in builds] == [1, None, 5]

@@ -58,7 +58,7 @@ def test_every_variant_gives_the_answer():
     x, w = (rng.integers(-9, 9, shape).astype("f4") for shape in [(290, 70), (70, 150)])
     (compiled := tuned(layer))(x, w)
     [family] = compiled._families.values()
-    runner = family.newest_first[0].program.runner()
+    runner = family.traces.entries[0].trace.runner()
     assert len({runner._runner(variant).source for variant in LlvmBackend.VARIANTS}) >= 6
     for variant in LlvmBackend.VARIANTS:
         runner._winners[()] = runner._runner(variant)

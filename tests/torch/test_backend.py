@@ -123,6 +123,17 @@ def test_one_program_serves_every_size():
     assert set(report.regions.values()) == {3}
 
 
+def test_a_small_size_of_a_large_tensor_is_compiled_in():
+    def function(x):
+        return x.softmax(-1)
+
+    ours = compiled(function, dynamic=True)
+    with loopcast.torch.report() as report:
+        for shape in [(3000, 3), (3001, 5), (3002, 3), (3003, 5)]:
+            assert_same(ours(x := torch.randn(shape)), function(x))
+    assert list(report.regions.values()) == [2, 2]
+
+
 def test_sizes_may_depend_on_data():
     def function(x):
         return (x[x > 0] * 2).sum()

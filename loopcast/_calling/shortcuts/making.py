@@ -74,8 +74,12 @@ def make_shortcut(call: BoundCall, check_structure: CheckStructure | None) -> Sh
 
     # Python launches this program, as on a GPU. Only the structure is checked natively.
     def run(leaves: Sequence[Any], objects: Sequence[Any]) -> Any:
+        bound = trace.bind(leaves)
+        # A call with small sizes may yet get a program of its own.
+        if bound is None or (bound.plan.small_sizes and not call.plan.small_sizes):
+            return MISS
         try:
-            return MISS if (bound := trace.bind(leaves)) is None else bound.run(objects)
+            return bound.run(objects)
         except UnforeseenError:
             return MISS
 
