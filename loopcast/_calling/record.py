@@ -65,7 +65,8 @@ class TraceRecord:
     def elements(self) -> Index:
         """How many the leaves and the outputs have."""
         arrays = (pattern for pattern in self.patterns if isinstance(pattern, ArrayPattern))
-        return total(product(array.shape or ()) for array in (*arrays, *self.outputs))
+        shapes = *(array.shape for array in arrays), *(out.shape or () for out in self.outputs)
+        return total(map(product, shapes))
 
     @functools.cached_property
     def node_count(self) -> int:
