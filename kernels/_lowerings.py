@@ -22,7 +22,7 @@ from loopcast.codegen.graph.equality import are_equal
 from loopcast.codegen.graph.layout import dense_layout
 from loopcast.codegen.graph.registry import Match, Operation, lowers
 from loopcast.codegen.graph.uses import Use
-from loopcast.codegen.index import Symbol, estimate, product
+from loopcast.codegen.index import Index, Symbol, estimate, product
 from loopcast.codegen.promotion import Policy
 from loopcast.codegen.reasons import Topic, because
 from loopcast.codegen.targets import MOST_PRIVATE_ELEMENTS
@@ -131,22 +131,32 @@ def _strong(use: Use) -> Use:
     return use._replace(node=context.graph().copy(node, dtypes.strong(node.dtype)))
 
 
+def _size_to_plan_for(size: Index) -> Any:
+    """A size that only the running program has is taken to be large, if it can be."""
+    guards = context.guards()
+    largest = size if guards.is_known(size) else guards.extremes.highest(size)
+    return estimate(size) if largest is None else python_int(largest)
+
+
 # Registered after attention, which may end at the same node.
 @lowers(g.MatMul)
 def _product(node: g.MatMul) -> Match | None:
-    rows, columns, depth = map(python_int, (*node.shape[-2:], node.left.shape[-1]))
-    if not _is_known(node.left, node.right):
-        return because(None, Topic.DECLINED, _UNKNOWN_SIZES, node, node)
+    rows, columns, depth = map(_size_to_plan_for, (*node.shape[-2:], node.left.shape[-1]))
+    if 0 in (*node.left.shape, *node.right.shape):
+        return because(None, Topic.DECLINED, "one of its sizes is 0", node, node)
     if not is_worth_tiling(rows, columns, depth):
         return because(None, Topic.DECLINED, "it is too thin or small to repay tiles", node, node)
 
     def replace() -> g.Node:
         results = product(node.shape).constant
-        is_deep = results is not None and is_worth_splitting(results, depth)
+        is_deep = (
+            results is not None and _is_known(node.left) and is_worth_splitting(results, depth)
+        )
         multiply = deep_product if is_deep else tiled_product
         with as_library(node.position):
             a, b = map(TracedArray.holding, node.operands)
-            is_gram = a.ndim == 2 and are_equal(a.T.read(), node.right, operator.is_)
+            is_gram = a.ndim == 2 and _is_known(node.left, node.right)
+            is_gram = is_gram and are_equal(a.T.read(), node.right, operator.is_)
             is_mirrored = is_gram and is_worth_mirroring(rows, depth, a.dtype)
             result: g.Node = (
                 symmetric_product(a, is_deep) if is_mirrored else multiply(a, b)

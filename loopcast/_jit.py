@@ -35,7 +35,7 @@ from loopcast._python.deferred import throw
 from loopcast._python.interpreter import call_function
 from loopcast._python.proxies import Wrapper
 from loopcast._python.reading import source_of
-from loopcast._python.tracing import Request, Traced, trace_call
+from loopcast._python.tracing import Traced, trace_call
 from loopcast._symbolic import context, frames
 from loopcast._symbolic.naming import name_of
 from loopcast._symbolic.plugin import Plugin
@@ -146,7 +146,7 @@ class Jitted(Wrapper, Generic[P, R]):
         name, options = backend_name(backend or self._options.backend), self._options
 
         def trace(call: Invocation) -> Lowered:
-            request = Request(call, options.promotion, options.plugins)
+            request = options.request(call)
             traced, leaves = trace_call(request._replace(has_heap=name in HEAP_BACKEND_NAMES))
             kind = _array_kind(call, leaves)
             if traced.has_unlearnt_calls:
@@ -193,7 +193,7 @@ class Jitted(Wrapper, Generic[P, R]):
 
     def _specialise(self, call: Invocation, family: _Family, pins: Pins) -> _Match:
         options = self._options
-        request = Request(call, options.promotion, options.plugins, family.history, is_run=True)
+        request = options.request(call, history=family.history, is_run=True)
         request = request._replace(has_heap=options.backend in HEAP_BACKEND_NAMES, pins=pins)
         try:
             with without_collection():
@@ -279,6 +279,7 @@ def jit(
     math: str = "exact",
     threads: int | None = None,
     autotune: bool = False,
+    bounds: str = "checked",
     plugins: Sequence[Plugin] = (),
 ) -> Jitted[P, R]: ...
 @overload
@@ -289,6 +290,7 @@ def jit(
     math: str = "exact",
     threads: int | None = None,
     autotune: bool = False,
+    bounds: str = "checked",
     plugins: Sequence[Plugin] = (),
 ) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
 def jit(
@@ -299,6 +301,7 @@ def jit(
     math: str = "exact",
     threads: int | None = None,
     autotune: bool = False,
+    bounds: str = "checked",
     plugins: Sequence[Plugin] = (),
 ) -> Jitted[P, R] | Callable[[Callable[P, R]], Jitted[P, R]]:
     """Compile a function when it is called. Use it as `@jit`, `@jit(...)` or `jit(fn, ...)`.
@@ -309,9 +312,10 @@ def jit(
     math: "exact" (NumPy's bits) or "fast" (FMA, and float32 for 16-bit intermediates).
     threads: a count, or None for LOOPCAST_NUM_THREADS, OMP_NUM_THREADS or the cores available.
     autotune: whether the first call times a few schedules. The cache keeps the fastest.
+    bounds: "checked" (an index out of range raises IndexError) or "unchecked" (you vouch for each).
     plugins: your own lowerings, patterns and passes, each a `loopcast.plugins.Plugin`.
     """
-    options = Options.checked(backend, promotion, math, threads, plugins, autotune)
+    options = Options.checked(backend, promotion, math, threads, plugins, autotune, bounds)
 
     def decorate(function: Callable[P, R]) -> Jitted[P, R]:
         if not callable(function):

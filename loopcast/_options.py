@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from loopcast._building.backends import BUILT_IN, installed_backends
 from loopcast._building.building import Compiler
 from loopcast._building.threads import checked_threads
+from loopcast._calling.prologue import Invocation
+from loopcast._python.tracing import Request
 from loopcast._symbolic.plugin import Plugins, checked_plugins
 from loopcast.backends.arrays import ArrayKind
 from loopcast.codegen.errors import InvalidValueError
@@ -23,6 +25,7 @@ class Options(NamedTuple):
     threads: int | None
     plugins: Plugins
     autotune: bool = False
+    bounds: str = "checked"
 
     @staticmethod
     def checked(
@@ -32,6 +35,7 @@ class Options(NamedTuple):
         threads: int | None,
         plugins: object = (),
         autotune: object = False,
+        bounds: str = "checked",
     ) -> Options:
         return Options(
             backend_name(backend),
@@ -40,7 +44,12 @@ class Options(NamedTuple):
             None if threads is None else checked_threads(threads, "threads"),
             checked_plugins(plugins),
             checked_flag("autotune", autotune),
+            one_of("bounds", bounds, ("checked", "unchecked")),
         )
+
+    def request(self, call: Invocation, **more: Any) -> Request:
+        checks = self.bounds == "checked"
+        return Request(call, self.promotion, self.plugins, checks_indices=checks, **more)
 
     def compiler(self, kind: ArrayKind, graph: Graph | None = None) -> Compiler:
         return Compiler(self.backend, self.math, self.threads, kind, graph, self.autotune)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from loopcast.codegen.dtypes import F64
+from loopcast.codegen.ir.rewriter import map_kernels
 from loopcast.codegen.options import GpuTuning, MathMode
 from loopcast.codegen.passes.common.bound_temporaries import bound_temporaries
 from loopcast.codegen.passes.common.broadcast_operands import broadcast_operands
@@ -13,6 +14,7 @@ from loopcast.codegen.passes.common.expand_atomics import expand_atomics
 from loopcast.codegen.passes.common.expand_contractions import expand_contractions
 from loopcast.codegen.passes.common.expand_operators import expand_operators
 from loopcast.codegen.passes.common.flatten_addresses import flatten_addresses
+from loopcast.codegen.passes.common.forward_temporaries import forward_temporaries
 from loopcast.codegen.passes.common.hoist_scratch import hoist_scratch
 from loopcast.codegen.passes.common.locate_extrema import locate_extrema
 from loopcast.codegen.passes.common.mask_divergence import mask_divergence
@@ -38,6 +40,7 @@ from loopcast.codegen.passes.gpu.flatten_grid import flatten_grid
 from loopcast.codegen.passes.gpu.group_tiles import group_tiles
 from loopcast.codegen.passes.gpu.insert_barriers import insert_barriers
 from loopcast.codegen.passes.gpu.keep_loops import keep_loops
+from loopcast.codegen.passes.gpu.limit_grid import limit_grid
 from loopcast.codegen.passes.gpu.mask_narrowing import mask_narrowing
 from loopcast.codegen.passes.gpu.overlay_pieces import overlay_pieces
 from loopcast.codegen.passes.gpu.plain_arithmetic import plain_arithmetic
@@ -56,12 +59,16 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
     expand_float64 = functools.partial(
         expand_contractions, is_native=lambda op: op.operand_dtype is not F64
     )
+    forward_all = functools.partial(forward_temporaries, may_scatter=True)
+    # Enough programs to keep every processor busy.
+    most_workers = 8 * target.processors
     return [
         step(unify_dtypes),
         step(tighten_contractions),
         step(widen_halves, math),
         step(simplify),
         # Blocks
+        Pass("forward_temporaries", lambda program: map_kernels(program, forward_all)),
         step(promote_elements),
         step(spread_scatters, target.processors, math),
         step(confine_axes),
@@ -83,7 +90,7 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(insert_barriers),
         step(keep_loops),
         step(bound_temporaries),
-        step(hoist_scratch),
+        step(hoist_scratch, most_workers),
         # Each point of a grid has scratch, and a loop around the launch may resize the grid.
         Pass("bound_scratch", bound_temporaries),
         step(plan_memory),
@@ -95,6 +102,7 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(plain_atomics),
         step(group_tiles),
         step(flatten_grid),
+        step(limit_grid, most_workers),
         Pass("simplify_loops", simplify),
         # Instructions
         step(plain_reductions),

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
+from loopcast.codegen.dtypes import I64
 from loopcast.codegen.index import ZERO, Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import OPERATORS
@@ -110,6 +112,15 @@ def combined_axes(op: ir.Op) -> tuple[ir.Axis, ...]:
     if isinstance(op, ir.Reduce):
         return op.axes
     return (op.axis,) if isinstance(op, ir.Scan | ir.Contract | ir.Shuffle | ir.Extract) else ()
+
+
+def counted_axis(op: ir.Op | None, producers: Mapping[Any, ir.Op]) -> ir.Axis | None:
+    """The axis whose lanes it counts, as a tile's length does."""
+    match op:
+        case ir.Reduce(reducer="add", operands=[term], axes=[axis]) if term.dtype is I64:
+            one = producers.get(term)
+            return axis if isinstance(one, ir.Const) and one.value == 1 else None
+    return None
 
 
 def dependents(ops: Iterable[ir.Op], sources: Iterable[ir.Op]) -> set[ir.Op]:

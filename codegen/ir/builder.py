@@ -279,11 +279,11 @@ class Builder:
 
     # Checks
 
-    def locate(self, index: Index, size: Index, dimension: int) -> tuple[Value, ...]:
+    def locate(self, index: Index, size: Index, dimension: int | None) -> tuple[Value, ...]:
         results = Value(I64), Value(BOOL)
         results[0].low = 0
         return self._shared(
-            (ir.Locate, index, size),
+            (ir.Locate, index, size, dimension is None),
             lambda: ir.Locate(results, index, size, dimension, position=self.position),
         )
 

@@ -19,6 +19,9 @@ from loopcast.codegen.errors import InvalidValueError, LoopcastError, Position
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol, minimum, product, total
 from loopcast.codegen.ir.caching import cached_property
 
+# No target chooses more lanes for a tile.
+WIDEST_TILE = 1 << 16
+
 
 class Axis(Symbol):
     """A named dimension of values. In an index it stands for the lane number.
@@ -119,7 +122,7 @@ class Range(NamedTuple):
 
     With an axis it is a loop over tiles. The step is then the axis's extent, and inside the loop
     only the lanes with `variable + axis < stop` exist: the others touch no memory, enter no
-    reduction and keep their carried values.
+    reduction and keep their carried values. A CPU does not make lanes of one that `is_scalar`.
     """
 
     variable: Symbol
@@ -127,6 +130,7 @@ class Range(NamedTuple):
     stop: Index
     step: Index | None
     axis: Axis | None = None
+    is_scalar: bool = False
 
     @property
     def stride(self) -> Index:
@@ -639,14 +643,15 @@ class Recurse(Effect):
 class Locate(Op):
     """Where an index points, counting from the end if it is negative, and whether it is in range.
 
-    If it is not, the place is 0 and the program stops with an IndexError.
+    If it is not, the place is 0 and the program stops with an IndexError. With no dimension, the
+    author vouches for it.
     """
 
     output = "results"
     results: tuple[Value, ...]
     index: Index
     size: Index
-    dimension: int
+    dimension: int | None
 
 
 @dataclass(frozen=True, eq=False)

@@ -208,6 +208,7 @@ class _Parser:
             self.tokens.expect("in", "range")
             start, stop, *step = self.limits(2, 3)
             span = new_range(name, start, stop, step[0] if step else 1)
+            span = span._replace(is_scalar=self.tokens.accept("scalar"))
         self.define(name, span.variable)
         return span
 

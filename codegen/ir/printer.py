@@ -131,7 +131,7 @@ class _Printer:
         if span.axis is not None:
             return f"{self.names((span.variable, span.axis))} in tiles({limits})"
         step = "" if span.step == 1 else f", {self.index(span.stride)}"
-        return f"{self.name(span.variable)} in range({limits}{step})"
+        return f"{self.name(span.variable)} in range({limits}{step}){' scalar' * span.is_scalar}"
 
     def carry(self, op: ir.For | ir.While) -> str:
         pairs = zip(op.body.params, op.initial, strict=True)

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from loopcast.codegen.dtypes import BOOL
-from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum, symbols_of
+from loopcast.codegen.index import ZERO, Compound, Index, Symbol, maximum, minimum, symbols_of
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import has_effects, written_buffers
+from loopcast.codegen.ir.analysis import counted_axis, has_effects, written_buffers
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.dependence import Dependence, Dependences
 from loopcast.codegen.ir.extremes import Extremes
@@ -32,27 +32,71 @@ def stretch_of(analysis: Dependences, found: Sequence[Dependence]) -> Stretch | 
     facts, loop, span = analysis.facts, analysis.loop, analysis.loop.loop_ranges[0]
     if span.axis is not None or any(dependence.span is not span for dependence in found):
         return None
-    ahead = {value for op in _ahead(loop, facts) for value in op.values if not value.axes}
-
-    def is_known(symbol: Symbol) -> bool:
-        return symbol is span.variable or symbol in ahead or symbol not in facts.varying
-
-    ranges = {
-        variable: inner._replace(start=facts.expand(inner.start), stop=facts.expand(inner.stop))
-        for variable, inner in facts.ranges.items()
-        if variable is inner.variable and inner.axis is None
-    }
-    extremes = Extremes(ranges, is_known)
+    reach = _Reach(loop, facts)
     touches = (op.indices for op in analysis.accesses if op.buffer is found[0].first.buffer)
     for indices in zip(*touches, strict=True):
         given = list(dict.fromkeys(map(facts.as_written, indices)))
-        lows = [low for index in given if (low := extremes.lowest(index)) is not None]
-        highs = [high for index in given if (high := extremes.highest(index)) is not None]
+        lows = [low for index in given if (low := reach.lowest(index)) is not None]
+        highs = [high for index in given if (high := reach.highest(index)) is not None]
         if len(lows) == len(highs) == len(given):
             stretch = Stretch(functools.reduce(minimum, lows), functools.reduce(maximum, highs))
-            if any(_is_irregular(end, span.variable, facts) for end in (*lows, *highs)):
+            if any(_is_irregular(each, span.variable, facts) for each in (*lows, *highs)):
                 return stretch
     return None
+
+
+class _Reach:
+    """Bounds an index over one iteration, in terms of what can be computed ahead."""
+
+    def __init__(self, loop: ir.For | ir.Par, facts: LoopFacts) -> None:
+        self._facts, own = facts, loop.loop_ranges[0].variable
+        ahead = {own, *(v for op in _ahead(loop, facts) for v in op.values if not v.axes)}
+        self._ranges = {
+            variable: span._replace(start=facts.expand(span.start), stop=facts.expand(span.stop))
+            for variable, span in facts.ranges.items()
+            if variable is span.variable
+        }
+        self._extremes = Extremes(
+            self._ranges, lambda s: s in ahead or not (s in facts.varying or s in self._ranges)
+        )
+
+    def lowest(self, index: Index) -> Index | None:
+        # A slice counts from the end if a tile's start is negative, which a stretch must not be.
+        starts = (span.start for span in self._clipped(index))
+        return self._extremes.lowest(functools.reduce(minimum, starts, self._at_end(index, False)))
+
+    def highest(self, index: Index) -> Index | None:
+        return self._extremes.highest(self._at_end(index, True))
+
+    def _clipped(self, index: Index) -> list[ir.Range]:
+        return [s for v, s in self._ranges.items() if s.axis and index.stride(v) is None]
+
+    def _at_end(self, index: Index, is_upper: bool) -> Index:
+        """In its first lanes or its last, for tiles that start from 0 or later."""
+        facts, clipped = self._facts, self._clipped(index)
+        for axis in (a for a in index.symbols if isinstance(a, ir.Axis) and index.stride(a) == 1):
+            tile = facts.ranges.get(axis)
+            if tile is not None and index.stride(tile.variable) == 1:
+                index -= axis  # with it, the tile's variable runs over all of its range
+            elif axis.count is not None:
+                index += (_unclamped(facts.expand(axis.count), facts) - 1) * is_upper - axis
+        for span in clipped:
+            first, last = (Symbol(span.variable.name, 0, count=span.stop) for _ in range(2))
+            self._ranges |= {first: span, last: span}
+            made = {s: facts.producers.get(s) for s in index.symbols}
+            counts = (s for s, op in made.items() if counted_axis(op, facts.producers) is span.axis)
+            lengths = dict.fromkeys(counts, Index.of(last) + 1 - first)
+            index = index.substitute({span.variable: Index.of(first), **lengths})
+        return index
+
+
+def _unclamped(length: Index, facts: LoopFacts) -> Index:
+    """No less than a length that is positive, in a form that cancels its slice's start."""
+    term = length.atom
+    if isinstance(term, Compound) and term.kind in ("min", "max"):
+        is_clamp = term.right == 0 if term.kind == "max" else facts.is_invariant(term.right)
+        return _unclamped(term.left, facts) if is_clamp else length
+    return length
 
 
 def _is_irregular(index: Index, variable: Symbol, facts: LoopFacts) -> bool:

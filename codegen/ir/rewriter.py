@@ -165,7 +165,7 @@ class Rewriter:
         step = 1 if span.step is None else self.index(span.step)
         new = new_range(span.variable.name, start, stop, step, axis)
         self.symbols[span.variable] = Index.of(new.variable)
-        return new
+        return new._replace(is_scalar=True) if span.is_scalar else new
 
     def rewrite(self, op: ir.Op) -> Results:
         """Build what replaces `op`, and return its values. By default, a copy."""

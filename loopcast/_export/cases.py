@@ -17,7 +17,7 @@ from loopcast._export.results import Record, flatten_result
 from loopcast._numpy import number_calls
 from loopcast._options import Options
 from loopcast._python.inputs import Declared
-from loopcast._python.tracing import Request, Traced, trace_call
+from loopcast._python.tracing import Traced, trace_call
 from loopcast._signature import Argument, OpenCall, Point, Signature
 from loopcast._symbolic import formulas
 from loopcast._symbolic.formulas import Answer, Condition, Formula, HasType, Relation
@@ -140,10 +140,8 @@ class Tracer:
     def _trace(self, point: Point, records: list[Record]) -> tuple[Traced, list[Any]]:
         """The trace, and for each leaf the argument or the constant that it is."""
         invocation, arguments = self.call.declare(point)
-        request = Request(
+        request = self._options.request(
             invocation,
-            self._options.promotion,
-            self._options.plugins,
             finish=lambda returned: flatten_result(returned, records[-1]),
             observe=lambda trace: records.append(Record(trace.guards)),
             prepare=_constant,

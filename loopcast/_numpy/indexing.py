@@ -75,18 +75,19 @@ def _slice(item: slice, size: Index) -> tuple[Index, Index, Index]:
         span = range(size.constant)[item.start : item.stop : step.constant]
         return (Index.of(span.start), step, Index.of(len(span))) if span else (ZERO, ONE, ZERO)
     lowest, highest = -is_back, size - is_back
+    low, high = _bound(item.start), _bound(item.stop)
+    fits = not context.current().is_checked or (
+        step == 1 and low and high and context.scope().takes_to_fit(low, high, size)
+    )
 
-    def clamped(bound: Any, default: Index) -> Index:
-        if bound is None:
-            return default
-        index = scalars.as_index(bound, "a slice bound")
-        if not context.current().is_checked:
-            return index
+    def clamped(index: Index | None, default: Index) -> Index:
+        if index is None or fits:
+            return index or default
         index = guards.from_end(index, size)
         return guards.least(guards.greatest(index, lowest), highest)
 
     first, last = lowest + is_back * size, highest - is_back * size
-    start, stop = clamped(item.start, first), clamped(item.stop, last)
+    start, stop = clamped(low, first), clamped(high, last)
     distance = (stop - start) * (1 - 2 * is_back)
     limits.check_length(distance)
     distance = guards.dimension(distance)
@@ -98,6 +99,10 @@ def _slice(item: slice, size: Index) -> tuple[Index, Index, Index]:
     if stride.constant is not None:
         return start, step, distance.ceil_div(stride)
     return start, step, minimum(maximum((distance - 1) // stride + 1, ZERO), size)
+
+
+def _bound(given: Any) -> Index | None:
+    return None if given is None else scalars.as_index(given, "a slice bound")
 
 
 def read_step(step: Index, cause: str) -> tuple[Index, Index, Index]:
@@ -209,6 +214,8 @@ def check(indices: TracedArray, size: Index, dimension: int) -> g.Node:
         # The function wrote them out, so the program need not look for their extremes.
         for extreme in (table.min(), table.max()):
             trace.scope.position(Index.of(int(extreme)), size, dimension)
+        return trace.graph.from_start(node, size)
+    if not trace.checks_indices:
         return trace.graph.from_start(node, size)
     return trace.graph.checked_index(node, size, dimension)
 

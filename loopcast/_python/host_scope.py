@@ -15,6 +15,7 @@ from loopcast.codegen.index import ONE, Index
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import named_buffers
 from loopcast.codegen.ir.nodes import Value
+from loopcast.codegen.passes.common.forward_temporaries import forward_temporaries
 from loopcast.codegen.passes.common.lower_checks import lower_checks
 from loopcast.codegen.passes.common.promote_temporaries import promote_temporaries
 from loopcast.codegen.passes.common.thread_loops import Surroundings, has_inner_grid, thread_loops
@@ -85,7 +86,7 @@ def traced_kernel(name: str, is_parallel: bool, body: Callable[[], None]) -> ir.
     scope, position = KernelScope(trace, is_parallel), trace.locate()
     with trace.within(scope):
         block = scope.block(body)
-    kernel = promote_temporaries(ir.Kernel(name, block, position=position))
+    kernel = forward_temporaries(promote_temporaries(ir.Kernel(name, block, position=position)))
     # What atomics find would depend on the threads, which no result on a CPU may.
     is_ordered = any(isinstance(op, ir.Atomic) for op in kernel.body.walk())
     return replace(kernel, threaded=-ONE) if is_ordered else kernel

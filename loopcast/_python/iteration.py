@@ -325,10 +325,12 @@ class Iteration(Matching):
         # Where the loop around it has one trip, an inner loop must still give what its order gives.
         around = control.around
         was_inside, around.is_in_parallel_loop = around.is_in_parallel_loop, True
+        vectorises = self.trace.vectorises
+        self.trace.vectorises &= grid.vectorises
         try:
             run(not was_inside)
         finally:
-            around.is_in_parallel_loop = was_inside
+            around.is_in_parallel_loop, self.trace.vectorises = was_inside, vectorises
 
     def totals(self, node: ast.For) -> dict[str, str]:
         """The variables that carry from one iteration to another, which only a total may do."""

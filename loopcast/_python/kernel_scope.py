@@ -10,6 +10,7 @@ import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 
+from loopcast._python.tiles import Tiles
 from loopcast._symbolic.context import Trace
 from loopcast._symbolic.scope import LENGTHS_DIFFER, Memory, Scope
 from loopcast._symbolic.window import Window
@@ -88,6 +89,8 @@ class KernelScope(Scope):
         self._passed: dict[Symbol, tuple[Value, bool]] = {}
         # They last as long as the block that made them.
         self._axes: ChainMap[Index, tuple[Axis, ...]] = ChainMap()
+        self._tiled: set[Axis] = set()
+        self.tiles = Tiles()
         self._undoing = contextlib.ExitStack()
         self._stored: dict[Memory, Value] = {}
         # Says whether a range check may be left to a test before the loop.
@@ -115,13 +118,20 @@ class KernelScope(Scope):
 
     @property
     def is_in_tile(self) -> bool:
-        return any(axis.count is None for axes in self._axes.values() for axis in axes)
+        return any(axis in self._tiled for axes in self._axes.values() for axis in axes)
 
     def tile_length(self, span: ir.Range) -> Index:
         """From now on a dimension of this length runs along the tile's axis."""
         assert span.axis is not None
+        self.tiles.begin(span)
+        self._tiled.add(span.axis)
+        # A length that is a constant can be reshaped, but all arrays of that length share axes.
+        if span.step and not span.may_have_tail and span.step not in self._axes:
+            self._axes[span.step] = (span.axis,)
+            return span.step
         [count] = self.builder.reduce("add", [self.builder.const(1, I64)], [span.axis])
-        count.low, count.name = 1, f"{span.axis.name}_length"
+        count.low, count.high = 1, span.axis.width if span.step else ir.WIDEST_TILE
+        count.name = f"{span.axis.name}_length"
         length = minimum(count, span.stop - span.variable)
         self._axes[length] = (span.axis,)
         return length
@@ -234,9 +244,10 @@ class KernelScope(Scope):
     # Checks
 
     def locate(self, index: Index, size: Index, dimension: int) -> tuple[Value, ...]:
-        self.trace.may_raise(OutOfRangeError)
+        if is_checked := self.trace.checks_indices:
+            self.trace.may_raise(OutOfRangeError)
         self.builder.position = self.trace.locate()
-        return self.builder.locate(index, size, dimension)
+        return self.builder.locate(index, size, dimension if is_checked else None)
 
     def fail_if(
         self, failed: Value, cause: str, error: type[LoopcastError], guards_memory: bool = False
@@ -257,14 +268,18 @@ class KernelScope(Scope):
         self._passed[place] = inside, not self.guards.proves(size - 1)
         return Index.of(place)
 
+    def takes_to_fit(self, start: Index, stop: Index, size: Index) -> bool:
+        return self.tiles.take_to_fit(start, stop, size)
+
     def require_equal(self, a: Index, b: Index) -> None:
+        self.tiles.note_equal(a, b)
         builder = self.builder
         same = builder.apply("eq", builder.index(a), builder.index(b))
         self.fail_if(builder.apply("not", same), LENGTHS_DIFFER, InvalidValueError)
         self.mask = builder.both(self.mask, same)
 
-    def check_margin(self, margin: Index, cause: str) -> None:
-        self.fail_if(self.builder.nonnegative(-margin - 1), cause, InvalidValueError)
+    def check_margin(self, margin: Index, cause: str, guards_memory: bool = False) -> None:
+        self.fail_if(self.builder.nonnegative(-margin - 1), cause, InvalidValueError, guards_memory)
 
 
 class _Evaluator(Elements):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -26,16 +27,19 @@ class Grid(NamedTuple):
     """The limits of each dimension. It yields tuples, or bare items if it was given one size."""
 
     limits: Sequence[tuple[Any, Any, Any]]
-    is_tiled: bool
+    # For tiles, the length that has been asked for in each dimension, or None.
+    widths: Sequence[int | None] | None
     is_bare: bool
     is_independent: bool
+    vectorises: bool
 
     def steps(self) -> list[Steps]:
         """Each has a step of 1: a dimension with another step counts its trips."""
         found = []
-        for *ends, step in self.limits:
+        for d, (*ends, step) in enumerate(self.limits):
             start, stop = (scalars.as_index(end, "a loop's limit") for end in ends)
-            steps = Steps(start, stop, step, self.is_tiled)
+            width = self.widths[d] if self.widths else None
+            steps = Steps(start, stop, step, bool(self.widths), width)
             found.append(steps if step == 1 else Steps(ZERO, steps.trips))
         return found
 
@@ -48,22 +52,15 @@ class Grid(NamedTuple):
 class Points:
     """What `parallel` and `tiles` give."""
 
-    def __init__(self, sizes: tuple[Any, ...], is_tiled: bool, is_independent: bool) -> None:
-        is_shape = len(sizes) == 1 and type(sizes[0]) in (tuple, list)
-        limits = [_limits(size) for size in (sizes[0] if is_shape else sizes)]
-        if is_tiled and any(step != 1 for *_, step in limits):
-            raise InvalidValueError("a range of tiles has a step of 1; slice the array instead")
-        self._grid = Grid(limits, is_tiled, len(sizes) == 1 and not is_shape, is_independent)
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
 
     def __iter__(self) -> Iterator[Any]:
-        limits, is_tiled, is_bare, _ = self._grid
-        width = _UNCOMPILED_TILE
-        dimensions = (
-            [slice(at, min(at + width, stop)) for at in range(start, stop, width)]
-            if is_tiled
-            else range(start, stop, step)
-            for start, stop, step in limits
-        )
+        limits, widths, is_bare, *_ = self._grid
+        dimensions: list[Sequence[Any]] = [range(*each) for each in limits]
+        for d, width in enumerate(widths or ()):
+            (start, stop, _), length = limits[d], width or _UNCOMPILED_TILE
+            dimensions[d] = [slice(at, min(at + length, stop)) for at in range(start, stop, length)]
         return (point[0] if is_bare else point for point in itertools.product(*dimensions))
 
 
@@ -79,22 +76,39 @@ def _limits(size: Any) -> tuple[Any, Any, Any]:
     return 0 if size.start is None else size.start, size.stop, 1 if size.step is None else size.step
 
 
-def parallel(*sizes: Any, independent: bool = False) -> Points:
+def _grid(sizes: tuple[Any, ...], independent: bool, vectorize: bool) -> Grid:
+    is_shape = len(sizes) == 1 and type(sizes[0]) in (tuple, list)
+    limits = [_limits(size) for size in (sizes[0] if is_shape else sizes)]
+    return Grid(limits, None, len(sizes) == 1 and not is_shape, bool(independent), bool(vectorize))
+
+
+def parallel(*sizes: Any, independent: bool = False, vectorize: bool = True) -> Points:
     """Like `range`, for iterations that run at once wherever that changes no result.
 
     `parallel(n)` yields `i`. `parallel(n, m)` and `parallel(shape)` yield tuples. In place of a
     size, a `range` gives both limits and the step. `independent=True` is your word that no
     iteration touches an element that another writes, so that the compiler need not prove it.
+    With `vectorize=False`, a CPU runs this loop and those inside it one iteration at a time.
     """
-    return Points(sizes, False, independent)
+    return Points(_grid(sizes, independent, vectorize))
 
 
-def tiles(*sizes: Any, independent: bool = False) -> Points:
+def tiles(
+    *sizes: Any, size: Any = None, independent: bool = False, vectorize: bool = True
+) -> Points:
     """Like `parallel`, but yields slices, whose length the compiler chooses for each target.
 
+    `size` sets that length: one for every dimension, or a tuple with a length or None for each.
     A kernel's outermost loop over tiles is parallel. One inside another loop runs in order.
     """
-    return Points(sizes, True, independent)
+    grid = _grid(sizes, independent, vectorize)
+    if any(step != 1 for *_, step in grid.limits):
+        raise InvalidValueError("a range of tiles has a step of 1; slice the array instead")
+    given = size if isinstance(size, tuple | list) else [size] * len(grid.limits)
+    widths = [None if each is None else operator.index(each) for each in given]
+    if len(widths) != len(grid.limits) or any(w is not None and w < 1 for w in widths):
+        raise InvalidValueError(f"size takes a positive length for each dimension, not {widths}")
+    return Points(grid._replace(widths=widths))
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:

@@ -30,6 +30,8 @@ class Steps(NamedTuple):
     stop: Index
     step: int | Index = 1
     is_tiled: bool = False
+    # The length of a whole tile, unless the target is to choose it.
+    width: int | None = None
 
     @property
     def trips(self) -> Index:
@@ -53,17 +55,16 @@ class Loop(NamedTuple):
 def span_for(name: str, steps: Steps) -> ir.Range:
     trace = context.current()
     # An array's dimension of 1 is always indexed by 0, so its tile cannot be an axis.
-    if steps.is_tiled and steps.trips != 1:
+    if steps.is_tiled and steps.trips != 1 and steps.width != 1:
         assert isinstance(trace.scope, KernelScope)
-        span = new_range(
-            f"{name}0", steps.start, steps.stop, axis=trace.scope.builder.axis(name, None)
-        )
+        axis = trace.scope.builder.axis(name, steps.width)
+        span = new_range(f"{name}0", steps.start, steps.stop, axis=axis)
     elif Index.of(steps.step).bounds[0] > 0:
         span = new_range(name, steps.start, steps.stop, steps.step)
     else:
         span = new_range(f"{name}_trip", 0, steps.trips)
     trace.guards.loops[span.variable] = span
-    return span
+    return span._replace(is_scalar=not (trace.vectorises or span.axis))
 
 
 def item_of(span: ir.Range, steps: Steps) -> Any:
@@ -72,7 +73,8 @@ def item_of(span: ir.Range, steps: Steps) -> Any:
         assert isinstance(scope, KernelScope)
         return slice(python_int(at), python_int(at + scope.tile_length(span)))
     if steps.is_tiled:
-        return slice(python_int(steps.start), python_int(steps.stop))
+        first = at if steps.width == 1 else steps.start
+        return slice(python_int(first), python_int(first + 1))
     is_counted = Index.of(steps.step).bounds[0] <= 0
     return python_int(steps.start + at * steps.step if is_counted else at)
 
@@ -134,7 +136,10 @@ def _plain_for(control: Control, steps: Steps, loop: Loop, may_swap: bool) -> No
             finally:
                 scope.defer = outer
 
-        return ir.For((), span, (), control.block(body), position=position)
+        block = control.block(body)
+        if isinstance(scope, KernelScope):
+            scope.tiles.require_fit(span, scope)
+        return ir.For((), span, (), block, position=position)
 
     def build(carry: Callable[[Body], None]) -> ir.Op:
         limits = steps.start.symbols | steps.stop.symbols

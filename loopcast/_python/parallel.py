@@ -55,6 +55,7 @@ def parallel_loop(
     """`totals` are the variables that the iterations add to, each with its reducer."""
     trace = context.current()
     before, position, guards = dict(control.variables), trace.position, trace.guards
+    host = trace.scope
     each = [_Total(name, reducer, control.read(name), grid) for name, reducer in totals.items()]
 
     def iteration(spans: Sequence[ir.Range]) -> None:
@@ -67,9 +68,12 @@ def parallel_loop(
             total.add(control.variables[total.name], control.histories[total.name])
 
     def whole_grid() -> None:
-        cast(KernelScope, trace.scope).is_grid = True
+        scope = cast(KernelScope, trace.scope)
         spans = [span_for(name, steps) for name, steps in zip(names, grid, strict=True)]
+        scope.is_grid, scope.tiles.grid = True, [span.variable for span in spans]
         block = control.block(lambda: iteration(spans))
+        for span in spans:
+            scope.tiles.require_fit(span, host)
         control.emit(ir.Par(tuple(spans), block, position=position))
 
     try:

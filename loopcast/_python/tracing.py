@@ -35,6 +35,7 @@ from loopcast._python.inputs import Declared, Inputs, Overlaps
 from loopcast._python.interpreter import Frame, new_frame
 from loopcast._python.results import Results
 from loopcast._python.state import State
+from loopcast._python.tiles import TilesMustFitError
 from loopcast._python.unrolling import CannotUnrollError, Loop, Unrolling
 from loopcast._symbolic import frames, limits, small_arrays
 from loopcast._symbolic.aliases import AliasesNeededError
@@ -88,6 +89,7 @@ class Request(NamedTuple):
     # Whether its back end could give it a heap.
     has_heap: bool = False
     pins: Pins = NO_PINS
+    checks_indices: bool = True
 
 
 class _Attempt(NamedTuple):
@@ -98,6 +100,7 @@ class _Attempt(NamedTuple):
     mode: small_arrays.Mode = small_arrays.Mode.TRACED_IF_SYMBOLIC
     follows_aliases: bool = False
     packing_lines: frozenset[Position | None] = frozenset()
+    fitted_tiles: frozenset[Position | None] = frozenset()
     overlaps: Overlaps = Overlaps()
     hosted_loops: frozenset[Position | None] = frozenset()
 
@@ -186,7 +189,7 @@ def _trace_fully(
     request: Request, attempt: _Attempt, unrolling: Unrolling
 ) -> tuple[Traced, list[Any]]:
     """Trace again where the trace itself shows that a result or an argument has an alias,
-    or that what a mask selects has to be an array."""
+    that what a mask selects has to be an array, or that tiles have to fit."""
     try:
         traced, given = _trace_settled(request, attempt, unrolling)
     except AliasesNeededError:
@@ -197,6 +200,9 @@ def _trace_fully(
             raise
         unrolling.enclosing, lines = {}, attempt.packing_lines | {error.position}
         return _trace_fully(request, attempt._replace(packing_lines=lines), unrolling)
+    except TilesMustFitError as error:
+        unrolling.enclosing, lines = {}, attempt.fitted_tiles | {error.position}
+        return _trace_fully(request, attempt._replace(fitted_tiles=lines), unrolling)
     leaves = [None if isinstance(leaf, Declared) else arrays.imported(leaf) for leaf in given]
     written = [number for number in traced.written if leaves[number] is not None]
     if not (clusters := overlap.find_clusters(leaves, written)):
@@ -224,7 +230,8 @@ def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[T
     trace.operations_left, trace.follows_aliases = limits.MOST_OPERATIONS, attempt.follows_aliases
     trace.unrolling, generaliser = unrolling, Generaliser(request.history or {}, request.pins)
     trace.packing_lines, trace.hosted_loops = attempt.packing_lines, attempt.hosted_loops
-    trace.census = attempt.census.begin()
+    trace.census, trace.fitted_tiles = attempt.census.begin(), attempt.fitted_tiles
+    trace.checks_indices = request.checks_indices
     request.observe(trace)
     try:
         with trace.running():

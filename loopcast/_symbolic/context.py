@@ -64,8 +64,9 @@ class _Builder(GraphBuilder):
         cause: str = "",
         error: type[LoopcastError] = InvalidValueError,
     ) -> None:
-        current().may_raise(error if dimension is None else OutOfRangeError)
-        super().check(index, size, dimension, cause, error)
+        if dimension is None or current().checks_indices:
+            current().may_raise(error if dimension is None else OutOfRangeError)
+            super().check(index, size, dimension, cause, error)
 
 
 class Trace:
@@ -94,6 +95,12 @@ class Trace:
         self.handled: list[Any] = []
         # Off in a library kernel whose indices lie in `range(size)` and whose ints cannot overflow.
         self.is_checked = True
+        # Off where the author vouches for every index. One that is negative still counts back.
+        self.checks_indices = True
+        # Off inside a loop with `vectorize=False`.
+        self.vectorises = True
+        # The loops whose tiles have to lie within the arrays that they slice: see `tiles`.
+        self.fitted_tiles: frozenset[Position | None] = frozenset()
         self.run_time_bools = 0
         self.has_optionals = False
         # Whether some path has ended at an external call: see `external`.

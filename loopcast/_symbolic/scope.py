@@ -124,6 +124,10 @@ class Scope:
         self.graph.check(index, size, dimension)
         return self.guards.from_end(index, size)
 
+    def takes_to_fit(self, start: Index, stop: Index, size: Index) -> bool:
+        """Whether a slice is sure to lie within its dimension, by a test that is made elsewhere."""
+        return False
+
     def agree(self, a: Index, b: Index) -> bool:
         """Whether two lengths are equal. Where only the running program can tell, it must."""
         if a == b or self.guards.is_known(a - b):
@@ -143,5 +147,5 @@ class Scope:
         for margin in (excess, -excess):
             self.require(margin, cause)
 
-    def check_margin(self, margin: Index, cause: str) -> None:
+    def check_margin(self, margin: Index, cause: str, guards_memory: bool = False) -> None:
         self.graph.check(maximum(-margin, 0), ONE, None, cause)

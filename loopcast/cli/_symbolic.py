@@ -8,7 +8,7 @@ from typing import Any
 
 from loopcast._calling.patterns import USUAL_BOUND
 from loopcast._options import Options
-from loopcast._python.tracing import Request, Traced, trace_call
+from loopcast._python.tracing import Traced, trace_call
 from loopcast._signature import SIZE_UNIT, Argument, OpenCall, Signature
 from loopcast._symbolic.naming import name_of
 from loopcast.cli._loading import users_code
@@ -43,7 +43,7 @@ def _trace(call: OpenCall, options: Options, has_heap: bool) -> Traced:
     invocation, _ = call.declare(call.choose_examples())
     try:
         with users_code(name_of(call.function)):
-            request = Request(invocation, options.promotion, options.plugins, has_heap=has_heap)
+            request = options.request(invocation, has_heap=has_heap)
             return trace_call(request)[0]
     except LoopcastError as error:
         error.cause = _with_names(error.cause, call)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, product
+from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, minimum, product
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import plain_sizes
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.targets import CACHE_LINE
 
 
-def hoist_scratch(program: ir.Program) -> ir.Program:
+def hoist_scratch(program: ir.Program, most_workers: int | None = None) -> ir.Program:
     """Allocate each kernel's scratch on the host, with a slice for every worker.
 
     Needs: flat addresses. Guarantees: a kernel allocates only what it alone can size. The workers
-    are the program's threads if it has them, and otherwise the points of the grid. No two slices
-    share a cache line.
+    are the program's threads if it has them, and otherwise the points of the grid, of which
+    `limit_grid` leaves `most_workers`. No two slices share a cache line.
 
         par i { temp row: f32[16]          temp row: f32[16 * threads]
                 store row[j] = e }   ->    par i { worker w; store row[16 * w + j] = e }
@@ -23,22 +23,26 @@ def hoist_scratch(program: ir.Program) -> ir.Program:
     def known(kernel: ir.Kernel) -> set[ir.Entity]:
         return plain_sizes(program) | kernel.uses
 
+    def count_workers(par: ir.Par | None) -> Index:
+        if par and program.threads:
+            return Index.of(program.threads)
+        grid = product(maximum(span.trips, 0) for span in par.ranges) if par else ONE
+        return grid if most_workers is None else minimum(grid, most_workers)
+
     def hoist(kernel: ir.Kernel) -> list[ir.Op]:
         allocs = [op for op in kernel.body.walk() if isinstance(op, ir.Alloc)]
         if not (allocs := [op for op in allocs if op.buffer.count.symbols <= known(kernel)]):
             return [kernel]
-        hoister = _Hoister(kernel, allocs, program.threads)
+        hoister = _Hoister(kernel, allocs, count_workers(kernel.par))
         return [*hoister.allocs, hoister.run_on(kernel)]
 
     return map_kernels(program, hoist)
 
 
 class _Hoister(Rewriter):
-    def __init__(self, kernel: ir.Kernel, allocs: list[ir.Alloc], threads: Symbol | None) -> None:
+    def __init__(self, kernel: ir.Kernel, allocs: list[ir.Alloc], workers: Index) -> None:
         super().__init__()
         par, self.worker = kernel.par, Symbol("worker", 0)
-        grid = product(maximum(span.trips, 0) for span in par.ranges) if par else ONE
-        workers = Index.of(threads) if par and threads else grid
         self.allocs: list[ir.Alloc] = []
         self.starts: dict[ir.Buffer, Index] = {}
         for op in allocs:

@@ -57,27 +57,39 @@ def lower_checks(host: ir.Block, visible: Collection[Buffer]) -> ir.Block:
 
 
 def _checks(op: ir.Op) -> list[Check]:
-    return [inner for inner in nested(op) if isinstance(inner, Check)]
+    return [inner for inner in nested(op) if isinstance(inner, Check) and not _is_vouched(inner)]
+
+
+def _is_vouched(op: ir.Op) -> bool:
+    return isinstance(op, ir.Locate) and op.dimension is None
 
 
 def _lower(kernel: ir.Kernel, visible: Collection[Buffer]) -> Sequence[ir.Op]:
-    if not _checks(kernel := _trust_counters(kernel)):
+    if not _checks(kernel := _trust_indices(kernel)):
         return [kernel]
     return _record_failures(kernel, _Recorder(kernel, None if kernel.par else visible))
 
 
-def _trust_counters(kernel: ir.Kernel) -> ir.Kernel:
-    """Drop the checks of indices that are in range because a counter cannot have got further."""
-    located = [check for check in _checks(kernel) if isinstance(check, ir.Locate)]
-    if not located or not (known := Counters(kernel)).counters:
+def _trust_indices(kernel: ir.Kernel) -> ir.Kernel:
+    """Drop the checks of indices that the author, a mask or a counter's limit keeps in range."""
+    if not (located := [op for op in kernel.body.walk() if isinstance(op, ir.Locate)]):
         return kernel
+    known = Counters(kernel)
     proved = {op for op in located if known.is_within(op.index, op.size)}
 
     def trust(r: Rewriter, op: ir.Locate) -> Results:
-        b = r.builder
-        return [b.index(r.index(op.index)), b.const(True, BOOL)] if op in proved else None
+        if op in proved:
+            return [r.builder.index(r.index(op.index)), r.builder.const(True, BOOL)]
+        return _locate_unchecked(r, op) if _is_vouched(op) else None
 
-    return OpRewriter(ir.Locate, trust).run_on(kernel) if proved else kernel
+    is_changed = proved or any(map(_is_vouched, located))
+    return OpRewriter(ir.Locate, trust).run_on(kernel) if is_changed else kernel
+
+
+def _locate_unchecked(r: Rewriter, op: ir.Locate) -> Sequence[Value]:
+    b = r.builder
+    given, size = (Expr(b, b.index(r.index(i))) for i in (op.index, op.size))
+    return [select(given < 0, given + size, given).value, b.const(True, BOOL)]
 
 
 def lower_in_order(serial: ir.Kernel, grid: ir.Kernel, visible: Collection[Buffer]) -> list[ir.Op]:
@@ -238,10 +250,8 @@ class _Unchecked(Rewriter):
     """Drops the checks of a loop in which they are known to pass."""
 
     def rewrite(self, op: ir.Op) -> Results:
-        b = self.builder
         if isinstance(op, ir.Locate):
-            given, size = (Expr(b, b.index(self.index(i))) for i in (op.index, op.size))
-            return [select(given < 0, given + size, given).value, b.const(True, BOOL)]
+            return _locate_unchecked(self, op)
         return None if isinstance(op, ir.Require) else super().rewrite(op)
 
 
@@ -315,7 +325,7 @@ class _Checker(Rewriter):
                 self.fail(self[op.failed], op)
                 return None
             case ir.Locate():
-                return self.locate(op)
+                return _locate_unchecked(self, op) if _is_vouched(op) else self.locate(op)
             case ir.Load() | ir.Store() if self.is_held_back(op):
                 return self.access(op, mask=b.both(self[op.mask], self.is_sound()))
             case ir.While():

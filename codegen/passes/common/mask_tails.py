@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Sequence
 
-from loopcast.codegen.dtypes import I64
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
@@ -74,10 +73,6 @@ class _Masker(Rewriter):
                 return self.load(op, mask=self.existing(op.result.axes, self[op.mask]))
             case ir.Store():
                 return self.access(op, mask=self.existing(op.axes, self[op.mask]))
-            case ir.Reduce(reducer="add", operands=(one,), axes=(axis,)) if (
-                one.dtype is I64 and b.constant_of(self[one]) == 1 and axis not in self.room
-            ):
-                return b.const(axis.width, I64)  # the length of a whole tile
             case ir.Reduce():
                 pairs = zip(
                     op.operands, reducers.identity_values(b, op.reducer, op.results), strict=True

@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeVar
 from loopcast.codegen.errors import Position
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import accesses, has_own_lanes
+from loopcast.codegen.ir.analysis import accesses
 from loopcast.codegen.ir.dependence import Dependences, Prover, describe
 from loopcast.codegen.ir.race_tests import Stretch, race_test, stretch_of
-from loopcast.codegen.ir.rewriter import Results, Rewriter
 from loopcast.codegen.ir.versions import either_version, new_verdict
 from loopcast.codegen.passes.common.combine_updates import combine_updates
+from loopcast.codegen.passes.common.in_order import in_order
 from loopcast.codegen.passes.common.widen_grid import widen_grid
 from loopcast.codegen.reasons import Topic, because
 from loopcast.codegen.targets import MOST_PRIVATE_ELEMENTS
@@ -62,7 +62,7 @@ def prove_parallel(kernel: ir.Kernel, context: Context) -> list[ir.Op]:
                 continue
             if None not in answers.values():
                 why = f"{describe(dependence, kernel.position)}; {_INSTEAD}"
-                return [ordered(_InOrder().run_on(kernel), why, kernel.position)]
+                return [ordered(in_order(kernel), why, kernel.position)]
             conditions.append([c for c, answer in answers.items() if answer is None])
     if kernel.threaded is not None:
         text = "what its atomics find would depend on the threads; independent=True allows that"
@@ -74,7 +74,7 @@ def prove_parallel(kernel: ir.Kernel, context: Context) -> list[ir.Op]:
     because(None, Topic.PARALLEL, text, kernel.position, "the loop runs in parallel or in order")
     verdict = new_verdict()
     test = race_test(kernel, analysis, stretches, conditions, verdict)
-    return either_version(verdict, test, [widen_grid(kernel)], [_InOrder().run_on(kernel)])
+    return either_version(verdict, test, [widen_grid(kernel)], [in_order(kernel)])
 
 
 def _combine(kernel: ir.Kernel, buffer: ir.Buffer, context: Context) -> ir.Kernel | None:
@@ -92,14 +92,3 @@ def _combine(kernel: ir.Kernel, buffer: ir.Buffer, context: Context) -> ir.Kerne
 def ordered(answer: T, why: str, position: Position | None) -> T:
     """Say why a loop that is written as parallel runs in order."""
     return because(answer, Topic.PARALLEL, why, position, "the loop runs in order")
-
-
-class _InOrder(Rewriter):
-    def rewrite(self, op: ir.Op) -> Results:
-        if isinstance(op, ir.Par):
-            self.copy_in_order(op.ranges, op.body)
-        elif isinstance(op, ir.Store) and op.combine not in (None, "any") and has_own_lanes(op):
-            return self.update_plainly(op)
-        else:
-            return super().rewrite(op)
-        return None

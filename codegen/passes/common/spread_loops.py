@@ -47,7 +47,7 @@ def spread_loops(program: ir.Program, for_gpu: bool) -> ir.Program:
             totals = grid_totals(par)
             obstacle = _obstacle(par)
             if not (obstacle or for_gpu):
-                obstacle = _atomic(par, totals) or _gathers(par)
+                obstacle = _atomic(par, totals) or _cpu_obstacle(par)
             if not obstacle:
                 spreader = _Spreader(totals)
                 spreader.spread(par.ranges, par.body)
@@ -103,6 +103,12 @@ def _obstacle(loop: ir.For | ir.Par) -> _Obstacle | None:
         own = variables if op.blocks or isinstance(op, ir.Atomic) else along(op.uses)
         varies.update(dict.fromkeys((*op.values, *carried), own))
     return None
+
+
+def _cpu_obstacle(loop: ir.Op) -> _Obstacle | None:
+    if any(span.is_scalar for span in loop.loop_ranges):
+        return _Obstacle("it is written with vectorize=False")
+    return _gathers(loop)
 
 
 def _gathers(loop: ir.Op) -> _Obstacle | None:
@@ -254,7 +260,7 @@ class _InnerLoops(_Spreader):
     def rewrite(self, op: ir.Op) -> Results:
         if not _is_candidate(op):
             return super().rewrite(op)
-        if obstacle := _serial_obstacle(op) or (None if self.for_gpu else _gathers(op)):
+        if obstacle := _serial_obstacle(op) or (None if self.for_gpu else _cpu_obstacle(op)):
             self.refused[op] = obstacle
             return super().rewrite(op)
         assert isinstance(op, ir.For)

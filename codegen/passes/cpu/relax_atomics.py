@@ -4,10 +4,11 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import accesses, has_own_lanes
 from loopcast.codegen.ir.dependence import Dependences
 from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter, map_kernels
+from loopcast.codegen.passes.common.in_order import in_order
 
 
 def relax_atomics(program: ir.Program) -> ir.Program:
-    """Run in order a grid that is never threaded, and update its scalars plainly.
+    """Run in order a grid that is never threaded, and make its updates plain ones.
 
     Needs: a unified program. Guarantees: the results of running its points in order. In other
     kernels, a loop's updates become plain where no other point or lane can reach their elements.
@@ -18,7 +19,7 @@ def relax_atomics(program: ir.Program) -> ir.Program:
 
     def relax(kernel: ir.Kernel) -> ir.Kernel:
         if kernel.threaded is not None and kernel.threaded.bounds[1] < 0:
-            return _Relaxer().run_on(kernel)
+            return in_order(kernel)
         if not (private := _private_updates(kernel)):
             return kernel
 
@@ -44,13 +45,3 @@ def _private_updates(kernel: ir.Kernel) -> set[ir.Store]:
         return updates
     analysis = Dependences(kernel.par)
     return {op for op in updates if all(analysis.is_own(s, op, op) for s in kernel.par.ranges)}
-
-
-class _Relaxer(Rewriter):
-    def rewrite(self, op: ir.Op) -> Results:
-        if isinstance(op, ir.Par):
-            self.copy_in_order(op.ranges, op.body)
-            return None
-        if isinstance(op, ir.Store) and op.combine not in (None, "any") and not op.axes:
-            return self.update_plainly(op)
-        return super().rewrite(op)

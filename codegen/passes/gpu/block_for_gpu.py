@@ -11,7 +11,7 @@ from loopcast.codegen.passes.common.blocking.axes import distribute, hoist_axes,
 from loopcast.codegen.passes.common.blocking.roll import roll
 from loopcast.codegen.passes.common.blocking.survey import Survey
 from loopcast.codegen.passes.gpu.blocking.blocks import block_widths
-from loopcast.codegen.passes.gpu.blocking.tiles import contraction_widths
+from loopcast.codegen.passes.gpu.blocking.tiles import contraction_groups, contraction_widths
 from loopcast.codegen.targets import GpuTarget
 
 
@@ -28,6 +28,8 @@ def block_for_gpu(program: ir.Program, target: GpuTarget, tuning: GpuTuning) -> 
 def _block(kernel: ir.Kernel, target: GpuTarget, tuning: GpuTuning) -> ir.Kernel:
     before = Survey(kernel)
     chosen = contraction_widths(before, target, tuning)
+    if not contraction_groups(kernel):
+        chosen = block_widths(before, {}, target, tuning) if chosen else {}
     kernel = name_axes(kernel, chosen.__getitem__)
     survey = Survey(kernel)
     renamed = dict(zip(before.axes, survey.axes, strict=True))

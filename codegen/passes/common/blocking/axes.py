@@ -7,23 +7,42 @@ from collections.abc import Callable, Container, Mapping
 
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import counted_axis
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.names import Names
 from loopcast.codegen.ir.nodes import Axis
-from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter, map_ops
+from loopcast.codegen.ir.rewriter import Results, Rewriter, map_ops
 
 
 def name_axes(kernel: ir.Kernel, open_width: Callable[[Axis], int]) -> ir.Kernel:
-    """Give every axis a name of its own, and every open tile a width."""
-    names = Names()
+    """Give every axis a name of its own, and every open tile a width, which bounds its length."""
+    return _Namer(kernel, open_width).run_on(kernel)
 
-    def rename(r: Rewriter, op: ir.DefineAxis) -> Results:
-        extent = open_width(op.axis) if op.axis.count is None else r.index(op.axis.count)
-        new = r.builder.axis(names(op.axis), extent, op.is_fixed)
-        r.bind_axis(op.axis, new, Index.of(new))
-        return ()
 
-    return OpRewriter(ir.DefineAxis, rename).run_on(kernel)
+class _Namer(Rewriter):
+    def __init__(self, kernel: ir.Kernel, open_width: Callable[[Axis], int]) -> None:
+        super().__init__()
+        self.names, self.open_width = Names(), open_width
+        self.producers = {op.result: op for op in kernel.body.walk() if isinstance(op, ir.Const)}
+        self.tiles: dict[Axis | None, ir.Range] = {}
+
+    def range(self, span: ir.Range) -> ir.Range:
+        new = self.tiles[span.axis] = super().range(span)
+        return new
+
+    def rewrite(self, op: ir.Op) -> Results:
+        if isinstance(op, ir.DefineAxis):
+            extent = self.index(op.axis.count or Index.of(self.open_width(op.axis)))
+            assert op.axis.count or extent.bounds[1] <= ir.WIDEST_TILE
+            new = self.builder.axis(self.names(op.axis), extent, op.is_fixed)
+            self.bind_axis(op.axis, new, Index.of(new))
+            return None
+        if (axis := counted_axis(op, self.producers)) and axis in self.tiles:
+            return self.builder.index(self.tiles[axis].tile_length)
+        outer = dict(self.tiles) if op.blocks else self.tiles
+        results = super().rewrite(op)
+        self.tiles = outer
+        return results
 
 
 def hoist_axes(kernel: ir.Kernel, names: Container[str]) -> ir.Kernel:

@@ -67,7 +67,9 @@ def block_widths(
 
     # Smaller blocks are better than idle processors, down to one wide access for each thread.
     least = target.warp_size * (1 if _has_loops(survey) else lanes_per_access(survey))
-    for axis in (a for a in survey.parallel if a not in given):
+    tiles = [span.axis for span in survey.kernel.par.ranges] if survey.kernel.par else []
+    open_tiles = [axis for axis in tiles if axis and axis.count is None]
+    for axis in (a for a in (*open_tiles, *survey.parallel) if a not in given):
         narrowest = 4 * lanes_per_access(survey) if axis is inner and len(widths) > 1 else 1
         while survey.most_programs(widths) < target.processors and widths[axis] > narrowest:
             if budget // room(axis) * widths[axis] <= least:
