@@ -10,7 +10,6 @@ from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import is_whole
 from loopcast.codegen.ir.extremes import Extremes
-from loopcast.codegen.ir.intervals import interval_of
 from loopcast.codegen.ir.nodes import Value
 
 
@@ -33,13 +32,9 @@ class Counters:
 
     def is_within(self, index: Index, size: Index) -> bool:
         """Whether the index surely lies in `range(size)`, whichever branches are taken."""
-        if isinstance(value := index.atom, Value):
-            low, high = interval_of(value, self._producers)
-            if low >= 0 and high < size.bounds[0]:
-                return True
         index = self._expand(index)
-        gaps = (self._extremes.lowest(gap) for gap in (index, size - 1 - index))
-        return all(gap is not None and gap.is_nonnegative() for gap in gaps)
+        lows = (self._extremes.lowest(gap) for gap in (index, size - 1 - index))
+        return all(low is not None and low.is_nonnegative() for low in lows)
 
     def is_inside(self, buffer: ir.Buffer, indices: Iterable[Index]) -> bool:
         """Whether the element surely exists."""

@@ -4,17 +4,24 @@ from collections.abc import Mapping
 
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import DType
+from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.nodes import Value
 
 Interval = tuple[float, float]
 
 
-def interval_of(value: Value, producers: Mapping[Value, ir.Op], depth: int = 8) -> Interval:
-    """It follows masks, remainders and clamps, which are how programs keep an index in range."""
+def is_confined(index: Index, size: Index, producers: Mapping[Value, ir.Op]) -> bool:
+    """Whether a mask, a remainder or a clamp keeps an index in `range(size)`."""
+    if not isinstance(value := index.atom, Value):
+        return False
+    low, high = _interval(value, producers, depth=8)
+    return low >= 0 and high < size.bounds[0]
 
+
+def _interval(value: Value, producers: Mapping[Value, ir.Op], depth: int) -> Interval:
     def of(operand: Value, dtype: DType) -> Interval:
-        return _within(interval_of(operand, producers, depth - 1), dtype)
+        return _within(_interval(operand, producers, depth - 1), dtype)
 
     found: Interval | None = None
     match op := producers.get(value) if depth and value.dtype.is_integer else None:

@@ -188,7 +188,7 @@ def count(start: Any = 0, step: Any = 1) -> Indexed | None:
 
 
 def _counted(sequence: Indexed) -> Callable[[Any], Any]:
-    start, _, step, _ = sequence.steps
+    start, _, step, *_ = sequence.steps
     return lambda n: sequence.item(python_int(start + scalars.as_index(n, "a trip") * step))
 
 

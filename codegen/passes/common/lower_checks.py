@@ -23,6 +23,7 @@ from loopcast.codegen.ir.builder import Body, Builder
 from loopcast.codegen.ir.counters import Counters
 from loopcast.codegen.ir.dependence import has_own_elements
 from loopcast.codegen.ir.expr import Expr, select
+from loopcast.codegen.ir.intervals import is_confined
 from loopcast.codegen.ir.loop_facts import is_counted
 from loopcast.codegen.ir.nodes import Buffer, Value
 from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter, map_ops
@@ -74,8 +75,9 @@ def _trust_indices(kernel: ir.Kernel) -> ir.Kernel:
     """Drop the checks of indices that the author, a mask or a counter's limit keeps in range."""
     if not (located := [op for op in kernel.body.walk() if isinstance(op, ir.Locate)]):
         return kernel
-    known = Counters(kernel)
-    proved = {op for op in located if known.is_within(op.index, op.size)}
+    known, producers = Counters(kernel), {v: op for op in kernel.body.walk() for v in op.values}
+    proved = {op for op in located if is_confined(op.index, op.size, producers)}
+    proved |= {op for op in located if known.counters and known.is_within(op.index, op.size)}
 
     def trust(r: Rewriter, op: ir.Locate) -> Results:
         if op in proved:
