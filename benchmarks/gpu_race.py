@@ -41,6 +41,8 @@ class Outcome(NamedTuple):
     # By contender, and under "copy" for a plain copy that moves as many bytes.
     seconds: dict[str, float]
     faults: dict[str, str]
+    # How long a call takes to return, by contender.
+    host_seconds: dict[str, float]
 
     def ratios(self) -> list[float | None]:
         """In the order of `_RATIOS`. Eager PyTorch's products are cuBLAS's."""
@@ -78,6 +80,18 @@ def median_seconds(call: Callable[[], object], flushed: torch.Tensor, most_calls
     return statistics.median(samples)
 
 
+def median_host_seconds(call: Callable[[], object], most_calls: int) -> float:
+    """Until the call returns, with an idle device. That includes any wait for its own kernels."""
+    samples: list[float] = []
+    end = time.monotonic() + _TURN_SECONDS
+    while len(samples) < most_calls and (not samples or time.monotonic() < end):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        call()
+        samples.append(time.perf_counter() - start)
+    return statistics.median(samples)
+
+
 def contenders(workload: Workload) -> dict[str, Callable[..., torch.Tensor]]:
     if workload.group == "loops":
         return {OURS: compiled(workload)}
@@ -91,7 +105,7 @@ def measure(workload: Workload, is_small: bool) -> Outcome:
     if not is_small and workload.group != "loops":
         data.rows, data.columns = data.shape = _SIDE, _SIDE
     args = workload.make_args(data)
-    reference, outcome = Reference(workload, args), Outcome(workload, {}, {})
+    reference, outcome = Reference(workload, args), Outcome(workload, {}, {}, {})
     flushed = gpu_bytes(_SMALL_FLUSHED_BYTES if is_small else _FLUSHED_BYTES)
     most_calls = 1 if is_small else _MOST_CALLS
     for name, function in contenders(workload).items():
@@ -102,6 +116,7 @@ def measure(workload: Workload, is_small: bool) -> Outcome:
             fault = f"{type(error).__name__}: {error}".splitlines()[0]
         if fault is None:
             outcome.seconds[name] = median_seconds(call, flushed, most_calls)
+            outcome.host_seconds[name] = median_host_seconds(call, most_calls)
         else:
             outcome.faults[name] = fault
     if workload.group == "fused":
@@ -112,14 +127,14 @@ def measure(workload: Workload, is_small: bool) -> Outcome:
 
 
 def cells(outcome: Outcome) -> list[str]:
-    _, seconds, faults = outcome
-    times = [
-        f"{seconds[name] * 1e6:.1f}" if name in seconds else "failed" if name in faults else "-"
-        for name in (*_PEERS, OURS)
-    ]
+    def times(seconds: dict[str, float]) -> list[str]:
+        shown = dict.fromkeys(outcome.faults, "failed")
+        shown |= {name: f"{each * 1e6:.1f}" for name, each in seconds.items()}
+        return [shown.get(name, "-") for name in (*_PEERS, OURS)]
+
     pairs = zip(outcome.ratios(), _RATIOS, strict=True)
     ratios = ["-" if ratio is None else form.format(ratio) for ratio, (_, _, form) in pairs]
-    return [outcome.workload.name, *times, *ratios]
+    return [outcome.workload.name, *times(outcome.seconds), *ratios, *times(outcome.host_seconds)]
 
 
 def report(outcomes: Sequence[Outcome]) -> str:
@@ -129,6 +144,8 @@ def report(outcomes: Sequence[Outcome]) -> str:
         means.append(form.format(statistics.geometric_mean(ratios)) if ratios else "-")
         aims.append(form.format(aim))
     header = ["workload", *_PEERS, OURS, *(heading for heading, _, _ in _RATIOS)]
+    on_host = [f"host: {name}" for name in (*_PEERS, OURS)]
+    summary = [row + [""] * len(on_host) for row in (means, aims)]
     faults = [
         f"- {outcome.workload.name}, {name}: {fault}"
         for outcome in outcomes
@@ -138,7 +155,7 @@ def report(outcomes: Sequence[Outcome]) -> str:
     parts = [
         f"{torch.cuda.get_device_name()}, {versions}.",
         "Microseconds. A ratio is the other's time over loopcast's, so higher is better.",
-        table(header, [*map(cells, outcomes), means, aims], text_columns=1),
+        table(header + on_host, [*map(cells, outcomes), *summary], text_columns=1),
         "\n".join(faults),
     ]
     return "\n\n".join(filter(None, parts))

@@ -71,8 +71,16 @@ class GpuTarget:
     processors: int
     # What one program may use.
     shared_bytes: int
-    # Triton 3.6 and 3.7 fail to compile a float64 `tl.dot` for some.
-    has_float64_dot: bool = True
+
+    @property
+    def has_float64_dot(self) -> bool:
+        """Triton 3.6 and 3.7 fail to compile a float64 `tl.dot` for some."""
+        return self.name not in ("sm_100", "gfx942")
+
+    @property
+    def has_descriptors(self) -> bool:
+        """Whether it has an engine that copies boxes of a matrix, as sm_90 and newer do."""
+        return self.platform == "cuda" and int(self.name.removeprefix("sm_")) >= 90
 
 
 GPU_TARGETS = {
@@ -82,8 +90,8 @@ GPU_TARGETS = {
         GpuTarget("sm_86", "cuda", 32, 82, 99 << 10),
         GpuTarget("sm_89", "cuda", 32, 128, 99 << 10),
         GpuTarget("sm_90", "cuda", 32, 132, 227 << 10),
-        GpuTarget("sm_100", "cuda", 32, 148, 227 << 10, has_float64_dot=False),
+        GpuTarget("sm_100", "cuda", 32, 148, 227 << 10),
         GpuTarget("sm_120", "cuda", 32, 170, 99 << 10),
-        GpuTarget("gfx942", "hip", 64, 304, 64 << 10, has_float64_dot=False),
+        GpuTarget("gfx942", "hip", 64, 304, 64 << 10),
     )
 }

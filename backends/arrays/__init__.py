@@ -42,6 +42,7 @@ _FINDERS: dict[tuple[str, str], Callable[[Any], ArrayKind]] = {
     ("cupy", "ndarray"): cupy_kind.kind_of,
 }
 _NUMBERS = (float, int, np.generic)
+_PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")
 
 
 @functools.lru_cache(4096)
@@ -61,10 +62,10 @@ def is_array(value: object) -> bool:
 
 
 def is_foreign_type(candidate: type) -> bool:
-    """Whether its instances are another library's arrays, which come in through DLPack."""
+    """Whether its instances are another library's arrays, which `imported` takes or refuses."""
     # NumPy's scalars have the method too, since 2.6.
     is_known = _finder(candidate) is not None or issubclass(candidate, _NUMBERS)
-    return not is_known and hasattr(candidate, "__dlpack__")
+    return not is_known and any(hasattr(candidate, name) for name in _PROTOCOLS)
 
 
 def imported(value: Any) -> Any:

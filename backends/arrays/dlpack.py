@@ -38,6 +38,12 @@ class _VersionedExport(ctypes.Structure):
 
 def from_dlpack(array: Any, kind_of: Callable[[Any], ArrayKind]) -> Any:
     """A NumPy array on the host. On a GPU, an array of PyTorch, or else of CuPy."""
+    name = f"{type(array).__module__}.{type(array).__name__}"
+    if not hasattr(array, "__dlpack__"):
+        raise InvalidTypeError(
+            f"a {name} has only __cuda_array_interface__, and loopcast takes DLPack; pass "
+            'cupy.asarray(x) or torch.as_tensor(x, device="cuda"), which share its memory'
+        )
     try:
         if hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _GPUS:
             taken = _gpu_library().from_dlpack(array)
@@ -54,7 +60,6 @@ def from_dlpack(array: Any, kind_of: Callable[[Any], ArrayKind]) -> Any:
             view.flags.writeable = False
             return view
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        name = f"{type(array).__module__}.{type(array).__name__}"
         raise InvalidTypeError(
             f"a {name} cannot be taken through DLPack ({error}); pass a NumPy array"
         ) from error

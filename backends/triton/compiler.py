@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from loopcast.backends.triton.kernel_printer import scalar_dtype
+from loopcast.backends.triton.kernel_printer import DESCRIBED, scalar_dtype
 from loopcast.backends.triton.loader import TRITON_LOCK, load
 from loopcast.backends.triton.printer import exports
 from loopcast.codegen.dtypes import BF16, BOOL, DType
@@ -30,7 +30,7 @@ def compile_for(
     """Triton's `CompiledKernel` for each kernel, by its name in the source.
 
     With `aligned`, it is the variant that a launch picks when every pointer and every size is a
-    multiple of 16, which is the one that can use vector loads.
+    multiple of 16, which is the one that can use vector loads and tensor descriptors.
     """
     module = load(source)
 
@@ -44,7 +44,9 @@ def compile_for(
     compiled = {}
     for kernel, name in exports(program).kernels.items():
         function, parameters = module[name], captures(kernel)
-        signature = dict(zip(function.arg_names, map(_parameter_type, parameters), strict=True))
+        constants = {DESCRIBED: aligned} if DESCRIBED in function.arg_names else {}
+        types = [*map(_parameter_type, parameters), *["constexpr"] * len(constants)]
+        signature = dict(zip(function.arg_names, types, strict=True))
         hints = {
             (number,): [["tt.divisibility", 16]]
             for number, parameter in enumerate(parameters)
@@ -55,7 +57,7 @@ def compile_for(
         options = {**module["OPTIONS"], "num_warps": warps, "num_stages": stages}
         try:
             with TRITON_LOCK:
-                unit = triton.compiler.ASTSource(function, signature, {}, hints)
+                unit = triton.compiler.ASTSource(function, signature, constants, hints)
                 compiled[name] = triton.compile(unit, target=gpu, options=options)
         except (triton.TritonError, RuntimeError) as error:
             cause = f"Triton could not compile {name} for {target.name}: {error}"

@@ -11,7 +11,8 @@ from numpy.lib.array_utils import byte_bounds
 
 from loopcast.backends.protocol import index_error
 from loopcast.backends.reference.memory import Memory
-from loopcast.backends.triton.kernel_printer import scalar_dtype
+from loopcast.backends.triton.descriptors import is_describable
+from loopcast.backends.triton.kernel_printer import DESCRIBED, scalar_dtype
 from loopcast.backends.triton.loader import TRITON_LOCK, load
 from loopcast.backends.triton.printer import exports
 from loopcast.codegen import dtypes
@@ -32,6 +33,7 @@ class InterpretedProgram:
             {name: _Kernel(k, self._module[name]) for k, name in names.kernels.items()},
             place_in=_place_in,
             advance=_Pointer,
+            can_describe=_can_describe,
             read_element=_read_element,
             check_index=self._check_index,
         )
@@ -60,6 +62,15 @@ def _pointer(argument: Array | _Pointer) -> _Pointer:
     return argument if isinstance(argument, _Pointer) else _Pointer(argument, 0)
 
 
+def _address(argument: Array | _Pointer) -> int:
+    array, offset = _pointer(argument)
+    return int(array.ctypes.data) + offset * array.itemsize
+
+
+def _can_describe(*matrices: tuple[Any, ...]) -> bool:
+    return all(is_describable(_address(x), _pointer(x).array.itemsize, *n) for x, *n in matrices)
+
+
 def _read_element(argument: Array | _Pointer, offset: int) -> Any:
     array, start = _pointer(argument)
     buffer = ir.Buffer.pointer("the array", dtypes.from_numpy(array.dtype), ir.Role.IN)
@@ -76,18 +87,18 @@ class _Kernel:
     def __getitem__(self, grid: tuple[int]) -> Callable[..., None]:
         return functools.partial(self._launch, *grid)
 
-    def _launch(self, count: int, *arguments: Any, **_options: object) -> None:
+    def _launch(self, count: int, *arguments: Any, **options: object) -> None:
         from loopcast.backends.triton import mends
 
         tensors, spans = [], []
         for parameter, argument in zip(self._parameters, arguments, strict=True):
             if isinstance(parameter, ir.Buffer):
-                array, offset = _pointer(argument)
-                address = array.ctypes.data + offset * array.itemsize
-                tensors.append(mends.pointer(address, parameter.dtype))
+                array = _pointer(argument).array
+                tensors.append(mends.pointer(_address(argument), parameter.dtype))
                 spans += [byte_bounds(array)] if array.size else []
             else:
                 tensors.append(mends.scalar(argument, scalar_dtype(parameter)))
+        tensors += [options[DESCRIBED]] if DESCRIBED in options else []
         try:
             mends.run_grid(
                 functools.partial(self._function, *tensors), count, mends.confine_to(spans)

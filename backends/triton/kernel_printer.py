@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from loopcast.backends.triton import layout, spelling
+from loopcast.backends.triton.descriptors import Box
 from loopcast.backends.triton.spelling import Binding, Code, Form, tuple_text, type_name
 from loopcast.backends.triton.writer import FunctionWriter, unprintable
 from loopcast.codegen.dtypes import F32, F64, I32, I64, DType
@@ -15,9 +16,14 @@ from loopcast.codegen.ir.names import Names
 from loopcast.codegen.ir.nodes import NO_AXES, Axes, Axis, Value, axes_of
 from loopcast.codegen.options import MathMode
 
+# The parameter that says whether a launch has found its matrices fit for tensor descriptors.
+DESCRIBED = "described"
 
-def print_kernel(kernel: ir.Kernel, name: str, names: Names, math: MathMode) -> str:
-    return _KernelWriter(kernel, names, math).function(name)
+
+def print_kernel(
+    kernel: ir.Kernel, name: str, names: Names, math: MathMode, boxes: dict[ir.Op, Box]
+) -> str:
+    return _KernelWriter(kernel, names, math, boxes).function(name)
 
 
 def scalar_dtype(symbol: Symbol) -> DType:
@@ -28,8 +34,14 @@ def scalar_dtype(symbol: Symbol) -> DType:
 class _KernelWriter(FunctionWriter):
     """Writes a kernel. A value has a dimension for each of its axes, in the kernel's one order."""
 
-    def __init__(self, kernel: ir.Kernel, names: Names, math: MathMode) -> None:
+    def __init__(
+        self, kernel: ir.Kernel, names: Names, math: MathMode, boxes: dict[ir.Op, Box]
+    ) -> None:
         super().__init__(names)
+        self.boxes = boxes
+        self.descriptors = {
+            op: names.fresh(f"{names(b.matrix.buffer)}_boxes") for op, b in boxes.items()
+        }
         self.kernel, self.math = kernel, math
         self.order = layout.dimension_order(kernel)
         self.lane_dtype = layout.lane_dtype(kernel)
@@ -53,10 +65,37 @@ class _KernelWriter(FunctionWriter):
             self.name(p) + ("" if isinstance(p, ir.Buffer) else f": {type_name(scalar_dtype(p))}")
             for p in captures(self.kernel)
         ]
+        parameters += [f"{DESCRIBED}: tl.constexpr"] * bool(self.boxes)
         self.call(f"def {name}", parameters, ":")
         with self.indented():
+            if self.boxes:
+                self.line(f"if {DESCRIBED}:")
+                with self.indented():
+                    for op, box in self.boxes.items():
+                        self.describe(self.descriptors[op], box)
             self.ops(self.kernel.body)
         return "\n".join(self.lines)
+
+    # Tensor descriptors
+
+    def describe(self, name: str, box: Box) -> None:
+        buffer, offset, *sizes = box.matrix
+        start = self.name(buffer) + (f" + ({self.index(offset).text})" if offset != 0 else "")
+        rows, columns, stride = (self.index(size).text for size in sizes)
+        lists = f"[{rows}, {columns}]", f"[{stride}, 1]", str([axis.width for axis in box.axes])
+        self.call(f"{name} = tl.make_tensor_descriptor", [start, *lists])
+
+    def load_box(self, op: ir.Load) -> None:
+        box, result = self.boxes[op], self.name(op.result)
+        corner = ", ".join(self.typed_index(start, I32).text for start in box.corner)
+        text = f"{self.descriptors[op]}.load([{corner}])"
+        is_in_order = self.dimensions(op.result.axes) == list(box.axes)
+        self.line(f"if {DESCRIBED}:")
+        with self.indented():
+            self.line(f"{result} = {text if is_in_order else f'tl.trans({text})'}")
+        self.line("else:")
+        with self.indented():
+            self.call(f"{result} = tl.load", self.load_arguments(op))
 
     # Shapes
 
@@ -252,6 +291,8 @@ class _KernelWriter(FunctionWriter):
         match op:
             case ir.Compute() if op.result in self.inlined:
                 pass
+            case ir.Load() if op in self.boxes:
+                self.load_box(op)
             case ir.Load():
                 self.call(f"{name(op.result)} = tl.load", self.load_arguments(op))
             case ir.Compute():

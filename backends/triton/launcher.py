@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from loopcast.backends import arrays
 from loopcast.backends.protocol import TooLargeError, index_error
+from loopcast.backends.triton.descriptors import is_describable
 from loopcast.backends.triton.device import WITHOUT_A_GPU, filter_options
-from loopcast.backends.triton.kernel_printer import scalar_dtype
+from loopcast.backends.triton.kernel_printer import DESCRIBED, scalar_dtype
 from loopcast.backends.triton.loader import TRITON_LOCK, load
 from loopcast.backends.triton.printer import exports
-from loopcast.codegen.dtypes import ARRAY_DTYPES, I8, I64, DType
+from loopcast.codegen.dtypes import ARRAY_DTYPES, I8, I64, U8, DType
 from loopcast.codegen.errors import BackendError, InvalidTypeError
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import captures
@@ -109,6 +110,7 @@ class GpuProgram:
             OPTIONS=filter_options(module["OPTIONS"]),
             place_in=_place_in,
             advance=_advance,
+            can_describe=_can_describe,
             read_element=_read_element,
             check_index=self._check_index,
         )
@@ -172,6 +174,27 @@ def _advance(pointer: _Pointer, offset: int) -> _Pointer:
     return pointer._replace(offset=pointer.offset + offset * pointer.dtype.size)
 
 
+def _can_describe(*matrices: tuple[Any, ...]) -> bool:
+    starts = _queue.get().addresses
+    return all(is_describable(starts[p.array] + p.offset, p.dtype.size, *n) for p, *n in matrices)
+
+
+def _with_scratch(kind: arrays.GpuKind, start: Callable[..., None]) -> Callable[..., None]:
+    """A launch that gives Triton memory for descriptors, and leaves the user's allocator set."""
+    import triton
+
+    def allocate(size: int, *_alignment_and_stream: object) -> _Tensor:
+        # Both libraries align it to 256 bytes or more, and reuse it only later on this stream.
+        memory = kind.allocator([size], U8.numpy)()
+        return _Tensor(kind.address(memory), U8.numpy.name, memory)
+
+    def launch(*arguments: Any, stream: int) -> None:
+        triton.set_allocator(allocate)
+        start(*arguments, stream=stream)
+
+    return lambda *arguments, stream: copy_context().run(launch, *arguments, stream=stream)
+
+
 def _read_element(pointer: _Pointer, offset: int) -> Any:
     queue, (array, start, dtype) = _queue.get(), _advance(pointer, offset)
     queue.flush()
@@ -186,6 +209,8 @@ class _Tensor:
 
     address: int
     dtype: str
+    # What keeps the memory alive, if nothing else does.
+    owner: object = None
 
     def data_ptr(self) -> int:
         return self.address
@@ -229,7 +254,11 @@ class _Kernel:
                 _Tensor(n, a.dtype.numpy.name) if type(a) is _Pointer else a for n, a in pairs
             ]
             compiled = self._compiled[key] = self._compile(examples, options)
-        queue.add(_Launch(compiled[count, 1, 1], numbers, pointers))
+        start = compiled[count, 1, 1]
+        if DESCRIBED in options:  # a launch takes the constants too
+            numbers.append(options[DESCRIBED])
+            start = _with_scratch(queue.kind, start) if options[DESCRIBED] else start
+        queue.add(_Launch(start, numbers, pointers))
 
     def _compile(self, examples: Sequence[Any], options: dict[str, object]) -> Any:
         import triton

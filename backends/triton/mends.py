@@ -56,13 +56,13 @@ def run_grid(program: Callable[[], None], count: int, watcher: Watcher) -> None:
     def watch(name: str, pointer_at: int, mask_at: int | None, *stores: bool) -> Callable[..., Any]:
         method = getattr(_builder, name)
 
-        def access(*arguments: Any) -> Any:
+        def access(*arguments: Any, **options: Any) -> Any:
             pointers = arguments[pointer_at]
             used = pointers.data if mask_at is None else pointers.data[arguments[mask_at].data]
             size = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
             for is_store in stores if used.size else ():
                 watcher(used, size, is_store)
-            return method(*arguments)
+            return method(*arguments, **options)
 
         return access
 

@@ -37,6 +37,7 @@ from loopcast.codegen.passes.gpu.blocking.tiles import is_dot
 from loopcast.codegen.passes.gpu.defer_checks import defer_checks
 from loopcast.codegen.passes.gpu.divide_magnitudes import divide_magnitudes
 from loopcast.codegen.passes.gpu.flatten_grid import flatten_grid
+from loopcast.codegen.passes.gpu.fold_exponentials import fold_exponentials
 from loopcast.codegen.passes.gpu.group_tiles import group_tiles
 from loopcast.codegen.passes.gpu.insert_barriers import insert_barriers
 from loopcast.codegen.passes.gpu.keep_loops import keep_loops
@@ -83,8 +84,9 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(rescale_sums),
         step(split_reductions, GPU_CHUNKING),
         step(split_scans, target.processors // 4),
-        step(block_for_gpu, target, tuning),
+        step(block_for_gpu, target, math, tuning),
         step(split_loops, target.processors),
+        step(fold_exponentials),
         step(expand_contractions, is_dot),
         step(defer_checks),
         step(insert_barriers),
@@ -102,7 +104,7 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(plain_atomics),
         step(group_tiles),
         step(flatten_grid),
-        step(limit_grid, most_workers),
+        step(limit_grid, target, most_workers),
         Pass("simplify_loops", simplify),
         # Instructions
         step(plain_reductions),

@@ -45,6 +45,19 @@ def place_in(workspace, start, size, dtype):
     import torch
 
     return workspace[start : start + size].view(getattr(torch, dtype))''',
+    can_describe='''\
+def can_describe(*matrices):
+    """Whether tensor descriptors can have these. If so, it tells Triton where to get memory."""
+    import torch
+
+    for tensor, offset, rows, columns, stride in matrices:
+        size = tensor.element_size()
+        if (tensor.data_ptr() + offset * size) % 16 or stride * size % 16:
+            return False
+        if not (0 < rows < 2**30 and 0 < columns <= stride < 2**30):
+            return False
+    triton.set_allocator(lambda size, *_: tensor.new_empty(size, dtype=torch.uint8))
+    return True''',
     advance='''\
 def advance(tensor, offset):
     """A pointer to a later element."""
@@ -62,7 +75,7 @@ def check_index(index, size, axis, check):
         raise IndexError(f"{cause} (check {check})")""",
 )
 
-_GLOBALS = {"triton", "tl", "libdevice", "OPTIONS", *HELPERS}
+_GLOBALS = {"triton", "tl", "libdevice", "OPTIONS", "described", *HELPERS}
 _BUILTINS = {"range", "min", "max", "float", "getattr", "IndexError", "ValueError"}
 # Triton binds a kernel's arguments in a function that it writes with the kernel's parameter names,
 # and passes launch options to it by keyword.

@@ -6,7 +6,8 @@ import ast
 from typing import NamedTuple
 
 from loopcast.backends.triton import spelling
-from loopcast.backends.triton.kernel_printer import print_kernel
+from loopcast.backends.triton.descriptors import Box, find_boxes
+from loopcast.backends.triton.kernel_printer import DESCRIBED, print_kernel
 from loopcast.backends.triton.prelude import HELPERS, RESERVED
 from loopcast.backends.triton.writer import FunctionWriter, unprintable
 from loopcast.codegen.index import ONE, Index
@@ -41,8 +42,12 @@ def print_module(program: ir.Program, math: MathMode, target: GpuTarget) -> str:
     names = Names(taken.__contains__)
     for param in program.all_params:  # first, so that they have the same names everywhere
         names(param)
-    parts = [print_kernel(k, name, names.branch(), math) for k, name in functions.kernels.items()]
-    parts.append(_LauncherWriter(program, functions, names).function())
+    boxes = {kernel: find_boxes(kernel, target) for kernel in functions.kernels}
+    parts = [
+        print_kernel(k, name, names.branch(), math, boxes[k])
+        for k, name in functions.kernels.items()
+    ]
+    parts.append(_LauncherWriter(program, functions, names, boxes).function())
     used = _identifiers("\n".join(parts))
     flush = _FLUSH_OPTIONS[target.platform]
     header = [
@@ -66,9 +71,15 @@ def _identifiers(source: str) -> set[str]:
 class _LauncherWriter(FunctionWriter):
     """Writes host code as plain Python: sizes and scalars are numbers, and buffers tensors."""
 
-    def __init__(self, program: ir.Program, functions: Exports, names: Names) -> None:
+    def __init__(
+        self,
+        program: ir.Program,
+        functions: Exports,
+        names: Names,
+        boxes: dict[ir.Kernel, dict[ir.Op, Box]],
+    ) -> None:
         super().__init__(names)
-        self.program, self.functions = program, functions
+        self.program, self.functions, self.boxes = program, functions, boxes
         self.checks = program.checks
 
     def function(self) -> str:
@@ -106,6 +117,11 @@ class _LauncherWriter(FunctionWriter):
             case ir.Kernel(launch=ir.Launch(warps, stages)):
                 grid = index(op.par.ranges[0].stop if op.par else ONE)
                 options = [f"num_warps={warps}", f"num_stages={stages}", "**OPTIONS"]
+                if matrices := [box.matrix for box in self.boxes[op].values()]:
+                    facts = (
+                        spelling.tuple_text([name(m[0]), *map(index, m[1:])]) for m in matrices
+                    )
+                    options.insert(0, f"{DESCRIBED}=can_describe({', '.join(facts)})")
                 head = f"{self.functions.kernels[op]}[({grid},)]"
                 self.call(head, [*map(name, captures(op)), *options])
             case ir.Place(buffer):

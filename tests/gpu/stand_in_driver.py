@@ -13,6 +13,7 @@ from unittest import mock
 
 import numpy as np
 from triton.backends.compiler import GPUTarget
+from triton.runtime import _allocation
 
 from loopcast.backends.triton import mends
 from loopcast.codegen import dtypes
@@ -119,6 +120,10 @@ class Driver:
         machine.launches.append(Launch(machine.device, stream, (x, y, z), pointers, metadata))
         machine.clock += machine.duration_of(machine.launches[-1])
 
+        if size := x * getattr(metadata, "global_scratch_size", 0):
+            scratch = _allocation._allocator.get()(size, metadata.global_scratch_align, stream)
+            assert machine.blocks_at(scratch.data_ptr())
+
         body, module = unit.fn.fn, unit.fn.fn.__globals__
         spans = [span for pointer in pointers for span in machine.blocks_at(pointer)]
         with mock.patch.dict(module), mends.interpreting(module), np.errstate(all="ignore"):
@@ -129,6 +134,8 @@ class Driver:
 def _unpacked(kind, argument):
     """What a kernel gets from the strictest of Triton's launchers, which are written in C."""
     assert type(argument) in (bool, int, float)
+    if kind == "constexpr":
+        return argument
     if kind[0] == "*":
         return mends.pointer(argument, _DTYPES[kind[1:]])
     if kind == "i8":

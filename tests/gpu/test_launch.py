@@ -274,3 +274,16 @@ def test_a_long_loop_launches_as_it_goes(machine, torch, monkeypatch):
     count(x, 10)
     count.__wrapped__(host, 10)
     np.testing.assert_array_equal(torch.get(x), host)
+
+
+def test_a_product_gets_memory_for_its_descriptors_if_it_is_aligned(machine, library):
+    from triton.runtime import _allocation
+
+    host = (np.arange(32 * 1040 + 8) % 5).astype(np.float16).reshape(-1, 8)
+    own, product = _allocation._allocator.get(), lc.jit(lambda x, b: x[:, :1024] @ b)
+    wide, b = host[:-1].reshape(32, 1040), host[: 1024 * 2].reshape(1024, 16)
+    for columns in (slice(0, 1032), slice(0, 1032), slice(1, 1033)):
+        result = product(library.put(wide)[:, columns], library.put(b))
+        np.testing.assert_array_equal(library.get(result), wide[:, columns][:, :1024] @ b)
+    assert [launch.metadata.global_scratch_size > 0 for launch in machine.launches] == [1, 1, 0]
+    assert _allocation._allocator.get() is own

@@ -32,10 +32,11 @@ def test_the_race_reports_each_ratio_where_it_applies(race, machine, capsys):
     machine.duration_of = lambda launch: 3e-6  # and an event takes 1e-6
     assert race.main(["--small", "--only", "leapfrog", "linear_bfloat16", "mandelbrot"]) == 0
     table = rows(capsys.readouterr().out)
-    assert table["leapfrog"] == ["1.0", "1.0", "4.0", "0.25x", "25%", "-"]
-    assert table["linear_bfloat16"][3:] == ["0.25x", "-", "25%"]
-    assert table["mandelbrot"][:2] + table["mandelbrot"][3:] == ["-"] * 5
-    assert table["aim"][3:] == ["1.10x", "85%", "85%"]
+    assert table["leapfrog"][:6] == ["1.0", "1.0", "4.0", "0.25x", "25%", "-"]
+    assert table["linear_bfloat16"][3:6] == ["0.25x", "-", "25%"]
+    assert table["mandelbrot"][:2] + table["mandelbrot"][3:6] == ["-"] * 5
+    assert table["aim"][3:6] == ["1.10x", "85%", "85%"]
+    assert all(float(cell) > 0 for cell in table["leapfrog"][6:9])  # the host's times
 
 
 @pytest.mark.exhaustive

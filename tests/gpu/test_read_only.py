@@ -84,3 +84,12 @@ def test_it_can_be_read_and_its_views_stay_read_only(library):
             negate(each)
     assert library.get(negate(double))[1] == -2
     assert x.memory.tolist() == list(range(8))
+
+
+def test_one_with_only_the_cuda_array_interface_is_refused_by_name():
+    class DeviceArray:
+        __cuda_array_interface__ = property(lambda _: {"data": (256, False), "shape": (8,)})
+
+    for function in (lambda x: x + 1, lambda _, x=DeviceArray(): np.sum(x)):  # noqa: B008
+        with pytest.raises(TypeError, match="DeviceArray has only __cuda_array_interface__"):
+            lc.jit(function)(DeviceArray())

@@ -6,7 +6,7 @@ import dataclasses
 
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.rewriter import map_kernels
-from loopcast.codegen.options import GpuTuning
+from loopcast.codegen.options import GpuTuning, MathMode
 from loopcast.codegen.passes.common.blocking.axes import distribute, hoist_axes, name_axes
 from loopcast.codegen.passes.common.blocking.roll import roll
 from loopcast.codegen.passes.common.blocking.survey import Survey
@@ -15,19 +15,21 @@ from loopcast.codegen.passes.gpu.blocking.tiles import contraction_groups, contr
 from loopcast.codegen.targets import GpuTarget
 
 
-def block_for_gpu(program: ir.Program, target: GpuTarget, tuning: GpuTuning) -> ir.Program:
+def block_for_gpu(
+    program: ir.Program, target: GpuTarget, math: MathMode, tuning: GpuTuning
+) -> ir.Program:
     """Choose the grid of programs and the block that each one holds.
 
     Needs: a unified program with flat addresses. Guarantees: a blocked program whose axes are
     powers of two wide. A reduced axis that fits in a block is held whole, and others are looped.
     """
-    blocked = map_kernels(program, lambda kernel: _block(kernel, target, tuning))
+    blocked = map_kernels(program, lambda kernel: _block(kernel, target, math, tuning))
     return dataclasses.replace(blocked, stage=ir.Stage.BLOCKED)
 
 
-def _block(kernel: ir.Kernel, target: GpuTarget, tuning: GpuTuning) -> ir.Kernel:
+def _block(kernel: ir.Kernel, target: GpuTarget, math: MathMode, tuning: GpuTuning) -> ir.Kernel:
     before = Survey(kernel)
-    chosen = contraction_widths(before, target, tuning)
+    chosen = contraction_widths(before, target, math, tuning)
     if not contraction_groups(kernel):
         chosen = block_widths(before, {}, target, tuning) if chosen else {}
     kernel = name_axes(kernel, chosen.__getitem__)

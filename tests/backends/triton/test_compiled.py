@@ -23,7 +23,7 @@ SAMPLE = {"whiten_image", "group_norm", "matmul_float16", "matmul_int8", "attent
 # Their rows start at odd addresses, or their loops take one element at a time.
 UNALIGNED = {"sobel", "trapezoids", "mandelbrot", "sparse_product", "n_body", "edit_distance"}
 UNALIGNED |= {"forces", "crc", "compact", "select", "top_k"}
-WIDE_LOAD = r"ld\.global[.\w]*\.(v4\.b32|v2\.b64)|cp\.async\.cg"
+WIDE_LOAD = r"ld\.global[.\w]*\.(v4\.b32|v2\.b64)|cp\.async\.(cg|bulk\.tensor)"
 
 
 def cases(target):
@@ -110,6 +110,8 @@ def test_on_hopper(name, target):
     assert "tf32" not in ptx
     if name.startswith("matmul"):
         assert "cp.async" in ptx, "the loop is not pipelined"
+        is_streamed = multiplies_narrow_numbers(name) and "batched" not in name
+        assert ("cp.async.bulk.tensor" in ptx) == is_streamed
 
 
 @pytest.mark.parametrize(

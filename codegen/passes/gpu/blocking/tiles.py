@@ -9,7 +9,7 @@ from loopcast.codegen.dtypes import BF16, F16, F32, F64, I8, I32
 from loopcast.codegen.index import power_of_two_above, power_of_two_below
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.nodes import Axis
-from loopcast.codegen.options import GpuTuning
+from loopcast.codegen.options import GpuTuning, MathMode
 from loopcast.codegen.passes.common.blocking.survey import Survey
 from loopcast.codegen.targets import GpuTarget
 
@@ -22,11 +22,14 @@ _OTHER_TILE = 32
 _EXPANDED_DEPTH = 4
 _DOT_DTYPES = {(F16, F32), (BF16, F32), (F32, F32), (F64, F64), (I8, I32)}
 # By the size of an operand's elements: a tile's width along the result, and along the sum.
-_PRODUCT_TILES = {1: (128, 128), 2: (128, 64), 4: (64, 32), 8: (64, 16)}
+_PRODUCT_TILES = {1: (128, 128), 2: (128, 64), 4: (128, 32), 8: (64, 16)}
 # The same, where one product feeds another: the tile of the grid, and that of the loop.
 _CHAINED_TILES = {1: (128, 64), 2: (128, 64), 4: (32, 32), 8: (16, 16)}
 # The elements of all the products that a program can keep in its registers.
 _HELD_RESULTS = {1: 24 << 10, 2: 24 << 10, 4: 9 << 9, 8: 4 << 10}
+# The same for one product of float32s. TF32 leaves its operands in shared memory.
+_LONE_RESULTS = {MathMode.EXACT: 8 << 10, MathMode.FAST: 16 << 10}
+_STREAMED_TRIPS = 16
 
 
 def is_dot(op: ir.Contract) -> bool:
@@ -34,6 +37,16 @@ def is_dot(op: ir.Contract) -> bool:
     left, right = op.left.axes, op.right.axes
     matrices = len(left) == len(right) == len(op.result.axes) == 2 and left & right == {op.axis}
     return matrices and _has_dot_dtypes(op) and op.axis.width >= _shallowest_dot(op)
+
+
+def streamed_product(op: ir.Op) -> ir.Contract | None:
+    """The one product of narrow numbers in a loop that is long enough to repay descriptors."""
+    if not isinstance(op, ir.For) or op.range.trips.bounds[1] < _STREAMED_TRIPS:
+        return None
+    match [inner for inner in op.body.walk() if isinstance(inner, ir.Contract)]:
+        case [only] if only in op.body.ops and is_dot(only) and only.operand_dtype.size <= 2:
+            return only
+    return None
 
 
 def _has_dot_dtypes(op: ir.Contract) -> bool:
@@ -51,7 +64,9 @@ def contraction_groups(kernel: ir.Kernel) -> list[list[ir.Contract]]:
     return [group for group in groups if group]
 
 
-def contraction_widths(survey: Survey, target: GpuTarget, tuning: GpuTuning) -> dict[Axis, int]:
+def contraction_widths(
+    survey: Survey, target: GpuTarget, mode: MathMode, tuning: GpuTuning
+) -> dict[Axis, int]:
     """Choose widths, but not for a batch axis, which both operands and the result have."""
     products = [work.op for work in survey.work if isinstance(work.op, ir.Contract)]
     widths = {axis: _OTHER_TILE for axis in survey.axes if axis.count is None}
@@ -95,7 +110,8 @@ def contraction_widths(survey: Survey, target: GpuTarget, tuning: GpuTuning) -> 
             held = sum(elements(op.result) * widths[op.axis] for op in together)
         # A value whose layout changes, as in a transposed store, goes through it whole.
         largest = max(elements(value) * value.dtype.size for value in values)
-        most = _HELD_RESULTS[8 if is_expanded else size]
+        is_alone = size == 4 and len(together) == 1 and not is_expanded
+        most = _LONE_RESULTS[mode] if is_alone else _HELD_RESULTS[8 if is_expanded else size]
         return max(2 * shared, largest) > target.shared_bytes or held > most
 
     def leaves_processors_idle() -> bool:
@@ -116,7 +132,7 @@ def contraction_widths(survey: Survey, target: GpuTarget, tuning: GpuTuning) -> 
     )
     for axes, least in steps:
         shrink(axes, least, lambda: any(map(is_too_large, groups)))
-    shrink(kept, min(outer // 2, rows), leaves_processors_idle)
+    shrink(kept, min(outer // 2, rows if size <= 2 else _OTHER_TILE), leaves_processors_idle)
     for axis in kept[-1:]:
         widths[axis] = max(power_of_two_below(widths[axis] * tuning.blocks), _SMALLEST_DOT)
     return widths
