@@ -40,7 +40,7 @@ def test_every_kernel_has_a_grid(function, dtype, instruction, row):
     out, values = (np.empty((count, *row), dtype) for count in (1 << 18, 1 << 19))
     text = source(function, out, np.empty(1 << 19, np.int64), values)
     assert instruction in text
-    assert min(grids(text[text.rindex("check_index(") :])) >= PROCESSORS
+    assert min(grids(text[text.rindex("note_checks_kernel") :])[1:]) >= PROCESSORS
 
 
 @pytest.mark.parametrize("size", [7, 3000], ids=["crowded", "sparse"])
