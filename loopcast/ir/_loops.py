@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 
 from numpy.typing import DTypeLike
 
@@ -10,7 +11,7 @@ from loopcast._options import one_of
 from loopcast._symbolic import frames
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.dtypes import DType, Number
-from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
+from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, Position
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
@@ -77,11 +78,25 @@ class LoopBuilder(Operations):
         super().__init__(Builder(), Policy(one_of("promotion", promotion, Policy)))
         self._name = name
         self._params: list[ir.Entity] = []
+        self._tiles: dict[Index, ir.Range] = {}
+        self._position: Position | None = None
 
     @property
     def _here(self) -> Builder:
-        self._builder.position = frames.current_position()
+        self._builder.position = self._position or frames.current_position()
         return self._builder
+
+    @contextlib.contextmanager
+    def at(self, file: str, line: int, text: str = "") -> Iterator[None]:
+        """Have the ops that are built inside the block belong to a line of your own language."""
+        if of_type(line, int, "a line's number") < 1:
+            raise InvalidValueError(f"lines count from 1, so {line} is none")
+        position = Position(of_type(file, str, "a file's name"), line, of_type(text, str, "text"))
+        outer, self._position = self._position, position
+        try:
+            yield
+        finally:
+            self._position = outer
 
     # Parameters and memory
 
@@ -116,6 +131,29 @@ class LoopBuilder(Operations):
         check_fits(value, of_type(array, Buffer, "an array").dtype)
         self._here.store(array, _indices(at), self._value(value), _mask(mask))
 
+    @locate_errors
+    def atomic(
+        self,
+        action: str,
+        array: Buffer,
+        at: Sequence[Size | Value],
+        value: Operand,
+        mask: Value | None = None,
+        expected: Operand | None = None,
+    ) -> Value:
+        """Update elements that lanes may share, and give what each found there.
+
+        The action is "add", "max", "min", or "swap", which stores only where it finds `expected`.
+        """
+        if (one_of("atomic", action, ("add", "max", "min", "swap")) == "swap") == (
+            expected is None
+        ):
+            raise InvalidTypeError('"swap" takes an expected value, and no other atomic does')
+        for operand in (value, expected):
+            check_fits(operand, of_type(array, Buffer, "an array").dtype)
+        new, old = self._value(value), None if expected is None else self._value(expected)
+        return self._here.atomic(array, _indices(at), new, _mask(mask), action, old)
+
     # Axes
 
     @locate_errors
@@ -124,18 +162,55 @@ class LoopBuilder(Operations):
         return Index.of(self._here.axis(name, _indices([extent])[0]))
 
     @locate_errors
+    def tile(self, name: str, start: Size, stop: Size, width: int | None = None) -> Index:
+        """Stands for one tile of `range(start, stop)`, inside the `parallel` or `tiles` over it.
+
+        With no width, the target chooses one.
+        """
+        if width is not None and (type(width) is not int or width < 2 or width & width - 1):
+            raise InvalidValueError(f"a tile's width is a power of two from 2 up, not {width!r}")
+        first, end = _indices([start, stop])
+        span = new_range(f"{name}0", first, end, axis=(axis := self._here.axis(name, width)))
+        self._tiles[index := Index.of(span.variable) + axis] = span
+        return index
+
+    def _axis(self, index: Index) -> ir.Axis:
+        span = self._tiles.get(of_type(index, Index, "an axis"))
+        return of_type(span.axis if span else index.atom or index, ir.Axis, "an axis")
+
+    @locate_errors
     def broadcast(self, operand: Operand, *axes: Index) -> Value:
-        return self._here.broadcast(self._strengthen(operand), frozenset(map(_axis, axes)))
+        return self._here.broadcast(self._strengthen(operand), frozenset(map(self._axis, axes)))
 
     @locate_errors
     def reduce(self, reducer: str, operand: Value, *axes: Index) -> Value:
-        """Reduce in the operand's own dtype, except that 16-bit floats are summed in float32."""
+        """Reduce in the operand's own dtype, except that 16-bit floats are summed in float32.
+
+        "argmax" and "argmin" take one axis, and give its index at the first extreme.
+        """
+        value, over = self._strengthen(operand), list(map(self._axis, axes))
+        if one_of("reducer", reducer, (*reducers.SIMPLE, *reducers.POSITIONAL)) in reducers.SIMPLE:
+            return self._here.reduce(reducer, [value], over, [_running_dtype(reducer, value)])[0]
+        if len(axes) != 1:
+            raise InvalidValueError(f"{reducer} takes one axis, not {len(axes)}")
+        return self._here.reduce(reducer, [value, self._here.index(axes[0])], over)[1]
+
+    @locate_errors
+    def scan(self, reducer: str, operand: Value, axis: Index) -> Value:
+        """The running reduction along an axis, each lane included. It has `reduce`'s dtype."""
         value = self._strengthen(operand)
-        is_sum = one_of("reducer", reducer, reducers.SIMPLE) in ("add", "mul")
-        if reducer in ("and", "or") and value.dtype.is_float:
-            raise InvalidTypeError(f"{reducer} takes no floats; compare them first")
-        dtype = promotion.accumulator_dtype(value.dtype) if is_sum else value.dtype
-        return self._here.reduce(reducer, [value], map(_axis, axes), [dtype])[0]
+        dtype = _running_dtype(one_of("reducer", reducer, ("add", "mul", "max", "min")), value)
+        return self._here.scan(reducer, value, self._axis(axis), dtype)
+
+    @locate_errors
+    def contract(self, left: Value, right: Value, axis: Index) -> Value:
+        """The sum of products along an axis. Narrow dtypes widen, as in `lc.dot`."""
+        a, b, over = self._strengthen(left), self._strengthen(right), self._axis(axis)
+        if over not in a.axes & b.axes:
+            raise InvalidValueError(f"both operands must have the axis {over.name}; broadcast them")
+        common = promotion.common_dtype([a.dtype, b.dtype], self._policy)
+        zero = self._here.const(0, promotion.contraction_dtype(common))
+        return self._here.contract(a, b, over, zero, common)
 
     def _strengthen(self, operand: Operand) -> Value:
         value = self._value(operand)
@@ -187,6 +262,30 @@ class LoopBuilder(Operations):
         )
 
     @locate_errors
+    def tiles(self, tile: Index, body: Body, *initial: Operand) -> tuple[Value, ...]:
+        """`state = body(tile, *state)` for each tile of its range, in order."""
+        if (span := self._tiles.get(of_type(tile, Index, "a tile"))) is None:
+            raise InvalidTypeError(f"{tile} is not a tile; make one with tile(name, start, stop)")
+        build = self._wrap_loop_body(body, 1)
+        state = list(map(self._strengthen, initial))
+        return self._here.loop(span, state, lambda *now: build(tile, *now))
+
+    @locate_errors
+    def parallel(self, over: Sequence[Size], body: Callable[..., object]) -> None:
+        """`body(*point)` for each point of a grid, in any order. It is the last step of its kernel.
+
+        Each of `over` is a tile, or a size whose range the grid takes one by one.
+        """
+        given = _indices(over)
+        spans = [self._tiles.get(index) or new_range("i", 0, index) for index in given]
+        point = [Index.of(span.variable) + (span.axis or 0) for span in spans]
+
+        def build() -> None:
+            body(*point)
+
+        self._here.par(spans, build)
+
+    @locate_errors
     def while_loop(self, body: Body, *initial: Operand) -> tuple[Value, ...]:
         """`state = body(*state)` while `state[0]` is true, in each lane for itself."""
         return self._here.while_loop(
@@ -210,6 +309,13 @@ class LoopBuilder(Operations):
         return program
 
 
+def _running_dtype(reducer: str, operand: Value) -> DType:
+    if reducer in ("and", "or") and operand.dtype.is_float:
+        raise InvalidTypeError(f"{reducer} takes no floats; compare them first")
+    is_sum = reducer in ("add", "mul")
+    return promotion.accumulator_dtype(operand.dtype) if is_sum else operand.dtype
+
+
 def _indices(given: Sequence[Size | Value]) -> list[Index]:
     if not isinstance(given, tuple | list) or not {*map(type, given)} <= {int, Index, Value}:
         raise InvalidTypeError(
@@ -220,10 +326,6 @@ def _indices(given: Sequence[Size | Value]) -> list[Index]:
 
 def _mask(given: Value | None) -> Value | None:
     return None if given is None else of_type(given, Value, "a value of bool")
-
-
-def _axis(index: Index) -> ir.Axis:
-    return of_type(getattr(index, "atom", index), ir.Axis, "an axis")
 
 
 def rewrite(program: ir.Program, rule: Callable[..., Value | None]) -> ir.Program:

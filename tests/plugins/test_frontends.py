@@ -235,3 +235,70 @@ def test_text_cannot_call_an_address():
     program = ir.parse(re.sub(r"neg(<.*>)?\(address\)", "foreign address()", text))
     with pytest.raises(UnsupportedError, match="f has `foreign`"):
         ir.compile(program)
+
+
+@BACKENDS
+def test_scans_positions_and_atomics(backend):
+    b = ir.LoopBuilder()
+    m, n = b.size("m"), b.size("n")
+    x, counts = b.array("x", np.float16, [m, n]), b.array("counts", np.int32, [n], role="inout")
+    sums = b.array("sums", np.float32, [m, n], role="out")
+    places = b.array("places", np.int32, [m], role="out")
+
+    def row(i):
+        values = b.load(x, [i, j := b.axis("j", n)])
+        b.store(sums, [i, j], b.scan("add", values, j))
+        b.store(places, [i], b.atomic("add", counts, [b.reduce("argmax", values, j)], 1))
+
+    b.kernel(lambda: b.parallel([m], row))
+    given, counted = RNG.integers(-9, 9, (50, 21)).astype("f2"), np.zeros(21, np.int32)
+    running, old = ir.compile(b.finish(), backend=backend)(given, counted)
+    assert_close(running, given.astype("f4").cumsum(1))
+    assert counted.tolist() == np.bincount(top := given.argmax(1), minlength=21).tolist()
+    assert all(sorted(old[top == k]) == list(range(count)) for k, count in enumerate(counted))
+
+
+@BACKENDS
+def test_tiles_of_a_range_and_a_swap(backend):
+    b = ir.LoopBuilder()
+    x, n = b.array("x", np.int8, [100]), 100
+    best = b.array("best", np.int32, [2], role="inout")
+
+    def step(k, total):
+        return [b.apply("add", total, b.contract(b.load(x, [k]), b.load(x, [k - 3]), k))]
+
+    def body():
+        [total] = b.tiles(b.tile("k", 3, n, width=16), step, b.cast(0, np.int32))
+        b.atomic("swap", best, [b.axis("i", 2)], total, expected=7)
+
+    b.kernel(body)
+    given, found = RNG.integers(-128, 127, n, np.int8), np.int32([7, 8])
+    ir.compile(b.finish(), backend=backend)(given, found)
+    assert found.tolist() == [given[3:].astype(int) @ given[:-3], 8]
+
+
+def test_ops_may_belong_to_a_line_of_another_language():
+    b = ir.LoopBuilder()
+    x = b.array("x", np.float32, [4])
+    with b.at("model.dsl", 12, "x <- 1"):
+        b.kernel(lambda: b.store(x, [0], 1))
+    with pytest.raises(lc.LoopcastError, match=r"(?s)model.dsl:12: .*read-only.*x <- 1"):
+        b.finish()
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda b, x, i: b.tile("k", 0, 9, width=3), "a power of two"),
+        (lambda b, x, i: b.tiles(i, tuple), "is not a tile"),
+        (lambda b, x, i: b.contract(b.load(x, [i]), b.load(x, [0]), i), "must have the axis i"),
+        (lambda b, x, i: b.reduce("argmax", b.load(x, [i])), "takes one axis"),
+        (lambda b, x, i: b.scan("add", b.load(x, [i]), 0), "an axis is needed"),
+        (lambda b, x, i: b.atomic("swap", x, [i], 1), "takes an expected value"),
+        (lambda b, x, i: b.atomic("mul", x, [i], 1), "unknown atomic"),
+    ],
+)
+def test_mistakes_with_tiles_and_atomics(mistake, words):
+    b = ir.LoopBuilder()
+    with pytest.raises(lc.LoopcastError, match=words):
+        mistake(b, b.array("x", np.float32, [4], role="inout"), b.axis("i", 4))
