@@ -6,6 +6,7 @@ from pathlib import Path
 
 from loopcast.backends.cpp import toolchain
 from loopcast.backends.cpp.library import load
+from loopcast.backends.cpp.lines import with_line_directives
 from loopcast.backends.cpp.parts import part_flags
 from loopcast.backends.cpp.printer import print_cpp
 from loopcast.backends.cpu import amx, processor
@@ -29,14 +30,15 @@ class CppBackend(CpuBackend):
 
     def build(self, program: Program, source: str, cache: BuildCache) -> Executable:
         processor.require_runnable(self.target)
-        compiler = toolchain.find_compiler()
+        compiler, source = toolchain.find_compiler(), with_line_directives(program, source)
 
         def write(path: Path) -> None:
             path.write_text(source, encoding="utf-8")
 
         def build(path: Path) -> None:
             file = cache.file([source], ".cpp", write)
-            toolchain.build_library(compiler, self.target, file, path, part_flags(program))
+            parts = part_flags(program)
+            toolchain.build_library(compiler, self.target, file, path, parts, has_lines=True)
 
         # The source names the target and the flags.
         path = cache.file([source, toolchain.identity(compiler)], ".so", build)

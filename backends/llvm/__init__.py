@@ -8,6 +8,7 @@ from __future__ import annotations
 from loopcast.backends.cpu import amx, processor, signals
 from loopcast.backends.cpu.backend import CpuBackend
 from loopcast.backends.cpu.entry import ENTRY_POINT, Entry
+from loopcast.backends.llvm.lines import with_debug_info
 from loopcast.backends.llvm.printer import print_llvm
 from loopcast.backends.protocol import BuildCache, Executable
 from loopcast.codegen.ir.nodes import Program, Stage
@@ -33,7 +34,7 @@ class LlvmBackend(CpuBackend):
         processor.require_runnable(self.target)
         if any(kernel.threaded is not None for kernel in program.kernels):
             engine.link_pool()
-        loaded = engine.load(source, self.target, cache)
+        loaded = engine.load(with_debug_info(program, source), self.target, cache)
         if variable := loaded.get_global_value_address(signals.VARIABLE):
             signals.connect(variable)
         return Entry(program, loaded.get_function_address(ENTRY_POINT), loaded)
