@@ -13,7 +13,7 @@ from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.naming import name_of
 from loopcast._symbolic.operands import as_array
-from loopcast._symbolic.plugin import Plugins
+from loopcast._symbolic.plugin import Plugins, blaming
 from loopcast.codegen import dtypes
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.graph import nodes as g
@@ -74,7 +74,9 @@ def patterns_of(plugins: Plugins) -> list[PluginPattern]:
 
 
 def _apply(pattern: Callable[[Node], Any], node: g.Node, overwritten: set[g.Node]) -> g.Node | None:
-    if (given := pattern(Node(node, overwritten))) is None or given is False:
+    with blaming(f"the pattern {name_of(pattern)}"):
+        given = pattern(Node(node, overwritten))
+    if given is None or given is False:
         return None
     array, name = as_array(given), name_of(pattern)
     because(None, Topic.PLUGIN, f"the pattern {name} matches", node.position)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from loopcast._symbolic import frames
 from loopcast._symbolic.naming import name_of
-from loopcast.codegen.errors import InvalidTypeError
+from loopcast.codegen.errors import InvalidTypeError, LoopcastError
 from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.pipeline import Pass
 from loopcast.codegen.reasons import Topic, because
@@ -67,9 +69,26 @@ def passes_of(plugins: Plugins) -> tuple[Pass, ...]:
     return tuple(_checked_pass(run) for plugin in plugins for run in plugin.passes)
 
 
+@contextlib.contextmanager
+def blaming(part: str) -> Iterator[None]:
+    """Turn what a part of a plug-in raises into an error that names it, and its line."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__module__.startswith("loopcast."):
+            raise
+        raise plugin_error(part, error) from error
+
+
+def plugin_error(part: str, error: Exception) -> LoopcastError:
+    cause = type(error).__name__ + (f": {error}" if str(error) else "")
+    return LoopcastError(f"{part} raised {cause}", frames.position_of(error))
+
+
 def _checked_pass(run: Callable[[Program], Program]) -> Pass:
     def checked(program: Program) -> Program:
-        result = run(program)
+        with blaming(f"the pass {name_of(run)}"):
+            result = run(program)
         if not isinstance(result, Program) or _interface(result) != _interface(program):
             raise InvalidTypeError(
                 f"the pass {name_of(run)} must return a program with the same stage and parameters"

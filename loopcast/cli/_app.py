@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from importlib.metadata import version
+from traceback import walk_tb
 from typing import Annotated
 
 import typer
 
+from loopcast._building.backends import installed_backends
+from loopcast._symbolic.plugin import plugin_error
 from loopcast.cli import (
     _bench,
     _cache,
@@ -72,3 +76,16 @@ def main() -> None:
     except LoopcastError as error:
         _output.print_error(str(error))
         sys.exit(1)
+    except Exception as error:
+        if (name := _plugin_behind(error)) is None:
+            raise
+        _output.print_error(str(plugin_error(f"the {name} back end", error)))
+        sys.exit(1)
+
+
+def _plugin_behind(error: Exception) -> str | None:
+    """Name the installed back end through whose package an exception has come."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__))
+    packages = {str(module).partition(".")[0] for module in modules} - {"loopcast"}
+    places = installed_backends().items()
+    return next((name for name, place in places if re.split("[.:]", place)[0] in packages), None)

@@ -84,6 +84,19 @@ def test_the_commands_take_its_name(installed, monkeypatch, capsys):
     assert "1 of 1 cases pass" in run("conform", "plain-c", "--only", "long sum")
 
 
+@pytest.mark.parametrize("method", ["__init__", "source", "build"])
+def test_its_exception_is_a_message(installed, monkeypatch, capsys, method):
+    from loopcast.cli import main
+
+    fail = eval("lambda *_: 1 / 0", vars(installed))
+    monkeypatch.setattr(installed.PlainC, method, fail)
+    words = f"{ROOT}/examples/softmax.py:softmax", "--args", "f32[2,3]", "--backend", "plain-c"
+    monkeypatch.setattr(sys, "argv", ["loopcast", "bench" if method == "build" else "show", *words])
+    with pytest.raises(SystemExit, match="1"):
+        main()
+    assert "raised ZeroDivisionError: division by zero" in capsys.readouterr().err
+
+
 def test_torch_compile_takes_its_name(installed):
     torch = require_module("torch")
     x, layer = torch.randn(20, 24), torch.nn.Sequential(torch.nn.Linear(24, 17), torch.nn.GELU())

@@ -110,6 +110,8 @@ def reread(program):
     [
         ({"patterns": [lambda node: np.float32(1)]}, "gave float32 in the place of float64"),
         ({"passes": [lambda program: None]}, "must return a program"),
+        ({"passes": [lambda program: {}["key"]]}, r"plugins.py:\d+: the pass .* raised KeyError"),
+        ({"patterns": [lambda node: 1 / 0]}, "the pattern .* raised ZeroDivisionError"),
         ({"passes": [unscoped]}, "after unscoped"),
         ({"passes": [lambda p: ir.rewrite(p, lambda ops, _, x: ops.cast(x, int))]}, "value of f64"),
         ({"passes": unscoped}, "lists of the others"),
