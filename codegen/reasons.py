@@ -31,6 +31,7 @@ class Topic(enum.Enum):
     THREADING = enum.auto()  # the same, for a serial loop
     SCALAR = enum.auto()  # anything; a loop that gets no vectors, and the op at fault or None
     SERIAL = enum.auto()  # anything; a kernel that is not shared out, and the loop at fault or None
+    PRODUCT = enum.auto()  # anything; the position of a product. Its text says how a CPU does it
     PLUGIN = enum.auto()  # anything; a position or None. Its text says what a plug-in did
 
 

@@ -144,22 +144,9 @@ class Jitted(Wrapper, Generic[P, R]):
         Nothing is built or run, unless an external call has results that only it can tell.
         """
         name, options = backend_name(backend or self._options.backend), self._options
-
-        def trace(call: Invocation) -> Lowered:
-            request = options.request(call)
-            traced, leaves = trace_call(request._replace(has_heap=name in HEAP_BACKEND_NAMES))
-            kind = _array_kind(call, leaves)
-            if traced.has_unlearnt_calls:
-                build = Compiler("auto", options.math, options.threads, kind, traced.graph).build
-                rehearsal = Segments(traced.graph, build, kind).rehearse
-                with contextlib.suppress(FinishedError):
-                    bound = CompiledTrace(traced, leaves, kind, lambda: rehearsal).bind(leaves)
-                    found, call.reports_made = traced.prologue.run(call), sys.maxsize
-                    assert bound is not None and found is not None
-                    bound.run(found.objects, call)
-            return Lowered(traced.graph, make_backend(name, options.math, kind))
-
-        return _learning(trace, Invocation(self.__wrapped__, args, kwargs))
+        call = Invocation(self.__wrapped__, args, kwargs)
+        traced, kind = trace_and_learn(call, options, has_heap=name in HEAP_BACKEND_NAMES)
+        return Lowered(traced.graph, make_backend(name, options.math, kind))
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _learning(self._run, Invocation(self.__wrapped__, args, kwargs))
@@ -216,6 +203,28 @@ class Jitted(Wrapper, Generic[P, R]):
     def _build(self, traced: Traced, kind: arrays.ArrayKind) -> Run:
         build = self._options.compiler(kind, graph := traced.graph).build
         return Segments(graph, build, kind) if graph.external_calls else build(lower(graph))
+
+
+def trace_and_learn(
+    call: Invocation, options: Options, has_heap: bool
+) -> tuple[Traced, arrays.ArrayKind]:
+    """Trace a call. Where only an external call can tell its results, run it and undo that."""
+
+    def trace(call: Invocation) -> tuple[Traced, arrays.ArrayKind]:
+        request = options.request(call)._replace(has_heap=has_heap)
+        traced, leaves = trace_call(request)
+        kind = _array_kind(call, leaves)
+        if traced.has_unlearnt_calls:
+            build = Compiler("auto", options.math, options.threads, kind, traced.graph).build
+            rehearsal = Segments(traced.graph, build, kind).rehearse
+            with contextlib.suppress(FinishedError):
+                bound = CompiledTrace(traced, leaves, kind, lambda: rehearsal).bind(leaves)
+                found, call.reports_made = traced.prologue.run(call), sys.maxsize
+                assert bound is not None and found is not None
+                bound.run(found.objects, call)
+        return traced, kind
+
+    return _learning(trace, call)
 
 
 def _learning(attempt: Callable[[Invocation], R], call: Invocation) -> R:

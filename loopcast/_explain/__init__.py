@@ -10,11 +10,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from loopcast._explain.casts import Casts, half_notes
+from loopcast._explain.costs import cost_notes
 from loopcast._explain.fusion import fused_notes
 from loopcast._explain.journal import Journal
 from loopcast._explain.memory import Memory, memory_of
 from loopcast._explain.notes import HEADINGS, Note, in_reading_order
 from loopcast._explain.schedule import Schedule, find_schedules, schedule_notes
+from loopcast._explain.tiles import tile_notes
 from loopcast.codegen.graph.nodes import External
 from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.passes.common.remove_dead_code import remove_dead_code
@@ -49,6 +51,7 @@ def explain(
         notes += Casts(live, policy, journal).notes
         notes += (*half_notes(history), *fused_notes(live))
         notes += schedule_notes(history, own, reasons, journal)
+        notes += (*tile_notes(history, reasons), *cost_notes(history))
         kernels += own
         memory.append(memory_of(live, history[-1][1]))
     notes.sort(key=lambda note: (in_reading_order(note.position), HEADINGS.index(note.heading)))

@@ -6,10 +6,14 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from loopcast._explain.notes import formula
+from loopcast._explain.sizes import growth
 from loopcast.codegen.errors import Position
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol, estimate, product, total
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import accesses
+
+# A smaller one is no cause for a warning.
+_LARGE_WORKSPACE = 16 << 20
 
 
 class Traffic(NamedTuple):
@@ -32,6 +36,22 @@ class Memory(NamedTuple):
     @property
     def moved(self) -> Index:
         return total(array.read + array.written for array in self.arrays)
+
+    @property
+    def warning(self) -> str | None:
+        """Says so if the workspace outgrows the arguments and the results."""
+        passed = (a.buffer for a in self.arrays if a.buffer.role is not ir.Role.TEMP)
+        given = total(b.count * b.dtype.size for b in passed if b.shape is not None)
+        if sizes := sorted(self.workspace.symbols & given.symbols, key=lambda size: size.key):
+            for group in (*([size] for size in sizes), sizes):
+                if growth(self.workspace, group) > growth(given, group) + 0.5:
+                    names = " and ".join(size.name for size in group)
+                    return f"the workspace grows faster with {names} than the arguments do"
+        # With fixed sizes, only the number of threads is open.
+        ours, theirs = self.workspace.evaluate(lambda _: 1), given.constant
+        if theirs and ours >= max(_LARGE_WORKSPACE, 2 * theirs):
+            return f"the workspace is {ours / theirs:,.0f} times as large as the arguments"
+        return None
 
 
 def memory_of(logical: ir.Program, final: ir.Program) -> Memory:

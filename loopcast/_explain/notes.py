@@ -12,7 +12,18 @@ from loopcast.codegen.errors import Position
 from loopcast.codegen.index import Index
 from loopcast.codegen.ir.nodes import Kernel, Program
 
-Heading = Literal["cast", "pattern", "external", "fusion", "vectors", "threads"]
+Heading = Literal[
+    "cast",
+    "pattern",
+    "external",
+    "fusion",
+    "tiles",
+    "vectors",
+    "threads",
+    "checks",
+    "memory",
+    "waits",
+]
 HEADINGS = get_args(Heading)
 # The program at first, and then each pass's name with what it made.
 History = Sequence[tuple[str, Program]]

@@ -47,6 +47,7 @@ _FEWEST_CALLS = 3
 def bench(
     path: p.Input,
     args: p.Args = "",
+    inputs: p.Inputs = None,
     backends: Annotated[
         list[str] | None,
         typer.Option(
@@ -67,7 +68,7 @@ def bench(
     """Time a function against NumPy, with its compile time apart."""
     if not (isfinite(seconds) and seconds >= 0):
         raise InvalidValueError(f"--seconds is {seconds}; give a number from 0 up")
-    with open_subject(path, args, promotion, math, autotune) as subject, empty_cache():
+    with open_subject(path, args, inputs, promotion, math, autotune) as subject, empty_cache():
         options = subject.options
         count = options.threads if threads is None else checked_threads(threads, "--threads")
         options = options._replace(threads=count or default_threads())
@@ -81,7 +82,7 @@ def bench(
         arguments = make_arguments(types, traits, Values.NORMAL, rng)
         params = (param for program in parts.programs for param in program.params)
         updates = any(isinstance(x, ir.Buffer) and x.role is ir.Role.INOUT for x in params)
-        timer, timings = _Timer(arguments, updates, seconds), {}
+        timer, timings = _Timer(arguments, updates or parts.has_heap, seconds), {}
         with users_code(timed.name), without_printing():
             if baseline and timed.uncompiled is not None:
                 with without_compiling():

@@ -11,9 +11,10 @@ from typing import Annotated, Any
 import typer
 
 from loopcast._building import cache as disk
+from loopcast._explain.sizes import in_bytes
 from loopcast._options import one_of
 from loopcast.cli import _parameters as p
-from loopcast.cli._output import Report, in_bytes, pluralise, print_report, table
+from loopcast.cli._output import Report, pluralise, print_report, table
 from loopcast.codegen.errors import BackendError
 
 EXAMPLES = ["cache", "cache list --json", "cache clear"]

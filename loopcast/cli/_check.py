@@ -40,6 +40,7 @@ _COLOURS = {"agrees": "green", "unavailable": "dim", "differs": "bold red", "fai
 def check(
     path: p.Input,
     args: p.Args = "",
+    inputs: p.Inputs = None,
     backends: Annotated[
         list[str] | None,
         typer.Option(
@@ -57,16 +58,16 @@ def check(
 ) -> None:
     """Compare every back end with the uncompiled function.
 
-    The inputs are made up, and include special values. It exits with 1 on a difference.
+    Without --inputs they are made up, and include special values. It exits with 1 on a difference.
     """
     known = list(installed_backends())
     named = [
         one_of("backend", n, known) for n in ",".join(backends or ()).replace(",", " ").split()
     ]
     require_backends(named)
-    with open_subject(path, args, promotion, math, autotune) as subject:
+    with open_subject(path, args, inputs, promotion, math, autotune) as subject:
         checked = runnable(subject)
-        report = _report(checked, named, parse_sizes(sizes, checked.size_names), seed)
+        report = _report(checked, named, parse_sizes(sizes, checked.size_names), seed, inputs)
     print_report(report, as_json, _text(report))
     if not report["agrees"]:
         raise typer.Exit(1)
@@ -76,9 +77,8 @@ def _cases(subject: Runnable, given: Sizes) -> Iterator[tuple[Sizes, Values, boo
     """Choose the sizes and values to try, each with whether it is for the interpreters too."""
     small = subject.choose_sizes(given, _SMALL[subject.has_loops], _SMALL_WORK, is_ragged=True)
     combines = traits_of(subject.at(small)[1], subject.options.math).combines
-    yield from (
-        (small, values, True) for values in Values if values is not Values.SPARSE or combines
-    )
+    kinds = Values.NORMAL, Values.POSITIVE, Values.SPECIAL, *[Values.SPARSE] * combines
+    yield from ((small, values, True) for values in kinds)
     ones = subject.fit(dict.fromkeys(small, 1)) | given
     with contextlib.suppress(LoopcastError):  # many a function takes no size of 1
         if ones != small and subject.at(ones):
@@ -88,15 +88,21 @@ def _cases(subject: Runnable, given: Sizes) -> Iterator[tuple[Sizes, Values, boo
         yield large, Values.NORMAL, not subject.has_loops
 
 
-def _report(subject: Runnable, named: list[str], given: Sizes, seed: int) -> Report:
+def _report(
+    subject: Runnable, named: list[str], given: Sizes, seed: int, inputs: str | None
+) -> Report:
     verdicts: dict[str, Report] = {}
-    chosen = list(_cases(subject, given))
+    chosen = list(_cases(subject, given)) if inputs is None else [(given, Values.GIVEN, True)]
+    most_work = _SMALL_WORK if subject.has_loops else _LARGE_WORK
+    is_too_long = inputs is not None and not named and subject.work_at(given) > most_work
     # A back end that was asked for by name gives its own refusal.
     needs_heap = not named and any(subject.at(sizes)[1].has_heap for sizes, _, _ in chosen)
     for name in named or installed_backends():
         why = why_unavailable(name)
         if needs_heap and not why and name not in HEAP_BACKEND_NAMES:
             why = "the function needs a heap, which only the CPU has"
+        if is_too_long and not why and name in _INTERPRETERS:
+            why = "it would take long on these inputs; name it with --backend to run it"
         verdicts[name] = {"status": "unavailable" if why else "agrees", "reason": why, "faults": []}
     calls = {name: subject.compile(name) for name in verdicts if not verdicts[name]["reason"]}
     cases: list[Report] = []
@@ -111,7 +117,9 @@ def _report(subject: Runnable, named: list[str], given: Sizes, seed: int) -> Rep
         )
         arguments = make()
         case: Report = {"sizes": sizes, "values": values, "is_exact": not traits.precisions}
-        cases.append(case := case | {"backends": names, "skipped": None, "unspecified": 0})
+        cases.append(
+            case := case | {"backends": names, "skipped": None, "unspecified": 0, "unwritten": 0}
+        )
         try:
             judge = _judge(subject, traits, arguments, make)
         except LoopcastError as error:
@@ -131,8 +139,13 @@ def _report(subject: Runnable, named: list[str], given: Sizes, seed: int) -> Rep
             verdict["status"] = status if faults else verdict["status"]
             verdict["faults"] += [{"case": number, "message": fault} for fault in faults]
         case["unspecified"] = judge.unspecified
+        case["unwritten"] = sum(judge.unwritten.values())
     if len(refusals) == len(cases):
-        refusals[0].cause += "; it fails on every input that was made up, so nothing was compared"
+        tried = "every input that was made up" if inputs is None else "these inputs"
+        refusals[0].cause += f"; it fails on {tried}, so nothing was compared"
+        refusals[0].cause += " (--inputs takes real ones)" * (
+            inputs is None and bool(subject.plain)
+        )
         raise refusals[0]
     return {
         "name": subject.name,
@@ -165,6 +178,8 @@ def _text(report: Report) -> Iterator[Text]:
         rule = "bit for bit" if case["is_exact"] else "within rounding"
         if count := case["unspecified"]:
             rule += f", but for {pluralise(count, 'element')} where NumPy's value is not promised"
+        if count := case["unwritten"]:
+            rule += f", leaving out {pluralise(count, 'element')} that it never writes"
         if case["backends"] != report["cases"][0]["backends"]:
             rule += f", on {' and '.join(case['backends'])}"
         rule = f"skipped: {case['skipped']}" if case["skipped"] else rule

@@ -12,9 +12,10 @@ from rich.text import Text
 from loopcast import _explain
 from loopcast._explain.memory import Memory, amount
 from loopcast._explain.notes import formula
+from loopcast._explain.sizes import roughly
 from loopcast._lowered import passes_for
 from loopcast.cli import _parameters as p
-from loopcast.cli._output import Report, in_bytes, pluralise, print_report, table
+from loopcast.cli._output import Report, pluralise, print_report, table
 from loopcast.cli._subject import open_subject, target_name
 from loopcast.codegen.errors import Position
 from loopcast.codegen.ir.names import Names, comment
@@ -29,6 +30,7 @@ EXAMPLES = [
 def explain(
     path: p.Input,
     args: p.Args = "",
+    inputs: p.Inputs = None,
     backend: p.BackendName = None,
     target: p.TargetName = None,
     promotion: p.Promotion = None,
@@ -37,7 +39,7 @@ def explain(
 ) -> None:
     """Say what was cast, fused, vectorised and threaded, and why."""
     with (
-        open_subject(path, args, promotion, math) as subject,
+        open_subject(path, args, inputs, promotion, math) as subject,
         (journal := _explain.Journal()).keep(),
     ):
         backend, compiler = subject.backend(backend, target)
@@ -50,14 +52,15 @@ def explain(
         "target": target_name(compiler),
         "promotion": options.promotion,
         "math": options.math,
-        "warnings": len({(n.position, n.reason, n.warning) for n in found.notes if n.warning}),
+        "warnings": len({(n.position, n.reason, n.warning) for n in found.notes if n.warning})
+        + sum(bool(memory.warning) for memory in found.memory),
         "guards": list(map(str, parts.conditions)),
         "lines": list(_lines(found.notes)),
         "kernels": list(_kernels(found)),
         "external_calls": parts.graph.external_calls if parts.graph else (),
         "memory": list(map(_memory, found.memory)),
     }
-    print_report(report, as_json, _text(report))
+    print_report(report, as_json, _text(report, found.memory))
 
 
 def _place(position: Position | None) -> Report:
@@ -110,11 +113,12 @@ def _memory(memory: Memory) -> Report:
         "arrays": arrays,
         "moved": amount(memory.moved),
         "workspace": amount(memory.workspace),
+        "warning": memory.warning,
         "has_open_loop": memory.has_open_loop,
     }
 
 
-def _text(report: Report) -> Iterator[Text]:
+def _text(report: Report, memories: list[Memory]) -> Iterator[Text]:
     where = " ".join(filter(None, (report["backend"], report["target"])))
     summary = (
         f"{pluralise(len(report['kernels']), 'kernel')}, {pluralise(report['warnings'], 'warning')}"
@@ -132,28 +136,26 @@ def _text(report: Report) -> Iterator[Text]:
                 yield Text.assemble((f"{'':11}why: ", "dim"), reason)
             if warning:
                 yield Text(f"{'':11}warning: {warning}", "yellow")
-    for number, memory in enumerate(report["memory"], 1):
+    for number, memory in enumerate(memories, 1):
         yield Text()
         if report["external_calls"]:
             yield Text(f"region {number}", "bold")
         yield from _memory_text(memory)
 
 
-def _memory_text(memory: Report) -> Iterator[Text]:
+def _memory_text(memory: Memory) -> Iterator[Text]:
     rows = [[Text(title, "bold") for title in ("array", "role", "type", "read", "written")]]
-    for array in memory["arrays"]:
+    for array, traffic in zip(_memory(memory)["arrays"], memory.arrays, strict=True):
         role = array["role"] + (f", {_where(array)}" if array["file"] else "")
-        cells = array["name"], role, array["type"], _bytes(array["read"]), _bytes(array["written"])
+        cells = array["name"], role, array["type"], roughly(traffic.read), roughly(traffic.written)
         rows.append(list(map(Text, cells)))
     yield from (table(rows), Text())
-    once = ", counting one trip of each open loop on the host" * memory["has_open_loop"]
-    yield Text(f"moved: {_bytes(memory['moved'])}{once}")
-    yield Text(f"workspace: {_bytes(memory['workspace'])}")
+    once = ", counting one trip of each open loop on the host" * memory.has_open_loop
+    yield Text(f"moved: {roughly(memory.moved)}{once}")
+    yield Text(f"workspace: {roughly(memory.workspace)}")
+    if memory.warning:
+        yield Text(f"warning: {memory.warning}", "yellow")
 
 
 def _where(place: Report) -> str:
     return comment(f"{os.path.basename(place['file'])}:{place['line']}") if place["file"] else "?"
-
-
-def _bytes(count: int | str) -> str:
-    return in_bytes(count) if isinstance(count, int) else f"{count} B"

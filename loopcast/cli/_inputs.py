@@ -36,6 +36,8 @@ class Values(enum.StrEnum):
     SPECIAL = "special"
     # So few that most rows have none.
     SPARSE = "a few special"
+    # The user's own.
+    GIVEN = "given"
 
 
 def parse_sizes(text: str, names: Sequence[str]) -> Sizes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import itertools
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ from loopcast.cli._running import (
     Invoker,
     Runnable,
     copy_arguments,
+    filling_empty,
     save_stream,
     without_compiling,
     without_printing,
@@ -31,6 +33,8 @@ Results = dict[str, Any]
 
 # In epsilons: the contract's 3 ulp, to either side.
 _ERRORS = (-3, 3)
+# What `np.empty` holds in three runs. Every dtype has these numbers.
+_FILLS = (0, 101, 0)
 
 
 class Judge:
@@ -43,6 +47,8 @@ class Judge:
         self._expected = self._baseline(arguments)
         # How many differing elements the contract leaves open.
         self.unspecified = 0
+        # For each result, how many elements have been left out as never written.
+        self.unwritten: dict[str, int] = {}
 
     def results(
         self,
@@ -50,21 +56,45 @@ class Judge:
         kind: arrays.ArrayKind = arrays.NUMPY,
         given: Sequence[Any] | None = None,
     ) -> Results:
-        arguments = copy_arguments(self._arguments if given is None else given, kind)
+        with users_code("copying the arguments"):
+            arguments = copy_arguments(self._arguments if given is None else given, kind)
         for rewind in self._rewinds:
             rewind()
         with users_code(self._subject.name), without_printing():
             returned = call(arguments)
-        written = (
-            p for p in zip(self._subject.labels, arguments, strict=True) if arrays.is_array(p[1])
-        )
-        return dict(leaf for part in [("result", returned), *written] for leaf in _leaves(*part))
+        pairs = zip(self._subject.labels, arguments, strict=True)
+        mutable = (p for p in pairs if not np.isscalar(p[1]))
+        left = (leaf for part in mutable for leaf in _leaves(*part))
+        return dict([*_leaves("result", returned), *(x for x in left if type(x[1]) is np.ndarray)])
 
     def _baseline(self, arguments: Sequence[Any]) -> Results:
         if self._subject.uncompiled is None:
             return self.results(self._reference, given=arguments)
-        with without_compiling():
-            return self.results(self._subject.uncompiled, given=arguments)
+        return self._run_plain(arguments, fill=0)
+
+    def _run_plain(self, arguments: Sequence[Any], fill: int) -> Results:
+        def call(given: Sequence[Any]) -> Any:
+            assert self._subject.plain is not None
+            with without_compiling(), filling_empty(fill, self._subject.namespace()):
+                return self._subject.plain(given)
+
+        return self.results(call, given=arguments)
+
+    @functools.cached_property
+    def _never_written(self) -> dict[str, Array]:
+        """Mark the elements that follow what `np.empty` held, and are otherwise steady."""
+        if self._subject.plain is None:
+            return {}
+        try:
+            first, other, again = (self._run_plain(self._arguments, fill) for fill in _FILLS)
+        except LoopcastError:
+            return {}
+        return {
+            label: differing_bits(x, other[label]) & ~differing_bits(x, again[label])
+            for label, x in first.items()
+            if isinstance(x, np.ndarray)
+            and _outline(x) == _outline(other.get(label)) == _outline(again.get(label))
+        }
 
     def _attempt(self, arguments: Sequence[Any]) -> Results:
         """Run the baseline on other arguments. If it fails, it says nothing of rounding."""
@@ -123,6 +153,10 @@ class Judge:
             return [x for x in found if isinstance(x, np.ndarray) and x.shape == actual.shape]
 
         wrong, precise = disagreeing(actual, expected, precision), None
+        blank = self._never_written.get(label) if wrong.any() else None
+        if blank is not None and blank.shape == actual.shape:
+            self.unwritten[label], actual = int(blank.sum()), np.where(blank, expected, actual)
+            wrong = wrong & ~blank
         if wrong.any() and precision is not None:
             precise = next(iter(pick(self._precise)), None)
             wrong = disagreeing(actual, expected, precision, precise)
@@ -161,7 +195,7 @@ def _leaves(label: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, tuple | list | deque | Mapping):
         for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(f"{label}[{key!r}]", part)
-    elif not callable(value) and (fields := _fields(value)):
+    elif not (callable(value) or inspect.ismodule(value)) and (fields := _fields(value)):
         for name in fields:
             yield from _leaves(f"{label}.{name}", getattr(value, name))
     else:

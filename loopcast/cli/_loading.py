@@ -64,6 +64,14 @@ def _function(target: str) -> Iterator[Callable[..., Any]]:
             yield _find(module, name, file)
 
 
+def find_beside(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """Find another function in the module of one that has been loaded."""
+    module = sys.modules.get(_MODULE_NAME) or inspect.getmodule(function)
+    if module is None:
+        raise InvalidValueError(f"{name} has no module to be found in; write FILE.py:{name}")
+    return _find(module, name, module.__file__ or module.__name__)
+
+
 def read_file(file: str) -> bytes:
     try:
         return Path(file).read_bytes()
@@ -113,6 +121,7 @@ def _module_for(file: str) -> Iterator[ModuleType]:
     folder = root = Path(file).resolve().parent
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root = root.parent
+    outer = sys.modules.get(_MODULE_NAME)
     module = sys.modules[_MODULE_NAME] = ModuleType(_MODULE_NAME)
     module.__file__, module.__package__ = file, ".".join(folder.relative_to(root).parts)
     saved = sys.path, sys.argv
@@ -122,6 +131,8 @@ def _module_for(file: str) -> Iterator[ModuleType]:
     finally:
         sys.path, sys.argv = saved
         del sys.modules[_MODULE_NAME]
+        if outer is not None:
+            sys.modules[_MODULE_NAME] = outer
 
 
 def _run(source: bytes, file: str, module: ModuleType) -> None:

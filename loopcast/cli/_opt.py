@@ -48,7 +48,7 @@ def opt(
     positions: Annotated[bool, typer.Option(help="Say which source line each op is from.")] = True,
 ) -> None:
     """Read IR text, verify it, run the named passes and print it."""
-    with open_subject(path, args, promotion, math) as subject:
+    with open_subject(path, args, None, promotion, math) as subject:
         backend, compiler = subject.backend(backend, target)
         pipeline = compiler.passes
         chosen = list(_choose_passes(",".join(passes or ()), pipeline))

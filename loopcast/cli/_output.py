@@ -58,11 +58,6 @@ def pluralise(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def in_bytes(count: int) -> str:
-    power = min(max(count.bit_length() - 1, 0) // 10, 4)
-    return f"{count / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{count} B"
-
-
 def print_error(message: str) -> None:
     if sys.stderr.isatty():
         Console(stderr=True, soft_wrap=True).print(Text.assemble(("error: ", "bold red"), message))

@@ -28,6 +28,15 @@ Args = Annotated[
         "(float, int, f32), literals (2.5, True, None) and keywords (axis=-1).",
     ),
 ]
+Inputs = Annotated[
+    str | None,
+    typer.Option(
+        "--inputs",
+        metavar="SOURCE",
+        help="Real arguments, in place of --args: FILE.npz, or a function that returns them, "
+        "as FILE.py:FUNC or as a name beside the input.",
+    ),
+]
 BackendName = Annotated[
     str | None,
     typer.Option(

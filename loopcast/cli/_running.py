@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import inspect
 import os
@@ -46,6 +47,8 @@ class Runnable(ABC):
     shapes: list[Shape]
     # None if NumPy cannot say what it should give.
     uncompiled: Invoker | None = None
+    # The Python function, whatever it promotes by. None for IR text.
+    plain: Invoker | None = None
     # Whether it takes a step of Python, or of the interpreter, for each trip of a loop.
     has_loops: bool
 
@@ -64,6 +67,10 @@ class Runnable(ABC):
     def compile(self, backend: str, *changes: Change) -> Invoker:
         """Compile it on its first call, with some changes made to the logical program."""
 
+    def namespace(self) -> dict[str, Any]:
+        """Its globals."""
+        return {}
+
     def generators(self) -> list[Any]:
         """The generators of random numbers that it may draw from."""
         return []
@@ -79,11 +86,13 @@ class Runnable(ABC):
         """
         while True:
             sizes = self._sizes_for(given, elements, is_ragged)
-            kernels = (k for program in self.at(sizes)[1].programs for k in program.kernels)
-            work = sum(Survey(kernel).total_cost for kernel in kernels)
-            if work <= most_work or elements < 16:
+            if (work := self.work_at(sizes)) <= most_work or elements < 16:
                 return sizes
             elements //= max(round((work / most_work) ** 0.5), 2)
+
+    def work_at(self, sizes: Sizes) -> int:
+        kernels = (k for program in self.at(sizes)[1].programs for k in program.kernels)
+        return sum(Survey(kernel).total_cost for kernel in kernels)
 
     def _sizes_for(self, given: Sizes, elements: int, is_ragged: bool) -> Sizes:
         side, errors = side_for(self.shapes, given, elements), []
@@ -109,11 +118,20 @@ def runnable(subject: Subject) -> Runnable:
 
 
 def copy_arguments(arguments: Sequence[Any], kind: arrays.ArrayKind) -> list[Any]:
-    """Copy the arguments to a kind of array, so that a call may write to them."""
-    return [
-        (a.copy() if kind is arrays.NUMPY else fresh_copy(a, kind)) if arrays.is_array(a) else a
-        for a in arguments
-    ]
+    """Copy the arguments to a kind of array, so that a call may write to them.
+
+    On the host the arrays keep their strides, and share memory as they did.
+    """
+    copies: dict[int, Any] = {}
+    for array in (a for a in arguments if type(a) is np.ndarray):
+        owner = array.base if isinstance(array.base, np.ndarray) else array
+        if kind is not arrays.NUMPY:
+            copies[id(array)] = fresh_copy(array, kind)
+        elif owner is not array and owner.flags.forc and array.size and not owner.dtype.hasobject:
+            memory = copy.deepcopy(owner, copies).ravel("K").view(np.uint8)
+            layout = array.ctypes.data - owner.ctypes.data, array.strides
+            copies[id(array)] = np.ndarray(array.shape, array.dtype, memory.data, *layout)
+    return [a if inspect.ismodule(a) else copy.deepcopy(a, copies) for a in arguments]
 
 
 @contextlib.contextmanager
@@ -126,6 +144,27 @@ def without_compiling() -> Iterator[None]:
             yield
     finally:
         IS_DISABLED.reset(token)
+
+
+@contextlib.contextmanager
+def filling_empty(number: int, namespace: dict[str, Any]) -> Iterator[None]:
+    """Have `np.empty` and `np.empty_like` fill their arrays, also under names in `namespace`."""
+
+    def fill(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(array := make(*args, **kwargs), np.ndarray) and not array.dtype.hasobject:
+            array[...] = number
+        return array
+
+    makers = np.empty, np.empty_like
+    tables = vars(np), namespace
+    found = [(t, k, x) for t in tables for k, x in t.items() if any(x is m for m in makers)]
+    for table, name, make in found:
+        table[name] = functools.partial(fill, make)
+    try:
+        yield
+    finally:
+        for table, name, make in found:
+            table[name] = make
 
 
 def save_stream(generator: Any) -> Callable[[], object]:
@@ -153,8 +192,9 @@ class _Function(Runnable):
         self.labels = signature.labels
         self.shapes = [a.shape for a in signature.values if isinstance(a, Argument) and a.shape]
         self._programs: dict[str, tuple[list[Any], Parts]] = {}
+        self.plain = self._with_keywords(entry)
         if options.promotion is not Policy.TORCH:
-            self.uncompiled = self._with_keywords(entry)
+            self.uncompiled = self.plain
 
     @functools.cached_property
     def has_loops(self) -> bool:  # type: ignore[override]
@@ -162,10 +202,12 @@ class _Function(Runnable):
             self._sizes_for({}, _FEW_ELEMENTS, is_ragged=False)
         return self._has_met_loops
 
+    def namespace(self) -> dict[str, Any]:
+        return getattr(inspect.unwrap(self._entry), "__globals__", {})
+
     def generators(self) -> list[Any]:
-        nearby = getattr(inspect.unwrap(self._entry), "__globals__", {}).values()
         kinds = np.random.Generator, np.random.RandomState, random.Random
-        found = (x for x in nearby if isinstance(x, kinds))
+        found = (x for x in self.namespace().values() if isinstance(x, kinds))
         return [np.random, random, *(x for x in found if not isinstance(x, random.SystemRandom))]
 
     def _with_keywords(self, function: Callable[..., Any]) -> Invoker:

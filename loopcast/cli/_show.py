@@ -35,6 +35,7 @@ EXAMPLES = [
 def show(
     path: p.Input,
     args: p.Args = "",
+    inputs: p.Inputs = None,
     backend: p.BackendName = None,
     stage: Annotated[
         str | None,
@@ -65,11 +66,16 @@ def show(
         given.append("--backend")
     if len(given) > 1:
         raise InvalidValueError(f"{' and '.join(given)} do not go together; choose one")
-    with open_subject(path, args, promotion, math) as subject, (journal := Journal()).keep():
+    with (
+        open_subject(path, args, inputs, promotion, math) as subject,
+        (journal := Journal()).keep(),
+    ):
         backend, compiler = subject.backend(backend, target if html is None else None)
         parts = subject.trace(backend if html is None else "cpp")
     if html is not None:
-        _write(html, page(parts, subject.options, target, journal, f"{path} {args}"), path)
+        _write(
+            html, page(parts, subject.options, target, journal, f"{path} {inputs or args}"), path
+        )
     elif diff is not None:
         if changes := _diff_pass(parts, compiler, diff):
             print_text(changes, "diff")

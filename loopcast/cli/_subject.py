@@ -16,6 +16,7 @@ from loopcast.backends.cpp import CppBackend
 from loopcast.backends.llvm import LlvmBackend
 from loopcast.backends.protocol import Backend
 from loopcast.backends.triton import TritonBackend
+from loopcast.cli._given import load_inputs
 from loopcast.cli._loading import load_target, read_file
 from loopcast.cli._signature import parse_signature
 from loopcast.cli._symbolic import trace_signature
@@ -83,7 +84,12 @@ class Subject(NamedTuple):
 
 @contextlib.contextmanager
 def open_subject(
-    path: str, args: str, promotion: str | None, math: str | None, autotune: bool | None = None
+    path: str,
+    args: str,
+    inputs: str | None,
+    promotion: str | None,
+    math: str | None,
+    autotune: bool | None = None,
 ) -> Iterator[Subject]:
     """Load an input. Trace and call a function inside the block, where it can import siblings."""
     changes: dict[str, Any] = {} if autotune is None else {"autotune": autotune}
@@ -92,13 +98,17 @@ def open_subject(
     if math is not None:
         changes["math"] = MathMode(one_of("math", math, MathMode))
     if path == STANDARD_INPUT or path.lower().endswith(".lcir"):
-        if args:
-            raise InvalidValueError("IR text declares its own parameters; leave out --args")
+        if args or inputs is not None:
+            option = "--args" if args else "--inputs"
+            raise InvalidValueError(f"IR text declares its own parameters; leave out {option}")
         options = Options.checked("auto", "numpy", "exact", None)._replace(**changes)
         yield Subject(read_program(path, options.promotion), options)
+    elif args and inputs is not None:
+        raise InvalidValueError("--args and --inputs do not go together; choose one")
     else:
         signature = parse_signature(args)
         with load_target(path) as (function, options):
+            signature = signature if inputs is None else load_inputs(inputs, function)
             yield Subject(Function(function, signature), options._replace(**changes))
 
 

@@ -6,7 +6,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from loopcast._calling.patterns import USUAL_BOUND
+from loopcast._calling.prologue import Invocation
+from loopcast._jit import trace_and_learn
+from loopcast._numpy.external import Lessons
 from loopcast._options import Options
 from loopcast._python.tracing import Traced, trace_call
 from loopcast._signature import SIZE_UNIT, Argument, OpenCall, Signature
@@ -14,9 +19,10 @@ from loopcast._symbolic.naming import name_of
 from loopcast.cli._loading import users_code
 from loopcast.codegen.dtypes import I32, WEAK_INT
 from loopcast.codegen.errors import LoopcastError, Position, UnsupportedError
-from loopcast.codegen.graph.nodes import KernelCall
+from loopcast.codegen.graph.nodes import External, KernelCall
 from loopcast.codegen.index import Symbol
 from loopcast.codegen.ir.nodes import Effect
+from loopcast.codegen.reasons import listening
 
 _NUMBER = re.compile(r"(?<![\w.])\d+\b")
 
@@ -25,7 +31,12 @@ def trace_signature(
     function: Callable[..., Any], signature: Signature, options: Options, has_heap: bool
 ) -> Traced:
     call = OpenCall(function, signature, USUAL_BOUND, _new_symbol)
-    traced = _trace(call, options, has_heap)
+    if (traced := _trace(call, options, has_heap)).has_unlearnt_calls:
+        real, lessons = _learn(call, options, has_heap, traced)
+        if (traced := _trace(call, options, has_heap, lessons)).has_unlearnt_calls:
+            # A library is handed real arguments before the program starts, which teaches nothing.
+            call = OpenCall(function, real, USUAL_BOUND, _new_symbol)
+            traced = _trace(call, options, has_heap, lessons)
     if (pinned := _find_pinned(traced, call)) is None:
         return traced
     advice = "write a number for it in the signature"
@@ -39,8 +50,11 @@ def trace_signature(
     raise UnsupportedError(f"{cause}; {advice}")
 
 
-def _trace(call: OpenCall, options: Options, has_heap: bool) -> Traced:
+def _trace(
+    call: OpenCall, options: Options, has_heap: bool, lessons: Lessons | None = None
+) -> Traced:
     invocation, _ = call.declare(call.choose_examples())
+    invocation.lessons = lessons or {}
     try:
         with users_code(name_of(call.function)):
             request = options.request(invocation, has_heap=has_heap)
@@ -50,6 +64,35 @@ def _trace(call: OpenCall, options: Options, has_heap: bool) -> Traced:
         if not call.signature.values and "missing a required argument" in error.cause:
             error.cause += "; describe the arguments, as in --args 'f32[n,m], float'"
         raise
+
+
+def _learn(
+    call: OpenCall, options: Options, has_heap: bool, traced: Traced
+) -> tuple[Signature, Lessons | None]:
+    """Run the call for the shapes that its external calls give, on made-up data if it has none."""
+    last = [node for node in traced.graph.walk() if isinstance(node, External)][-1]
+    need = f"what {last.name} gives is learnt from a real call"
+    if call.sizes:
+        advice = "write a number for each size, or give real arguments with --inputs"
+        raise UnsupportedError(f"{need}; {advice}", last.position)
+    examples, rng = call.choose_examples(), np.random.default_rng(0)
+
+    def make_up(argument: Argument) -> Any:
+        if argument.shape is None:
+            return argument.convert(examples[call.scalars[argument]])
+        # Integers become 0, which can serve as an index.
+        numbers = rng.uniform(0.05, 1, tuple(map(int, argument.shape)))
+        return np.asarray(numbers).astype(argument.dtype.numpy)
+
+    try:
+        with users_code(name_of(call.function)), listening(lambda _: None):
+            signature = call.signature.substitute(make_up)
+            trace_and_learn(real := Invocation(call.function, *signature), options, has_heap)
+    except LoopcastError as error:
+        if call.arguments:
+            error.cause += f" (on made-up values, since {need}; give real ones with --inputs)"
+        raise
+    return signature, real.lessons
 
 
 def _find_heap_use(call: OpenCall, options: Options) -> Position | None:

@@ -186,7 +186,7 @@ def test_vectors_and_threads_are_those_of_the_source(explain, show):
         ("for i in range(1, len(x)): x[i] += x[i - 1]", "threads", "that another reads"),
         ("s = x[0]\nfor i in range(len(x)): s = s * x[i] + 1\nx[0] = s", "vectors", "carries s"),
         ("for i in lc.parallel(len(x)):\n  for j in range(i): x[i] += 1", "vectors", "limits of"),
-        ("for i in lc.parallel(len(x)): lc.atomic_add(x, y[i], 1)", "vectors", "atomic additions"),
+        ("for i in lc.parallel(len(x)): lc.atomic_add(x, y[i], 1)", "vectors", "atomic updates"),
         ("while x[0] > 1: x[0] /= 2", "vectors", "each trip decides"),
         ("for i in range(len(y)): x[0] = x[i]", "vectors", "element of its own, on line"),
         ("x[...] = x.cumsum()", "threads", "no axis is kept"),
@@ -262,3 +262,61 @@ def test_a_line_cannot_send_codes_to_the_terminal(on_code):
     text = on_code("explain", "def f(x):\n    return x * 0.5  # \x1b[2J [red]\n", "i8[n]").text
     assert "[2J [red]" in text
     assert "\x1b" not in text
+
+
+TILED = """
+    def f(a, b, rows):
+        out = np.empty((len(rows), b.shape[1]), np.float32)
+        for i, j in lc.tiles(out.shape):
+            total = lc.zeros((i, j), np.float32)
+            for k in lc.tiles(len(b)):
+                total += lc.dot(a[rows[i], k], b[k, j])
+            out[i, j] = total
+        return out
+"""
+
+
+def notes_by_kind(report):
+    found = {}
+    for line in report["lines"]:
+        for note in line["notes"]:
+            found.setdefault(note["kind"], []).append((line["line"], note["message"]))
+    return found
+
+
+@pytest.mark.parametrize("target", ["amx", "avx2", "sm_90"])
+def test_tiles_checks_and_waits(on_code, target):
+    signature = "bf16[n,512], bf16[512,512], i32[512]"
+    notes = notes_by_kind(on_code("explain", TILED, signature, "--target", target, "--json").json)
+    assert re.fullmatch(
+        r"a tile takes \d+ along i \(of 512\), \d+ along j .*", notes["tiles"][0][1]
+    )
+    assert ("AMX" in str(notes["tiles"])) == (target == "amx")
+    assert notes["checks"] == [(9, "an index along axis 0 is checked as the program runs")]
+    assert notes.get("waits", []) == [(9, "the host waits for the GPU")] * (target == "sm_90")
+
+
+def test_a_spill_to_global_memory(on_code):
+    code = """
+        def f(x):
+            for i in lc.parallel(len(x)):
+                row = x[i] * 2
+                for j in range(1, len(row)):
+                    row[j] += row[j - 1]
+                x[i] = row[::-1]
+    """
+    text = on_code("explain", code, "f32[n,m]", "--target", "sm_90").text
+    assert "row spills to global memory: 4 * m B a program" in text and "0 warnings" in text
+
+
+@pytest.mark.parametrize(
+    ("size", "words"),
+    [
+        ("n", " B\nwarning: the workspace grows faster with n than"),
+        (4096, "MiB\nwarning: the workspace is 2,0"),
+    ],
+)
+def test_a_workspace_that_outgrows_the_arguments(on_code, size, words):
+    code = "def f(x): d = np.cumsum(x[:, None] * x, 0); return (d * d.T).max(1)"
+    text = on_code("explain", code, f"f32[{size}]", "--target", "avx2").text
+    assert words in text and "1 warning" in text

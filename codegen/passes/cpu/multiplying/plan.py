@@ -13,6 +13,7 @@ from loopcast.codegen.ir.analysis import combined_axes
 from loopcast.codegen.ir.nodes import Axis, Value
 from loopcast.codegen.options import CpuTuning
 from loopcast.codegen.passes.common.blocking.survey import Survey
+from loopcast.codegen.reasons import Topic, because
 from loopcast.codegen.targets import CpuTarget
 
 # A tile's size in bytes along the vectors and along the sum. Its rows are many, because all of
@@ -111,7 +112,11 @@ def _plan(op: ir.Contract, lanes: Axis, survey: Survey, target: CpuTarget) -> Pr
     spare = across + 1 + (dot == "dot_i16" or not target.has_fma)
     down = min((target.registers - spare) // across, 12)
     fields = (scalars, vectors, rows, op.axis, lanes, accumulator, element, dot)
-    return ProductPlan(*fields, down, across * per_register, on_matrices)
+    plan = ProductPlan(*fields, down, across * per_register, on_matrices)
+    unit = "AMX's matrix registers" if on_matrices else "vector registers"
+    how = f"{dot} on {element.numpy}" if dot else f"multiply-adds in {element.numpy}"
+    text = f"{unit}, in blocks of {plan.strip_rows} x {plan.block_lanes}, by {how}"
+    return because(plan, Topic.PRODUCT, text, op.position)
 
 
 def _instruction(
