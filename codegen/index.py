@@ -393,14 +393,16 @@ def estimate(index: Index) -> int:
     So is a difference such as `n - skip`: any one symbol may be small, if that makes it larger.
     """
 
-    def guess(small: Symbol | None) -> int:
+    def guess(small: Symbol | None, least: int = 64) -> int:
         def value_of(symbol: Symbol) -> int:
-            return int(min(max(symbol.low, 64 if symbol is small else 1024), symbol.high))
+            return int(min(max(symbol.low, least if symbol is small else 1024), symbol.high))
 
         return int(index.evaluate(value_of, _ESTIMATE))
 
     plain = guess(None)
     largest = max(map(guess, index.symbols), default=plain)
+    if largest == plain == 0:  # as between two numbers that are clamped to below 64
+        return max((guess(symbol, 0) for symbol in index.symbols), default=0)
     return largest if largest > abs(plain) else plain
 
 

@@ -14,11 +14,17 @@ import numpy as np
 
 import loopcast as lc
 from loopcast.codegen.errors import InvalidTypeError
-from loopcast.kernels._common import Array, require, working_dtype
+from loopcast.kernels._common import Array, require, require_one_dtype, working_dtype
+from loopcast.kernels._online_softmax import Sums, add_keys, narrowed, no_keys
+from loopcast.kernels._visibility import (
+    Batch,
+    TileStep,
+    fold_visible,
+    varying_batches,
+    visible_blocks,
+)
 
-Batch = tuple[int, ...]
-# Takes a tile, its batch, its queries and its keys.
-TileStep = Callable[[Array, Batch, slice, slice], Array]
+Pair = tuple[Array, Array]
 
 
 @lc.jit
@@ -52,7 +58,8 @@ def attention(
         if lse is not None:
             lse[*batch, m] = top + np.log(total)
 
-    attend(q, k, v, working_dtype(q), adjust, finish, causal)
+    visible = visible_blocks(q, k, adjust, varying_batches(q, masks))
+    attend(q, k, v, working_dtype(q), adjust, finish, causal, visible)
     return (out, lse) if return_lse else out
 
 
@@ -64,30 +71,31 @@ def attend(
     adjust: TileStep,
     finish: Callable[[Batch, slice, Array, Array, Array], None],
     causal: bool,
+    visible: Array,
     drop: TileStep | None = None,
 ) -> None:
     """Every kind of attention. `adjust` changes the scores, and `drop` the weights."""
-    queries, keys = q.shape[-2], k.shape[-2]
+    keys = k.shape[-2]
+
+    def attend_rows(batch: Batch, m: slice) -> None:
+        shared, query = shared_head(batch, q, k), q[*batch, m, :].copy()
+
+        def add_tile(sums: Sums, n: slice) -> Sums:
+            scores = adjust(lc.dot(query, k[*shared, n, :].T), batch, m, n)
+            dropping = drop and (lambda weights: drop(weights, batch, m, n))
+            return add_keys(sums, scores, v[*shared, n, :], dropping)
+
+        span, seen = (0, min(m.stop, keys) if causal else keys), of_batch(visible, batch)
+        top, total, acc = fold_visible(add_tile, no_keys(m, v.shape[-1], dtype), span, seen, m)
+        finish(batch, m, acc, top, total)
+
     for batch in lc.parallel(q.shape[:-2]):
-        shared = shared_head(batch, q, k)
-        for m in lc.tiles(queries):
-            query = q[*batch, m, :].copy()
-            # For each query: the highest score so far, and the sums of weights relative to it.
-            top = lc.zeros(m, dtype) - np.inf
-            total = lc.zeros(m, dtype)
-            acc = lc.zeros((m, v.shape[-1]), dtype)
-            for n in lc.tiles(min(m.stop, keys) if causal else keys):
-                scores = adjust(lc.dot(query, k[*shared, n, :].T), batch, m, n).astype(dtype)
-                new_top = np.maximum(top, scores.max(1))
-                # A row that is all masked so far must not subtract one infinity from another.
-                base = np.where(new_top == -np.inf, 0, new_top)
-                weights = np.exp(scores - base[:, None])
-                decay = np.exp(top - base)
-                total = total * decay + weights.sum(1)
-                kept = weights if drop is None else drop(weights, batch, m, n)
-                acc = acc * decay[:, None] + lc.dot(narrowed(kept, v), v[*shared, n, :])
-                top = new_top
-            finish(batch, m, acc, top, total)
+        for m in lc.tiles(q.shape[-2]):
+            attend_rows(batch, m)
+
+
+def of_batch(visible: Array, batch: Batch) -> Array:
+    return None if visible is None else visible[batch]
 
 
 @lc.jit
@@ -118,9 +126,11 @@ def attention_backward(
     masks = None if mask is None else np.broadcast_to(mask, (*q.shape[:-1], keys))
     expected = (grad.astype(dtype) * out.astype(dtype)).sum(-1)
 
+    def adjust(scores: Array, batch: Batch, m: slice, n: slice) -> Array:
+        return masked(scores * factor, masks, causal, batch, m, n)
+
     def weigh(batch: Batch, shared: Batch, m: slice, n: slice) -> Array:
-        scores = lc.dot(q[*batch, m, :], k[*shared, n, :].T) * factor
-        scores = masked(scores, masks, causal, batch, m, n).astype(dtype)
+        scores = adjust(lc.dot(q[*batch, m, :], k[*shared, n, :].T), batch, m, n).astype(dtype)
         return np.exp(scores - lse[*batch, m, None]).astype(dtype)
 
     # Where a mask adds -1e9 to a whole row, its log-sum-exp has lost the total to rounding.
@@ -134,7 +144,8 @@ def attention_backward(
         slopes = lc.dot(grad[*batch, m, :], v[*shared, n, :].T) - expected[*batch, m, None]
         return weights, (weights * slopes).astype(dtype)
 
-    return gradients(grad, q, k, v, tile, factor, causal)
+    visible = visible_blocks(q, k, adjust, varying_batches(q, masks))
+    return gradients(grad, q, k, v, tile, factor, causal, visible)
 
 
 def row_totals(
@@ -158,37 +169,49 @@ def gradients(
     tile: Callable[[Batch, Batch, slice, slice], tuple[Array, Array]],
     factor: float,
     causal: bool,
+    visible: Array,
     grad_bias: Array = None,
 ) -> tuple[Array, Array, Array]:
     """The gradients of `q`, `k` and `v`. `tile` gives the weights, and the scores' gradient."""
     queries, keys, dtype = q.shape[-2], k.shape[-2], working_dtype(q)
+    group = group_size(q, k)
+
+    def of_queries(batch: Batch, m: slice) -> Array:
+        shared = shared_head(batch, q, k)
+
+        def add_tile(acc: Array, n: slice) -> Array:
+            grad_scores = tile(batch, shared, m, n)[1]
+            if grad_bias is not None:
+                grad_bias[*batch, m, n] = grad_scores
+            return acc + lc.dot(narrowed(grad_scores, q), k[*shared, n, :])
+
+        span, seen = (0, min(m.stop, keys) if causal else keys), of_batch(visible, batch)
+        return fold_visible(add_tile, lc.zeros((m, q.shape[-1]), dtype), span, seen, m)
+
+    def of_keys(sums: Pair, batch: Batch, shared: Batch, n: slice) -> Pair:
+        def add_tile(so_far: Pair, m: slice) -> Pair:
+            weights, grad_scores = tile(batch, shared, m, n)
+            acc_v = so_far[1] + lc.dot(narrowed(weights, q).T, grad[*batch, m, :])
+            return so_far[0] + lc.dot(narrowed(grad_scores, q).T, q[*batch, m, :]), acc_v
+
+        seen = None if visible is None else visible[batch].T
+        return fold_visible(add_tile, sums, (n.start if causal else 0, queries), seen, n)
+
     # Two passes, so that each gradient is summed by one iteration and needs no atomics.
     grad_q = np.empty(q.shape, q.dtype)
     for batch in lc.parallel(q.shape[:-2]):
-        shared = shared_head(batch, q, k)
         for m in lc.tiles(queries):
-            acc = lc.zeros((m, q.shape[-1]), dtype)
-            for n in lc.tiles(min(m.stop, keys) if causal else keys):
-                grad_scores = tile(batch, shared, m, n)[1]
-                if grad_bias is not None:
-                    grad_bias[*batch, m, n] = grad_scores
-                acc += lc.dot(narrowed(grad_scores, q), k[*shared, n, :])
-            grad_q[*batch, m, :] = acc * factor
+            grad_q[*batch, m, :] = of_queries(batch, m) * factor
 
     grad_k, grad_v = np.empty(k.shape, k.dtype), np.empty(v.shape, v.dtype)
-    group = group_size(q, k)
     for shared in lc.parallel(k.shape[:-2]):
         for n in lc.tiles(keys):
-            acc_k = lc.zeros((n, k.shape[-1]), dtype)
-            acc_v = lc.zeros((n, v.shape[-1]), dtype)
+            sums = lc.zeros((n, k.shape[-1]), dtype), lc.zeros((n, v.shape[-1]), dtype)
             for member in range(group):
                 batch = (*shared[:-1], shared[-1] * group + member) if shared else ()
-                for m in lc.tiles(range(n.start if causal else 0, queries)):
-                    weights, grad_scores = tile(batch, shared, m, n)
-                    acc_v += lc.dot(narrowed(weights, q).T, grad[*batch, m, :])
-                    acc_k += lc.dot(narrowed(grad_scores, q).T, q[*batch, m, :])
-            grad_k[*shared, n, :] = acc_k * factor
-            grad_v[*shared, n, :] = acc_v
+                sums = of_keys(sums, batch, shared, n)
+            grad_k[*shared, n, :] = sums[0] * factor
+            grad_v[*shared, n, :] = sums[1]
     return grad_q, grad_k, grad_v
 
 
@@ -212,16 +235,9 @@ def shared_head(batch: Batch, q: Array, k: Array) -> Batch:
     return (*batch[:-1], batch[-1] // group_size(q, k)) if batch else ()
 
 
-def narrowed(x: Array, like: Array) -> Array:
-    """Cast to a 16-bit dtype of `like`: matrix instructions want both operands in 16 bits."""
-    return x.astype(like.dtype) if like.dtype.itemsize == 2 else x
-
-
 def check_arguments(q: Array, k: Array, v: Array, mask: Array) -> None:
     working_dtype(q)
-    if not q.dtype == k.dtype == v.dtype:
-        given = f"{q.dtype}, {k.dtype} and {v.dtype}"
-        raise InvalidTypeError(f"q, k and v need one dtype, not {given}; convert them with astype")
+    require_one_dtype("q, k and v", q, k, v)
     # Ones and zeros would be added to the scores, and mask nothing.
     if mask is not None and mask.dtype.kind in "iu":
         raise InvalidTypeError(f"a mask holds bools or floats, not {mask.dtype}; use astype(bool)")

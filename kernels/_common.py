@@ -36,6 +36,17 @@ def require(holds: Any, rule: str, *arrays: Array) -> None:
         raise InvalidValueError(f"{rule}, but the shapes are {shapes}")
 
 
+def require_one_dtype(names: str, *arrays: Array) -> None:
+    if len({array.dtype for array in arrays}) > 1:
+        given = " and ".join([str(array.dtype) for array in arrays])
+        raise InvalidTypeError(f"{names} need one dtype, not {given}; convert them with astype")
+
+
+def require_integers(name: str, array: Array) -> None:
+    if array.dtype.kind not in "iu":
+        raise InvalidTypeError(f"{name} must be integers, not {array.dtype}")
+
+
 def require_vectors(length: int, rule: str, x: Array, *vectors: Array) -> None:
     """Refuse a vector that is neither None nor of this length."""
     for vector in vectors:

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import loopcast as lc
-from loopcast.kernels._attention import Batch, attend, gradients, group_size, masked, narrowed
+from loopcast.kernels._attention import attend, gradients, group_size, masked
 from loopcast.kernels._common import Array, working_dtype
+from loopcast.kernels._online_softmax import narrowed
+from loopcast.kernels._visibility import Batch, varying_batches, visible_blocks
 
 
 class Weighting(NamedTuple):
@@ -51,7 +53,7 @@ def tiled_attention(
         tops[*batch, m] = np.where(top == -np.inf, 0, top)
         log_totals[*batch, m] = np.log(divisor)
 
-    attend(q, k, v, dtype, adjust, finish, how.causal, drop)
+    attend(q, k, v, dtype, adjust, finish, how.causal, visible_under(how, q, k), drop)
     return tops, log_totals
 
 
@@ -101,7 +103,16 @@ def attention_gradients(
             grad_scores = np.where(how.keep[*batch, m, n], grad_scores, 0)
         return kept, grad_scores
 
-    return gradients(grad, q, k, v, tile, how.scale, how.causal, grad_bias)
+    return gradients(
+        grad, q, k, v, tile, how.scale, how.causal, visible_under(how, q, k), grad_bias
+    )
+
+
+def visible_under(how: Weighting, q: Array, k: Array) -> Array:
+    def adjust(scores: Array, batch: Batch, m: slice, n: slice) -> Array:
+        return adjusted(scores, how, batch, m, n)
+
+    return visible_blocks(q, k, adjust, varying_batches(q, how.bias, how.keep))
 
 
 def adjusted(products: Array, how: Weighting, batch: Any, m: slice, n: slice) -> Array:

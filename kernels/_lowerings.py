@@ -21,8 +21,8 @@ from loopcast.codegen.graph.attention import Attention, match_attention
 from loopcast.codegen.graph.equality import are_equal
 from loopcast.codegen.graph.layout import dense_layout
 from loopcast.codegen.graph.registry import Match, Operation, lowers
-from loopcast.codegen.graph.uses import Use
-from loopcast.codegen.index import Index, Symbol, estimate, product
+from loopcast.codegen.graph.uses import Use, Uses, source
+from loopcast.codegen.index import Index, Symbol, estimate, product, symbols_of
 from loopcast.codegen.promotion import Policy
 from loopcast.codegen.reasons import Topic, because
 from loopcast.codegen.targets import MOST_PRIVATE_ELEMENTS
@@ -40,12 +40,13 @@ from loopcast.kernels._matmul import (
 from loopcast.kernels._multiplying import multiply_runs, running_products
 from loopcast.kernels._ordering import arrange, compress, search
 from loopcast.kernels._scatter import ATOMICS, count, scatter_in_order
+from loopcast.kernels._visibility import visible_blocks
 
 # With fewer queries, the scores are small and a tile of them would be mostly empty.
 _FEWEST_QUERIES = 16
 _UNKNOWN_SIZES = "one of its sizes is 0, or is known only while the program runs"
 _UNCHECKED = (arrange, search, singular_vectors)
-_attend_kernel = jit(attend)
+_attend_kernel, _visible_kernel = jit(attend), jit(visible_blocks)
 
 
 @contextlib.contextmanager
@@ -122,7 +123,11 @@ def _attend(found: Attention, result: g.Node) -> g.Node:
     def finish(batch: Sequence[Any], m: slice, acc: Any, top: Any, total: Any) -> None:
         out[*batch, m, :] = acc / total[:, None]
 
-    _attend_kernel(q, k, v, working_dtype(out), adjust, finish, False)
+    others = (source(use, Uses()) for step in found.adjustments for use in step.operands if use)
+    varying = symbols_of(coordinate for use in others for coordinate in use.at)
+    batches = tuple(out.shape[d] if axis in varying else 1 for d, axis in enumerate(found.batch))
+    visible = _visible_kernel(q, k, adjust, batches if found.key in varying else None)
+    _attend_kernel(q, k, v, working_dtype(out), adjust, finish, False, visible)
     return out.read()
 
 

@@ -5,8 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 import loopcast as lc
-from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
-from loopcast.kernels._common import Array, require, require_vectors, working_dtype
+from loopcast.codegen.errors import InvalidValueError
+from loopcast.kernels._common import (
+    Array,
+    require,
+    require_integers,
+    require_vectors,
+    working_dtype,
+)
 
 
 @lc.jit
@@ -65,12 +71,9 @@ def cross_entropy(
 
     A row whose label is `ignore_index` has a loss of 0, and does not count towards the mean.
     """
-    if labels.dtype.kind not in "iu":
-        raise InvalidTypeError(f"the labels must be integers, not {labels.dtype}")
+    require_integers("the labels", labels)
     require(logits.ndim > 0 and logits.shape[-1] > 0, "logits need at least one class", logits)
     require(labels.shape == logits.shape[:-1], "each row of logits needs one label", logits, labels)
-    if reduction not in ("mean", "sum", "none"):
-        raise InvalidValueError(f"unknown reduction {reduction!r}; use mean, sum or none")
     losses = np.empty(labels.shape, working_dtype(logits))
     for row in lc.parallel(labels.shape):
         if labels[row] == ignore_index:
@@ -79,6 +82,12 @@ def cross_entropy(
             scores = logits[row].astype(losses.dtype)
             top = scores.max()
             losses[row] = np.log(np.exp(scores - top).sum()) + (top - logits[*row, labels[row]])
+    return reduced(losses, labels != ignore_index, reduction)
+
+
+def reduced(losses: Array, is_counted: Array, reduction: str) -> Array:
+    if reduction not in ("mean", "sum", "none"):
+        raise InvalidValueError(f"unknown reduction {reduction!r}; use mean, sum or none")
     if reduction == "mean":
-        return losses.sum() / (labels != ignore_index).sum().astype(losses.dtype)
+        return losses.sum() / is_counted.sum().astype(losses.dtype)
     return losses.sum() if reduction == "sum" else losses

@@ -31,6 +31,7 @@ from loopcast.codegen.passes.cpu.assign_masks import assign_masks
 from loopcast.codegen.passes.cpu.block_for_cpu import block_for_cpu
 from loopcast.codegen.passes.cpu.collapse_shifts import collapse_shifts
 from loopcast.codegen.passes.cpu.compact_stores import compact_stores
+from loopcast.codegen.passes.cpu.compare_indices import compare_indices
 from loopcast.codegen.passes.cpu.compute_lane_indices import compute_lane_indices
 from loopcast.codegen.passes.cpu.divide_by_products import divide_by_products
 from loopcast.codegen.passes.cpu.expand_math import expand_math
@@ -65,6 +66,7 @@ def cpu_passes(
         # Loops
         step(relax_atomics),
         step(collapse_shifts),
+        step(compare_indices),
         step(promote_elements),
         step(confine_axes),
         step(spread_loops, for_gpu=False),

@@ -22,6 +22,14 @@ from loopcast.codegen.ir.folding import holds
 _DEEPEST_PROOF = 8
 
 
+def refuse_if(failed: Any, cause: str) -> None:
+    """For a library kernel, compiled or not: raise a ValueError for the values of its arguments."""
+    if isinstance(failed, TracedArray):
+        context.scope().refuse(failed.read(), cause, InvalidValueError)
+    elif failed:
+        raise InvalidValueError(cause)
+
+
 def check_exponent(exponent: g.Node, shape: Shape, where: Any) -> None:
     """Refuse a negative exponent in a power of integers, whose result has this shape."""
     if 0 in shape or _is_nonnegative(exponent, _DEEPEST_PROOF):

@@ -53,7 +53,7 @@ from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import ONE, Index, Symbol, maximum, product, total
 from loopcast.codegen.ir.nodes import row_major_strides
 from loopcast.codegen.operators import Array
-from loopcast.codegen.passes.common.bound_temporaries import NO_BOUND
+from loopcast.codegen.passes.common.bound_temporaries import NO_BOUND, is_wasteful
 
 
 class Templates:
@@ -230,7 +230,9 @@ class Results(Templates):
         if storage not in self._padded:
             extremes = self._trace.guards.extremes
             bounds = [bound for n in storage.shape if (bound := extremes.highest(n)) is not None]
-            if len(bounds) < len(storage.shape):
+            is_bounded = len(bounds) == len(storage.shape)
+            is_vast = is_bounded and is_wasteful(product(storage.shape), product(bounds))
+            if not is_bounded or (is_vast and has_heap() and not storage.is_swapped):
                 self._padded[storage] = self._in_pool(storage)
             else:
                 room = graph.empty(storage.dtype, (product(maximum(n, 0) for n in bounds),))

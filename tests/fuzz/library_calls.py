@@ -84,8 +84,6 @@ VALUES = {
         "{a}.max({d}, initial=1, where={mask})",
         "{a}[{mask}].max(initial=1)",
         "np.full_like({a}, {n})",
-        "{a}[{mask}][::-{n}]",
-        "np.argwhere({mask})",
         "np.searchsorted(np.arange({i}, 9), {a}, 'right')",
         "np.searchsorted(np.arange(-99, 99), {a})",
         "np.digitize({a}, [{n}, 0, -2.5], {i} > 0)",
@@ -131,8 +129,11 @@ VALUES = {
         "np.median({a}, {d}) + 0",
         "np.percentile({a}, [{n}, 50], {d}) + 0",
         "np.nanpercentile({a}.astype(float), {n} * 30, {d}) + 0",
-        "np.unique({a}[{mask}])",
     ],
+    # A length that depends on values does not broadcast where it is 1.
+    "len({a}[{mask}][::-{n}]) != 1": ["{a}[{mask}][::-{n}]"],
+    "np.count_nonzero({mask}) != 1": ["np.argwhere({mask})"],
+    "len(np.unique({a}[{mask}])) != 1": ["np.unique({a}[{mask}])"],
     _NO_ZEROS_MEET: ["np.clip({a}, {p}, {b})", "{a}.clip(max={p})"],
     _SUMS: [
         "np.trace({a}, {i})",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from loopcast.codegen.errors import UnsupportedError
-from loopcast.codegen.index import maximum
+from loopcast.codegen.index import Index, maximum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import plain_sizes
 from loopcast.codegen.ir.extremes import Extremes
@@ -15,11 +15,23 @@ NO_BOUND = (
 )
 
 
+# In elements. A bound above this may not fit in memory, where the array itself would.
+_LARGE_BOUND = 1 << 28
+
+
+def is_wasteful(count: Index, largest: Index) -> bool:
+    """Whether to make room only once the count is known, as for pairs of what a mask selects."""
+    varying = count.symbols - largest.symbols
+    found = ([a for a in term if varying & Index.of(a).symbols] for term in count.terms)
+    return count != largest and (largest.bounds[0] > _LARGE_BOUND or max(map(len, found)) > 1)
+
+
 def bound_temporaries(program: ir.Program, may_grow: bool = False) -> ir.Program:
     """Give each temporary the largest size that it can need.
 
     Needs: flat addresses. Guarantees: every temporary's size depends on the program's sizes alone.
-    One that has no such bound is refused, or if it `may_grow` is left to `grow_temporaries`.
+    One that has no such bound is refused, or if it `may_grow` is left to `grow_temporaries`. So is
+    one on the host whose bound `is_wasteful`.
 
         for i in range(0, n) { temp row: f32[i + 1] }    ->    for i ... { temp row: f32[n] }
     """
@@ -30,11 +42,16 @@ def bound_temporaries(program: ir.Program, may_grow: bool = False) -> ir.Program
     loops = {span.variable: span for op in program.body.walk() for span in op.loop_ranges}
     extremes = Extremes(loops, sizes.__contains__)
 
+    in_kernels = {op for kernel in program.kernels for op in kernel.body.walk()}
+
     def bound(r: Rewriter, op: ir.Alloc) -> Results:
         old = op.buffer
-        if (largest := extremes.highest(old.count)) is None:
-            if may_grow:
-                return None
+        largest = extremes.highest(old.count)
+        if may_grow and (
+            largest is None or (op not in in_kernels and is_wasteful(old.count, largest))
+        ):
+            return None
+        if largest is None:
             raise UnsupportedError(NO_BOUND, op.position)
         r.buffers[old] = r.builder.alloc(old.name, old.dtype, [maximum(largest, 0)])
         return ()

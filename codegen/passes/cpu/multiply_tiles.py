@@ -13,6 +13,7 @@ from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.options import CpuTuning
 from loopcast.codegen.passes.common.blocking.survey import Survey
 from loopcast.codegen.passes.common.remove_dead_code import without_dead_code
+from loopcast.codegen.passes.cpu.blocking.transpose import is_across, stage_load
 from loopcast.codegen.passes.cpu.multiplying.lookahead import Upcoming, upcoming_tile
 from loopcast.codegen.passes.cpu.multiplying.microkernel import (
     Product,
@@ -124,6 +125,10 @@ class _Multiplier(Rewriter):
             return self.enter(op.body, self.each(op.initial))
         if isinstance(op, ir.For) and (summed := self.summed_by(op)):
             return self.sum_in_memory(op, summed)
+        if isinstance(op, ir.Load) and (lanes := self.lanes_across(op)):
+            [along] = op.result.axes - {lanes}
+            lengths = self.extents[along].length, self.extents[lanes].length
+            return stage_load(self, op, lanes, lengths, self.target.vector_bytes)
         if not isinstance(op, ir.Contract) or (plan := self.plans.get(op)) is None:
             return super().rewrite(op)
         scalars, vectors = (self.packed.get((plan, v)) or self.pack(plan, v) for v in (False, True))
@@ -135,6 +140,15 @@ class _Multiplier(Rewriter):
         product = Product(b, plan, scalars, vectors, result, is_summed, ahead, self.target.has_fma)
         product.build(rows, lanes, depth)
         return None if is_summed else self.add_product(self[op.initial], plan, result)
+
+    def lanes_across(self, op: ir.Load) -> Axis | None:
+        """The lanes of a product that it meets, if it lies the other way, as a mask may."""
+        is_operand = any(op in self.recipe(operand) for operand in self.takers)
+        for product, plan in () if is_operand else self.plans.items():
+            meets = op.result.axes == product.result.axes <= self.extents.keys()
+            if meets and is_across(op, plan.lanes, self.written):
+                return plan.lanes
+        return None
 
     def add_product(self, initial: Value, plan: ProductPlan, result: Matrix) -> Value:
         b = self.builder

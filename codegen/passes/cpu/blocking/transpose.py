@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from loopcast.codegen.index import Index, Symbol, minimum
 from loopcast.codegen.ir import nodes as ir
@@ -36,50 +36,52 @@ class _Stager(Rewriter):
     def rewrite(self, op: ir.Op) -> Results:
         along, lanes = (span.axis for span in self.spans)
         assert along is not None and lanes is not None
-        if (
-            isinstance(op, ir.Load)
-            and op in self.outermost
-            and op.result.axes == {along, lanes}
-            and op.mask is None
-            and op.buffer not in self.written
-            and stride_along(op, along) == 1
-            and stride_along(op, lanes) not in (None, 0, 1)
-        ):
-            return self.stage(op, along, lanes)
+        is_tile = op in self.outermost and along in op.uses
+        if is_tile and isinstance(op, ir.Load) and is_across(op, lanes, self.written):
+            columns, rows = (self.index(span.tile_length) for span in self.spans)
+            return stage_load(self, op, lanes, (columns, rows), self.vector_bytes)
         return super().rewrite(op)
 
-    def length(self, span: ir.Range) -> Index:
-        return self.index(span.tile_length)
 
-    def stage(self, op: ir.Load, along: Axis, lanes: Axis) -> Value:
-        b, dtype = self.builder, op.result.dtype
-        count = min(self.vector_bytes // dtype.size, _MOST_ROWS)
-        tile = b.alloc(f"{op.buffer.name}_tile", dtype, [Index.of(along.width * lanes.width)])
-        lane, source = b.axis("lane", count, is_fixed=True), self.index(op.indices[0])
-        columns, rows = map(self.length, self.spans)
-        full = columns // count * count
+def is_across(op: ir.Load, lanes: Axis, written: Container[ir.Buffer]) -> bool:
+    """Whether it reads a matrix that is contiguous along its other axis."""
+    others = op.result.axes - {lanes}
+    is_plain = op.mask is None and op.buffer not in written and len(others) == 1
+    strides = (stride_along(op, axis) for axis in others)
+    return is_plain and stride_along(op, lanes) not in (None, 0, 1) and next(strides) == 1
 
-        def copy_square(row: Index, column: Index, is_partial: bool) -> None:
-            mask = b.nonnegative(columns - column - lane - 1) if is_partial else None
-            loaded = []
-            for step in range(count):
-                # Past the last row, that row is read again.
-                at = row + step if rows % count == 0 else minimum(row + step, rows - 1)
-                place: dict[Symbol, Index] = {self.axis(lanes): at, self.axis(along): column + lane}
-                loaded.append(b.load(self.buffer(op.buffer), [source.substitute(place)], mask))
-            for step, value in enumerate(transpose(b, loaded, lane)):
-                b.store(tile, [(column + step) * lanes.width + row + lane], value)
 
-        def copy_band(row: Index) -> None:
-            whole = new_range("column", 0, full, count)
-            b.loop(whole, [], lambda: copy_square(row, Index.of(whole.variable), False))
-            if full != columns:
-                rest = new_range("column", full, columns, count)
-                b.loop(rest, [], lambda: copy_square(row, Index.of(rest.variable), True))
+def stage_load(
+    r: Rewriter, op: ir.Load, lanes: Axis, lengths: tuple[Index, Index], vector_bytes: int
+) -> Value:
+    """Read it through scratch. `lengths` are the tile's: along its rows, and along the lanes."""
+    b, dtype, (columns, rows) = r.builder, op.result.dtype, lengths
+    [along], lanes = r.axis_set(op.result.axes - {lanes}), r.axis(lanes)
+    count = min(vector_bytes // dtype.size, _MOST_ROWS)
+    length, width = (axis.extent.ceil_div(count) * count for axis in (along, lanes))
+    tile = b.alloc(f"{op.buffer.name}_tile", dtype, [length * width])
+    lane, source = b.axis("lane", count, is_fixed=True), r.index(op.indices[0])
+    full = columns // count * count
 
-        bands = new_range("row", 0, rows, count)
-        b.loop(bands, [], lambda: copy_band(Index.of(bands.variable)))
-        return b.load(tile, [self.index(lanes.width * Index.of(along) + lanes)])
+    def copy_square(row: Index, column: Index, is_partial: bool) -> None:
+        mask = b.nonnegative(columns - column - lane - 1) if is_partial else None
+        loaded = []
+        for step in range(count):
+            # Past the last row, that row is read again.
+            at = row + step if rows % count == 0 else minimum(row + step, rows - 1)
+            place: dict[Symbol, Index] = {lanes: at, along: column + lane}
+            loaded.append(b.load(r.buffer(op.buffer), [source.substitute(place)], mask))
+        for step, value in enumerate(transpose(b, loaded, lane)):
+            b.store(tile, [(column + step) * width + row + lane], value)
+
+    def copy_band(row: Index) -> None:
+        b.repeat(new_range("column", 0, full, count), lambda at: copy_square(row, at, False))
+        if full != columns:
+            rest = new_range("column", full, columns, count)
+            b.repeat(rest, lambda at: copy_square(row, at, True))
+
+    b.repeat(new_range("row", 0, rows, count), copy_band)
+    return b.load(tile, [width * along + lanes])
 
 
 def transpose(b: Builder, rows: Sequence[Value], lane: Axis) -> list[Value]:

@@ -1,0 +1,37 @@
+"""The products of a mixture of experts, whose groups of rows differ in size."""
+
+import numpy as np
+
+import loopcast as lc
+from loopcast._numpy.value_checks import refuse_if
+from loopcast.kernels._common import (
+    Array,
+    require,
+    require_integers,
+    require_one_dtype,
+    working_dtype,
+)
+
+
+@lc.jit
+def grouped_matmul(x: Array, weights: Array, starts: Array) -> Array:
+    """Rows `starts[e]` up to `starts[e + 1]` of `x`, times `weights[e]`, for each expert `e`."""
+    require_one_dtype("x and weights", x, weights)
+    require_integers("starts", starts)
+    fits = x.ndim == 2 and weights.ndim == 3 and x.shape[1] == weights.shape[1]
+    require(fits, "x is [rows, inputs] and weights is [experts, inputs, outputs]", x, weights)
+    experts, inputs, outputs = weights.shape
+    require(starts.shape == (experts + 1,), "starts needs one more than the experts", starts)
+    falls = (starts[0] != 0) | (starts[-1] != len(x)) | (starts[:-1] > starts[1:]).any()
+    refuse_if(falls, "starts must rise from 0 to the number of rows")
+
+    out = np.empty((len(x), outputs), x.dtype)
+    # The columns come first, so that threads get equal work however uneven the groups are.
+    for n, expert in lc.tiles(outputs, experts, size=(None, 1), independent=True):
+        e = expert.start
+        for m in lc.tiles(range(starts[e], starts[e + 1])):
+            acc = lc.zeros((m, n), working_dtype(x))
+            for k in lc.tiles(inputs):
+                acc += lc.dot(x[m, k], weights[e, k, n])
+            out[m, n] = acc
+    return out
