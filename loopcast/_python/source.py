@@ -172,7 +172,13 @@ def free_in(function: ast.FunctionDef | ast.Lambda) -> Names:
     shared = (
         n for node in ast.walk(function) if isinstance(node, ast.Nonlocal) for n in node.names
     )
-    return (read_in([function]) - assigned_in(body) - _parameters(function)).union(shared)
+    read = set(read_in([function.args]))
+    for node in _walk_scope(body):
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            read |= free_in(node) | read_in([node.args, *getattr(node, "decorator_list", ())])
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
+            read.add(node.id)
+    return Names(read - assigned_in(body) - _parameters(function)).union(shared)
 
 
 def contains(nodes: Iterable[ast.AST], kinds: tuple[type[ast.stmt], ...]) -> bool:

@@ -40,9 +40,15 @@ def operands():
 @in_turns("backend name", list(MASKS), BACKENDS, each=2, default=2)
 def test_written_masks(backend, name):
     keep, given = MASKS[name], operands()
-    for fill in (-np.inf, -1e9, -3.0):
+    for fill in (-np.inf, -1e9):
         exact = quietly(filled, *map(wide, given), keep, fill)
         assert_close(lc.jit(filled, backend=backend)(*given, keep, fill), exact, "f32")
+
+
+def test_a_mild_fill_hides_nothing():
+    q, k, v = operands()
+    v[:, -1] = np.nan
+    assert np.isnan(lc.jit(filled)(q, k, v, MASKS["causal"], -30.0)).all()
 
 
 def test_scores_that_outweigh_their_mask_are_kept():
