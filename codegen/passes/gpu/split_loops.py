@@ -112,7 +112,9 @@ def _split(kernel: ir.Kernel, processors: int) -> Sequence[ir.Op]:
     spans, ops = kernel.par.ranges if kernel.par else (), _steps(kernel)
     programs = product(maximum(span.trips, 0) for span in spans)
     inside = list(kernel.body.walk())
-    if programs.bounds[1] >= processors or any(isinstance(op, ir.Alloc) for op in inside):
+    if programs.bounds[1] >= processors or any(
+        isinstance(op, ir.Alloc | ir.Atomic) for op in inside
+    ):
         return [kernel]
     producers = {value: op for op in inside for value in op.values}
     every = (_Loop(op, kernel, producers) for op in ops if isinstance(op, ir.For))

@@ -44,8 +44,7 @@ def spread_scatters(program: ir.Program, processors: int, math: MathMode) -> ir.
             return scatter.keep_last(store)
         if store.combine == "add" and store.buffer.dtype is F32 and math is MathMode.EXACT:
             return scatter.add_widely(store)
-        scatter.each_update("", lambda r: r.access(store, mask=r.mask(store)))
-        return scatter.ops
+        return scatter.combine(store)
 
     return map_kernels(program, spread)
 
@@ -73,6 +72,7 @@ def _find_loop(kernel: ir.Kernel) -> ir.For | None:
     lengths = [span.stop - span.start for span in spans]
     if any(span.axis and span.step is not None for span in spans):
         return None
+    lengths += [span.step for span in spans if span.step is not None]
 
     def is_plain(op: ir.Op) -> bool:
         if isinstance(op, ir.If):
@@ -99,6 +99,9 @@ class _Copier(Rewriter):
         super().__init__()
         self.keeps_stores = keeps_stores
         self.active: Value | None = None
+        # The axes that were trips or points.
+        self.lanes = ir.NO_AXES
+        self.innermost: ir.Axis
         self.masks: dict[ir.Op, Value | None] = {}
 
     def mask(self, op: ir.Load | ir.Store) -> Value | None:
@@ -110,7 +113,11 @@ class _Copier(Rewriter):
         axis = self.builder.axis((span.axis or span.variable).name, maximum(length, 0))
         if span.axis:
             self.bind_axis(span.axis, axis, Index.of(axis))
-        self.symbols[span.variable] = span.start + (0 if span.axis else span.stride * axis)
+        self.symbols[span.variable] = self.index(span.start) + (
+            0 if span.axis else span.stride * axis
+        )
+        self.innermost = axis
+        self.lanes |= set() if span.axis or length == 1 else {axis}
 
     def rewrite(self, op: ir.Op) -> Results:
         self.masks[op] = outer = self.active
@@ -133,9 +140,13 @@ class _Copier(Rewriter):
 class _Places:
     """Where a spread store writes, as a key that says which updates meet, and the rest of a row."""
 
-    def __init__(self, r: _Copier, store: ir.Store, trips: ir.Axis) -> None:
+    def __init__(self, r: _Copier, store: ir.Store) -> None:
         self.b, self.at, self.mask = r.builder, r.indices(store.indices), r.mask(store)
         self.axes = ir.axes_of(*self.at, r[store.value], self.mask)
+        if store.combine:  # every update counts, even if it is just like another
+            self.axes |= r.lanes | r.axis_set(store.axes)
+        self.value = self.b.broadcast(r[store.value], self.axes)
+        trips = r.innermost
         along = ir.axes_of(self.mask) | {trips}
         for index in self.at * len(self.at):
             along |= ir.axes_of(index) if along & ir.axes_of(index) else set()
@@ -187,10 +198,6 @@ class _Scatter:
         r.inline(self.body)
         return r
 
-    def places(self, r: _Copier, store: ir.Store) -> _Places:
-        [trips] = ir.axes_of(r.symbols[self.loop.range.variable])
-        return _Places(r, store, trips)
-
     def each_update(self, suffix: str, write: Callable[[_Copier], object]) -> None:
         write(r := self.spread())
         self.launch(suffix, r.builder)
@@ -204,19 +211,25 @@ class _Scatter:
         b.store(buffer, at, value(b, at))
         self.launch(suffix, b)
 
+    def combine(self, store: ir.Store) -> list[ir.Op]:
+        p = _Places(self.spread(), store)
+        p.b.store(store.buffer, p.at, p.value, p.mask, store.combine)
+        self.launch("", p.b)
+        return self.ops
+
     def keep_last(self, store: ir.Store) -> list[ir.Op]:
         """Find the last update of each place, and then let only that one write."""
-        like = self.places(self.spread(), store)
+        like = _Places(self.spread(), store)
         if ir.axes_of(*like.at) != like.axes:
             return [self.kernel]
         last = self.alloc("last", like.dtype, like.key_shape)
 
         def clear(r: _Copier) -> None:
-            p = self.places(r, store)
+            p = _Places(r, store)
             p.b.store(last, p.key, p.b.const(0, p.dtype), p.mask, "any")
 
         def claim(r: _Copier) -> None:
-            p = self.places(r, store)
+            p = _Places(r, store)
             p.b.store(last, p.key, p.number, p.mask, "max")
 
         if estimate(last.count) <= estimate(like.count):
@@ -224,12 +237,12 @@ class _Scatter:
         else:
             self.each_update("_clear", clear)
         self.each_update("_claim", claim)
-        self.each_update("", lambda r: r.access(store, mask=self.places(r, store).is_chosen(last)))
+        self.each_update("", lambda r: r.access(store, mask=_Places(r, store).is_chosen(last)))
         return self.ops
 
     def add_widely(self, store: ir.Store) -> list[ir.Op]:
         """Total in float64. The float32 instruction flushes subnormals, and long sums drift."""
-        like, out = self.places(self.spread(), store), store.buffer
+        like, out = _Places(self.spread(), store), store.buffer
         # Where the array is the larger, one update of each place keeps its total.
         shape = [like.count, *like.row_shape]
         is_sparse = like.has_plain_rows and estimate(product(shape)) < estimate(out.count)
@@ -243,13 +256,11 @@ class _Scatter:
             return (before + Expr(b, b.load(totals, own, mask))).cast(F32).value
 
         def add(r: _Copier) -> None:
-            p = self.places(r, store)
+            p = _Places(r, store)
             at: Sequence[Index] = p.at
             if keepers:
                 at = [Index.of(p.b.cast(p.b.load(keepers, p.key, p.mask), I64)), *p.row]
-            p.b.store(
-                totals, at, p.b.broadcast(p.b.cast(r[store.value], F64), p.axes), p.mask, "add"
-            )
+            p.b.store(totals, at, p.b.cast(p.value, F64), p.mask, "add")
 
         if keepers is None:
             self.each_element("_clear", totals, lambda b, _: b.const(-0.0, F64))
@@ -258,12 +269,12 @@ class _Scatter:
             return self.ops
 
         def clear(r: _Copier) -> None:
-            p = self.places(r, store)
+            p = _Places(r, store)
             p.b.store(keepers, p.key, p.number, p.mask, "any")
             p.b.store(totals, p.own, p.b.const(-0.0, F64))
 
         def finish(r: _Copier) -> None:
-            p = self.places(r, store)
+            p = _Places(r, store)
             mask = p.is_chosen(keepers)
             p.b.store(out, p.at, finished(p.b, p.at, p.own, mask), mask)
 
@@ -296,7 +307,7 @@ class _Scatter:
         def search(span: ir.Range, lanes: ir.Axis) -> None:
             finder = _Copier()
             r.fork(finder)
-            first = loop.range.start + loop.range.stride * span.variable
+            first = r.index(loop.range.start) + loop.range.stride * span.variable
             finder.symbols[loop.range.variable] = first + loop.range.stride * lanes
             finder.inline(loop.body)
             owner = Expr(b, b.index(total(finder.indices(key)) % count))

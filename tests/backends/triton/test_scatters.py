@@ -77,6 +77,16 @@ def test_two_arrays_of_indices_and_a_mask():
     run(deposit, quarters(50, 60), quarters(50), places(900, 50), places(900, 6), quarters(900))
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_updates_that_are_all_alike_each_count(dtype):
+    def count(out, at):
+        for start in lc.parallel(3):
+            for i in range(start, start + 30):
+                lc.atomic_add(out, at[i - start] & 7, 1)
+
+    run(count, np.zeros(8, dtype), places(30, 8))
+
+
 @pytest.mark.parametrize("size", [4, 400])
 def test_sums_keep_subnormals_and_signed_zeros(size):
     out, values = np.full(size, -0.0, np.float32), np.full(64, 1e-44, np.float32)
