@@ -6,7 +6,7 @@ from pathlib import Path
 
 from loopcast.backends.cpp import toolchain
 from loopcast.backends.cpp.library import load
-from loopcast.backends.cpp.lines import with_line_directives
+from loopcast.backends.cpp.lines import line_flags, with_line_directives
 from loopcast.backends.cpp.parts import part_flags
 from loopcast.backends.cpp.printer import print_cpp
 from loopcast.backends.cpu import amx, processor
@@ -38,7 +38,7 @@ class CppBackend(CpuBackend):
         def build(path: Path) -> None:
             file = cache.file([source], ".cpp", write)
             parts = part_flags(program)
-            toolchain.build_library(compiler, self.target, file, path, parts, has_lines=True)
+            toolchain.build_library(compiler, self.target, file, path, parts, line_flags(file))
 
         # The source names the target and the flags.
         path = cache.file([source, toolchain.identity(compiler)], ".so", build)

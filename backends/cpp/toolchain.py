@@ -86,10 +86,10 @@ def build_library(
     source: Path,
     library: Path,
     parts: Sequence[list[str]] = (),
-    has_lines: bool = False,
+    extra_flags: Sequence[str] = (),
 ) -> None:
     """Build a shared library. Each of `parts` is the flags of one object, if there are several."""
-    command = [*compiler, *flags(target), "-w", "-Wno-psabi", "-fPIC", *["-g1"] * has_lines]
+    command = [*compiler, *flags(target), "-w", "-Wno-psabi", "-fPIC", *extra_flags]
     command += _placement_flags(compiler, target)
     # Its temporary files go where there is known to be room.
     run = functools.partial(_run, TMPDIR=str(library.parent))

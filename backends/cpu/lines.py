@@ -26,7 +26,7 @@ def origins(program: Program, source: str, marker: str) -> Iterator[tuple[str, O
     """Each line, with what the last comment in its function has named. `marker` starts one."""
     positions = {op.position for op in program.body.walk() if op.position}
     notes = {
-        f"{marker} {source_note(at)}": Origin(_quotable(at.file), min(max(at.line, 1), _LAST_LINE))
+        f"{marker} {source_note(at)}": Origin(quotable(at.file), min(max(at.line, 1), _LAST_LINE))
         for at in sorted(positions)
     }
     origin = None
@@ -36,7 +36,7 @@ def origins(program: Program, source: str, marker: str) -> Iterator[tuple[str, O
         origin = None if line == "}" else origin
 
 
-def _quotable(file: str) -> str:
+def quotable(file: str) -> str:
     """The whole path, less what could end a string. Not all of a compiler's stages escape it."""
     path = os.path.abspath(file) if os.path.isfile(file) else file
     return re.sub(r'["\\]|\?(?=\?)', "_", "".join(c if c.isprintable() else "_" for c in path))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import logging
-import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -23,7 +22,7 @@ from loopcast.codegen.errors import CHECK_ERRORS
 from loopcast.codegen.ir import nodes as ir
 
 _LOG = logging.getLogger("loopcast")
-# The schedules take turns, so that a busy moment does not count against one of them.
+# The schedules take turns, and each one's best counts, so that a busy moment does not decide.
 _ROUNDS = 7
 # A schedule that is this many times slower than the best gets no further turn.
 _HOPELESS = 2
@@ -130,7 +129,7 @@ class TunedRunner:
             hopeful = [name for name, taken in samples.items() if min(taken) <= _HOPELESS * best]
             if time.monotonic() > end:
                 break
-        return {name: statistics.median_low(taken) for name, taken in samples.items()}
+        return {name: min(taken) for name, taken in samples.items()}
 
     def _time(self, variant: str, arguments: Sequence[Any]) -> float:
         """Give a variant one turn. It works on copies of the arguments that it updates."""

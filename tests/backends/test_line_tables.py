@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 
 import loopcast as lc
 from loopcast import ir
+from support.tools import require_program
 
 X = np.arange(40, dtype=np.float32).reshape(2, 20)
 
@@ -21,19 +21,20 @@ def softmax(x):
 
 
 def lines_in(folder, suffix):
-    if not (shutil.which("readelf") or os.environ.get("CI")):
-        pytest.skip("there is no readelf")
     [built] = folder.glob(f"*{suffix}")
-    command = ["readelf", "--wide", "--debug-dump=decodedline", built]
+    command = [require_program("readelf"), "--wide", "--debug-dump=decodedline", built]
     table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     rows = re.findall(r"^(.*\.py) +(\d+) +0x", table, re.MULTILINE)
     return {(os.path.basename(file), int(line)) for file, line in rows if line != "0"}
 
 
-@pytest.fixture(params=[("cpp", ".so"), ("llvm", ".o")], ids=["cpp", "llvm"])
+@pytest.fixture(params=["g++", "clang++", "llvm"])
 def backend(request, monkeypatch, tmp_path):
     monkeypatch.setenv("LOOPCAST_CACHE_DIR", str(tmp_path))
-    return request.param
+    if request.param == "llvm":
+        return "llvm", ".o"
+    monkeypatch.setenv("CXX", require_program(request.param))
+    return "cpp", ".so"
 
 
 def test_machine_code_has_the_python_lines_and_shown_source_has_none(backend, tmp_path):
