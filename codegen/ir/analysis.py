@@ -78,6 +78,11 @@ def has_effects(op: ir.Op) -> bool:
     return any(isinstance(inner, _EFFECTS) for inner in nested(op))
 
 
+def has_lanes(op: ir.Op) -> bool:
+    """Whether it defines an axis, or a value that has one."""
+    return isinstance(op, ir.DefineAxis) or any(value.axes for value in op.values)
+
+
 def is_plain(op: ir.Op) -> bool:
     """Whether the op itself does no more than compute, check, branch, loop and use arrays."""
     return isinstance(op, _PLAIN)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.nodes import Value
+from loopcast.codegen.ir.analysis import has_lanes
 from loopcast.codegen.ir.rewriter import PassingRewriter, Results
 
 
@@ -15,7 +16,7 @@ def broadcast_operands(program: ir.Program, elementwise: bool) -> ir.Program:
     shuffled or contracted have the axis. With `elementwise`, for a target that cannot broadcast,
     so do all the operands of operators, calls, loads and stores.
     """
-    return _Broadcaster(elementwise).run(program)
+    return _Broadcaster(elementwise).run(program, only=has_lanes)
 
 
 class _Broadcaster(PassingRewriter):

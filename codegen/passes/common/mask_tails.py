@@ -9,6 +9,7 @@ from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
 from loopcast.codegen.ir.nodes import Axis, Value, in_order
+from loopcast.codegen.ir.analysis import has_lanes
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 
 
@@ -22,7 +23,7 @@ def mask_tails(program: ir.Program) -> ir.Program:
           x = load a[j0 + j]         ->       inside = nonnegative n - j0 - j - 1
         }                                     x = load a[j0 + j] if inside }
     """
-    return _Masker().run(program)
+    return _Masker().run(program, only=has_lanes)
 
 
 class _Masker(Rewriter):

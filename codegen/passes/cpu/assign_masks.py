@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from loopcast.codegen.dtypes import BOOL, MASKS, DType
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.nodes import Value
+from loopcast.codegen.ir.analysis import has_lanes
 from loopcast.codegen.ir.rewriter import PassingRewriter, Results
 from loopcast.codegen.operators import OPERATORS, Family
 from loopcast.codegen.promotion import Signature
@@ -23,7 +24,7 @@ def assign_masks(program: ir.Program, target: CpuTarget) -> ir.Program:
         p: bool{j} = lt(a: f64, b: f64)          p: m64{j} = lt(a, b)
         r = select(p, c: i8, d: i8)        ->    r = select(convert(p): m8, c, d)
     """
-    return _Assigner(target).run(program, ir.Stage.VECTOR)
+    return _Assigner(target).run(program, ir.Stage.VECTOR, only=has_lanes)
 
 
 def _is_bool_vector(value: Value) -> bool:

@@ -11,6 +11,7 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import stride_along
 from loopcast.codegen.ir.builder import narrowest_index_dtype
 from loopcast.codegen.ir.nodes import Axis, Value, axes_of
+from loopcast.codegen.ir.analysis import has_lanes
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 from loopcast.codegen.targets import CpuTarget
 
@@ -23,7 +24,7 @@ def compute_lane_indices(program: ir.Program, target: CpuTarget) -> ir.Program:
     Needs: values of at most one axis. Guarantees: an index that has an axis is that axis alone,
     or else an address: `base + stride * axis`, or `base + offsets` for one vector of offsets.
     """
-    return _Computer(target).run(program)
+    return _Computer(target).run(program, only=has_lanes)
 
 
 class _Computer(Rewriter):

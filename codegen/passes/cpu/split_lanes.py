@@ -12,6 +12,7 @@ from loopcast.codegen.ir import reducers
 from loopcast.codegen.ir.analysis import lane_count
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.nodes import Axis, Value
+from loopcast.codegen.ir.analysis import has_lanes
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.passes.cpu.blocking.overlap import has_narrow_access, is_repeatable
 from loopcast.codegen.targets import CpuTarget
@@ -27,7 +28,12 @@ def split_lanes(program: ir.Program, target: CpuTarget) -> ir.Program:
         for j1, j in tiles(0, n) { body }    ->    for j1 in range(0, n // 32 * 32, 32) { 4 bodies }
                                                    for j1, j in tiles(n // 32 * 32, n) { 1 body }
     """
-    return map_kernels(program, lambda kernel: _Splitter(kernel, target).run_on(kernel))
+
+    def split(kernel: ir.Kernel) -> ir.Kernel:
+        is_scalar = not any(map(has_lanes, kernel.body.walk()))
+        return kernel if is_scalar else _Splitter(kernel, target).run_on(kernel)
+
+    return map_kernels(program, split)
 
 
 class _Splitter(Rewriter):

@@ -16,7 +16,8 @@ from loopcast.codegen.ir.rewriter import Results, Rewriter, map_ops
 
 def name_axes(kernel: ir.Kernel, open_width: Callable[[Axis], int]) -> ir.Kernel:
     """Give every axis a name of its own, and every open tile a width, which bounds its length."""
-    return _Namer(kernel, open_width).run_on(kernel)
+    has_axes = any(isinstance(op, ir.DefineAxis) for op in kernel.body.walk())
+    return _Namer(kernel, open_width).run_on(kernel) if has_axes else kernel
 
 
 class _Namer(Rewriter):
