@@ -82,7 +82,7 @@ def attend(
 
         def add_tile(sums: Sums, n: slice) -> Sums:
             scores = adjust(lc.dot(query, k[*shared, n, :].T), batch, m, n)
-            dropping = drop and (lambda weights: drop(weights, batch, m, n))
+            dropping = None if drop is None else lambda weights: drop(weights, batch, m, n)
             return add_keys(sums, scores, v[*shared, n, :], dropping)
 
         span, seen = (0, min(m.stop, keys) if causal else keys), of_batch(visible, batch)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from loopcast._numpy import indexing
-from loopcast._numpy.assignment import filling
 from loopcast._python.host_scope import in_kernel
 from loopcast._python.kernel_scope import KernelScope
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
+from loopcast._symbolic.operands import filling
 from loopcast.codegen import dtypes
 from loopcast.codegen.errors import InvalidTypeError
 from loopcast.codegen.index import ZERO

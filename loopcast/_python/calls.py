@@ -319,9 +319,9 @@ _OTHER = object()
 
 def _check_numbas(target: Any, is_at_run_time: bool) -> None:
     """One of its compiled functions is called like any other, unless on the numbers of a loop."""
-    if not hasattr(target, "py_func"):
-        raise UnsupportedError("Numba's own containers and tools cannot be compiled; use [] and {}")
-    if is_at_run_time:
+    if purity.module_of(target).startswith("numba.typed"):
+        raise UnsupportedError("Numba's own containers cannot be compiled; use [] and {}")
+    if is_at_run_time and hasattr(target, "py_func"):
         raise NoLoweringError(f"{target.__name__} is compiled by Numba; remove its decorator")
 
 

@@ -385,16 +385,7 @@ def _with_fewer_shapes(variable: Variable, kinds: Mapping[Variant, Kind]) -> dic
 
 def with_arrays_on_heap(kind: Kind) -> Kind:
     """For memory that a deeper call fills again, and so can hold no array itself."""
-    match kind:
-        case Slot(variant) if variant.shape is not None:
-            return items_of(_array_form(kind))
-        case Either(kinds):
-            return Either({v: with_arrays_on_heap(each) for v, each in kinds.items()})  # type: ignore[misc]
-        case Items(kinds, make):
-            return Items(tuple(map(with_arrays_on_heap, kinds)), make)
-        case Maybe(otherwise):
-            return Maybe(with_arrays_on_heap(otherwise))
-    return kind
+    return _map_slots(kind, lambda s: s if s.variant.shape is None else items_of(_array_form(s)))
 
 
 def choices_by_kind(kind: Either, value: Any) -> dict[Variant, Choice]:
@@ -496,15 +487,23 @@ def next_guess(variable: Variable, guess: Kind | None, start: Any, end: Kind) ->
 
 
 def widened(kind: Kind) -> Kind:
+    def widen(slot: Slot) -> Kind:
+        variant, span = slot
+        return Slot(variant, span.widened()) if isinstance(span, Span) else slot
+
+    return _map_slots(kind, widen)
+
+
+def _map_slots(kind: Kind, change: Callable[[Slot], Kind]) -> Kind:
     match kind:
-        case Slot(variant, Span() as span):
-            return Slot(variant, span.widened())
+        case Slot():
+            return change(kind)
         case Either(kinds):
-            return Either({variant: widened(each) for variant, each in kinds.items()})  # type: ignore[misc]
+            return Either({v: _map_slots(each, change) for v, each in kinds.items()})  # type: ignore[misc]
         case Items(kinds, make):
-            return Items(tuple(map(widened, kinds)), make)
+            return Items(tuple(_map_slots(each, change) for each in kinds), make)
         case Maybe(otherwise):
-            return Maybe(widened(otherwise))
+            return Maybe(_map_slots(otherwise, change))
     return kind
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.ir.analysis import has_lanes
+from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.ir.rewriter import PassingRewriter, Results
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loopcast.codegen.index import Compound, Index, minimum
+from loopcast.codegen.index import Index, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import (
     cost,
@@ -79,9 +79,11 @@ class _Finder:
         following = block.ops[block.ops.index(store) + 1 :]
         if not set(_outside_loops(following)).issuperset(loads):
             return None
-        forwards = {load: forward for load in loads if (forward := self.plan(store, load))}
+        forwards: dict[ir.Op, _Forward] = {
+            load: forward for load in loads if (forward := self.plan(store, load))
+        }
         work = sum(cost(op) for forward in forwards.values() for op in forward.recipe)
-        return {**forwards} if len(forwards) == len(loads) and work <= _MOST_REPEATED else None
+        return forwards if len(forwards) == len(loads) and work <= _MOST_REPEATED else None
 
     def fills(self, store: ir.Store) -> bool:
         def covers(index: Index, size: Index) -> bool:
@@ -94,9 +96,9 @@ class _Finder:
                 op.values[0] for op in made if op and counted_axis(op, self.producers) is axis
             )
             lengths = {minimum(count, span.stop - span.variable) for count in counts}
-            term = size.atom
-            is_bounded = isinstance(term, Compound) and term.kind == "min"
-            return size in lengths or (is_bounded and term.left in lengths)
+            # A front end may have bounded the length by that of the whole range.
+            is_bounded = any(t.kind == "min" and t.left in lengths for t in size.compounds)
+            return size in lengths or (is_bounded and size.atom is not None)
 
         is_plain = store.mask is None and store.combine is None
         moving = [index for index in store.indices if index != 0]

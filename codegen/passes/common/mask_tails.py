@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
-from loopcast.codegen.ir.nodes import Axis, Value, in_order
 from loopcast.codegen.ir.analysis import has_lanes
+from loopcast.codegen.ir.nodes import Axis, Value, in_order
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 
 

@@ -21,7 +21,9 @@ def widen_halves(program: ir.Program, math: MathMode) -> ir.Program:
 
         c: f16 = add(a, b)    ->    c: f16 = cast(add(cast(a), cast(b)))
     """
-    return _Widener(math).run(program)
+    values = (entity for op in program.body.walk() for entity in (*op.uses, *op.values))
+    has_halves = any(isinstance(value, Value) and value.dtype.is_half for value in values)
+    return _Widener(math).run(program) if has_halves or program.functions else program
 
 
 class _Widener(Rewriter):

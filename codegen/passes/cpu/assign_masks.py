@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from loopcast.codegen.dtypes import BOOL, MASKS, DType
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.ir.analysis import has_lanes
+from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.ir.rewriter import PassingRewriter, Results
 from loopcast.codegen.operators import OPERATORS, Family
 from loopcast.codegen.promotion import Signature

@@ -8,10 +8,9 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import I32, I64, DType
 from loopcast.codegen.index import Compound, Index, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import stride_along
+from loopcast.codegen.ir.analysis import has_lanes, stride_along
 from loopcast.codegen.ir.builder import narrowest_index_dtype
 from loopcast.codegen.ir.nodes import Axis, Value, axes_of
-from loopcast.codegen.ir.analysis import has_lanes
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 from loopcast.codegen.targets import CpuTarget
 

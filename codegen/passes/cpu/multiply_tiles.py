@@ -125,10 +125,10 @@ class _Multiplier(Rewriter):
             return self.enter(op.body, self.each(op.initial))
         if isinstance(op, ir.For) and (summed := self.summed_by(op)):
             return self.sum_in_memory(op, summed)
-        if isinstance(op, ir.Load) and (lanes := self.lanes_across(op)):
-            [along] = op.result.axes - {lanes}
-            lengths = self.extents[along].length, self.extents[lanes].length
-            return stage_load(self, op, lanes, lengths, self.target.vector_bytes)
+        if isinstance(op, ir.Load) and (across := self.lanes_across(op)):
+            [along] = op.result.axes - {across}
+            lengths = self.extents[along].length, self.extents[across].length
+            return stage_load(self, op, across, lengths, self.target.vector_bytes)
         if not isinstance(op, ir.Contract) or (plan := self.plans.get(op)) is None:
             return super().rewrite(op)
         scalars, vectors = (self.packed.get((plan, v)) or self.pack(plan, v) for v in (False, True))

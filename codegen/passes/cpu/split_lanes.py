@@ -9,10 +9,9 @@ from typing import overload
 from loopcast.codegen.index import Index, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
-from loopcast.codegen.ir.analysis import lane_count
+from loopcast.codegen.ir.analysis import has_lanes, lane_count
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.nodes import Axis, Value
-from loopcast.codegen.ir.analysis import has_lanes
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.passes.cpu.blocking.overlap import has_narrow_access, is_repeatable
 from loopcast.codegen.targets import CpuTarget
