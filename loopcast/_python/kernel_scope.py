@@ -271,8 +271,11 @@ class KernelScope(Scope):
     def takes_to_fit(self, start: Index, stop: Index, size: Index) -> bool:
         return self.tiles.take_to_fit(start, stop, size)
 
+    def give_up_clipping(self, length: Index) -> None:
+        self.tiles.give_up_clipping(length)
+
     def require_equal(self, a: Index, b: Index) -> None:
-        self.tiles.note_equal(a, b)
+        self.tiles.give_up_clipping(a, b)
         builder = self.builder
         same = builder.apply("eq", builder.index(a), builder.index(b))
         self.fail_if(builder.apply("not", same), LENGTHS_DIFFER, InvalidValueError)

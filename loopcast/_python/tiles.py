@@ -2,7 +2,8 @@
 
 Such a slice is clipped, and so has a length of its own. If the body then needs that to be the
 tile's, a tile that is clipped would be an error. So the function is traced again with no clipping,
-and one test before the loop raises that error.
+and one test before the loop raises that error. The same is done if slices of such slices get too
+intricate to compile.
 """
 
 import functools
@@ -47,10 +48,10 @@ class Tiles:
     def _around(self, *indices: Index) -> list[_Loop]:
         return [loop for at, loop in self._loops.items() if any(at in i.symbols for i in indices)]
 
-    def note_equal(self, a: Index, b: Index) -> None:
-        """Two lengths have to be equal."""
+    def give_up_clipping(self, *lengths: Index) -> None:
+        """Trace again, if these lengths are of slices that were clipped."""
         trace = context.current()
-        for loop in self._around(a, b) if trace.unrolling else ():
+        for loop in self._around(*lengths) if trace.unrolling else ():
             if loop.position not in trace.fitted_tiles:
                 raise TilesMustFitError(loop.position)
 

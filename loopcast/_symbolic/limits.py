@@ -45,6 +45,7 @@ def check_rank(rank: int) -> None:
 
 def check_length(length: Index) -> None:
     if atom_count(length) > _MOST_ATOMS:
+        context.scope().give_up_clipping(length)
         raise UnsupportedError(
             "too many slices with bounds from array values are taken one from another; "
             "keep the bounds as numbers and slice the whole array, or use a loop"

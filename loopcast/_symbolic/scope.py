@@ -128,6 +128,9 @@ class Scope:
         """Whether a slice is sure to lie within its dimension, by a test that is made elsewhere."""
         return False
 
+    def give_up_clipping(self, length: Index) -> None:
+        """Trace again with slices taken to fit, if that would make this length simpler."""
+
     def agree(self, a: Index, b: Index) -> bool:
         """Whether two lengths are equal. Where only the running program can tell, it must."""
         if a == b or self.guards.is_known(a - b):

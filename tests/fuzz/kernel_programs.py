@@ -10,7 +10,9 @@ _DTYPES = ["int64", "int64", "int32", "float32", "float32", "float64", *INTEGERS
 
 
 def kernel_program(rng, engine):
-    make = rng.choice([_nest, _nest, _nest, _tiled_product, _tiled_rows, _stepped_grid])
+    make = rng.choice(
+        [_nest, _nest, _nest, _tiled_product, _tiled_rows, _stepped_grid, _halos, _halos]
+    )
     lines, arrays, calls = make(rng, engine.scale)
     made = [
         f"{name} = array(({shape}), {dtype!r}, {values!r}, {rng.choice(LAYOUTS)!r}, seed={seed})"
@@ -206,6 +208,45 @@ def _tiled_rows(rng, scale):
         "out": ("n, m", dtype, "small"),
     }
     return lines, arrays, draw_calls(rng, scale.elements)
+
+
+def _halos(rng, scale):
+    """Local arrays that are read elsewhere than they were written, in tiles of any range."""
+    choose, dtype = rng.choice, rng.choice(["float32", "int32", "float64", "int64", "int16"])
+    size = choose([None, None, 1, 5, 16, 32])
+    steps = [
+        "w = w * 2 + x[r, t.start : t.stop + 2]",
+        "w = np.where(w > 1, w, v[t.start : t.stop + 2])",
+        "w = w[::-1][::-1].T.copy().T - 1",
+        "w = w.reshape(-1).copy().reshape(w.shape) + 1",
+        "w = np.concatenate([w[:, :1] + 0, w[:, 1:].copy()], 1)",
+        "w = w + v[w.astype(np.int64) % m]",
+        "w = np.stack([w, w + 1], -1)[..., 1]",
+        "w = w + 1; w[:, 1:] += 0",
+        "out[r, t] += w[:, 1:-1]",
+    ]
+    # These depend on where the tiles begin.
+    sized = ["w = w[:, ::-1] + w", "w = np.cumsum(w > 0, 1).astype(w.dtype)", "w = w - w[:1]"]
+    limits = choose(["m - 2", "range(1, m - 2)", "range(p[0] % 3, m - 2 - p[-1] % 4)"])
+    lines = [
+        "n, m = x.shape",
+        "counts, tops = np.zeros(5, np.int32), np.zeros(5, np.float64)",
+        f"for r, t in lc.tiles(n, {limits}, size={size}):",
+        "    w = x[r, t.start : t.stop + 2] + v[t.start : t.stop + 2]",
+        *(f"    {choose(steps + sized * 2 * bool(size))}" for _ in range(rng.randint(0, 3))),
+        f"    u = w[:, :-2] - {choose(['w[:, 2:]', 'np.arange(t.start, t.stop) % 3'])}",
+        *choose([[], ["    lc.atomic_add(counts, u.astype(np.int64) % 5, 1)"]]),
+        *choose([[], [f"    lc.atomic_{choose(['max', 'min'])}(tops, (u > 0) * 3, u + 0.5)"]]),
+        f"    out[r, t] {choose(['=', '+='])} u.astype(out.dtype)",
+        "return [counts, tops]",
+    ]
+    arrays = {
+        "x": ("n, m", dtype, "small"),
+        "v": ("m,", dtype, "small"),
+        "p": ("n,", "int64", "ordinary"),
+        "out": ("n, m", dtype, "small"),
+    }
+    return lines, arrays, _filled(draw_calls(rng, scale.trips * 10))
 
 
 def _stepped_grid(rng, scale):

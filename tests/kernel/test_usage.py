@@ -12,9 +12,8 @@ import pytest
 import loopcast as lc
 
 ROOT = Path(__file__).parents[2]
-EXAMPLES = re.findall(
-    r"```python\n(.*?)```", (ROOT / "docs/guide/language.md").read_text(), re.DOTALL
-)
+PAGES = "".join((ROOT / f"docs/guide/{name}.md").read_text() for name in ("language", "tiles"))
+EXAMPLES = re.findall(r"```python\n(.*?)```", PAGES, re.DOTALL)
 
 
 @pytest.mark.parametrize("number", range(len(EXAMPLES)))
