@@ -64,7 +64,33 @@ def _library(dtype: Any) -> dict[str, Case]:
         )
     q = (dtype, 4, 16, 1008, 64)
     cases["attention_masked"] = _case(kernels.attention, q, q, q, (np.bool_, 1008, 1008))
+    cases |= {} if dtype is np.float64 else tile_cases(dtype)
     return {f"{name}_{np.dtype(dtype).name}": case for name, case in cases.items()}
+
+
+def tile_cases(dtype: Any) -> dict[str, Case]:
+    """The kernels of a language model's layers."""
+    cache, heads = (dtype, 8192, 8, 16, 128), (dtype, 2, 16, 4096, 128)
+    steps, states = (dtype, 4, 2048, 2048), (dtype, 4, 2048, 16)
+
+    def paged(count: int) -> Case:
+        lists = (np.int32, count, 8192 // count), (np.int32, count)
+        return _case(kernels.paged_attention, (dtype, count, 32, 128), cache, cache, *lists)
+
+    experts = (dtype, 8192, 2048), (dtype, 8, 2048, 1408), (np.int32, 9)
+    packed = (np.uint8, 4096, 2048), (dtype, 4096, 32), (dtype, 4096)
+    classes = (dtype, 4096, 2048), (dtype, 32000, 2048), (np.int64, 4096)
+    scanned = steps, steps, (_working(dtype), 2048, 16), states, states
+    return {
+        "paged_attention": paged(32),
+        "paged_attention_long": paged(2),
+        "window_attention": _case(kernels.window_attention, heads, heads, heads, window=512),
+        "grouped_matmul": _case(kernels.grouped_matmul, *experts),
+        "matvec_int4": _case(kernels.matvec_int4, *packed),
+        "linear_cross_entropy": _case(kernels.linear_cross_entropy, *classes),
+        "top_k": _case(kernels.top_k, (dtype, 256, 128000), k=50),
+        "selective_scan": _case(kernels.selective_scan, *scanned),
+    }
 
 
 def _working(dtype: Any) -> Any:

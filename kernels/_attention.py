@@ -207,8 +207,9 @@ def gradients(
     for shared in lc.parallel(k.shape[:-2]):
         for n in lc.tiles(keys):
             sums = lc.zeros((n, k.shape[-1]), dtype), lc.zeros((n, v.shape[-1]), dtype)
-            for member in range(group):
-                batch = (*shared[:-1], shared[-1] * group + member) if shared else ()
+            # A short `range` would be unrolled, and its copies would not fit a GPU's registers.
+            for member in lc.tiles(group, size=1):
+                batch = (*shared[:-1], shared[-1] * group + member.start) if shared else ()
                 sums = of_keys(sums, batch, shared, n)
             grad_k[*shared, n, :] = sums[0] * factor
             grad_v[*shared, n, :] = sums[1]

@@ -103,7 +103,9 @@ class Source:
             while (wider := head | (self._block(node.body, head, head) - bound)) != head:
                 head = wider
             self.live_at_head[node] = head
-            return head | first
+            return (
+                head - _assigned_first(node.test) if isinstance(node, ast.While) else head
+            ) | first
         if isinstance(node, ast.FunctionDef):
             return (after - {node.name}) | self._reads(node.args) | read_in(node.decorator_list)
         if isinstance(node, ast.Try | ast.With | ast.Match):
@@ -154,6 +156,12 @@ def _bound_by(node: ast.AST) -> str | None:
         case ast.ExceptHandler() | ast.MatchAs() | ast.MatchStar():
             return node.name
     return node.rest if isinstance(node, ast.MatchMapping) else None
+
+
+def _assigned_first(test: ast.expr) -> Names:
+    """The variable of a test such as `(top := x.max()) > 0`, which is sure to assign it."""
+    first = test.left if isinstance(test, ast.Compare) else test
+    return Names([first.target.id] if isinstance(first, ast.NamedExpr) else [])
 
 
 def _updated_in(node: ast.AST) -> Names:

@@ -4,11 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from loopcast.codegen.index import ONE, Index, maximum, minimum, power_of_two_above, product
+from loopcast.codegen.index import (
+    ONE,
+    Index,
+    estimate,
+    maximum,
+    minimum,
+    power_of_two_above,
+    product,
+)
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
 from loopcast.codegen.ir.analysis import accesses, address, nested, ordered_accesses
@@ -65,6 +74,15 @@ def _innermost(loop: ir.For) -> ir.For:
     return loop
 
 
+def _bytes_read(block: ir.Block) -> int:
+    count = 0
+    for op in block.ops:
+        trips = max(estimate(op.range.trips), 1) if isinstance(op, ir.For) else 1
+        count += trips * sum(map(_bytes_read, op.blocks))
+        count += lanes_of(op.result) * op.result.dtype.size if isinstance(op, ir.Load) else 0
+    return count
+
+
 class _Loop:
     """A loop that may be split, and what its parts hand on."""
 
@@ -74,8 +92,7 @@ class _Loop:
         self.trips = maximum((op.range.stop - op.range.start).ceil_div(self.inner.range.stride), 0)
         self.kept = [self._reduced(value, kernel) for value in op.results]
         self.kept_bytes = sum(lanes_of(value) * value.dtype.size for value, _ in self.kept)
-        loads = (a.result for a in accesses(self.inner) if isinstance(a, ir.Load))
-        read = max(sum(lanes_of(value) * value.dtype.size for value in loads), 1)
+        read = max(_bytes_read(self.inner.body), 1)
         fewest_trips = math.ceil(max(_LEAST_READ, _READ_FOR_KEPT * self.kept_bytes) / read)
         self.most_parts = self.trips // fewest_trips
 
@@ -99,22 +116,25 @@ class _Loop:
         # A total that is written in a `range` loop keeps its order.
         if self.inner.range.axis is None and not is_softmax:
             return False
-        guards = (op for op in nested(self.op) if op.blocks and op is not self.op)
+        loops = (op for op in self.inner.body.walk() if isinstance(op, ir.For | ir.While))
+        branches = (op for op in nested(self.op) if isinstance(op, ir.If))
+        steered = (op for op in branches if not self.found.free(op.condition))
+        # These may reach one element from several tiles, or depend on earlier ones.
+        deeper = {op for loop in loops for op in accesses(loop)}
+        deeper.update(op for branch in steered for op in accesses(branch))
         for store in stores:
             places = {address(op) for op in accesses(self.op) if op.buffer is store.buffer}
-            if len(places) > 1 or not follows_tile(store, self.inner):
+            if len(places) > 1 or store in deeper or not follows_tile(store, self.inner):
                 return False
-        has_plain_guards = not stores or all(op is self.inner for op in guards)
-        return has_plain_guards and all(self.found.free(*store.uses) for store in stores)
+        return all(self.found.free(*store.uses) for store in stores)
 
 
 def _split(kernel: ir.Kernel, processors: int) -> Sequence[ir.Op]:
     spans, ops = kernel.par.ranges if kernel.par else (), _steps(kernel)
     programs = product(maximum(span.trips, 0) for span in spans)
     inside = list(kernel.body.walk())
-    if programs.bounds[1] >= processors or any(
-        isinstance(op, ir.Alloc | ir.Atomic) for op in inside
-    ):
+    cannot_repeat = any(isinstance(op, ir.Alloc | ir.Atomic) for op in inside)
+    if programs.bounds[1] >= processors or cannot_repeat:
         return [kernel]
     producers = {value: op for op in inside for value in op.values}
     every = (_Loop(op, kernel, producers) for op in ops if isinstance(op, ir.For))
@@ -181,7 +201,10 @@ class _Stages:
         others = (
             access for op in _steps(self.kernel) if op not in split for access in accesses(op)
         )
-        has_more = any(isinstance(access, ir.Store) for access in others)
+        body = (self.kernel.par or self.kernel).body.ops
+        ahead = itertools.takewhile(lambda op: split[0] not in nested(op), body)
+        noted = {access for op in ahead for access in accesses(op) if _can_repeat(access)}
+        has_more = any(isinstance(access, ir.Store) and access not in noted for access in others)
         return [*ops, self.stage(None)] if has_more else ops
 
     def stage(self, own: _Loop | None) -> ir.Kernel:
@@ -277,6 +300,11 @@ class _Stages:
                 r.bind([kept[number]], [total.value])
 
 
+def _can_repeat(op: ir.Op) -> bool:
+    """Whether it is anything but a store that must wait for the last kernel."""
+    return not isinstance(op, ir.Store) or op.combine == "any"
+
+
 def _finite(top: Expr) -> Expr:
     return select(top.eq(-math.inf), 0, top)
 
@@ -313,8 +341,6 @@ class _Stage(Rewriter):
             return (x - _finite(top)).value
         if self.loop is None and op in self.loops:
             self.join(self, self.loops[op])
-        elif self.loop or not (
-            op in self.joined or (isinstance(op, ir.Store) and not self.keeps_stores)
-        ):
+        elif self.loop or (op not in self.joined and (self.keeps_stores or _can_repeat(op))):
             return super().rewrite(op)
         return None

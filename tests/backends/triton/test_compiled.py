@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import loopcast as lc
-from benchmarks.triton_cases import CASES, Case
+from benchmarks.triton_cases import CASES, Case, tile_cases
 from benchmarks.triton_resources import resources_of
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Data
 from loopcast.backends.triton import TritonBackend
 from loopcast.backends.triton.spelling import LIBDEVICE_FUNCTIONS
 from loopcast.codegen.ir.parser import parse
@@ -23,6 +23,7 @@ SAMPLE = {"whiten_image", "group_norm", "matmul_float16", "matmul_int8", "attent
 # Their rows start at odd addresses, or their loops take one element at a time.
 UNALIGNED = {"sobel", "trapezoids", "mandelbrot", "sparse_product", "n_body", "edit_distance"}
 UNALIGNED |= {"forces", "crc", "compact", "select", "top_k"}
+UNALIGNED |= {name for name in CASES if name.startswith("top_k")}
 WIDE_LOAD = r"ld\.global[.\w]*\.(v4\.b32|v2\.b64)|cp\.async\.(cg|bulk\.tensor)"
 
 
@@ -42,7 +43,7 @@ def cases(target):
 
 
 def multiplies_narrow_numbers(name):
-    is_product = re.match("matmul|attention|linear", name) and re.search("float16|int8", name)
+    is_product = re.search("matmul|attention|linear", name) and re.search("float16|int8", name)
     return bool(is_product) or name == "integer_scores"
 
 
@@ -89,6 +90,17 @@ def test_other_products_fit_too(function, dtype, side):
     assert resources.shared_bytes <= GPU_TARGETS["sm_90"].shared_bytes
 
 
+@pytest.mark.parametrize("name", tile_cases(np.float16))
+def test_tile_kernels_fill_the_device_with_a_small_workspace(name):
+    case, backend = CASES[f"{name}_float16"], TritonBackend()
+    program = case.program(backend)
+    grids = [kernel.par.ranges[0].stop.constant for kernel in program.kernels if kernel.par]
+    assert max(grids) >= backend.target.processors
+    if program.workspace is not None:
+        sizes = (array.nbytes for array in case.make_args(Data(is_small=False)))
+        assert program.workspace.count.constant <= sum(sizes)
+
+
 def test_every_library_kernel_has_a_case():
     functions = {case.function for case in CASES.values()}
     assert [name for name in lc.kernels.__all__ if getattr(lc.kernels, name) not in functions] == []
@@ -106,7 +118,9 @@ def test_on_hopper(name, target):
     # These rows are a multiple of 8 bytes long, but not of 16.
     if name not in UNALIGNED | {"linear_bfloat16", "integer_scores"}:
         assert re.search(WIDE_LOAD, ptx)
-    assert ("wgmma.mma_async" in ptx) == multiplies_narrow_numbers(name)
+    # The few queries of a decoding step take the instruction with fewer rows.
+    instruction = "mma.sync" if name.startswith("paged") and "16" in name else "wgmma.mma_async"
+    assert (instruction in ptx) == multiplies_narrow_numbers(name)
     assert "tf32" not in ptx
     if name.startswith("matmul"):
         assert "cp.async" in ptx, "the loop is not pipelined"

@@ -117,6 +117,13 @@ def test_a_product_whose_depth_varies():
     assert traffic.launches == 2
 
 
+def test_the_rows_of_few_experts_are_shared_out():
+    x, weights, starts = quarters(700, 64), quarters(3, 64, 32), np.array([0, 0, 530, 700])
+    actual = lc.jit(lc.kernels.grouped_matmul, backend="triton-interpret")(x, weights, starts)
+    np.testing.assert_array_equal(actual, np.vstack([x[:530] @ weights[1], x[530:] @ weights[2]]))
+    assert max(grids(source(lc.kernels.grouped_matmul, x, weights, starts))) > 3
+
+
 def test_a_total_in_a_range_loop_keeps_its_order():
     def totals(x):
         out = np.empty(x.shape[::2], x.dtype)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from loopcast.codegen.dtypes import BF16, F16, F32, F64, I8, I32
 from loopcast.codegen.index import power_of_two_above, power_of_two_below
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import combined_axes
 from loopcast.codegen.ir.nodes import Axis
 from loopcast.codegen.options import GpuTuning, MathMode
 from loopcast.codegen.passes.common.blocking.survey import Survey
@@ -27,7 +28,7 @@ _PRODUCT_TILES = {1: (128, 128), 2: (128, 64), 4: (128, 32), 8: (64, 16)}
 _CHAINED_TILES = {1: (128, 64), 2: (128, 64), 4: (32, 32), 8: (16, 16)}
 # The elements of all the products that a program can keep in its registers.
 _HELD_RESULTS = {1: 24 << 10, 2: 24 << 10, 4: 9 << 9, 8: 4 << 10}
-# The same for one product of float32s. TF32 leaves its operands in shared memory.
+# The same for one product of float32s as they are loaded. TF32 leaves those in shared memory.
 _LONE_RESULTS = {MathMode.EXACT: 8 << 10, MathMode.FAST: 16 << 10}
 _STREAMED_TRIPS = 16
 
@@ -98,6 +99,11 @@ def contraction_widths(
         (whole if is_whole else looped if axis in summed else kept).append(axis)
     values = [value for work in survey.work for value in work.op.values]
 
+    loaded = {work.op.result for work in survey.work if isinstance(work.op, ir.Load)}
+    combining = [work.op for work in survey.work if combined_axes(work.op)]
+    is_plain = len(combining) == 1 and {products[0].left, products[0].right} <= loaded
+    is_alone = size == 4 and is_plain and not is_expanded
+
     def elements(value: ir.Value) -> int:
         return math.prod(widths.get(axis, 1) for axis in value.axes)
 
@@ -110,7 +116,6 @@ def contraction_widths(
             held = sum(elements(op.result) * widths[op.axis] for op in together)
         # A value whose layout changes, as in a transposed store, goes through it whole.
         largest = max(elements(value) * value.dtype.size for value in values)
-        is_alone = size == 4 and len(together) == 1 and not is_expanded
         most = _LONE_RESULTS[mode] if is_alone else _HELD_RESULTS[8 if is_expanded else size]
         return max(2 * shared, largest) > target.shared_bytes or held > most
 
@@ -133,6 +138,8 @@ def contraction_widths(
     for axes, least in steps:
         shrink(axes, least, lambda: any(map(is_too_large, groups)))
     shrink(kept, min(outer // 2, rows if size <= 2 else _OTHER_TILE), leaves_processors_idle)
+    if is_alone and mode is MathMode.EXACT:  # a large tile's operands must fit beside it
+        shrink(looped, shallowest, lambda: elements(products[0].result) > _HELD_RESULTS[size])
     for axis in kept[-1:]:
         widths[axis] = max(power_of_two_below(widths[axis] * tuning.blocks), _SMALLEST_DOT)
     return widths
