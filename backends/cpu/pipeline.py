@@ -5,6 +5,7 @@ from __future__ import annotations
 from loopcast.codegen.options import CPU_HEURISTICS, CpuTuning, MathMode
 from loopcast.codegen.passes.common.bound_temporaries import bound_temporaries
 from loopcast.codegen.passes.common.broadcast_operands import broadcast_operands
+from loopcast.codegen.passes.common.compare_indices import compare_indices
 from loopcast.codegen.passes.common.confine_axes import confine_axes
 from loopcast.codegen.passes.common.expand_atomics import expand_atomics
 from loopcast.codegen.passes.common.expand_contractions import expand_contractions
@@ -31,7 +32,6 @@ from loopcast.codegen.passes.cpu.assign_masks import assign_masks
 from loopcast.codegen.passes.cpu.block_for_cpu import block_for_cpu
 from loopcast.codegen.passes.cpu.collapse_shifts import collapse_shifts
 from loopcast.codegen.passes.cpu.compact_stores import compact_stores
-from loopcast.codegen.passes.cpu.compare_indices import compare_indices
 from loopcast.codegen.passes.cpu.compute_lane_indices import compute_lane_indices
 from loopcast.codegen.passes.cpu.divide_by_products import divide_by_products
 from loopcast.codegen.passes.cpu.expand_math import expand_math

@@ -9,6 +9,7 @@ from loopcast.codegen.ir.rewriter import map_kernels
 from loopcast.codegen.options import GpuTuning, MathMode
 from loopcast.codegen.passes.common.bound_temporaries import bound_temporaries
 from loopcast.codegen.passes.common.broadcast_operands import broadcast_operands
+from loopcast.codegen.passes.common.compare_indices import compare_indices
 from loopcast.codegen.passes.common.confine_axes import confine_axes
 from loopcast.codegen.passes.common.expand_atomics import expand_atomics
 from loopcast.codegen.passes.common.expand_contractions import expand_contractions
@@ -49,6 +50,7 @@ from loopcast.codegen.passes.gpu.plain_atomics import plain_atomics
 from loopcast.codegen.passes.gpu.plain_reductions import plain_reductions
 from loopcast.codegen.passes.gpu.rescale_sums import rescale_sums
 from loopcast.codegen.passes.gpu.size_launches import size_launches
+from loopcast.codegen.passes.gpu.split_borders import split_borders
 from loopcast.codegen.passes.gpu.split_loops import split_loops
 from loopcast.codegen.passes.gpu.split_scans import split_scans
 from loopcast.codegen.passes.gpu.spread_scatters import spread_scatters
@@ -70,6 +72,7 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(simplify),
         # Blocks
         Pass("forward_temporaries", lambda program: map_kernels(program, forward_all)),
+        step(compare_indices),
         step(promote_elements),
         step(spread_scatters, target.processors, math),
         step(confine_axes),
@@ -101,6 +104,7 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(expand_atomics, has_integer_extrema=True),
         step(mask_divergence),
         step(mask_tails),
+        step(split_borders),
         step(plain_atomics),
         step(group_tiles),
         step(flatten_grid),

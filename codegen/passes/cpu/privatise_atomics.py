@@ -70,7 +70,8 @@ def _with_copies(kernel: ir.Kernel, chosen: dict[Buffer, str]) -> Sequence[ir.Op
     par, r = kernel.par, _Privatiser()
     assert par is not None
     b, outer = r.builder, par.ranges[0]
-    count = maximum(outer.stop - outer.start if outer.axis else outer.trips, 0)
+    # A tile that has no width yet may begin anywhere.
+    count = maximum(outer.trips if outer.step else outer.stop - outer.start, 0)
     elements = maximum(total(buffer.count for buffer in chosen), 1)
     affordable = _work(par, kernel.uses) // (elements * _WORK_FOR_AN_ELEMENT)
     parts = maximum(minimum(minimum(affordable, count), _MOST_PARTS), 1)
@@ -82,7 +83,7 @@ def _with_copies(kernel: ir.Kernel, chosen: dict[Buffer, str]) -> Sequence[ir.Op
             b.store(
                 r.copies[buffer], [number, at], reducers.scan_identity(b, reducer, buffer.dtype)
             )
-        share = count.ceil_div(parts) * (1 if outer.axis else outer.stride)
+        share = count.ceil_div(parts) * (outer.step or 1)
         start = outer.start + number * b.named("share", share)
         own = outer._replace(start=start, stop=minimum(start + b.named("share", share), outer.stop))
         r.copy_in_order([own, *par.ranges[1:]], par.body)

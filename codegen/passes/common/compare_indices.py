@@ -3,7 +3,7 @@
 from collections.abc import Container
 from functools import partial, reduce
 
-from loopcast.codegen.dtypes import I64
+from loopcast.codegen.dtypes import I32, I64
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.nodes import Value
@@ -16,7 +16,7 @@ _SMALL = 1 << 31
 
 
 def compare_indices(program: ir.Program) -> ir.Program:
-    """Ask for the sign of an index, where vectors of int64 positions would be compared.
+    """Ask for the sign of an index, where vectors of positions would be compared.
 
     Needs: a unified program. Guarantees: the same bits. Such a test takes lanes of any width, so
     that it does not halve those of the floats around it, and loops can be cut where it flips.
@@ -29,7 +29,9 @@ def compare_indices(program: ir.Program) -> ir.Program:
 
 
 def _is_candidate(op: ir.Op) -> bool:
-    is_order = isinstance(op, ir.Apply) and op.operator in _MARGINS and op.signature[0] is I64
+    is_order = (
+        isinstance(op, ir.Apply) and op.operator in _MARGINS and op.signature[0] in (I32, I64)
+    )
     return is_order and bool(op.values[0].axes)
 
 
@@ -47,6 +49,11 @@ class _Comparer(Rewriter):
 
     def formula(self, value: Value, depth: int = 3) -> list[Index]:
         """The value is the greatest of these. There are none unless it is made of positions."""
+        found = self.unwrapped(value, depth)
+        fits = all(max(map(abs, index.bounds)) < _SMALL for index in found)
+        return found if fits or value.dtype is I64 else []
+
+    def unwrapped(self, value: Value, depth: int) -> list[Index]:
         match made := self.builder.definition(value) if depth else None:
             case ir.Const() if abs(made.value) < _SMALL:
                 return [Index.of(int(made.value))]
