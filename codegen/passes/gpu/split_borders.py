@@ -25,7 +25,10 @@ def split_borders(program: ir.Program) -> ir.Program:
 
 
 def _is_chained(op: ir.Op) -> bool:
-    return isinstance(op, ir.For) and sum(isinstance(o, ir.Contract) for o in op.body.ops) > 1
+    if not isinstance(op, ir.For):
+        return False
+    # With more products, two loops need more registers than there are.
+    return sum(isinstance(inner, ir.Contract) for inner in op.body.ops) in (2, 3)
 
 
 def _usual_truths(loop: ir.For) -> Iterator[tuple[ir.NonNegative, bool]]:
