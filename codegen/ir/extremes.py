@@ -7,12 +7,17 @@ from collections.abc import Callable, Mapping
 from loopcast.codegen.index import ZERO, Compound, Index, Symbol, maximum, minimum, product, total
 from loopcast.codegen.ir.nodes import Range
 
+# Each `min` and `max` doubles the cases. Past this many, the rest get the bounds of intervals.
+_MOST_CASES = 400
+
 
 class Extremes:
     """Bounds in terms of the symbols that are `known`. None is where no bound was found."""
 
     def __init__(self, loops: Mapping[Symbol, Range], known: Callable[[Symbol], bool]) -> None:
         self._loops, self._known = loops, known
+        # The answers so far, while one question is being answered.
+        self._found: dict[Index, Index | None] | None = None
 
     def is_known(self, index: Index) -> bool:
         return all(map(self._known, index.symbols))
@@ -24,6 +29,23 @@ class Extremes:
     def lowest(self, index: Index) -> Index | None:
         if self.is_known(index):
             return index
+        if self._found is not None:
+            return self._remembered(index, self._found)
+        try:
+            self._found = {}
+            return self._remembered(index, self._found)
+        finally:
+            self._found = None
+
+    def _remembered(self, index: Index, found: dict[Index, Index | None]) -> Index | None:
+        if index not in found:
+            low = index.bounds[0]
+            found[index] = Index.of(low) if isinstance(low, int) else None
+            if len(found) <= _MOST_CASES:
+                found[index] = self._search(index)
+        return found[index]
+
+    def _search(self, index: Index) -> Index | None:
         # The newest symbol is the innermost, whose range may depend on the others.
         symbol = max((s for s in index.symbols if not self._known(s)), key=lambda s: s.key)
         stride = index.stride(symbol)
