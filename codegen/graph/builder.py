@@ -337,7 +337,8 @@ def _written_by(statement: g.Statement) -> set[Buffer | None]:
         return set().union(*map(written_buffers, statement.body.ops))
     assert isinstance(statement, g.Control)
     updates = (x for body in statement.bodies for x in body.nodes if isinstance(x, g.InPlace))
-    return {update.base.buffer for update in updates if isinstance(update.base, g.Input)}
+    written = {update.base.buffer for update in updates if isinstance(update.base, g.Input)}
+    return written.union(statement.results if isinstance(statement, g.Call) else ())
 
 
 def _is_natural(dtype: DType) -> bool:

@@ -6,6 +6,7 @@ same element. They do share one if that leaves enough parallel work, and rows th
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -172,7 +173,8 @@ def fuse(graph: g.Graph) -> Fused:
     """
     roots = choose_roots(graph, Uses())
     controls = (root.node for root in roots if isinstance(root.node, g.Control))
-    bodies: dict[g.Node, tuple[Fused, ...]] = {x: tuple(map(fuse, x.bodies)) for x in controls}
+    fuse_once = functools.cache(fuse)
+    bodies: dict[g.Node, tuple[Fused, ...]] = {x: (*map(fuse_once, x.bodies),) for x in controls}
     return Fused(**vars(graph), groups=_group(roots, graph.homes()), bodies=bodies)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from loopcast.codegen.dtypes import BOOL
@@ -14,6 +15,7 @@ from loopcast.codegen.graph.split_complex import split_complex
 from loopcast.codegen.graph.uses import Use, Uses
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import may_be_routine
 from loopcast.codegen.ir.builder import Builder
 from loopcast.codegen.ir.nodes import Buffer, Role, Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter
@@ -60,6 +62,8 @@ class Lowering:
         }
         for node in graph.outputs:
             self.buffers[self.homes[node]] = _buffer(self.homes[node], node.name or "out", Role.OUT)
+        self._calls = Counter(body for bodies in graph.bodies.values() for body in bodies)
+        self._routines: dict[g.Graph, ir.Routine] = {}
         scalars = (node.value for node in graph.parameters)
         self.params: tuple[ir.Entity, ...] = (*graph.sizes, *scalars, *self.buffers.values())
 
@@ -116,11 +120,33 @@ class Lowering:
                 b.emit(ir.CheckIndex(*check, position=b.position))
             case g.KernelCall():
                 _Inliner(_Members(self, group), node, group.first).inline(node.body)
+            case g.Call():
+                self._call(node)
             case g.Control():
                 b.emit(_control_op(node, [body.block() for body in self.bodies(node)]))
             case _:
                 name = self.graph.name + f"_{self.numbers[group]}" * (len(self.numbers) > 1)
                 b.kernel(name, _Members(self, group).build_kernel)
+
+    def _call(self, call: g.Call) -> None:
+        """Run a routine, which is defined at its first call, or else copy its ops."""
+        b, [body] = self.builder, self.graph.bodies[call]
+        if is_first := body not in self._routines:
+            inner = Lowering(body)
+            params = tuple(inner.buffers.values())
+            label = Symbol(body.name)
+            self._routines[body] = ir.Routine(label, params, inner.block(), position=call.position)
+        routine, given = self._routines[body], dict(call.arguments)
+        nodes = [given[x.buffer] if x.buffer else x for x in body.inputs]
+        buffers = [self.buffer(node) for node in (*nodes, *map(given.__getitem__, call.results))]
+        if self._calls[body] > 1 and may_be_routine(routine):
+            if is_first:
+                b.emit(routine)
+            b.run(routine.label, buffers, [0] * len(buffers))
+            return
+        copier = Rewriter()
+        copier.builder, copier.buffers = b, dict(zip(routine.params, buffers, strict=True))
+        copier.inline(routine.body)
 
 
 def _control_op(node: g.Control, blocks: list[ir.Block]) -> ir.Op:

@@ -226,6 +226,16 @@ class If(Control):
 
 
 @dataclass(eq=False, repr=False)
+class Call(Control):
+    """Runs its body once, whose outputs fill the arguments that `results` names.
+
+    Calls that have the same body, as the layers of a model do, share its code.
+    """
+
+    results: tuple[Buffer, ...]
+
+
+@dataclass(eq=False, repr=False)
 class Written(InPlace):
     """An argument that a statement has written. These follow their statement at once."""
 
@@ -300,7 +310,8 @@ def is_number(node: Node) -> bool:
 class Graph:
     """Its program takes the sizes, the parameters, the inputs and the outputs, in that order.
 
-    A body has no sizes or outputs. It shares the parameters and constant arrays that it lists.
+    A body has no sizes, and only that of a `Call` has outputs. It shares the parameters and
+    constant arrays that it lists.
     """
 
     name: str

@@ -29,6 +29,7 @@ class _Printer:
         self.position: Position | None = None
         # A body's input is called by the name of the node that it is given.
         self.given: dict[Buffer | None, str] = {}
+        self.defined: set[g.Graph] = set()
 
     def lines(self, graph: g.Graph) -> Iterator[str]:
         groups, bodies = (graph.groups, graph.bodies) if isinstance(graph, Fused) else ([], {})
@@ -39,6 +40,9 @@ class _Printer:
             if node.position is not None and node.position != self.position:
                 self.position = node.position
                 yield f"  # {source_note(node.position)}"
+            if isinstance(node, g.Call):
+                yield from (f"  {x}" for x in self.call(node, *bodies.get(node, node.bodies)))
+                continue
             if isinstance(node, g.Control):
                 yield from (f"  {x}" for x in self.control(node, bodies.get(node, node.bodies)))
                 continue
@@ -48,6 +52,15 @@ class _Printer:
                 else f"{self.declaration(node)} = "
             )
             yield f"  {result}{self.operation(node)}{notes.get(node, '')}"
+
+    def call(self, node: g.Call, body: g.Graph) -> Iterator[str]:
+        name = self.names.of(body, body.name)
+        if body not in self.defined:
+            self.defined.add(body)
+            yield f"body {name}({', '.join(map(self.declaration, body.inputs))}) {{"
+            yield from self.lines(body)
+            yield from (f"  return {', '.join(map(self.name, body.outputs))}", "}")
+        yield f"call {name}({', '.join(map(self.name, node.operands))})"
 
     def control(self, node: g.Control, bodies: Sequence[g.Graph]) -> Iterator[str]:
         outer = self.given

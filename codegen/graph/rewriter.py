@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -19,6 +20,7 @@ class Rewriter:
     def __init__(self, builder: GraphBuilder) -> None:
         self.builder = builder
         self.replaced: dict[g.Node, g.Node] = {}
+        self._run_body = functools.cache(self.run)
 
     def run(self, graph: g.Graph) -> g.Graph:
         with self.builder.collecting() as nodes:
@@ -42,7 +44,7 @@ class Rewriter:
     def rewrite(self, node: g.Node) -> g.Node:
         """Add what replaces a node to the builder, and return it. By default, a copy."""
         if isinstance(node, g.Control):
-            node = dataclasses.replace(node, bodies=tuple(map(self.run, node.bodies)))
+            node = dataclasses.replace(node, bodies=tuple(map(self._run_body, node.bodies)))
         if any(operand in self.replaced for operand in node.operands):
             fields = {name: self[value] for name, value in vars(node).items()}
             node = dataclasses.replace(node, **fields)

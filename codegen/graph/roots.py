@@ -133,7 +133,7 @@ def _may_stop(node: g.Node) -> bool:
     """Whether it may raise an error or never end, and so must run even if nothing needs it."""
     if isinstance(node, g.KernelCall):
         return any(isinstance(op, ir.CheckIndex | ir.While) for op in node.body.walk())
-    if isinstance(node, g.For | g.If):
+    if isinstance(node, g.For | g.If | g.Call):
         return any(_may_stop(inner) for body in node.bodies for inner in body.nodes)
     return isinstance(node, g.Check | g.External | g.While)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from loopcast.codegen.dtypes import I64
-from loopcast.codegen.index import ZERO, Index, Symbol
+from loopcast.codegen.index import ZERO, Index, Symbol, symbols_of
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import OPERATORS
 
@@ -30,6 +30,18 @@ def is_scheduled(program: ir.Program) -> bool:
     """Whether it is past the point from which a whole pipeline can take it."""
     ops = program.body.walk()
     return program.stage > ir.Stage.UNIFIED or any(isinstance(op, ir.Matrices) for op in ops)
+
+
+def may_be_routine(op: ir.Op) -> bool:
+    """Whether it is all in reals, and surely checks nothing, not even that memory could grow."""
+    ops = list(nested(op))
+    lengths = [each.axis.count or ZERO for each in ops if isinstance(each, ir.DefineAxis)]
+    lengths += [each.buffer.count for each in ops if isinstance(each, ir.Alloc)]
+    return not (
+        any(isinstance(each, ir.Effect | ir.CheckIndex | ir.Run) for each in ops)
+        or any(isinstance(symbol, ir.Value) for symbol in symbols_of(lengths))
+        or any(buffer.dtype.is_complex for buffer in named_buffers(op))
+    )
 
 
 def accesses(op: ir.Op) -> list[ir.Load | ir.Store]:

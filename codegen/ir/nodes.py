@@ -698,7 +698,8 @@ class Kernel(_WithBody):
 class Routine(_WithBody):
     """Host code that does nothing here, and is done by each `Run` of its label.
 
-    Its parameters are bare pointers, and the only buffers from outside that it touches.
+    Its parameters are the only buffers from outside that it touches. One that is not a bare
+    pointer takes a whole buffer of its own shape and strides.
     """
 
     output = "label"

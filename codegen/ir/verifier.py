@@ -303,7 +303,6 @@ class _Verifier:
         self.is_shared &= in_kernel
 
     def routine(self, op: ir.Routine) -> None:
-        self.require(all(p.shape is None for p in op.params), "a routine takes bare pointers")
         outer = (entity for entity in op.uses if isinstance(entity, ir.Buffer))
         is_closed = all(buffer is self.workspace for buffer in outer)
         self.require(is_closed, "a routine touches a buffer that is not its parameter")
@@ -318,9 +317,13 @@ class _Verifier:
         params = self.routines[op.label].params
         counts = {len(op.buffers), len(set(op.buffers)), len(op.offsets)}
         self.require(counts == {len(params)}, f"it takes {len(params)} different buffers")
-        for param, buffer in zip(params, op.buffers, strict=True):
+        for param, buffer, offset in zip(params, op.buffers, op.offsets, strict=True):
             fits = buffer.dtype is param.dtype and buffer.strides == param.strides
-            self.require(fits, f"{buffer.name} is not a flat buffer of {param.dtype}")
+            if param.shape is None:
+                self.require(fits, f"{buffer.name} is not a flat buffer of {param.dtype}")
+            else:
+                fits = fits and (buffer.shape, offset) == (param.shape, 0)
+                self.require(fits, f"all of {buffer.name} must be like {param.name}")
             may_write = param.role is ir.Role.IN or buffer.role is not ir.Role.IN
             self.require(may_write, f"{buffer.name} is read-only")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -54,7 +55,11 @@ class CompiledTrace:
             )
         self._types, self._lock = [type_of(abstract(stage(x))) for x in given], new_lock()
         given += overlap.shared_leaves(given, record.clusters)
-        plan = Plan(self, record.guards.example, given)
+        # Leaves with one pattern and type have one number. A model's are mostly alike.
+        kinds = itertools.zip_longest(record.patterns, self._types)
+        numbers: dict[Hashable, int] = {}
+        self._classes = [numbers.setdefault(each, len(numbers)) for each in kinds]
+        plan = Plan(self, record.guards.example, given, _staged(given))
         self._plans: dict[Hashable, Plan | None] = {tuple(map(arrays.identify, given)): plan}
 
     def bind(self, leaves: Sequence[Any]) -> BoundCall | None:
@@ -63,7 +68,7 @@ class CompiledTrace:
         if record.clusters:
             if (
                 len(given) != len(self._types)
-                or self._typed(given) is None
+                or self._typed(given, range(len(given))) is None
                 or self._clusters(given) != record.clusters
             ):
                 return None
@@ -81,10 +86,7 @@ class CompiledTrace:
             return self._plans[key]
         except KeyError:
             pass
-        bindings = None
-        if len(given) == len(self.record.patterns) and (typed := self._typed(given)) is not None:
-            bindings = self.record.bind(typed)
-        plan = None if bindings is None else Plan(self, bindings, given)
+        plan = self._new_plan(given, key) if len(given) == len(self._classes) else None
         with self._lock:
             self._plans[key] = plan
             trim(self._plans, _MOST_PLANS)
@@ -94,43 +96,58 @@ class CompiledTrace:
         """Leave the calls like this one to another trace."""
         self._plans[tuple(map(arrays.identify, given))] = None
 
-    def _typed(self, given: Sequence[Any]) -> list[Any] | None:
-        """The abstract leaves, if they have the trace's types."""
+    def _new_plan(self, given: Sequence[Any], identities: Sequence[object]) -> Plan | None:
+        alike = zip(self._classes, identities, strict=True)
+        places = [*{each: place for place, each in enumerate(alike)}.values()]
+        if (typed := self._typed(given, places)) is None:
+            return None
+        if (bindings := self.record.bind(typed, places)) is None:
+            return None
+        return Plan(self, bindings, given, _staged([given[n] for n in places]) and _staged(given))
+
+    def _typed(self, given: Sequence[Any], places: Sequence[int]) -> list[Any] | None:
+        """The abstract leaves at these places, if they have the trace's types."""
         try:
-            leaves = [abstract(stage(leaf)) for leaf in given]
+            leaves = [abstract(stage(given[place])) for place in places]
         except LoopcastError:  # the front end converts that array, or meets the error as it traces
             return None
-        return leaves if [*map(type_of, leaves[: len(self._types)])] == self._types else None
+        types, pairs = self._types, zip(places, leaves, strict=True)
+        return leaves if all(type_of(x) == types[n] for n, x in pairs if n < len(types)) else None
 
     def _clusters(self, given: Sequence[Any]) -> overlap.Clusters:
         return overlap.find_clusters(given, self.record.written)
 
 
+def _staged(given: Sequence[Any]) -> list[int]:
+    """The places of the leaves that native code cannot address."""
+    return [place for place, leaf in enumerate(given) if stage(leaf) is not leaf]
+
+
 class Plan:
     """What the calls of a trace with the same shapes, strides and scalars have in common."""
 
-    def __init__(self, trace: CompiledTrace, bindings: Bindings, given: Sequence[Any]) -> None:
-        self.trace, self.bindings = trace, bindings
-        record = trace.record
+    def __init__(
+        self, trace: CompiledTrace, bindings: Bindings, given: Sequence[Any], staged: list[int]
+    ) -> None:
+        self.trace, self.bindings, self.staged = trace, bindings, staged
+        record, is_on_gpu = trace.record, isinstance(trace.kind, GpuKind)
         for place in record.written:
             overlap.check_distinct(given[place])
-        # The leaves that native code cannot address.
-        self.staged = [place for place, leaf in enumerate(given) if stage(leaf) is not leaf]
         self.numbers = [evaluate(bindings) for evaluate in record.numbers]
-        self.allocators = [allocator(output, bindings, trace.kind) for output in record.outputs]
+        made = {first: allocator(first, bindings, trace.kind) for first in {*record.alike_outputs}}
+        self.allocators = [made[first] for first in record.alike_outputs]
         # Those that might be pinned: see `specialising`. A GPU has classes of sizes instead.
         self.open_numbers = {size: bindings[size] for size in record.graph.sizes}
-        if self.open_numbers and (isinstance(trace.kind, GpuKind) or self._is_small()):
+        if self.open_numbers and (is_on_gpu or self._is_small()):
             self.open_numbers = {}
         short = (size for size, number in self.open_numbers.items() if number <= _SMALL_SIZE)
         self.small_sizes = record.dimensions.intersection(short)
         self._updated = set(record.written).union(*record.clusters)
         # The places, among the program's arguments, of NumPy arrays that a GPU needs.
-        inputs = [given[source] if type(source) is int else source for source in record.sources]
         self._uploaded = [
             place
-            for place, array in enumerate(inputs, len(self.numbers))
-            if isinstance(trace.kind, GpuKind) and isinstance(array, np.ndarray)
+            for place, source in enumerate(record.sources if is_on_gpu else (), len(self.numbers))
+            if isinstance(given[source] if type(source) is int else source, np.ndarray)
         ]
 
     def _is_small(self) -> bool:

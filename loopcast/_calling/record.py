@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,6 +51,12 @@ class TraceRecord:
         ]
 
     @functools.cached_property
+    def alike_outputs(self) -> list[Buffer]:
+        """For each output, the first that is allocated in the same way."""
+        first: dict[Hashable, Buffer] = {}
+        return [first.setdefault((x.dtype, x.shape, x.strides), x) for x in self.outputs]
+
+    @functools.cached_property
     def numbers(self) -> list[Formula]:
         """What computes each of the sizes and scalars that the program takes."""
         return [*map(Symbolic, self.graph.sizes), *self.parameters]
@@ -72,7 +78,7 @@ class TraceRecord:
     def node_count(self) -> int:
         return sum(1 for _ in self.graph.walk())
 
-    def bind(self, leaves: Sequence[Any]) -> Bindings | None:
-        """The value of each symbol, if the patterns and guards hold for these abstract leaves."""
-        bindings = match(self.patterns, leaves)
+    def bind(self, leaves: Sequence[Any], places: Sequence[int]) -> Bindings | None:
+        """The value of each symbol, if the guards hold, and the patterns at these places do."""
+        bindings = match([self.patterns[place] for place in places], leaves)
         return bindings if bindings is not None and self.guards.hold(bindings) else None

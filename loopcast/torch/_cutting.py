@@ -1,38 +1,74 @@
-"""Cuts an ATen graph into regions, with Python's and ATen's calls between them.
+"""Cuts an ATen graph into native programs, with Python's and ATen's calls between them.
 
-A region begins at each product, which nothing before it could fuse with anyway. So the layers of a
-model fall into the same few regions, and each of those is compiled once.
+A program is a list of regions. One begins at each product, which nothing before it could fuse with
+anyway. So the layers of a model fall into the same few regions, and each of those is compiled once.
 """
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Container
 
 from torch import fx
 
 from loopcast.torch._lowerings import Category
 from loopcast.torch._routes import Route, Routes
-from loopcast.torch._tensors import tensors_in, value_of
+from loopcast.torch._tensors import hint, tensors_in, value_of
 
 # This bounds the time that one region takes to compile.
 _MOST_NODES = 256
 _PRODUCTS = (Category.PRODUCT, Category.BATCHED_PRODUCT)
 
-# A node that runs by itself, or the nodes of a region. Views are left out.
-Piece = fx.Node | list[fx.Node]
+# A program holds its inputs to its end. A backward graph with larger results frees them as it goes.
+_MOST_GRADIENT_BYTES = 64 << 20
+
+# Views are left out.
+Region = list[fx.Node]
 
 
-def cut(graph: fx.Graph, routes: Routes) -> list[Piece]:
-    """The pieces, in an order in which they can run. Calls of ATen keep their order."""
-    pieces: list[Piece] = []
+def cut(graph: fx.Graph, routes: Routes) -> list[fx.Node | list[Region]]:
+    """Programs and single nodes, in an order in which they can run. Calls of ATen keep theirs."""
+    pieces: list[fx.Node | list[Region]] = []
+    program: list[Region] = []
+    members: set[fx.Node] = set()
+    joins = not _frees_much(graph)
+    for piece in _regions(graph, routes):
+        if isinstance(piece, list):
+            ends = program and not (joins and _device(piece[0]) == _device(program[0][0]))
+        else:
+            ends = program and (piece.op == "output" or _waits_for(piece, members, routes))
+        if ends:
+            pieces.append(program)
+            program, members = [], set()
+        if isinstance(piece, list):
+            program.append(piece)
+            members.update(piece)
+        else:
+            pieces.append(piece)
+    return pieces
+
+
+def _frees_much(graph: fx.Graph) -> bool:
+    is_backward = any("tangents" in node.name for node in graph.find_nodes(op="placeholder"))
+    results = tensors_in(value_of(graph.find_nodes(op="output")[0].args))
+    size = sum((hint(x.numel()) or 0) * x.itemsize for x in results)
+    return is_backward and size > _MOST_GRADIENT_BYTES
+
+
+def _waits_for(node: fx.Node, compiled: Container[fx.Node], routes: Routes) -> bool:
+    """Whether a node of Python's or ATen's cannot run ahead of these."""
+    return _writes(node) or any(routes.base(x) in compiled for x in node.all_input_nodes)
+
+
+def _regions(graph: fx.Graph, routes: Routes) -> list[fx.Node | Region]:
+    pieces: list[fx.Node | Region] = []
     region: dict[fx.Node, None] = {}
     for node in graph.nodes:
         if routes[node] is Route.VIEW or _is_part(node, routes):
             continue
         moved: list[fx.Node] = []
         if routes[node] is not Route.COMPILED:
-            # What does not need the region runs ahead of it, and leaves it open.
-            ends = _writes(node) or any(routes.base(x) in region for x in node.all_input_nodes)
+            ends = _waits_for(node, region, routes)
         elif region and _device(node) != _device(next(iter(region))):
             ends = True
         elif routes.category(node) in _PRODUCTS:

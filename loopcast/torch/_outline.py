@@ -73,6 +73,35 @@ class Outline(NamedTuple):
     outputs: tuple[Result, ...]
 
 
+def program_outline(
+    regions: Sequence[Sequence[fx.Node]], routes: Routes
+) -> tuple[Outline, list[fx.Node], list[fx.Node]]:
+    """Like `outline`, for regions in a row. The target of a step is then a region's outline."""
+    parts = [outline(members, routes) for members in regions]
+    if len(parts) == 1:
+        return parts[0]
+    inside, sizes = {node for members in regions for node in members}, Sizes()
+    inputs = list({node: None for _, given, _ in parts for node in given if node not in inside})
+    refs = {node: Ref(number) for number, node in enumerate(inputs)}
+    steps: list[Step] = []
+    for described, given, results in parts:
+        call, arguments = Ref(len(inputs) + len(steps)), (tuple(refs[x] for x in given), {})
+        position = described.steps[0].position
+        steps.append(Step(described, arguments, repr(arguments), (), (), position, None))
+        for number, node in enumerate(results):
+            refs[node], arguments = Ref(len(inputs) + len(steps)), ((call, number), {})
+            steps.append(Step(operator.getitem, arguments, repr(arguments), (), (), position, None))
+    made = (node for *_, results in parts for node in results)
+    outputs = [node for node in made if not inside.issuperset(readers(node, routes))]
+    described = Outline(
+        parts[0][0].device,
+        tuple(_input(value_of(node), sizes) for node in inputs),
+        tuple(steps),
+        tuple(_output(value_of(node), refs[node]) for node in outputs),
+    )
+    return described, inputs, outputs
+
+
 def outline(
     members: Sequence[fx.Node], routes: Routes
 ) -> tuple[Outline, list[fx.Node], list[fx.Node]]:

@@ -20,7 +20,7 @@ from loopcast.codegen.errors import UnsupportedError
 from loopcast.torch import _operators
 from loopcast.torch._cutting import cut
 from loopcast.torch._lowerings import Category
-from loopcast.torch._outline import Sizes, outline
+from loopcast.torch._outline import Sizes, program_outline
 from loopcast.torch._region import CompiledRegion, region_for
 from loopcast.torch._report import OPEN_REPORTS, AtenCall
 from loopcast.torch._routes import Route, Routes
@@ -50,7 +50,7 @@ def compile_graph(module: fx.GraphModule, settings: Settings) -> Program:
     host.take_inputs(graph.find_nodes(op="placeholder"))
     for piece in cut(graph, routes):
         if isinstance(piece, list):
-            host.call_region(piece)
+            host.call_program(piece)
         elif piece.op != "placeholder":
             host.value(piece)
     _build(host.regions)
@@ -136,8 +136,8 @@ class _Host:
                 self._values[node] = self.graph.node_copy(node, self.value)
         return self._values[node]
 
-    def call_region(self, members: Sequence[fx.Node]) -> None:
-        described, inputs, outputs = outline(members, self._routes)
+    def call_program(self, regions: Sequence[Sequence[fx.Node]]) -> None:
+        described, inputs, outputs = program_outline(regions, self._routes)
         region = region_for(described, self._settings)
         if region not in self.regions:
             self.regions[region] = _find_examples(inputs, region.kind)

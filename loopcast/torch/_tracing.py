@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from torch import fx
@@ -19,11 +20,14 @@ from loopcast._symbolic.finishing import finish_trace
 from loopcast._symbolic.formulas import Symbolic
 from loopcast._symbolic.guards import Guards
 from loopcast._symbolic.run_time import python_int
+from loopcast._symbolic.scope import Scope
 from loopcast._symbolic.window import Window
 from loopcast.backends.arrays import Layout
+from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.errors import LoopcastError, VerifyError
 from loopcast.codegen.graph.layout import dense_layout, dense_strides
-from loopcast.codegen.graph.nodes import InPlace, Node
+from loopcast.codegen.graph.nodes import Call, Graph, InPlace, Node
+from loopcast.codegen.graph.rewriter import with_shared
 from loopcast.codegen.index import ONE, Index, Symbol
 from loopcast.codegen.ir.nodes import Buffer, Role
 from loopcast.torch._lowerings import Expected, expecting
@@ -39,9 +43,11 @@ class _Patterns:
         self.example: dict[Symbol, Any] = {}
         self._own: dict[Symbol, Index] = {}
         self._opaque: dict[tuple[Index, int], Index] = {}
-        for expected, value in _integers(inputs, leaves):
+        # PyTorch gives each layer's cache a symbol of its own, which would keep the layers apart.
+        new = functools.cache(lambda _role, value: self._new(value))
+        for expected, value, role in sorted(_integers(inputs, leaves), key=lambda x: not x[2]):
             if isinstance(symbol := expected.atom, Symbol) and symbol not in self._own:
-                self._own[symbol] = self._new(value)
+                self._own[symbol] = new(role or symbol, value)
 
     def _new(self, value: int) -> Index:
         if value == 0 or value in self._pins:
@@ -76,12 +82,15 @@ class _Patterns:
         return ArrayPattern(tuple(shape), tuple(strides))
 
 
-def _integers(inputs: Sequence[Input], leaves: Sequence[Any]) -> Iterator[tuple[Index, int]]:
+def _integers(inputs: Sequence[Input], leaves: Sequence[Any]) -> Iterator[tuple[Index, int, Any]]:
+    """Each size and int, with its value. Sizes have one role if their tensors are alike."""
     for expected, leaf in zip(inputs, leaves, strict=True):
         if isinstance(expected, TensorInput):
-            yield from zip(expected.shape, leaf.shape, strict=True)
+            kind = expected.dtype, leaf.shape, *(size.constant for size in expected.shape)
+            for d, (size, value) in enumerate(zip(expected.shape, leaf.shape, strict=True)):
+                yield size, value, (kind, d)
         elif expected is not None:
-            yield expected, leaf
+            yield expected, leaf, None
 
 
 def trace_outline(
@@ -109,17 +118,7 @@ def trace_outline(
                 patterns.append(symbol := Symbol("scalar"))
                 guesser.example[symbol] = leaf
                 values.append(scalars.Scalar(Symbolic(symbol)))
-        for step in outline.steps:
-            trace.position = step.position
-            expected = Expected(step.dtypes, outline.device, settings.default_float)
-            try:
-                values.append(_lower_step(step, values, expected, settings))
-            except LoopcastError as error:
-                error.position = step.position
-                raise
-        results: list[Node] = []
-        for output in outline.outputs:
-            results.append(_store(values[output.ref.number], output.order, results))
+        results = _Steps(settings).run(outline, values)
     graph = finish_trace(trace, "region", sizes_in(patterns), results)
     return TraceRecord(
         graph,
@@ -136,6 +135,73 @@ def trace_outline(
 def _declare(node: Node, output: Result) -> Buffer:
     strides = tuple(map(Index.of, output.strides or node.strides))
     return Buffer("out", node.dtype, node.shape, strides, Role.OUT)
+
+
+class _Steps:
+    """Traces outlines. A region that meets the same shapes again is not traced again."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._bodies: dict[Hashable, Graph] = {}
+
+    def run(self, outline: Outline, inputs: Sequence[Any]) -> list[Node]:
+        values, trace = list(inputs), context.current()
+        for step in outline.steps:
+            trace.position = step.position
+            if isinstance(step.target, Outline):
+                given = [values[ref.number] for ref in step.arguments[0]]
+                values.append(self._call(step.target, given))
+                continue
+            expected = Expected(step.dtypes, outline.device, self._settings.default_float)
+            try:
+                values.append(_lower_step(step, values, expected, self._settings))
+            except LoopcastError as error:
+                error.position = step.position
+                raise
+        results: list[Node] = []
+        for output in outline.outputs:
+            results.append(_store(values[output.ref.number], output.order, results))
+        return results
+
+    def _call(self, region: Outline, given: Sequence[Any]) -> list[TracedArray]:
+        graph = context.graph()
+        operands = [x.storage.node if isinstance(x, TracedArray) else x for x in given]
+        if (key := (region, *map(_signature, operands))) not in self._bodies:
+            self._bodies[key] = self._body(region, operands)
+        body = self._bodies[key]
+        results = {_buffer("out", x): graph.empty(x.dtype, x.shape, x.layout) for x in body.outputs}
+        taken = (x.buffer for x in body.inputs if x.buffer)
+        arguments = zip(taken, (x for x in operands if isinstance(x, Node)), strict=True)
+        call = Call(BOOL, (), (), (*arguments, *results.items()), (body,), (*results,))
+        written = graph.run(call)
+        return [_array_of(written[buffer]) for buffer in results]
+
+    def _body(self, region: Outline, operands: Sequence[Any]) -> Graph:
+        trace = context.current()
+        with trace.within(Scope(graph := trace.new_graph(), trace.guards, trace.scope)):
+            inputs = [
+                _array_of(graph.memory(_buffer("x", x), x.layout)) if isinstance(x, Node) else x
+                for x in operands
+            ]
+            outputs = self.run(region, inputs)
+        return Graph("region", (), with_shared(graph.nodes), tuple(outputs))
+
+
+def _signature(operand: Any) -> Hashable:
+    if isinstance(operand, Node):
+        return operand.shape, operand.strides
+    return operand.evaluate if isinstance(operand, scalars.Scalar) else operand
+
+
+def _buffer(name: str, node: Node) -> Buffer:
+    return Buffer(name, node.dtype, node.shape, node.strides, Role.INOUT)
+
+
+def _array_of(node: Node) -> TracedArray:
+    """A read-only array of all of a node that lies in memory."""
+    trace = context.current()
+    trace.owned.add(node)
+    return TracedArray(Storage(trace, node), Window.whole(node.shape, node.strides), False)
 
 
 def _lower_step(step: Step, values: Sequence[Any], expected: Expected, settings: Settings) -> Any:

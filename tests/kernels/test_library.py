@@ -165,7 +165,9 @@ def test_kernels_work_inside_jit(promotion):
     assert_close(lc.jit(block, promotion=promotion)(x, w), block(wide(x), wide(w)), "f32")
 
 
-NAMES = [name for name in lc.kernels.__all__ if not name.startswith("attention")]
+# The others are compiled at the sizes of models, in tests/backends/triton.
+NAMES = ["matmul", "softmax", "layer_norm", "rms_norm", "cross_entropy"]
+NAMES += ["linear_int8", "linear_weight_only"]
 GPU_CASES = [(name, dtype) for name in NAMES for dtype in FLOATS] + [("matmul", "i8")]
 
 

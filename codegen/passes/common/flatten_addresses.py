@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import address
 from loopcast.codegen.ir.rewriter import Results, Rewriter
@@ -22,10 +24,11 @@ class _Flattener(Rewriter):
     has_axes = False
 
     def parameter(self, param: ir.Entity) -> ir.Entity:
-        if isinstance(param, ir.Buffer):
-            self.buffers[param] = ir.Buffer.pointer(param.name, param.dtype, param.role)
-            return self.buffers[param]
-        return param
+        return self.pointer(param) if isinstance(param, ir.Buffer) else param
+
+    def pointer(self, param: ir.Buffer) -> ir.Buffer:
+        self.buffers[param] = ir.Buffer.pointer(param.name, param.dtype, param.role)
+        return self.buffers[param]
 
     def rewrite(self, op: ir.Op) -> Results:
         b = self.builder
@@ -36,6 +39,9 @@ class _Flattener(Rewriter):
                 )
             case ir.Load() | ir.Store():
                 return self.access(op, [self.index(address(op))])
+            case ir.Routine():
+                params = tuple(self.pointer(param) for param in op.params)
+                return super().rewrite(dataclasses.replace(op, params=params))
             case ir.Kernel():
                 self.has_axes = any(isinstance(inner, ir.DefineAxis) for inner in op.body.walk())
                 return super().rewrite(op)

@@ -6,9 +6,14 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from loopcast.codegen.index import ZERO, Symbol, symbols_of
+from loopcast.codegen.index import Symbol
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import accesses, captures, effects_in, nested, written_buffers
+from loopcast.codegen.ir.analysis import (
+    accesses,
+    captures,
+    may_be_routine,
+    written_buffers,
+)
 from loopcast.codegen.ir.printer import print_program
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 
@@ -22,7 +27,7 @@ def share_kernels(program: ir.Program) -> ir.Program:
         kernel a { store t[i] = load w[i] }         routine a(in w: f32*, inout t: f32*) { ... }
         kernel b { store y[i] = load w[64 + i] }    run a(w[0], t[0]); run a(w[64], y[0])
     """
-    kernels = [op for op in program.body.ops if isinstance(op, ir.Kernel) and _is_fixed(op)]
+    kernels = [op for op in program.body.ops if isinstance(op, ir.Kernel) and may_be_routine(op)]
     replaced: dict[ir.Op, list[ir.Op]] = {}
     for similar in _repeats(kernels, lambda kernel: (kernel.position, len(kernel.body.ops))):
         for equal in _repeats(similar, _meaning):
@@ -31,13 +36,6 @@ def share_kernels(program: ir.Program) -> ir.Program:
         return program
     ops = tuple(new for op in program.body.ops for new in replaced.get(op, [op]))
     return dataclasses.replace(program, body=dataclasses.replace(program.body, ops=ops))
-
-
-def _is_fixed(kernel: ir.Kernel) -> bool:
-    """Whether it surely grows no memory, for which a routine could not check."""
-    lengths = [op.axis.count or ZERO for op in nested(kernel) if isinstance(op, ir.DefineAxis)]
-    lengths += [op.buffer.count for op in nested(kernel) if isinstance(op, ir.Alloc)]
-    return not (effects_in(kernel) or any(isinstance(s, ir.Value) for s in symbols_of(lengths)))
 
 
 def _repeats(
