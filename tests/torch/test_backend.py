@@ -104,11 +104,39 @@ def test_inputs_are_updated():
     ours.resize_(100)
 
 
-def test_equal_layers_share_their_programs():
+@pytest.mark.parametrize("backend", ["reference", "llvm", "cpp", "triton-interpret"])
+def test_a_model_is_one_program_in_which_equal_layers_share_their_code(backend):
     layers = [m for _ in range(5) for m in (nn.Linear(8, 8), nn.GELU(), nn.LayerNorm(8))]
     with torch.no_grad(), loopcast.torch.report() as report:
-        agrees(nn.Sequential(*layers), torch.randn(4, 8))
-    assert list(report.regions.values()) == [5]
+        agrees(nn.Sequential(*layers), torch.randn(4, 8), backend=backend)
+    [(program, runs)] = report.regions.items()
+    text = program.stage("logical")
+    assert (runs, text.count("routine "), text.count("run region")) == (1, 1, 5)
+    assert program.stage("graph").count("body ") == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_layers_that_check_or_are_complex_are_copied(dtype):
+    def function(x, w, at, scale):
+        for _ in range(3):
+            x = (x @ w)[at] * scale
+        return x
+
+    x, w, at = torch.randn(4, 4, dtype=dtype), torch.eye(4, dtype=dtype), torch.tensor([1, 1, 0, 3])
+    ours = compiled(function, dynamic=True)
+    assert_same(ours(x, w, at, 0.5), function(x, w, at, 0.5))
+    with pytest.raises(IndexError):
+        ours(x, w, at + 1, 0.5)
+
+
+def test_sizes_that_were_equal_may_part():
+    def function(a, b, w):
+        return (a @ w).relu() @ w, (b @ w).relu() @ w
+
+    ours, w = compiled(function, dynamic=None), torch.randn(4, 4)
+    for m, n in [(2, 3), (5, 5), (6, 7), (9, 9)]:
+        a, b = torch.randn(m, 4), torch.randn(n, 4)
+        assert_same(ours(a, b, w), function(a, b, w))
 
 
 def test_one_program_serves_every_size():
