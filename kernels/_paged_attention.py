@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 import loopcast as lc
+from loopcast._numpy.value_checks import refuse_if
 from loopcast.kernels._common import (
     Array,
     require,
@@ -42,6 +43,7 @@ def paged_attention(
         for n in lc.tiles(lengths[b]):
             tokens = np.arange(n.start, n.stop)
             page, slot = pages[b, tokens // size], tokens % size
+            refuse_if((page < 0).any(), "a sequence needs a page whose number is negative")
             scores = lc.dot(query, keys[page, h, slot].T) * factor
             sums = add_keys(sums, scores, values[page, h, slot])
         out[b, h] = sums[2] / np.where(sums[1] == 0, 1, sums[1])[:, None]

@@ -49,6 +49,7 @@ from loopcast.codegen.passes.gpu.plain_arithmetic import plain_arithmetic
 from loopcast.codegen.passes.gpu.plain_atomics import plain_atomics
 from loopcast.codegen.passes.gpu.plain_reductions import plain_reductions
 from loopcast.codegen.passes.gpu.rescale_sums import rescale_sums
+from loopcast.codegen.passes.gpu.share_tiles import share_tiles
 from loopcast.codegen.passes.gpu.size_launches import size_launches
 from loopcast.codegen.passes.gpu.split_borders import split_borders
 from loopcast.codegen.passes.gpu.split_loops import split_loops
@@ -77,6 +78,7 @@ def gpu_passes(target: GpuTarget, math: MathMode, tuning: GpuTuning) -> list[Pas
         step(spread_scatters, target.processors, math),
         step(confine_axes),
         step(spread_loops, for_gpu=True),
+        step(share_tiles, target.processors),
         step(total_across_grid),
         step(flatten_addresses),
         step(share_kernels),

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from loopcast.codegen.errors import Position
-from loopcast.codegen.index import Atom, Compound, Index, Symbol, product, total
+from loopcast.codegen.index import Atom, Compound, Index, Symbol, product, symbols_of, total
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import accesses
 from loopcast.codegen.ir.constraints import project, scaled_copies, without_equalities
@@ -92,8 +92,6 @@ class Dependences:
     def is_own(self, span: ir.Range, a: Access, b: Access) -> bool:
         """Whether both have the same `k * i + c` for an index, which needs no solver."""
         for index in (i for i, j in zip(a.indices, b.indices, strict=True) if i == j):
-            if self._is_ticket(index):
-                return True
             stride = index.stride(span.variable)
             follows = span.axis is None or index.stride(span.axis) == stride
             others = index.symbols - {span.variable, span.axis}
@@ -101,23 +99,24 @@ class Dependences:
                 return True
         return False
 
-    def _is_ticket(self, index: Index) -> bool:
-        """Whether it is the old value of a counter that only rises, so that no two are equal."""
-        facts = self.facts
-        taken = facts.producers.get(facts.as_written(index).atom)  # type: ignore[arg-type]
-        if not isinstance(taken, ir.Atomic) or taken.mask is not None:
+    def ticket_of(self, dependence: Dependence) -> ir.Atomic | None:
+        """What gives both accesses an index: the old value of a counter that only rises.
+
+        No two of those are equal, so they do not meet unless the counter starts below 0.
+        """
+        facts, (a, b, *_) = self.facts, dependence
+        for index in (i for i, j in zip(a.indices, b.indices, strict=True) if i == j):
+            taken = facts.producers.get(facts.as_written(index).atom)  # type: ignore[arg-type]
+            if isinstance(taken, ir.Atomic) and taken in self.accesses and taken.mask is None:
+                uses = (op for op in self.accesses if op.buffer is taken.buffer)
+                if all(map(self._raises, uses)) and not symbols_of(taken.indices):
+                    return taken
+        return None
+
+    def _raises(self, op: Access) -> bool:
+        if not (isinstance(op, ir.Store) and op.combine == "add"):
             return False
-        return (
-            all(map(facts.is_invariant, taken.indices))
-            and all(
-                isinstance(op, ir.Store)
-                and op.combine == "add"
-                and (facts.expand(Index.of(op.value)).constant or 0) > 0
-                for op in self.accesses
-                if op.buffer is taken.buffer
-            )
-            and taken in self.accesses
-        )
+        return (self.facts.expand(Index.of(op.value)).constant or 0) > 0
 
     def _meet(self, a: Access, b: Access, number: int) -> Iterator[list[Index]]:
         """The conditions under which `a` meets `b`, which is later along that range."""
@@ -127,7 +126,7 @@ class Dependences:
         for variable in (Index.of(other.variable) for other in outer):
             system.equate(early.index(variable), late.index(variable))
         at = Index.of(span.variable)
-        step = early.index(span.stride) if span.axis is None else early.tile_length(span)
+        step = early.index(span.step) if span.step else early.tile_length(span)
         system.constraints.append(late.index(at) - early.index(at) - step)
         for i, j in zip(early.element(a), late.element(b), strict=True):
             system.equate(i, j)
@@ -206,6 +205,7 @@ class _Iteration:
             length = self._lengths[span.variable] = self._system.variable("length")
             room = self.index(span.stop - span.variable)
             self._system.constraints += [length - 1, room - length]
+            self._system.constraints += [self.index(span.step) - length] if span.step else []
         return self._lengths[span.variable]
 
     def _atom(self, atom: Atom) -> Index:
@@ -242,7 +242,7 @@ class _Iteration:
             case _ if span is not None:
                 start = self.index(span.start)
                 system.constraints += [copy - start, self.index(span.stop) - 1 - copy]
-                if span.axis is None and span.stride != 1:
+                if span.step not in (None, 1):
                     trip = system.variable("trip")
                     system.equate(copy, start + trip * self.index(span.stride))
                     system.constraints.append(trip)

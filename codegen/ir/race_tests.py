@@ -126,9 +126,10 @@ def race_test(
     analysis: Dependences,
     stretches: Sequence[Stretch],
     conditions: Sequence[Sequence[Index]],
+    counters: Sequence[ir.Atomic],
     verdict: ir.Buffer,
 ) -> list[ir.Kernel]:
-    """Kernels that set `verdict` if a stretch does not rise, or one list of conditions holds."""
+    """Kernels that set `verdict` for a falling stretch, true conditions or a counter below 0."""
     facts, r = analysis.facts, Rewriter()
     b, span = r.builder, analysis.loop.loop_ranges[0]
 
@@ -149,6 +150,9 @@ def race_test(
         for each in conditions:
             least = functools.reduce(minimum, evaluate(each, invariant))
             may_meet = b.apply("or", may_meet, b.nonnegative(least))
+        for counter in counters:
+            start = b.load(counter.buffer, counter.indices)
+            may_meet = b.apply("or", may_meet, b.apply("lt", start, b.const(0, start.dtype)))
         b.store(verdict, [], may_meet)
 
     def stretch_at(place: Index, stretch: Stretch) -> Stretch:

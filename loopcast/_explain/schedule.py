@@ -94,7 +94,7 @@ def _vector_notes(schedule: Schedule, source: ir.Kernel) -> Iterator[Note]:
         covered[span.axis.name if span.axis else ""] = span.stop - span.start
     parts = [
         f"{width} along {name} (of {formula(extent)})"
-        if (extent := covered.get(name)) is not None
+        if (extent := covered.get(name)) is not None and extent.symbols <= source.uses
         else f"{width} along {name}"
         for name, width in schedule.widths.items()
     ]

@@ -77,7 +77,9 @@ def _update_in_kernel(action: str, array: TracedArray, index: Any, values: Any) 
 
 def _update_in_order(action: str, array: Any, index: Any, values: Any) -> Any:
     old = np.array(array[index])
-    given = [np.broadcast_to(np.asarray(x).astype(array.dtype), old.shape) for x in values]
+    # A Python int has to fit.
+    typed = (np.asarray(x, array.dtype if type(x) is int else None) for x in values)
+    given = [np.broadcast_to(x.astype(array.dtype), old.shape) for x in typed]
     places = [each[index] for each in _coordinates(array.shape)]
     for lane in np.ndindex(old.shape):
         at = tuple(each[lane] for each in places)

@@ -84,6 +84,7 @@ def program_outline(
     inputs = list({node: None for _, given, _ in parts for node in given if node not in inside})
     refs = {node: Ref(number) for number, node in enumerate(inputs)}
     steps: list[Step] = []
+    arguments: Any
     for described, given, results in parts:
         call, arguments = Ref(len(inputs) + len(steps)), (tuple(refs[x] for x in given), {})
         position = described.steps[0].position

@@ -1,10 +1,16 @@
 """Atomic updates, and the old values that they give."""
 
+import re
+
 import numpy as np
 import pytest
 
 import loopcast as lc
 from kernel.agreeing import BACKENDS, assert_agrees, calls, runs_of, whole
+from loopcast.backends.triton import compile_for
+from loopcast.codegen.ir.parser import parse
+from loopcast.codegen.targets import GPU_TARGETS
+from support.tools import require_module
 
 BINS = np.random.default_rng(0).integers(0, 7, 150)
 ODD = np.array([1.0, np.nan, -np.inf, 3.0, -2.0, np.inf, -np.nan, -5.0] * 5)
@@ -25,6 +31,14 @@ def compaction_that_overflows(x):
     out, count = np.zeros(10), np.zeros(1, np.int32)
     for i in lc.parallel(len(x)):
         out[lc.atomic_add(count, 0, 1)] = x[i]
+    return out
+
+
+@calls([np.array([-40])])
+def counter_that_starts_below_zero(count):
+    out = np.zeros(40)
+    for _ in lc.parallel(80):
+        out[lc.atomic_add(count, 0, 1)] += 1
     return out
 
 
@@ -135,8 +149,30 @@ def test_no_result_depends_on_the_threads(backend):
 
 def test_a_counter_gives_each_iteration_its_own_place_on_a_gpu():
     source = lc.jit(compaction).lower(whole(1 << 20), backend="triton").source
-    assert "tl.atomic_add" in source
-    assert "compaction_kernel[(1,)]" not in source
+    assert "tl.atomic_add" in source and re.search(r"compaction_kernel\w*\[\(\d{3,},\)\]", source)
+
+
+@calls([BINS])
+def claims(bins):
+    owners, won = np.full(7, -1), np.zeros(len(bins), bool)
+    for i in lc.parallel(len(bins), independent=True):
+        won[i] = lc.atomic_cas(owners, bins[i], -1, i) == -1
+    return won
+
+
+@pytest.mark.parametrize("function", [claims, extrema_by_bin, old_extrema, swaps_compare_bits])
+def test_it_compiles_for_a_gpu(function):
+    require_module("triton")
+    lowered = lc.jit(function).lower(*function.calls[-1], backend="triton")
+    program = parse(lowered.stage(lowered.stages[-2]))
+    kernels = compile_for(program, lowered.source, GPU_TARGETS["sm_90"], aligned=True)
+    assert any("atom." in kernel.asm["ptx"] for kernel in kernels.values())
+
+
+@pytest.mark.parametrize("compiler", [lambda f: f, lc.jit])
+def test_a_python_int_has_to_fit(compiler):
+    with pytest.raises(OverflowError):
+        compiler(lambda x: lc.atomic_add(x, 0, 2**40))(np.zeros(3, np.int32))
 
 
 @pytest.mark.parametrize("compiler", [lambda f: f, lc.jit])

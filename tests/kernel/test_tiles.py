@@ -199,6 +199,15 @@ def test_a_product_with_a_size_from_memory_is_a_product(function):
     assert "tl.dot" in triton_source(function, *EXPERTS, STARTS)
 
 
+@pytest.mark.parametrize("function", [experts, experts_that_clip])
+def test_ragged_tiles_fill_a_gpu(function):
+    assert "[(264,)]" in triton_source(function, *EXPERTS, STARTS)
+
+
+def test_tiles_of_a_given_size_are_seen_to_stay_apart():
+    assert "[(1000,)]" in triton_source(block_maxima, whole(32_000), 32)
+
+
 def reasons(topic, function, *arguments):
     found = []
     with listening(found.append):

@@ -41,6 +41,8 @@ def test_paged_attention(backend, dtype):
     for wrong in ([181, 0, 0, 0], [0, 0, 0, 49]):
         with pytest.raises(IndexError):
             kernel(q, keys, values, pages, np.array(wrong))
+    with pytest.raises(ValueError, match="negative"):
+        kernel(q, keys, values, pages * 0 - 1, lengths)
 
 
 @everywhere(2)

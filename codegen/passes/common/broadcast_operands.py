@@ -13,7 +13,8 @@ def broadcast_operands(program: ir.Program, elementwise: bool) -> ir.Program:
 
     Needs: a blocked program with no tails. Guarantees: initial and yielded values have the axes
     of their slots, accumulators those of their results, and operands that are reduced, scanned,
-    shuffled or contracted have the axis. With `elementwise`, for a target that cannot broadcast,
+    shuffled or contracted have the axis, and those of atomics all of theirs.
+    With `elementwise`, for a target that cannot broadcast,
     so do all the operands of operators, calls, loads and stores.
     """
     return _Broadcaster(elementwise).run(program, only=has_lanes)
@@ -57,7 +58,7 @@ class _Broadcaster(PassingRewriter):
             case ir.Call():
                 operands = [self.along(v, op.result.axes) for v in op.operands]
                 return b.call(op.function, operands, op.result.dtype)
-            case ir.Load() | ir.Store() if self.elementwise:
+            case ir.Load() | ir.Store() if self.elementwise or isinstance(op, ir.Atomic):
                 axes = op.axes if isinstance(op, ir.Store) else op.result.axes
                 mask = None if op.mask is None else self.along(op.mask, axes)
                 value = self.along(op.value, axes) if isinstance(op, ir.Store) else None

@@ -46,6 +46,7 @@ def prove_parallel(kernel: ir.Kernel, context: Context) -> list[ir.Op]:
     analysis = Dependences(kernel.par, context.proves)
     stretches: list[Stretch] = []
     conditions: list[list[Index]] = []
+    counters: list[ir.Atomic] = []
     for buffer in analysis.buffers:
         if not (found := list(analysis.on(buffer))):
             continue
@@ -53,6 +54,10 @@ def prove_parallel(kernel: ir.Kernel, context: Context) -> list[ir.Op]:
             text = f"its updates of {buffer.name or 'an array'} are combined"
             because(None, Topic.PARALLEL, text, kernel.position, "the loop runs in parallel")
             return prove_parallel(combined, context)
+        tickets = {analysis.ticket_of(dependence) for dependence in found}
+        if len(tickets) == 1 and (ticket := tickets.pop()) is not None:
+            counters.append(ticket)
+            continue
         if (stretch := stretch_of(analysis, found)) is not None:
             stretches.append(stretch)
             continue
@@ -67,13 +72,13 @@ def prove_parallel(kernel: ir.Kernel, context: Context) -> list[ir.Op]:
     if kernel.threaded is not None:
         text = "what its atomics find would depend on the threads; independent=True allows that"
         because(None, Topic.PARALLEL, text, kernel.position, "on a CPU the loop runs in order")
-    if not (stretches or conditions):
+    if not (stretches or conditions or counters):
         return [widen_grid(kernel)]
     tested = "each iteration's indices lie above those of the one before" if stretches else ""
     text = f"a test before it finds whether {tested or 'the iterations stay apart'}"
     because(None, Topic.PARALLEL, text, kernel.position, "the loop runs in parallel or in order")
     verdict = new_verdict()
-    test = race_test(kernel, analysis, stretches, conditions, verdict)
+    test = race_test(kernel, analysis, stretches, conditions, counters, verdict)
     return either_version(verdict, test, [widen_grid(kernel)], [in_order(kernel)])
 
 

@@ -91,6 +91,7 @@ class _Splitter(Rewriter):
 
         first = trip_from(functools.reduce(maximum, lows))
         last = trip_from(maximum(functools.reduce(minimum, highs), first))
+        parts: list[tuple[Index, Index, dict[ir.Op, bool]]]
         parts = [(span.start, minimum(first, span.stop), {})] * (len(lows) > 1)
         parts += [(first, last, decided)] + [(last, span.stop, {})] * (len(highs) > 1)
         state: Sequence[Value] = self.each(loop.initial)
