@@ -143,6 +143,11 @@ class GraphBuilder:
         layout = layout or following(operand.shape, [operand.layout])
         return self._add(g.Cast(dtype, operand.shape, layout, operand))
 
+    def pack(self, operand: Node) -> Node:
+        """Store a copy in row-major order."""
+        shape = operand.shape
+        return self._add(g.Packed(operand.dtype, shape, dense_layout(shape), operand))
+
     def cast(self, operand: Node, dtype: DType) -> Node:
         return operand if operand.dtype is dtype else self.copy(operand, dtype)
 

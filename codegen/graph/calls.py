@@ -47,4 +47,4 @@ def sole_store(call: g.KernelCall) -> ir.Store | None:
             taken.add(axis)
         elif not (index == 0 and size == 1) and runs.pop(index, None) != size:
             return None
-    return None if runs else store
+    return store if all(stop == 1 for stop in runs.values()) else None

@@ -101,6 +101,11 @@ class Cast(Unary):
 
 
 @dataclass(eq=False, repr=False)
+class Packed(Cast):
+    """A copy that is always stored, for a kernel that reads each element many times."""
+
+
+@dataclass(eq=False, repr=False)
 class Bitcast(Unary):
     """The same bits, as a dtype of the same width. Neither is bool."""
 

@@ -138,6 +138,6 @@ class _Printer:
                 return "received"
             case g.Written():
                 return f"written({self.name(node.base)})"
-            case g.Cast() if node.dtype is node.operand.dtype:
+            case g.Cast() if node.dtype is node.operand.dtype and type(node) is g.Cast:
                 return f"copy({operands})"
         return f"{type(node).__name__.lower()}({operands})"

@@ -176,6 +176,8 @@ def _forced_roots(graph: g.Graph, uses: Uses, cuts: set[g.Node]) -> set[g.Node]:
             node, g.Input | g.Empty | g.Reduce | g.Scan | g.InPlace | g.KernelCall | g.Received
         ):
             forced.add(node)
+        if isinstance(node, g.Packed):
+            forced.add(node)
         is_opaque = isinstance(node, g.KernelCall) and not can_inline(node)
         if is_opaque or isinstance(node, g.HostStep | g.Control):
             forced.update((node, *node.operands))

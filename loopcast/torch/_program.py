@@ -19,6 +19,7 @@ from loopcast.backends.arrays import ArrayKind, Layout
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.torch import _operators
 from loopcast.torch._cutting import cut
+from loopcast.torch._images import arrange_images
 from loopcast.torch._lowerings import Category
 from loopcast.torch._outline import Sizes, program_outline
 from loopcast.torch._region import CompiledRegion, region_for
@@ -41,6 +42,7 @@ def compile_graph(module: fx.GraphModule, settings: Settings) -> Program:
     _compute_sizes_early(graph)
     routes = Routes(graph, settings)
     _add_seeds(graph, routes)
+    arrange_images(graph, routes)
     calls = Counter(AtenCall(str(node.target), reason) for node, reason in routes.reasons.items())
     if calls and not settings.allows_aten:
         listed = "; ".join(f"{call.operator}, since {call.reason}" for call in calls)

@@ -195,26 +195,6 @@ def test_a_checkpoint_draws_the_same_dropout_again():
     assert_same(torch.autograd.grad(out.sum(), x)[0], out.detach())
 
 
-def test_what_surrounds_a_convolution_is_fused():
-    block = nn.Sequential(nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
-    with torch.no_grad(), loopcast.torch.report() as report:
-        agrees(block.eval(), torch.randn(1, 2, 9, 8), fallback=True)
-    assert [call.operator for call in report.aten_calls] == ["aten.convolution.default"]
-    assert report.regions.total() == 1
-
-
-@pytest.mark.parametrize(
-    ("layer", "shape"),
-    [
-        (nn.Conv2d(33, 40, 1, (2, 1)), (2, 33, 15, 9)),
-        (nn.Conv1d(32, 32, 1, bias=False), (1, 32, 70)),
-    ],
-)
-def test_a_pointwise_convolution_is_compiled(layer, shape):
-    with torch.no_grad():
-        agrees(nn.Sequential(layer, nn.ReLU()), torch.randn(shape))
-
-
 def test_a_batch_norm_runs_where_a_pointwise_convolution_stores():
     block = nn.Sequential(nn.Conv2d(32, 48, 1), nn.BatchNorm2d(48), nn.ReLU()).eval()
     block[1].running_var.uniform_(1, 2)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import defaultdict
 
-from loopcast.codegen.index import ZERO, Index
+from loopcast.codegen.index import ONE, ZERO, Index
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import recipe_of, stride_along, written_buffers
+from loopcast.codegen.ir.analysis import is_gathered, recipe_of, stride_along, written_buffers
 from loopcast.codegen.ir.nodes import Axis, Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.options import CpuTuning
@@ -120,6 +121,9 @@ class _Multiplier(Rewriter):
             if span is None or old in self.whole:
                 self.extents[old] = Extent(new.extent, new.extent, new.extent)
             return None
+        if isinstance(op, ir.For) and not self.totals.keys().isdisjoint(op.body.walk()):
+            self.add_up(op)
+            return None
         if isinstance(op, ir.For) and op.range.axis in self.whole:
             self.symbols[op.range.variable] = self.index(op.range.start)
             return self.enter(op.body, self.each(op.initial))
@@ -166,6 +170,13 @@ class _Multiplier(Rewriter):
                     if not is_only_added or loop.range.axis in carried.axes:
                         return []
                     found.append(op)
+                case [ir.For() as inner] if inner.results == (following,):
+                    is_only_added = inner.initial == (carried,) and not any(
+                        carried in op.uses for op in inner.body.walk()
+                    )
+                    if not (is_only_added and (summed := self.summed_by(inner))):
+                        return []
+                    found += summed
                 case _:
                     return []
         return found if all(a in self.extents for op in found for a in op.result.axes) else []
@@ -178,9 +189,18 @@ class _Multiplier(Rewriter):
             self.totals[op] = running_total(
                 b, plan, self.extents[plan.rows], self.extents[plan.lanes]
             )
-        b.loop(self.range(loop.range), [], lambda: self.inline(ir.Block(loop.body.ops)))
+        self.add_up(loop)
         pairs = zip(self.each(loop.initial), summed, strict=True)
         return [self.add_product(initial, self.plans[op], self.totals[op]) for initial, op in pairs]
+
+    def add_up(self, loop: ir.For) -> None:
+        """Copy a loop whose totals are in memory, so that it carries nothing."""
+        body = ir.Block(loop.body.ops)
+        if loop.range.axis in self.whole:
+            self.symbols[loop.range.variable] = self.index(loop.range.start)
+            self.inline(body)
+        else:
+            self.builder.loop(self.range(loop.range), [], lambda: self.inline(body))
 
     def upcoming(self, plan: ProductPlan) -> Upcoming | None:
         """The tile to fetch ahead. With several products, each is in use long enough without."""
@@ -247,7 +267,17 @@ class _Multiplier(Rewriter):
                     start = load.indices[0].substitute({kept: ZERO, plan.depth: ZERO})
                     start, along, down = self.indices((start, along, down))
                     return Matrix(self.buffer(load.buffer), start, along, down)
+                # Matrix registers load their rows at one stride.
+                if down == 1 and not (plan.on_matrices or is_gathered(load.indices[0])):
+                    row_start = functools.partial(self.row_start, load, kept, plan.depth)
+                    return Matrix(self.buffer(load.buffer), ZERO, ZERO, ONE, row_start=row_start)
         return None
+
+    def row_start(self, load: ir.Load, kept: Axis, depth: Axis, row: Index) -> Index:
+        copier = self.fork()
+        copier.bind_axis(kept, None, row)
+        copier.bind_axis(depth, None, ZERO)
+        return copier.index(load.indices[0])
 
     def recompute(
         self, value: Value, recipe: list[ir.Compute], kept: Axis, depth: Axis

@@ -47,6 +47,8 @@ class Matrix(NamedTuple):
     is_safe: Value | None = None
     # If it is in blocks of columns: how wide each is, and how far apart they lie.
     blocks: tuple[int, Index] | None = None
+    # If no stride leads along the kept axis, as with an image's patches: where each row starts.
+    row_start: Callable[[Index], Index] | None = None
 
     def row(self, column: Index, lane: Axis | int, depth: Index) -> list[Index]:
         """A vector of the kept axis, which lies within one block."""
@@ -54,7 +56,8 @@ class Matrix(NamedTuple):
         return self.at(column // width * apart + column % width + lane, depth)
 
     def at(self, kept: Index | Axis, depth: Index | Axis) -> list[Index]:
-        return [self.start + self.kept_stride * kept + self.depth_stride * depth]
+        along = self.row_start(Index.of(kept)) if self.row_start else self.kept_stride * kept
+        return [self.start + along + self.depth_stride * depth]
 
 
 class Operand(NamedTuple):

@@ -9,7 +9,7 @@ from loopcast.codegen.dtypes import BF16, I8, I16, I32, U8, DType
 from loopcast.codegen.index import power_of_two_above
 from loopcast.codegen.ir import matrices
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import combined_axes
+from loopcast.codegen.ir.analysis import combined_axes, is_gathered, stride_along
 from loopcast.codegen.ir.nodes import Axis, Value
 from loopcast.codegen.options import CpuTuning
 from loopcast.codegen.passes.common.blocking.survey import Survey
@@ -83,11 +83,20 @@ def plan_contractions(survey: Survey, target: CpuTarget) -> dict[ir.Contract, Pr
         for axis in survey.axes
         if any(isinstance(work.op, ir.Store) and step == 1 for work, step in survey.strides(axis))
     }
+    # Rows that no stride leads to, such as an image's patches, are best read as scalars.
+    uneven = {
+        axis
+        for op in ops
+        if isinstance(op, ir.Load) and not is_gathered(op.indices[0])
+        if any(product.axis in op.result.axes for product in products)
+        for axis in op.result.axes
+        if stride_along(op, axis) is None
+    }
 
-    def merit(axis: Axis) -> tuple[int, bool, bool]:
+    def merit(axis: Axis) -> tuple[int, bool, bool, bool]:
         # With one axis in all the vectors, a result is the next product's operand as it lies.
         shared = sum(axis in op.result.axes for op in products)
-        return shared, axis not in combined, axis in stored
+        return shared, axis not in combined, axis not in uneven, axis in stored
 
     return {
         op: _plan(op, max(reversed(ir.in_order(op.result.axes)), key=merit), survey, target)
