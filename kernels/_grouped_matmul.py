@@ -20,12 +20,18 @@ def grouped_matmul(x: Array, weights: Array, starts: Array) -> Array:
     require_integers("starts", starts)
     fits = x.ndim == 2 and weights.ndim == 3 and x.shape[1] == weights.shape[1]
     require(fits, "x is [rows, inputs] and weights is [experts, inputs, outputs]", x, weights)
-    experts, inputs, outputs = weights.shape
-    require(starts.shape == (experts + 1,), "starts needs one more than the experts", starts)
+    require(starts.shape == (len(weights) + 1,), "starts needs one more than the experts", starts)
     falls = (starts[0] != 0) | (starts[-1] != len(x)) | (starts[:-1] > starts[1:]).any()
     refuse_if(falls, "starts must rise from 0 to the number of rows")
+    out = np.empty((len(x), weights.shape[2]), x.dtype)
+    multiply_groups(x, weights, starts, out)
+    return out
 
-    out = np.empty((len(x), outputs), x.dtype)
+
+@lc.jit
+def multiply_groups(x: Array, weights: Array, starts: Array, out: Array) -> None:
+    """Fill the rows of `out` that lie in a group. `starts` must not fall."""
+    experts, inputs, outputs = weights.shape
     # The columns come first, so that threads get equal work however uneven the groups are.
     for n, expert in lc.tiles(outputs, experts, size=(None, 1), independent=True):
         e = expert.start
@@ -34,4 +40,15 @@ def grouped_matmul(x: Array, weights: Array, starts: Array) -> Array:
             for k in lc.tiles(inputs):
                 acc += lc.dot(x[m, k], weights[e, k, n])
             out[m, n] = acc
+
+
+@lc.jit
+def sum_groups(a: Array, b: Array, starts: Array) -> Array:
+    """`a[:, group] @ b[group]` for each group, as the gradient of the weights is."""
+    out = np.empty((len(starts) - 1, len(a), b.shape[1]), a.dtype)
+    for m, n, expert in lc.tiles(len(a), b.shape[1], len(out), size=(None, None, 1)):
+        e, acc = expert.start, lc.zeros((m, n), working_dtype(a))
+        for k in lc.tiles(range(starts[e], starts[e + 1])):
+            acc += lc.dot(a[m, k], b[k, n])
+        out[e, m, n] = acc
     return out

@@ -1,5 +1,7 @@
 """The largest few of each long row."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 import loopcast as lc
@@ -13,13 +15,20 @@ def top_k(x: Array, k: int) -> tuple[Array, Array]:
     require(x.ndim > 0, "x needs at least one dimension", x)
     if not 0 <= k <= x.shape[-1]:
         raise InvalidValueError(f"k is {k}, but a row has {x.shape[-1]} elements")
+    places = largest_places(x, k, _comparable)
+    return np.take_along_axis(x, places.clip(0, x.shape[-1] - 1), -1), places
+
+
+@lc.jit
+def largest_places(x: Array, k: int, key: Callable[[Array], Array]) -> Array:
+    """The places of `top_k`, by a `key` that gives floats other than NaN."""
     places = np.empty((*x.shape[:-1], k), np.int64)
     for row in lc.parallel(x.shape[:-1] if k > 0 else 0):
         # The best so far, in no order.
-        best, at = _comparable(x[row][:k]), np.arange(k)
+        best, at = key(x[row][:k]), np.arange(k)
         worst = best.min()
         for t in lc.tiles(range(k, x.shape[-1])):
-            tile = _comparable(x[row][t])
+            tile = key(x[row][t])
             # Most tiles hold nothing better, and cost one look.
             while (top := tile.max()) > worst:
                 place = t.start + tile.argmax()
@@ -29,7 +38,7 @@ def top_k(x: Array, k: int) -> tuple[Array, Array]:
                 worst = best.min()
         is_ahead = (best > best[:, None]) | ((best == best[:, None]) & (at < at[:, None]))
         places[row][is_ahead.sum(1).clip(0, k - 1)] = at
-    return np.take_along_axis(x, places.clip(0, x.shape[-1] - 1), -1), places
+    return places
 
 
 def _comparable(x: Array) -> Array:

@@ -9,7 +9,10 @@ from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
+from loopcast.torch._bags import BAGS
+from loopcast.torch._foreach import foreach_decompositions
 from loopcast.torch._layouts import LAYOUTS, with_eager_layout
 from loopcast.torch._lowerings import LOWERINGS
 from loopcast.torch._rehearsal import is_refused
@@ -47,17 +50,24 @@ _TAKE_COMPLEX = (
 )
 
 
-@functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
+    # Dynamo defines this operator when it first meets a method such as `addcmul_`.
+    fma = getattr(torch.ops.prims, "fma", None)
+    return _of_aten() | ({fma.default: _multiply_add} if fma else {})
+
+
+@functools.cache
+def _of_aten() -> dict[Any, Callable[..., Any]]:
     stock = {**dict(core_aten_decompositions().items()), **get_decompositions(_BEYOND_CORE)}
     stock |= {norm: functools.partial(_batch_norm, stock[norm]) for norm in _BATCH_NORMS}
-    stock |= {aten.roll.default: _roll, aten.view_copy.default: _view_copy}
+    stock |= {aten.roll.default: _roll, aten.view_copy.default: _view_copy, **BAGS}
     table = {
         operator: _where_supported(operator, decompose)
         for operator, decompose in stock.items()
         if operator not in LOWERINGS and _may_decompose(operator)
     }
     table |= {operator: with_eager_layout(operator, table.get(operator)) for operator in LAYOUTS}
+    table |= foreach_decompositions()
     return {**table, aten.split_with_sizes.default: _split}
 
 
@@ -93,6 +103,15 @@ def _batch_norm(
         shift = -mean * scale if bias is None else bias - mean * scale
         out = (x * scale.view(channels) + shift.view(channels)).to(x.dtype)
     return out, mean, rstd, *others
+
+
+def _multiply_add(*operands: Any) -> torch.Tensor:
+    """Compute `a * b + c` in the working dtype, and round it once to the common one."""
+    kind = ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
+    working, common = elementwise_dtypes(*operands, type_promotion_kind=kind)
+    a, b, c = (x.to(working) if isinstance(x, torch.Tensor) else x for x in operands)
+    result: torch.Tensor = a * b + c
+    return result.to(common)
 
 
 def _roll(x: torch.Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> torch.Tensor:

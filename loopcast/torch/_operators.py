@@ -1,7 +1,7 @@
-"""Operators of our own, which carry attention through autograd and the partitioner in one piece.
+"""Operators of our own, which carry a kernel through autograd and the partitioner in one piece.
 
-They exist only in traced graphs, so they have shapes and a gradient but no eager implementation.
-`kernels/_general_attention.py` says what the arguments mean.
+They exist only in traced graphs, so they have shapes but no eager implementation.
+`kernels/_general_attention.py` and `kernels/_bags.py` say what the arguments mean.
 """
 
 from __future__ import annotations
@@ -27,6 +27,10 @@ _library.define(
     "attention_backward(Tensor grad, Tensor[] operands, Tensor[] results, bool wants_bias, "
     f"{_WEIGHTING}) -> Tensor[]"
 )
+_library.define(
+    "sum_bags(Tensor table, Tensor indices, Tensor starts, Tensor? weights, int padding) -> Tensor"
+)
+sum_bags = torch.ops.loopcast.sum_bags.default
 attention = torch.ops.loopcast.attention.default
 attention_backward = torch.ops.loopcast.attention_backward.default
 
@@ -56,6 +60,11 @@ def _gradient_shapes(
     return [*map(torch.empty_like, operands), *scores]
 
 
+def _bag_shapes(table: Tensor, indices: Tensor, starts: Tensor, *_: Any) -> Tensor:
+    working = torch.promote_types(table.dtype, torch.float32)
+    return table.new_empty((starts.shape[0] - 1, table.shape[1]), dtype=working)
+
+
 def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
     q, k, v, _, ctx.scale, bias, keep, ctx.fill, ctx.causal, ctx.dropout, seed, ctx.is_safe = inputs
     ctx.save_for_backward(q, k, v, *output, bias, keep, seed)
@@ -71,6 +80,7 @@ def _differentiate(ctx: Any, grad: Tensor, *_: Any) -> tuple[Tensor | None, ...]
     return *grads[:3], None, None, grad_bias, *[None] * 6
 
 
+torch.library.register_fake(sum_bags, _bag_shapes, lib=_library)
 torch.library.register_fake(attention, _attention_shapes, lib=_library)
 torch.library.register_fake(attention_backward, _gradient_shapes, lib=_library)
 torch.library.register_autograd(attention, _differentiate, setup_context=_save, lib=_library)

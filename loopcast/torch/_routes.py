@@ -105,6 +105,9 @@ class Routes(dict[fx.Node, Route]):
             return "its result has gaps in memory"
         if not lowering.accepts(*args, **kwargs):
             return "it has no lowering for these arguments"
+        may_choose = self._settings.allows_aten and results[0].device.type == "cpu"
+        if may_choose and lowering.is_slower(*args, **kwargs):
+            return "ATen is faster for these arguments"
         is_invalid = is_refused(node.target, *value_of((node.args, node.kwargs)))
         return "eager raises for these arguments" if is_invalid else ""
 

@@ -41,21 +41,21 @@ def test_the_manuals_examples(capsys):
     assert capsys.readouterr().out.splitlines() == re.findall(r"^# (.*)", code, re.MULTILINE)
 
 
-def sorted_between(x):
-    return (x * 2).sort().values + 1
+def median_between(x):
+    return (x * 2).median() + 1
 
 
 def test_an_operator_with_no_lowering_runs_in_aten_and_is_reported():
     with loopcast.torch.report() as report:
-        agrees(sorted_between, torch.randn(9), fallback=True)
+        agrees(median_between, torch.randn(9), fallback=True)
     [call] = report.aten_calls
-    assert call.operator.startswith("aten.sort") and call.reason == "it has no lowering"
+    assert call.operator.startswith("aten.median") and call.reason == "it has no lowering"
     assert report.regions.total() == 2 and call.operator in str(report)
 
 
 def test_calls_of_aten_can_be_forbidden():
-    with pytest.raises(Exception, match=r"test_backend.py:\d+: fallback=False forbids.*aten.sort"):
-        compiled(sorted_between)(torch.randn(9))
+    with pytest.raises(Exception, match=r"test_backend.py:\d+: fallback=False forbids.*aten.median"):
+        compiled(median_between)(torch.randn(9))
 
 
 def test_an_unsupported_dtype_runs_in_aten():

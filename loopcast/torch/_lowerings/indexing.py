@@ -12,12 +12,16 @@ import torch
 
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
+from loopcast.codegen.dtypes import I32
 from loopcast.codegen.graph.layout import dense_layout, new_axes, point
 from loopcast.codegen.index import Index, Symbol
+from loopcast.kernels._bags import sum_bags
 from loopcast.kernels._lowerings import as_library, atomic_for
 from loopcast.kernels._scatter import scatter_elements, scatter_in_order
+from loopcast.torch import _operators as _operators
 from loopcast.torch._lowerings.table import Array, lowers
-from loopcast.torch._lowerings.working import cast, fill, is_array, is_nonempty, widen
+from loopcast.torch._lowerings.working import cast, fill, is_array, is_nonempty, refuse, widen
+from loopcast.torch._tensors import hint
 
 
 def _check_index(index: Array, x: Array, dim: int, wraps: bool = False) -> Array:
@@ -61,7 +65,7 @@ def _index_select(x: Array, dim: int, index: Array) -> Array:
 
 
 @lowers("gather", checks=True, when=_takes_full_index)
-def _gather(x: Array, dim: int, index: Array, sparse_grad: bool) -> Array:
+def gather(x: Array, dim: int, index: Array, sparse_grad: bool = False) -> Array:
     return _look_up(x, dim % x.ndim, _check_index(index, x, dim), dim % x.ndim + 1)
 
 
@@ -91,6 +95,32 @@ def _embedding_backward(grad: Array, index: Array, count: Any, padding: Any, _: 
     zeros = fill((count, grad.shape[-1]), 0, grad.element)
     index, rows = _check_index(index, zeros, 0).reshape(-1), grad.reshape(-1, grad.shape[-1])
     return _with_rows(zeros, index, np.where((index == padding)[:, None], 0, rows), True)
+
+
+def _has_range(x: Any, bins: int, low: Any, high: Any) -> bool:
+    """Whether the bins' range is given. Otherwise the data decides it."""
+    is_given = all(type(n) in (int, float) and math.isfinite(n) for n in (low, high)) and low < high
+    is_plain = x.dtype in (torch.float32, torch.float64) and type(bins) is int
+    return is_given and is_plain and is_nonempty(x)
+
+
+@lowers("histc", when=_has_range)
+def _histogram(x: Array, bins: int, low: Any, high: Any) -> Array:
+    x, low, high = x.reshape(-1), cast(low, x.element), cast(high, x.element)
+    places = cast((x - low) * bins / (high - low), I32).clip(0, bins - 1)
+    counts = fill((bins,), 0, I32).copy()
+    _scatter_into(counts, 0, places, (x >= low) & (x <= high), np.add)
+    return cast(counts, x.element)
+
+
+@lowers("loopcast::sum_bags", checks=True)
+def _sum_bags(table: Array, indices: Array, starts: Array, weights: Array, padding: int) -> Array:
+    cause = "the offsets of an embedding bag must rise from 0, to the number of indices at most"
+    refuse((starts[:-1] > starts[1:]).any() | (starts[0] != 0), cause)
+    refuse(starts[-1] > indices.shape[0], cause)
+    rows = _check_index(indices, table, 0)
+    with as_library(context.current().position):
+        return sum_bags(table, rows, starts, weights, padding)
 
 
 def _may_put(x: Any, indices: Sequence[Any], values: Any, adds: bool) -> bool:
@@ -154,19 +184,69 @@ def _put(x: Array, indices: Sequence[Array], values: Array, adds: bool, wraps: b
     return _with_rows(table, flat.reshape(-1), rows, adds).reshape(x.shape)
 
 
-def scatter(adds: bool, x: Array, dim: int, index: Array, source: Any) -> Array:
-    if is_array(source):
-        values = source[tuple(slice(n) for n in index.shape)]
-    else:
-        values = fill(index.shape, source, x.element)
-    out = (widen(x) if adds else x).copy("K")
-    operands = out, _check_index(index, x, dim), cast(values, out.element)
+def _scatter_into(out: Array, dim: int, index: Array, source: Any, ufunc: Any) -> None:
+    """Write `source` through indices that have not been checked, or combine it by `ufunc`."""
+    dim, whole = dim % out.ndim, [slice(n) for n in index.shape]
+    values = source[*whole] if is_array(source) else fill(index.shape, source, out.element)
+    values = cast(values, out.element)
+    # An index that is expanded along the other dimensions moves whole rows.
+    others = (stride for d, stride in enumerate(index.strides) if d != dim)
+    if dim < out.ndim - 1 and all(stride == 0 for stride in others):
+        line = _check_index(np.moveaxis(index, dim, -1)[(0,) * (out.ndim - 1)], out, dim)
+        whole[dim] = slice(None)
+        table, rows = np.moveaxis(out[*whole], dim, 0), np.moveaxis(values, dim, 0)
+        with as_library(context.current().position):
+            scatter_in_order(table, (line,), rows, ufunc, atomic_for(ufunc, table, rows), None)
+        return
+    operands = out, _check_index(index, out, dim), values
     lines, places, terms = (np.moveaxis(operand, dim, -1) for operand in operands)
-    ufunc = np.add if adds else None
     with as_library(context.current().position):
         scatter_elements(lines, places, terms, ufunc, atomic_for(ufunc, lines, terms))
+
+
+def scatter(adds: bool, x: Array, dim: int, index: Array, source: Any) -> Array:
+    out = (widen(x) if adds else x).copy("K")
+    _scatter_into(out, dim, index, source, np.add if adds else None)
     return cast(out, x.element)
 
 
 for _names, _adds in (("scatter.src scatter.value", False), ("scatter_add", True)):
     lowers(_names, checks=True, when=_takes_full_index)(functools.partial(scatter, _adds))
+
+_MOST_IN_CACHE = 1 << 16
+# Each reduction's ufunc, and its identity.
+_REDUCTIONS = {
+    "sum": (np.add, 0),
+    "mean": (np.add, 0),
+    "prod": (np.multiply, 1),
+    "amax": (np.maximum, -math.inf),
+    "amin": (np.minimum, math.inf),
+}
+
+
+def _may_reduce(x: Any, dim: int, index: Any, source: Any, how: str, **_: Any) -> bool:
+    is_known = how in _REDUCTIONS and x.dtype is not torch.bool
+    return is_known and _takes_full_index(x, dim, index, source)
+
+
+def _walks_long_columns(x: Any, dim: int, index: Any, *_: Any, **__: Any) -> bool:
+    is_across = any(hint(stride) for stride in index.stride()[dim % x.ndim + 1 :])
+    return is_across and hint(index.numel()) > _MOST_IN_CACHE
+
+
+@lowers("scatter_reduce.two", checks=True, when=_may_reduce, is_slower=_walks_long_columns)
+def _scatter_reduce(
+    x: Array, dim: int, index: Array, source: Array, how: str, include_self: bool
+) -> Array:
+    out, (ufunc, identity) = widen(x).copy("K"), _REDUCTIONS[how]
+    if not include_self:
+        if out.element.is_integer:
+            identity = min(max(identity, out.element.lowest), out.element.highest)
+        _scatter_into(out, dim, index, identity, None)
+    _scatter_into(out, dim, index, source, ufunc)
+    if how == "mean":
+        counts = fill(x.shape, int(include_self), I32).copy()
+        _scatter_into(counts, dim, index, 1, np.add)
+        divisor = cast(np.maximum(counts, 1), out.element)
+        out = out // divisor if out.element.is_integer else out / divisor
+    return cast(out, x.element)

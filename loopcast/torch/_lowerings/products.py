@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from loopcast._numpy.complex_numbers import from_parts
 from loopcast._numpy.products import of_matrices
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
 from loopcast.codegen.graph.nodes import MatMul
 from loopcast.codegen.index import estimate
+from loopcast.kernels._grouped_matmul import multiply_groups, sum_groups
 from loopcast.kernels._lowerings import as_library
 from loopcast.kernels._matmul import is_worth_tiling, tiled_product
 from loopcast.torch._lowerings.table import Array, Category, lowers
-from loopcast.torch._lowerings.working import cast
+from loopcast.torch._lowerings.working import cast, fill, is_nonempty, refuse
 
 
 def _are_operands(*operands: Any, **_: Any) -> Any:
@@ -55,3 +58,21 @@ def _multiply_add(addend: Array, a: Array, b: Array, beta: Any, alpha: Any) -> A
         addend = cast(addend, result.element)
         result = result + (addend if beta == 1 else addend * cast(beta, result.element))
     return cast(result, a.element)
+
+
+def _are_groups(a: Any, b: Any, ends: Any, bias: Any, dtype: Any) -> bool:
+    is_plain = bias is None and a.dtype == b.dtype == (dtype or a.dtype)
+    return is_plain and ends is not None and a.ndim == 2 and is_nonempty(a, b, ends)
+
+
+@lowers("_grouped_mm", Category.PRODUCT, when=_are_groups, checks=True)
+def _multiply_groups(a: Array, b: Array, ends: Array, *_: Any) -> Array:
+    starts = np.concatenate([fill((1,), 0, ends.element), ends])
+    refuse(starts[:-1] > starts[1:], "the offsets of a grouped product must not fall")
+    with as_library(context.current().position):
+        if b.ndim == 2:
+            return sum_groups(a, b, np.minimum(starts, b.shape[0]))
+        # Eager leaves the rows after the last group unwritten.
+        out = fill((a.shape[0], b.shape[2]), 0, a.element).copy()
+        multiply_groups(a, b, np.minimum(starts, a.shape[0]), out)
+    return out

@@ -36,6 +36,10 @@ def _always(*_: Any, **__: Any) -> bool:
     return True
 
 
+def _never(*_: Any, **__: Any) -> bool:
+    return False
+
+
 class Lowering(NamedTuple):
     """How an operator is compiled. `lower` takes stand-ins, and `accepts` fake tensors."""
 
@@ -45,6 +49,8 @@ class Lowering(NamedTuple):
     # Whether it checks values as it runs.
     checks: bool = False
     takes_complex: bool = False
+    # Whether ATen was measured to be faster on a CPU, for these fake tensors.
+    is_slower: Callable[..., Any] = _never
 
 
 LOWERINGS: dict[Any, Lowering] = {}
@@ -62,12 +68,13 @@ def lowers(
     category: Category = Category.OTHER,
     when: Callable[..., Any] = _always,
     checks: bool = False,
+    is_slower: Callable[..., Any] = _never,
 ) -> Callable[[F], F]:
     """Register the lowering of some overloads, such as "add.Tensor neg prims::iota"."""
 
     def register(function: F) -> F:
         for operator in overloads(names):
-            LOWERINGS[operator] = Lowering(function, category, when, checks)
+            LOWERINGS[operator] = Lowering(function, category, when, checks, is_slower=is_slower)
         return function
 
     return register
