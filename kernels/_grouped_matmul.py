@@ -6,6 +6,7 @@ import loopcast as lc
 from loopcast._numpy.value_checks import refuse_if
 from loopcast.kernels._common import (
     Array,
+    inside,
     require,
     require_integers,
     require_one_dtype,
@@ -35,7 +36,7 @@ def multiply_groups(x: Array, weights: Array, starts: Array, out: Array) -> None
     # The columns come first, so that threads get equal work however uneven the groups are.
     for n, expert in lc.tiles(outputs, experts, size=(None, 1), independent=True):
         e = expert.start
-        for m in lc.tiles(range(starts[e], starts[e + 1])):
+        for m in lc.tiles(_group(starts, e, len(x))):
             acc = lc.zeros((m, n), working_dtype(x))
             for k in lc.tiles(inputs):
                 acc += lc.dot(x[m, k], weights[e, k, n])
@@ -48,7 +49,11 @@ def sum_groups(a: Array, b: Array, starts: Array) -> Array:
     out = np.empty((len(starts) - 1, len(a), b.shape[1]), a.dtype)
     for m, n, expert in lc.tiles(len(a), b.shape[1], len(out), size=(None, None, 1)):
         e, acc = expert.start, lc.zeros((m, n), working_dtype(a))
-        for k in lc.tiles(range(starts[e], starts[e + 1])):
+        for k in lc.tiles(_group(starts, e, len(b))):
             acc += lc.dot(a[m, k], b[k, n])
         out[e, m, n] = acc
     return out
+
+
+def _group(starts: Array, expert: int, rows: int) -> range:
+    return range(inside(starts[expert], rows + 1), inside(starts[expert + 1], rows + 1))

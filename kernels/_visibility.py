@@ -55,6 +55,22 @@ def visible_blocks(q: Array, k: Array, adjust: TileStep, batches: Batch | None) 
     return np.broadcast_to(visible, (*q.shape[:-2], *visible.shape[-2:]))
 
 
+def kept_blocks(
+    q: Array, k: Array, kept: Callable[[Batch, slice, slice], Array], batches: Batch
+) -> Array:
+    """Like `visible_blocks`, for a mask of bools under which a hidden row has no weights."""
+    queries, keys = q.shape[-2], k.shape[-2]
+    if keys < _FEWEST_KEYS or queries < _FEWEST_QUERIES:
+        return None
+    visible = np.empty((*batches, _blocks(queries), _blocks(keys)), bool)
+    for point in lc.parallel(visible.shape[:-1]):
+        batch, first = point[:-1], point[-1] * _BLOCK
+        for m in lc.tiles(range(first, min(first + _BLOCK, queries)), size=_BLOCK):
+            for n in lc.tiles(keys, size=_BLOCK):
+                visible[point][n.start // _BLOCK] = kept(batch, m, n).any()
+    return np.broadcast_to(visible, (*q.shape[:-2], *visible.shape[-2:]))
+
+
 def fold_visible(
     step: Callable[[State, slice], State], state: State, span: Any, visible: Array, rows: slice
 ) -> State:

@@ -54,6 +54,7 @@ def backend(
         fw_compiler=functools.partial(_compile, settings),
         inference_compiler=noting_updates(functools.partial(_compile, settings)),
         decompositions={op: f for op, f in decompositions().items() if op not in own},
+        keep_inference_input_mutations=True,
         partition_fn=noting_updates(min_cut_rematerialization_partition),
     )
     # Otherwise the forward's autocast is applied again, to the operators of the backward.

@@ -12,8 +12,9 @@ from collections.abc import Container
 from torch import fx
 
 from loopcast.torch._lowerings import Category
-from loopcast.torch._routes import Route, Routes
-from loopcast.torch._tensors import hint, tensors_in, value_of
+from loopcast.torch._routes import UPDATE, Route, Routes
+from loopcast.torch._tensors import hint, tensors_in, value_of, writes
+from loopcast.torch._updates import group_updates
 
 # This bounds the time that one region takes to compile.
 _MOST_NODES = 256
@@ -57,14 +58,17 @@ def _frees_much(graph: fx.Graph) -> bool:
 
 def _waits_for(node: fx.Node, compiled: Container[fx.Node], routes: Routes) -> bool:
     """Whether a node of Python's or ATen's cannot run ahead of these."""
-    return _writes(node) or any(routes.base(x) in compiled for x in node.all_input_nodes)
+    return writes(node) or any(routes.base(x) in compiled for x in node.all_input_nodes)
 
 
 def _regions(graph: fx.Graph, routes: Routes) -> list[fx.Node | Region]:
     pieces: list[fx.Node | Region] = []
     region: dict[fx.Node, None] = {}
+    groups = group_updates(graph, routes)
+    copies = [x for x in graph.nodes if groups and x.target is UPDATE and routes[x] is Route.HOST]
+    last = {*(node for group in groups for node in group), *copies, graph.output_node()}
     for node in graph.nodes:
-        if routes[node] is Route.VIEW or _is_part(node, routes):
+        if routes[node] is Route.VIEW or _is_part(node, routes) or node in last:
             continue
         moved: list[fx.Node] = []
         if routes[node] is not Route.COMPILED:
@@ -84,16 +88,10 @@ def _regions(graph: fx.Graph, routes: Routes) -> list[fx.Node | Region]:
             region.update(dict.fromkeys([node, *(x for x in node.users if _is_part(x, routes))]))
         else:
             pieces.append(node)
-    return [*pieces[:-1], list(region), pieces[-1]] if region else pieces
-
-
-def readers(node: fx.Node, routes: Routes) -> list[fx.Node]:
-    """The nodes that use it, directly or through views."""
-    return [
-        reader
-        for user in node.users
-        for reader in (readers(user, routes) if routes[user] is Route.VIEW else [user])
-    ]
+    pieces += [list(region)] if region else []
+    for group in groups:
+        pieces += (group[n : n + _MOST_NODES] for n in range(0, len(group), _MOST_NODES))
+    return [*pieces, *copies, graph.output_node()]
 
 
 def _is_part(node: fx.Node, routes: Routes) -> bool:
@@ -103,11 +101,6 @@ def _is_part(node: fx.Node, routes: Routes) -> bool:
 
 def _device(node: fx.Node) -> object:
     return tensors_in(value_of(node))[0].device
-
-
-def _writes(node: fx.Node) -> bool:
-    schema = getattr(node.target, "_schema", None)
-    return schema is not None and bool(schema.is_mutable)
 
 
 def _continues_attention(node: fx.Node, region: dict[fx.Node, None], routes: Routes) -> bool:
@@ -129,6 +122,6 @@ def _prologue(product: fx.Node, region: dict[fx.Node, None], routes: Routes) -> 
     moved = {product}
     for node in reversed(region):
         may_move = node not in anchored or routes.category(node) is Category.COPY
-        if may_move and moved.issuperset(readers(node, routes)):
+        if may_move and moved.issuperset(routes.readers(node)):
             moved.add(node)
     return [node for node in region if node in moved]

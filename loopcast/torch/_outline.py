@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,12 +16,12 @@ from torch.utils._sympy.functions import FloorDiv
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import Position
 from loopcast.codegen.index import Index, Symbol, product, total
-from loopcast.torch._cutting import readers
 from loopcast.torch._lowerings import arguments_of
 from loopcast.torch._routes import Route, Routes
 from loopcast.torch._tensors import (
     DTYPES,
     dimension_order,
+    is_body,
     is_dense,
     position_of,
     tensors_in,
@@ -93,7 +94,7 @@ def program_outline(
             refs[node], arguments = Ref(len(inputs) + len(steps)), ((call, number), {})
             steps.append(Step(operator.getitem, arguments, repr(arguments), (), (), position, None))
     made = (node for *_, results in parts for node in results)
-    outputs = [node for node in made if not inside.issuperset(readers(node, routes))]
+    outputs = [node for node in made if not inside.issuperset(routes.readers(node))]
     described = Outline(
         parts[0][0].device,
         tuple(_input(value_of(node), sizes) for node in inputs),
@@ -115,18 +116,18 @@ def outline(
         if node not in inside and routes[node] is not Route.VIEW:
             inputs[node] = None
         elif node not in nodes:
-            for operand in node.all_input_nodes:
+            for operand in itertools.filterfalse(is_body, node.all_input_nodes):
                 visit(operand)
             nodes[node] = None
 
     for member in members:
         visit(member)
     refs = {node: Ref(number) for number, node in enumerate([*inputs, *nodes])}
-    outputs = [node for node in members if not inside.issuperset(readers(node, routes))]
+    outputs = [node for node in members if not inside.issuperset(routes.readers(node))]
     described = Outline(
         tensors_in(value_of(members[0]))[0].device,
         tuple(_input(value_of(node), sizes) for node in inputs),
-        tuple(_step(node, refs, routes.checks(node)) for node in nodes),
+        tuple(step_of(node, refs, routes.checks(node)) for node in nodes),
         tuple(_output(value_of(node), refs[node]) for node in outputs),
     )
     return described, list(inputs), outputs
@@ -139,11 +140,11 @@ def _input(value: Any, sizes: Sizes) -> Input:
     return sizes.index(value) if type(value) in (int, torch.SymInt) else None
 
 
-def _step(node: fx.Node, refs: dict[fx.Node, Any], checks: bool) -> Step:
+def step_of(node: fx.Node, refs: dict[fx.Node, Any], checks: bool) -> Step:
     is_part = node.target is operator.getitem
     given: Any = (node.args, {}) if is_part else arguments_of(node)
-    arguments, results = fx.map_arg(given, refs.__getitem__), tensors_in(value_of(node))
-    position = position_of(node)
+    arguments = fx.map_arg(given, lambda x: value_of(x) if is_body(x) else refs[x])
+    results, position = tensors_in(value_of(node)), position_of(node)
     return Step(
         node.target,
         arguments,

@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_leaves
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.torch._report import OPEN_REPORTS, AtenCall
 from loopcast.torch._settings import Settings
-from loopcast.torch._tensors import is_alias
+from loopcast.torch._tensors import is_alias, writes
 
 _NEW_OVERLAP = "an input that it updates shares memory in a new way"
 
@@ -38,8 +38,10 @@ class OverlapGuard:
 
     def note_updates(self, graph: fx.Graph, inputs: Sequence[Any]) -> None:
         """Learn from AOTAutograd's whole graph which inputs it updates and which it merges."""
-        for output in tree_leaves(graph.output_node().meta["desc"]):
-            source = getattr(output, "mutated_input", None)
+        outputs = tree_leaves(graph.output_node().meta["desc"])
+        copied = (node.all_input_nodes[0] for node in graph.nodes if writes(node))
+        sources = [getattr(output, "mutated_input", None) for output in outputs]
+        for source in (*sources, *(node.meta.get("desc") for node in copied)):
             number = getattr(getattr(source, "base_of", source), "idx", None)
             if number in self._tensors:
                 self._updated.add(number)

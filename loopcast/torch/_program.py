@@ -18,6 +18,7 @@ from loopcast._building.threads import default_threads
 from loopcast.backends.arrays import ArrayKind, Layout
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.torch import _operators
+from loopcast.torch._bodies import attach_bodies
 from loopcast.torch._cutting import cut
 from loopcast.torch._images import arrange_images
 from loopcast.torch._lowerings import Category
@@ -40,6 +41,7 @@ def compile_graph(module: fx.GraphModule, settings: Settings) -> Program:
     graph.output(graph.graph_copy(module.graph, {}))
     _trace_replayed_draws(graph)
     _compute_sizes_early(graph)
+    attach_bodies(graph, module, settings)
     routes = Routes(graph, settings)
     _add_seeds(graph, routes)
     arrange_images(graph, routes)

@@ -33,6 +33,8 @@ class _Blank:
 
 def is_refused(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     """Whether eager raises for these traced arguments, whatever is in the tensors."""
+    if not isinstance(operator, torch._ops.OpOverload):
+        return False
     named = dict(zip((p.name for p in operator._schema.arguments), args, strict=False)) | {**kwargs}
     sizes = _size_parameters(operator)
     tensors = tensors_in(list(named.values()))

@@ -16,10 +16,12 @@ from loopcast.torch._settings import Settings
 from loopcast.torch._tensors import (
     SYMBOLIC,
     has_complex,
+    is_body,
     is_dense,
     tensors_in,
     value_of,
     why_unaddressable,
+    writes,
 )
 
 aten = torch.ops.aten
@@ -32,6 +34,8 @@ _BOOKKEEPING = (
     *(aten.empty, aten.empty_strided, aten.empty_permuted, aten.empty_like, aten.new_empty_strided),
 )
 _ADDRESSING = (aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter)
+# AOTAutograd ends a graph with one for each input that it updates.
+UPDATE = aten.copy_.default
 
 
 class Route(enum.Enum):
@@ -47,6 +51,7 @@ class Routes(dict[fx.Node, Route]):
     def __init__(self, graph: fx.Graph, settings: Settings) -> None:
         self._settings = settings
         self._reads_addresses = any(_packet(node) in _ADDRESSING for node in graph.nodes)
+        self._only_copies = all(node.target is UPDATE for node in graph.nodes if writes(node))
         # Why each call of ATen is one.
         self.reasons: dict[fx.Node, str] = {}
         for node in graph.nodes:
@@ -57,6 +62,14 @@ class Routes(dict[fx.Node, Route]):
         while self[node] is Route.VIEW:
             node = node.all_input_nodes[0]
         return node
+
+    def readers(self, node: fx.Node) -> list[fx.Node]:
+        """The nodes that use it, directly or through views."""
+        return [
+            reader
+            for user in node.users
+            for reader in (self.readers(user) if self[user] is Route.VIEW else [user])
+        ]
 
     def category(self, node: fx.Node) -> Category:
         lowering = self._settings.lowering(node.target)
@@ -75,12 +88,24 @@ class Routes(dict[fx.Node, Route]):
             return Route.HOST
         if _packet(node) in _BOOKKEEPING or _operators.draws_seed(node):
             return Route.HOST
+        if target is UPDATE:
+            return Route.COMPILED if self._may_write(node) else Route.HOST
         if not (reason := self._why_not_compiled(node)):
             return Route.VIEW if self.category(node) is Category.VIEW else Route.COMPILED
         if getattr(target, "is_view", False):
             return Route.HOST
         self.reasons[node] = reason
         return Route.ATEN
+
+    def _may_write(self, node: fx.Node) -> bool:
+        """Whether a program can make this copy of its result into an input."""
+        given, source = node.all_input_nodes[0], node.all_input_nodes[-1]
+        if given.op != "placeholder" or self[self.base(source)] is not Route.COMPILED:
+            return False
+        x, new = value_of(given), value_of(source)
+        is_plain = not (why_unaddressable(x) or x.is_conj() or x.is_complex()) and is_dense(x)
+        is_alike = (x.dtype, x.device, repr(x.shape)) == (new.dtype, new.device, repr(new.shape))
+        return self._only_copies and is_plain and is_alike and not node.users
 
     def _why_not_compiled(self, node: fx.Node) -> str:
         if (lowering := self._settings.lowering(node.target)) is None:
@@ -91,7 +116,9 @@ class Routes(dict[fx.Node, Route]):
         results, given = tensors_in(value_of(node)), [*args, *kwargs.values()]
         if reason := next(filter(None, map(why_unaddressable, results + tensors_in(given))), ""):
             return reason
-        if not results or any(not _is_traced(value_of(x)) for x in node.all_input_nodes):
+        if any(x.op == "get_attr" and value_of(x) is None for x in node.all_input_nodes):
+            return "its function cannot be compiled whole"
+        if not results or not all(map(_is_traced, node.all_input_nodes)):
             return "its operands are not known"
         if has_complex([*results, *given]) and not lowering.takes_complex:
             return "its lowering is for real numbers"
@@ -122,8 +149,8 @@ def _packet(node: fx.Node) -> Any:
     return getattr(node.target, "overloadpacket", None)
 
 
-def _is_traced(value: Any) -> bool:
-    return isinstance(value, (torch.Tensor, int, float, *SYMBOLIC))
+def _is_traced(node: fx.Node) -> bool:
+    return is_body(node) or isinstance(value_of(node), (torch.Tensor, int, float, *SYMBOLIC))
 
 
 def _is_returned(node: fx.Node) -> bool:

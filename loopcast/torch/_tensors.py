@@ -28,6 +28,16 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return [value] if isinstance(value, torch.Tensor) else []
 
 
+def writes(node: fx.Node) -> bool:
+    schema = getattr(node.target, "_schema", None)
+    return schema is not None and bool(schema.is_mutable)
+
+
+def is_body(node: fx.Node) -> bool:
+    """Whether it stands for a subgraph that a lowering can call: see `_bodies`."""
+    return node.op == "get_attr" and callable(value_of(node))
+
+
 def has_complex(values: list[Any]) -> bool:
     """Whether one of them is a complex number or tensor, or a list with such a tensor."""
     has_number = any(isinstance(value, complex) for value in values)

@@ -32,6 +32,7 @@ from loopcast.codegen.index import ONE, Index, Symbol
 from loopcast.codegen.ir.nodes import Buffer, Role
 from loopcast.torch._lowerings import Expected, expecting
 from loopcast.torch._outline import Input, Outline, Ref, Result, Step, TensorInput
+from loopcast.torch._routes import UPDATE
 from loopcast.torch._settings import Settings
 
 
@@ -146,21 +147,30 @@ class _Steps:
 
     def run(self, outline: Outline, inputs: Sequence[Any]) -> list[Node]:
         values, trace = list(inputs), context.current()
+        updates: list[tuple[TracedArray, Node]] = []
         for step in outline.steps:
             trace.position = step.position
             if isinstance(step.target, Outline):
                 given = [values[ref.number] for ref in step.arguments[0]]
                 values.append(self._call(step.target, given))
                 continue
+            if step.target is UPDATE:
+                values.append(array := values[step.arguments[0][0].number])
+                updates.append((array, values[step.arguments[0][1].number].read()))
+                continue
             expected = Expected(step.dtypes, outline.device, self._settings.default_float)
             try:
-                values.append(_lower_step(step, values, expected, self._settings))
+                values.append(lower_step(step, values, expected, self._settings))
             except LoopcastError as error:
                 error.position = step.position
                 raise
         results: list[Node] = []
         for output in outline.outputs:
             results.append(_store(values[output.ref.number], output.order, results))
+        # Last, since a value may be a view of an input. The call path is not told of these writes:
+        # `OverlapGuard` keeps the inputs apart, and AOTAutograd counts their versions.
+        for array, node in updates:
+            array.storage.write(array.window, node)
         return results
 
     def _call(self, region: Outline, given: Sequence[Any]) -> list[TracedArray]:
@@ -204,7 +214,7 @@ def _array_of(node: Node) -> TracedArray:
     return TracedArray(Storage(trace, node), Window.whole(node.shape, node.strides), False)
 
 
-def _lower_step(step: Step, values: Sequence[Any], expected: Expected, settings: Settings) -> Any:
+def lower_step(step: Step, values: Sequence[Any], expected: Expected, settings: Settings) -> Any:
     def resolve(argument: Any) -> Any:
         return values[argument.number] if isinstance(argument, Ref) else argument
 

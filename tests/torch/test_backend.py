@@ -54,7 +54,9 @@ def test_an_operator_with_no_lowering_runs_in_aten_and_is_reported():
 
 
 def test_calls_of_aten_can_be_forbidden():
-    with pytest.raises(Exception, match=r"test_backend.py:\d+: fallback=False forbids.*aten.median"):
+    with pytest.raises(
+        Exception, match=r"test_backend.py:\d+: fallback=False forbids.*aten.median"
+    ):
         compiled(median_between)(torch.randn(9))
 
 

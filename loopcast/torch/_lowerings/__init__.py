@@ -4,6 +4,7 @@ from loopcast.torch._lowerings import attention as attention
 from loopcast.torch._lowerings import convolution as convolution
 from loopcast.torch._lowerings import creation as creation
 from loopcast.torch._lowerings import elementwise as elementwise
+from loopcast.torch._lowerings import higher_order as higher_order
 from loopcast.torch._lowerings import indexing as indexing
 from loopcast.torch._lowerings import normalisation as normalisation
 from loopcast.torch._lowerings import ordering as ordering

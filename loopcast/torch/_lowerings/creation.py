@@ -27,7 +27,7 @@ def _full_like(x: Array, value: Any, dtype: Any = None) -> Array:
 
 lowers("_efficientzerotensor", Category.ELEMENTWISE)(lambda size, dtype: _full(size, 0, dtype))
 lowers("scalar_tensor", Category.ELEMENTWISE)(functools.partial(_full, ()))
-lowers("clone lift_fresh_copy", Category.COPY)(lambda x: x)
+lowers("clone detach_copy lift_fresh_copy", Category.COPY)(lambda x: x)
 
 
 def _has_exact_length(*bounds: Any, dtype: Any) -> bool:

@@ -48,10 +48,15 @@ def _float_dtype(dtype: DType) -> DType:
     return dtype if dtype.is_inexact else expected().default_float
 
 
+def _has_size(x: Any, size: int) -> bool:
+    """Whether it is an array of that size. A tile's is not known, and counts as larger."""
+    return is_array(x) and context.guards().is_known(*x.extents) and bool(x.size == size)
+
+
 def compute(formula: Formula, dtype: DType, *operands: Any, keeps_scalar: bool = False) -> Array:
     """Apply a formula in `dtype`. With `keeps_scalar`, a last lone number stays unrounded."""
     taken = [widen(cast(x, dtype)) for x in operands]
-    if keeps_scalar and not (is_array(last := operands[-1]) and last.size != 1):
+    if keeps_scalar and (not is_array(last := operands[-1]) or _has_size(last, 1)):
         taken[-1] = cast(last, working_dtype(dtype))
     result = formula(*taken)
     if result.element is BOOL:
@@ -169,7 +174,7 @@ lowers(_both("rsub"), Category.ELEMENTWISE)(lambda a, b, alpha: _subtract(b, a, 
 
 def _check_divisor(a: Any, b: Any, dtype: DType) -> None:
     """Refuse to divide integers by zero, as eager does only on the CPU."""
-    if not dtype.is_integer or expected().device.type != "cpu" or (is_array(a) and a.size == 0):
+    if not dtype.is_integer or expected().device.type != "cpu" or _has_size(a, 0):
         return
     if is_array(b) or not 0 < abs(b) <= dtype.highest:
         refuse(cast(b, dtype) == 0, "ZeroDivisionError: an integer is divided by zero")
@@ -197,7 +202,7 @@ def _divide(a: Any, b: Any, rounding_mode: str | None = "floor") -> Array:
     dtype = promote(a, b) if rounding_mode else _float_dtype(promote(a, b))
     _check_divisor(a, b, dtype)
     # Of two tensors, eager truncates the quotient only once it has been rounded.
-    if rounding_mode == "trunc" and dtype.is_half and is_array(b) and b.size != 1:
+    if rounding_mode == "trunc" and dtype.is_half and is_array(b) and not _has_size(b, 1):
         return compute(np.trunc, dtype, compute(operator.truediv, dtype, a, b))
     return compute(formulas[rounding_mode], dtype, a, b, keeps_scalar=True)
 

@@ -71,8 +71,8 @@ def _multiply_groups(a: Array, b: Array, ends: Array, *_: Any) -> Array:
     refuse(starts[:-1] > starts[1:], "the offsets of a grouped product must not fall")
     with as_library(context.current().position):
         if b.ndim == 2:
-            return sum_groups(a, b, np.minimum(starts, b.shape[0]))
+            return sum_groups(a, b, starts)
         # Eager leaves the rows after the last group unwritten.
         out = fill((a.shape[0], b.shape[2]), 0, a.element).copy()
-        multiply_groups(a, b, np.minimum(starts, a.shape[0]), out)
+        multiply_groups(a, b, starts, out)
     return out

@@ -84,6 +84,8 @@ def arguments_of(node: fx.Node) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Give a node's arguments with every default, and by position wherever the schema allows."""
     target: Any = node.target
     args, kwargs = list(node.args), dict(node.kwargs)
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return tuple(args), kwargs
     for parameter in target._schema.arguments[len(args) :]:
         value = kwargs.pop(parameter.name, parameter.default_value)
         if not parameter.kwarg_only:

@@ -1,0 +1,77 @@
+"""Inputs that a graph updates, as an optimiser's step does."""
+
+import functools
+
+import pytest
+import torch
+
+import loopcast.torch
+
+from .harness import assert_same, compiled, on_both_backends
+
+OPTIMISERS = {
+    "adamw": ("cpp", functools.partial(torch.optim.AdamW, lr=0.1)),
+    "adam": ("reference", functools.partial(torch.optim.Adam, lr=0.1, amsgrad=True, foreach=True)),
+    "sgd": ("triton-interpret", functools.partial(torch.optim.SGD, momentum=0.9, foreach=True)),
+}
+
+
+@pytest.mark.parametrize("name", OPTIMISERS)
+def test_an_optimisers_step_is_one_program_that_writes_in_place(name):
+    backend, make = OPTIMISERS[name]
+    ours = [torch.randn(shape, requires_grad=True) for shape in ((3, 5), (5,), (3, 5))]
+    theirs = [x.detach().clone().requires_grad_() for x in ours]
+    optimisers = make(ours), make(theirs)
+    options = {"backend": backend, "fallback": False}
+    step = torch.compile(optimisers[0].step, backend="loopcast", options=options)
+    for _ in range(3):
+        for x, y in zip(ours, theirs, strict=True):
+            x.grad = y.grad = torch.randn_like(x)
+        version = ours[0]._version
+        with loopcast.torch.report() as report, torch.profiler.profile() as profile:
+            step()
+        optimisers[1].step()
+        assert_same(ours, theirs)
+        assert ours[0]._version > version
+    assert report.regions.total() == 1
+    assert "aten::copy_" not in {event.name for event in profile.events()}
+
+
+@on_both_backends
+def test_every_read_sees_the_value_that_eager_would(backend):
+    def shuffle(a, b, c, gaps):
+        old, total = a.clone(), c.sum()
+        a.copy_(b.T)
+        b.copy_(old)
+        c.mul_(gaps)
+        gaps.add_(c.flip(0))
+        return old, total
+
+    ours, theirs = (
+        [*(torch.arange(9.0).view(3, 3) + n for n in (0, 9)), torch.ones(3), torch.arange(6.0)[::2]]
+        for _ in range(2)
+    )
+    assert_same(compiled(shuffle, backend=backend)(*ours), shuffle(*theirs), exactly=True)
+    assert_same(ours, theirs, exactly=True)
+
+
+def test_a_graph_that_raises_has_updated_nothing():
+    def update(x, table, index):
+        x.add_(1)
+        return table[index]
+
+    x = torch.zeros(3)
+    with pytest.raises(IndexError):
+        compiled(update, backend="cpp")(x, torch.ones(2), torch.tensor([2]))
+    assert not x.any()
+
+
+def test_clipping_gradients_takes_no_call_of_aten():
+    def clip(xs):
+        norm = torch.stack(torch._foreach_norm(xs)).norm()
+        torch._foreach_mul_(xs, (1 / norm).clamp(max=1))
+        return torch._foreach_addcdiv(xs, xs, torch._foreach_maximum(xs, 0.5), [2, 3])
+
+    ours = [torch.randn(4, 3), torch.randn(5)]
+    theirs = [x.clone() for x in ours]
+    assert_same([*compiled(clip)(ours), *ours], [*clip(theirs), *theirs])
