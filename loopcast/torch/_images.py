@@ -5,7 +5,6 @@ from __future__ import annotations
 import torch
 from torch import fx
 
-from loopcast.torch._cutting import readers
 from loopcast.torch._lowerings import arguments_of
 from loopcast.torch._routes import Route, Routes
 from loopcast.torch._tensors import tensors_in, value_of
@@ -32,7 +31,7 @@ def arrange_images(graph: fx.Graph, routes: Routes) -> None:
         elif image.ndim not in map(ranks.get, node.all_input_nodes):
             continue
         ranks[node] = image.ndim
-        is_private = all(routes[reader] is Route.COMPILED for reader in readers(node, routes))
+        is_private = all(routes[reader] is Route.COMPILED for reader in routes.readers(node))
         if is_private and image is value_of(node):
             images, channels, *places = image.shape
             node.meta["val"] = image.new_empty((images, *places, channels)).movedim(-1, 1)
