@@ -21,6 +21,8 @@ from loopcast.codegen.targets import CpuTarget
 _PANEL_BYTES, _DEPTH_BYTES = 256, 2048
 # A register sums this many terms in a row. More would round worse than BLAS does.
 _WIDE_DEPTH = 256
+# In registers. A longer row loses little to its last block.
+_SHORT_ROW = 16
 _ROWS, _ROWS_AND_DEPTH = 264, 132
 # For each dtype of operand, best first: what to pack it in, and the dot that takes that.
 _VECTOR_DOTS = {
@@ -118,6 +120,9 @@ def _plan(op: ir.Contract, lanes: Axis, survey: Survey, target: CpuTarget) -> Pr
     per_register = target.vector_bytes // accumulator.size
     needed = survey.extent(lanes).bounds[1] / per_register
     across = power_of_two_above(min(2 if on_matrices else target.registers // 8, needed))
+    # Narrower blocks are better than a last one that is half empty.
+    if across == 4 and needed <= _SHORT_ROW and needed % across:
+        across = min((4, 3, 2), key=lambda count: math.ceil(needed / count) * (count + 1 / 4))
     spare = across + 1 + (dot == "dot_i16" or not target.has_fma)
     down = min((target.registers - spare) // across, 12)
     fields = (scalars, vectors, rows, op.axis, lanes, accumulator, element, dot)
@@ -154,6 +159,7 @@ def tile_width(
         width = _PANEL_BYTES * tuning.columns // plan.accumulator.size
         if plan.on_matrices and len(plans) == 1:
             return _matrix_tile_width(length, width, plan.block_lanes)
+        width = max(width // plan.block_lanes, 1) * plan.block_lanes
         count = (length or 0) / (2 * width)
         tiles = math.ceil(count)
         is_even = count >= 8 or (tiles >= 4 and tiles % 2 == 0 and tiles - count < 1 / 4)
