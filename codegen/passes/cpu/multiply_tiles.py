@@ -91,6 +91,8 @@ class _Multiplier(Rewriter):
         # The products that a loop adds up in memory.
         self.totals: dict[ir.Contract, Matrix] = {}
         self.spans: dict[Axis, ir.Range] = {}
+        # The plain loops that the product at hand is summed over, such as a window's taps.
+        self.steps: list[ir.Range] = []
 
     def range(self, span: ir.Range) -> ir.Range:
         new = super().range(span)
@@ -199,8 +201,11 @@ class _Multiplier(Rewriter):
         if loop.range.axis in self.whole:
             self.symbols[loop.range.variable] = self.index(loop.range.start)
             self.inline(body)
-        else:
-            self.builder.loop(self.range(loop.range), [], lambda: self.inline(body))
+            return
+        span, outer = self.range(loop.range), self.steps
+        self.steps = outer if span.axis else [*outer, span]
+        self.builder.loop(span, [], lambda: self.inline(body))
+        self.steps = outer
 
     def upcoming(self, plan: ProductPlan) -> Upcoming | None:
         """The tile to fetch ahead. With several products, each is in use long enough without."""
@@ -212,7 +217,7 @@ class _Multiplier(Rewriter):
             return None
         depth = self.spans.get(plan.depth) or self.axis(plan.depth)
         at = self.index(load.indices[0])
-        return upcoming_tile(self.buffer(load.buffer), at, self.spans[plan.lanes], depth)
+        return upcoming_tile(self.buffer(load.buffer), at, self.spans[plan.lanes], depth, self.steps)
 
     def pack(self, plan: ProductPlan, as_vectors: bool) -> Matrix:
         value, kept = (plan.vectors, plan.lanes) if as_vectors else (plan.scalars, plan.rows)

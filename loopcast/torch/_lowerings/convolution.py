@@ -21,6 +21,8 @@ from loopcast.torch._lowerings.working import is_nonempty
 
 # In a group. With fewer, most of a block of registers would be empty.
 _FEWEST_FEATURES = 32
+# With fewer channels, one product takes a whole row of a window.
+_LONG_RUN = 128
 
 
 def _is_ours(x: Any, weight: Any, bias: Any, stride: Sequence[int], *rest: Any) -> bool:
@@ -116,7 +118,7 @@ def _convolve_groups(x: Array, weight: Array, groups: int, sweeps: Sequence[Swee
     windows = _windows(x, sweeps)
     images, rows, columns = windows.shape[:3]
     features, channels, height, width = weight.shape
-    is_row_whole = groups == sweeps[1].dilation == 1
+    is_row_whole = groups == sweeps[1].dilation == 1 and channels < _LONG_RUN
     depth = (height, width * channels) if is_row_whole else (height * width, channels)
     patches = windows.reshape(places := images * rows * columns, height, width, groups, channels)
     patches = patches.transpose(3, 0, 1, 2, 4).reshape(groups, places, *depth)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum
+from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import is_gathered
 from loopcast.codegen.ir.builder import Builder
@@ -45,9 +46,13 @@ class Upcoming(NamedTuple):
 
 
 def upcoming_tile(
-    buffer: ir.Buffer, address: Index, kept: ir.Range, depth: ir.Range | Axis
+    buffer: ir.Buffer,
+    address: Index,
+    kept: ir.Range,
+    depth: ir.Range | Axis,
+    steps: Sequence[ir.Range] = (),
 ) -> Upcoming | None:
-    """The next tile. A loop over the depth is taken to run inside that over the kept axis."""
+    """The next tile. The loops are taken to nest as: the kept axis, any other steps, the depth."""
     axes = [span.axis if isinstance(span, ir.Range) else span for span in (kept, depth)]
     tiled = [axis for axis in axes if axis is not None and axis.extent.constant]
     strides = {axis: stride for axis in tiled if (stride := address.stride(axis)) is not None}
@@ -55,11 +60,11 @@ def upcoming_tile(
     if along is None or len(strides) != 2 or is_gathered(address):
         return None
     moves: dict[Symbol, Index] = dict.fromkeys(strides, ZERO)
-    moves[kept.variable] = kept.stride + kept.variable
-    if isinstance(depth, ir.Range):
-        following = depth.stride + depth.variable
-        wraps = minimum(maximum(following - depth.stop + 1, 0), 1)
-        moves[depth.variable] = following - wraps * (following - depth.start)
-        moves[kept.variable] = wraps * kept.stride + kept.variable
+    wraps = ONE
+    for span in reversed([*steps, depth] if isinstance(depth, ir.Range) else steps):
+        following = wraps * span.stride + span.variable
+        wraps = minimum(maximum(following - span.stop + 1, 0), 1)
+        moves[span.variable] = following - wraps * (following - span.start)
+    moves[kept.variable] = wraps * kept.stride + kept.variable
     [across] = strides.keys() - {along}
     return Upcoming(buffer, address.substitute(moves), strides[across], across.width, along.width)
