@@ -16,6 +16,8 @@ LAYERS = {
     "strided": (lambda: nn.Conv2d(3, 17, (5, 2), (2, 3), (2, 0), bias=False), (1, 3, 10, 9)),
     "dilated": (lambda: nn.Conv2d(4, 6, 3, 1, (1, 4), (2, 3)), (1, 4, 8, 7)),
     "deep": (lambda: nn.Conv2d(90, 4, (2, 3)), (1, 90, 4, 5)),
+    "large filters": (lambda: nn.Conv2d(260, 144, 2), (1, 260, 3, 4)),
+    "many places": (lambda: nn.Conv2d(2, 40, 2), (1, 2, 11, 12)),
     "grouped": (lambda: nn.Conv2d(6, 64, 3, 2, 1, groups=2), (2, 6, 5, 6)),
     "pointwise": (lambda: nn.Conv2d(33, 40, 1, (2, 1)), (2, 33, 7, 5)),
     "padded pointwise": (lambda: nn.Conv2d(6, 20, 1, 2, 1), (1, 6, 4, 5)),

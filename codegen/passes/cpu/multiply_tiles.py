@@ -217,7 +217,9 @@ class _Multiplier(Rewriter):
             return None
         depth = self.spans.get(plan.depth) or self.axis(plan.depth)
         at = self.index(load.indices[0])
-        return upcoming_tile(self.buffer(load.buffer), at, self.spans[plan.lanes], depth, self.steps)
+        return upcoming_tile(
+            self.buffer(load.buffer), at, self.spans[plan.lanes], depth, self.steps
+        )
 
     def pack(self, plan: ProductPlan, as_vectors: bool) -> Matrix:
         value, kept = (plan.vectors, plan.lanes) if as_vectors else (plan.scalars, plan.rows)

@@ -23,6 +23,7 @@ _PANEL_BYTES, _DEPTH_BYTES = 256, 2048
 _WIDE_DEPTH = 256
 # In registers. A longer row loses little to its last block.
 _SHORT_ROW = 16
+_FEWEST_SHARED_ROWS, _MANY_TILES = 96, 8
 _ROWS, _ROWS_AND_DEPTH = 264, 132
 # For each dtype of operand, best first: what to pack it in, and the dot that takes that.
 _VECTOR_DOTS = {
@@ -168,11 +169,26 @@ def tile_width(
     if down:
         unit = math.lcm(down[0].strip_rows, 2)
         most = int((_ROWS_AND_DEPTH if summing else _ROWS) * tuning.rows)
+        if length and length >= _FEWEST_SHARED_ROWS and len(plans) == 1:
+            # A few tiles, in an odd number, would leave a thread idle.
+            bands = math.ceil(length / most)
+            tiles = bands * _tiles_beside(axis, plans, survey, tuning)
+            most = math.ceil(length / (bands + 1)) if tiles % 2 and tiles < _MANY_TILES else most
         return _even_share(length, max(most, unit), unit)
     if not summing:
         return None
     size = summing[0].element.size
     return _even_share(length, _DEPTH_BYTES // size if size < 4 else _WIDE_DEPTH, 64)
+
+
+def _tiles_beside(rows: Axis, plans: list[ProductPlan], survey: Survey, tuning: CpuTuning) -> int:
+    """How many points the grid has for each tile of rows. It is 0 if that is not known."""
+    spans = survey.kernel.par.ranges if survey.kernel.par else ()
+    count = int(any(span.axis is rows for span in spans))
+    for span in (span for span in spans if span.axis is not rows):
+        width = span.axis and tile_width(span.axis, plans, survey, tuning)
+        count *= math.ceil(((span.stop - span.start).constant or 0) / (width or 1))
+    return count
 
 
 def _matrix_tile_width(length: int | None, least: int, unit: int) -> int:
