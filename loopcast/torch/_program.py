@@ -44,7 +44,7 @@ def compile_graph(module: fx.GraphModule, settings: Settings) -> Program:
     attach_bodies(graph, module, settings)
     routes = Routes(graph, settings)
     _add_seeds(graph, routes)
-    arrange_images(graph, routes)
+    arrange_images(graph, routes, settings)
     calls = Counter(AtenCall(str(node.target), reason) for node, reason in routes.reasons.items())
     if calls and not settings.allows_aten:
         listed = "; ".join(f"{call.operator}, since {call.reason}" for call in calls)

@@ -2,12 +2,14 @@
 
 import re
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
 import loopcast.torch
+from loopcast.plugins import Plugin
 
 from .harness import agrees, compiled, on_both_backends, trains_alike
 
@@ -129,3 +131,14 @@ def test_what_is_left_to_aten(layer):
     x = torch.randn(1, 8, 5, 5, dtype=layer.weight.dtype)
     report = agrees_in_strides(layer, x, fallback=True)
     assert [call.operator for call in report.aten_calls] == ["aten.convolution.default"]
+
+
+def test_a_plugin_that_lowers_padding_is_not_passed_over():
+    def pad_with_ones(x, amounts, value):
+        return np.pad(x, [(0, 0), (0, 0), amounts], constant_values=1)
+
+    plugin = Plugin(lowerings={torch.ops.aten.constant_pad_nd.default: pad_with_ones})
+    layer, x = nn.Conv1d(3, 4, 3), torch.randn(1, 3, 6)
+    with torch.no_grad():
+        got = compiled(lambda x: layer(functional.pad(x, (1, 2))), plugins=[plugin])(x)
+        torch.testing.assert_close(got, layer(functional.pad(x, (1, 2), value=1)))
