@@ -34,6 +34,7 @@ if importlib.util.find_spec("torch").origin is None:
 def _private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's own cache."""
     os.environ["LOOPCAST_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path_factory.mktemp("traces"))
 
 
 def pytest_addoption(parser):

@@ -1,6 +1,6 @@
 """Keeps a compiled graph from calls whose inputs share memory otherwise than when it was traced.
 
-AOTAutograd computes the new value of an updated input apart, and copies it back at the end. That
+AOTAutograd computes the new value of an updated input apart, and has it written at the end. That
 is right only if no other input shows the same memory, and nothing of PyTorch's checks it. Inputs
 that overlap while it traces, it merges into views of one tensor, at places that it does not check.
 """
@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
@@ -27,43 +27,60 @@ from loopcast.torch._tensors import is_alias, writes
 _NEW_OVERLAP = "an input that it updates shares memory in a new way"
 
 
+class Updates(NamedTuple):
+    """What tracing has found out about the inputs, which are known by their places."""
+
+    updated: frozenset[int]
+    # For each input that has been merged, the one that stands for its group.
+    leaders: dict[int, int]
+    # Where those lay in their storage.
+    places: list[Any]
+
+
 class OverlapGuard:
     def __init__(self, module: fx.GraphModule, inputs: Sequence[Any], settings: Settings) -> None:
         """It must see Dynamo's graph before any pass changes it."""
-        self._original, self._allows_aten = _preserve(module), settings.allows_aten
-        self._tensors = [number for number, x in enumerate(inputs) if _has_memory(x)]
-        self._updated: set[int] = set()
-        # For each input that has been merged, the one that stands for its group.
-        self._leaders: dict[int, int] = {}
+        self._original: Callable[[], fx.GraphModule] | None = _preserve(module)
+        self._allows_aten = settings.allows_aten
+        self._tensors = [number for number, x in enumerate(inputs) if has_memory(x)]
+        self.updates = Updates(frozenset(), {}, [])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_original": None}
 
     def note_updates(self, graph: fx.Graph, inputs: Sequence[Any]) -> None:
         """Learn from AOTAutograd's whole graph which inputs it updates and which it merges."""
+        updated: set[Any] = set()
+        leaders: dict[int, Any] = {}
         outputs = tree_leaves(graph.output_node().meta["desc"])
         copied = (node.all_input_nodes[0] for node in graph.nodes if writes(node))
         sources = [getattr(output, "mutated_input", None) for output in outputs]
         for source in (*sources, *(node.meta.get("desc") for node in copied)):
             number = getattr(getattr(source, "base_of", source), "idx", None)
             if number in self._tensors:
-                self._updated.add(number)
+                updated.add(number)
                 if hasattr(source, "base_of"):
                     group = [n for n in self._tensors if is_alias(inputs[n], inputs[number])]
-                    self._leaders |= dict.fromkeys(group, number)
-        self._updated |= self._leaders.keys()
+                    leaders |= dict.fromkeys(group, number)
+        self.updates = Updates(frozenset([*updated, *leaders]), leaders, _places(leaders, inputs))
 
-    def guard(self, compiled: Callable[..., Any], examples: Sequence[Any]) -> Callable[..., Any]:
+    def guard(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
         """What runs `compiled` where that is right, and else Dynamo's graph as it was."""
-        if not self._updated or len(self._tensors) < 2:
+        updated, leaders, places = self.updates
+        if not updated or len(self._tensors) < 2:
             return compiled
-        places = self._places(examples)
 
         def run(*inputs: Any) -> Any:
-            if self._places(inputs) == places and not self._has_new_overlap(inputs):
+            if _places(leaders, inputs) == places and not self._has_new_overlap(inputs):
                 return compiled(*inputs)
             return self.run_uncompiled(_NEW_OVERLAP, *inputs)
 
         return run
 
     def run_uncompiled(self, reason: str, *inputs: Any) -> Any:
+        if self._original is None:
+            cause = f"a loaded function cannot take these arguments, since {reason}"
+            raise UnsupportedError(f"{cause}; clone the tensor that is read")
         if not self._allows_aten:
             cause = f"fallback=False forbids leaving this graph to ATen, since {reason}"
             raise UnsupportedError(f"{cause}; clone the tensor that is read")
@@ -71,20 +88,18 @@ class OverlapGuard:
             report.aten_calls[AtenCall("a whole graph", reason)] += 1
         return self._original()(*inputs)
 
-    def _places(self, inputs: Sequence[Any]) -> list[Any]:
-        """Where the merged inputs lie in their storage."""
-        return [
-            (is_alias(inputs[number], inputs[leader]), _place(inputs[number]))
-            for number, leader in self._leaders.items()
-        ]
-
     def _has_new_overlap(self, inputs: Sequence[Any]) -> bool:
+        updated, leaders, _ = self.updates
         return any(
-            (a in self._updated or b in self._updated)
-            and self._leaders.get(a, a) != self._leaders.get(b, b)
+            (a in updated or b in updated)
+            and leaders.get(a, a) != leaders.get(b, b)
             and _may_share_elements(inputs[a], inputs[b])
             for a, b in _neighbours(inputs, self._tensors)
         )
+
+
+def _places(leaders: dict[int, int], inputs: Sequence[Any]) -> list[Any]:
+    return [(is_alias(inputs[n], inputs[first]), _place(inputs[n])) for n, first in leaders.items()]
 
 
 def _preserve(module: fx.GraphModule) -> Callable[[], fx.GraphModule]:
@@ -102,7 +117,7 @@ def _preserve(module: fx.GraphModule) -> Callable[[], fx.GraphModule]:
     return restore
 
 
-def _has_memory(x: Any) -> bool:
+def has_memory(x: Any) -> bool:
     is_plain = isinstance(x, Tensor) and not (is_traceable_wrapper_subclass(x) or is_fake(x))
     return is_plain and x.layout is torch.strided and not (x.is_nested or x.is_meta)
 

@@ -8,6 +8,7 @@ from concurrent.futures import Executor, Future
 from typing import Any
 
 import torch
+from torch.autograd import profiler
 
 from loopcast._building.backends import make_backend
 from loopcast._building.runner import Run
@@ -44,14 +45,16 @@ class CompiledRegion(Dispatcher):
         self._outline, self._settings = outline, settings
         self.kind = kind_of(torch.empty(0, device=outline.device))
         self._lowered: dict[CompiledTrace, Lowered] = {}
-        self._journal = Journal(f"the region at {source_note(outline.steps[0].position)}")
+        place = source_note(outline.steps[0].position)
+        self._journal, self._event = Journal(f"the region at {place}"), f"loopcast::{place}"
 
     def __call__(self, *inputs: Any) -> Any:
         leaves = *inputs, self._threads()
         try:
-            if not OPEN_REPORTS:
+            if not (OPEN_REPORTS or profiler._is_profiler_enabled):
                 return self.call(leaves)
-            results = (bound := self.bind(leaves)).run()
+            with profiler.record_function(self._event):
+                results = (bound := self.bind(leaves)).run()
         except OutOfRangeError as error:
             raise OperatorIndexError(error.cause, error.position) from None
         for report in OPEN_REPORTS:

@@ -25,7 +25,7 @@ from .harness import agrees, assert_same, compiled, trains_alike
         ({"options": {"fallback": "no"}}, "give True or False"),
         ({"options": {"autotune": 1}}, "autotune is 1; give True or False"),
         ({"options": {"threads": 0}}, "give a count"),
-        ({"mode": "max-autotune"}, "unknown mode"),
+        ({"mode": "fastest"}, "unknown mode"),
     ],
 )
 def test_options_are_checked(given, message):
