@@ -9,7 +9,9 @@ import sys
 import time
 
 import torch
+from torch._higher_order_ops.scan import scan
 from torch.nn import functional
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import loopcast.torch
 
@@ -45,6 +47,24 @@ def grouped(rows):
     return of(torch._grouped_mm, x, weights.mT, ends)
 
 
+def causal_attention():
+    def score(x, batch, head, query, key):
+        return x + (key - query) / 64
+
+    blocks = create_block_mask(lambda b, h, query, key: query >= key, None, None, 1024, 1024, "cpu")
+    return of(flex_attention, *torch.randn(3, 1, 4, 1024, 64), score, blocks)
+
+
+def recurrence():
+    weight = torch.randn(64, 64) / 8
+
+    def step(state, x):
+        state = torch.tanh(state @ weight + x)
+        return state, state.clone()
+
+    return of(scan, step, torch.zeros(16, 64), torch.randn(128, 16, 64))
+
+
 CASES = {
     "step of AdamW": lambda: optimiser_step(torch.optim.AdamW),
     "step of AdamW, foreach": lambda: optimiser_step(torch.optim.AdamW, foreach=True),
@@ -61,6 +81,8 @@ CASES = {
     "embedding_bag": lambda: bags(64),
     "grouped, 32 rows": lambda: grouped(32),
     "grouped, 512 rows": lambda: grouped(512),
+    "flex_attention": causal_attention,
+    "scan": recurrence,
 }
 
 

@@ -25,7 +25,8 @@ from loopcast.torch._program import Program, compile_graph
 from loopcast.torch._settings import Settings
 from loopcast.torch._tensors import SYMBOLIC, value_of
 
-_KEPT_META = ("val", "stack_trace")
+# A process's first key takes PyTorch about a second, which tracing fewer nodes would not repay.
+FEWEST_NODES = 256
 
 _loader: ContextVar[tuple[Settings, OverlapGuard]] = ContextVar("loader")
 
@@ -46,16 +47,18 @@ def caching(module: fx.GraphModule, inputs: Sequence[Any], settings: Settings) -
     from torch._dynamo import config as dynamo
     from torch._functorch import config
 
-    # Dynamo would load such an entry by itself, with no `OverlapGuard` around it.
-    is_on = not dynamo.caching_precompile
     graphs = (part.graph for part in module.modules() if isinstance(part, fx.GraphModule))
+    nodes = [node for graph in graphs for node in graph.nodes]
+    # `aot_compile` forces it. Precompiling would load an entry with no `OverlapGuard` around it.
+    is_wanted = config.force_autograd_cache or len(nodes) >= FEWEST_NODES
+    is_on = is_wanted and not dynamo.caching_precompile
     facts = (
         source_digest(),
         settings._replace(options=settings.options._replace(plugins=())),
         sorted(map(str, lowerings_of(settings.options.plugins))),
         _aliases(inputs),
         # Errors name these lines.
-        [node.meta.get("stack_trace") for graph in graphs for node in graph.nodes],
+        [node.meta.get("stack_trace") for node in nodes],
     )
     tag = torch.compiler.config.cache_key_tag + hashlib.sha256(repr(facts).encode()).hexdigest()
     with (
@@ -64,7 +67,7 @@ def caching(module: fx.GraphModule, inputs: Sequence[Any], settings: Settings) -
         config.patch(
             force_autograd_cache=is_on,
             bundled_autograd_cache=is_on,
-            force_non_lazy_backward_lowering=True,
+            force_non_lazy_backward_lowering=is_on,
         ),
     ):
         yield
@@ -112,7 +115,7 @@ class CompiledGraph:
         from torch.fx._graph_pickler import GraphPickler, Options
 
         if isinstance(self._graph, fx.GraphModule):
-            options = Options(ops_filter=None, node_metadata_key_filter=_KEPT_META.__contains__)
+            options = Options(ops_filter=None, node_metadata_key_filter=_is_kept)
             try:
                 self._graph = GraphPickler.dumps(_without_meta(self._graph), options)
             except NotImplementedError as error:  # such as a symbolic float
@@ -149,6 +152,11 @@ def _cacheable_class() -> type[CompiledGraph]:
     from torch._dynamo.backends.debugging import AOTEagerOutputCode
 
     return type("CacheableGraph", (CompiledGraph, AOTEagerOutputCode), {})
+
+
+def _is_kept(key: str) -> bool:
+    """Whether compiling reads this entry of a node's `meta`."""
+    return key in ("val", "stack_trace") or key.startswith("loopcast_")
 
 
 def _without_meta(module: fx.GraphModule) -> fx.GraphModule:

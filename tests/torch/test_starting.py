@@ -9,7 +9,7 @@ from torch.nn import functional
 import loopcast as lc
 import loopcast.torch
 from loopcast.plugins import Plugin
-from loopcast.torch import _backend
+from loopcast.torch import _backend, _saving
 
 from .harness import agrees, assert_same, compiled, trains_alike
 
@@ -17,8 +17,7 @@ from .harness import agrees, assert_same, compiled, trains_alike
 @pytest.fixture(autouse=True)
 def _empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    with torch._functorch.config.patch(enable_autograd_cache=True):
-        yield
+    monkeypatch.setattr(_saving, "FEWEST_NODES", 0)
 
 
 def hits(check, *args, **options):
