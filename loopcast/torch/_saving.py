@@ -62,7 +62,7 @@ def caching(module: fx.GraphModule, inputs: Sequence[Any], settings: Settings) -
     )
     tag = torch.compiler.config.cache_key_tag + hashlib.sha256(repr(facts).encode()).hexdigest()
     with (
-        torch.compiler.config.patch(cache_key_tag=tag),
+        torch.compiler.config.patch(cache_key_tag=tag),  # type: ignore[attr-defined]
         # An entry is saved once it has its backward graph, which has to be inside this block.
         config.patch(
             force_autograd_cache=is_on,
