@@ -32,20 +32,21 @@ def _taps_inside(sweep: Sweep, start: int, size: int) -> range:
 
 
 @lc.jit
-def convolve_patches(patches: Array, filters: Array) -> Array:
-    """Multiply `[groups, places, steps, run]` by `[groups, steps, run, features]`.
+def convolve_patches(patches: Array, filters: Array, features: int) -> Array:
+    """Multiply `[groups, places, steps, run]` by `[groups, panels, steps, run, width]`.
 
     `patches` is a view of the images, in which each run lies in one piece. It is never stored.
     """
     groups, places, steps, run = patches.shape
-    features = filters.shape[-1]
+    panels, width = filters.shape[1], filters.shape[-1]
     out = np.empty((places, groups, features), patches.dtype)
     for group in lc.parallel(groups):
-        for m, n in lc.tiles(places, features):
+        for m, n in lc.tiles(places, features, size=(None, width if panels > 1 else None)):
+            panel, lanes = (n.start // width, slice(n.stop - n.start)) if panels > 1 else (0, n)
             acc = lc.zeros((m, n), out.dtype)
             for step in range(steps):
                 for k in lc.tiles(run):
-                    acc += lc.dot(patches[group, m, step, k], filters[group, step, k, n])
+                    acc += lc.dot(patches[group, m, step, k], filters[group, panel, step, k, lanes])
             out[m, group, n] = acc
     return out
 

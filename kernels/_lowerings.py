@@ -18,14 +18,16 @@ from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.errors import Position
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.attention import Attention, match_attention
+from loopcast.codegen.graph.constants import is_worth_keeping
 from loopcast.codegen.graph.equality import are_equal
-from loopcast.codegen.graph.layout import dense_layout
+from loopcast.codegen.graph.layout import dense_layout, new_axes, point
 from loopcast.codegen.graph.registry import Match, Operation, lowers
+from loopcast.codegen.graph.roots import extent
 from loopcast.codegen.graph.uses import Use, Uses, source
-from loopcast.codegen.index import Index, Symbol, estimate, product, symbols_of
+from loopcast.codegen.index import Index, Symbol, estimate, minimum, product, symbols_of
 from loopcast.codegen.promotion import Policy
 from loopcast.codegen.reasons import Topic, because
-from loopcast.codegen.targets import MOST_PRIVATE_ELEMENTS
+from loopcast.codegen.targets import CACHE_LINE, MOST_PRIVATE_ELEMENTS
 from loopcast.kernels._attention import attend
 from loopcast.kernels._common import working_dtype
 from loopcast.kernels._factorising import cholesky, singular_vectors, solve
@@ -34,6 +36,7 @@ from loopcast.kernels._matmul import (
     is_worth_mirroring,
     is_worth_splitting,
     is_worth_tiling,
+    panel_product,
     symmetric_product,
     tiled_product,
 )
@@ -157,7 +160,7 @@ def _product(node: g.MatMul) -> Match | None:
         is_deep = (
             results is not None and _is_known(node.left) and is_worth_splitting(results, depth)
         )
-        multiply = deep_product if is_deep else tiled_product
+        multiply = deep_product if is_deep else multiply_in_tiles
         with as_library(node.position):
             a, b = map(TracedArray.holding, node.operands)
             is_gram = a.ndim == 2 and _is_known(node.left, node.right)
@@ -169,6 +172,29 @@ def _product(node: g.MatMul) -> Match | None:
         return result
 
     return Match((), node, replace)
+
+
+def multiply_in_tiles(a: TracedArray, b: TracedArray) -> Any:
+    """Multiply by `tiled_product`, or by panels that are packed once if `b` is constant."""
+    if a.ndim == 2 and a.element in (dtypes.F32, dtypes.F64) and is_worth_keeping(b.read()):
+        return panel_product(a, pack_panels(b), b.shape[1])
+    return tiled_product(a, b)
+
+
+def pack_panels(matrices: TracedArray) -> TracedArray:
+    """Copy `[..., depth, columns]` into `[..., panels, depth, width]`, as registers take them."""
+    *batches, depth, columns = matrices.shape
+    lines = -(-columns * matrices.itemsize // CACHE_LINE)
+    # A panel that is mostly empty costs more than narrower ones do.
+    across = min((4, 3, 2, 1), key=lambda count: -(-lines // count) * (count + 1 / 4))
+    width, graph = across * CACHE_LINE // matrices.itemsize, context.graph()
+    *outer, panel, step, lane = axes = new_axes(
+        tuple(map(Index.of, (*batches, -(-columns // width), depth, width)))
+    )
+    # The last panel is filled up with its last column.
+    at = *point([*outer, step]), minimum(width * point([panel])[0] + point([lane])[0], columns - 1)
+    layout = dense_layout(tuple(map(extent, axes)))
+    return TracedArray.holding(graph.pack(graph.view(matrices.read(), axes, at, layout)))
 
 
 @lowers(Operation.SCATTER)

@@ -58,6 +58,20 @@ def tiled_product(a: Array, b: Array) -> Array:
 
 
 @lc.jit
+def panel_product(a: Array, panels: Array, columns: int) -> Array:
+    """`tiled_product` for a right operand that is packed already, as `[panels, depth, width]`."""
+    rows, depth = a.shape
+    width = panels.shape[-1]
+    out = np.empty((rows, columns), a.dtype)
+    for m, n in lc.tiles(rows, columns, size=(None, width)):
+        acc = lc.zeros((m, n), out.dtype)
+        for k in lc.tiles(depth):
+            acc += lc.dot(a[m, k], panels[n.start // width, k, : n.stop - n.start])
+        out[m, n] = acc
+    return out
+
+
+@lc.jit
 def deep_product(a: Array, b: Array) -> Array:
     """`tiled_product` for a small result of a long sum, as in `x.T @ x`."""
     *batches, rows, depth = a.shape

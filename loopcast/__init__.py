@@ -3,6 +3,7 @@
 from loopcast._jit import jit
 from loopcast._jit import jit as kernel
 from loopcast._python.atomics import atomic_add, atomic_cas, atomic_max, atomic_min
+from loopcast._python.frozen import frozen
 from loopcast._python.language import dot, full, parallel, tiles, zeros
 from loopcast._python.random import random, random_bits
 from loopcast.codegen.errors import LoopcastError
@@ -17,6 +18,7 @@ __all__ = [
     "atomic_max",
     "atomic_min",
     "dot",
+    "frozen",
     "full",
     "jit",
     "kernel",

@@ -24,6 +24,7 @@ from loopcast._calling.epilogue import Filler, Outcome, is_plain
 from loopcast._calling.history import History, Pins
 from loopcast._calling.journal import Journal, facts_of
 from loopcast._calling.prologue import Invocation
+from loopcast._calling.setups import setups_of
 from loopcast._calling.shortcuts import MISS, Found, NoShortcutError, Shortcuts
 from loopcast._calling.specialising import Traces
 from loopcast._lowered import Lowered
@@ -48,6 +49,7 @@ from loopcast.codegen.errors import (
     UnsupportedError,
 )
 from loopcast.codegen.graph.lower import lower
+from loopcast.codegen.graph.nodes import Graph
 
 if TYPE_CHECKING:
     from loopcast._calling.shortcuts.c_api import NativeFunction
@@ -194,15 +196,18 @@ class Jitted(Wrapper, Generic[P, R]):
             family.history.update(traced.seen)
         self._raises.update(traced.raises)
         kind, prologue = _array_kind(call, leaves), traced.prologue
-        program = CompiledTrace(traced, leaves, kind, lambda: self._build(traced, kind))
+        compiler = options.compiler(kind, traced.graph)
+        build = functools.partial(_build, traced.graph, compiler)
+        program = CompiledTrace(traced, leaves, kind, build, setups_of(traced, compiler))
         found, bound = prologue.run(call), program.bind(leaves)
         assert found is not None and bound is not None
         self._journal.compiles(lambda: facts_of(prologue.steps, found.objects), pins)
         return _Match(traced, found, bound)
 
-    def _build(self, traced: Traced, kind: arrays.ArrayKind) -> Run:
-        build = self._options.compiler(kind, graph := traced.graph).build
-        return Segments(graph, build, kind) if graph.external_calls else build(lower(graph))
+
+def _build(graph: Graph, compiler: Compiler) -> Run:
+    build = compiler.build
+    return Segments(graph, build, compiler.kind) if graph.external_calls else build(lower(graph))
 
 
 def trace_and_learn(
@@ -215,10 +220,11 @@ def trace_and_learn(
         traced, leaves = trace_call(request)
         kind = _array_kind(call, leaves)
         if traced.has_unlearnt_calls:
-            build = Compiler("auto", options.math, options.threads, kind, traced.graph).build
-            rehearsal = Segments(traced.graph, build, kind).rehearse
+            compiler = Compiler("auto", options.math, options.threads, kind, traced.graph)
+            rehearsal = Segments(traced.graph, compiler.build, kind).rehearse
             with contextlib.suppress(FinishedError):
-                bound = CompiledTrace(traced, leaves, kind, lambda: rehearsal).bind(leaves)
+                setups = setups_of(traced, compiler)
+                bound = CompiledTrace(traced, leaves, kind, lambda: rehearsal, setups).bind(leaves)
                 found, call.reports_made = traced.prologue.run(call), sys.maxsize
                 assert bound is not None and found is not None
                 bound.run(found.objects, call)

@@ -24,6 +24,7 @@ __all__ = [
     "ArrayKind",
     "GpuKind",
     "Layout",
+    "address_of",
     "common_kind",
     "describe",
     "identify",
@@ -41,6 +42,8 @@ _FINDERS: dict[tuple[str, str], Callable[[Any], ArrayKind]] = {
     ("torch", "Tensor"): torch_kind.kind_of,
     ("cupy", "ndarray"): cupy_kind.kind_of,
 }
+# An address is found in one way on all of a library's devices.
+_address_finders: dict[type, Callable[[Any], int]] = {}
 _NUMBERS = (float, int, np.generic)
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")
 
@@ -91,6 +94,12 @@ def identify(value: object) -> object:
     if isinstance(value, _NUMBERS):
         return exact_text(value), value_type
     return value if isinstance(value, Layout) else value_type
+
+
+def address_of(array: Any) -> int:
+    if (find := _address_finders.get(type(array))) is None:
+        find = _address_finders[type(array)] = kind_of(array).address
+    return find(array)
 
 
 def describe(array: object) -> Layout:

@@ -6,7 +6,7 @@ import functools
 import math
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -108,6 +108,18 @@ class ArrayKind(ABC):
     def is_writeable(self, array: Any) -> bool:
         return True
 
+    @abstractmethod
+    def owner_of(self, array: Any) -> object:
+        """The object that an array and its views share, and keep alive."""
+
+    def version(self, array: Any) -> Hashable:
+        """What stays equal only for as long as the array is known not to have changed."""
+        return object()
+
+    def matcher(self, examples: Sequence[Any]) -> Callable[[Sequence[Any]], bool] | None:
+        """A quick test that is true only of values that `identify` cannot tell from these."""
+        return None
+
     def note_write(self, array: Any) -> None:  # noqa: B027
         """Tell a library that keeps count that an array has been updated in place."""
 
@@ -126,10 +138,6 @@ class GpuKind(ArrayKind):
 
     def is_writeable(self, array: Any) -> bool:
         return not self._read_only or id(self.owner_of(array)) not in self._read_only
-
-    @abstractmethod
-    def owner_of(self, array: Any) -> object:
-        """The object that an array and its views share, and keep alive."""
 
     @property
     @abstractmethod

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -26,8 +26,9 @@ class _NumpyKind(ArrayKind):
             raise InvalidTypeError(f"a {name} is not supported; pass a plain ndarray")
 
     def identify(self, array: Array) -> object:
-        flags, array_type = array.flags, type(array)
-        return array.shape, array.strides, array.dtype, flags.writeable, flags.aligned, array_type
+        flags = array.flags
+        access = flags.writeable or (is_frozen(array),)
+        return array.shape, array.strides, array.dtype, access, flags.aligned, type(array)
 
     def describe(self, array: Array) -> Layout:
         address, is_writeable = array.ctypes.data, self.is_writeable(array)
@@ -39,6 +40,15 @@ class _NumpyKind(ArrayKind):
     def address(self, array: Array) -> int:
         # The field that NumPy's C macros read. `array.ctypes.data` takes five times as long.
         return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+    def owner_of(self, array: Array) -> object:
+        owner: object = array
+        while isinstance(owner, np.ndarray) and owner.base is not None:
+            owner = owner.base
+        return owner
+
+    def version(self, array: Array) -> Hashable:
+        return is_frozen(array) or object()
 
     def allocator(
         self, shape: Sequence[int], dtype: np.dtype[Any], strides: Sequence[int] = ()
@@ -63,6 +73,26 @@ class _NumpyKind(ArrayKind):
 
 
 NUMPY = _NumpyKind()
+
+
+class _Frozen:
+    """Shows an array's memory as read-only. It has no buffer, so NumPy cannot make it writeable."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        fields = {"data": (array.ctypes.data, True), "typestr": f"|V{array.itemsize}"}
+        self.__array_interface__ = {"version": 3, "shape": array.shape, "strides": array.strides}
+        self.__array_interface__ |= fields
+
+
+def freeze(array: Array) -> Array:
+    """Make an unchangeable array of one that nobody else holds."""
+    return np.asarray(_Frozen(array)).view(array.dtype)
+
+
+def is_frozen(value: Any) -> bool:
+    is_read_only = isinstance(value, np.ndarray) and not value.flags.writeable
+    return is_read_only and type(NUMPY.owner_of(value)) is _Frozen
 
 
 def array_at(layout: Layout, owner: object = None) -> Array:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -119,15 +120,32 @@ class _TorchKind(ArrayKind):
         layout = self.describe(array)
         return array_at(layout._replace(address=layout.address or layout.itemsize), array)
 
+    def owner_of(self, array: Any) -> object:
+        return array.untyped_storage()
+
+    def version(self, array: Any) -> Hashable:
+        # PyTorch counts no change to a batch norm's statistics, and a vector is soon compared.
+        if array.ndim <= 1 and array.is_cpu and array.is_contiguous():
+            return ctypes.string_at(array.data_ptr(), array.nbytes)
+        return object() if array.is_inference() else int(array._version)
+
+    def matcher(self, examples: Sequence[Any]) -> Callable[[Sequence[Any]], bool] | None:
+        torch = self._torch
+        if not all(isinstance(x, torch.Tensor) and x.is_cpu for x in examples):
+            return None
+        # It compares types, dispatch keys, dtypes, devices, sizes, strides and `requires_grad`.
+        guards = torch._C._dynamo.guards.TensorGuards(
+            *examples, dynamic_dims_sizes=None, dynamic_dims_strides=None
+        )
+        records = torch.is_grad_enabled()
+        return lambda arrays: torch.is_grad_enabled() == records and guards.check(*arrays)
+
     def note_write(self, array: Any) -> None:
         # So that autograd refuses to go back through a tensor that it had saved.
         self._torch.autograd.graph.increment_version(array)
 
 
 class _TorchGpuKind(_TorchKind, GpuKind):
-    def owner_of(self, array: Any) -> object:
-        return array.untyped_storage()
-
     def to_numpy(self, array: Any) -> Array:
         bits: Array = self._bits(array).cpu().numpy()
         return bits.view(self._numpy_dtypes[array.dtype])

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from loopcast.backends.arrays import NUMPY, kind_of
+from loopcast.backends.arrays import address_of
 from loopcast.backends.cpu import signals
 from loopcast.backends.protocol import index_error
 from loopcast.codegen.dtypes import F64, I64
@@ -60,9 +60,7 @@ def _field(param: ir.Entity) -> tuple[str, Callable[[Any], Any]]:
     if isinstance(param, ir.Buffer) and param.role is ir.Role.POOL:
         return "Q", ctypes.addressof
     if isinstance(param, ir.Buffer):
-        return "Q", lambda array: (NUMPY if type(array) is np.ndarray else kind_of(array)).address(
-            array
-        )
+        return "Q", address_of
     if not isinstance(param, ir.Value) or param.dtype is I64:
         return "q", int
     if param.dtype is F64:

@@ -56,7 +56,9 @@ class GraphBuilder:
 
     # Sources
 
-    def input(self, name: str, dtype: DType, shape: Shape, strides: Shape, layout: Layout) -> Node:
+    def input(
+        self, name: str, dtype: DType, shape: Shape, strides: Shape, layout: Layout
+    ) -> g.Input:
         return self._add(g.Input(dtype, shape, layout, strides, name=name))
 
     def empty(self, dtype: DType, shape: Shape, layout: Layout | None = None) -> Node:
@@ -81,11 +83,11 @@ class GraphBuilder:
         axes = new_axes((count,))
         return self._add(g.Indices(I64, (count,), (1,), axes, start + step * point(axes)[0]))
 
-    def memory(self, buffer: Buffer, layout: Layout) -> Node:
+    def memory(self, buffer: Buffer, layout: Layout, is_constant: bool = False) -> Node:
         """An array that the program around this graph has."""
         assert buffer.shape is not None
         fields = (buffer.dtype, buffer.shape, layout, buffer.strides, buffer)
-        return self._add(g.Input(*fields, name=buffer.name))
+        return self._add(g.Input(*fields, name=buffer.name, is_constant=is_constant))
 
     # The host
 

@@ -42,10 +42,20 @@ class Input(Node):
     buffer: Buffer | None = None
     # Whether its calls grow it: see the IR's `Grow`.
     is_pool: bool = field(default=False, kw_only=True)
+    # Whether it seldom changes from call to call: see `hoist_constants`.
+    is_constant: bool = field(default=False, kw_only=True)
 
     @property
     def strides(self) -> Shape:
         return self.given_strides
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Prepared(Input):
+    """What a fused graph gives for some constant inputs. The caller runs that when they change."""
+
+    setup: Graph
+    given: tuple[Input, ...]
 
 
 @dataclass(eq=False, repr=False)

@@ -11,6 +11,7 @@ from loopcast.codegen.graph.apply_patterns import apply_patterns
 from loopcast.codegen.graph.apply_plugin_patterns import PluginPattern, apply_plugin_patterns
 from loopcast.codegen.graph.builder import GraphBuilder
 from loopcast.codegen.graph.fuse import fuse
+from loopcast.codegen.graph.hoist_constants import hoist_constants
 from loopcast.codegen.graph.nodes import Graph
 
 # A function from graph to graph, with its other arguments given. Users see the function's name.
@@ -23,6 +24,7 @@ def graph_passes(builder: GraphBuilder, patterns: Sequence[PluginPattern]) -> li
         # a `MatMul`, in the bodies of loops and branches too.
         partial(apply_plugin_patterns, builder=builder, patterns=patterns),
         partial(apply_patterns, builder=builder),
+        partial(hoist_constants, builder=builder),
         partial(fuse),
     ]
 

@@ -97,6 +97,8 @@ class _Printer:
         text += "" if isinstance(node, g.Parameter) else f"[{self.indices(node.shape)}]"
         if isinstance(node, g.Input) and node.strides != row_major_strides(node.shape):
             text += f" strides [{self.indices(node.strides)}]"
+        if isinstance(node, g.Prepared):
+            text += f" prepared from {' and '.join(map(self.name, node.given))}"
         return text
 
     def operation(self, node: g.Node) -> str:

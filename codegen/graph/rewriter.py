@@ -20,7 +20,10 @@ class Rewriter:
     def __init__(self, builder: GraphBuilder) -> None:
         self.builder = builder
         self.replaced: dict[g.Node, g.Node] = {}
-        self._run_body = functools.cache(self.run)
+        self._run_body = functools.cache(self.run_body)
+
+    def run_body(self, body: g.Graph) -> g.Graph:
+        return self.run(body)
 
     def run(self, graph: g.Graph) -> g.Graph:
         with self.builder.collecting() as nodes:

@@ -15,9 +15,11 @@ from loopcast._building.runner import Run
 from loopcast._calling import overlap
 from loopcast._calling.epilogue import Outcome
 from loopcast._calling.heap import Heap, PoolSource
+from loopcast._calling.keys import Keys
 from loopcast._calling.patterns import abstract, type_of
 from loopcast._calling.prologue import Invocation
 from loopcast._calling.record import TraceRecord
+from loopcast._calling.setups import Setups
 from loopcast._calling.staging import stage
 from loopcast._calling.uploads import fresh_copy, upload
 from loopcast._numpy.external import UnforeseenError
@@ -44,9 +46,15 @@ class CompiledTrace:
     """
 
     def __init__(
-        self, record: TraceRecord, leaves: Sequence[Any], kind: ArrayKind, build: Callable[[], Run]
+        self,
+        record: TraceRecord,
+        leaves: Sequence[Any],
+        kind: ArrayKind,
+        build: Callable[[], Run],
+        setups: Setups | None = None,
     ) -> None:
         self.record, self.kind, self.runner = record, kind, functools.cache(build)
+        self.setups = setups
         given = list(map(arrays.imported, leaves))
         if kind is not NUMPY and any(isinstance(given[n], np.ndarray) for n in record.written):
             raise UnsupportedError(
@@ -60,7 +68,8 @@ class CompiledTrace:
         numbers: dict[Hashable, int] = {}
         self._classes = [numbers.setdefault(each, len(numbers)) for each in kinds]
         plan = Plan(self, record.guards.example, given, _staged(given))
-        self._plans: dict[Hashable, Plan | None] = {tuple(map(arrays.identify, given)): plan}
+        self._keys = Keys(record.patterns, kind)
+        self._plans: dict[Hashable, Plan | None] = {self._keys.of(given): plan}
 
     def bind(self, leaves: Sequence[Any]) -> BoundCall | None:
         """The call, ready to run, or None if these leaves need another trace."""
@@ -81,7 +90,7 @@ class CompiledTrace:
 
     def find_plan(self, given: Sequence[Any]) -> Plan | None:
         """The plan for these imported leaves, if they fit in all but how they overlap."""
-        key = tuple(map(arrays.identify, given))
+        key = self._keys.of(given)
         try:
             return self._plans[key]
         except KeyError:
@@ -94,10 +103,10 @@ class CompiledTrace:
 
     def reject(self, given: Sequence[Any]) -> None:
         """Leave the calls like this one to another trace."""
-        self._plans[tuple(map(arrays.identify, given))] = None
+        self._plans[self._keys.of(given)] = None
 
-    def _new_plan(self, given: Sequence[Any], identities: Sequence[object]) -> Plan | None:
-        alike = zip(self._classes, identities, strict=True)
+    def _new_plan(self, given: Sequence[Any], key: Sequence[object]) -> Plan | None:
+        alike = zip(self._classes, self._keys.identities(key), strict=True)
         places = [*{each: place for place, each in enumerate(alike)}.values()]
         if (typed := self._typed(given, places)) is None:
             return None
@@ -175,6 +184,9 @@ class Plan:
             leaves[place] = stage(given[place])
         for source in record.sources:
             arguments.append(leaves[source] if type(source) is int else source)
+        if (setups := self.trace.setups) is not None:
+            for place, value in zip(setups.places, setups.results(leaves), strict=True):
+                arguments[place] = value
         for place in self._uploaded:
             arguments[place] = upload(arguments[place], kind)
         for place in self._updated:

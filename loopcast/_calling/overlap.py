@@ -17,6 +17,8 @@ from loopcast.codegen.errors import UnsupportedError
 
 # The numbers of the leaves in each set of arrays that overlap.
 Clusters = tuple[tuple[int, ...], ...]
+# With more, sorting the arrays is quicker than comparing each pair.
+_FEW_WRITTEN = 2
 
 
 def _overlap(a: Any, b: Any) -> bool:
@@ -58,13 +60,26 @@ def check_distinct(written: Any) -> None:
 
 def find_clusters(leaves: Sequence[Any], written: Collection[int]) -> Clusters:
     clusters: list[set[int]] = []
+    near = _neighbours(leaves) if len(written) > _FEW_WRITTEN else None
     for target in written:
-        arrays = ((n, leaf) for n, leaf in enumerate(leaves) if is_array(leaf))
-        found = {n for n, array in arrays if n == target or _overlap(leaves[target], array)}
+        others = range(len(leaves)) if near is None else near[target]
+        arrays = (n for n in others if is_array(leaves[n]))
+        found = {n for n in arrays if n == target or _overlap(leaves[target], leaves[n])}
         if len(found) > 1:
             joined = found.union(*(cluster for cluster in clusters if cluster & found))
             clusters = [*(cluster for cluster in clusters if not cluster & found), joined]
     return tuple(sorted(tuple(sorted(cluster)) for cluster in clusters))
+
+
+def _neighbours(leaves: Sequence[Any]) -> dict[int, list[int]]:
+    """For each array, those in the same unbroken run of addresses. No other can overlap it."""
+    spans = sorted((describe(leaf).bounds, n) for n, leaf in enumerate(leaves) if is_array(leaf))
+    runs, run, end = {}, list[int](), 0
+    for (low, high), number in spans:
+        run = run if low < end else []
+        run.append(number)
+        runs[number], end = run, max(end, high)
+    return runs
 
 
 def shared_leaves(leaves: Sequence[Any], clusters: Clusters) -> list[Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from loopcast._calling.staging import origin_of
 from loopcast._symbolic.guards import Bindings
 from loopcast.backends.arrays import NUMPY, Layout, describe, is_array
+from loopcast.backends.arrays.numpy_kind import is_frozen
 from loopcast.codegen.dtypes import I32, I64, exact_text
 from loopcast.codegen.graph.layout import Shape
 from loopcast.codegen.index import Index, Symbol
@@ -47,6 +48,7 @@ def type_of(leaf: Any) -> object:
             leaf.dtype,
             leaf.ndim,
             is_writeable(leaf),
+            is_frozen(leaf) and (leaf.shape, leaf.strides),
         )
     return leaf if type(leaf) is int and abs(leaf) > I64.highest else type(leaf)
 

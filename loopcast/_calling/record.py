@@ -13,7 +13,7 @@ from loopcast._calling.overlap import Clusters
 from loopcast._calling.patterns import ArrayPattern, Pattern, match
 from loopcast._symbolic.formulas import Formula, Symbolic
 from loopcast._symbolic.guards import Bindings, Guards
-from loopcast.codegen.graph.nodes import Graph
+from loopcast.codegen.graph.nodes import Graph, Prepared
 from loopcast.codegen.index import Index, Symbol, product, symbols_of, total
 from loopcast.codegen.ir.nodes import Buffer, Role
 from loopcast.codegen.operators import Array
@@ -29,8 +29,8 @@ class TraceRecord:
     guards: Guards
     # What computes each of the graph's parameters.
     parameters: list[Formula]
-    # For each of the graph's inputs: the place of a leaf, a constant or a `PoolSource`.
-    sources: Sequence[int | Array]
+    # For each of the graph's inputs: the place of a leaf, a constant, a `PoolSource` or itself.
+    sources: Sequence[int | Array | Prepared]
     # The leaves that the function writes to. One that only overlaps such a leaf is not listed.
     written: tuple[int, ...]
     fill_result: Filler

@@ -20,6 +20,7 @@ from loopcast._symbolic.run_time import python_int
 from loopcast._symbolic.scalars import NumpyInteger, Scalar
 from loopcast._symbolic.window import Window
 from loopcast.backends import arrays
+from loopcast.backends.arrays.numpy_kind import is_frozen
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidTypeError, LoopcastError, UnsupportedError
@@ -155,6 +156,7 @@ class Inputs:
             raise InvalidTypeError(f"{name}: {error.cause}") from None
         window = Window.whole(*pattern)
         node = trace.scope.outermost.graph.input(name, dtype, *pattern, window.layout(trace.guards))
+        node.is_constant = self.is_on_numpy and is_frozen(leaf)
         trace.sources[node] = number
         trace.owned.add(node)
         storage = Storage(trace, node, node)

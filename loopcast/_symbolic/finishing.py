@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from loopcast._symbolic.context import Trace
 from loopcast._symbolic.own_patterns import patterns_of
 from loopcast._symbolic.plugin import passes_of
-from loopcast.codegen.graph.nodes import Graph, Node
+from loopcast.codegen.graph.nodes import Graph, Node, Prepared
 from loopcast.codegen.graph.pipeline import graph_passes, run_graph_passes
 from loopcast.codegen.index import Index, Symbol
 
@@ -28,4 +28,6 @@ def finish_trace(
     graph = Graph(name, tuple(sizes), nodes, tuple(outputs), tuple(returned_sizes), passes)
     trace.operations_left = math.inf  # what patterns add is not the user's doing
     with trace.running():
-        return run_graph_passes(graph, graph_passes(trace.graph, patterns_of(trace.plugins)))
+        graph = run_graph_passes(graph, graph_passes(trace.graph, patterns_of(trace.plugins)))
+    trace.sources |= {node: node for node in graph.inputs if isinstance(node, Prepared)}
+    return graph

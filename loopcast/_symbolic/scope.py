@@ -12,6 +12,7 @@ from loopcast.codegen.dtypes import I64
 from loopcast.codegen.errors import LoopcastError, OutOfRangeError
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.builder import GraphBuilder
+from loopcast.codegen.graph.constants import is_constant_input
 from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.index import ONE, Index, maximum
 from loopcast.codegen.ir.nodes import Buffer, Role
@@ -28,6 +29,7 @@ class Memory:
     def __init__(self, node: Node) -> None:
         self.name, self.dtype, self.layout = node.name, node.dtype, node.layout
         self.shape, self.strides = node.shape, node.strides
+        self.is_constant = is_constant_input(node)
         # Set once writing to it could no longer be compiled faithfully.
         self.why_frozen = ""
         self.made_at, self.written_at = now(), -1
@@ -64,7 +66,9 @@ class Scope:
     def contents(self, memory: Memory) -> Node:
         if memory not in self._contents:
             self.memories[memory.buffer] = memory
-            self._contents[memory] = self.graph.memory(memory.buffer, memory.layout)
+            self._contents[memory] = self.graph.memory(
+                memory.buffer, memory.layout, memory.is_constant
+            )
         return self._contents[memory]
 
     def replace(self, memory: Memory, node: Node) -> None:

@@ -14,6 +14,7 @@ from loopcast.torch._artefacts import CompiledFunction
 from loopcast.torch._attention_pattern import fuse_attention
 from loopcast.torch._composites import eager_composites
 from loopcast.torch._decompositions import decompositions
+from loopcast.torch._freezing import find_constants, freeze
 from loopcast.torch._overlapping_inputs import OverlapGuard
 from loopcast.torch._overlapping_writes import has_overlapping_write
 from loopcast.torch._saving import caching, compile_traced, loading
@@ -65,10 +66,16 @@ def backend(
 
     own = lowerings_of(settings.options.plugins)
     forward = functools.partial(compile_traced, settings, overlaps, False)
+    constants = find_constants(module.graph, example_inputs) if settings.freezes else []
+
+    def infer(traced: fx.GraphModule, inputs: Sequence[Any]) -> Any:
+        freeze(traced.graph, constants)
+        return forward(traced, inputs)
+
     compiler = aot_autograd(
         fw_compiler=forward,
         bw_compiler=functools.partial(compile_traced, settings, overlaps, True),
-        inference_compiler=noting_updates(forward),
+        inference_compiler=noting_updates(infer),
         decompositions={op: f for op, f in decompositions().items() if op not in own},
         keep_inference_input_mutations=True,
         pre_grad_passes=prepare,
@@ -78,7 +85,7 @@ def backend(
         # Otherwise the forward's autocast is applied again, to the operators of the backward.
         config.patch(backward_pass_autocast="off"),
         eager_composites(),
-        caching(module, example_inputs, settings),
+        caching(module, example_inputs, settings, constants),
         loading(settings, overlaps),
     ):
         return CompiledFunction(compiler(module, example_inputs), settings, overlaps)

@@ -16,6 +16,7 @@ from torch.utils._sympy.functions import FloorDiv
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import Position
 from loopcast.codegen.index import Index, Symbol, product, total
+from loopcast.torch._freezing import is_constant
 from loopcast.torch._lowerings import arguments_of
 from loopcast.torch._routes import Route, Routes
 from loopcast.torch._tensors import (
@@ -33,6 +34,7 @@ class TensorInput(NamedTuple):
     dtype: DType
     shape: tuple[Index, ...]
     strides: tuple[Index, ...]
+    is_constant: bool
 
 
 # An int is an index. None is a float or a bool.
@@ -97,7 +99,7 @@ def program_outline(
     outputs = [node for node in made if not inside.issuperset(routes.readers(node))]
     described = Outline(
         parts[0][0].device,
-        tuple(_input(value_of(node), sizes) for node in inputs),
+        tuple(_input(node, sizes) for node in inputs),
         tuple(steps),
         tuple(_output(value_of(node), refs[node]) for node in outputs),
     )
@@ -126,17 +128,17 @@ def outline(
     outputs = [node for node in members if not inside.issuperset(routes.readers(node))]
     described = Outline(
         tensors_in(value_of(members[0]))[0].device,
-        tuple(_input(value_of(node), sizes) for node in inputs),
+        tuple(_input(node, sizes) for node in inputs),
         tuple(step_of(node, refs, routes.checks(node)) for node in nodes),
         tuple(_output(value_of(node), refs[node]) for node in outputs),
     )
     return described, list(inputs), outputs
 
 
-def _input(value: Any, sizes: Sizes) -> Input:
-    if isinstance(value, torch.Tensor):
+def _input(node: fx.Node, sizes: Sizes) -> Input:
+    if isinstance(value := value_of(node), torch.Tensor):
         shape, strides = (tuple(map(sizes.index, x)) for x in (value.shape, value.stride()))
-        return TensorInput(DTYPES[value.dtype], shape, strides)
+        return TensorInput(DTYPES[value.dtype], shape, strides, is_constant(node))
     return sizes.index(value) if type(value) in (int, torch.SymInt) else None
 
 

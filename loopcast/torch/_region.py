@@ -17,6 +17,7 @@ from loopcast._calling.dispatch import Dispatcher
 from loopcast._calling.history import Pins
 from loopcast._calling.journal import Journal, array_text
 from loopcast._calling.patterns import abstract
+from loopcast._calling.setups import setups_of
 from loopcast._calling.staging import stage
 from loopcast._lowered import Lowered
 from loopcast.backends.arrays import GpuKind, Layout, kind_of
@@ -89,8 +90,9 @@ class CompiledRegion(Dispatcher):
         facts = {f"input {n}": _describe(x) for n, x in enumerate(inputs, 1)}
         self._journal.compiles(lambda: facts | {"the number of threads": str(threads)}, pins)
         options, graph = self._settings.options, record.graph
-        finish = options._replace(threads=threads).compiler(self.kind, graph).start(lower(graph))
-        trace = CompiledTrace(record, leaves, self.kind, finish)
+        compiler = options._replace(threads=threads).compiler(self.kind, graph)
+        finish = compiler.start(lower(graph))
+        trace = CompiledTrace(record, leaves, self.kind, finish, setups_of(record, compiler))
         self._lowered[trace] = Lowered(
             graph, make_backend(options.backend, options.math, self.kind)
         )

@@ -42,7 +42,9 @@ def loading(settings: Settings, overlaps: OverlapGuard) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def caching(module: fx.GraphModule, inputs: Sequence[Any], settings: Settings) -> Iterator[None]:
+def caching(
+    module: fx.GraphModule, inputs: Sequence[Any], settings: Settings, constants: Sequence[int]
+) -> Iterator[None]:
     """Have AOTAutograd use its cache, under a key that has all that its own lacks."""
     from torch._dynamo import config as dynamo
     from torch._functorch import config
@@ -57,6 +59,7 @@ def caching(module: fx.GraphModule, inputs: Sequence[Any], settings: Settings) -
         settings._replace(options=settings.options._replace(plugins=())),
         sorted(map(str, lowerings_of(settings.options.plugins))),
         _aliases(inputs),
+        constants,
         # Errors name these lines.
         [node.meta.get("stack_trace") for node in nodes],
     )

@@ -22,6 +22,7 @@ _DEFAULTS: dict[str, Any] = {
     "plugins": (),
     "fallback": True,
     "random": "fused",
+    "freeze": False,
 }
 
 
@@ -32,6 +33,7 @@ class Settings(NamedTuple):
     allows_aten: bool
     fuses_random: bool
     default_float: DType
+    freezes: bool = False
 
     def lowering(self, operator: Any) -> Lowering | None:
         """Find an operator's lowering: a plug-in's, or else loopcast's own."""
@@ -58,4 +60,5 @@ class Settings(NamedTuple):
             checked_flag("fallback", chosen["fallback"]),
             one_of("random", chosen["random"], ["fused", "eager"]) == "fused",
             DTYPES[torch.get_default_dtype()],
+            checked_flag("freeze", chosen["freeze"]),
         )

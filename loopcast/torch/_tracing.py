@@ -25,6 +25,7 @@ from loopcast._symbolic.window import Window
 from loopcast.backends.arrays import Layout
 from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.errors import LoopcastError, VerifyError
+from loopcast.codegen.graph.constants import is_constant_input
 from loopcast.codegen.graph.layout import dense_layout, dense_strides
 from loopcast.codegen.graph.nodes import Call, Graph, InPlace, Node
 from loopcast.codegen.graph.rewriter import with_shared
@@ -109,7 +110,7 @@ def trace_outline(
                 patterns.append(array := guesser.tensor(leaf, given))
                 window = Window.whole(*array)
                 node = trace.graph.input("x", given.dtype, *array, window.layout(trace.guards))
-                trace.sources[node] = number
+                node.is_constant, trace.sources[node] = given.is_constant, number
                 trace.owned.add(node)
                 values.append(TracedArray(Storage(trace, node, node), window, False))
             elif given is not None:
@@ -190,7 +191,9 @@ class _Steps:
         trace = context.current()
         with trace.within(Scope(graph := trace.new_graph(), trace.guards, trace.scope)):
             inputs = [
-                _array_of(graph.memory(_buffer("x", x), x.layout)) if isinstance(x, Node) else x
+                _array_of(graph.memory(_buffer("x", x), x.layout, is_constant_input(x)))
+                if isinstance(x, Node)
+                else x
                 for x in operands
             ]
             outputs = self.run(region, inputs)
@@ -199,7 +202,7 @@ class _Steps:
 
 def _signature(operand: Any) -> Hashable:
     if isinstance(operand, Node):
-        return operand.shape, operand.strides
+        return operand.shape, operand.strides, is_constant_input(operand)
     return operand.evaluate if isinstance(operand, scalars.Scalar) else operand
 
 

@@ -139,3 +139,22 @@ def test_another_layout_of_objects_keeps_calls_in_python(monkeypatch, python_run
         assert len(python_runs) == 3
     finally:
         c_api.has_known_layouts.cache_clear()
+
+
+def test_one_of_many_tensors_may_change_its_layout_or_overlap_another(torch):
+    def step(targets, sources):
+        for target, source in zip(targets, sources, strict=True):
+            target += source
+
+    def arguments(last):
+        targets = [torch.full((3, 3), float(n)) for n in range(10)]
+        return targets, [*(torch.eye(3) for _ in range(9)), last(targets)]
+
+    compiled, ramp = lc.jit(step, backend="llvm"), torch.arange(9.0).reshape(3, 3)
+    for last in (lambda _: ramp, lambda _: ramp.T, lambda _: ramp.half(), lambda t: t[4]):
+        for _ in range(2):
+            compiled(*(got := arguments(last)))
+            step(*(want := arguments(last)))
+            torch.testing.assert_close(got, want)
+    with pytest.raises(TypeError, match="negated"):
+        compiled(*arguments(lambda _: ramp._neg_view()))

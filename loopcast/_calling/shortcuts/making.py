@@ -13,6 +13,7 @@ from loopcast._building.threads import claim_threads
 from loopcast._building.tuning import TunedRunner
 from loopcast._calling import epilogue
 from loopcast._calling.compiled import BoundCall
+from loopcast._calling.keys import MANY_ARRAYS
 from loopcast._calling.shortcuts import MISS, CheckStructure, NoShortcutError, Shortcut
 from loopcast._calling.shortcuts.c_api import (
     INT,
@@ -29,6 +30,7 @@ from loopcast.backends.cpu.entry import FAILURE_WORDS, Entry, field_bits
 from loopcast.backends.cpu.forking import at_fork
 from loopcast.backends.llvm.types import INDEX, POINTER, Operand, integer
 from loopcast.codegen.dtypes import I64
+from loopcast.codegen.graph.nodes import Prepared
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir.nodes import Buffer, Role
 from loopcast.codegen.targets import CACHE_LINE
@@ -65,7 +67,13 @@ def make_shortcut(call: BoundCall, check_structure: CheckStructure | None) -> Sh
     f, trace, runner = NativeFunction(MISS), call.plan.trace, call.plan.trace.runner()
     if isinstance(runner, TunedRunner):
         runner = runner.known_winner(call.plan.numbers) or runner
-    if isinstance(runner, Runner) and isinstance(runner.executable, Entry) and not _grows(runner):
+    # A shortcut would ask Python about each of these arrays, where `Keys` asks once for all.
+    has_many = trace.kind is not NUMPY and len(call.leaves) >= MANY_ARRAYS
+    if (
+        isinstance(runner, Runner)
+        and isinstance(runner.executable, Entry)
+        and not (has_many or _grows(runner))
+    ):
         if call.plan.staged or trace.record.clusters or not all(map(_is_plain_leaf, call.leaves)):
             raise NoShortcutError
         return _Maker(f, call, runner, check_structure).write()
@@ -127,8 +135,14 @@ class _Maker:
         places = [place for place, leaf in enumerate(self.examples) if arrays.is_array(leaf)]
         starts = {place: self.check_array(place) for place in places}
         self.require_apart(starts)
+        prepared = iter(self.prepared())
         for source in self.record.sources:
-            fields.append(starts[source] if isinstance(source, int) else f.data(f.constant(source)))
+            if isinstance(source, int):
+                fields.append(starts[source])
+            else:
+                fields.append(
+                    f.data(next(prepared) if isinstance(source, Prepared) else f.constant(source))
+                )
         if kind is NUMPY:
             outputs = [f.new_array(allocate()) for allocate in self.plan.allocators]
             fields += map(f.data, outputs)
@@ -149,6 +163,13 @@ class _Maker:
             lambda: [f.call_python(self.entry.fail, "i" + "L" * len(failure), [status, *failure])],
         )
         return f.finish(result)
+
+    def prepared(self) -> list[Operand]:
+        """Ask Python for what the set-up graphs give."""
+        if (setups := self.plan.trace.setups) is None:
+            return []
+        (f := self.f).require_plain_frames()
+        return f.unpack(f.own(f.invoke(setups.results, f.pack(self.leaves))), len(setups.places))
 
     def check_array(self, place: int) -> Operand:
         """Check that an array is like the example, and give its address."""

@@ -11,9 +11,10 @@ import torch
 from loopcast._numpy.rearranging import sliding_window_view
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
+from loopcast.codegen.graph.constants import is_worth_keeping
 from loopcast.codegen.graph.layout import memory_order
 from loopcast.kernels._convolution import Sweep, convolve_channels, convolve_patches
-from loopcast.kernels._lowerings import as_library
+from loopcast.kernels._lowerings import as_library, pack_panels
 from loopcast.torch._lowerings.products import multiply_wide
 from loopcast.torch._lowerings.table import Array, Category, lowers
 from loopcast.torch._lowerings.views import pad_axis
@@ -122,8 +123,12 @@ def _convolve_groups(x: Array, weight: Array, groups: int, sweeps: Sequence[Swee
     depth = (height, width * channels) if is_row_whole else (height * width, channels)
     patches = windows.reshape(places := images * rows * columns, height, width, groups, channels)
     patches = patches.transpose(3, 0, 1, 2, 4).reshape(groups, places, *depth)
-    # A plain transpose is the quickest copy that puts the features side by side.
-    filters = _pack(weight.reshape(features, -1).T).reshape(channels, height, width, groups, -1)
-    filters = filters.transpose(3, 1, 2, 0, 4).reshape(groups, *depth, -1)
+    # For a copy that each call makes, a plain transpose is the quickest.
+    is_kept, filters = is_worth_keeping(weight.read()), weight.reshape(features, -1).T
+    filters = (filters if is_kept else _pack(filters)).reshape(channels, height, width, groups, -1)
+    filters = filters.transpose(3, 1, 2, 0, 4).reshape(groups, height * width * channels, -1)
+    filters = pack_panels(filters) if is_kept else filters[:, None]
+    filters = filters.reshape(*filters.shape[:2], *depth, -1)
     with as_library(context.current().position):
-        return convolve_patches(patches, filters).reshape(images, rows, columns, features)
+        result = convolve_patches(patches, filters, features // groups)
+    return result.reshape(images, rows, columns, features)

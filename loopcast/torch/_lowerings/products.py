@@ -13,8 +13,8 @@ from loopcast._symbolic.array import TracedArray
 from loopcast.codegen.graph.nodes import MatMul
 from loopcast.codegen.index import estimate
 from loopcast.kernels._grouped_matmul import multiply_groups, sum_groups
-from loopcast.kernels._lowerings import as_library
-from loopcast.kernels._matmul import is_worth_tiling, tiled_product
+from loopcast.kernels._lowerings import as_library, multiply_in_tiles
+from loopcast.kernels._matmul import is_worth_tiling
 from loopcast.torch._lowerings.table import Array, Category, lowers
 from loopcast.torch._lowerings.working import cast, fill, is_nonempty, refuse
 
@@ -36,7 +36,7 @@ def multiply_wide(a: Array, b: Array) -> Array:
     # The tensor graph would choose anew for each call's sizes, and so compile more than once.
     if is_worth_tiling(*map(estimate, sizes)):
         with as_library(trace.position):
-            return tiled_product(a, b)
+            return multiply_in_tiles(a, b)
     product = of_matrices(a, b, a.element)
     assert isinstance(product, MatMul)
     return TracedArray.holding(trace.graph.sum_of_products(product))

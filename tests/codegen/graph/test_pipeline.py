@@ -23,10 +23,11 @@ def arguments():
 
 def test_a_product_inside_loops_is_a_matmul_until_patterns_run():
     lowered = lc.kernel(recurrent).lower(*arguments())
-    assert lowered.stages[:5] == (
+    assert lowered.stages[:6] == (
         "graph",
         "apply_plugin_patterns",
         "apply_patterns",
+        "hoist_constants",
         "fuse",
         "logical",
     )

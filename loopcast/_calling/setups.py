@@ -1,0 +1,122 @@
+"""Runs the set-up graphs of a trace, and keeps what they give until their inputs change.
+
+All traces share one table, so a weight is packed once for all the shapes that its model meets. An
+entry goes with the memory that it was computed from.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from loopcast._building import progress
+from loopcast._building.building import Compiler
+from loopcast._building.locks import new_lock
+from loopcast._building.runner import Run, aligned_bytes
+from loopcast._building.threads import default_threads
+from loopcast._calling.record import TraceRecord
+from loopcast.backends.arrays import NUMPY
+from loopcast.codegen.graph.lower import lower
+from loopcast.codegen.graph.nodes import Prepared
+from loopcast.codegen.index import estimate
+from loopcast.codegen.ir.printer import print_program
+
+
+class _Kept(NamedTuple):
+    versions: list[Hashable]
+    value: Any
+
+
+# A set-up program's text, and how it is built.
+_Key = tuple[str, Compiler]
+_runners: dict[_Key, Run] = {}
+# By the program and the addresses of its inputs.
+_kept: dict[tuple[_Key, tuple[int, ...]], _Kept] = {}
+# By the id of what owns the memory of inputs: the entries that come from it.
+_owned: dict[int, set[tuple[_Key, tuple[int, ...]]]] = {}
+# For each trace, the state of its constants in its last call, and the values that it was given.
+_latest: weakref.WeakKeyDictionary[Setups, tuple[list[Any], tuple[Any, ...]]] = (
+    weakref.WeakKeyDictionary()
+)
+_lock = new_lock()
+
+
+def forget(owner: int) -> None:
+    """Drop what was computed from the memory of the object with this id."""
+    if entries := _owned.get(owner):
+        _latest.clear()
+        while entries:
+            _kept.pop(entries.pop(), None)
+
+
+def _release(owner: int) -> None:
+    forget(owner)
+    del _owned[owner]
+
+
+def setups_of(record: TraceRecord, compiler: Compiler) -> Setups | None:
+    return Setups(record, compiler) if Prepared in map(type, record.sources) else None
+
+
+class Setups:
+    """Those of one trace, in the order of its `Prepared` inputs."""
+
+    def __init__(self, record: TraceRecord, compiler: Compiler) -> None:
+        self._compiler = compiler._replace(graph=None, autotune=False)
+        sources = dict(zip(record.graph.inputs, record.sources, strict=True))
+        self._nodes = [node for node in sources if isinstance(node, Prepared)]
+        self._given: list[list[Any]] = [[sources[x] for x in node.given] for node in self._nodes]
+        # Among the program's arguments.
+        numbered = enumerate(sources, len(record.numbers))
+        self.places = [place for place, node in numbered if isinstance(node, Prepared)]
+        self._leaves = sorted(set[int]().union(*self._given))
+        self._keys: list[_Key] = []
+
+    def results(self, leaves: Sequence[Any]) -> tuple[Any, ...]:
+        kind = self._compiler.kind
+        state = [(kind.address(leaves[n]), kind.version(leaves[n])) for n in self._leaves]
+        if (latest := _latest.get(self)) is not None and latest[0] == state:
+            return latest[1]
+        with _lock:
+            self._keys = self._keys or self._build()
+            states = dict(zip(self._leaves, state, strict=True))
+            values = tuple(
+                self._result(node, key, [leaves[n] for n in given], [states[n] for n in given])
+                for node, key, given in zip(self._nodes, self._keys, self._given, strict=True)
+            )
+            _latest[self] = state, values
+        return values
+
+    def _result(
+        self, node: Prepared, key: _Key, inputs: list[Any], states: list[tuple[int, Hashable]]
+    ) -> Any:
+        kind = self._compiler.kind
+        entry, versions = (key, tuple(x for x, _ in states)), [x for _, x in states]
+        if (kept := _kept.get(entry)) is None or kept.versions != versions:
+            # Another thread may still be reading the old value, so this is new memory.
+            _runners[key]([*inputs, value := _allocate(node)])
+            _latest.clear()
+            _kept[entry] = kept = _Kept(versions, value)
+        for owner in map(kind.owner_of, inputs):
+            if id(owner) not in _owned:
+                weakref.finalize(owner, _release, id(owner))
+            _owned.setdefault(id(owner), set()).add(entry)
+        return kept.value
+
+    def _build(self) -> list[_Key]:
+        programs = [lower(node.setup) for node in self._nodes]
+        keys = [(print_program(program), self._compiler) for program in programs]
+        new = {key: x for key, x in zip(keys, programs, strict=True) if key not in _runners}
+        with progress.doing("preparing constants"), ThreadPoolExecutor(default_threads()) as pool:
+            builds = {key: pool.submit(self._compiler.start(x)) for key, x in new.items()}
+        _runners.update({key: build.result() for key, build in builds.items()})
+        return keys
+
+
+def _allocate(node: Prepared) -> Any:
+    shape, strides = (list(map(estimate, sizes)) for sizes in (node.shape, node.strides))
+    memory = aligned_bytes(math.prod(shape) * node.dtype.size).view(node.dtype.numpy)
+    return NUMPY.view(memory, 0, shape, strides)
