@@ -13,10 +13,9 @@ from loopcast._calling.overlap import Clusters
 from loopcast._calling.patterns import ArrayPattern, Pattern, match
 from loopcast._symbolic.formulas import Formula, Symbolic
 from loopcast._symbolic.guards import Bindings, Guards
-from loopcast.codegen.graph.nodes import Graph, Prepared
+from loopcast.codegen.graph.nodes import Graph
 from loopcast.codegen.index import Index, Symbol, product, symbols_of, total
 from loopcast.codegen.ir.nodes import Buffer, Role
-from loopcast.codegen.operators import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +29,7 @@ class TraceRecord:
     # What computes each of the graph's parameters.
     parameters: list[Formula]
     # For each of the graph's inputs: the place of a leaf, a constant, a `PoolSource` or itself.
-    sources: Sequence[int | Array | Prepared]
+    sources: Sequence[Any]
     # The leaves that the function writes to. One that only overlaps such a leaf is not listed.
     written: tuple[int, ...]
     fill_result: Filler

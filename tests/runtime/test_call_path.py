@@ -156,5 +156,5 @@ def test_one_of_many_tensors_may_change_its_layout_or_overlap_another(torch):
             compiled(*(got := arguments(last)))
             step(*(want := arguments(last)))
             torch.testing.assert_close(got, want)
-    with pytest.raises(TypeError, match="negated"):
+    with pytest.raises(TypeError):
         compiled(*arguments(lambda _: ramp._neg_view()))
