@@ -163,6 +163,9 @@ class Control:
         self.path: tuple[object, ...] = (*caller.path, self.trace.position) if caller else ()
         self.depth: int = caller.depth + 1 if caller and self.trace.scope.parent else 0
         self.around: Surroundings = caller.around if caller else Surroundings()
+        if not caller and self.trace.scope.parent:
+            # A lowering has called it in a body, where it may still change what it makes itself.
+            self.around.made.append([])
         # For some variables: every value that they are given.
         self.histories: dict[str, list[Any]] = {}
         self._captured: set[Variable] = set()

@@ -34,7 +34,8 @@ def test_options_are_checked(given, message):
 
 
 @pytest.mark.exhaustive
-def test_the_manuals_examples(capsys):
+def test_the_manuals_examples(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     manual = (Path(__file__).parents[2] / "docs/guide/torch.md").read_text()
     code = "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
     exec(code, {"__name__": "manual"})

@@ -6,6 +6,8 @@ import pytest
 import torch
 from torch.nn import functional
 
+import loopcast.torch
+
 from .harness import agrees, compiled, on_both_backends, trains_alike
 
 
@@ -94,3 +96,18 @@ def test_grouped_products_and_their_gradients(backend):
 def test_a_histogram_counts_its_last_edge_and_nothing_outside(backend):
     x = torch.cat([torch.arange(-1.0, 9), torch.rand(50) * 7, torch.tensor([math.nan])])
     agrees(lambda x: x.histc(8, 0, 7), x, exactly=True, backend=backend)
+
+
+def test_a_mixture_of_experts_is_one_program():
+    def mix(x, router, experts):
+        weights, chosen = (x @ router).float().softmax(-1).topk(2)
+        owners, order = chosen.flatten().sort(stable=True)
+        ends = owners.float().histc(4, 0, 3).cumsum(0, dtype=torch.int32)
+        rows = torch._grouped_mm(x[order // 2], experts, ends)
+        rows = torch.empty_like(rows).index_copy(0, order, rows).view(-1, 2, 8)
+        return (rows * weights[..., None].bfloat16()).sum(1)
+
+    args = (torch.randn(shape).bfloat16() for shape in ((6, 8), (8, 4), (4, 8, 8)))
+    with loopcast.torch.report() as report:
+        agrees(mix, *args)
+    assert report.regions.total() == 1
