@@ -198,7 +198,7 @@ class Jitted(Wrapper, Generic[P, R]):
         kind, prologue = _array_kind(call, leaves), traced.prologue
         compiler = options.compiler(kind, traced.graph)
         build = functools.partial(_build, traced.graph, compiler)
-        program = CompiledTrace(traced, leaves, kind, build, setups_of(traced, compiler))
+        program = CompiledTrace(traced, leaves, kind, build, setups_of(traced.graph, compiler))
         found, bound = prologue.run(call), program.bind(leaves)
         assert found is not None and bound is not None
         self._journal.compiles(lambda: facts_of(prologue.steps, found.objects), pins)
@@ -223,7 +223,7 @@ def trace_and_learn(
             compiler = Compiler("auto", options.math, options.threads, kind, traced.graph)
             rehearsal = Segments(traced.graph, compiler.build, kind).rehearse
             with contextlib.suppress(FinishedError):
-                setups = setups_of(traced, compiler)
+                setups = setups_of(traced.graph, compiler)
                 bound = CompiledTrace(traced, leaves, kind, lambda: rehearsal, setups).bind(leaves)
                 found, call.reports_made = traced.prologue.run(call), sys.maxsize
                 assert bound is not None and found is not None

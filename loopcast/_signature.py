@@ -32,6 +32,8 @@ class Argument:
     dtype: DType
     # Each size is a name or a number.
     shape: tuple[str | int, ...] | None = None
+    # Sizes, or the one value of a scalar, that the function is known to take.
+    example: tuple[int, ...] = ()
 
     def convert(self, value: Any) -> Any:
         """Give a number the type of this scalar."""
@@ -93,7 +95,11 @@ class OpenCall:
         sizes = (size for n in primes_from(7) if (size := SIZE_UNIT * n) not in written)
         # Scalars are small, to serve as offsets, and a step from one does not reach the next.
         scalars = zip(self.scalars.values(), itertools.count(4, 2))
-        return dict([*zip(self.sizes.values(), sizes, strict=False), *scalars])
+        point = dict([*zip(self.sizes.values(), sizes, strict=False), *scalars])
+        for argument in self.arguments:
+            named = zip(argument.shape or (), argument.example, strict=False)
+            point |= {self.sizes[size]: n for size, n in named if isinstance(size, str)}
+        return point | {s: a.example[0] for a, s in self.scalars.items() if a.example}
 
     def declare(self, point: Point) -> tuple[Invocation, dict[Declared, Argument]]:
         """Make the call to trace at a point. Also gives the argument behind each declared leaf."""

@@ -182,11 +182,10 @@ class Plan:
         leaves, arguments, outputs = list(given), self.numbers.copy(), []
         for place in self.staged:
             leaves[place] = stage(given[place])
-        for source in record.sources:
-            arguments.append(leaves[source] if type(source) is int else source)
-        if (setups := self.trace.setups) is not None:
-            for place, value in zip(setups.places, setups.results(leaves), strict=True):
-                arguments[place] = value
+        inputs = record.inputs(leaves)
+        if self.trace.setups is not None:
+            self.trace.setups.fill(inputs)
+        arguments += inputs
         for place in self._uploaded:
             arguments[place] = upload(arguments[place], kind)
         for place in self._updated:

@@ -77,6 +77,10 @@ class TraceRecord:
     def node_count(self) -> int:
         return sum(1 for _ in self.graph.walk())
 
+    def inputs(self, leaves: Sequence[Any]) -> list[Any]:
+        """The sources, with the leaves in their places."""
+        return [leaves[source] if type(source) is int else source for source in self.sources]
+
     def bind(self, leaves: Sequence[Any], places: Sequence[int]) -> Bindings | None:
         """The value of each symbol, if the guards hold, and the patterns at these places do."""
         bindings = match([self.patterns[place] for place in places], leaves)

@@ -17,10 +17,9 @@ from loopcast._building.building import Compiler
 from loopcast._building.locks import new_lock
 from loopcast._building.runner import Run, aligned_bytes
 from loopcast._building.threads import default_threads
-from loopcast._calling.record import TraceRecord
 from loopcast.backends.arrays import NUMPY
 from loopcast.codegen.graph.lower import lower
-from loopcast.codegen.graph.nodes import Prepared
+from loopcast.codegen.graph.nodes import Graph, Prepared
 from loopcast.codegen.index import estimate
 from loopcast.codegen.ir.printer import print_program
 
@@ -57,35 +56,38 @@ def _release(owner: int) -> None:
     del _owned[owner]
 
 
-def setups_of(record: TraceRecord, compiler: Compiler) -> Setups | None:
-    return Setups(record, compiler) if Prepared in map(type, record.sources) else None
+def setups_of(graph: Graph, compiler: Compiler) -> Setups | None:
+    return Setups(graph, compiler) if Prepared in map(type, graph.inputs) else None
 
 
 class Setups:
-    """Those of one trace, in the order of its `Prepared` inputs."""
+    """Those of one graph. Its methods take a list with an item for each of the graph's inputs."""
 
-    def __init__(self, record: TraceRecord, compiler: Compiler) -> None:
+    def __init__(self, graph: Graph, compiler: Compiler) -> None:
         self._compiler = compiler._replace(graph=None, autotune=False)
-        sources = dict(zip(record.graph.inputs, record.sources, strict=True))
-        self._nodes = [node for node in sources if isinstance(node, Prepared)]
-        self._given: list[list[Any]] = [[sources[x] for x in node.given] for node in self._nodes]
-        # Among the program's arguments.
-        numbered = enumerate(sources, len(record.numbers))
-        self.places = [place for place, node in numbered if isinstance(node, Prepared)]
-        self._leaves = sorted(set[int]().union(*self._given))
+        places = {node: place for place, node in enumerate(graph.inputs)}
+        self._nodes = {place: node for node, place in places.items() if isinstance(node, Prepared)}
+        self._given = [[places[x] for x in node.given] for node in self._nodes.values()]
+        self._constants = sorted(set[int]().union(*self._given))
         self._keys: list[_Key] = []
 
-    def results(self, leaves: Sequence[Any]) -> tuple[Any, ...]:
+    def fill(self, inputs: list[Any]) -> None:
+        """Put the arrays in the places of the `Prepared` inputs."""
+        for place, value in zip(self._nodes, self.results(inputs), strict=True):
+            inputs[place] = value
+
+    def results(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
         kind = self._compiler.kind
-        state = [(kind.address(leaves[n]), kind.version(leaves[n])) for n in self._leaves]
+        state = [(kind.address(inputs[n]), kind.version(inputs[n])) for n in self._constants]
         if (latest := _latest.get(self)) is not None and latest[0] == state:
             return latest[1]
         with _lock:
             self._keys = self._keys or self._build()
-            states = dict(zip(self._leaves, state, strict=True))
+            states = dict(zip(self._constants, state, strict=True))
+            setups = zip(self._nodes.values(), self._keys, self._given, strict=True)
             values = tuple(
-                self._result(node, key, [leaves[n] for n in given], [states[n] for n in given])
-                for node, key, given in zip(self._nodes, self._keys, self._given, strict=True)
+                self._result(node, key, [inputs[n] for n in given], [states[n] for n in given])
+                for node, key, given in setups
             )
             _latest[self] = state, values
         return values
@@ -107,7 +109,7 @@ class Setups:
         return kept.value
 
     def _build(self) -> list[_Key]:
-        programs = [lower(node.setup) for node in self._nodes]
+        programs = [lower(node.setup) for node in self._nodes.values()]
         keys = [(print_program(program), self._compiler) for program in programs]
         new = {key: x for key, x in zip(keys, programs, strict=True) if key not in _runners}
         with progress.doing("preparing constants"), ThreadPoolExecutor(default_threads()) as pool:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._calling.setups import setups_of
 from loopcast._export.conditions import is_pin, restate
 from loopcast._export.formulas import Formulas, compile_formulas
 from loopcast._export.interface import Result
@@ -121,12 +122,15 @@ class Tracer:
                 "pass that array as an argument"
             )
         domain, record = self._domain(point, records[-1]), records[-1]
+        inputs = traced.inputs(leaves)
+        if setups := setups_of(traced.graph, self._options.compiler(arrays.NUMPY)):
+            setups.fill(inputs)
         return Case(
             domain,
             program,
             traced.graph.sizes,
             traced.parameters,
-            [leaves[source] if isinstance(source, int) else source for source in traced.sources],
+            inputs,
             set(written),
             record.results,
             record.shapes,

@@ -158,7 +158,7 @@ class Dispatch:
         return f"Number::of({c_type(from_numpy(np.dtype(given.kind)))}({value}))"
 
     def _print_call(self, case: Case) -> str:
-        program, interface = case.program, self._interface
+        program, interface, constants = case.program, self._interface, self._programs.constants
         arguments = [self._names[size] for size in case.sizes]
         arguments += [f"choice.parameters[{place}]" for place in range(len(case.parameters))]
         buffers = program.params[len(arguments) :]
@@ -167,7 +167,7 @@ class Dispatch:
                 arguments.append(f"{{{interface.arguments[source].name}}}")
             else:
                 is_used = buffer in program.body.uses
-                arguments.append(f"{{{self._programs.constant(source) if is_used else 'nullptr'}}}")
+                arguments.append(f"{{{constants.place(source) if is_used else 'nullptr'}}}")
         arguments += [f"{{{result.name}}}" for result in interface.results]
         assert len(arguments) == len(program.params)
         return f"{self._programs.function(program, self._math)}({', '.join(arguments)})"

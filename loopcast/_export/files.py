@@ -1,4 +1,4 @@
-"""Builds the library, and writes the three files. A failure leaves the old ones as they were."""
+"""Builds the library, and writes the files. A failure leaves the old ones as they were."""
 
 from __future__ import annotations
 
@@ -14,11 +14,12 @@ from loopcast.codegen.errors import BackendError, InvalidValueError
 from loopcast.codegen.targets import CpuTarget
 
 
-def paths_in(folder: Path, name: str) -> list[Path]:
-    """Name the header, the source and the library. Only an earlier export is ever replaced."""
+def paths_in(folder: Path, name: str, has_weights: bool) -> list[Path]:
+    """Name the header, source, library and any weights. Only an earlier export is replaced."""
+    weights = [folder / f"{name}.weights"] * has_weights
     header, source, library = (folder / f for f in (f"{name}.h", f"{name}.cpp", f"lib{name}.so"))
     try:
-        foreign = [path for path in (header, source) if path.exists() and not _is_exported(path)]
+        foreign = [x for x in (header, source, *weights) if x.exists() and not _is_exported(x)]
         if library.exists() and b"_abi_version\0" not in library.read_bytes():
             foreign.append(library)
     except OSError as error:
@@ -27,7 +28,7 @@ def paths_in(folder: Path, name: str) -> list[Path]:
         raise InvalidValueError(
             f"{foreign[0]} exists and was not {MARK}; choose another folder or another --name"
         )
-    return [header, source, library]
+    return [header, source, library, *weights]
 
 
 def _is_exported(path: Path) -> bool:
@@ -40,9 +41,12 @@ def write(sources: Sources, paths: list[Path], target: CpuTarget) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".exporting-", dir=folder) as scratch:
-            header, source, library = built = [Path(scratch, path.name) for path in paths]
+            header, source, library, *weights = built = [Path(scratch, path.name) for path in paths]
             header.write_text(sources.header, encoding="utf-8")
             source.write_text(sources.source, encoding="utf-8")
+            for path in weights:
+                with path.open("wb") as stream:
+                    stream.writelines(sources.weights)
             _build(source, library, target)
             for file in built:
                 os.replace(file, folder / file.name)
@@ -52,7 +56,8 @@ def write(sources: Sources, paths: list[Path], target: CpuTarget) -> None:
 
 def _build(source: Path, library: Path, target: CpuTarget) -> None:
     linking = ["-Wl,--as-needed", "-Xlinker", f"-soname={library.name}"]
-    compiler = (*toolchain.find_compiler(), *EXTRA_FLAGS, *linking)
+    # The assembler looks for the weights where the compiler looks for headers.
+    compiler = (*toolchain.find_compiler(), *EXTRA_FLAGS, *linking, f"-I{source.parent}")
     try:
         toolchain.build_library(compiler, target, source, library)
     except BackendError as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from loopcast._export.constants import Literals, Weights
 from loopcast._export.dispatch import Dispatch, has_first_shapes
 from loopcast._export.header import print_header
 from loopcast._export.interface import Interface, Parameter
@@ -19,10 +20,17 @@ from loopcast.codegen.targets import CpuTarget
 class Sources(NamedTuple):
     header: str
     source: str
+    # The pieces of a model's file of weights.
+    weights: list[bytes]
 
 
 def generate(
-    name: str, call: OpenCall, findings: Findings, options: Options, target: CpuTarget
+    name: str,
+    call: OpenCall,
+    findings: Findings,
+    options: Options,
+    target: CpuTarget,
+    has_weights: bool = False,
 ) -> Sources:
     cases, first = findings.cases, findings.cases[0]
     written = {argument for case in cases for argument in case.written}
@@ -37,9 +45,11 @@ def generate(
     for result, shape in zip(interface.results, first.shapes, strict=True):
         shapes[result] = shape if are_uniform or not shape else None
 
-    programs = Programs(target, options.threads)
+    constants = Weights(name) if has_weights else Literals()
+    programs = Programs(target, options.threads, constants)
     dispatch = Dispatch(interface, call, findings, programs, options.math).lines()
     return Sources(
         print_header(interface, target, shapes),
-        print_source(interface, target, [*programs.lines, *dispatch]),
+        print_source(interface, target, [*constants.lines, *programs.lines, *dispatch]),
+        constants.pieces,
     )

@@ -1,8 +1,9 @@
-"""The programs and constant arrays of an exported source. Cases that need the same share it."""
+"""The programs of an exported source. Cases that need the same one share it."""
 
 from __future__ import annotations
 
 from loopcast._export import spelling
+from loopcast._export.constants import Literals
 from loopcast._export.interface import Status, declaration
 from loopcast.backends.cpp.printer import print_functions
 from loopcast.backends.cpu.pipeline import cpu_passes
@@ -10,7 +11,6 @@ from loopcast.codegen.index import Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.printer import print_program
 from loopcast.codegen.ir.verifier import verify
-from loopcast.codegen.operators import Array
 from loopcast.codegen.options import MathMode
 from loopcast.codegen.pipeline import run_passes
 from loopcast.codegen.targets import CpuTarget
@@ -19,18 +19,11 @@ from loopcast.codegen.targets import CpuTarget
 class Programs:
     """Collects them as lines of C++. `threads` is a count, or None for OpenMP's own."""
 
-    def __init__(self, target: CpuTarget, threads: int | None) -> None:
+    def __init__(self, target: CpuTarget, threads: int | None, constants: Literals) -> None:
         self._target, self._threads = target, threads
-        self._constants: dict[bytes, str] = {}
+        self.constants = constants
         self._functions: dict[tuple[str, MathMode], str] = {}
         self.lines: list[str] = []
-
-    def constant(self, array: Array) -> str:
-        """Define a dense array's memory, and give its name."""
-        if (data := array.ravel("K").tobytes()) not in self._constants:
-            name = self._constants[data] = f"constant_{len(self._constants)}"
-            self.lines += ["", *spelling.constant(name, data)]
-        return self._constants[data]
 
     def function(self, logical: ir.Program, math: MathMode) -> str:
         """Define a function of its own parameters that returns a status, and give its name."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import platform
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +19,7 @@ from loopcast._options import one_of
 from loopcast._symbolic.naming import name_of
 from loopcast.backends.cpp import toolchain
 from loopcast.backends.cpu import processor
-from loopcast.cli._loading import load_target, users_code
+from loopcast.cli._loading import is_model, load_model, load_target, users_code
 from loopcast.cli._output import print_text
 from loopcast.cli._signature import parse_signature
 from loopcast.cli._symbolic import trace_signature
@@ -27,13 +29,17 @@ from loopcast.codegen.targets import CPU_TARGETS, CpuTarget
 EXAMPLES = [
     "export examples/dequantize.py:dequantize --args 'i32[n,m], f16[n,1], f16[m]' -o build",
     "export model.py:norm --args 'f32[n,768], float' -o build --name norm32 --target avx512",
+    "export model.pt2 -o build",
 ]
 
 
 def export(
     path: Annotated[
         str,
-        typer.Argument(metavar="FILE.py:FUNC", help="A function, with or without a decorator."),
+        typer.Argument(
+            metavar="INPUT",
+            help="FILE.py:FUNC, with or without a decorator, or a torch.export model in FILE.pt2.",
+        ),
     ],
     output: Annotated[
         Path,
@@ -64,14 +70,19 @@ def export(
         ),
     ] = None,
 ) -> None:
-    """Write a function as a C header, a C++ source and a shared library."""
+    """Write a function or a model as a C header, a C++ source and a shared library."""
     signature, cpu = parse_signature(args), _target(target)
     if name is not None and not name.isidentifier():
         raise InvalidValueError(f"the name {name!r} is not an identifier")
     toolchain.find_compiler()
-    with load_target(path) as (function, options):
-        name = name or path.rpartition(":")[2]
-        paths = files.paths_in(output, name)
+    with contextlib.ExitStack() as loaded:
+        if has_weights := is_model(path):
+            function, signature, options = load_model(path, args)
+            name = name or re.sub(r"\W", "_", Path(path).stem)
+        else:
+            function, options = loaded.enter_context(load_target(path))
+            name = name or path.rpartition(":")[2]
+        paths = files.paths_in(output, name, has_weights)
         tracer = Tracer(function, signature, options)
         try:
             with users_code(name_of(function)):
@@ -80,7 +91,7 @@ def export(
             # This says the same, with the signature's names in place of the numbers behind them.
             trace_signature(function, signature, options, has_heap=False)
             raise
-    files.write(generate(name, tracer.call, findings, options, cpu), paths, cpu)
+    files.write(generate(name, tracer.call, findings, options, cpu, has_weights), paths, cpu)
     _warn_of_gaps(findings)
     print_text("\n".join(map(str, paths)))
 

@@ -20,11 +20,12 @@ from typing import Any
 from loopcast import kernels
 from loopcast._jit import Jitted, jit
 from loopcast._options import Options, one_of
+from loopcast._signature import Signature
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, LoopcastError, Position
 
 # Not the file's own name, which may be that of a module that is already imported.
 _MODULE_NAME = "__loopcast_target__"
-_FORMS = "FILE.py:FUNC, MODULE:FUNC, lc.kernels.NAME or FILE.lcir"
+_FORMS = "FILE.py:FUNC, MODULE:FUNC, lc.kernels.NAME, FILE.lcir or FILE.pt2"
 _LIBRARY_KERNEL = re.compile(r"(?:(?:lc|loopcast)\.)?kernels[.:](\w+)")
 _LIBRARY_PREFIXES = (
     "<",  # code without a file
@@ -39,6 +40,27 @@ def load_target(target: str) -> Iterator[tuple[Callable[..., Any], Options]]:
     with contextlib.redirect_stdout(sys.stderr), _function(target) as found:
         jitted = found if isinstance(found, Jitted) else jit(found)
         yield jitted.__wrapped__, jitted._options
+
+
+def is_model(target: str) -> bool:
+    return target.lower().endswith(".pt2")
+
+
+def load_model(file: str, args: str) -> tuple[Callable[..., Any], Signature, Options]:
+    """Load a file of `torch.export`'s."""
+    if args:
+        raise InvalidValueError(
+            "a .pt2 file declares its own inputs; leave out --args and --inputs"
+        )
+    if not os.path.isfile(file):
+        read_file(file)  # which says why not
+    if importlib.util.find_spec("torch") is None:
+        raise InvalidValueError(f"reading {file} needs PyTorch; install loopcast[torch]")
+    from loopcast.torch import _exported, _settings
+
+    settings = _settings.Settings.checked({})
+    with contextlib.redirect_stdout(sys.stderr), users_code(f"loading {file}"):
+        return *_exported.load_model(file, settings), settings.options
 
 
 @contextlib.contextmanager

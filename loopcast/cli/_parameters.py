@@ -15,7 +15,7 @@ Input = Annotated[
         metavar="INPUT",
         show_default=False,
         help="FILE.py:FUNC or MODULE:FUNC, with or without a decorator; a library kernel such as "
-        "lc.kernels.softmax; or IR text in FILE.lcir.",
+        "lc.kernels.softmax; IR text in FILE.lcir; or, for show and explain, a model in FILE.pt2.",
     ),
 ]
 Args = Annotated[

@@ -187,7 +187,9 @@ def without_printing() -> Iterator[None]:
 class _Function(Runnable):
     def __init__(self, function: Function, options: Options) -> None:
         super().__init__(options)
-        self._entry, self._signature = entry, signature = function
+        if not function.can_run:
+            raise InvalidValueError("a .pt2 file is taken by show, explain and export alone")
+        self._entry, self._signature = entry, signature = function[:2]
         self.name, self._has_met_loops = name_of(entry), False
         self.labels = signature.labels
         self.shapes = [a.shape for a in signature.values if isinstance(a, Argument) and a.shape]

@@ -17,7 +17,7 @@ from loopcast.backends.llvm import LlvmBackend
 from loopcast.backends.protocol import Backend
 from loopcast.backends.triton import TritonBackend
 from loopcast.cli._given import load_inputs
-from loopcast.cli._loading import load_target, read_file
+from loopcast.cli._loading import is_model, load_model, load_target, read_file
 from loopcast.cli._signature import parse_signature
 from loopcast.cli._symbolic import trace_signature
 from loopcast.codegen.errors import InvalidValueError, LoopcastError, ParseError, VerifyError
@@ -37,6 +37,8 @@ STANDARD_INPUT = "-"
 class Function(NamedTuple):
     entry: Callable[..., Any]
     signature: Signature
+    # A model can only be traced.
+    can_run: bool = True
 
 
 class Parts(NamedTuple):
@@ -73,7 +75,7 @@ class Subject(NamedTuple):
             if not has_heap:
                 refuse_heap(self.source)
             return Parts(self.source.name, None, [self.source])
-        return parts_of(trace_signature(*self.source, self.options, has_heap))
+        return parts_of(trace_signature(*self.source[:2], self.options, has_heap))
 
     def backend(self, name: str | None, target: str | None) -> tuple[str, Backend]:
         name = backend_name(name or self.options.backend)
@@ -103,6 +105,13 @@ def open_subject(
             raise InvalidValueError(f"IR text declares its own parameters; leave out {option}")
         options = Options.checked("auto", "numpy", "exact", None)._replace(**changes)
         yield Subject(read_program(path, options.promotion), options)
+    elif is_model(path):
+        if promotion is not None:
+            raise InvalidValueError(
+                "a model was traced with PyTorch's dtypes; leave out --promotion"
+            )
+        model, signature, options = load_model(path, args or inputs or "")
+        yield Subject(Function(model, signature, can_run=False), options._replace(**changes))
     elif args and inputs is not None:
         raise InvalidValueError("--args and --inputs do not go together; choose one")
     else:

@@ -36,7 +36,8 @@ _CONTROL_FLOW = {"cond", "while_loop"}
 Program = Callable[[list[Any]], Any]
 
 
-def compile_graph(module: fx.GraphModule, settings: Settings) -> Program:
+def route_graph(module: fx.GraphModule, settings: Settings) -> tuple[fx.Graph, Routes]:
+    """Copy a module's graph, run the passes over it, and decide how each node will run."""
     graph = fx.Graph()
     graph.output(graph.graph_copy(module.graph, {}))
     _trace_replayed_draws(graph)
@@ -45,6 +46,11 @@ def compile_graph(module: fx.GraphModule, settings: Settings) -> Program:
     routes = Routes(graph, settings)
     _add_seeds(graph, routes)
     arrange_images(graph, routes, settings)
+    return graph, routes
+
+
+def compile_graph(module: fx.GraphModule, settings: Settings) -> Program:
+    graph, routes = route_graph(module, settings)
     calls = Counter(AtenCall(str(node.target), reason) for node, reason in routes.reasons.items())
     if calls and not settings.allows_aten:
         listed = "; ".join(f"{call.operator}, since {call.reason}" for call in calls)
@@ -88,7 +94,8 @@ def _compute_sizes_early(graph: fx.Graph) -> None:
         for node in graph.find_nodes(op="placeholder")
         if isinstance(value := value_of(node), torch.SymInt)
     }
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.sym_size.int):
+    questions = torch.ops.aten.sym_size.int, torch.ops.aten.sym_numel.default
+    for node in [node for node in graph.nodes if node.target in questions]:
         sizes = Sizes()
         index = sizes.index(value_of(node))
         if known.keys() >= sizes.symbols.keys():

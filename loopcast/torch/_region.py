@@ -92,7 +92,7 @@ class CompiledRegion(Dispatcher):
         options, graph = self._settings.options, record.graph
         compiler = options._replace(threads=threads).compiler(self.kind, graph)
         finish = compiler.start(lower(graph))
-        trace = CompiledTrace(record, leaves, self.kind, finish, setups_of(record, compiler))
+        trace = CompiledTrace(record, leaves, self.kind, finish, setups_of(graph, compiler))
         self._lowered[trace] = Lowered(
             graph, make_backend(options.backend, options.math, self.kind)
         )

@@ -134,6 +134,11 @@ def trace_outline(
     )
 
 
+def trace_steps(outline: Outline, inputs: Sequence[Any], settings: Settings) -> list[TracedArray]:
+    """Add an outline to a trace that is running. Each array has to be all of its storage."""
+    return [*map(_array_of, _Steps(settings).run(outline, inputs))]
+
+
 def _declare(node: Node, output: Result) -> Buffer:
     strides = tuple(map(Index.of, output.strides or node.strides))
     return Buffer("out", node.dtype, node.shape, strides, Role.OUT)

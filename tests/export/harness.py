@@ -32,8 +32,13 @@ class Command(NamedTuple):
 
 
 def export(function, signature, folder, *options):
-    """`function` is FILE.py:FUNC, or a name in functions.py."""
-    path = function if ":" in function else f"{HERE / 'functions.py'}:{function}"
+    """`function` is FILE.py:FUNC, FILE.pt2, or a name in functions.py."""
+    path = (
+        function
+        if ":" in function or function.endswith(".pt2")
+        else f"{HERE / 'functions.py'}:{function}"
+    )
+    signature = "" if path.endswith(".pt2") else signature
     argv = ["loopcast", "export", path, "--args", signature, "-o", str(folder), *options]
     out, err = io.StringIO(), io.StringIO()
     with (
@@ -72,10 +77,20 @@ def build(caller, exports, *flags, sanitized=False, compilers=("gcc", "g++")):
     c, cpp = map(require_program, compilers)
     folder = exports[0][0].parent
     command = [c, "-std=c99", *STRICT, *flags, f"-I{folder}", caller, "-o", folder / "caller"]
-    for _, source, library in exports:
+    for _, source, library, *_ in exports:
         if sanitized:
             built = source.with_suffix(".o")
-            run(cpp, *documented_flags(source), *SANITIZERS, "-O1", "-c", source, "-o", built)
+            run(
+                cpp,
+                *documented_flags(source),
+                *SANITIZERS,
+                f"-I{folder}",
+                "-O1",
+                "-c",
+                source,
+                "-o",
+                built,
+            )
             command += [built, *SANITIZERS, "-fopenmp", "-lm", "-lstdc++"]
         else:
             command += [library, f"-Wl,-rpath,{library.parent}"]

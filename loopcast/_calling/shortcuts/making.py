@@ -168,8 +168,12 @@ class _Maker:
         """Ask Python for what the set-up graphs give."""
         if (setups := self.plan.trace.setups) is None:
             return []
-        (f := self.f).require_plain_frames()
-        return f.unpack(f.own(f.invoke(setups.results, f.pack(self.leaves))), len(setups.places))
+        f, record = self.f, self.record
+        f.require_plain_frames()
+        results = f.invoke(
+            lambda leaves: setups.results(record.inputs(leaves)), f.pack(self.leaves)
+        )
+        return f.unpack(f.own(results), sum(isinstance(x, Prepared) for x in record.sources))
 
     def check_array(self, place: int) -> Operand:
         """Check that an array is like the example, and give its address."""

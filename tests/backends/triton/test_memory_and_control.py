@@ -144,9 +144,9 @@ def test_each_program_has_scratch_memory_of_its_own():
           temp row: i32[16]
           axis j = 16
           a = load x[i, j]
-          store row[j] = a
+          store row[15 - j] = a
           axis k = 16
-          b = load row[15 - k]
+          b = load row[k]
           store y[i, k] = b
         }"""
     lowered = Lowered(kernel("size m, in x: i32[m, 16], out y: i32[m, 16]", body))
@@ -154,7 +154,7 @@ def test_each_program_has_scratch_memory_of_its_own():
     [workspace] = lowered.workspace([3, x, y])
     lowered.executable([3, x, y, workspace])
     np.testing.assert_array_equal(y, x[:, ::-1])
-    np.testing.assert_array_equal(workspace.view(np.int32), x.ravel())
+    np.testing.assert_array_equal(workspace.view(np.int32), y.ravel())
     assert "bar" in lowered.ptx()
 
 
