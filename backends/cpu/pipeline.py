@@ -45,6 +45,7 @@ from loopcast.codegen.passes.cpu.outline_rare_paths import outline_rare_paths
 from loopcast.codegen.passes.cpu.prefetch_rows import prefetch_rows
 from loopcast.codegen.passes.cpu.prefetch_runs import prefetch_runs
 from loopcast.codegen.passes.cpu.privatise_atomics import privatise_atomics
+from loopcast.codegen.passes.cpu.reduce_in_stages import reduce_in_stages
 from loopcast.codegen.passes.cpu.relax_atomics import relax_atomics
 from loopcast.codegen.passes.cpu.shuffle_reductions import shuffle_reductions
 from loopcast.codegen.passes.cpu.shuffle_strides import shuffle_strides
@@ -82,6 +83,7 @@ def cpu_passes(
         step(merge_axes),
         step(split_reductions, CPU_CHUNKING),
         step(narrow_sums),
+        step(reduce_in_stages, target),
         step(jam_rows),
         step(block_for_cpu, target, tuning),
         step(bound_temporaries, may_grow=is_in_python),
