@@ -38,12 +38,13 @@ def paged_attention(
     queries = q.reshape(len(q), shared, q.shape[1] // shared, q.shape[2])
     out = np.empty((*queries.shape[:-1], features), q.dtype)
     for b, h in lc.parallel(len(q), shared):
+        is_needed = np.arange(pages.shape[1]) * size < lengths[b]
+        refuse_if((is_needed & (pages[b] < 0)).any(), "a sequence needs a negative page")
         query = queries[b, h].copy()
         sums = no_keys(len(query), features, working_dtype(q))
         for n in lc.tiles(lengths[b]):
             tokens = np.arange(n.start, n.stop)
             page, slot = pages[b, tokens // size], tokens % size
-            refuse_if((page < 0).any(), "a sequence needs a page whose number is negative")
             scores = lc.dot(query, keys[page, h, slot].T) * factor
             sums = add_keys(sums, scores, values[page, h, slot])
         out[b, h] = sums[2] / np.where(sums[1] == 0, 1, sums[1])[:, None]
