@@ -49,7 +49,6 @@ from loopcast.codegen.errors import (
     UnsupportedError,
 )
 from loopcast.codegen.graph.lower import lower
-from loopcast.codegen.graph.nodes import Graph
 
 if TYPE_CHECKING:
     from loopcast._calling.shortcuts.c_api import NativeFunction
@@ -196,18 +195,16 @@ class Jitted(Wrapper, Generic[P, R]):
             family.history.update(traced.seen)
         self._raises.update(traced.raises)
         kind, prologue = _array_kind(call, leaves), traced.prologue
-        compiler = options.compiler(kind, traced.graph)
-        build = functools.partial(_build, traced.graph, compiler)
-        program = CompiledTrace(traced, leaves, kind, build, setups_of(traced.graph, compiler))
+        setups = setups_of(traced.graph, options.compiler(kind))
+        program = CompiledTrace(traced, leaves, kind, lambda: self._build(traced, kind), setups)
         found, bound = prologue.run(call), program.bind(leaves)
         assert found is not None and bound is not None
         self._journal.compiles(lambda: facts_of(prologue.steps, found.objects), pins)
         return _Match(traced, found, bound)
 
-
-def _build(graph: Graph, compiler: Compiler) -> Run:
-    build = compiler.build
-    return Segments(graph, build, compiler.kind) if graph.external_calls else build(lower(graph))
+    def _build(self, traced: Traced, kind: arrays.ArrayKind) -> Run:
+        build = self._options.compiler(kind, graph := traced.graph).build
+        return Segments(graph, build, kind) if graph.external_calls else build(lower(graph))
 
 
 def trace_and_learn(
