@@ -88,7 +88,8 @@ class Extremes:
         for monomial, factor in index.terms.items():
             atoms = [Index.of(atom) for atom in monomial]
             ends = [self.lowest(a) if factor > 0 else self.highest(a) for a in atoms]
-            if None in ends or not all(atom.is_nonnegative() for atom in atoms):
+            # One negative factor only lowers a product, so an upper bound still holds.
+            if None in ends or sum(not atom.is_nonnegative() for atom in atoms) > (factor < 0):
                 return None
             terms.append(product(maximum(end or ZERO, 0) for end in ends) * factor)
         return total(terms)

@@ -163,6 +163,16 @@ def square_tiles(a):
     return out
 
 
+@calls([whole(20, 50), np.array([1, 45])])
+def stored_halo_of_a_ragged_tile(x, ends):
+    out = np.zeros_like(x)
+    for r, t in lc.tiles(len(x), range(ends[0] % 3, 48 - ends[1] % 4), size=16):
+        wide = x[r, t.start : t.stop + 2] + 1
+        wide[:, 1:] += 2
+        out[r, t] += wide[:, :-2]
+    return out
+
+
 @pytest.mark.parametrize(("function", "backend"), runs_of(globals()))
 def test_agrees(function, backend):
     assert_agrees(function, backend)
