@@ -58,7 +58,7 @@ def load_model(file: str, args: str) -> tuple[Callable[..., Any], Signature, Opt
         raise InvalidValueError(f"reading {file} needs PyTorch; install loopcast[torch]")
     from loopcast.torch import _exported, _settings
 
-    settings = _settings.Settings.checked({})
+    settings = _settings.Settings.checked({"fallback": False})
     with contextlib.redirect_stdout(sys.stderr), users_code(f"loading {file}"):
         return *_exported.load_model(file, settings), settings.options
 

@@ -142,3 +142,15 @@ def test_a_plugin_that_lowers_padding_is_not_passed_over():
     with torch.no_grad():
         got = compiled(lambda x: layer(functional.pad(x, (1, 2))), plugins=[plugin])(x)
         torch.testing.assert_close(got, layer(functional.pad(x, (1, 2), value=1)))
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@torch.no_grad()
+def test_with_no_fallback_narrow_groups_and_open_sizes_are_compiled(freeze):
+    layers = nn.Conv2d(4, 8, 3, 2, 1, groups=4), nn.Conv2d(8, 8, 3, 1, 2, 2, groups=8)
+    model = nn.Sequential(*layers, nn.Conv2d(8, 6, 1, groups=2), nn.Conv2d(6, 80, 2))
+    options = {"fallback": False, "freeze": freeze, "backend": "llvm"}
+    function = torch.compile(model, backend="loopcast", dynamic=True, options=options)
+    for shape in ((2, 4, 9, 12), (3, 4, 14, 7)):
+        x = torch.randn(shape)
+        torch.testing.assert_close(function(x), model(x))

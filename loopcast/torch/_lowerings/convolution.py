@@ -27,19 +27,23 @@ _LONG_RUN = 128
 
 
 def _is_ours(x: Any, weight: Any, bias: Any, stride: Sequence[int], *rest: Any) -> bool:
-    padding, dilation, is_transposed, _, groups = rest
+    padding, dilation, is_transposed, *_ = rest
     if is_transposed or not is_nonempty(x, weight) or x.ndim != weight.ndim or x.ndim > 4:
         return False
-    if not all(type(n) is int for n in (*x.shape[1:], *weight.shape, *stride, *padding, *dilation)):
+    if not all(type(n) is int for n in (x.shape[1], *weight.shape, *stride, *padding, *dilation)):
         return False
-    # cuDNN, and oneDNN on 16-bit floats or narrow groups, are faster.
+    # cuDNN, and oneDNN on 16-bit floats, are faster.
     is_wide = x.is_cpu and x.dtype in (torch.float32, torch.float64)
-    features = weight.shape[0] // groups
+    return is_wide and all(y is None or y.dtype is x.dtype for y in (weight, bias))
+
+
+def _is_slower(x: Any, weight: Any, *rest: Any) -> bool:
+    features = weight.shape[0] // (groups := rest[-1])
     has_vectors = groups == 1 or features == weight.shape[1] == 1 or features >= _FEWEST_FEATURES
-    return is_wide and has_vectors and all(y is None or y.dtype is x.dtype for y in (weight, bias))
+    return not (has_vectors and all(type(n) is int for n in x.shape[2:]))
 
 
-@lowers("convolution", Category.PRODUCT, when=_is_ours)
+@lowers("convolution", Category.PRODUCT, when=_is_ours, is_slower=_is_slower)
 def _convolve(
     x: Array, weight: Array, bias: Array | None, *arguments: Any, border: Sequence[int] = ()
 ) -> Array:
