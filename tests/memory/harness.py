@@ -92,7 +92,7 @@ def _with_temporaries_apart(program):
 
     def moved(op):
         if not isinstance(op, ir.Place):
-            return op if isinstance(op, ir.Kernel) else ir.with_blocks(op, all_moved)
+            return op if isinstance(op, ir.Kernel | ir.Routine) else ir.with_blocks(op, all_moved)
         size = op.buffer.count * op.buffer.dtype.size
         homes.append(ir.Buffer.dense(f"{op.buffer.name}_home", U8, [size], ir.Role.INOUT))
         return dataclasses.replace(op, workspace=homes[-1], offset=ZERO)
@@ -102,4 +102,6 @@ def _with_temporaries_apart(program):
 
     body = all_moved(program.body)
     params = (*program.params, *homes)
-    return dataclasses.replace(program, params=params, body=body, workspace=None), homes
+    # A routine's stay in the workspace, which is all that it may touch besides its parameters.
+    workspace = program.workspace if program.workspace in body.uses else None
+    return dataclasses.replace(program, params=params, body=body, workspace=workspace), homes

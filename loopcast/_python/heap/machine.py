@@ -162,7 +162,7 @@ class Machine:
         return Expr(self.builder, self.builder.foreign(dtype, function.value, given, [state]))
 
     def request(self, number: int) -> None:
-        """Have Python answer one of the trace's requests, with all pools at its disposal."""
+        """Have Python answer one of the trace's requests, which may move any pool made so far."""
         b, pools = self.builder, list(map(self.buffer, self.pools.all))
         is_done = b.foreign(I64, self.word(Word.CALLBACK).value, [self.number(number).value], pools)
         self.fail_if(Expr(b, is_done).eq(0), _PYTHON_RAISED, OutOfMemoryError)

@@ -47,7 +47,7 @@ struct Pool {
   uint64_t size;
 };
 
-constexpr int most_fields = 256;
+constexpr int most_fields = 4096;
 constexpr int64_t asking = INT64_MIN;
 // Wide enough that a whole tile of rows too many still falls in it.
 constexpr uint64_t guard = 16 << 20;
@@ -133,8 +133,9 @@ void receive_pools() {
     if (!is_pool(k)) continue;
     uint64_t size;
     read_bytes(&size, 8);
-    // Python may have moved any of them.
-    if (size) pools[k] = {static_cast<char*>(guarded_realloc(pools[k].data, size)), size};
+    // A pool's Field has a size of 1 if Python is always free to move it.
+    bool moves = size && (fields[k].size || size != pools[k].size);
+    if (moves) pools[k] = {static_cast<char*>(guarded_realloc(pools[k].data, size)), size};
     read_bytes(pools[k].data, size);
     if (fields[k].kind != pool_with_callback) continue;
     auto relay = &ask;
@@ -164,6 +165,7 @@ int main(int, char** argv) {
   char* buffers[most_fields];
   uint64_t arguments[most_fields];
   for (int wanted = atoi(argv[3]); count < wanted; count++) {
+    if (count == most_fields) fail("there are too many arguments");
     read_bytes(&fields[count], sizeof(Field));
     arguments[count] = fields[count].value;
     if (fields[count].kind == number) continue;

@@ -154,10 +154,14 @@ class Driven:
 
     def __call__(self, arguments, edge="end"):
         given, spans, pools, callback = [], [], [], None
+        # Those that each call of Python may move. A call of C takes the state alone.
+        calls = (op for op in self.program.body.walk() if isinstance(op, ir.Foreign))
+        lent = [call.pools for call in calls if len(call.pools) > 1]
         for param, argument in zip(self.program.all_params, arguments, strict=True):
             if isinstance(param, ir.Buffer) and param.role is ir.Role.POOL:
                 is_state = param.name == "state" and param in self.program.params
-                given.append(struct.pack("3Q", 0, _POOL_WITH_CALLBACK if is_state else _POOL, 0))
+                kind = _POOL_WITH_CALLBACK if is_state else _POOL
+                given.append(struct.pack("3Q", 0, kind, all(param in x for x in lent)))
                 pools.append(argument)
                 if is_state:
                     callback = _CALLBACK(int(argument.view(np.dtype(np.int64))[Word.CALLBACK]))
