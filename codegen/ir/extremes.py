@@ -89,7 +89,11 @@ class Extremes:
             atoms = [Index.of(atom) for atom in monomial]
             ends = [self.lowest(a) if factor > 0 else self.highest(a) for a in atoms]
             # One negative factor only lowers a product, so an upper bound still holds.
-            if None in ends or sum(not atom.is_nonnegative() for atom in atoms) > (factor < 0):
+            if None in ends or sum(map(self._may_be_negative, atoms)) > (factor < 0):
                 return None
             terms.append(product(maximum(end or ZERO, 0) for end in ends) * factor)
         return total(terms)
+
+    def _may_be_negative(self, index: Index) -> bool:
+        low = index if index.is_nonnegative() else self.lowest(index)
+        return low is None or not low.is_nonnegative()

@@ -163,7 +163,7 @@ def square_tiles(a):
     return out
 
 
-@calls([whole(20, 50), np.array([1, 45])])
+@calls([whole(20, 50), np.array([1, 45])], [whole(7, 60), np.array([2, 3])])
 def stored_halo_of_a_ragged_tile(x, ends):
     out = np.zeros_like(x)
     for r, t in lc.tiles(len(x), range(ends[0] % 3, 48 - ends[1] % 4), size=16):

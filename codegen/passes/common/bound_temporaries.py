@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from loopcast.codegen.dtypes import I64
 from loopcast.codegen.errors import UnsupportedError
-from loopcast.codegen.index import Index, maximum
+from loopcast.codegen.index import Index, Symbol, maximum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import plain_sizes
 from loopcast.codegen.ir.extremes import Extremes
@@ -42,11 +43,18 @@ def bound_temporaries(program: ir.Program, may_grow: bool = False) -> ir.Program
     loops = {span.variable: span for op in program.body.walk() for span in op.loop_ranges}
     extremes = Extremes(loops, sizes.__contains__)
 
+    # A name hides how its number depends on the loops.
+    formulas: dict[Symbol, Index] = {}
+    for op in program.body.walk():
+        if isinstance(op, ir.IndexValue) and op.result.dtype is I64 and op.result not in sizes:
+            formulas[op.result] = op.index.substitute(formulas)
+
     in_kernels = {op for kernel in program.kernels for op in kernel.body.walk()}
 
     def bound(r: Rewriter, op: ir.Alloc) -> Results:
         old = op.buffer
-        largest = extremes.highest(old.count)
+        if (largest := extremes.highest(old.count)) is None and op in in_kernels:
+            largest = extremes.highest(old.count.substitute(formulas))
         if may_grow and (
             largest is None or (op not in in_kernels and is_wasteful(old.count, largest))
         ):
