@@ -137,7 +137,7 @@ def contenders(case: Case) -> dict[str, Callable[[], Any]]:
     """Each has been called once, and agrees with eager PyTorch."""
     arguments = case.arguments()
     tensors = [torch.from_numpy(x) if isinstance(x, np.ndarray) else x for x in arguments]
-    calls = {
+    calls: dict[str, Callable[[], Any]] = {
         "loopcast": functools.partial(case.ours, *arguments),
         "eager": functools.partial(case.theirs, *tensors),
     }

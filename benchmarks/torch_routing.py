@@ -7,6 +7,8 @@ A step's baseline is PyTorch's `fused=True`. Both sides run on one thread.
 
 import sys
 import time
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch._higher_order_ops.scan import scan
@@ -15,9 +17,12 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import loopcast.torch
 
+# What eager runs, and what is compiled.
+Pair = tuple[Callable[[], Any], Callable[[], Any]]
 
-def optimiser_step(kind, **options):
-    def make(**how):
+
+def optimiser_step(kind: Any, **options: Any) -> Pair:
+    def make(**how: Any) -> Any:
         shapes = [(256, 256), (1024, 256), (256, 1024), (1024,), (256,), (256,)] * 6
         parameters = [torch.randn(shape, requires_grad=True) for shape in shapes]
         for parameter in parameters:
@@ -28,44 +33,44 @@ def optimiser_step(kind, **options):
     return make(fused=True, **fused), make(**options)
 
 
-def of(function, *args):
+def of(function: Callable[..., Any], *args: Any) -> Pair:
     return (lambda: function(*args),) * 2
 
 
-def scatter(how, index):
+def scatter(how: str, index: torch.Tensor) -> Pair:
     return of(torch.scatter_reduce, torch.randn(2000, 64), 0, index, torch.randn(20000, 64), how)
 
 
-def bags(width):
+def bags(width: int) -> Pair:
     indices, offsets = torch.randint(20000, (20480,)), torch.arange(0, 20480, 20)
     return of(functional.embedding_bag, indices, torch.randn(20000, width), offsets)
 
 
-def grouped(rows):
+def grouped(rows: int) -> Pair:
     x, weights = torch.randn(rows, 256).bfloat16(), torch.randn(8, 512, 256).bfloat16()
     ends = torch.randint(8, (rows,)).bincount(minlength=8).cumsum(0).int()
     return of(torch._grouped_mm, x, weights.mT, ends)
 
 
-def causal_attention():
-    def score(x, batch, head, query, key):
+def causal_attention() -> Pair:
+    def score(x: Any, batch: Any, head: Any, query: Any, key: Any) -> Any:
         return x + (key - query) / 64
 
     blocks = create_block_mask(lambda b, h, query, key: query >= key, None, None, 1024, 1024, "cpu")
     return of(flex_attention, *torch.randn(3, 1, 4, 1024, 64), score, blocks)
 
 
-def recurrence():
+def recurrence() -> Pair:
     weight = torch.randn(64, 64) / 8
 
-    def step(state, x):
+    def step(state: Any, x: Any) -> Any:
         state = torch.tanh(state @ weight + x)
         return state, state.clone()
 
     return of(scan, step, torch.zeros(16, 64), torch.randn(128, 16, 64))
 
 
-CASES = {
+CASES: dict[str, Callable[[], Pair]] = {
     "step of AdamW": lambda: optimiser_step(torch.optim.AdamW),
     "step of AdamW, foreach": lambda: optimiser_step(torch.optim.AdamW, foreach=True),
     "step of SGD": lambda: optimiser_step(torch.optim.SGD, momentum=0.9),
@@ -86,13 +91,13 @@ CASES = {
 }
 
 
-def seconds(run):
+def seconds(run: Callable[[], Any]) -> float:
     start = time.thread_time()
     run()
     return time.thread_time() - start
 
 
-def main(parts):
+def main(parts: Sequence[str]) -> None:
     torch.set_num_threads(1)
     for name, make in CASES.items():
         if parts and not any(part in name for part in parts):
