@@ -32,10 +32,11 @@ class _Kept(NamedTuple):
 # A set-up program's text, and how it is built.
 _Key = tuple[str, Compiler]
 _runners: dict[_Key, Run] = {}
-# By the program and the addresses of its inputs.
-_kept: dict[tuple[_Key, tuple[int, ...]], _Kept] = {}
+# A program, and where each of its inputs lies.
+_Entry = tuple[_Key, tuple[Hashable, ...]]
+_kept: dict[_Entry, _Kept] = {}
 # By the id of what owns the memory of inputs: the entries that come from it.
-_owned: dict[int, set[tuple[_Key, tuple[int, ...]]]] = {}
+_owned: dict[int, set[_Entry]] = {}
 # For each trace, the state of its constants in its last call, and the values that it was given.
 _latest: weakref.WeakKeyDictionary[Setups, tuple[list[Any], tuple[Any, ...]]] = (
     weakref.WeakKeyDictionary()
@@ -78,7 +79,9 @@ class Setups:
 
     def results(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
         kind = self._compiler.kind
-        state = [(kind.address(inputs[n]), kind.version(inputs[n])) for n in self._constants]
+        # An owner may move to other memory, and leave its address to another.
+        arrays = map(inputs.__getitem__, self._constants)
+        state = [((id(kind.owner_of(x)), kind.address(x)), kind.version(x)) for x in arrays]
         if (latest := _latest.get(self)) is not None and latest[0] == state:
             return latest[1]
         with _lock:
@@ -93,7 +96,7 @@ class Setups:
         return values
 
     def _result(
-        self, node: Prepared, key: _Key, inputs: list[Any], states: list[tuple[int, Hashable]]
+        self, node: Prepared, key: _Key, inputs: list[Any], states: list[tuple[Hashable, Hashable]]
     ) -> Any:
         kind = self._compiler.kind
         entry, versions = (key, tuple(x for x, _ in states)), [x for _, x in states]
