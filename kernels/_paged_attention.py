@@ -40,7 +40,7 @@ def paged_attention(
     for b, h in lc.parallel(len(q), shared):
         is_needed = np.arange(pages.shape[1]) * size < lengths[b]
         refuse_if((is_needed & (pages[b] < 0)).any(), "a sequence needs a negative page")
-        query = queries[b, h].copy()
+        query = queries[b, h]
         sums = no_keys(len(query), features, working_dtype(q))
         for n in lc.tiles(lengths[b]):
             tokens = np.arange(n.start, n.stop)
