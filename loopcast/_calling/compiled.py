@@ -153,11 +153,8 @@ class Plan:
         self.small_sizes = record.dimensions.intersection(short)
         self._updated = set(record.written).union(*record.clusters)
         # The places, among the program's arguments, of NumPy arrays that a GPU needs.
-        self._uploaded = [
-            place
-            for place, source in enumerate(record.sources if is_on_gpu else (), len(self.numbers))
-            if isinstance(given[source] if type(source) is int else source, np.ndarray)
-        ]
+        inputs = enumerate(record.inputs(given) if is_on_gpu else (), len(self.numbers))
+        self._uploaded = [place for place, array in inputs if isinstance(array, np.ndarray)]
 
     def _is_small(self) -> bool:
         return bool(self.trace.record.elements.evaluate(self.bindings.__getitem__) < _MANY_ELEMENTS)

@@ -38,6 +38,7 @@ from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import Shape, dense_layout
 from loopcast.codegen.index import Index, maximum
 from loopcast.codegen.ir.nodes import row_major_strides
+from loopcast.codegen.operators import Array
 
 
 def is_traced(value: object) -> bool:
@@ -76,14 +77,18 @@ def _constant_array(value: Any) -> TracedArray:
     if array.dtype == object and not array.ndim:
         raise InvalidTypeError(f"a {type(value).__name__} cannot be an operand; pass an array")
     given, array = array.dtype, array.astype(dtypes.native(array.dtype), copy=False)
+    return captured("table", array).in_byte_order(given)
+
+
+def captured(name: str, array: Array, is_constant: bool = False) -> TracedArray:
+    """Make a row-major array an input of the running trace, which keeps it."""
     trace, dtype = context.current(), dtypes.from_numpy(array.dtype)
     shape = tuple(map(Index.of, array.shape))
     graph = trace.scope.outermost.graph
-    node = graph.input("table", dtype, shape, row_major_strides(shape), dense_layout(shape))
-    trace.sources[node] = array
+    node = graph.input(name, dtype, shape, row_major_strides(shape), dense_layout(shape))
+    node.is_constant, trace.sources[node] = is_constant, array
     trace.owned.add(node)
-    table = TracedArray(Storage(trace, node, node), Window.whole(shape, node.strides), False)
-    return table.in_byte_order(given)
+    return TracedArray(Storage(trace, node, node), Window.whole(shape, node.strides), False)
 
 
 def check_array_type(value: object) -> None:

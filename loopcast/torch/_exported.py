@@ -13,6 +13,7 @@ from torch import fx
 from torch.export.graph_signature import InputKind, OutputKind
 
 from loopcast._signature import Argument, Signature
+from loopcast._symbolic.operands import captured
 from loopcast.backends.arrays import kind_of
 from loopcast.backends.arrays.numpy_kind import freeze
 from loopcast.codegen.dtypes import WEAK_INT
@@ -24,17 +25,18 @@ from loopcast.torch._decompositions import decompositions
 from loopcast.torch._outline import Sizes
 from loopcast.torch._settings import Settings
 from loopcast.torch._tensors import DTYPES, hint, value_of, why_unaddressable
-from loopcast.torch._whole_graph import WholeGraph, weight
+from loopcast.torch._whole_graph import WholeGraph
 
 
 def load_model(path: str, settings: Settings) -> tuple[Callable[..., Any], Signature]:
     """The function takes the model's inputs by name, and gives a flat list of its results."""
     program = _read(path)
     inputs = program.graph.find_nodes(op="placeholder")
+    stored = {**program.state_dict, **program.constants}
     weights, arguments, names = {}, {}, dict[Any, str]()
     for node, spec in zip(inputs, program.graph_signature.input_specs, strict=True):
         if spec.kind is not InputKind.USER_INPUT:
-            weights[node] = _weight(spec.target, {**program.state_dict, **program.constants})
+            weights[node] = _weight(spec.target, stored)
         elif isinstance(value_of(node), torch.Tensor | torch.SymInt):
             arguments[node] = _argument(node, names)
     traced, updated = _to_aten(program, settings, inputs)
@@ -50,7 +52,9 @@ def load_model(path: str, settings: Settings) -> tuple[Callable[..., Any], Signa
         values = {node: given[node.name] for node in arguments}
         if not fits(values):
             raise InvalidValueError("it was not exported for these sizes", Position(path, 1, ""))
-        values |= {node: weight(node.name, array) for node, array in weights.items()}
+        values |= {
+            node: captured(node.name, array, is_constant=True) for node, array in weights.items()
+        }
         results = whole.trace([values.get(node, value_of(node)) for node in inputs])
         for node, value in zip(updated, results, strict=False):
             values[node][...] = value

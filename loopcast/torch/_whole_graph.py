@@ -9,17 +9,10 @@ from typing import Any
 import torch
 from torch import fx
 
-from loopcast._symbolic import context
-from loopcast._symbolic.array import Storage, TracedArray
-from loopcast._symbolic.window import Window
+from loopcast._symbolic.operands import captured
 from loopcast.backends.arrays import kind_of
 from loopcast.backends.arrays.numpy_kind import freeze
-from loopcast.codegen.dtypes import from_numpy
 from loopcast.codegen.errors import UnsupportedError
-from loopcast.codegen.graph.layout import dense_layout
-from loopcast.codegen.index import Index
-from loopcast.codegen.ir.nodes import row_major_strides
-from loopcast.codegen.operators import Array
 from loopcast.torch._cutting import cut
 from loopcast.torch._outline import program_outline
 from loopcast.torch._program import route_graph
@@ -77,7 +70,9 @@ class WholeGraph:
         """Add the graph to the running trace, and give its results."""
         inputs = [*inputs, *(inputs[place].shape[dimension] for place, dimension in self._sizes)]
         values = dict(zip(self._graph.find_nodes(op="placeholder"), inputs, strict=True))
-        values |= {node: weight("table", table) for node, table in self._tables.items()}
+        values |= {
+            node: captured("table", table, is_constant=True) for node, table in self._tables.items()
+        }
         for piece in self._pieces:
             if not isinstance(piece, fx.Node):
                 outline, given, made = piece
@@ -127,13 +122,3 @@ def _copy_results(graph: fx.Graph) -> None:
 
     with graph.inserting_before(output := graph.output_node()):
         output.args = fx.map_arg(output.args, copy)
-
-
-def weight(name: str, array: Array) -> TracedArray:
-    """Make a frozen, row-major array a constant input of the running trace."""
-    trace, shape = context.current(), tuple(map(Index.of, array.shape))
-    layout = row_major_strides(shape), dense_layout(shape)
-    node = trace.graph.input(name, from_numpy(array.dtype), shape, *layout)
-    node.is_constant, trace.sources[node] = True, array
-    trace.owned.add(node)
-    return TracedArray(Storage(trace, node, node), Window.whole(shape, node.strides), False)
