@@ -42,8 +42,8 @@ _FINDERS: dict[tuple[str, str], Callable[[Any], ArrayKind]] = {
     ("torch", "Tensor"): torch_kind.kind_of,
     ("cupy", "ndarray"): cupy_kind.kind_of,
 }
-# An address is found in one way on all of a library's devices.
-_address_finders: dict[type, Callable[[Any], int]] = {}
+# An address is found in one way on all of a library's devices. An int is one already.
+_address_finders: dict[type, Callable[[Any], int]] = {int: int}
 _NUMBERS = (float, int, np.generic)
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")
 

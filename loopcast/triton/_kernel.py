@@ -1,0 +1,66 @@
+"""A kernel, and what is known of it before any launch."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from loopcast.codegen.dtypes import BOOL, I8, DType
+from loopcast.triton._axes import Dimensions
+from loopcast.triton._ops import ACCESSES, WRITES, Node, Op, operands_of_access
+from loopcast.triton._reading import read_kernel
+from loopcast.triton._shifts import carry_shifts
+
+
+class Kernel:
+    def __init__(self, name: str, text: str) -> None:
+        self.name, self.body = name, read_kernel(text)
+        carry_shifts(self.body)
+        self.params, self.ops = self.body.params, list(self.body.walk())
+        self.dimensions = Dimensions(self.body)
+        self.pointers = [number for number, node in enumerate(self.params) if node.type.pointee]
+        origins = self._origins()
+        # For each access, the parameters that its pointer may come from.
+        self.targets = {
+            op: sorted(origins[op.operands[0]]) or self.pointers
+            for op in self.ops
+            if op.name in ACCESSES
+        }
+        self.written = {n for op, found in self.targets.items() if op.name in WRITES for n in found}
+        regions = (region for op in self.ops for region in op.regions)
+        self.used = {node for op in self.ops for node in op.operands}
+        self.used.update(node for region in regions for node in region.yields)
+        self.is_serial = any(map(self.needs_order, self.ops))
+        self.grid_axes = {"xyz".index(op.word) for op in self.ops if op.name == "get_program_id"}
+
+    def needs_order(self, op: Op) -> bool:
+        """Whether an op shows a program what others have done, or cannot be done atomically."""
+        if not op.name.startswith("atomic"):
+            return op.name == "print" or op.attribute("isVolatile") == "true"
+        is_update = op.name == "atomic_rmw" and op.result not in self.used
+        return not is_update or op.result.dtype.bits < 32
+
+    def _origins(self) -> dict[Node, set[int]]:
+        flows: dict[Node, list[Node]] = defaultdict(list)
+        for op in self.ops:
+            if op.name in ("for", "while", "if"):
+                for slot in op.slots():
+                    sinks = slot[: 1 if op.name == "if" else 2]
+                    for source in slot[len(sinks) :]:
+                        flows[source] += sinks
+            elif op.name not in ACCESSES:
+                for source in op.operands[:1] if op.name == "addptr" else op.operands:
+                    flows[source] += [node for node in op.results if node.dtype is not BOOL]
+        origins: dict[Node, set[int]] = defaultdict(set)
+        for number in self.pointers:
+            pending = [self.params[number]]
+            while pending:
+                if number not in origins[node := pending.pop()]:
+                    origins[node].add(number)
+                    pending += flows[node]
+        return origins
+
+
+def accessed_dtype(op: Op) -> DType:
+    pointee = operands_of_access(op)[0].type.pointee
+    assert pointee is not None
+    return I8 if pointee is BOOL else pointee
