@@ -119,9 +119,9 @@ class Checks:
         limits = [term for term in terms if isinstance(term, Index)]
         others = [term for term in terms if isinstance(term, Value)]
         low, high, is_wild, is_first = ZERO, ZERO, Expr(b, b.const(False, BOOL)), True
-        axes = ir.in_order(axes_of(index, *limits))
+        axes = ir.in_order(axes_of(index, *limits))[::-1]
         # Where it can, it keeps the lanes of a mask that it does not understand.
-        for axis in sorted(axes[::-1], key=lambda axis: axis in axes_of(*others)):
+        for axis in sorted(axes, key=lambda axis: axis in axes_of(*others)):
             stride = _stride(index, axis)
             if stride is None or axis in axes_of(low, high, *others * (not is_first)):
                 continue
