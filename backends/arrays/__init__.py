@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,8 @@ __all__ = [
     "ArrayKind",
     "GpuKind",
     "Layout",
-    "address_of",
+    "address_reader",
+    "all_imported",
     "common_kind",
     "describe",
     "identify",
@@ -42,8 +43,6 @@ _FINDERS: dict[tuple[str, str], Callable[[Any], ArrayKind]] = {
     ("torch", "Tensor"): torch_kind.kind_of,
     ("cupy", "ndarray"): cupy_kind.kind_of,
 }
-# An address is found in one way on all of a library's devices. An int is one already.
-_address_finders: dict[type, Callable[[Any], int]] = {int: int}
 _NUMBERS = (float, int, np.generic)
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")
 
@@ -76,6 +75,11 @@ def imported(value: Any) -> Any:
     return from_dlpack(value, kind_of) if is_foreign_type(type(value)) else value
 
 
+def all_imported(values: Sequence[Any]) -> list[Any]:
+    has_foreign = any(map(is_foreign_type, {*map(type, values)}))
+    return list(map(imported, values) if has_foreign else values)
+
+
 def kind_of(array: object) -> ArrayKind:
     array_type: type = type(array)
     if (finder := _finder(array_type)) is None:
@@ -96,10 +100,9 @@ def identify(value: object) -> object:
     return value if isinstance(value, Layout) else value_type
 
 
-def address_of(array: Any) -> int:
-    if (find := _address_finders.get(type(array))) is None:
-        find = _address_finders[type(array)] = kind_of(array).address
-    return find(array)
+def address_reader(example: object) -> Callable[[Any], int]:
+    """What gives the address of any array of this type, on whichever device. An int is one."""
+    return int if type(example) is int else kind_of(example).address_reader()
 
 
 def describe(array: object) -> Layout:

@@ -84,6 +84,10 @@ class ArrayKind(ABC):
     def address(self, array: Any) -> int:
         """The address of its first element."""
 
+    def address_reader(self) -> Callable[[Any], int]:
+        """`address`, in the form that is quickest to call."""
+        return self.address
+
     @abstractmethod
     def allocator(
         self, shape: Sequence[int], dtype: np.dtype[Any], strides: Sequence[int] = ()
@@ -115,6 +119,18 @@ class ArrayKind(ABC):
     def version(self, array: Any) -> Hashable:
         """What stays equal only for as long as the array is known not to have changed."""
         return object()
+
+    def watcher(self, examples: Sequence[Any]) -> Callable[[Sequence[Any]], bool]:
+        """Make a test of whether arrays laid out as these have their owners, places and versions.
+
+        It must not keep the examples alive, and is of no use once one of their owners has gone.
+        """
+
+        def states(arrays: Sequence[Any]) -> list[Any]:
+            return [(id(self.owner_of(x)), self.address(x), self.version(x)) for x in arrays]
+
+        before = states(examples)
+        return lambda arrays: states(arrays) == before
 
     def matcher(self, examples: Sequence[Any]) -> Callable[[Sequence[Any]], bool] | None:
         """A quick test that is true only of values that `identify` cannot tell from these."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import operator
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -19,6 +20,8 @@ from loopcast.codegen.operators import Array
 
 _kinds: dict[object, ArrayKind] = {}
 _NO_CHANGE = nullcontext()
+_VERSION = operator.attrgetter("_version")
+_END_BYTES = 64
 
 
 def kind_of(tensor: Any) -> ArrayKind:
@@ -30,6 +33,20 @@ def _new_kind(device: Any) -> ArrayKind:
     if device.type not in ("cpu", "cuda"):  # ROCm's devices are "cuda" too
         raise UnsupportedError(f"a tensor on {device} is not supported; move it to cuda or cpu")
     return _TorchKind(device) if device.type == "cpu" else _TorchGpuKind(device)
+
+
+def _watched(tensor: Any) -> list[Any]:
+    """The memory whose contents are compared, for the writes that PyTorch does not count.
+
+    That is all of a vector, such as a batch norm's statistics. Of a larger tensor it is the two
+    ends, which show most writes to the whole of it through `.data`.
+    """
+    if not (tensor.is_cpu and tensor.numel()):
+        return []
+    last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    start, size = tensor.data_ptr(), (last + 1) * tensor.itemsize
+    length = size if tensor.ndim <= 1 and tensor.is_contiguous() else min(size, _END_BYTES)
+    return [(ctypes.c_char * length).from_address(start + at) for at in {0, size - length}]
 
 
 class _TorchKind(ArrayKind):
@@ -82,6 +99,9 @@ class _TorchKind(ArrayKind):
     def address(self, array: Any) -> int:
         return array.data_ptr()  # type: ignore[no-any-return]
 
+    def address_reader(self) -> Callable[[Any], int]:
+        return self._torch.Tensor.data_ptr  # type: ignore[no-any-return]
+
     def allocator(
         self, shape: Sequence[int], dtype: np.dtype[Any], strides: Sequence[int] = ()
     ) -> Callable[[], Any]:
@@ -124,10 +144,22 @@ class _TorchKind(ArrayKind):
         return array.untyped_storage()
 
     def version(self, array: Any) -> Hashable:
-        # PyTorch counts no change to a batch norm's statistics, and a vector is soon compared.
-        if array.ndim <= 1 and array.is_cpu and array.is_contiguous():
-            return ctypes.string_at(array.data_ptr(), array.nbytes)
-        return object() if array.is_inference() else int(array._version)
+        return object() if array.is_inference() else (array._version, b"".join(_watched(array)))
+
+    def watcher(self, examples: Sequence[Any]) -> Callable[[Sequence[Any]], bool]:
+        """A model has hundreds of weights, so no Python function is called for each."""
+        tensor, memory = self._torch.Tensor, [part for x in examples for part in _watched(x)]
+
+        def marks(arrays: Sequence[Any]) -> object:
+            owners = map(id, map(tensor.untyped_storage, arrays))
+            try:
+                return [*owners, *map(tensor.data_ptr, arrays), *map(_VERSION, arrays)]
+            except RuntimeError:  # an inference tensor has no version
+                return object()
+
+        before, contents = marks(examples), b"".join(memory)
+        # The memory is read only once it is known to be the arrays' still.
+        return lambda arrays: marks(arrays) == before and b"".join(memory) == contents
 
     def matcher(self, examples: Sequence[Any]) -> Callable[[Sequence[Any]], bool] | None:
         torch = self._torch

@@ -55,7 +55,7 @@ class CompiledTrace:
     ) -> None:
         self.record, self.kind, self.runner = record, kind, functools.cache(build)
         self.setups = setups
-        given = list(map(arrays.imported, leaves))
+        given = arrays.all_imported(leaves)
         if kind is not NUMPY and any(isinstance(given[n], np.ndarray) for n in record.written):
             raise UnsupportedError(
                 f"the function writes to a NumPy array, but it is called on {kind}; "
@@ -73,7 +73,7 @@ class CompiledTrace:
 
     def bind(self, leaves: Sequence[Any]) -> BoundCall | None:
         """The call, ready to run, or None if these leaves need another trace."""
-        record, given = self.record, list(map(arrays.imported, leaves))
+        record, given = self.record, arrays.all_imported(leaves)
         if record.clusters:
             if (
                 len(given) != len(self._types)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -29,6 +29,13 @@ class _Kept(NamedTuple):
     value: Any
 
 
+class _Latest(NamedTuple):
+    """What a trace was given in its last call, and the test of whether its constants are alike."""
+
+    is_current: Callable[[Sequence[Any]], bool]
+    values: tuple[Any, ...]
+
+
 # A set-up program's text, and how it is built.
 _Key = tuple[str, Compiler]
 _runners: dict[_Key, Run] = {}
@@ -37,10 +44,7 @@ _Entry = tuple[_Key, tuple[Hashable, ...]]
 _kept: dict[_Entry, _Kept] = {}
 # By the id of what owns the memory of inputs: the entries that come from it.
 _owned: dict[int, set[_Entry]] = {}
-# For each trace, the state of its constants in its last call, and the values that it was given.
-_latest: weakref.WeakKeyDictionary[Setups, tuple[list[Any], tuple[Any, ...]]] = (
-    weakref.WeakKeyDictionary()
-)
+_latest: weakref.WeakKeyDictionary[Setups, _Latest] = weakref.WeakKeyDictionary()
 _lock = new_lock()
 
 
@@ -78,12 +82,12 @@ class Setups:
             inputs[place] = value
 
     def results(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
-        kind = self._compiler.kind
+        kind, arrays = self._compiler.kind, [*map(inputs.__getitem__, self._constants)]
+        if (latest := _latest.get(self)) is not None and latest.is_current(arrays):
+            return latest.values
+        is_current = kind.watcher(arrays)
         # An owner may move to other memory, and leave its address to another.
-        arrays = map(inputs.__getitem__, self._constants)
         state = [((id(kind.owner_of(x)), kind.address(x)), kind.version(x)) for x in arrays]
-        if (latest := _latest.get(self)) is not None and latest[0] == state:
-            return latest[1]
         with _lock:
             self._keys = self._keys or self._build()
             states = dict(zip(self._constants, state, strict=True))
@@ -92,7 +96,7 @@ class Setups:
                 self._result(node, key, [inputs[n] for n in given], [states[n] for n in given])
                 for node, key, given in setups
             )
-            _latest[self] = state, values
+            _latest[self] = _Latest(is_current, values)
         return values
 
     def _result(

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -43,6 +44,10 @@ class OverlapGuard:
         self._original: Callable[[], fx.GraphModule] | None = _preserve(module)
         self._allows_aten = settings.allows_aten
         self._tensors = [number for number, x in enumerate(inputs) if has_memory(x)]
+        traced = [x.meta.get("example_value") for x in module.graph.find_nodes(op="placeholder")]
+        # The bytes that each of them spans, where Dynamo's guards fix that.
+        self._spans = [_fixed_span(traced[number]) for number in self._tensors]
+        self._open = [place for place, span in enumerate(self._spans) if span < 0]
         self.updates = Updates(frozenset(), {}, [])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -90,11 +95,19 @@ class OverlapGuard:
 
     def _has_new_overlap(self, inputs: Sequence[Any]) -> bool:
         updated, leaders, _ = self.updates
+        tensors, spans = [*map(inputs.__getitem__, self._tensors)], self._spans.copy()
+        for place in self._open:
+            spans[place] = _byte_span(tensors[place])
+        starts = [*map(Tensor.data_ptr, tensors)]
+        ends = [*map(operator.add, starts, spans)]
+        # Mostly none meet, which this shows with no loop in Python.
+        if all(map(operator.le, sorted(ends), sorted(starts)[1:])):
+            return False
         return any(
             (a in updated or b in updated)
             and leaders.get(a, a) != leaders.get(b, b)
             and _may_share_elements(inputs[a], inputs[b])
-            for a, b in _neighbours(inputs, self._tensors)
+            for a, b in _neighbours(zip(starts, ends, self._tensors, strict=True))
         )
 
 
@@ -126,15 +139,21 @@ def _place(x: Tensor | None) -> Any:
     return x is not None and (x.storage_offset(), x.shape, x.stride(), _place(x._base))
 
 
-def _neighbours(inputs: Sequence[Any], numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
-    """The pairs of inputs whose ranges of addresses meet."""
+def _neighbours(ranges: Iterable[tuple[int, int, int]]) -> Iterator[tuple[int, int]]:
+    """The pairs of inputs whose ranges of addresses meet. Each range has its input's number."""
     reaching: list[tuple[int, int]] = []
-    for start, number in sorted([(inputs[number].data_ptr(), number) for number in numbers]):
-        if length := _byte_span(inputs[number]):
+    for start, end, number in sorted(ranges):
+        if end > start:
             reaching = [earlier for earlier in reaching if earlier[0] > start]
             for _, other in reaching:
                 yield other, number
-            reaching.append((start + length, number))
+            reaching.append((end, number))
+
+
+def _fixed_span(traced: Any) -> int:
+    """The bytes that a traced tensor spans, or -1 if it has symbols."""
+    is_fixed = traced is not None and {*map(type, (*traced.shape, *traced.stride()))} <= {int}
+    return _byte_span(traced) if is_fixed else -1
 
 
 def _byte_span(x: Tensor) -> int:

@@ -77,6 +77,8 @@ def test_each_recorded_change_is_seen():
         calibrate,
         replace_data,
         lambda m: m[0].weight.detach()[3].zero_(),
+        lambda m: m[5].weight.data.add_(0.1),
+        lambda m: m[1].bias.data[40].add_(1),
         lambda m: setattr(m[6], "weight", nn.Parameter(m[6].weight.detach().flip(0))),
     ]
     for change in changes:
