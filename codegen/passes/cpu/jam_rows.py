@@ -48,6 +48,8 @@ def _jam(kernel: ir.Kernel) -> ir.Kernel:
             op.axis.extent.symbols <= kernel.uses for op in ops if isinstance(op, ir.DefineAxis)
         )
         and all(stride_along(op, column) == 1 for op in streams)
+        # Weights of 16 bits were measured to do better with `prefetch_rows`.
+        and not any(op.buffer.dtype.is_half for op in streams)
     )
     size = survey.size([column]) * sum(op.buffer.dtype.size for op in streams)
     rows = survey.size([row])

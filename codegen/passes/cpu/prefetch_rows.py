@@ -1,4 +1,4 @@
-"""The next row, for kernels that sweep each row several times."""
+"""A later row, for kernels that sweep each row several times or multiply it by a vector."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from loopcast.codegen.targets import CACHE_LINE
 _SHORTEST_ROW, _NEAR_ROW, _LONGEST_ROW = 1 << 10, 8 << 10, 256 << 10
 # A smaller array is likely to be in the cache already.
 _DISTANT_BYTES = 1 << 20
+# A model has many matrices, so even a small one is far away. It is asked for this far ahead.
+_SMALLEST_MATRIX, _AHEAD = 64 << 10, 8 << 10
 
 Hints = dict[ir.Block, list[ir.Prefetch]]
 
@@ -25,7 +27,8 @@ def prefetch_rows(program: ir.Program) -> ir.Program:
     """Where loops follow one another over a row, let the costliest ask for the next row.
 
     Needs: the output of `block_for_cpu`. Guarantees: the same results. Memory would otherwise be
-    idle in every sweep but the first. A single sweep gets no hints, since they only slow it.
+    idle in every sweep but the first. A single sweep gets hints only if it reduces the rows of a
+    matrix against a vector, since the processor's own prefetcher starts anew on each page.
 
         for j1, j in tiles(0, n) { load x[n * i + j1 + j] ... }
         for j1, j in tiles(0, n) { ... }    ->    for ... { prefetch x[n * i + n + j1]; ... }
@@ -40,7 +43,10 @@ def prefetch_rows(program: ir.Program) -> ir.Program:
 
 def _hints(block: ir.Block, around: list[ir.Range]) -> Iterator[tuple[ir.Block, list[ir.Prefetch]]]:
     sweeps: dict[tuple[ir.Axis, Index], list[ir.For]] = defaultdict(list)
+    is_alone = sum(isinstance(op, ir.For) for op in block.ops) == 1
     for op in block.ops:
+        if is_alone and isinstance(op, ir.For) and op.initial:
+            yield from _hints_for_matrices(op, around)
         if isinstance(op, ir.For) and op.range.axis and op.range.start == 0:
             sweeps[op.range.axis, op.range.stop].append(op)
         else:
@@ -51,6 +57,35 @@ def _hints(block: ir.Block, around: list[ir.Range]) -> Iterator[tuple[ir.Block, 
             costliest = max(loops, key=cost)
             rows = dict.fromkeys(row for loop in loops for row in _rows(loop))
             yield costliest.body, [h for row in rows for h in _next(*row, costliest.range, around)]
+
+
+def _hints_for_matrices(
+    loop: ir.For, around: list[ir.Range]
+) -> Iterator[tuple[ir.Block, list[ir.Prefetch]]]:
+    """In the innermost loop of a reduction, ask for the same place in a later row."""
+    if (lanes := loop.range.axis) is None:
+        return
+    # Short runs are summed in a loop inside that of their lanes.
+    body = next((op.body for op in loop.body.ops if isinstance(op, ir.For)), loop.body)
+    loads = [op for op in body.ops if isinstance(op, ir.Load) and stride_along(op, lanes) == 1]
+    for span in reversed(around):
+        matrices = [op for op in loads if span.variable in op.indices[0].symbols]
+        # Rows that `jam_rows` has put side by side are faster without.
+        if 0 < len(matrices) < len(loads) and len({x.buffer for x in matrices}) == len(matrices):
+            yield body, [hint for op in matrices for hint in _later_row(op, span, lanes)]
+            return
+
+
+def _later_row(load: ir.Load, rows: ir.Range, lanes: ir.Axis) -> list[ir.Prefetch]:
+    start, size = load.indices[0].substitute({lanes: ZERO}), load.buffer.dtype.size
+    stride = start.stride(rows.variable)
+    step = 0 if stride is None else (stride * rows.stride).constant or 0
+    is_computed = any(isinstance(symbol, ir.Value) for symbol in start.symbols)
+    is_large = step * size * estimate(rows.trips) >= _SMALLEST_MATRIX
+    if is_computed or not (is_large and step * size <= 2 * _AHEAD):
+        return []
+    later = start + step * math.ceil(_AHEAD / (step * size))
+    return [ir.Prefetch(load.buffer, later + n) for n in range(0, lanes.width, CACHE_LINE // size)]
 
 
 def _rows(loop: ir.For) -> Iterator[tuple[ir.Buffer, Index]]:
