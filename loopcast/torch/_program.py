@@ -21,6 +21,7 @@ from loopcast.torch import _operators
 from loopcast.torch._bodies import attach_bodies
 from loopcast.torch._cutting import cut
 from loopcast.torch._images import arrange_images
+from loopcast.torch._in_place import scatter_in_place
 from loopcast.torch._lowerings import Category
 from loopcast.torch._outline import Sizes, program_outline
 from loopcast.torch._region import CompiledRegion, region_for
@@ -46,6 +47,7 @@ def route_graph(module: fx.GraphModule, settings: Settings) -> tuple[fx.Graph, R
     routes = Routes(graph, settings)
     _add_seeds(graph, routes)
     arrange_images(graph, routes, settings)
+    scatter_in_place(graph, routes, settings)
     return graph, routes
 
 

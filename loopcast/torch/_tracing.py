@@ -173,7 +173,7 @@ class _Steps:
         results: list[Node] = []
         for output in outline.outputs:
             results.append(_store(values[output.ref.number], output.order, results))
-        # Last, since a value may be a view of an input. The call path is not told of these writes:
+        # Last, since a value may be a view of an input. The call path is told of no write to one:
         # `OverlapGuard` keeps the inputs apart, and AOTAutograd counts their versions.
         for array, node in updates:
             array.storage.write(array.window, node)
@@ -187,9 +187,12 @@ class _Steps:
         body = self._bodies[key]
         results = {_buffer("out", x): graph.empty(x.dtype, x.shape, x.layout) for x in body.outputs}
         taken = (x.buffer for x in body.inputs if x.buffer)
-        arguments = zip(taken, (x for x in operands if isinstance(x, Node)), strict=True)
+        arrays = dict(zip(taken, (x for x in given if isinstance(x, TracedArray)), strict=True))
+        arguments = ((buffer, x.storage.node) for buffer, x in arrays.items())
         call = Call(BOOL, (), (), (*arguments, *results.items()), (body,), (*results,))
         written = graph.run(call)
+        for buffer in filter(written.__contains__, arrays):
+            context.scope().replace(arrays[buffer].storage, written[buffer])
         return [_array_of(written[buffer]) for buffer in results]
 
     def _body(self, region: Outline, operands: Sequence[Any]) -> Graph:

@@ -1,6 +1,7 @@
 """Inputs that a graph updates, as an optimiser's step does."""
 
 import functools
+import re
 
 import pytest
 import torch
@@ -53,6 +54,56 @@ def test_every_read_sees_the_value_that_eager_would(backend):
     )
     assert_same(compiled(shuffle, backend=backend)(*ours), shuffle(*theirs), exactly=True)
     assert_same(ours, theirs, exactly=True)
+
+
+def attend(cache, at, row):
+    """Its products cut it into regions, of which the same one comes twice."""
+    for n in range(2):
+        cache[n].index_copy_(1, at, (row @ row.mT @ row).tanh())
+        row = row @ cache[n].mT @ cache[n]
+    return row
+
+
+def put(cache, at, row):
+    cache[0][:, at] = row
+    cache[1][:, 2:4] = row * 2
+    return cache[0].sum(1) + cache[1][:, 3]
+
+
+def select(cache, at, row):
+    cache[0][1] = row[0, 0]
+    cache[1][0] = cache[0][1]
+
+
+def read_around(cache, at, row):
+    old = cache[0] * 2
+    cache[0][:, at] = row
+    cache[1].index_copy_(1, at, cache[1][:, 3:5].flip(1))
+    return old @ cache[0].mT, cache[1][0]
+
+
+@pytest.mark.parametrize(
+    ("write", "backend", "dynamic", "copies"),
+    [
+        (attend, "cpp", False, 0),
+        (attend, "reference", True, 0),
+        (put, "triton-interpret", False, 0),
+        (select, "reference", False, 0),
+        (read_around, "reference", False, 1),
+    ],
+)
+def test_a_write_to_a_cache_copies_it_only_if_its_old_value_is_read(
+    write, backend, dynamic, copies
+):
+    ours = [torch.rand(2, 6, 8) / 4 for _ in range(2)]
+    theirs, function = [x.clone() for x in ours], compiled(write, dynamic, backend=backend)
+    for at in ([4, 1], [0, 5]):
+        given, version = (torch.tensor(at), torch.rand(2, 2, 8)), ours[0]._version
+        with loopcast.torch.report() as report:
+            assert_same([function(ours, *given), *ours], [write(theirs, *given), *theirs])
+        assert ours[0]._version > version
+    text = "".join(region.stage("fuse") for region in report.regions)
+    assert len(re.findall(r"= update x\w*\[i, j, k\] =", text)) == copies
 
 
 def test_a_graph_that_raises_has_updated_nothing():

@@ -20,7 +20,15 @@ from loopcast.kernels._lowerings import as_library, atomic_for
 from loopcast.kernels._scatter import scatter_elements, scatter_in_order
 from loopcast.torch import _operators as _operators
 from loopcast.torch._lowerings.table import Array, lowers
-from loopcast.torch._lowerings.working import cast, fill, is_array, is_nonempty, refuse, widen
+from loopcast.torch._lowerings.working import (
+    cast,
+    fill,
+    is_array,
+    is_nonempty,
+    refuse,
+    widen,
+    writeable,
+)
 from loopcast.torch._tensors import hint
 
 
@@ -80,9 +88,9 @@ def _index(x: Array, indices: Sequence[Array]) -> Array:
     return x[(*(slice(None) if index is None else index for index in indices), ...)]
 
 
-def _with_rows(x: Array, index: Array, rows: Array, adds: bool) -> Array:
+def _with_rows(x: Array, index: Array, rows: Array, adds: bool, in_place: bool = False) -> Array:
     """Copy `x`, which is `[batch, rows, columns]`, with some rows replaced or added to."""
-    out = (widen(x) if adds else x).copy()
+    out = writeable(x) if in_place else (widen(x) if adds else x).copy()
     ufunc = np.add if adds else None
     with as_library(context.current().position):
         table, terms = (np.moveaxis(each, -2, 0) for each in (out, cast(rows, out.element)))
@@ -137,26 +145,26 @@ def _is_masked_fill(indices: Sequence[Any], values: Any) -> bool:
 
 
 @lowers("index_put _unsafe_index_put", checks=True, when=_may_put)
-def _index_put(x: Array, indices: Sequence[Array], values: Array, adds: bool) -> Array:
+def _index_put(x: Array, indices: Sequence[Array], values: Array, adds: bool, **how: bool) -> Array:
     if _is_masked_fill(indices, values):
         mask = indices[0][(..., *[None] * (x.ndim - indices[0].ndim))]
         return np.where(mask, cast(values, x.element), x)
-    return _put(x, indices, values, adds, wraps=True)
+    return _put(x, indices, values, adds, wraps=True, **how)
 
 
 def _takes_slices(x: Any, dim: int, index: Any, *_: Any, **__: Any) -> bool:
     return is_nonempty(x, index)
 
 
-def _put_slices(x: Array, dim: int, index: Array, source: Array, adds: bool, wraps: bool) -> Array:
+def _put_slices(x: Array, dim: int, index: Array, source: Array, **how: bool) -> Array:
     lines = x if x.ndim else x[None]
     indices = [*[None] * (dim % lines.ndim), index.reshape(-1)]
-    return _put(lines, indices, source, adds, wraps).reshape(x.shape)
+    return _put(lines, indices, source, **how).reshape(x.shape)
 
 
 @lowers("index_copy", when=_takes_slices, checks=True)
-def _copy_slices(x: Array, dim: int, index: Array, source: Array) -> Array:
-    return _put_slices(x, dim, index, source, adds=False, wraps=False)
+def _copy_slices(x: Array, dim: int, index: Array, source: Array, **how: bool) -> Array:
+    return _put_slices(x, dim, index, source, adds=False, wraps=False, **how)
 
 
 @lowers("index_add", when=_takes_slices, checks=True)
@@ -171,7 +179,14 @@ def _fill_slices(x: Array, dim: int, index: Array, value: Any) -> Array:
     return _put_slices(x, dim, index, cast(value, x.element), adds=False, wraps=True)
 
 
-def _put(x: Array, indices: Sequence[Array], values: Array, adds: bool, wraps: bool) -> Array:
+def _put(
+    x: Array,
+    indices: Sequence[Array],
+    values: Array,
+    adds: bool,
+    wraps: bool,
+    in_place: bool = False,
+) -> Array:
     places = [d for d, index in enumerate(indices) if index is not None]
     before, after = x.shape[: places[0]], x.shape[places[-1] + 1 :]
     flat = _check_index(indices[places[0]], x, places[0], wraps)
@@ -181,7 +196,8 @@ def _put(x: Array, indices: Sequence[Array], values: Array, adds: bool, wraps: b
     values = values.reshape(values.shape[max(values.ndim - len(shape), 0) :])
     rows = np.broadcast_to(values, shape).reshape(*before, flat.size, math.prod(after))
     table = x.reshape(*before, math.prod(x.shape[d] for d in places), math.prod(after))
-    return _with_rows(table, flat.reshape(-1), rows, adds).reshape(x.shape)
+    assert table.storage is x.storage or not in_place
+    return _with_rows(table, flat.reshape(-1), rows, adds, in_place).reshape(x.shape)
 
 
 def _scatter_into(out: Array, dim: int, index: Array, source: Any, ufunc: Any) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from loopcast._numpy.indexing import diagonal_of
 from loopcast._numpy.rearranging import sliding_window_view
 from loopcast.torch._lowerings.table import Array, Category, lowers
-from loopcast.torch._lowerings.working import along, axes_of, cast, fill, promote
+from loopcast.torch._lowerings.working import along, axes_of, cast, fill, promote, writeable
 
 lowers("alias detach lift_fresh prims::view_of", Category.VIEW)(lambda x: x)
 lowers("view _unsafe_view", Category.VIEW)(lambda x, size: x.reshape(size))
@@ -81,9 +81,11 @@ def _pad(x: Array, amounts: Sequence[Any], value: Any) -> Array:
     return x
 
 
-def _write_through(view: Callable[..., Array], x: Array, source: Array, *where: Any) -> Array:
+def _write_through(
+    view: Callable[..., Array], x: Array, source: Array, *where: Any, in_place: bool = False
+) -> Array:
     """Copy `x`, with `source` in the place of one of its views."""
-    result = x.copy("K")
+    result = writeable(x) if in_place else x.copy("K")
     view(result, *where)[...] = cast(source, x.element)
     return result
 

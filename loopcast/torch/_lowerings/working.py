@@ -103,6 +103,11 @@ def widen(x: Array) -> Array:
     return cast(x, working_dtype(x.element))
 
 
+def writeable(x: Array) -> Array:
+    """Allow writes to an input, for an operator that `scatter_in_place` has chosen."""
+    return TracedArray(x.storage, x.window)
+
+
 def fill(shape: Sequence[Any], value: Any, dtype: DType) -> Array:
     return np.broadcast_to(cast(value, dtype), tuple(shape))
 
