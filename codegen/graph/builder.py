@@ -8,7 +8,13 @@ from typing import TypeVar
 
 from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.dtypes import BOOL, F64, I64, WEAK_INT, DType
-from loopcast.codegen.errors import InvalidValueError, LoopcastError, Position, UnsupportedError
+from loopcast.codegen.errors import (
+    InvalidValueError,
+    LoopcastError,
+    OutOfRangeError,
+    Position,
+    UnsupportedError,
+)
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import Layout, Shape, dense_layout, following, new_axes, point
 from loopcast.codegen.graph.nodes import Node
@@ -193,10 +199,13 @@ class GraphBuilder:
         always_fits = _is_natural(index.dtype) and index.dtype.highest < size.bounds[0]
         # The extremes of no indices are identities. Then 0 is held against a size of at least 1.
         has_any = product(minimum(length, 1) for length in index.shape)
-        for found in () if always_fits else self._extremes(index):
-            # A check lets `-size` pass, so a negative index is held against a size of 0.
-            room = size if wraps else size * maximum(minimum(found, 0) + 1, 0)
-            self.check(found * has_any, room + 1 - has_any, dimension)
+        extremes = [] if always_fits else self._extremes(index)
+        if not (wraps or _is_natural(index.dtype)):
+            cause = f"an index for axis {dimension} is negative; only subscripts count from the end"
+            self.check(minimum(extremes[0] * has_any, 0) - 1, ONE, None, cause, OutOfRangeError)
+            extremes = extremes[1:]
+        for found in extremes:
+            self.check(found * has_any, size + 1 - has_any, dimension)
         return self.from_start(index, size) if wraps else self.cast(index, I64)
 
     def _extremes(self, index: Node) -> list[Index]:

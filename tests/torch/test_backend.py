@@ -210,7 +210,8 @@ def test_a_batch_norm_runs_where_a_pointwise_convolution_stores():
 @pytest.mark.parametrize("index", [-1, 5])
 def test_an_index_out_of_range_names_the_line(index):
     function = compiled(lambda table, ids: functional.embedding(ids, table))
-    with pytest.raises(IndexError, match=f"index {index} is out of bounds") as caught:
+    cause = "is negative" if index < 0 else f"index {index} is out of bounds"
+    with pytest.raises(IndexError, match=cause) as caught:
         function(torch.ones(5, 2), torch.tensor([0, index]))
     assert isinstance(caught.value, lc.LoopcastError) and "embedding" in str(caught.value)
 
