@@ -6,6 +6,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
+from loopcast._building.collection import without_collection
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.torch._overlapping_inputs import OverlapGuard
 from loopcast.torch._saving import loading, source_digest
@@ -38,7 +39,7 @@ class CompiledFunction:
         if not data.startswith(digest := source_digest().encode()):
             raise UnsupportedError("another version of loopcast saved this; compile it again")
         graphs, settings, overlaps = pickle.loads(data[len(digest) :])
-        with loading(settings, overlaps):
+        with loading(settings, overlaps), without_collection():
             return cls(_bundles().deserialize_compile_artifacts(graphs), settings, overlaps)
 
 

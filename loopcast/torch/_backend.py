@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import fx
 
+from loopcast._building.collection import without_collection
 from loopcast._options import one_of
 from loopcast._symbolic.plugin import lowerings_of
 from loopcast.torch._artefacts import CompiledFunction
@@ -87,5 +88,6 @@ def backend(
         eager_composites(),
         caching(module, example_inputs, settings, constants),
         loading(settings, overlaps),
+        without_collection(),
     ):
         return CompiledFunction(compiler(module, example_inputs), settings, overlaps)
