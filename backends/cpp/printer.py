@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from loopcast.backends.cpp import helpers, parts, runtime
@@ -35,6 +36,7 @@ _RESERVED = frozenset(
     {*_KEYWORDS.split(), *_OWN_NAMES.split(), ENTRY_POINT, *helpers.NAMES, *runtime.NAMES}
     | {*parts.NAMES}
 )
+_NOT_PLAIN = re.compile(r"[^\w .:-]", re.ASCII)
 
 
 def print_cpp(program: ir.Program, target: CpuTarget, flags: Sequence[str]) -> str:
@@ -76,7 +78,10 @@ class _Unit:
 
     def __init__(self, program: ir.Program, target: CpuTarget, is_in_python: bool) -> None:
         self.program, self.prelude, self.checks = program, Prelude(target), program.checks
-        self.is_in_python = is_in_python
+        self.is_in_python, self.announces = (
+            is_in_python,
+            is_in_python and runtime.announces(program),
+        )
         self.places = parts.places(program) if is_in_python else {}
         taken = _RESERVED | {function.name for function in program.functions}
         self.names = Names(lambda name: name in taken or bool(TYPE_NAME.fullmatch(name)))
@@ -418,6 +423,13 @@ class _Function(Expressions):
             watch = ["watch", "fuel"] * does_poll
             self.listing(f"{'fuel = ' * does_poll}{name}(", [*arguments, *share, *watch], ");")
 
+        if self.unit.announces:
+            place = (
+                " " + ":".join(source_note(kernel.position).split(":")[:2])
+                if kernel.position
+                else ""
+            )
+            self.line(f'announce("{_NOT_PLAIN.sub("_", name + place)}");')
         if kernel.threaded is None:
             call_alone()
         else:

@@ -1,4 +1,4 @@
-"""The C++ with which a call in Python's process is stopped, and starts its threads safely.
+"""The C++ with which a call in Python's process is stopped and observed, and starts threads.
 
 `cpu.signals` says how stopping works. An exported library has none of this.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 
-from loopcast.backends.cpu import signals
+from loopcast.backends.cpu import observing, signals
 from loopcast.codegen.ir.analysis import polls
 from loopcast.codegen.ir.nodes import Program
 
@@ -35,6 +35,20 @@ int pthread_create(void**, void*, void* (*)(void*), void*), pthread_join(void*, 
 __attribute__((weak)) long {STACK_VARIABLE};
 // OpenMP keeps the last team of each calling thread. Being inline, these serve all libraries.
 inline thread_local int loopcast_wanted = 1, loopcast_started = 1;
+}}"""
+
+_HOOK_DECLARATION = f"""\
+extern "C" {{
+void* pthread_getspecific(long);
+__attribute__((weak)) long {observing.VARIABLE};
+}}"""
+
+_ANNOUNCING = f"""\
+// Tells a profiler, if one is listening, which kernel comes next.
+__attribute__(({_PLAIN}))
+void announce(const char* kernel) {{
+  if (void* hook = {observing.VARIABLE} ? pthread_getspecific({observing.VARIABLE} - 1) : nullptr)
+    reinterpret_cast<void (*)(const char*)>(hook)(kernel);
 }}"""
 
 _POLLING = f"""\
@@ -124,9 +138,16 @@ int team_size(int wanted) {{
 # The program's own function is named after the user's, and must hide none of these.
 NAMES = frozenset(
     {"watch", "fuel", "Interpreter", "Watch", "refuel", "must_stop", "join_team", "team_size"}
-    | {"spare_threads", "loopcast_wanted", "loopcast_started"}
-    | set(re.findall(r"\w+(?=[(;])", _POLLING_DECLARATIONS + _TEAM_DECLARATIONS))
+    | {"spare_threads", "loopcast_wanted", "loopcast_started", "announce"}
+    | set(
+        re.findall(r"\w+(?=[(;])", _POLLING_DECLARATIONS + _TEAM_DECLARATIONS + _HOOK_DECLARATION)
+    )
 )
+
+
+def announces(program: Program) -> bool:
+    """Whether it names each kernel to a profiler. The time of a lone one is that of the call."""
+    return len(program.kernels) > 1
 
 
 def needed_by(program: Program) -> tuple[list[str], list[str]]:
@@ -136,6 +157,9 @@ def needed_by(program: Program) -> tuple[list[str], list[str]]:
     declarations = [_POLLING_DECLARATIONS] * does_poll + [_TEAM_DECLARATIONS] * bool(threaded)
     definitions = [_POLLING] * does_poll + [_TEAM] * bool(threaded)
     definitions += [_JOINING] * any(map(polls, threaded))
+    if announces(program):
+        declarations.append(_HOOK_DECLARATION)
+        definitions.append(_ANNOUNCING)
     return [f"\n{text}" for text in declarations], [f"\n{text}" for text in definitions]
 
 

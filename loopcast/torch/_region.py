@@ -25,6 +25,7 @@ from loopcast.codegen.errors import InvalidTypeError, OperatorError, OutOfRangeE
 from loopcast.codegen.graph.lower import lower
 from loopcast.codegen.ir.names import source_note
 from loopcast.torch._outline import Input, Outline, TensorInput
+from loopcast.torch._profiling import profiling
 from loopcast.torch._report import OPEN_REPORTS
 from loopcast.torch._settings import Settings
 from loopcast.torch._tensors import DTYPES
@@ -54,7 +55,7 @@ class CompiledRegion(Dispatcher):
         try:
             if not (OPEN_REPORTS or profiler._is_profiler_enabled):
                 return self.call(leaves)
-            with profiler.record_function(self._event):
+            with profiling(self._event):
                 results = (bound := self.bind(leaves)).run()
         except OutOfRangeError as error:
             raise OperatorIndexError(error.cause, error.position) from None

@@ -1,5 +1,9 @@
 """What a later process need not do again, the modes, and the profiler."""
 
+import itertools
+import re
+import signal
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +12,7 @@ from torch.nn import functional
 
 import loopcast as lc
 import loopcast.torch
+from loopcast.backends.cpu.observing import observing
 from loopcast.plugins import Plugin
 from loopcast.torch import _backend, _saving
 
@@ -116,3 +121,21 @@ def test_the_profiler_names_a_program_by_its_first_line():
     with torch.profiler.profile() as profile:
         compiled(attend)(x)
     assert any(event.name.startswith("loopcast::test_starting.py:") for event in profile.events())
+
+
+def test_the_profiler_shows_each_kernel_inside_its_call():
+    function, x = compiled(lambda x: (x @ x).cumsum(0).sum(1), backend="cpp"), torch.randn(32, 32)
+    function(x)
+    with torch.profiler.profile() as profile:
+        function(x)
+    [call] = (event for event in profile.events() if event.name.startswith("loopcast::test_"))
+    kernels = [x for x in call.cpu_children if re.match(r"loopcast::\w+_kernel\w* \w+.py:", x.name)]
+    assert len(kernels) > 1
+    assert all(a.time_range.end <= b.time_range.start for a, b in itertools.pairwise(kernels))
+
+
+def test_an_interrupt_while_kernels_are_observed_is_not_lost():
+    function, x = lc.jit(lambda x: (x @ x).cumsum(0).sum(1), backend="cpp"), np.ones((8, 8))
+    function(x)
+    with pytest.raises(KeyboardInterrupt), observing(lambda _: signal.raise_signal(signal.SIGINT)):
+        function(x)
