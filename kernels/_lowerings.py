@@ -25,6 +25,7 @@ from loopcast.codegen.graph.registry import Match, Operation, lowers
 from loopcast.codegen.graph.roots import extent
 from loopcast.codegen.graph.uses import Use, Uses, source
 from loopcast.codegen.index import Index, Symbol, estimate, minimum, product, symbols_of
+from loopcast.codegen.passes.cpu.multiplying.plan import registers_across
 from loopcast.codegen.promotion import Policy
 from loopcast.codegen.reasons import Topic, because
 from loopcast.codegen.targets import CACHE_LINE, MOST_PRIVATE_ELEMENTS
@@ -184,9 +185,7 @@ def multiply_in_tiles(a: TracedArray, b: TracedArray) -> Any:
 def pack_panels(matrices: TracedArray) -> TracedArray:
     """Copy `[..., depth, columns]` into `[..., panels, depth, width]`, as registers take them."""
     *batches, depth, columns = matrices.shape
-    lines = -(-columns * matrices.itemsize // CACHE_LINE)
-    # A panel that is mostly empty costs more than narrower ones do.
-    across = min((4, 3, 2, 1), key=lambda count: -(-lines // count) * (count + 1 / 4))
+    across = registers_across(columns * matrices.itemsize / CACHE_LINE)
     width, graph = across * CACHE_LINE // matrices.itemsize, context.graph()
     *outer, panel, step, lane = axes = new_axes(
         tuple(map(Index.of, (*batches, -(-columns // width), depth, width)))

@@ -26,6 +26,13 @@ def test_products_agree(backend, columns, dtype):
     np.testing.assert_array_equal(compiled(x, lc.frozen(w)), layer(x, w))
 
 
+@pytest.mark.parametrize("shape", [(49, 300, 96), (280, 9, 64), (271, 20, 144), (600, 280, 256)])
+def test_strips_and_tiles_cover_each_row_once(shape):
+    rows, depth, columns = shape
+    x, w = whole(rows, depth), whole(columns, depth)
+    np.testing.assert_array_equal(lc.jit(layer)(x, lc.frozen(w)), layer(x, w))
+
+
 def test_each_array_is_prepared_once_for_as_long_as_it_lives():
     gc.collect()
     compiled, before = lc.jit(layer, backend="llvm"), len(setups._kept)

@@ -29,7 +29,12 @@ from loopcast.codegen.passes.cpu.multiplying.packing import (
     pack_scalars,
     pack_vectors,
 )
-from loopcast.codegen.passes.cpu.multiplying.plan import ProductPlan, plan_contractions, tile_width
+from loopcast.codegen.passes.cpu.multiplying.plan import (
+    ProductPlan,
+    is_resident,
+    plan_contractions,
+    tile_width,
+)
 from loopcast.codegen.targets import THREADED_WORK, CpuTarget
 
 # For an open tile that no product has.
@@ -213,7 +218,8 @@ class _Multiplier(Rewriter):
         if len(self.plans) > 1 or not loads or plan.lanes not in self.spans:
             return None
         load = loads[0]
-        if self.survey.size(plan.vectors.axes) * load.buffer.dtype.size < _LARGE_OPERAND_BYTES:
+        size = self.survey.size(plan.vectors.axes) * load.buffer.dtype.size
+        if is_resident(plan, self.survey) if plan.has_panels else size < _LARGE_OPERAND_BYTES:
             return None
         depth = self.spans.get(plan.depth) or self.axis(plan.depth)
         at = self.index(load.indices[0])

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, minimum
+from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, minimum, power_of_two_above
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import is_gathered
 from loopcast.codegen.ir.builder import Builder
@@ -37,6 +37,7 @@ class Upcoming(NamedTuple):
 
     def fetch(self, b: Builder, number: Index, count: int) -> None:
         """One group of `count` lines in a run. Numbers past the last ask for that one again."""
+        count = count if self.runs == 1 else power_of_two_above(count)
         groups = math.ceil(self.lines_per_run / count)
         group = Index.of(b.index(minimum(number, self.runs * groups - 1)))
         first = self.start + group // groups * self.apart + group % groups * count * self.per_line
@@ -67,4 +68,7 @@ def upcoming_tile(
         moves[span.variable] = following - wraps * (following - span.start)
     moves[kept.variable] = wraps * kept.stride + kept.variable
     [across] = strides.keys() - {along}
-    return Upcoming(buffer, address.substitute(moves), strides[across], across.width, along.width)
+    start, apart = address.substitute(moves), strides[across]
+    if apart == along.width:
+        return Upcoming(buffer, start, ZERO, 1, across.width * along.width)
+    return Upcoming(buffer, start, apart, across.width, along.width)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from loopcast.codegen.dtypes import F32, I32
-from loopcast.codegen.index import ONE, ZERO, Index, estimate, minimum, power_of_two_above
+from loopcast.codegen.index import ONE, ZERO, Index, estimate, minimum, power_of_two_below
 from loopcast.codegen.ir.builder import Builder, new_range
 from loopcast.codegen.ir.expr import Expr
 from loopcast.codegen.ir.nodes import Value
@@ -19,15 +21,24 @@ from loopcast.codegen.targets import CACHE_LINE
 
 # Takes a scalar that has been broadcast, a vector and the sum so far.
 Step = Callable[[Expr, Expr, Expr], Expr]
-# Takes the steps along the depth from one word to another, and the sums so far.
+# Takes the steps along the depth: from which word, how many, and the sums so far.
 Walk = Callable[[Index, Index, Sequence[Value]], Sequence[Value]]
-# Every so many steps along the depth, and more seldom in a sweep of narrow blocks, up to so many
-# lines are fetched ahead.
-_PACE, _SLOWEST_PACE, _MOST_LINES = 16, 64, 4
+# Every so many steps along the depth, some lines are fetched ahead: about two, and at most four.
+_QUICKEST_PACE, _SLOWEST_PACE, _LINES, _MOST_LINES = 2, 64, 2, 4
 # Rows of scalars that span more bytes than this leave the core's own caches between two uses.
 _LONG_SPAN = 1 << 19
 # A processor does not foresee loads this many bytes apart, so each is asked for some steps ahead.
 _LONG_STRIDE, _STEPS_AHEAD = 2048, 8
+
+
+class Strip(NamedTuple):
+    """The rows of one block."""
+
+    number: Index
+    first: Index
+    height: int
+    # Whether it may reach past the last row.
+    is_ragged: bool = False
 
 
 def result_matrix(b: Builder, plan: ProductPlan, rows: Extent, lanes: Extent) -> Matrix:
@@ -71,9 +82,8 @@ class Product:
         span = estimate(scalars.kept_stride * rows.room) * size
         self.are_rows_far = self.sweep == 1 and scalars.depth_stride == 1 and span > _LONG_SPAN
         self.strips = rows.room.ceil_div(plan.block_rows)
-        self.pace = min(_PACE * self.sweep, _SLOWEST_PACE)
-        self.block_stretches = depth.room.ceil_div(plan.group).ceil_div(self.pace)
-        self.tile_stretches = blocks * self.strips * self.block_stretches
+        self.most_words = depth.room.ceil_div(plan.group)
+        self.steps = max(estimate(blocks * self.strips * self.most_words), 1)
 
         def multiply(step: Step) -> None:
             def each_column(body: Callable[[Index], None]) -> None:
@@ -81,13 +91,13 @@ class Product:
 
             def panel(column: Index) -> None:
                 start = self.start(step, column)
-                self.each_strip(lambda row, count: self.block(step, start, column, row, count))
+                self.each_strip(functools.partial(self.block, step, start, column))
 
-            def strip(row: Index, count: int) -> None:
-                each_column(lambda at: self.block(step, self.start(step, at), at, row, count))
+            def sweep(strip: Strip) -> None:
+                each_column(lambda at: self.block(step, self.start(step, at), at, strip))
 
             if self.sweep > 1:
-                self.each_strip(strip)
+                self.each_strip(sweep)
             else:
                 each_column(panel)
 
@@ -144,23 +154,35 @@ class Product:
 
         return -Expr(b, b.repeat(new_range("k", 0, self.words), offset, zero.value)[0])
 
-    def each_strip(self, body: Callable[[Index, int], None]) -> None:
-        """Loop over strips. A known remainder gets its own; an unknown one repeats the last row."""
-        count = self.plan.block_rows
-        rest = (self.rows % count).constant or 0
-        if self.rows != rest:
-            strips = new_range("row", 0, self.rows - rest, count)
-            self.b.repeat(strips, lambda row: body(row, count))
-        if rest:
-            body(self.rows - rest, rest)
+    def each_strip(self, body: Callable[[Strip], None]) -> None:
+        """Loop over strips. Known rows are shared evenly, as a thin strip would wait for its sums.
 
-    def block(self, step: Step, start: Expr, column: Index, first: Index, count: int) -> None:
+        Otherwise a last strip repeats the last row.
+        """
+
+        def repeat(start: int, stop: Index | int, first: int, height: int) -> None:
+            if start != stop:
+                span = new_range("strip", start, stop)
+                self.b.repeat(span, lambda n: body(Strip(n, (n - start) * height + first, height)))
+
+        full = self.plan.block_rows
+        strips, whole = self.rows.ceil_div(full), self.rows // full
+        if self.rows.constant and strips.constant:
+            height, taller = divmod(self.rows.constant, strips.constant)
+            repeat(0, taller, 0, height + 1)
+            repeat(taller, strips, taller * (height + 1), height)
+        else:
+            repeat(0, whole, 0, full)
+            if self.rows % full != 0:
+                last = new_range("strip", whole, strips)
+                self.b.repeat(last, lambda n: body(Strip(n, n * full, full, is_ragged=True)))
+
+    def block(self, step: Step, start: Expr, column: Index, strip: Strip) -> None:
         b, plan, scalars = self.b, self.plan, self.scalars
-        rows = [first + k for k in range(count)]
-        is_ragged = (self.rows % plan.block_rows).constant is None
-        read = [
-            Index.of(b.index(minimum(row, self.rows - 1))) if is_ragged else row for row in rows
-        ]
+        _, first, count, is_ragged = strip
+        read = rows = [first + k for k in range(count)]
+        if is_ragged:
+            read = [Index.of(b.index(minimum(row, self.rows - 1))) for row in rows]
 
         def advance(word: Index, *totals: Value) -> list[Value]:
             vector, following = self.vector(column, word), []
@@ -174,37 +196,52 @@ class Product:
 
         sums = [Value(plan.accumulator, start.value.axes, f"sum{k}") for k in range(count)]
 
-        def walk(begin: Index, end: Index, totals: Sequence[Value]) -> Sequence[Value]:
-            span = new_range("k", begin, end)
-            return b.loop(span, totals, functools.partial(advance, Index.of(span.variable)), sums)
+        def plainly(begin: Index, length: Index, totals: Sequence[Value]) -> Sequence[Value]:
+            span = new_range("k", 0, length)
+            return b.loop(span, totals, functools.partial(advance, begin + span.variable), sums)
 
-        totals = self.walk_and_fetch(walk, [start.value] * count, column, first, read)
+        def fetch_rows(word: Index) -> None:
+            for row in read:
+                [at] = scalars.at(row + count, word * plan.group)
+                b.prefetch(scalars.buffer, at, later=True)
+
+        walk: Walk = plainly
+        if self.upcoming:
+            longest = CACHE_LINE // plan.word.size if self.are_rows_far else _SLOWEST_PACE
+            walk = self.fetching(walk, self.upcoming, column, strip, longest)
+            walk = self.paced(walk, longest, fetch_rows) if self.are_rows_far else walk
+        totals = walk(ZERO, self.words, [start.value] * count)
         for row, total in zip(rows, totals, strict=True):
             at = self.result.at(column + self.lane, row)
             if self.adds_to_result:
                 total = b.apply("add", b.load(self.result.buffer, at), total)
             b.store(self.result.buffer, at, total)
 
-    def walk_and_fetch(
-        self, walk: Walk, totals: Sequence[Value], column: Index, first: Index, read: list[Index]
-    ) -> Sequence[Value]:
-        """Walk the depth and fetch lines evenly along it. A burst would stall the products."""
-        b, plan, upcoming = self.b, self.plan, self.upcoming
-        if upcoming is None:
-            return walk(ZERO, self.words, totals)
-        pace, each = self.pace, self.block_stretches
-        stretches = max(estimate(self.tile_stretches), 1)
-        lines = min(power_of_two_above(upcoming.lines / stretches), _MOST_LINES)
-        across, down = column // plan.block_lanes, first // plan.block_rows
+    def fetching(
+        self, walk: Walk, upcoming: Upcoming, column: Index, strip: Strip, longest: int
+    ) -> Walk:
+        """Fetch the next tile evenly over all of this one's steps. A burst would stall them."""
+        pace = power_of_two_below(_LINES * self.steps / upcoming.lines)
+        pace = min(max(pace, _QUICKEST_PACE * min(self.sweep, 2)), longest)
+        lines = min(math.ceil(upcoming.lines * pace / self.steps), _MOST_LINES)
+        across, down = column // self.plan.block_lanes, strip.number
         done = down * self.sweep + across if self.sweep > 1 else across * self.strips + down
-        fetched = b.named("fetched", done * each)
+        fetched = self.b.named("fetched", done * self.most_words.ceil_div(pace))
+        return self.paced(
+            walk, pace, lambda at: upcoming.fetch(self.b, fetched + at // pace, lines)
+        )
 
-        def stretch(number: Index, *now: Value) -> Sequence[Value]:
-            upcoming.fetch(b, fetched + number, lines)
-            begin, end = number * pace, (number + 1) * pace
-            for row in read if self.are_rows_far else ():
-                [at] = self.scalars.at(row + plan.block_rows, begin * plan.group)
-                b.prefetch(self.scalars.buffer, at, later=True)
-            return walk(begin, end if self.words % pace == 0 else minimum(end, self.words), now)
+    def paced(self, walk: Walk, pace: int, fetch: Callable[[Index], None]) -> Walk:
+        """The same walk in stretches, each of which first fetches something."""
 
-        return b.repeat(new_range("line", 0, self.words.ceil_div(pace)), stretch, *totals)
+        def stretches(begin: Index, length: Index, totals: Sequence[Value]) -> Sequence[Value]:
+            def stretch(number: Index, *now: Value) -> Sequence[Value]:
+                fetch(first := begin + number * pace)
+                left = length - number * pace
+                return walk(
+                    first, Index.of(pace) if length % pace == 0 else minimum(left, pace), now
+                )
+
+            return self.b.repeat(new_range("line", 0, length.ceil_div(pace)), stretch, *totals)
+
+        return stretches

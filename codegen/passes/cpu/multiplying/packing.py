@@ -109,16 +109,10 @@ def pack_scalars(b: Builder, plan: ProductPlan, operand: Operand) -> Matrix:
     return _by_depth(b, plan, operand, _round_up(operand.kept.room, 16))
 
 
-def _is_panel(matrix: Matrix, plan: ProductPlan, lanes: Extent) -> bool:
-    """Whether it is one of several tiles that each lie in one piece, as rows of whole blocks."""
-    is_dense = matrix.kept_stride == 1 and matrix.depth_stride == lanes.room != lanes.whole
-    return is_dense and lanes.is_multiple_of(plan.block_lanes)
-
-
 def pack_vectors(b: Builder, plan: ProductPlan, operand: Operand, vector_bytes: int) -> Matrix:
     """Pack the vectors in words, contiguous along the lanes, each `plan.group` steps deep."""
     stride, group = panel_stride(plan, operand.kept), plan.group
-    if group == 1 and operand.in_place and _is_panel(operand.in_place, plan, operand.kept):
+    if plan.has_panels and operand.in_place:
         return operand.in_place
     if not operand.is_contiguous_in_depth and group == 1:
         return _by_depth(b, plan, operand, stride)

@@ -23,7 +23,9 @@ _PANEL_BYTES, _DEPTH_BYTES = 256, 2048
 _WIDE_DEPTH = 256
 # In registers. A longer row loses little to its last block.
 _SHORT_ROW = 16
-_FEWEST_SHARED_ROWS, _MANY_TILES = 96, 8
+_FEWEST_SHARED_ROWS, _MANY_TILES = 96, 16
+# Panels of no more bytes than this in all stay in a core's cache, while short tiles meet them.
+_CACHED_BYTES, _SHORT_ROWS = 256 << 10, 30
 _ROWS, _ROWS_AND_DEPTH = 264, 132
 # For each dtype of operand, best first: what to pack it in, and the dot that takes that.
 _VECTOR_DOTS = {
@@ -52,6 +54,8 @@ class ProductPlan:
     block_lanes: int
     # Whether matrix registers do the work. They take whole squares of words.
     on_matrices: bool
+    # Whether the kernel has laid the vectors in panels of whole blocks, which need no packing.
+    has_panels: bool
 
     @property
     def side(self) -> int:
@@ -121,17 +125,47 @@ def _plan(op: ir.Contract, lanes: Axis, survey: Survey, target: CpuTarget) -> Pr
     per_register = target.vector_bytes // accumulator.size
     needed = survey.extent(lanes).bounds[1] / per_register
     across = power_of_two_above(min(2 if on_matrices else target.registers // 8, needed))
-    # Narrower blocks are better than a last one that is half empty.
     if across == 4 and needed <= _SHORT_ROW and needed % across:
-        across = min((4, 3, 2), key=lambda count: math.ceil(needed / count) * (count + 1 / 4))
+        across = registers_across(needed)
     spare = across + 1 + (dot == "dot_i16" or not target.has_fma)
     down = min((target.registers - spare) // across, 12)
     fields = (scalars, vectors, rows, op.axis, lanes, accumulator, element, dot)
-    plan = ProductPlan(*fields, down, across * per_register, on_matrices)
+    width = across * per_register
+    has_panels = vectors.dtype is accumulator and _is_panel(vectors, op.axis, lanes, width, survey)
+    plan = ProductPlan(*fields, down, width, on_matrices, has_panels)
     unit = "AMX's matrix registers" if on_matrices else "vector registers"
     how = f"{dot} on {element.numpy}" if dot else f"multiply-adds in {element.numpy}"
     text = f"{unit}, in blocks of {plan.strip_rows} x {plan.block_lanes}, by {how}"
     return because(plan, Topic.PRODUCT, text, op.position)
+
+
+def registers_across(needed: float) -> int:
+    """How wide to make the blocks of a row. Narrower ones beat a last one that is half empty."""
+    return min((4, 3, 2, 1), key=lambda count: math.ceil(needed / count) * (count + 1 / 4))
+
+
+def _is_panel(vectors: Value, depth: Axis, lanes: Axis, block: int, survey: Survey) -> bool:
+    """Whether it is a tile of a given width that lies in one piece, as rows of whole blocks."""
+    loads = (work.op for work in survey.work if isinstance(work.op, ir.Load))
+    load = next((op for op in loads if op.result is vectors), None)
+    if load is None or lanes.count is None or lanes not in survey.tiles:
+        return False
+    is_dense = stride_along(load, lanes) == 1 and stride_along(load, depth) == lanes.count
+    span = survey.tiles[lanes]
+    return is_dense and lanes.count % block == 0 and (span.stop - span.start) % block == 0
+
+
+def is_resident(plan: ProductPlan, survey: Survey) -> bool:
+    """Whether all the panels stay in the cache, and enough rows meet them to repay the fetching.
+
+    Tiles can then be short, so that a result goes on from the nearest cache while more are made.
+    """
+    work = next(
+        w for w in survey.work if isinstance(w.op, ir.Contract) and plan.vectors in w.op.uses
+    )
+    lanes, rows = survey.size([plan.lanes]), survey.size([plan.rows])
+    depth = survey.points(work) // (lanes * rows)
+    return depth * lanes * plan.accumulator.size <= _CACHED_BYTES and rows >= max(2 * depth, _ROWS)
 
 
 def _instruction(
@@ -169,12 +203,15 @@ def tile_width(
     if down:
         unit = math.lcm(down[0].strip_rows, 2)
         most = int((_ROWS_AND_DEPTH if summing else _ROWS) * tuning.rows)
-        if length and length >= _FEWEST_SHARED_ROWS and len(plans) == 1:
+        if len(plans) == 1 and down[0].has_panels and is_resident(down[0], survey):
+            most = int(_SHORT_ROWS * tuning.rows)
+        elif length and length >= _FEWEST_SHARED_ROWS and len(plans) == 1:
             # A few tiles, in an odd number, would leave a thread idle.
             bands = math.ceil(length / most)
             tiles = bands * _tiles_beside(axis, plans, survey, tuning)
             most = math.ceil(length / (bands + 1)) if tiles % 2 and tiles < _MANY_TILES else most
-        return _even_share(length, max(most, unit), unit)
+        share = _whole_share if len(plans) == 1 and not down[0].on_matrices else _even_share
+        return share(length, max(most, unit), unit)
     if not summing:
         return None
     size = summing[0].element.size
@@ -197,6 +234,17 @@ def _matrix_tile_width(length: int | None, least: int, unit: int) -> int:
         return 2 * least
     tiles = max(2 * math.ceil(length / (4 * least)), 4)
     return max(math.ceil(length / tiles / unit) * unit, least)
+
+
+def _whole_share(length: int | None, most: int, unit: int) -> int:
+    """Like `_even_share`, but a width that divides the length if one is near. No tile is ragged."""
+    if length and length > most:
+        for width in range(most, 2 * most // 3, -1):
+            count, rest = divmod(length, width)
+            is_fair = count % 2 == 0 or count >= _MANY_TILES or count == math.ceil(length / most)
+            if is_fair and not rest:
+                return width
+    return _even_share(length, most, unit)
 
 
 def _even_share(length: int | None, most: int, unit: int) -> int:
