@@ -25,6 +25,8 @@ LAYERS = {
     "padded pointwise": (lambda: nn.Conv2d(6, 20, 1, 2, 1), (1, 6, 4, 5)),
     "depthwise": (lambda: nn.Conv2d(19, 19, 3, 2, 1, groups=19), (2, 19, 5, 4)),
     "dilated depthwise": (lambda: nn.Conv2d(3, 3, (2, 3), 1, (4, 3), (3, 2), 3), (1, 3, 2, 3)),
+    "long depthwise": (lambda: nn.Conv2d(70, 70, (9, 7), 1, 3, groups=70), (1, 70, 4, 17)),
+    "many taps": (lambda: nn.Conv1d(3, 3, 12, 2, 5, groups=3), (1, 3, 23)),
     "1-D": (lambda: nn.Conv1d(7, 9, 4, 2, 3, 2), (2, 7, 21)),
     "1-D depthwise": (lambda: nn.Conv1d(20, 20, 4, padding=3, groups=20), (1, 20, 6)),
     "one pixel": (lambda: nn.Conv2d(1, 1, 3), (1, 1, 3, 3)),
@@ -64,6 +66,15 @@ def test_the_number_of_images_may_change(name):
         for images in (2, 3, 4):
             x = torch.randn(images, *shape[1:])
             torch.testing.assert_close(function(x), layer(x))
+
+
+def test_a_depthwise_window_leaves_out_its_padding():
+    weight = torch.ones(16, 1, 3, 3)
+    weight[:, :, 0, 0] = torch.inf
+    function = compiled(lambda x, w: functional.conv2d(x, w, padding=1, groups=16))
+    got = function(torch.ones(1, 16, 3, 11), weight)
+    assert got[..., 1:, 1:].isposinf().all()
+    assert got[..., 0].isfinite().all()
 
 
 @pytest.mark.parametrize("groups", [1, 20])

@@ -11,9 +11,11 @@ import torch
 from loopcast._numpy.rearranging import sliding_window_view
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
+from loopcast._symbolic.scalars import as_index
 from loopcast.codegen.graph.constants import is_worth_keeping
 from loopcast.codegen.graph.layout import memory_order
-from loopcast.kernels._convolution import Sweep, convolve_channels, convolve_patches
+from loopcast.codegen.index import estimate
+from loopcast.kernels._convolution import Sweep, convolve_channels, convolve_patches, places_at_once
 from loopcast.kernels._lowerings import as_library, pack_panels
 from loopcast.torch._lowerings.products import multiply_wide
 from loopcast.torch._lowerings.table import Array, Category, lowers
@@ -108,13 +110,13 @@ def _convolve_pointwise(x: Array, weight: Array) -> Array:
 
 def _convolve_depthwise(x: Array, weight: Array, down: Sweep, across: Sweep) -> Array:
     filters = _pack(weight.reshape(len(weight), -1).T).reshape(down.taps, across.taps, -1)
-    trace = context.current()
+    trace, count = context.current(), places_at_once(estimate(as_index(across.places, "a size")))
     x = x if _has_channels_last(x) else _pack(x)
     # The kernel's own loops keep each tap inside the image.
     checks, trace.checks_indices = trace.checks_indices, False
     try:
         with as_library(trace.position):
-            return convolve_channels(x, filters, down, across)
+            return convolve_channels(x, filters, down, across, count)
     finally:
         trace.checks_indices = checks
 

@@ -104,6 +104,16 @@ def _places(op: ir.Op) -> Iterator[tuple[ir.Buffer, Index]]:
             yield inner.buffer, inner.offset
 
 
+def _are_other_rows(first: ir.Op, second: ir.Op, axis: Axis) -> bool:
+    """Whether they are stores of runs along the axis, which lie too far apart to meet."""
+    if not (isinstance(first, ir.Store) and isinstance(second, ir.Store)):
+        return False
+    gap = (address(first) - address(second)).constant
+    is_run = ir.axes_of(address(first)) == {axis} and stride_along(first, axis) == 1
+    fits = first.value.dtype is second.value.dtype is first.buffer.dtype
+    return is_run and fits and gap is not None and abs(gap) >= axis.extent.bounds[1]
+
+
 def _earliest_times(
     block: ir.Block, axis: Axis, inside: set[ir.Op]
 ) -> tuple[dict[ir.Op, int], dict[ir.Op, int]]:
@@ -127,7 +137,7 @@ def _earliest_times(
             written |= {_EVERYTHING} if effects_in(op) else set()
         for buffer, own in places.items():
             for earlier, theirs, they_write in touched[buffer]:
-                if they_write or buffer in written:
+                if (they_write or buffer in written) and not _are_other_rows(earlier, op, axis):
                     apart = not (op in inside and earlier in inside and len(own | theirs) == 1)
                     hazards.append((earlier, op, apart))
                     at = max(at, time[earlier] + (apart and earlier in inside))
