@@ -95,6 +95,10 @@ class UnsupportedError(LoopcastError, TypeError, NotImplementedError):
     """Valid Python that loopcast cannot compile."""
 
 
+class NoDerivativeError(UnsupportedError):
+    """A gradient would have to pass through something that has no derivative here."""
+
+
 class RaceError(LoopcastError, ValueError):
     """Iterations of a parallel loop touch one element, and one of them writes it."""
 

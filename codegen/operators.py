@@ -1,7 +1,11 @@
-"""The elementwise operators: what each means, how it promotes and roughly what it costs.
+"""The elementwise operators: what each means, how it promotes, what it costs, and its derivative.
 
 The meanings are NumPy functions on operands that already have the dtypes of the operator's
 signature. The reference interpreter runs them, and constant folding uses the same ones.
+
+`partials` takes the result and the operands as terms (see `gradients/terms.py`), and gives for
+each operand what its change is multiplied by: a number, a term, or a tuple of them. A bool factor
+keeps or drops the change. Where the result is real, the real part of the product is meant.
 """
 
 from __future__ import annotations
@@ -46,6 +50,7 @@ class Operator:
     cost: int = 1
     # Set for an instruction that takes lanes of just one dtype.
     only: DType | None = None
+    partials: Callable[..., Sequence[Any]] | None = None
 
 
 def _truncating_divide(a: Array, b: Array) -> Any:
@@ -115,19 +120,84 @@ def _dot(left: DType, right: DType) -> Callable[[Array, Array, Array], Any]:
     return meaning
 
 
+def flat(y: Any, *operands: Any) -> Sequence[Any]:
+    """The partials of a step function."""
+    return [0] * len(operands)
+
+
+def _abs_partials(y: Any, a: Any) -> Sequence[Any]:
+    direction = a.real.complex(-a.imag()) / y if a.dtype.is_complex else a.like(1).copysign(a)
+    return [(direction, y.ne(0))]
+
+
+def _max_partials(y: Any, a: Any, b: Any) -> Sequence[Any]:
+    """Equal operands share the change."""
+    share = a.eq(b).select(y.real.like(0.5), 1)
+    return [(~a.lt(b), share), (~b.lt(a), share)]
+
+
+def _power_partials(y: Any, a: Any, b: Any) -> Sequence[Any]:
+    return [(b, a.pow(b - 1)), (y, a.eq(0).select(1, a).log())]
+
+
+def _digamma(x: Any) -> Any:
+    """The derivative of `lgamma`: by reflection, ten steps upward, and the asymptotic series."""
+    wide = x.cast(dtypes.F64)
+    is_low = wide.lt(0.5)
+    z = is_low.select(1 - wide, wide)
+    square, series = 1 / ((z + 10) * (z + 10)), 0
+    for coefficient in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
+        series = (series + coefficient) * square
+    above = (z + 10).log() - 0.5 / (z + 10) - series - sum(1 / (z + k) for k in range(10))
+    reflected = above - math.pi / (math.pi * (wide - wide.rint())).tan()
+    return is_low.select(reflected, above).cast(x.dtype)
+
+
+def _copysign_partials(y: Any, a: Any, b: Any) -> Sequence[Any]:
+    return [a.like(1).copysign(a) * a.like(1).copysign(b), 0]
+
+
+def _angle_partials(y: Any, a: Any, b: Any) -> Sequence[Any]:
+    inverse = 1 / a.hypot(b)
+    return [b * inverse * inverse, -a * inverse * inverse]
+
+
+def _cosine(sine: Any) -> Any:
+    return ((1 - sine) * (1 + sine)).sqrt()
+
+
+def _erf_slope(x: Any) -> Any:
+    return 2 / math.sqrt(math.pi) * (-x * x).exp()
+
+
+_LN2, _LN10 = math.log(2), math.log(10)
+
 _TABLE = [
-    Operator("add", 2, Family.COMMON, np.add),
-    Operator("sub", 2, Family.NUMERIC, np.subtract),
-    Operator("mul", 2, Family.COMMON, np.multiply),
-    Operator("div", 2, Family.DIVISION, np.divide, 6),
-    Operator("floordiv", 2, Family.NUMERIC_FROM_BOOL, np.floor_divide, 30),
-    Operator("mod", 2, Family.NUMERIC_FROM_BOOL, np.mod, 30),
-    Operator("fmod", 2, Family.NUMERIC_FROM_BOOL, np.fmod, 30),
-    Operator("pow", 2, Family.NUMERIC_FROM_BOOL, _power, 60),
-    Operator("neg", 1, Family.NUMERIC, np.negative),
-    Operator("abs", 1, Family.COMMON, np.abs),
-    Operator("max", 2, Family.COMMON, np.maximum, 2),
-    Operator("min", 2, Family.COMMON, np.minimum, 2),
+    Operator("add", 2, Family.COMMON, np.add, partials=lambda y, a, b: (1, 1)),
+    Operator("sub", 2, Family.NUMERIC, np.subtract, partials=lambda y, a, b: (1, -1)),
+    Operator("mul", 2, Family.COMMON, np.multiply, partials=lambda y, a, b: (b, a)),
+    Operator(
+        "div", 2, Family.DIVISION, np.divide, 6, partials=lambda y, a, b: (1 / b, (1 / b, -y))
+    ),
+    Operator("floordiv", 2, Family.NUMERIC_FROM_BOOL, np.floor_divide, 30, partials=flat),
+    Operator(
+        "mod", 2, Family.NUMERIC_FROM_BOOL, np.mod, 30, partials=lambda y, a, b: (1, -a.floordiv(b))
+    ),
+    Operator(
+        "fmod",
+        2,
+        Family.NUMERIC_FROM_BOOL,
+        np.fmod,
+        30,
+        partials=lambda y, a, b: (1, ((y - a) / b).rint()),
+    ),
+    Operator("pow", 2, Family.NUMERIC_FROM_BOOL, _power, 60, partials=_power_partials),
+    Operator("neg", 1, Family.NUMERIC, np.negative, partials=lambda y, a: [-1]),
+    Operator("abs", 1, Family.COMMON, np.abs, partials=_abs_partials),
+    Operator("max", 2, Family.COMMON, np.maximum, 2, partials=_max_partials),
+    Operator(
+        "min", 2, Family.COMMON, np.minimum, 2, partials=lambda y, a, b: _max_partials(y, b, a)
+    ),
     Operator("and", 2, Family.BITWISE, np.bitwise_and),
     Operator("or", 2, Family.BITWISE, np.bitwise_or),
     Operator("xor", 2, Family.BITWISE, np.bitwise_xor),
@@ -140,35 +210,44 @@ _TABLE = [
     Operator("le", 2, Family.COMPARISON, np.less_equal),
     Operator("gt", 2, Family.COMPARISON, np.greater),
     Operator("ge", 2, Family.COMPARISON, np.greater_equal),
-    Operator("select", 3, Family.SELECT, np.where),
-    Operator("floor", 1, Family.COMMON, np.floor),
-    Operator("ceil", 1, Family.COMMON, np.ceil),
-    Operator("trunc", 1, Family.COMMON, np.trunc),
-    Operator("rint", 1, Family.FLOAT, lambda x: x if x.dtype.kind in "biu" else np.rint(x)),
-    Operator("copysign", 2, Family.FLOAT, np.copysign, 2),
-    Operator("sqrt", 1, Family.FLOAT, np.sqrt, 8),
-    Operator("exp", 1, Family.FLOAT, np.exp, 16),
-    Operator("exp2", 1, Family.FLOAT, np.exp2, 16),
-    Operator("expm1", 1, Family.FLOAT, np.expm1, 22),
-    Operator("log", 1, Family.FLOAT, np.log, 24),
-    Operator("log2", 1, Family.FLOAT, np.log2, 26),
-    Operator("log10", 1, Family.FLOAT, np.log10, 26),
-    Operator("log1p", 1, Family.FLOAT, np.log1p, 30),
-    Operator("sin", 1, Family.FLOAT, np.sin, 28),
-    Operator("cos", 1, Family.FLOAT, np.cos, 28),
-    Operator("tan", 1, Family.FLOAT, np.tan, 36),
-    Operator("asin", 1, Family.FLOAT, np.arcsin, 36),
-    Operator("acos", 1, Family.FLOAT, np.arccos, 36),
-    Operator("atan", 1, Family.FLOAT, np.arctan, 30),
-    Operator("atan2", 2, Family.FLOAT, np.arctan2, 40),
-    Operator("sinh", 1, Family.FLOAT, np.sinh, 32),
-    Operator("cosh", 1, Family.FLOAT, np.cosh, 26),
-    Operator("tanh", 1, Family.FLOAT, np.tanh, 26),
-    Operator("hypot", 2, Family.FLOAT, np.hypot, 24),
-    Operator("erf", 1, Family.FLOAT, _each(math.erf), 32),
-    Operator("erfc", 1, Family.FLOAT, _each(math.erfc), 70),
-    Operator("lgamma", 1, Family.FLOAT, _each(_lgamma), 200),
-    Operator("gamma", 1, Family.FLOAT, _each(_gamma), 220),
+    Operator("select", 3, Family.SELECT, np.where, partials=lambda y, c, a, b: (0, c, ~c)),
+    Operator("floor", 1, Family.COMMON, np.floor, partials=flat),
+    Operator("ceil", 1, Family.COMMON, np.ceil, partials=flat),
+    Operator("trunc", 1, Family.COMMON, np.trunc, partials=flat),
+    Operator(
+        "rint", 1, Family.FLOAT, lambda x: x if x.dtype.kind in "biu" else np.rint(x), partials=flat
+    ),
+    Operator("copysign", 2, Family.FLOAT, np.copysign, 2, partials=_copysign_partials),
+    Operator("sqrt", 1, Family.FLOAT, np.sqrt, 8, partials=lambda y, a: [0.5 / y]),
+    Operator("exp", 1, Family.FLOAT, np.exp, 16, partials=lambda y, a: [y]),
+    Operator("exp2", 1, Family.FLOAT, np.exp2, 16, partials=lambda y, a: [y * _LN2]),
+    Operator("expm1", 1, Family.FLOAT, np.expm1, 22, partials=lambda y, a: [a.exp()]),
+    Operator("log", 1, Family.FLOAT, np.log, 24, partials=lambda y, a: [1 / a]),
+    Operator("log2", 1, Family.FLOAT, np.log2, 26, partials=lambda y, a: [1 / _LN2 / a]),
+    Operator("log10", 1, Family.FLOAT, np.log10, 26, partials=lambda y, a: [1 / _LN10 / a]),
+    Operator("log1p", 1, Family.FLOAT, np.log1p, 30, partials=lambda y, a: [1 / (1 + a)]),
+    Operator("sin", 1, Family.FLOAT, np.sin, 28, partials=lambda y, a: [a.cos()]),
+    Operator("cos", 1, Family.FLOAT, np.cos, 28, partials=lambda y, a: [-a.sin()]),
+    Operator("tan", 1, Family.FLOAT, np.tan, 36, partials=lambda y, a: [1 + y * y]),
+    Operator("asin", 1, Family.FLOAT, np.arcsin, 36, partials=lambda y, a: [1 / _cosine(a)]),
+    Operator("acos", 1, Family.FLOAT, np.arccos, 36, partials=lambda y, a: [-1 / _cosine(a)]),
+    Operator("atan", 1, Family.FLOAT, np.arctan, 30, partials=lambda y, a: [1 / (1 + a * a)]),
+    Operator("atan2", 2, Family.FLOAT, np.arctan2, 40, partials=_angle_partials),
+    Operator("sinh", 1, Family.FLOAT, np.sinh, 32, partials=lambda y, a: [a.cosh()]),
+    Operator("cosh", 1, Family.FLOAT, np.cosh, 26, partials=lambda y, a: [a.sinh()]),
+    Operator("tanh", 1, Family.FLOAT, np.tanh, 26, partials=lambda y, a: [1 - y * y]),
+    Operator(
+        "hypot",
+        2,
+        Family.FLOAT,
+        np.hypot,
+        24,
+        partials=lambda y, *sides: [(x / y, y.ne(0)) for x in sides],
+    ),
+    Operator("erf", 1, Family.FLOAT, _each(math.erf), 32, partials=lambda y, a: [_erf_slope(a)]),
+    Operator("erfc", 1, Family.FLOAT, _each(math.erfc), 70, partials=lambda y, a: [-_erf_slope(a)]),
+    Operator("lgamma", 1, Family.FLOAT, _each(_lgamma), 200, partials=lambda y, a: [_digamma(a)]),
+    Operator("gamma", 1, Family.FLOAT, _each(_gamma), 220, partials=lambda y, a: [y * _digamma(a)]),
 ]
 # What processors offer. Passes expand the operators above into these, and make sure that
 # no divisor is 0, no quotient overflows and no shift count reaches the width.
@@ -179,7 +258,7 @@ _INSTRUCTIONS = [
     Operator("shift_right", 2, Family.SHIFT, np.right_shift),
     Operator("greater_of", 2, Family.COMMON, lambda a, b: np.where(a > b, a, b)),
     Operator("lesser_of", 2, Family.COMMON, lambda a, b: np.where(a < b, a, b)),
-    Operator("fma", 3, Family.FLOAT, _fma),
+    Operator("fma", 3, Family.FLOAT, _fma, partials=lambda y, a, b, c: (b, a, 1)),
     # The last may flush subnormals, so passes keep tiny numbers from it.
     Operator("dot_i16", 3, Family.SHIFT, _dot(dtypes.I16, dtypes.I16), only=dtypes.I32),
     Operator("dot_u8_i8", 3, Family.SHIFT, _dot(dtypes.U8, dtypes.I8), only=dtypes.I32),
@@ -187,8 +266,16 @@ _INSTRUCTIONS = [
 ]
 # A cast gives a complex number's real part. These give the other and join the two, in graphs.
 _OF_COMPLEX = [
-    Operator("imag", 1, Family.COMMON, np.imag, 0, dtypes.C128),
-    Operator("complex", 2, Family.COMMON, np.vectorize(complex), 0, dtypes.C128),
+    Operator("imag", 1, Family.COMMON, np.imag, 0, dtypes.C128, partials=lambda y, z: [-1j]),
+    Operator(
+        "complex",
+        2,
+        Family.COMMON,
+        np.vectorize(complex),
+        0,
+        dtypes.C128,
+        partials=lambda y, a, b: (1, 1j),
+    ),
 ]
 
 OPERATORS = {operator.name: operator for operator in (*_TABLE, *_INSTRUCTIONS, *_OF_COMPLEX)}

@@ -1,5 +1,7 @@
 """A kernel compiler: NumPy code to SIMD + OpenMP C++ and Triton, through one typed loop IR."""
 
+from loopcast._gradients import grad, jacobian, jvp, value_and_grad, vjp
+from loopcast._gradients.custom import custom_vjp
 from loopcast._jit import jit
 from loopcast._jit import jit as kernel
 from loopcast._python.atomics import atomic_add, atomic_cas, atomic_max, atomic_min
@@ -17,15 +19,21 @@ __all__ = [
     "atomic_cas",
     "atomic_max",
     "atomic_min",
+    "custom_vjp",
     "dot",
     "frozen",
     "full",
+    "grad",
+    "jacobian",
     "jit",
+    "jvp",
     "kernel",
     "kernels",
     "parallel",
     "random",
     "random_bits",
     "tiles",
+    "value_and_grad",
+    "vjp",
     "zeros",
 ]

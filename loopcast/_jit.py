@@ -61,6 +61,7 @@ _MOST_FAMILIES, _MOST_TRACES = 256, 64
 _MOST_LESSONS = 256
 
 
+DEFAULTS = Options.checked("auto", "numpy", "exact", None)
 # While it is set, a compiled function is only its Python function.
 IS_DISABLED = ContextVar("is_disabled", default=False)
 
@@ -84,6 +85,15 @@ class _Family(NamedTuple):
     history: History
 
 
+class _Traces(NamedTuple):
+    """All that has been traced of a function."""
+
+    families: dict[Hashable, _Family]
+    # The function's own exceptions, which stand for the checks that its programs stop with.
+    raises: dict[tuple[Position | None, str], Filler]
+    lock: Any
+
+
 def _bind(call: Invocation, program: CompiledTrace) -> _Match | None:
     traced = cast(Traced, program.record)
     if (found := traced.prologue.run(call)) and (bound := program.bind(found.given)):
@@ -97,10 +107,7 @@ class Jitted(Wrapper, Generic[P, R]):
     def __init__(self, function: Callable[P, R], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
         self._options = options
-        self._families: dict[Hashable, _Family] = {}
-        self._lock, self._shortcuts = new_lock(), Shortcuts()
-        # The function's own exceptions, which stand for the checks that its programs stop with.
-        self._raises: dict[tuple[Position | None, str], Filler] = {}
+        self._traces, self._shortcuts = _Traces({}, {}, new_lock()), Shortcuts()
         self._journal = Journal(name_of(function))
         load_backend(options.backend)
         if type(function) is FunctionType and not str(function.__module__).startswith("loopcast."):
@@ -129,7 +136,7 @@ class Jitted(Wrapper, Generic[P, R]):
             if (instead := error.instead) is not None:
                 error.instead = None
                 frames.call_from(error.position or frames.current_position())(_raise, [instead], {})
-            if error.position and (own := self._raises.get((error.position, error.cause))):
+            if error.position and (own := self._traces.raises.get((error.position, error.cause))):
                 if isinstance(raised := own(Outcome((), ())), LoopcastError):
                     raised.position = error.position
                 frames.call_from(error.position)(throw, [raised], {})
@@ -144,7 +151,9 @@ class Jitted(Wrapper, Generic[P, R]):
 
         Nothing is built or run, unless an external call has results that only it can tell.
         """
-        name, options = backend_name(backend or self._options.backend), self._options
+        options = self._options._replace(
+            backend=(name := backend_name(backend or self._options.backend))
+        )
         call = Invocation(self.__wrapped__, args, kwargs)
         traced, kind = trace_and_learn(call, options, has_heap=name in HEAP_BACKEND_NAMES)
         return Lowered(traced.graph, make_backend(name, options.math, kind))
@@ -155,11 +164,11 @@ class Jitted(Wrapper, Generic[P, R]):
     def _run(self, call: Invocation) -> Any:
         _, args, kwargs = call.roots
         key = *map(_sort_of, args), *kwargs, *map(_sort_of, kwargs.values())
-        if (family := self._families.get(key)) is None:
-            with self._lock:
-                new = _Family(Traces(self._lock, _MOST_TRACES), {})
-                family = self._families.setdefault(key, new)
-                trim(self._families, _MOST_FAMILIES)
+        if (family := self._traces.families.get(key)) is None:
+            with self._traces.lock:
+                new = _Family(Traces(self._traces.lock, _MOST_TRACES), {})
+                family = self._traces.families.setdefault(key, new)
+                trim(self._traces.families, _MOST_FAMILIES)
         given, traces = (*args, *kwargs.values()), family.traces
         bind, make = (
             functools.partial(_bind, call),
@@ -193,7 +202,7 @@ class Jitted(Wrapper, Generic[P, R]):
             traced, leaves = trace_call(request._replace(history=None))
         else:
             family.history.update(traced.seen)
-        self._raises.update(traced.raises)
+        self._traces.raises.update(traced.raises)
         kind, prologue = _array_kind(call, leaves), traced.prologue
         setups = setups_of(traced.graph, options.compiler(kind))
         program = CompiledTrace(traced, leaves, kind, lambda: self._build(traced, kind), setups)

@@ -48,8 +48,11 @@ class Options(NamedTuple):
         )
 
     def request(self, call: Invocation, **more: Any) -> Request:
-        checks = self.bounds == "checked"
-        return Request(call, self.promotion, self.plugins, checks_indices=checks, **more)
+        more |= {
+            "checks_indices": self.bounds == "checked",
+            "is_for_cpu": "triton" not in self.backend,
+        }
+        return Request(call, self.promotion, self.plugins, **more)
 
     def compiler(self, kind: ArrayKind, graph: Graph | None = None) -> Compiler:
         return Compiler(self.backend, self.math, self.threads, kind, graph, self.autotune)

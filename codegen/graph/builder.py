@@ -39,7 +39,7 @@ class GraphBuilder:
         # An array of indices is swept once, however many gathers take it.
         self._fetched_extremes: dict[Node, list[Index]] = {}
 
-    def _add(self, node: N) -> N:
+    def add(self, node: N) -> N:
         node.position = self._locate()
         self.nodes.append(node)
         return node
@@ -65,41 +65,41 @@ class GraphBuilder:
     def input(
         self, name: str, dtype: DType, shape: Shape, strides: Shape, layout: Layout
     ) -> g.Input:
-        return self._add(g.Input(dtype, shape, layout, strides, name=name))
+        return self.add(g.Input(dtype, shape, layout, strides, name=name))
 
     def empty(self, dtype: DType, shape: Shape, layout: Layout | None = None) -> Node:
-        return self._add(g.Empty(dtype, shape, layout or dense_layout(shape)))
+        return self.add(g.Empty(dtype, shape, layout or dense_layout(shape)))
 
     def constant(self, value: complex, dtype: DType | None = None) -> Node:
         """Add a constant. With no dtype it is weak, like a Python number."""
         if isinstance(value, complex):
             parts = (self.constant(part, F64) for part in (value.real, value.imag))
             return self.cast(self.apply("complex", *parts), dtype or dtypes.WEAK_COMPLEX)
-        return self._add(g.Constant(dtype or dtypes.of_number(value), (), (), value))
+        return self.add(g.Constant(dtype or dtypes.of_number(value), (), (), value))
 
-    def parameter(self, name: str, dtype: DType) -> Node:
-        return self._add(g.Parameter(dtype, (), (), Value(dtype, name=name), name=name))
+    def parameter(self, name: str, dtype: DType) -> g.Parameter:
+        return self.add(g.Parameter(dtype, (), (), Value(dtype, name=name), name=name))
 
     def size(self, size: Index) -> Node:
         if size.constant is not None:
             return self.constant(size.constant)
-        return self._add(g.Indices(WEAK_INT, (), (), (), size))
+        return self.add(g.Indices(WEAK_INT, (), (), (), size))
 
     def arange(self, start: Index, step: Index, count: Index) -> Node:
         axes = new_axes((count,))
-        return self._add(g.Indices(I64, (count,), (1,), axes, start + step * point(axes)[0]))
+        return self.add(g.Indices(I64, (count,), (1,), axes, start + step * point(axes)[0]))
 
     def memory(self, buffer: Buffer, layout: Layout, is_constant: bool = False) -> Node:
         """An array that the program around this graph has."""
         assert buffer.shape is not None
         fields = (buffer.dtype, buffer.shape, layout, buffer.strides, buffer)
-        return self._add(g.Input(*fields, name=buffer.name, is_constant=is_constant))
+        return self.add(g.Input(*fields, name=buffer.name, is_constant=is_constant))
 
     # The host
 
     def fetch(self, scalar: Node) -> Value:
         value = Value(scalar.dtype, name=scalar.name)
-        self._add(g.Fetch(BOOL, (), (), scalar, value))
+        self.add(g.Fetch(BOOL, (), (), scalar, value))
         return value
 
     def check(
@@ -110,7 +110,7 @@ class GraphBuilder:
         cause: str = "",
         error: type[LoopcastError] = InvalidValueError,
     ) -> None:
-        self._add(g.Check(BOOL, (), (), index, size, dimension, cause, error))
+        self.add(g.Check(BOOL, (), (), index, size, dimension, cause, error))
 
     def refuse(self, failed: Node, cause: str, error: type[LoopcastError]) -> None:
         """Stop the program with an error if any element of an array of bools is true."""
@@ -119,9 +119,9 @@ class GraphBuilder:
 
     def run(self, statement: g.Statement) -> dict[Buffer, Node]:
         """Add a call, a loop or a branch. Gives what each argument that it writes has become."""
-        written = _written_by(self._add(statement))
+        written = _written_by(self.add(statement))
         return {
-            buffer: self._add(g.Written(x.dtype, x.shape, x.layout, x, statement, name=x.name))
+            buffer: self.add(g.Written(x.dtype, x.shape, x.layout, x, statement, name=x.name))
             for buffer, x in statement.arguments
             if buffer in written
         }
@@ -133,8 +133,8 @@ class GraphBuilder:
         arguments: Sequence[Node],
         results: Sequence[tuple[DType, Shape, Layout]],
     ) -> list[Node]:
-        call = self._add(g.External(BOOL, (), (), function, tuple(arguments), name=name))
-        return [self._add(g.Received(*result, call)) for result in results]
+        call = self.add(g.External(BOOL, (), (), function, tuple(arguments), name=name))
+        return [self.add(g.Received(*result, call)) for result in results]
 
     # Elementwise
 
@@ -145,16 +145,16 @@ class GraphBuilder:
             operator, tuple(operand.dtype for operand in operands), self.policy, zero_dim
         )
         layout = following(shape, (operand.layout for operand in operands))
-        return self._add(g.Elementwise(dtype, shape, layout, operator, operands, taken))
+        return self.add(g.Elementwise(dtype, shape, layout, operator, operands, taken))
 
     def copy(self, operand: Node, dtype: DType, layout: Layout | None = None) -> Node:
         layout = layout or following(operand.shape, [operand.layout])
-        return self._add(g.Cast(dtype, operand.shape, layout, operand))
+        return self.add(g.Cast(dtype, operand.shape, layout, operand))
 
     def pack(self, operand: Node) -> Node:
         """Store a copy in row-major order."""
         shape = operand.shape
-        return self._add(g.Packed(operand.dtype, shape, dense_layout(shape), operand))
+        return self.add(g.Packed(operand.dtype, shape, dense_layout(shape), operand))
 
     def cast(self, operand: Node, dtype: DType) -> Node:
         return operand if operand.dtype is dtype else self.copy(operand, dtype)
@@ -172,7 +172,7 @@ class GraphBuilder:
         if BOOL in (operand.dtype, dtype):
             return self.cast(operand, dtype)
         layout = following(operand.shape, [operand.layout])
-        return self._add(g.Bitcast(dtype, operand.shape, layout, operand))
+        return self.add(g.Bitcast(dtype, operand.shape, layout, operand))
 
     # Movement
 
@@ -186,7 +186,17 @@ class GraphBuilder:
     ) -> Node:
         shape = tuple(axis.count or ZERO for axis in axes)
         fields = (operand, tuple(axes), tuple(coordinates), tuple(lookups))
-        return self._add(g.View(operand.dtype, shape, layout, *fields))
+        return self.add(g.View(operand.dtype, shape, layout, *fields))
+
+    def window(self, operand: Node, axes: Sequence[Symbol], coordinates: Sequence[Index]) -> Node:
+        """A view whose layout follows from its coordinates."""
+        ranks = list(zip(operand.layout, coordinates, strict=True))
+        layout = tuple(max([0, *(r for r, c in ranks if axis in c.symbols)]) for axis in axes)
+        return self.view(operand, axes, coordinates, layout)
+
+    def zeros(self, dtype: DType, shape: Shape, layout: Layout | None = None) -> Node:
+        zero = self.spread(self.constant(0, dtype), shape)
+        return self.copy(zero, dtype, following(shape, [layout or ()]))
 
     def spread(self, operand: Node, shape: Shape, dimensions: Sequence[int] = ()) -> Node:
         """Broadcast to `shape`, among whose dimensions the operand's own are `dimensions`."""
@@ -233,7 +243,7 @@ class GraphBuilder:
         layout = following(shape, (part.layout for part in parts))
         parts = [self.cast(part, dtype) for part in parts if part.shape[dimension] != 0]
         if 0 < len(parts) <= _MOST_SELECTED_PARTS:
-            return self._add(g.Concatenate(dtype, shape, layout, tuple(parts), dimension))
+            return self.add(g.Concatenate(dtype, shape, layout, tuple(parts), dimension))
         result, start = self.empty(dtype, shape, layout), ZERO
         for part in parts:
             axes = new_axes(part.shape)
@@ -250,7 +260,7 @@ class GraphBuilder:
             # Fusion may have to store the value first, so it is a node with memory of its own.
             value = self.copy(value, base.dtype)
         fields = (base, value, tuple(axes), tuple(coordinates))
-        return self._add(g.Update(base.dtype, base.shape, base.layout, *fields, name=base.name))
+        return self.add(g.Update(base.dtype, base.shape, base.layout, *fields, name=base.name))
 
     # Reductions
 
@@ -262,7 +272,7 @@ class GraphBuilder:
         shape = tuple(operand.shape[d] for d in kept)
         layout = following(shape, [tuple(operand.layout[d] for d in kept)])
         dtype = I64 if reducer in POSITIONAL else dtype or operand.dtype
-        return self._add(g.Reduce(dtype, shape, layout, operand, reducer, tuple(dimensions)))
+        return self.add(g.Reduce(dtype, shape, layout, operand, reducer, tuple(dimensions)))
 
     def matmul(self, left: Node, right: Node) -> Node:
         """Multiply matrices of one dtype and the same leading dimensions. Narrow dtypes widen."""
@@ -272,7 +282,7 @@ class GraphBuilder:
             imag = self.apply("add", self.matmul(a, d), self.matmul(b, c))
             return self.apply("complex", real, imag)
         shape, dtype = (*left.shape[:-1], right.shape[-1]), promotion.contraction_dtype(left.dtype)
-        return self._add(g.MatMul(dtype, shape, dense_layout(shape), left, right))
+        return self.add(g.MatMul(dtype, shape, dense_layout(shape), left, right))
 
     def sum_of_products(self, product: g.MatMul) -> Node:
         rank = len(product.shape) + 1
@@ -303,7 +313,7 @@ class GraphBuilder:
             dtype = dtype or promotion.reduction_dtype("cumsum", operand.dtype, self.policy)
         terms, working = self._terms(operand, dtype := dtype or operand.dtype)
         layout = following(terms.shape, [terms.layout])
-        running = self._add(g.Scan(working, terms.shape, layout, terms, reducer, dimension))
+        running = self.add(g.Scan(working, terms.shape, layout, terms, reducer, dimension))
         return self.cast(running, dtype)
 
     def _average(

@@ -12,7 +12,7 @@ from loopcast.codegen.dtypes import DType, Number
 from loopcast.codegen.errors import LoopcastError, Position
 from loopcast.codegen.graph.layout import Layout, Shape, dense_strides, memory_order
 from loopcast.codegen.index import Index, Symbol
-from loopcast.codegen.ir.nodes import Block, Buffer, Range, Value
+from loopcast.codegen.ir.nodes import MOST_IN_POOL, Block, Buffer, Kernel, Range, Value
 from loopcast.codegen.operators import Array
 from loopcast.codegen.pipeline import Pass
 
@@ -209,6 +209,8 @@ class KernelCall(Statement):
     """Runs host ops of the loop IR, such as a kernel of scalar or tile loops."""
 
     body: Block
+    # What those do, as one kernel that still has its checks. Any `par` in it is free of races.
+    meaning: Kernel
 
 
 @dataclass(eq=False, repr=False)
@@ -316,6 +318,91 @@ class Received(Node):
         return (self.call,)
 
 
+# What `differentiate` replaces. A `level` tells one derivative from others around or inside it.
+
+
+@dataclass(eq=False, repr=False)
+class Marker(Unary):
+    """A copy, which means more than that only to the derivative of its level."""
+
+    level: Symbol
+
+
+@dataclass(eq=False, repr=False)
+class Variable(Marker):
+    """Something to differentiate by."""
+
+
+@dataclass(eq=False, repr=False)
+class Detached(Marker):
+    """A copy that counts as a constant."""
+
+
+@dataclass(eq=False, repr=False)
+class Derivative(Node):
+    """Differentiates `outputs` by the variables of its level, which lie before it in its graph.
+
+    Forward, it has a seed for each variable and a `Derived` for each output. In reverse it is the
+    other way round.
+    """
+
+    level: Symbol
+    outputs: tuple[Node, ...]
+    seeds: tuple[Node, ...]
+    is_forward: bool
+    # Whether its results may be differentiated in turn.
+    is_nested: bool
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return (*self.outputs, *self.seeds)
+
+
+@dataclass(eq=False, repr=False)
+class Derived(Node):
+    """A result of a derivative. These follow it at once."""
+
+    call: Derivative
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return (self.call,)
+
+
+@dataclass(eq=False, repr=False)
+class Rule(Node):
+    """States the derivative of its `Ruled` nodes by `inputs`.
+
+    `backward` gives a cotangent for each of those inputs. Its own inputs are one for each `Ruled`
+    node, and then one for each residual. It uses no other node but parameters.
+    """
+
+    level: Symbol
+    inputs: tuple[Node, ...]
+    residuals: tuple[Node, ...]
+    backward: Graph
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return (*self.inputs, *self.residuals)
+
+
+@dataclass(eq=False, repr=False)
+class Ruled(Marker):
+    """A result of a function that has a rule. These follow their rule at once."""
+
+    call: Rule
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return (self.call, self.operand)
+
+
+def is_pool(node: Node) -> bool:
+    """Whether it is a pool of the heap, at any time and in any body."""
+    return node.shape == (Index.of(MOST_IN_POOL),)
+
+
 def is_number(node: Node) -> bool:
     """Whether the host has its value, so that it needs no memory."""
     return isinstance(node, Constant | Parameter) or (isinstance(node, Indices) and node.dtype.weak)
@@ -367,5 +454,9 @@ class Graph:
         """For each node, the first of the chain of updates whose memory it shares."""
         homes: dict[Node, Node] = {}
         for node in self.nodes:
-            homes[node] = homes[node.base] if isinstance(node, InPlace) else node
+            homes[node] = homes.get(node.base, node.base) if isinstance(node, InPlace) else node
         return homes
+
+    def last_versions(self) -> dict[Input, Node]:
+        """What each input has become in the end."""
+        return {home: node for node, home in self.homes().items() if isinstance(home, Input)}

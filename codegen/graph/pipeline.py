@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from loopcast.codegen.gradients.setting import Sizes
 from loopcast.codegen.graph.apply_patterns import apply_patterns
 from loopcast.codegen.graph.apply_plugin_patterns import PluginPattern, apply_plugin_patterns
 from loopcast.codegen.graph.builder import GraphBuilder
+from loopcast.codegen.graph.differentiate import differentiate
 from loopcast.codegen.graph.fuse import fuse
 from loopcast.codegen.graph.hoist_constants import hoist_constants
 from loopcast.codegen.graph.nodes import Graph
@@ -18,10 +20,11 @@ from loopcast.codegen.graph.nodes import Graph
 GraphPass = partial[Any]
 
 
-def graph_passes(builder: GraphBuilder, patterns: Sequence[PluginPattern]) -> list[GraphPass]:
+def graph_passes(
+    builder: GraphBuilder, patterns: Sequence[PluginPattern], sizes: Sizes, is_for_cpu: bool
+) -> list[GraphPass]:
     return [
-        # A pass that needs the operations as they were written goes here. Every product is still
-        # a `MatMul`, in the bodies of loops and branches too.
+        partial(differentiate, builder=builder, sizes=sizes, is_for_cpu=is_for_cpu),
         partial(apply_plugin_patterns, builder=builder, patterns=patterns),
         partial(apply_patterns, builder=builder),
         partial(hoist_constants, builder=builder),

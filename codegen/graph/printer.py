@@ -48,7 +48,7 @@ class _Printer:
                 continue
             result = (
                 ""
-                if isinstance(node, g.HostStep | g.KernelCall)
+                if isinstance(node, g.HostStep | g.KernelCall | g.Derivative | g.Rule)
                 else f"{self.declaration(node)} = "
             )
             yield f"  {result}{self.operation(node)}{notes.get(node, '')}"
@@ -136,8 +136,15 @@ class _Printer:
                 return f"call {' '.join(map(identifier, kernels))}({operands})"
             case g.External():
                 return f"external {comment(node.name)}({', '.join(map(self.name, node.arguments))})"
-            case g.Received():
-                return "received"
+            case g.Received() | g.Derived():
+                return type(node).__name__.lower()
+            case g.Derivative():
+                outputs, seeds = (", ".join(map(self.name, x)) for x in (node.outputs, node.seeds))
+                return (
+                    f"{'forward' if node.is_forward else 'reverse'} through {outputs} from {seeds}"
+                )
+            case g.Ruled():
+                return f"ruled({self.name(node.operand)})"
             case g.Written():
                 return f"written({self.name(node.base)})"
             case g.Cast() if node.dtype is node.operand.dtype and type(node) is g.Cast:

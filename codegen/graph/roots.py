@@ -85,7 +85,7 @@ def choose_roots(graph: g.Graph, uses: Uses) -> list[Root]:
         askers = list(wanted.pop(node, ()))
         if isinstance(node, g.Written | g.Received):
             written[node.call].append(node)
-        if not (askers or node in needed or _has_effect(node, homes[node])):
+        if not (askers or node in needed or has_effect(node, homes[node])):
             continue
         is_root = node in forced or _is_worth_storing(node, askers, expense[node])
         if is_root or (_is_argument(askers) and _has_broken_rows(node, forced, uses)):
@@ -124,7 +124,8 @@ def _cuts(graph: g.Graph) -> set[g.Node]:
     return cuts
 
 
-def _has_effect(node: g.Node, home: g.Node) -> bool:
+def has_effect(node: g.Node, home: g.Node) -> bool:
+    """Whether it must run even if nothing needs it."""
     is_visible = node is not home and isinstance(home, g.Input)
     return is_visible or isinstance(node, g.HostStep) or _may_stop(node)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from loopcast.codegen.dtypes import I64
-from loopcast.codegen.index import ZERO, Index, Symbol, symbols_of
+from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, product, symbols_of, total
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import OPERATORS
 
@@ -197,7 +197,7 @@ def has_own_lanes(op: ir.Store) -> bool:
     """Whether each of its lanes surely has an element to itself."""
     plain = [index for index in op.indices if not is_gathered(index)]
     return all(
-        any(index.stride(axis) == 1 and ir.axes_of(index) == {axis} for index in plain)
+        any((i.stride(axis) or ZERO).constant and ir.axes_of(i) == {axis} for i in plain)
         for axis in op.axes
     )
 
@@ -245,6 +245,16 @@ def cost(op: ir.Op) -> int:
     if op.blocks:
         return 20 * sum(cost(inner) for block in op.blocks for inner in block.ops)
     return 20 if isinstance(op, ir.Foreign) else 6 if isinstance(op, ir.Scan) else 1
+
+
+def work_of(op: ir.Op, known: frozenset[ir.Entity]) -> Index:
+    """Roughly its instructions, as far as the sizes tell."""
+    if not op.blocks:
+        axes = [entity for entity in op.uses if isinstance(entity, ir.Axis)]
+        return product(a.count for a in axes if a.count and a.count.symbols <= known) * cost(op)
+    lengths = (maximum(span.stop - span.start, 0) for span in op.loop_ranges)
+    trips = product(length if length.symbols <= known else ONE * 16 for length in lengths)
+    return trips * total(work_of(inner, known) for block in op.blocks for inner in block.ops)
 
 
 def lane_count(kernel: ir.Kernel, axis: ir.Axis, vector_bytes: int) -> int:
@@ -311,10 +321,10 @@ def inlinable_values(block: ir.Block) -> set[ir.Value]:
         if isinstance(op, ir.Const) or (isinstance(op, ir.Broadcast) and size.get(op.operand) == 0):
             size[value] = 0
         elif value in chosen and counts[value] == 1 and not value.name:
-            total = sum(size[operand] for operand in inner) + (3 if isinstance(op, ir.Load) else 1)
-            if total > 4:
+            length = sum(size[operand] for operand in inner) + (3 if isinstance(op, ir.Load) else 1)
+            if length > 4:
                 continue
-            size[value] = total
+            size[value] = length
         else:
             continue
         result.add(value)

@@ -87,7 +87,8 @@ class Dependences:
                 tried.add(question)
                 for number, span in enumerate(self.loop.loop_ranges):
                     if not self.is_own(span, a, b):
-                        yield from (Dependence(a, b, span, c) for c in self._meet(a, b, number))
+                        found = self.meet(a, b, self.loop.loop_ranges[:number], span)
+                        yield from (Dependence(a, b, span, conditions) for conditions in found)
 
     def is_own(self, span: ir.Range, a: Access, b: Access) -> bool:
         """Whether both have the same `k * i + c` for an index, which needs no solver."""
@@ -118,16 +119,19 @@ class Dependences:
             return False
         return (self.facts.expand(Index.of(op.value)).constant or 0) > 0
 
-    def _meet(self, a: Access, b: Access, number: int) -> Iterator[list[Index]]:
-        """The conditions under which `a` meets `b`, which is later along that range."""
+    def meet(
+        self, a: Access, b: Access, same: Sequence[ir.Range], later: ir.Range | None
+    ) -> Iterator[list[Index]]:
+        """The conditions under which `a` meets `b`, in the same trip of some ranges around them,
+        and perhaps with `b` later along another."""
         system = _System()
         early, late = _Iteration(self.facts, system), _Iteration(self.facts, system)
-        *outer, span = self.loop.loop_ranges[: number + 1]
-        for variable in (Index.of(other.variable) for other in outer):
+        for variable in (Index.of(other.variable) for other in same):
             system.equate(early.index(variable), late.index(variable))
-        at = Index.of(span.variable)
-        step = early.index(span.step) if span.step else early.tile_length(span)
-        system.constraints.append(late.index(at) - early.index(at) - step)
+        if later is not None:
+            at = Index.of(later.variable)
+            step = early.index(later.step) if later.step else early.tile_length(later)
+            system.constraints.append(late.index(at) - early.index(at) - step)
         for i, j in zip(early.element(a), late.element(b), strict=True):
             system.equate(i, j)
         for term in [term for term in early.quotients if term in late.quotients]:

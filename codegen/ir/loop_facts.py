@@ -192,6 +192,11 @@ class LoopFacts:
 
 def is_counted(loop: ir.While) -> bool:
     """Whether it surely ends, since it goes on only while a counter has not reached a limit."""
+    return most_trips(loop) is not None
+
+
+def most_trips(loop: ir.While) -> Index | None:
+    """How often such a loop can go round. None for any other."""
     facts = LoopFacts(loop)
     steps: dict[Symbol, int] = {}
     for now, following in zip(loop.body.params, loop.body.yields, strict=True):
@@ -204,7 +209,15 @@ def is_counted(loop: ir.While) -> bool:
                 return (stride.constant or 0) * steps[counter] < 0
         return False
 
-    return all(any(map(falls, case)) for case in facts.cases(loop.body.yields[0], True))
+    first: dict[Symbol, Index] = dict(
+        zip(loop.body.params, map(Index.of, loop.initial), strict=True)
+    )
+    most = Index.of(1)
+    for case in facts.cases(loop.body.yields[0], True):
+        if (margin := next(filter(falls, case), None)) is None:
+            return None
+        most = maximum(most, margin.substitute(first) + 2)
+    return most
 
 
 def _both(first: Cases, second: Cases) -> Cases:

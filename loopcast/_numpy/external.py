@@ -21,6 +21,7 @@ import numpy as np
 
 from loopcast._numpy.elementwise import deliver
 from loopcast._numpy.foresight import FALLIBLE, RULES, Part, foresee
+from loopcast._numpy.gradient_rules import with_its_rule
 from loopcast._symbolic import context, refusals
 from loopcast._symbolic.array import TracedArray, implements, numpy_name
 from loopcast._symbolic.limits import elements
@@ -280,8 +281,11 @@ def _lengths(operands: Sequence[g.Node | Scalar]) -> dict[int, Index]:
 def call_numpy(function: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Have the program call a pure function, of any library, that gives arrays and numbers."""
     trace = context.current()
-    trace.scope.require_host(name)
+    trace.scope.require_host(name, "is called in NumPy")
     trace.may_raise(LinAlgError)
+    again = functools.partial(call_numpy, function, name)
+    if trace.derivatives and (ruled := with_its_rule(function, name, again, args, kwargs)):
+        return _fill(ruled[0], iter(ruled[1]))
     out = kwargs.pop("out", None)
     given, options = _without_overwriting(function, args, kwargs)
     call = ExternalCall(function, name, given, options)
@@ -357,7 +361,7 @@ def is_small_in_loop(size: Index, large: int) -> bool:
     guards, interpreter = context.guards(), context.current().interpreter
     if interpreter is not None and interpreter.control.around.recursions and size != 0:
         return True
-    return context.scope().parent is not None and (
+    return context.scope().is_in_body and (
         not guards.is_known(size) or (guards.at_least(size, 1) and not guards.at_least(size, large))
     )
 

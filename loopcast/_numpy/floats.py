@@ -11,6 +11,7 @@ import ml_dtypes
 
 from loopcast._numpy.elementwise import apply, cast
 from loopcast._symbolic import context
+from loopcast._symbolic.derivatives import is_differentiating
 from loopcast.codegen import dtypes, installed_numpy, promotion
 from loopcast.codegen.dtypes import BF16, F16, F64, I32, I64, DType
 from loopcast.codegen.graph.nodes import Node
@@ -45,8 +46,13 @@ def _log_of_sum(x: Node, excess: Node) -> Node:
     return apply("select", is_huge, apply("add", logarithm, _LN2), logarithm)
 
 
+def _magnitude(x: Node) -> Node:
+    """Unlike `abs` it has a slope at 0, which an odd function needs for its derivative."""
+    return apply("copysign", x, 1)
+
+
 def _arcsinh(x: Node) -> Node:
-    size, square = apply("abs", x), apply("mul", x, x)
+    size, square = _magnitude(x), apply("mul", x, x)
     rest = apply("div", square, apply("add", 1, apply("sqrt", apply("add", 1, square))))
     return apply("copysign", _log_of_sum(size, apply("add", size, rest)), x)
 
@@ -58,7 +64,7 @@ def _arccosh(x: Node) -> Node:
 
 
 def _arctanh(x: Node) -> Node:
-    size = apply("abs", x)
+    size = _magnitude(x)
     ratio = apply("div", apply("add", size, size), apply("sub", 1, size))
     return apply("copysign", apply("mul", apply("log1p", ratio), 0.5), x)
 
@@ -76,18 +82,23 @@ def _scale(numerator: float, denominator: float, x: Node) -> Node:
     return apply("mul", x, x.dtype.round(x.dtype.round(numerator) / x.dtype.round(denominator)))
 
 
-def _logaddexp(a: Node, b: Node) -> Node:
+def _larger_and_gap(a: Node, b: Node) -> tuple[Node, Node]:
+    """With no `max` or `abs`, whose derivatives at a tie would not add up to the right ones."""
+    is_first = apply("gt", a, b)
+    larger, smaller = apply("select", is_first, a, b), apply("select", is_first, b, a)
     # Equal infinities have no difference.
-    gap = apply("select", apply("eq", a, b), 0, apply("abs", apply("sub", a, b)))
-    excess = apply("log1p", apply("exp", apply("neg", gap)))
-    return apply("add", apply("max", a, b), excess)
+    is_infinite_tie = apply("and", apply("eq", a, b), apply("eq", apply("abs", a), math.inf))
+    return larger, apply("select", is_infinite_tie, 0, apply("sub", smaller, larger))
+
+
+def _logaddexp(a: Node, b: Node) -> Node:
+    larger, gap = _larger_and_gap(a, b)
+    return apply("add", larger, apply("log1p", apply("exp", gap)))
 
 
 def _logaddexp2(a: Node, b: Node) -> Node:
-    is_tie = apply("eq", a, b)  # equal infinities have no difference
-    smaller = apply("exp2", apply("neg", apply("abs", apply("sub", a, b))))
-    excess = apply("select", is_tie, 1, apply("mul", apply("log1p", smaller), 1 / _LN2))
-    return apply("add", apply("max", a, b), excess)
+    larger, gap = _larger_and_gap(a, b)
+    return apply("add", larger, apply("div", apply("log1p", apply("exp2", gap)), _LN2))
 
 
 def _heaviside(x: Node, at_zero: Node) -> Node:
@@ -154,6 +165,8 @@ def _ldexp(x: Node, n: Node) -> Node:
     def within(number: Node, limit: int) -> Node:
         return apply("min", apply("max", cast(number, I64), -limit), limit)
 
+    if is_differentiating():
+        return cast(apply("mul", cast(x, F64), apply("exp2", cast(n, F64))), x.dtype)
     fraction, own = _frexp(cast(x, F64))
     exponent = within(apply("add", within(n, 4096), cast(own, I64)), 1100)
     # In two halves, each a normal float64, of which only the second can round.

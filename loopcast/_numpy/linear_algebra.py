@@ -16,6 +16,7 @@ from loopcast._numpy.external import LinAlgError, in_numpy, is_small_in_loop
 from loopcast._numpy.foresight import LINALG
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray, implements
+from loopcast._symbolic.derivatives import is_differentiating
 from loopcast._symbolic.operands import as_array, as_returned
 from loopcast.codegen.errors import InvalidValueError
 from loopcast.codegen.graph.registry import Operation, lowerings
@@ -84,6 +85,8 @@ def inv(a: Any) -> Any:
 
 def _sign_and_logarithm(a: TracedArray) -> tuple[Any, Any]:
     _, pivots, sign = _eliminated(a, a[..., :0])
+    if is_differentiating():
+        _raise_if(pivots == 0, "Singular matrix")
     is_singular = (pivots == 0).any(-1)
     sign = np.where((pivots < 0).sum(-1) % 2 == 1, -sign, sign)
     logarithm = np.log(np.abs(pivots)).sum(-1)
@@ -116,7 +119,12 @@ def cholesky(a: Any, /, *, upper: Any = False) -> Any:
 
 
 def _is_rotated_here(a: TracedArray) -> bool:
-    if a.ndim < 2 or not (_is_taken(a) and context.guards().is_known(a.extents[-1])):
+    # The derivative of an iteration that stops at once is not that of its limit.
+    if (
+        a.ndim < 2
+        or is_differentiating()
+        or not (_is_taken(a) and context.guards().is_known(a.extents[-1]))
+    ):
         return False
     return all(map(is_small_in_loop, a.extents[-2:], (_MANY_ROWS, _MANY_COLUMNS)))
 

@@ -12,6 +12,7 @@ from loopcast._numpy.creation import arange
 from loopcast._numpy.external import in_numpy, is_small_in_loop
 from loopcast._symbolic import context, scalars
 from loopcast._symbolic.array import TracedArray, implements
+from loopcast._symbolic.derivatives import is_differentiating
 from loopcast._symbolic.limits import elements
 from loopcast._symbolic.operands import (
     as_array,
@@ -73,7 +74,8 @@ def interp(
     # Where an end is infinite, NumPy tries from the other one.
     y = slope * (at - x0) + y0
     y = np.where(y == y, y, slope * (at - x1) + y1)
-    y = np.where((y != y) & (y0 == y1) | (at == x0), y0, y)
+    is_on_knot = (at == x0) & (y != y0) if is_differentiating() else at == x0
+    y = np.where((y != y) & (y0 == y1) | is_on_knot, y0, y)
     y = np.where(at < knots[0], values[0] if left is None else ends[0], y)
     y = np.where(at > knots[last], values[last] if right is None else ends[-1], y)
     return as_returned(np.where(at == at, y, np.where(last > 0, at, y0)))
@@ -157,7 +159,7 @@ def _is_arranged_here(a: Any, axis: Any, beats_numpy: bool = False) -> bool:
     if is_small_in_loop(length, _LARGE_SORT):
         return True
     is_on_cpu = trace.state is not None and trace.state.inputs.is_on_numpy
-    return beats_numpy and is_on_cpu and length != 0
+    return beats_numpy and (is_on_cpu or is_differentiating()) and length != 0
 
 
 def _arrange(a: Any, axis: Any, wanted: Any, gives_order: bool) -> tuple[Any, int]:
@@ -166,7 +168,10 @@ def _arrange(a: Any, axis: Any, wanted: Any, gives_order: bool) -> tuple[Any, in
     lines: Any
     lines, dimension = choose_dimension(a, axis)
     ranks = None if wanted is None else as_array(wanted).astype(np.intp).ravel()
-    return arrange(np.moveaxis(lines, dimension, -1), ranks, gives_order), dimension
+    lines = np.moveaxis(lines, dimension, -1)
+    if is_differentiating() and not gives_order:
+        return np.take_along_axis(lines, arrange(lines, ranks, True), -1), dimension
+    return arrange(lines, ranks, gives_order), dimension
 
 
 def _order(a: Any, axis: Any, wanted: Any = None) -> Any:
@@ -205,6 +210,11 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **optio
 @implements(np.sort)
 def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> Any:
     is_stable = _is_stable(kind, order, options.get("stable"))
+    if is_differentiating():
+        lines, dimension = choose_dimension(a, axis)
+        return np.take_along_axis(
+            lines, argsort(lines, dimension, kind, order, **options), dimension
+        )
     if is_stable is None or {*options} - {"stable"} or not _is_arranged_here(a, axis):
         return in_numpy(np.sort)(a, axis, kind, order, **options)
     return _arranged(a, axis, None, is_stable)
@@ -215,7 +225,7 @@ def _partition(
 ) -> Any:
     ranks: Any = as_array(kth)
     is_plain = not (args or options) and ranks.dtype.kind == "i" and ranks.ndim < 2
-    if not (is_plain and _is_arranged_here(a, axis)):
+    if not (is_plain and _is_arranged_here(a, axis, beats_numpy=is_differentiating())):
         return in_numpy(function)(a, kth, axis, *args, **options)
     lines, dimension = choose_dimension(a, axis)
     length, ranks = lines.shape[dimension], ranks.astype(np.intp)

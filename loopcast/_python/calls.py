@@ -35,6 +35,7 @@ from loopcast._python.heap.census import CONTAINERS, Growing, needs_to_grow, sus
 from loopcast._python.kinds import is_scalar
 from loopcast._python.proxies import Bound, Proxy, Super, Wrapper, kind_of, real, record_of
 from loopcast._python.stand_ins import ORIGINALS, is_numpys
+from loopcast._python.transformed import takes_stand_ins
 from loopcast._symbolic import mixed
 from loopcast._symbolic.array import FUNCTIONS, NoLoweringError
 from loopcast._symbolic.limits import elements
@@ -94,6 +95,8 @@ class Calls(Expressions):
             return outside_calls.call_result(function, args, kwargs)
         if isinstance(function, Wrapper):
             return self.invoke(function.__wrapped__, args, kwargs)
+        if takes_stand_ins(function):
+            return function(*args, **kwargs)
         if self.is_interpreted(function):
             return self.interpret(function, args, kwargs)
         if args and isinstance(args[0], Proxy) and (method := self.method_for(function, args[0])):

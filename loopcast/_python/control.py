@@ -126,19 +126,13 @@ class _Region:
         self._began = now()
 
     def add(self, body: Callable[[], Sequence[Value] | None]) -> tuple[Value, ...]:
-        around = self._control.around
-        around.made.append([])
-        around.began.append(self._began)
-        try:
+        with self._control.in_body(self._began):
             if isinstance(self._scope, KernelScope):
                 block = self._scope.block(body)
                 self._ops += block.ops
                 return block.yields
             with self._control.trace.within(self._scope):
                 return tuple(body() or ())
-        finally:
-            around.made.pop()
-            around.began.pop()
 
     def block(self, params: tuple[Value, ...] = (), yields: tuple[Value, ...] = ()) -> ir.Block:
         if isinstance(self._scope, KernelScope):
@@ -295,6 +289,17 @@ class Control:
         return self.sharers(list(self.variables))(memory)
 
     # What differs between a kernel and the host
+
+    @contextlib.contextmanager
+    def in_body(self, began: int | None = None) -> Iterator[None]:
+        """For lines that the program may run any number of times."""
+        self.around.made.append([])
+        self.around.began.append(now() if began is None else began)
+        try:
+            yield
+        finally:
+            self.around.made.pop()
+            self.around.began.pop()
 
     def block(self, body: Callable[[], Sequence[Value] | None], *params: Value) -> ir.Block:
         region = _Region(self)

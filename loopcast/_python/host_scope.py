@@ -9,6 +9,7 @@ from loopcast._python.kernel_scope import KernelScope
 from loopcast._symbolic import context
 from loopcast._symbolic.scope import Scope
 from loopcast.codegen.dtypes import BOOL
+from loopcast.codegen.gradients.checkpoints import needs_checkpoints
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.rewriter import with_shared
 from loopcast.codegen.index import ONE, Index
@@ -16,7 +17,7 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import named_buffers
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.passes.common.forward_temporaries import forward_temporaries
-from loopcast.codegen.passes.common.lower_checks import lower_checks
+from loopcast.codegen.passes.common.lower_checks import lower_checks, lower_in_order
 from loopcast.codegen.passes.common.promote_temporaries import promote_temporaries
 from loopcast.codegen.passes.common.thread_loops import Surroundings, has_inner_grid, thread_loops
 
@@ -58,11 +59,11 @@ def emit_control(op: ir.Op) -> None:
             _run(g.If(*fields, op.condition))
 
 
-def emit_on_host(ops: Sequence[ir.Op]) -> None:
-    """Add ops of the loop IR to the current graph, as a call."""
+def emit_on_host(ops: Sequence[ir.Op], meaning: ir.Kernel) -> None:
+    """Add ops of the loop IR, which do what one kernel means, to the current graph as a call."""
     body = lower_checks(ir.Block(tuple(ops)), _visible())
     shared = (each for op in body.ops for each in named_buffers(op) if each in body.uses)
-    _run(g.KernelCall(BOOL, (), (), _arguments(shared), body))
+    _run(g.KernelCall(BOOL, (), (), _arguments(shared), body, meaning))
 
 
 def _visible() -> list[ir.Buffer]:
@@ -102,7 +103,10 @@ def in_kernel(name: str, is_parallel: bool, body: Callable[[], None]) -> None:
         return highest is not None and guards.at_least(highest, 0)
 
     around = Surroundings(guards.proves, reaches, _visible())
-    ops = thread_loops(kernel, around)
-    if ops == [kernel] and not is_parallel and has_inner_grid(kernel, around):
+    if (grid := thread_loops(kernel, around)) is not kernel:
+        emit_on_host(lower_in_order(kernel, grid, around.visible), grid)
+        return
+    wants_checkpoints = trace.derivatives and needs_checkpoints(kernel, guards)
+    if not is_parallel and (wants_checkpoints or has_inner_grid(kernel, around)):
         trace.loops_to_host.add(position)
-    emit_on_host(ops)
+    emit_on_host([kernel], kernel)

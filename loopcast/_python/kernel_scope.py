@@ -167,13 +167,13 @@ class KernelScope(Scope):
         if largest is not None and self.guards.at_least(largest, _LARGE):
             raise NeedsHostError
 
-    def require_host(self, name: str) -> None:
+    def require_host(self, name: str, why: str) -> None:
         if self.is_in_tile:
             raise UnsupportedError(
-                f"{name} is called in NumPy, so it cannot stand in a loop over lc.tiles; "
+                f"{name} {why}, so it cannot stand in a loop over lc.tiles; "
                 "call it before or after, or loop over a range"
             )
-        raise NeedsHostError(f"{name} is called in NumPy")
+        raise NeedsHostError(f"{name} {why}")
 
     # Memory
 

@@ -33,6 +33,7 @@ from loopcast.codegen.dtypes import BOOL, F64, I64, WEAK_INT, DType
 from loopcast.codegen.index import product
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
+from loopcast.codegen.passes.common.in_order import in_order
 from loopcast.codegen.passes.common.prove_parallel import Context, prove_parallel
 from loopcast.codegen.passes.common.widen_grid import widen_grid
 
@@ -84,9 +85,10 @@ def parallel_loop(
         control.variables, control.histories = before, {}
     known = Context(guards.proves, guards.decides, may_regroup)
     if is_independent:
-        emit_on_host([widen_grid(dataclasses.replace(kernel, threaded=None))])
+        ops: Sequence[ir.Op] = [widen_grid(dataclasses.replace(kernel, threaded=None))]
     else:
-        emit_on_host(prove_parallel(kernel, known))
+        ops = prove_parallel(kernel, known)
+    emit_on_host(ops, ops[0] if isinstance(ops[0], ir.Kernel) else in_order(kernel))
     for total in each:
         control.write(total.name, total.result())
 

@@ -34,6 +34,7 @@ from loopcast._python.proxies import Bound, Proxy, Record, new_proxy, real, reco
 from loopcast._python.results import Templates
 from loopcast._python.schedule import Schedule, outside_records
 from loopcast._python.stand_ins import stand_in
+from loopcast._python.transformed import Transformed
 from loopcast._symbolic import context, refusals, scalars
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.limits import count_operation
@@ -280,6 +281,8 @@ class State:
             return scalars.from_parts(kind, part("real"), part("imag"))
         if kind is functools.partial:
             return kind(part("func"), *part("args"), **part("keywords"))
+        if issubclass(kind, Transformed):
+            return kind.of(*map(part, ("transform", "function", "settings")))
         if kind is MethodType:
             return Bound(
                 part("__func__"), self.read(name.rpartition(".")[0], getattr, source, "__self__")

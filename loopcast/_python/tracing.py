@@ -90,6 +90,8 @@ class Request(NamedTuple):
     has_heap: bool = False
     pins: Pins = NO_PINS
     checks_indices: bool = True
+    # Whether its back end runs arrays of the host on a CPU.
+    is_for_cpu: bool = True
 
 
 class _Attempt(NamedTuple):
@@ -126,11 +128,15 @@ def trace_call(request: Request) -> tuple[Traced, list[Any]]:
                 return _trace_unrolling(request._replace(has_heap=False), [])
             except UnsupportedError:
                 raise refusal from None
-        given = (arrays.imported(leaf) for leaf in leaves if not isinstance(leaf, Declared))
-        kinds = map(arrays.kind_of, filter(arrays.is_array, given))
-        if traced.heap is not None and any(isinstance(kind, arrays.GpuKind) for kind in kinds):
+        if traced.heap is not None and _is_on_gpu(leaves):
             return trace_call(request._replace(has_heap=False))
         return traced, leaves
+
+
+def _is_on_gpu(leaves: Sequence[Any]) -> bool:
+    given = (arrays.imported(leaf) for leaf in leaves if not isinstance(leaf, Declared))
+    kinds = map(arrays.kind_of, filter(arrays.is_array, given))
+    return any(isinstance(kind, arrays.GpuKind) for kind in kinds)
 
 
 def _pointing_to_cpu(request: Request, refusal: UnsupportedError) -> UnsupportedError:
@@ -243,6 +249,7 @@ def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[T
             written = inputs.written()
             heap = trace.pools and trace.pools.record()
         trace.state = trace.unrolling = trace.census = None
+        trace.is_for_cpu = request.is_for_cpu and not _is_on_gpu(inputs.given)
         patterns, name = (
             [*inputs.patterns, *inputs.shared_patterns],
             name_of(state.objects[FUNCTION]),

@@ -23,7 +23,7 @@ from loopcast.codegen.errors import (
 )
 from loopcast.codegen.graph.builder import GraphBuilder
 from loopcast.codegen.graph.nodes import Node
-from loopcast.codegen.index import Index
+from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.promotion import Policy
 
 T = TypeVar("T")
@@ -111,6 +111,9 @@ class Trace:
         self.hosted_loops: frozenset[Position | None] = frozenset()
         self.loops_to_host: set[Position | None] = set()
         self.operations_left = math.inf
+        # The level of each derivative around the current line, and whether it may be a forward one.
+        self.derivatives: tuple[tuple[Symbol, bool], ...] = ()
+        self.is_for_cpu = True
         # Whether variables say which argument they show: see `aliases`.
         self.follows_aliases = False
         # The first thing that could not be compiled, in case the user's code catches the error.

@@ -28,6 +28,7 @@ def finish_trace(
     graph = Graph(name, tuple(sizes), nodes, tuple(outputs), tuple(returned_sizes), passes)
     trace.operations_left = math.inf  # what patterns add is not the user's doing
     with trace.running():
-        graph = run_graph_passes(graph, graph_passes(trace.graph, patterns_of(trace.plugins)))
+        given = trace.graph, patterns_of(trace.plugins), trace.guards, trace.is_for_cpu
+        graph = run_graph_passes(graph, graph_passes(*given))
     trace.sources |= {node: node for node in graph.inputs if isinstance(node, Prepared)}
     return graph

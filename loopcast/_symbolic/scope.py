@@ -51,6 +51,8 @@ class Scope:
 
     def __init__(self, graph: GraphBuilder, guards: Guards, parent: Scope | None = None) -> None:
         self.graph, self.guards, self.parent = graph, guards, parent
+        # Whether it is in a loop or a branch.
+        self.is_in_body = parent is not None
         self.outermost: Scope = parent.outermost if parent else self
         # The memory that each buffer stands for, for all scopes.
         self.memories: dict[Buffer, Memory] = parent.memories if parent else {}
@@ -87,8 +89,8 @@ class Scope:
         if memory in self._own and not memory.name:
             memory.name = self._contents[memory].name = name
 
-    def require_host(self, name: str) -> None:
-        """Make sure that the library function of this name can be called here."""
+    def require_host(self, name: str, why: str) -> None:
+        """Make sure that a function which no kernel can hold may be called here."""
 
     # Numbers that only the running program has
 

@@ -75,7 +75,8 @@ class Subject(NamedTuple):
             if not has_heap:
                 refuse_heap(self.source)
             return Parts(self.source.name, None, [self.source])
-        return parts_of(trace_signature(*self.source[:2], self.options, has_heap))
+        options = self.options._replace(backend=backend)
+        return parts_of(trace_signature(*self.source[:2], options, has_heap))
 
     def backend(self, name: str | None, target: str | None) -> tuple[str, Backend]:
         name = backend_name(name or self.options.backend)

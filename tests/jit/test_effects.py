@@ -231,5 +231,5 @@ def test_what_cannot_be_done_is_refused_and_nothing_is_changed(function):
 def test_a_prologue_reads_only_what_the_function_does():
     big = types.SimpleNamespace(table={k: np.ones(2) for k in range(5000)}, gain=2.0)
     (compiled := jit(lambda x: x * big.gain + big.table[7][0]))(X)
-    [family] = compiled._families.values()
+    [family] = compiled._traces.families.values()
     assert len(family.traces.entries[0].trace.record.prologue.steps) < 20

@@ -57,7 +57,7 @@ def test_every_variant_gives_the_answer():
     rng = np.random.default_rng(0)
     x, w = (rng.integers(-9, 9, shape).astype("f4") for shape in [(290, 70), (70, 150)])
     (compiled := tuned(layer))(x, w)
-    [family] = compiled._families.values()
+    [family] = compiled._traces.families.values()
     runner = family.traces.entries[0].trace.runner()
     assert len({runner._runner(variant).source for variant in LlvmBackend.VARIANTS}) >= 6
     for variant in LlvmBackend.VARIANTS:

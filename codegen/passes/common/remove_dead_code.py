@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import compress
 from typing import Any
 
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import has_effects
+from loopcast.codegen.ir.analysis import has_effects, written_buffers
+
+_Needs = dict[ir.Entity | ir.Op, list[ir.Entity | ir.Op]]
 
 
 def remove_dead_code(program: ir.Program) -> ir.Program:
@@ -33,13 +35,32 @@ def without_dead_code(kernel: ir.Kernel) -> ir.Kernel:
     return dataclasses.replace(kernel, body=_prune(kernel.body, set()))
 
 
+def computing_only(kernel: ir.Kernel, wanted: Collection[ir.Buffer]) -> ir.Kernel:
+    """Drop all that some buffers do not need, from a kernel that is known to end without error.
+
+    The checks that keep accesses in range stay.
+    """
+    needs: _Needs = defaultdict(list)
+    for op in kernel.body.walk():
+        for inner in (inner for block in op.blocks for inner in block.ops):
+            needs[inner].append(op)
+        for buffer in written_buffers(op) if not op.blocks else ():
+            needs[buffer].append(op)
+    guards = (op for op in kernel.body.walk() if isinstance(op, ir.Require) and op.guards_memory)
+    live = _reach(kernel.body, [*wanted, *guards], needs)
+    return dataclasses.replace(kernel, body=_sweep(kernel.body, live))
+
+
 def _called(block: ir.Block) -> set[str]:
     return {op.function for op in block.walk() if isinstance(op, ir.Call)}
 
 
 def _prune(block: ir.Block, results: set[ir.Entity]) -> ir.Block:
-    live = _live_in(block, results)
+    roots = [*results, *block.yields, *filter(has_effects, block.walk())]
+    return _sweep(block, _reach(block, roots, defaultdict(list)))
 
+
+def _sweep(block: ir.Block, live: set[ir.Entity | ir.Op]) -> ir.Block:
     def sweep(block: ir.Block, kept: Sequence[bool]) -> ir.Block:
         ops = (sweep_op(op) if op.blocks else plain(op) for op in block.ops if op in live)
         params, yields = (tuple(compress(values, kept)) for values in (block.params, block.yields))
@@ -63,15 +84,11 @@ def _prune(block: ir.Block, results: set[ir.Entity]) -> ir.Block:
     return dataclasses.replace(block, ops=sweep(block, ()).ops)
 
 
-def _live_in(block: ir.Block, results: set[ir.Entity]) -> set[ir.Entity | ir.Op]:
-    """The ops and entities that an effect or a result needs."""
-    needs: dict[ir.Entity | ir.Op, list[ir.Entity | ir.Op]] = defaultdict(list)
-    pending: list[ir.Entity | ir.Op] = [*results, *block.yields]
+def _reach(block: ir.Block, pending: list[Any], needs: _Needs) -> set[ir.Entity | ir.Op]:
+    """The ops and entities that those in `pending` need, through the block and through `needs`."""
     for op in block.walk():
         for entity in op.defines:
             needs[entity].append(op)
-        if has_effects(op):
-            pending.append(op)
         if not op.blocks:
             needs[op] += op.uses
             continue

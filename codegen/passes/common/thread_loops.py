@@ -13,7 +13,7 @@ from loopcast.codegen.ir.dependence import Dependences, Prover, describe
 from loopcast.codegen.ir.extremes import Extremes
 from loopcast.codegen.ir.loop_facts import LoopFacts
 from loopcast.codegen.passes.common.blocking.survey import Survey
-from loopcast.codegen.passes.common.lower_checks import lower_in_order, order_obstacle
+from loopcast.codegen.passes.common.lower_checks import order_obstacle
 from loopcast.codegen.passes.common.spread_loops import is_spreadable
 from loopcast.codegen.reasons import Topic, because
 from loopcast.codegen.targets import THREADED_WORK
@@ -32,22 +32,22 @@ class Surroundings(NamedTuple):
     visible: Collection[ir.Buffer]
 
 
-def thread_loops(kernel: ir.Kernel, around: Surroundings) -> list[ir.Op]:
+def thread_loops(kernel: ir.Kernel, around: Surroundings) -> ir.Kernel:
     """Make a grid of a kernel that is one serial loop, if its trips are independent.
 
-    Needs: a logical kernel whose checks have not been lowered. Guarantees: the same bits, the same
-    first error, and the same visible writes before it.
+    Needs: a logical kernel whose checks have not been lowered. Guarantees: the same bits, and a
+    grid that `lower_in_order` can take, to keep the first error and the visible writes before it.
 
         for i { s = for k ...; store y[i] = s }    ->    par i { s = for k ...; store y[i] = s }
     """
     loop = next((op for op in kernel.body.ops if isinstance(op, ir.For | ir.While)), None)
     if loop is None:
-        return [kernel]
+        return kernel
     *before, last = kernel.body.ops
     written = written_buffers(loop)
     is_alone = all(isinstance(op, ir.Compute) and written.isdisjoint(op.uses) for op in before)
     if loop.results and is_spreadable(loop):
-        return [kernel]  # it becomes a reduction, which later passes share out
+        return kernel  # it becomes a reduction, which later passes share out
     why = _carried(loop)
     if not why and not (last is loop and is_alone and isinstance(loop, ir.For)):
         why = "it shares its kernel with other work"
@@ -55,12 +55,11 @@ def thread_loops(kernel: ir.Kernel, around: Surroundings) -> list[ir.Op]:
         why = "there is too little work to share"
     if why := why or _obstacle(loop, around):
         _say(loop, "is not threaded", why)
-        return [kernel]
+        return kernel
     _say(loop, "runs in parallel", "its iterations are independent")
     body = ir.Block((*before, *loop.body.ops))
     par = ir.Par(loop.loop_ranges, body, position=loop.position)
-    grid = dataclasses.replace(kernel, body=ir.Block((par,)))
-    return lower_in_order(kernel, grid, around.visible)
+    return dataclasses.replace(kernel, body=ir.Block((par,)))
 
 
 def has_inner_grid(kernel: ir.Kernel, around: Surroundings) -> bool:

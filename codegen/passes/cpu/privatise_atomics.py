@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from loopcast.codegen.index import ONE, ZERO, Index, maximum, minimum, product, total
+from loopcast.codegen.index import ZERO, Index, maximum, minimum, total
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
-from loopcast.codegen.ir.analysis import accesses, cost, has_own_lanes
+from loopcast.codegen.ir.analysis import accesses, has_own_lanes, work_of
 from loopcast.codegen.ir.builder import Builder, new_range
 from loopcast.codegen.ir.nodes import Buffer
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
@@ -73,7 +73,7 @@ def _with_copies(kernel: ir.Kernel, chosen: dict[Buffer, str]) -> Sequence[ir.Op
     # A tile that has no width yet may begin anywhere.
     count = maximum(outer.trips if outer.step else outer.stop - outer.start, 0)
     elements = maximum(total(buffer.count for buffer in chosen), 1)
-    affordable = _work(par, kernel.uses) // (elements * _WORK_FOR_AN_ELEMENT)
+    affordable = work_of(par, kernel.uses) // (elements * _WORK_FOR_AN_ELEMENT)
     parts = maximum(minimum(minimum(affordable, count), _MOST_PARTS), 1)
 
     def part(number: Index) -> None:
@@ -103,16 +103,6 @@ def _with_copies(kernel: ir.Kernel, chosen: dict[Buffer, str]) -> Sequence[ir.Op
         b.position = kernel.position
         b.kernel(f"{buffer.name}_merge", lambda: _merge(b, buffer, r.copies[buffer], reducer))  # noqa: B023
     return b.outermost().ops
-
-
-def _work(op: ir.Op, known: frozenset[ir.Entity]) -> Index:
-    """Roughly its instructions, as far as the sizes tell."""
-    if not op.blocks:
-        axes = [entity for entity in op.uses if isinstance(entity, ir.Axis)]
-        return product(a.count for a in axes if a.count and a.count.symbols <= known) * cost(op)
-    lengths = (maximum(span.stop - span.start, 0) for span in op.loop_ranges)
-    trips = product(length if length.symbols <= known else ONE * 16 for length in lengths)
-    return trips * total(_work(inner, known) for block in op.blocks for inner in block.ops)
 
 
 def _merge(b: Builder, buffer: Buffer, copies: Buffer, reducer: str) -> None:

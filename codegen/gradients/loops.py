@@ -1,0 +1,256 @@
+"""Reverse mode through a loop or a branch on the host.
+
+Each is taken as loops with a known number of trips: a `while` once its trips have been counted, and
+each arm of a branch as a loop of one trip or none.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from loopcast.codegen.dtypes import I64
+from loopcast.codegen.gradients.checkpoints import stretch_for
+from loopcast.codegen.gradients.rerunning import heap_refusal
+from loopcast.codegen.gradients.residuals import choose_residuals
+from loopcast.codegen.gradients.setting import Setting
+from loopcast.codegen.graph import nodes as g
+from loopcast.codegen.graph.builder import GraphBuilder
+from loopcast.codegen.graph.layout import Shape, dense_layout, memory_order, new_axes, point
+from loopcast.codegen.graph.nesting import Nest, enter, final_state, repeat
+from loopcast.codegen.graph.replay import Replay
+from loopcast.codegen.graph.slicing import slice_of
+from loopcast.codegen.index import ONE, ZERO, Index, estimate, maximum, minimum, product, total
+from loopcast.codegen.ir.builder import new_range
+from loopcast.codegen.ir.extremes import Extremes
+from loopcast.codegen.ir.nodes import Buffer, Range, Role
+
+State = dict[Buffer, g.Node]
+
+
+class Trip(NamedTuple):
+    """A body that is run and then undone."""
+
+    nodes: Sequence[g.Node]
+    # For each active argument: the input that is its cotangent after the trip, and that before.
+    changes: dict[Buffer, tuple[g.Node, g.Node]]
+    # For each node that repeats one of the body, that one.
+    originals: dict[g.Node, g.Node]
+
+
+def as_loops(
+    setting: Setting,
+    node: g.Control,
+    state: State,
+    written: list[Buffer],
+    trip_of: Callable[[g.Graph], Trip],
+) -> tuple[list[TapedLoop], State]:
+    """Run a node so that it can be undone. Gives its loops, and what its arguments have become."""
+    b = setting.builder
+
+    def record(body: g.Graph, span: Range, state: State, has_effects: bool = True) -> TapedLoop:
+        return TapedLoop(setting, body, span, state, written, trip_of(body), has_effects)
+
+    if isinstance(node, g.For):
+        loop = record(node.bodies[0], node.range, state)
+        return [loop], loop.after
+    if isinstance(node, g.If):
+        count = maximum(minimum(b.fetch(b.copy(b.size(Index.of(node.condition)), I64)), 1), 0)
+        then = record(node.bodies[0], new_range("taken", 0, count), state)
+        otherwise = record(node.bodies[1], new_range("taken", 0, 1 - count), then.after)
+        return [then, otherwise], otherwise.after
+    assert isinstance(node, g.While)
+    [body], nest = node.bodies, Nest(b, [b.zeros(I64, ()), *map(state.__getitem__, written)])
+
+    def counted_trip(now: list[g.Node]) -> list[g.Node]:
+        replay, current = Replay(b, is_fresh=False), dict(zip(written, now[1:], strict=True))
+        enter(replay, body, state | current)
+        replay.run(body.nodes)
+        return [
+            b.apply("add", now[0], b.constant(1, I64)),
+            *final_state(replay, body, current.items()),
+        ]
+
+    nest.add_body(counted_trip)
+    trips, *after = nest.run_like(node)
+    copies = {x: b.copy(state[x], x.dtype) for x in written if x.role is not Role.POOL}
+    loop = record(body, new_range("trip", 0, maximum(b.fetch(trips), 0)), state | copies, False)
+    return [loop], state | dict(zip(written, after, strict=True))
+
+
+class TapedLoop:
+    """Runs a body for each number of a range, and can then undo that."""
+
+    def __init__(
+        self,
+        setting: Setting,
+        body: g.Graph,
+        span: Range,
+        state: State,
+        written: list[Buffer],
+        trip: Trip,
+        has_effects: bool,
+    ) -> None:
+        self._builder, self._body, self._span = setting.builder, body, span
+        self._given, self._trip = state, trip
+        self._count = maximum(span.trips, 0)
+        self._choose_residuals(written)
+        # The heap cannot be saved, so what is run twice has to do without it.
+        self._state = [buffer for buffer in written if buffer.role is not Role.POOL]
+        ends = [end for x, end in body.last_versions().items() if x.buffer in self._state]
+        self._pure = slice_of(body.nodes, [*ends, *(trip.originals[x] for x in self._residuals)])
+        is_pure = not any(g.is_pool(node) for node in self._pure)
+        if not (is_pure or has_effects):
+            raise heap_refusal(body.nodes[-1].position)
+        taped = total(product(shape) * x.dtype.size for x, shape in self._residuals.items())
+        size = total(product(x.shape or ()) * x.dtype.size for x in self._state)
+        self._length = stretch_for(setting, self._count, taped, size) if is_pure else self._count
+        is_whole = self._length == self._count
+        self._saved_count = ZERO if is_whole else maximum(self._count - 1, 0) // self._length
+        self.after = self._record(written if has_effects else self._state, has_effects)
+
+    def _choose_residuals(self, written: list[Buffer]) -> None:
+        trip, variable = self._trip, self._span.variable
+        fetched = {node.value for node in trip.nodes if isinstance(node, g.Fetch)}
+        extremes = Extremes(
+            {variable: self._span}, lambda s: s is not variable and s not in fetched
+        )
+
+        def room(node: g.Node) -> Shape | None:
+            is_array = not (isinstance(node, g.Statement | g.HostStep | g.Rule) or g.is_pool(node))
+            if node.dtype.weak or not is_array or node not in trip.originals:
+                return None
+            if any(not fetched.isdisjoint(size.symbols) for size in node.shape):
+                return None
+            most = [found for size in node.shape if (found := extremes.highest(size)) is not None]
+            return tuple(maximum(n, 0) for n in most) if len(most) == len(node.shape) else None
+
+        def cost(node: g.Node) -> float:
+            shape = room(node)
+            return math.inf if shape is None else max(estimate(product(shape)), 1) * node.dtype.size
+
+        results = [before for _, before in trip.changes.values()]
+        wanted = [*results, *(node for node in trip.nodes if isinstance(node, g.Check))]
+        lost = [node for node in self._body.inputs if node.buffer in written]
+        if (chosen := choose_residuals(trip.nodes, wanted, lost, cost)) is None:
+            raise heap_refusal(self._body.nodes[-1].position)
+        self._residuals = {node: room(node) or () for node in chosen}
+        self._backward = slice_of(trip.nodes, results, self._residuals)
+
+    def _replay(self, number: Index) -> Replay:
+        replay = Replay(self._builder)
+        replay.indices[self._span.variable] = self._span.start + number * self._span.stride
+        return replay
+
+    def _trips(
+        self, nodes: Sequence[g.Node], stretch: Index, state: State, tapes: list[g.Node]
+    ) -> tuple[State, list[g.Node]]:
+        """Run a stretch, and fill the tapes if there are any."""
+        b, first = self._builder, stretch * self._length
+
+        def trip(number: Index, now: list[g.Node]) -> list[g.Node]:
+            replay, current = self._replay(first + number), dict(zip(state, now, strict=False))
+            kept = dict(
+                zip(map(self._trip.originals.get, self._residuals), now[len(state) :], strict=False)
+            )
+            enter(replay, self._body, self._given | current)
+            due: list[g.Node] = list(self._body.inputs)
+            for node in (*nodes, None):
+                # Nothing may come between a call and its results.
+                if not isinstance(node, g.Written | g.Received | g.Ruled):
+                    kept |= {x: _put(b, kept[x], number, replay[x]) for x in due if x in kept}
+                    due = []
+                if node is not None and node not in replay.nodes:
+                    replay.copy(node)
+                    due.append(node)
+            return [*final_state(replay, self._body, current.items()), *kept.values()]
+
+        found = repeat(
+            b, self._span.variable.name, self._trips_in(stretch), [*state.values(), *tapes], trip
+        )
+        return dict(zip(state, found, strict=False)), found[len(state) :]
+
+    def _trips_in(self, stretch: Index) -> Index:
+        if self._saved_count == 0:
+            return self._count
+        return minimum(self._length, self._count - stretch * self._length)
+
+    def _record(self, changing: list[Buffer], has_effects: bool) -> State:
+        """Save the state before each stretch but the last, which is taped at once."""
+        b, nodes = self._builder, self._body.nodes if has_effects else self._pure
+
+        def stretch(number: Index, now: list[g.Node]) -> list[g.Node]:
+            state = dict(zip(changing, now, strict=False))
+            saved = [
+                _put(b, x, number, state[y])
+                for x, y in zip(now[len(state) :], self._state, strict=True)
+            ]
+            return [*self._trips(nodes, number, state, [])[0].values(), *saved]
+
+        empty = [_stack(b, self._given[x], self._saved_count, x.shape or ()) for x in self._state]
+        found = repeat(
+            b,
+            "stretch",
+            self._saved_count,
+            [*map(self._given.__getitem__, changing), *empty],
+            stretch,
+        )
+        self._saved, most = found[len(changing) :], minimum(self._length, self._count)
+        tapes = [
+            _stack(b, node, ONE if most.bounds[1] <= 1 else most, shape)
+            for node, shape in self._residuals.items()
+        ]
+        state, self._tapes = self._trips(
+            nodes, self._saved_count, dict(zip(changing, found, strict=False)), tapes
+        )
+        return self._given | state
+
+    def undo(self, cotangents: State) -> State:
+        """From the cotangents of the arguments after the loop, those before it."""
+        b, changes = self._builder, self._trip.changes
+
+        def tape_again(number: Index, tapes: list[g.Node]) -> list[g.Node]:
+            pairs = zip(self._state, self._saved, strict=True)
+            state = {x: _get(b, saved, number, self._given[x].shape) for x, saved in pairs}
+            return self._trips(self._pure, number, state, tapes)[1]
+
+        def undo_stretch(done: Index, now: list[g.Node]) -> list[g.Node]:
+            number, tapes = self._saved_count - done, now[len(changes) :]
+            tapes = repeat(
+                b, "again", minimum(done, 1), tapes, lambda _, tapes: tape_again(number, tapes)
+            )
+            count = self._trips_in(number)
+
+            def undo_trip(undone: Index, now: list[g.Node]) -> list[g.Node]:
+                replay = self._replay(number * self._length + count - 1 - undone)
+                enter(replay, self._body, self._given)
+                replay.nodes |= {
+                    after: x for (after, _), x in zip(changes.values(), now, strict=True)
+                }
+                for node, tape in zip(self._residuals, tapes, strict=True):
+                    replay.nodes[node] = _get(b, tape, count - 1 - undone, replay[node.shape])
+                replay.run(self._backward)
+                return [replay[before] for _, before in changes.values()]
+
+            return [*repeat(b, "undone", count, now[: len(changes)], undo_trip), *tapes]
+
+        carried = [*map(cotangents.__getitem__, changes), *self._tapes]
+        found = repeat(b, "stretch", self._saved_count + 1, carried, undo_stretch)
+        return cotangents | dict(zip(changes, found, strict=False))
+
+
+def _stack(b: GraphBuilder, like: g.Node, count: Index, shape: Shape) -> g.Node:
+    """Room for so many arrays."""
+    order = [0, *(d + 1 for d in memory_order([like.layout]))]
+    stack = b.empty(like.dtype, (count, *shape), dense_layout((count, *shape), order))
+    stack.name = f"{like.name}_tape".lstrip("_")
+    return stack
+
+
+def _put(b: GraphBuilder, stack: g.Node, number: Index, array: g.Node) -> g.Node:
+    return b.update(stack, axes := new_axes(array.shape), (number, *point(axes)), array)
+
+
+def _get(b: GraphBuilder, stack: g.Node, number: Index, shape: Shape) -> g.Node:
+    return b.copy(b.window(stack, axes := new_axes(shape), (number, *point(axes))), stack.dtype)

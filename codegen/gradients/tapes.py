@@ -1,0 +1,127 @@
+"""Memory in which a kernel keeps a value for each trip of the loops around it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from loopcast.codegen import dtypes
+from loopcast.codegen.dtypes import BOOL, I64
+from loopcast.codegen.gradients.rerunning import Rerun
+from loopcast.codegen.gradients.setting import Setting
+from loopcast.codegen.graph import nodes as g
+from loopcast.codegen.index import Index, Symbol, maximum
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.extremes import Extremes
+from loopcast.codegen.ir.loop_facts import most_trips
+from loopcast.codegen.ir.nodes import Axis, Buffer, Value
+from loopcast.codegen.ir.rewriter import Results, Rewriter
+
+# A count that depends on values is measured, unless it surely is no more than this.
+_MOST_ASSUMED = 4096
+# What a tape has a dimension for.
+Counted = ir.For | ir.While | Axis
+
+
+class Tape(NamedTuple):
+    buffer: Buffer
+    dimensions: Sequence[Counted]
+
+
+class Room:
+    """How many trips or lanes each loop and axis of a kernel may have, as the host can tell it."""
+
+    def __init__(self, kernel: ir.Kernel) -> None:
+        ops, self._known = list(kernel.body.walk()), kernel.uses
+        loops = {span.variable: span for op in ops for span in op.loop_ranges}
+        self._extremes = Extremes(loops, kernel.uses.__contains__)
+        self._formulas: dict[Symbol, Index] = {}
+        for op in ops:
+            if isinstance(op, ir.IndexValue | ir.Const) and dtypes.strong(op.result.dtype) is I64:
+                index = op.index if isinstance(op, ir.IndexValue) else Index.of(int(op.value))
+                self._formulas[op.result] = index.substitute(self._formulas)
+        # The counts that a run of the kernel has to find out.
+        self.measured: dict[Counted, Value] = {}
+
+    def of(self, counted: Counted) -> Index:
+        if isinstance(counted, ir.While):
+            count = most_trips(counted)
+        else:
+            count = counted.extent if isinstance(counted, Axis) else counted.range.trips
+        count = count and count.substitute(self._formulas)
+        if count is not None and (most := self._extremes.highest(count)) is not None:
+            is_plain = not any(isinstance(s, Value) for s in count.symbols - self._known)
+            if (is_plain and not isinstance(counted, ir.While)) or most.bounds[1] <= _MOST_ASSUMED:
+                return maximum(most, 0)
+        return maximum(self.measured.setdefault(counted, Value(I64, name="most")), 0)
+
+    def measure(self, setting: Setting, rerun: Rerun, needed: frozenset[ir.Entity]) -> None:
+        """Add the call that finds the needed counts, and bring them to the host."""
+        wanted = {counted: most for counted, most in self.measured.items() if most in needed}
+        buffers = {counted: Buffer.dense("most", I64, (), ir.Role.INOUT) for counted in wanted}
+        if buffers:
+            kernel = _Measurer(rerun, buffers).run_on(rerun.kernel)
+            zeros = {buffer: setting.builder.zeros(I64, ()) for buffer in buffers.values()}
+            found = rerun.run(dataclasses.replace(kernel, name="count_trips"), zeros, list(zeros))
+            for counted, most in wanted.items():
+                setting.builder.add(g.Fetch(BOOL, (), (), found[buffers[counted]], most))
+
+
+class Counting(Rewriter):
+    """Copies a kernel that is run again, and numbers the trips of its loops."""
+
+    def __init__(self, rerun: Rerun) -> None:
+        super().__init__()
+        self.rerun = rerun
+        # The number of the trip in progress, and how many a loop has had once it has ended.
+        self.trips: dict[Counted, Index] = {}
+        self.counts: dict[Counted, Index] = {}
+
+    def begin_trip(self, loop: ir.For | ir.While) -> None:
+        """Emit what each trip starts with."""
+
+    def rewrite(self, op: ir.Op) -> Results:
+        if not isinstance(op, ir.For | ir.While):
+            return super().rewrite(op)
+        b, like, initial = self.builder, self.carried(op.body.params), self.each(op.initial)
+
+        def trip(number: Index, *carried: Value) -> Sequence[Value]:
+            self.trips[op] = number
+            self.bind(op.body.params, carried)
+            self.begin_trip(op)
+            return self.inline(op.body)
+
+        if isinstance(op, ir.For):
+            span = self.range(op.range)
+            self.counts[op] = span.trips
+            return b.loop(span, initial, functools.partial(trip, number_of_trip(span)), like)
+
+        def counted_trip(*now: Value) -> list[Value]:
+            return [*trip(Index.of(now[-1]), *now[:-1]), b.index(Index.of(now[-1]) + 1)]
+
+        counter = Value(I64, name="trips")
+        *results, count = b.while_loop([*initial, b.const(0, I64)], counted_trip, [*like, counter])
+        self.counts[op] = Index.of(count)
+        return results
+
+
+def number_of_trip(span: ir.Range) -> Index:
+    return (Index.of(span.variable) - span.start) // span.stride
+
+
+class _Measurer(Counting):
+    def __init__(self, rerun: Rerun, buffers: dict[Counted, Buffer]) -> None:
+        super().__init__(rerun)
+        self.maxima = buffers
+
+    def rewrite(self, op: ir.Op) -> Results:
+        rerun = self.rerun
+        if isinstance(op, ir.Store) and op.buffer in rerun.kernel.uses - rerun.redone:
+            return None
+        results = super().rewrite(op)
+        if (counted := op.axis if isinstance(op, ir.DefineAxis) else op) in self.maxima:
+            count = self.axis(counted).extent if isinstance(counted, Axis) else self.counts[counted]
+            self.builder.store(self.maxima[counted], [], self.builder.index(count), combine="max")
+        return results

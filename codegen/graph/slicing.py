@@ -1,0 +1,42 @@
+"""Which nodes of a list some others need."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+
+from loopcast.codegen.graph import nodes as g
+from loopcast.codegen.graph.replay import free_symbols
+from loopcast.codegen.index import Symbol
+
+Needs = dict[g.Node, list[g.Node]]
+
+
+def find_needs(nodes: Sequence[g.Node]) -> Needs:
+    """What each node needs at first hand: its operands, and what fetches its numbers."""
+    fetches: dict[Symbol, g.Node] = {x.value: x for x in nodes if isinstance(x, g.Fetch)}
+    needs = {node: list(node.operands) for node in nodes}
+    for node in nodes if fetches else ():
+        symbols = sorted(free_symbols(node) & fetches.keys(), key=lambda symbol: symbol.key)
+        needs[node] += map(fetches.__getitem__, symbols)
+    return needs
+
+
+def slice_of(
+    nodes: Sequence[g.Node], wanted: Iterable[g.Node], given: Collection[g.Node] = ()
+) -> list[g.Node]:
+    """The nodes that compute the wanted ones from the given ones, and every check, in order."""
+    needs, found = find_needs(nodes), set[g.Node]()
+    pending = [*wanted, *(node for node in nodes if isinstance(node, g.Check))]
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += () if node in given else needs.get(node, ())
+
+    def is_kept(node: g.Node) -> bool:
+        is_result = isinstance(node, g.Written | g.Received | g.Derived | g.Ruled)
+        return node in found or (is_result and node.call in found)  # type: ignore[attr-defined]
+
+    pending = [node.operand for node in nodes if isinstance(node, g.Ruled) and is_kept(node)]
+    if not found.issuperset(pending):
+        return slice_of(nodes, [*found, *pending], given)
+    return list(filter(is_kept, nodes))
