@@ -6,14 +6,15 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from loopcast._gradients.leaves import array_of, as_seed
 from loopcast._gradients.trees import flatten
+from loopcast._python.closures import Closure
 from loopcast._python.containers import shallow
 from loopcast._python.inner import InnerFunction
-from loopcast._python.proxies import real
+from loopcast._python.proxies import Wrapper, kind_of, real
 from loopcast._python.transformed import Transformed
 from loopcast._symbolic import context
 from loopcast._symbolic.array import TracedArray
@@ -114,8 +115,14 @@ def _may_vary(leaf: Any) -> bool:
 
 def _by_position(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
     """The arguments with the defaults among them, as the rules take them."""
-    target = real(function)
-    signature = target._parts[1] if isinstance(target, InnerFunction) else inspect.signature(target)
+    if isinstance(function, InnerFunction):
+        signature = function._parts[1]
+    elif kind_of(function) is FunctionType:
+        signature = Closure(function).signature(len(args))
+    elif issubclass(kind_of(function), Wrapper):
+        return _by_position(function.__wrapped__, args, kwargs)
+    else:
+        signature = inspect.signature(lambda *args, **kwargs: None)
     bound = signature.bind(*args, **kwargs)
     bound.apply_defaults()
     if bound.kwargs:

@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._python.kinds import is_scalar
 from loopcast._python.proxies import kind_of
 from loopcast._symbolic import context, mixed, scalars
 from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.derivatives import marked
 from loopcast._symbolic.operands import as_array, is_weak
 from loopcast._symbolic.run_time import RunTimeNumber
+from loopcast.codegen import dtypes, promotion
 from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import following
 from loopcast.codegen.index import Symbol
+from loopcast.codegen.promotion import Policy
 
 
 def is_data(leaf: Any) -> bool:
@@ -28,7 +31,11 @@ def array_of(leaf: Any, what: str) -> TracedArray:
     if not is_data(leaf):
         advice = "use arrays and floats, in tuples, lists, dicts or dataclasses"
         raise InvalidTypeError(f"{what} cannot be a {kind_of(leaf).__name__}; {advice}")
-    return as_array(mixed.as_one_dtype(leaf) if isinstance(leaf, mixed.Mixed) else leaf)
+    if isinstance(leaf, mixed.Mixed) and all(is_scalar(x.value) for x in leaf.choices.values()):
+        # As for a total that begins as 0.
+        own = [dtypes.strong(variant.dtype) for variant in leaf.choices]
+        leaf = mixed.converted_to(promotion.common_dtype(own, Policy.NUMPY), leaf)
+    return as_array(leaf)
 
 
 def as_variable(leaf: Any, level: Symbol) -> tuple[Any, g.Node]:

@@ -138,7 +138,8 @@ def _in_numpy(
 ) -> Any:
     name = numpy_name(ufunc) + ("" if method == "__call__" else f".{method}")
     where = options.pop("where", True) if method == "__call__" else True
-    results = call_numpy(getattr(ufunc, method), name, *inputs, **options)
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
+    results = call_numpy(function, name, *inputs, **options)
     casting = options.get("casting", "same_kind" if method == "__call__" else "unsafe")
     delivered = tuple(
         result if out is None else deliver(result.read(), out, casting, where)

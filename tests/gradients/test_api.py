@@ -151,7 +151,7 @@ def test_descent_inside_a_compiled_loop():
     @quick
     def descend(x):
         for _ in range(50):
-            x = x - 0.01 * slope(x, Y) - 0.01 * lc.grad(lambda w: np.sum(w * x))(x)
+            x = x - 0.01 * slope(x, Y) - 0.01 * lc.grad(lambda w, x=x: np.sum(w * x))(x)
         return x
 
     wanted = np.abs(X)

@@ -13,6 +13,12 @@ def test_first_derivatives(name):
     check_first(*CASES[name])
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(x, marks=[pytest.mark.exhaustive] * (x not in ("newton", "slices")))
+        for x in CASES
+    ],
+)
 def test_second_derivatives(name):
     check_second(*CASES[name])
