@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.gradients.forward_kernel import with_tangents
@@ -51,7 +51,7 @@ class Forward(Sweep):
 
     def _of(self, node: g.Node) -> g.Node:
         b, chain, dtype = self.builder, self.chain, working(node.dtype)
-        add = functools.partial(b.apply, "add")
+        add: Callable[[g.Node, g.Node], g.Node] = functools.partial(b.apply, "add")
         match node:
             case g.Elementwise():
                 pairs = ((self.tangents.get(x), partial) for x, partial in self.partials(node))
@@ -62,7 +62,7 @@ class Forward(Sweep):
                     self.filled(functools.reduce(add, terms), node) if terms else self.zeros(node)
                 )
             case g.View():
-                view = self.primal[node]
+                view: g.View = self.primal[node]
                 return b.add(
                     dataclasses.replace(view, dtype=dtype, operand=self.tangent(node.operand))
                 )
@@ -139,12 +139,15 @@ class Forward(Sweep):
     def _transpose_rule(self, rule: g.Rule) -> None:
         """A rule is linear in its cotangents, so reverse mode through it gives the tangents."""
         b, level, results = self.builder, rule.level, self.results[rule]
-        zeros = [self.zeros(result) for result in results]
-        variables = [b.add(g.Variable(x.dtype, x.shape, x.layout, x, level)) for x in zeros]
+        ones = [b.spread(b.constant(1, working(x.dtype)), x.shape) for x in results]
+        variables = [
+            b.add(g.Variable(x.dtype, x.shape, y.layout, x, level))
+            for x, y in zip(ones, results, strict=True)
+        ]
         outputs, seeds = self.apply_rule(rule, variables), tuple(map(self.tangent, rule.inputs))
         fields = level, tuple(outputs), seeds, False, self.setting.is_nested
         derivative = b.add(g.Derivative(BOOL, (), (), *fields))
-        for result, like in zip(results, zeros, strict=True):
+        for result, like in zip(results, variables, strict=True):
             self.tangents[result] = b.add(
                 g.Derived(like.dtype, like.shape, like.layout, derivative)
             )

@@ -213,12 +213,15 @@ _SLOPES: dict[str, Callable[[Any, Any], Any]] = {
     "gammaln": lambda x, y: _special().psi(x),
     "gamma": lambda x, y: y * _special().psi(x),
 }
+
+
+def _elementwise(slope: Any, results: Any, changes: Any, x: Any) -> Sequence[Any]:
+    scaled = changes[0] * slope(x, results[0])
+    return [np.where((changes[0] == 0) & np.isnan(scaled), 0, scaled)]
+
+
 for _name, _slope in _SLOPES.items():
-    _rule("scipy.special", _name)(
-        lambda results, changes, x, *, slope=_slope: [
-            np.where(changes[0] == 0, 0, changes[0] * slope(x, *results))
-        ]
-    )
+    _rule("scipy.special", _name)(functools.partial(_elementwise, _slope))
 
 
 @_rule("scipy.special", "logsumexp")

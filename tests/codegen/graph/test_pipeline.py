@@ -23,8 +23,9 @@ def arguments():
 
 def test_a_product_inside_loops_is_a_matmul_until_patterns_run():
     lowered = lc.kernel(recurrent).lower(*arguments())
-    assert lowered.stages[:6] == (
+    assert lowered.stages[:7] == (
         "graph",
+        "differentiate",
         "apply_plugin_patterns",
         "apply_patterns",
         "hoist_constants",
