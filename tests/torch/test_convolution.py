@@ -94,6 +94,7 @@ def test_what_follows_a_convolution_runs_where_it_stores(window, groups):
     [region] = agrees_in_strides(lambda x: (block(x) + x).relu(), x).regions
     last_kernel = re.split(r"\n  kernel ", region.stage("ir"))[-1]
     assert not last_kernel.startswith("region")
+    assert "stash" not in region.source
 
 
 class Network(nn.Module):
