@@ -37,9 +37,13 @@ _FLUSHED_BYTES = 256 << 20
 
 
 def can_be_tried(program: ir.Program) -> bool:
-    """Whether it does nothing but write to arrays: no print, draw or change to a container."""
-    has_pool = any(isinstance(p, ir.Buffer) and p.role is ir.Role.POOL for p in program.params)
-    return not has_pool and not any(isinstance(op, ir.Effect) for op in program.body.walk())
+    """Whether it does nothing but write to arrays: no print, draw or change to a container.
+
+    Nor may it write through a bare pointer, since a trial works on copies.
+    """
+    buffers = [p for p in program.params if isinstance(p, ir.Buffer) and p.role is not ir.Role.IN]
+    is_unbounded = any(p.role is ir.Role.POOL or p.shape is None for p in buffers)
+    return not is_unbounded and not any(isinstance(op, ir.Effect) for op in program.body.walk())
 
 
 class TunedRunner:

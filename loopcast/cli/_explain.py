@@ -39,7 +39,7 @@ def explain(
 ) -> None:
     """Say what was cast, fused, vectorised and threaded, and why."""
     with (
-        open_subject(path, args, inputs, promotion, math) as subject,
+        open_subject(path, args, inputs, promotion, math, takes_triton=True) as subject,
         (journal := _explain.Journal()).keep(),
     ):
         backend, compiler = subject.backend(backend, target)

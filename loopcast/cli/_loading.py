@@ -15,13 +15,14 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from loopcast import kernels
 from loopcast._jit import Jitted, jit
 from loopcast._options import Options, one_of
 from loopcast._signature import Signature
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, LoopcastError, Position
+from loopcast.triton._inspection import is_triton_kernel
 
 # Not the file's own name, which may be that of a module that is already imported.
 _MODULE_NAME = "__loopcast_target__"
@@ -35,9 +36,16 @@ _LIBRARY_PREFIXES = (
 
 
 @contextlib.contextmanager
-def load_target(target: str) -> Iterator[tuple[Callable[..., Any], Options]]:
+def load_target(
+    target: str, takes_triton: bool = False
+) -> Iterator[tuple[Callable[..., Any], Options]]:
     """Load a function. Inside the block its siblings can be imported, and stdout is stderr."""
     with contextlib.redirect_stdout(sys.stderr), _function(target) as found:
+        if is_triton_kernel(found):
+            if not takes_triton:
+                raise InvalidValueError("a Triton kernel goes only to show or explain, with --args")
+            yield found, Options.checked("auto", "numpy", "exact", None)
+            return
         jitted = found if isinstance(found, Jitted) else jit(found)
         yield jitted.__wrapped__, jitted._options
 
@@ -172,13 +180,13 @@ def _run(source: bytes, file: str, module: ModuleType) -> None:
 
 def _find(module: ModuleType, name: str, file: str) -> Callable[..., Any]:
     try:
-        found: object = functools.reduce(getattr, name.split("."), module)
+        found: Any = functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         raise InvalidValueError(f"{file} has no function {name!r}; {_choices(module)}") from None
-    if isinstance(found, type) or not callable(found):
+    if isinstance(found, type) or not (callable(found) or is_triton_kernel(found)):
         kind = "a class" if isinstance(found, type) else f"of type {type(found).__name__}"
         raise InvalidTypeError(f"{name} in {file} is {kind}, not a function")
-    return found
+    return cast("Callable[..., Any]", found)
 
 
 def _choices(module: ModuleType) -> str:
@@ -188,4 +196,4 @@ def _choices(module: ModuleType) -> str:
 
 def _is_listed(value: object, module: ModuleType) -> bool:
     is_own = inspect.isfunction(value) and value.__module__ == module.__name__
-    return is_own or isinstance(value, Jitted)
+    return is_own or isinstance(value, Jitted) or is_triton_kernel(value)

@@ -67,7 +67,7 @@ def show(
     if len(given) > 1:
         raise InvalidValueError(f"{' and '.join(given)} do not go together; choose one")
     with (
-        open_subject(path, args, inputs, promotion, math) as subject,
+        open_subject(path, args, inputs, promotion, math, takes_triton=True) as subject,
         (journal := Journal()).keep(),
     ):
         backend, compiler = subject.backend(backend, target if html is None else None)

@@ -17,7 +17,7 @@ from loopcast.backends.llvm import LlvmBackend
 from loopcast.backends.protocol import Backend
 from loopcast.backends.triton import TritonBackend
 from loopcast.cli._given import load_inputs
-from loopcast.cli._loading import is_model, load_model, load_target, read_file
+from loopcast.cli._loading import is_model, load_model, load_target, read_file, users_code
 from loopcast.cli._signature import parse_signature
 from loopcast.cli._symbolic import trace_signature
 from loopcast.codegen.errors import InvalidValueError, LoopcastError, ParseError, VerifyError
@@ -30,6 +30,7 @@ from loopcast.codegen.options import MathMode
 from loopcast.codegen.promotion import Policy
 from loopcast.codegen.targets import CPU_TARGETS, GPU_TARGETS
 from loopcast.ir._checks import pools_of, refuse_heap
+from loopcast.triton._inspection import is_triton_kernel, program_of
 
 STANDARD_INPUT = "-"
 
@@ -93,6 +94,7 @@ def open_subject(
     promotion: str | None,
     math: str | None,
     autotune: bool | None = None,
+    takes_triton: bool = False,
 ) -> Iterator[Subject]:
     """Load an input. Trace and call a function inside the block, where it can import siblings."""
     changes: dict[str, Any] = {} if autotune is None else {"autotune": autotune}
@@ -117,7 +119,12 @@ def open_subject(
         raise InvalidValueError("--args and --inputs do not go together; choose one")
     else:
         signature = parse_signature(args)
-        with load_target(path) as (function, options):
+        with load_target(path, takes_triton and inputs is None) as (function, options):
+            if is_triton_kernel(function):
+                with users_code(f"compiling {path}"):
+                    program, mode = program_of(function, signature)
+                yield Subject(program, options._replace(math=mode)._replace(**changes))
+                return
             signature = signature if inputs is None else load_inputs(inputs, function)
             yield Subject(Function(function, signature), options._replace(**changes))
 

@@ -123,13 +123,13 @@ class Binder:
         if isinstance(x, np.ndarray):
             if number in self.kernel.written and not x.flags.writeable:
                 raise InvalidValueError(f"{self._name(number)} is written, and is read-only")
-            owner = x
-            while isinstance(owner.base, np.ndarray):
-                owner = owner.base
+            base: object = (owner := x)
+            while (base := getattr(base, "base", None)) is not None:
+                owner = base if isinstance(base, np.ndarray) else owner
             (start, end), address = byte_bounds(owner), x.ctypes.data
             start += (address - start) % self._size(number)
             size = end - start if owner.size else 0
-        elif hasattr(x, "untyped_storage") and x.is_cpu:
+        elif hasattr(x, "untyped_storage") and x.untyped_storage().device.type == "cpu":
             storage, address = x.untyped_storage(), x.data_ptr()
             start, size = storage.data_ptr(), storage.nbytes()
             address, size = address or start, size if start else 0

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from loopcast.codegen.dtypes import F32, I64
+from loopcast.codegen.dtypes import F32, I32, I64
 from loopcast.codegen.errors import OutOfRangeError, UnsupportedError
 from loopcast.codegen.index import ZERO, Index
 from loopcast.codegen.ir.builder import new_range
@@ -160,14 +160,33 @@ def _fold(
 
 
 def scan(t: Tensors, op: Op) -> None:
-    [number], place, shape = op.numbers("axis"), t.home(op.result), op.result.shape
+    [number], place = op.numbers("axis"), t.home(op.result)
     axis, reducer = place[number].atom, _reducer_of(op)
     is_forward = op.attribute("reverse") != "true"
     if isinstance(axis, Axis) and is_forward and reducer in ("add", "mul", "max", "min"):
         t.define(op.result, t.b.scan(reducer, t.value(op.operands[0], place), axis))
     else:
-        sizes = math.prod(shape[:number]), shape[number], math.prod(shape[number + 1 :])
-        _fold(t, op, list(map(t.spill, op.operands)), list(map(t.allocate, op.results)), sizes)
+        _scan_in_order(t, op, number)
+
+
+def _scan_in_order(t: Tensors, op: Op, number: int) -> None:
+    """Combine each element with ever more before it, until whole vectors can be scanned."""
+    b, shape, sources = t.b, op.result.shape, list(map(t.spill, op.operands))
+    outer, size, inner = math.prod(shape[:number]), shape[number], math.prod(shape[number + 1 :])
+    is_reversed, row = op.attribute("reverse") == "true", size * inner
+    while inner < _RUNS and row >= 2 * _RUNS:
+        at = Index.of(b.axis("i", outer * row))
+        place = Expr(b, b.index(at, I32)) & row - 1
+        has_other = (place < row - inner if is_reversed else place >= inner).value
+        other = at + (inner if is_reversed else -inner)
+        own = [b.load(source.buffer, [at]) for source in sources]
+        earlier = [b.load(source.buffer, [other], has_other) for source in sources]
+        joined = apply_region(t, op.regions[0], [*earlier, *own])
+        sources = [t.allocate(node, shape) for node in op.results]
+        for source, *choices in zip(sources, joined, own, strict=True):
+            b.store(source.buffer, [at], b.apply("select", has_other, *choices))
+        size, inner = size // 2, 2 * inner
+    _fold(t, op, sources, list(map(t.allocate, op.results)), (outer, size, inner))
 
 
 def dot(t: Tensors, op: Op) -> None:

@@ -1,6 +1,6 @@
 """What Triton has no interface for: NumPy arguments, and choosing a configuration by a rule.
 
-These are installed when the driver is made, and do nothing while another is active.
+These are installed when the driver is made, and change nothing for any other driver.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from triton.compiler import CompiledKernel
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import Autotuner, driver
 
@@ -44,6 +45,13 @@ def install_hooks(ours: type) -> None:
     def bench_unless_chosen(*args: Any, **keywords: Any) -> Any:
         return [0.0, 0.0, 0.0] if has_rule() else bench(*args, **keywords)
 
+    def unload_unless_ours(kernel: Any) -> None:
+        """Triton would give it to whichever driver is active by then."""
+        if not isinstance(getattr(kernel, "function", None), bytes):
+            unload(kernel)
+
+    unload = getattr(CompiledKernel, "__del__", id)
+    CompiledKernel.__del__ = unload_unless_ours
     jit.create_function_from_signature = make_our_binder  # type: ignore[attr-defined]
     Autotuner.prune_configs, Autotuner._bench = prune_by_rule, bench_unless_chosen
 

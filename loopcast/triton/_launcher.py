@@ -118,7 +118,7 @@ class Launcher:
             on_entry(described)
         if self._binder is None:
             self._binder = Binder(Kernel(self._metadata.name, text.decode()))
-        numbers = [None, None, operator.index(x), operator.index(y), operator.index(z)]
+        numbers = [None, None, 0, operator.index(x), operator.index(y), operator.index(z)]
         if max(x, y, z) > _MOST_PROGRAMS or x * y * z >= 1 << 62:
             raise InvalidValueError(f"the grid {x, y, z} of {self._metadata.name} is too large")
         if min(x, y, z) > 0:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BOOL, DType
 from loopcast.codegen.errors import OperatorError, OutOfRangeError
-from loopcast.codegen.index import Index, Symbol
+from loopcast.codegen.index import Index, Symbol, total
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import has_own_lanes
 from loopcast.codegen.ir.builder import new_range
@@ -19,7 +19,7 @@ from loopcast.triton._arithmetic import RULES, Rule, unsigned
 from loopcast.triton._checks import Assumption, Fault
 from loopcast.triton._kernel import Kernel, accessed_dtype
 from loopcast.triton._ops import Op, operands_of_access
-from loopcast.triton._signature import Storage
+from loopcast.triton._signature import Signature, Storage
 from loopcast.triton._tensors import Place, Tensors
 
 _UPDATES: dict[str, Rule] = {
@@ -45,8 +45,9 @@ class _Span(NamedTuple):
 
 
 class Memory:
-    def __init__(self, t: Tensors, kernel: Kernel, storages: Mapping[int, Storage]) -> None:
-        self.t, self.b, self.kernel, self.storages = t, t.b, kernel, storages
+    def __init__(self, t: Tensors, kernel: Kernel, signature: Signature) -> None:
+        self.t, self.b, self.kernel = t, t.b, kernel
+        self.storages, self.zero = signature.storages, signature.zero
 
     def access(self, op: Op) -> None:
         t, (pointer, values, mask) = self.t, operands_of_access(op)
@@ -116,17 +117,14 @@ class Memory:
 
     def _write(self, span: _Span, x: Expr) -> None:
         b, unit, mask = self.b, span.buffer.dtype, span.mask
-        if shared := ir.in_order(axes_of(x.value, mask) - axes_of(span.first)):
-            # Of the lanes that meet at one address, any may win.
-            if not x.value.axes.isdisjoint(shared):
-                bits = select(Expr(b, mask), unsigned(x), 0) if mask else unsigned(x)
-                x = Expr(b, b.reduce("max", [bits.value], shared)[0])
-            mask = mask and b.reduce("or", [mask], [a for a in shared if a in mask.axes])[0]
+        # Lanes may meet at one address, which the loop IR allows only where it cannot see it.
+        unseen = ir.in_order(axes_of(x.value, mask) - span.first.symbols)
+        first = span.first + total(map(Index.of, unseen)) * self.zero
         for k in range(x.dtype.size // unit.size):
             part = x
             if x.dtype.size > unit.size:
                 part = (unsigned(x) >> k * unit.bits).cast(dtypes.unsigned(unit.bits))
-            b.store(span.buffer, [span.first + k], part.bitcast(unit).value, mask)
+            b.store(span.buffer, [first + k], part.bitcast(unit).value, mask)
 
     def _update(self, op: Op, span: _Span, place: Place, operands: list[Expr]) -> Expr:
         """An atomic. Every lane counts, even one whose operands are those of another."""

@@ -13,9 +13,9 @@ from loopcast.codegen.targets import MOST_PRIVATE_ELEMENTS
 from loopcast.triton._kernel import Kernel, accessed_dtype
 from loopcast.triton._ops import Op
 
-# A launch lists the notes, the log and the grid. Then come a number for each scalar, and for each
-# pointer the address of its storage, its offset there in elements, and the storage's bytes.
-NOTES, LOG, GRID, FIRST_ARGUMENT = 0, 1, 2, 5
+# A launch lists the notes, the log, a zero and the grid. Then come a number for each scalar, and
+# for each pointer the address of its storage, its offset there in elements, and its bytes.
+NOTES, LOG, _ZERO, GRID, FIRST_ARGUMENT = 0, 1, 2, 3, 6
 _MOST_BYTES = 1 << 56
 
 
@@ -62,6 +62,8 @@ class Signature:
         # An index for each integer and pointer, and a value for each float.
         self.arguments: dict[int, Index | Value] = {}
         self._places: dict[ir.Entity, int] = {s: GRID + n for n, s in enumerate(self.grid)}
+        self.zero = Symbol("zero", 0, 1)
+        self._places[self.zero] = _ZERO
         places = argument_places(kernel)
         grouped = {number for group in layout.groups for equal in group for number in equal}
         alone = (((number,),) for number in kernel.pointers if number not in grouped)
@@ -91,7 +93,7 @@ class Signature:
         self._places |= {storage.start: places[first], storage.size: places[first] + 2}
         for equal in group:
             node = kernel.params[equal[0]]
-            offset = Symbol(f"{node.name}_offset", 0, _MOST_BYTES)
+            offset = Symbol(f"{node.name}_offset", -_MOST_BYTES, _MOST_BYTES)
             self._places[offset] = places[equal[0]] + 1
             pointer = Index.of(offset) * (node.type.pointee or BOOL).size + storage.start
             for number in equal:

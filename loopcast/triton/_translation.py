@@ -59,7 +59,7 @@ class _Translator:
         self.kernel, self.signature, self.b = kernel, Signature(kernel, layout), Builder()
         self.checks = Checks(self.b, doubts)
         self.t = Tensors(self.b, kernel.dimensions, self.checks)
-        self.memory = Memory(self.t, kernel, self.signature.storages)
+        self.memory = Memory(self.t, kernel, self.signature)
         self.grid = [Index.of(size) for size in self.signature.grid]
         self.grid[layout.grid_rank :] = [ONE] * (3 - layout.grid_rank)
         self.ids: list[Index] = []

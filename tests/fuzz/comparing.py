@@ -22,6 +22,7 @@ from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.pipeline import stages
 from support.pipelines import PIPELINES
 from support.programs import completed
+from support.triton_cpu import round_trip
 
 # What NumPy raises for shapes that do not fit and for indices out of range.
 REFUSALS = (IndexError, ValueError)
@@ -45,6 +46,7 @@ def compare(
     pipeline=None,
     target=None,
     slack=None,
+    returns=False,
     **options,
 ):
     """`arguments` makes those of a call. `precise` gives, by its place, each inexact result's
@@ -52,6 +54,7 @@ def compare(
     With `errors` the function has Python's numbers and may raise: "in order" if the same error
     must leave the same arguments, and "any" if its iterations may fail in any order. With
     "same" it may also have containers, draw and print. `slack` is the garbage that a loop may keep.
+    If it `returns`, Triton compiles the generated source, with loopcast as its back end.
     """
     if pipeline:
         compiled = _Staged(function, PIPELINES[pipeline])
@@ -62,6 +65,7 @@ def compare(
         # A second trace with constants would hide a fault that only symbolic sizes meet.
         mock.patch("loopcast._jit._may_come_of_symbols", lambda _: False),
         mock.patch.object(pools, "_SLACK", pools._SLACK if slack is None else slack),
+        round_trip() if returns else contextlib.nullcontext(),
     ):
         for sizes in calls:
             with _noting(f"in the call with {sizes}"):

@@ -23,6 +23,7 @@ ENGINES = {
     "cpp": Engine(Scale(150_000, 3000), {"backend": ["cpp"], **_NATIVE}),
     "reference": Engine(Scale(3000, 100), {"backend": ["reference"]}),
     "triton-interpret": Engine(Scale(5000, 100), {"backend": ["triton-interpret"]}),
+    "round-trip": Engine(Scale(5000, 100), {"backend": ["triton-interpret"], "returns": [True]}),
     "cpu-passes": Engine(Scale(150, 30), {"pipeline": list(CPU_TARGETS)}),
     "gpu-passes": Engine(Scale(600, 30), {"pipeline": ["gpu"]}),
 }

@@ -19,7 +19,7 @@ COUNTS = {
     "signature": 15,
 }
 # One script of these may take many seconds to build.
-SLOW = {"heap-llvm", "heap-cpp", "complex-cpp"}
+SLOW = {"heap-llvm", "heap-cpp", "complex-cpp", "kernel-round-trip", "python-round-trip"}
 
 
 @pytest.mark.parametrize("times", [1, pytest.param(30, marks=pytest.mark.exhaustive)])

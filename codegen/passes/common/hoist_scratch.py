@@ -8,13 +8,17 @@ from loopcast.codegen.ir.analysis import plain_sizes
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.targets import CACHE_LINE
 
+# In bytes. A core fetches this far ahead, and would keep taking lines from the slice's owner.
+_GAP = 33 * CACHE_LINE
+
 
 def hoist_scratch(program: ir.Program, most_workers: int | None = None) -> ir.Program:
     """Allocate each kernel's scratch on the host, with a slice for every worker.
 
     Needs: flat addresses. Guarantees: a kernel allocates only what it alone can size. The workers
     are the program's threads if it has them, and otherwise the points of the grid, of which
-    `limit_grid` leaves `most_workers`. No two slices share a cache line.
+    `limit_grid` leaves `most_workers`. No two slices share a cache line, and those of
+    threads lie well apart.
 
         par i { temp row: f32[16]          temp row: f32[16 * threads]
                 store row[j] = e }   ->    par i { worker w; store row[16 * w + j] = e }
@@ -33,14 +37,15 @@ def hoist_scratch(program: ir.Program, most_workers: int | None = None) -> ir.Pr
         allocs = [op for op in kernel.body.walk() if isinstance(op, ir.Alloc)]
         if not (allocs := [op for op in allocs if op.buffer.count.symbols <= known(kernel)]):
             return [kernel]
-        hoister = _Hoister(kernel, allocs, count_workers(kernel.par))
+        gap = _GAP if program.threads and kernel.threaded is not None else 0
+        hoister = _Hoister(kernel, allocs, count_workers(kernel.par), gap)
         return [*hoister.allocs, hoister.run_on(kernel)]
 
     return map_kernels(program, hoist)
 
 
 class _Hoister(Rewriter):
-    def __init__(self, kernel: ir.Kernel, allocs: list[ir.Alloc], workers: Index) -> None:
+    def __init__(self, kernel: ir.Kernel, allocs: list[ir.Alloc], workers: Index, gap: int) -> None:
         super().__init__()
         par, self.worker = kernel.par, Symbol("worker", 0)
         self.allocs: list[ir.Alloc] = []
@@ -48,7 +53,7 @@ class _Hoister(Rewriter):
         for op in allocs:
             old = op.buffer
             line = CACHE_LINE // old.dtype.size
-            padded = old.count.ceil_div(line) * line
+            padded = old.count.ceil_div(line) * line + gap // old.dtype.size
             self.buffers[old] = ir.Buffer.dense(old.name, old.dtype, [padded * workers])
             self.starts[old] = padded * self.worker if par else ZERO
             self.allocs.append(ir.Alloc(self.buffers[old], position=op.position))

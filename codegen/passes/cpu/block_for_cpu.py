@@ -15,7 +15,7 @@ from loopcast.codegen.passes.common.blocking.axes import distribute, name_axes
 from loopcast.codegen.passes.common.blocking.roll import roll
 from loopcast.codegen.passes.common.blocking.segments import branch_on_segments
 from loopcast.codegen.passes.common.blocking.survey import Survey
-from loopcast.codegen.passes.cpu.blocking.transpose import stage_transposes
+from loopcast.codegen.passes.cpu.blocking.transpose import stage_blocks, stage_transposes
 from loopcast.codegen.targets import THREADED_WORK, CpuTarget
 
 _OPEN_TILE_WIDTH = 256
@@ -63,6 +63,7 @@ def _block(kernel: ir.Kernel, target: CpuTarget, tuning: CpuTuning) -> ir.Kernel
             kernel = distribute(kernel, grid)
             if crossed := _crossed(survey, lanes):
                 kernel = stage_transposes(kernel, crossed.name, lanes.name, target.vector_bytes)
+        kernel = stage_blocks(kernel, lanes.name, target.vector_bytes)
         loops += [(axis, lanes) for axis in order]
     layout = [axis.name for axis, lanes in sorted(loops, key=lambda loop: loop[0] is loop[1])]
     for axis, lanes in loops:

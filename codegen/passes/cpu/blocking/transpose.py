@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+import functools
+import itertools
+from collections.abc import Container, Iterable, Sequence
 
-from loopcast.codegen.index import Index, Symbol, minimum
+from loopcast.codegen.index import ZERO, Index, Symbol, minimum
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import stride_along, written_buffers
+from loopcast.codegen.ir.analysis import is_gathered, stride_along, written_buffers
 from loopcast.codegen.ir.builder import Builder, new_range
 from loopcast.codegen.ir.nodes import Axis, Value
-from loopcast.codegen.ir.rewriter import Results, Rewriter
+from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter
 
 # Shuffles that stay within this many bytes are the cheap ones.
 _SEGMENT_BYTES = 16
 _MOST_ROWS = 16
+# Of a block whose copy stays in the cache.
+_LONGEST_SIDE = 256
 
 
 def stage_transposes(kernel: ir.Kernel, along: str, lanes: str, vector_bytes: int) -> ir.Kernel:
@@ -43,18 +47,67 @@ class _Stager(Rewriter):
         return super().rewrite(op)
 
 
+def stage_blocks(kernel: ir.Kernel, lanes: str, vector_bytes: int) -> ir.Kernel:
+    """Likewise for the small blocks, masked or not, whose axes one point of the grid defines."""
+    ops, written = list(kernel.body.walk()), written_buffers(kernel)
+    producers = {op.result: op for op in ops if isinstance(op, ir.Compute)}
+    own = {op.axis for op in ops if isinstance(op, ir.DefineAxis) and op not in kernel.body.ops}
+    own -= {span.axis for op in ops for span in op.loop_ranges}
+    own = {axis for axis in own if _MOST_ROWS <= (axis.extent.constant or 0) <= _LONGEST_SIDE}
+    if (across := next((axis for axis in own if axis.name == lanes), None)) is None:
+        return kernel
+
+    def limits_of(mask: Value | None) -> list[Index] | None:
+        """The indices that a mask needs to be nonnegative, if they are linear and all it needs."""
+        match producers.get(mask) if mask else None:
+            case ir.Apply(operator="and", operands=operands):
+                first, second = map(limits_of, operands)
+                return None if first is None or second is None else first + second
+            case ir.NonNegative(index=index) if not is_gathered(index):
+                strides = (index.stride(axis) for axis in ir.axes_of(index))
+                return [index] if all(s is not None and s.constant for s in strides) else None
+        return None if mask else []
+
+    staged = {
+        op: limits
+        for op in ops
+        if isinstance(op, ir.Load) and across in op.result.axes <= own
+        if _lies_across(op, across, written) and (limits := limits_of(op.mask)) is not None
+    }
+
+    def stage(r: Rewriter, op: ir.Load) -> Results:
+        if op not in staged:
+            return None
+        [along] = op.result.axes - {across}
+        return stage_load(r, op, across, (along.extent, across.extent), vector_bytes, staged[op])
+
+    return OpRewriter(ir.Load, stage).run_on(kernel) if staged else kernel
+
+
 def is_across(op: ir.Load, lanes: Axis, written: Container[ir.Buffer]) -> bool:
-    """Whether it reads a matrix that is contiguous along its other axis."""
+    """Whether it reads a matrix that is contiguous along its other axis, with no mask."""
+    return op.mask is None and _lies_across(op, lanes, written)
+
+
+def _lies_across(op: ir.Load, lanes: Axis, written: Container[ir.Buffer]) -> bool:
     others = op.result.axes - {lanes}
-    is_plain = op.mask is None and op.buffer not in written and len(others) == 1
+    is_plain = op.buffer not in written and len(others) == 1
     strides = (stride_along(op, axis) for axis in others)
     return is_plain and stride_along(op, lanes) not in (None, 0, 1) and next(strides) == 1
 
 
 def stage_load(
-    r: Rewriter, op: ir.Load, lanes: Axis, lengths: tuple[Index, Index], vector_bytes: int
+    r: Rewriter,
+    op: ir.Load,
+    lanes: Axis,
+    lengths: tuple[Index, Index],
+    vector_bytes: int,
+    limits: Sequence[Index] = (),
 ) -> Value:
-    """Read it through scratch. `lengths` are the tile's: along its rows, and along the lanes."""
+    """Read it through scratch. `lengths` are the tile's: along its rows, and along the lanes.
+
+    `limits` are the linear indices that its mask needs to be nonnegative.
+    """
     b, dtype, (columns, rows) = r.builder, op.result.dtype, lengths
     [along], lanes = r.axis_set(op.result.axes - {lanes}), r.axis(lanes)
     count = min(vector_bytes // dtype.size, _MOST_ROWS)
@@ -63,24 +116,38 @@ def stage_load(
     lane, source = b.axis("lane", count, is_fixed=True), r.index(op.indices[0])
     full = columns // count * count
 
-    def copy_square(row: Index, column: Index, is_partial: bool) -> None:
-        mask = b.nonnegative(columns - column - lane - 1) if is_partial else None
+    def copy_square(row: Index, column: Index, needed: Sequence[Index]) -> None:
         loaded = []
         for step in range(count):
             # Past the last row, that row is read again.
             at = row + step if rows % count == 0 else minimum(row + step, rows - 1)
             place: dict[Symbol, Index] = {lanes: at, along: column + lane}
+            mask = all_hold(each.substitute(place) for each in needed)
             loaded.append(b.load(r.buffer(op.buffer), [source.substitute(place)], mask))
         for step, value in enumerate(transpose(b, loaded, lane)):
             b.store(tile, [(column + step) * width + row + lane], value)
 
-    def copy_band(row: Index) -> None:
-        b.repeat(new_range("column", 0, full, count), lambda at: copy_square(row, at, False))
+    def all_hold(indices: Iterable[Index]) -> Value | None:
+        return functools.reduce(b.both, map(b.nonnegative, indices), None)
+
+    def copy_band(needed: Sequence[Index], row: Index) -> None:
+        b.repeat(new_range("column", 0, full, count), lambda at: copy_square(row, at, needed))
         if full != columns:
             rest = new_range("column", full, columns, count)
-            b.repeat(rest, lambda at: copy_square(row, at, True))
+            b.repeat(rest, lambda at: copy_square(row, at, [*needed, columns - along - 1]))
 
-    b.repeat(new_range("row", 0, rows, count), copy_band)
+    def copy(needed: Sequence[Index] = ()) -> None:
+        b.repeat(new_range("row", 0, rows, count), functools.partial(copy_band, needed))
+
+    limits = r.indices(limits)
+    corners = itertools.product((ZERO, rows - 1), (ZERO, columns - 1))
+    is_whole = all_hold(
+        each.substitute({lanes: i, along: j}) for i, j in corners for each in limits
+    )
+    if is_whole is None:
+        copy()
+    else:
+        b.branch(is_whole, copy, lambda: copy(limits))
     return b.load(tile, [width * along + lanes])
 
 

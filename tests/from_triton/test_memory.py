@@ -1,0 +1,236 @@
+"""What a kernel may touch, and the arithmetic that leads it there."""
+
+import numpy as np
+import pytest
+import triton
+import triton.language as tl
+from numpy.testing import assert_array_equal
+
+import loopcast as lc
+from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import is_gathered
+from loopcast.triton import _launcher
+
+pytestmark = pytest.mark.usefixtures("each_build")
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The programs that have been built."""
+    found, build = [], _launcher.Compiler.build
+    monkeypatch.setattr(
+        _launcher.Compiler, "build", lambda self, p: found.append(p) or build(self, p)
+    )
+    return found
+
+
+@triton.jit
+def copy(x, out, n, step, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, tl.load(x + at * step, at < n), at < n)
+
+
+def test_an_access_outside_the_storage_names_its_line():
+    x, out = np.arange(100.0), np.zeros(100)
+    with pytest.raises(
+        IndexError, match=r"loads from x \+ 100.* 0 to 99\n.*tl\.store\(out"
+    ) as raised:
+        copy[(4,)](x, np.zeros(101), 101, 1, 32)
+    assert isinstance(raised.value, lc.LoopcastError)
+    assert raised.value.position.file == __file__
+    memory = bytearray(800)
+    with pytest.raises(IndexError, match=r"stores to out \+ 99"):
+        copy[(4,)](x, np.frombuffer(memory, count=50), 100, 1, 32)
+    assert not any(memory[400:])
+    copy[(4,)](x, out, 100, 1, 32)
+    assert_array_equal(out, x)
+
+
+@pytest.mark.parametrize("step", [-1, 2**31 - 1, 2**62, -(2**63)])
+def test_no_stride_escapes(step):
+    with pytest.raises(IndexError):
+        copy[(1,)](np.arange(100, dtype="i1"), np.zeros(100, "i1"), 5, step, 32)
+
+
+def test_a_view_may_reach_all_of_its_storage():
+    x, out = np.arange(100.0), np.zeros(50)
+    copy[(2,)](x[98:], out, 50, -2, 32)
+    assert_array_equal(out, x[98::-2])
+
+
+@triton.jit
+def take(x, indices, out, BLOCK: tl.constexpr):
+    rows, columns = tl.load(indices + tl.arange(0, 8)), tl.arange(0, BLOCK)
+    found = tl.load(x + rows[:, None] * BLOCK + columns, rows[:, None] % 2 == 0, -1)
+    tl.store(out + tl.arange(0, 8)[:, None] * BLOCK + columns, found)
+
+
+@pytest.mark.parametrize("width", [1, 16])
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+def test_masked_lanes_may_point_anywhere(width, dtype):
+    x, out = np.arange(5.0 * width).reshape(5, width), np.zeros((8, width))
+    rows = np.array([0, -1, 4, np.iinfo(dtype).max, 2, np.iinfo(dtype).min + 1, 5, 0], dtype)
+    take[(1,)](x, rows, out, width)
+    assert_array_equal(out, np.where(rows[:, None] % 2, -1, x[rows.clip(0, 4)]))
+    rows[7] = 6
+    with pytest.raises(IndexError, match="loads from x"):
+        take[(1,)](x, rows, out, width)
+
+
+def test_int32_offsets_wrap():
+    @triton.jit
+    def wrap(x, out, start, step):
+        lanes = tl.arange(0, 16)
+        tl.store(out + lanes, tl.load(x + lanes * step, start + lanes > 0, -1))
+
+    x, out = np.arange(64.0), np.zeros(16)
+    wrap[(1,)](x, out, 2**31 - 4, 2)
+    assert_array_equal(out, [0, 2, 4, 6, *[-1] * 12])
+    wrap[(1,)](x, out, -3, 2)
+    assert_array_equal(out, [-1] * 4 + list(range(8, 32, 2)))
+    with pytest.raises(IndexError):
+        wrap[(1,)](x, out, -13, 2**30)
+    wrap[(1,)](x, out, 2**31 - 1, -(2**31) + 1)
+    assert_array_equal(out, [0, *[-1] * 15])
+
+
+def test_overlapping_arguments_are_read_before_they_are_written():
+    x = np.arange(300.0)
+    copy[(1,)](x, x[1:], 256, 1, 256)
+    assert_array_equal(x[1:257], np.arange(256))
+    copy[(1,)](x[255:], x, 256, -1, 256)
+    assert_array_equal(x[:255], np.arange(255)[::-1])
+
+
+def test_one_storage_may_be_seen_as_several_dtypes():
+    @triton.jit
+    def mix(words, octets):
+        lanes = tl.arange(0, 16)
+        tl.store(octets + 4 * lanes, 7)
+        tl.store(words + lanes, tl.load(words + 15 - lanes) + 1)
+
+    words = np.arange(16, dtype="i4") << 8
+    mix[(1,)](words, words.view("u1"))
+    assert_array_equal(words, (np.arange(16)[::-1] << 8) + 8)
+
+
+def test_lanes_may_store_to_one_address():
+    @triton.jit
+    def scatter(places, out, n):
+        lanes = tl.arange(0, 64)
+        tl.store(out + tl.load(places + lanes, lanes < n, 3), lanes)
+        tl.store(out + 4 + lanes * 0, lanes, lanes == 9)
+
+    out = np.zeros(5, "i4")
+    scatter[(1,)](np.array([2, 1, 0]), out, 3)
+    assert_array_equal(out, [2, 1, 0, 63, 9])
+
+
+def test_a_pointer_may_come_from_either_argument():
+    @triton.jit
+    def choose(a, b, out, n):
+        lanes, p = tl.arange(0, 16), a
+        for _ in range(n):
+            p = b + tl.load(p).to(tl.int32)
+        tl.store(out + lanes, tl.load(tl.where(lanes % 2 == 0, p, a) + lanes))
+
+    a, b, out = np.arange(1.0, 17), np.arange(20.0) * 2, np.zeros(16)
+    choose[(1,)](a, b, out, 2)
+    assert_array_equal(out, np.where(np.arange(16) % 2, a, b[2:18]))
+    with pytest.raises(IndexError, match="none of its tensors"):
+        choose[(1,)](a, np.full(2, 1.0), out, 2)
+
+
+def test_an_index_that_the_kernel_wrote_is_checked_as_it_runs():
+    @triton.jit
+    def chase(x, place, n):
+        tl.store(place, n)
+        while tl.load(x + tl.load(place)) != 7:
+            tl.store(place, tl.load(place) + 1)
+
+    place = np.zeros(1, "i4")
+    chase[(1,)](np.arange(10), place, 2)
+    assert place[0] == 7
+    with pytest.raises(IndexError, match=r"x \+ 10"):
+        chase[(1,)](np.arange(10), place, 8)
+
+
+def test_the_usual_idioms_keep_their_strides(builds):
+    """A second build would be one that checks, or gathers, lane by lane."""
+
+    @triton.jit
+    def sum_blocks(x, out, M, N, stride, steps):
+        rows = (tl.program_id(0) * 16 + tl.arange(0, 16)) % M
+        columns = tl.arange(0, 32)
+        pointers, total = x + rows[:, None] * stride + columns, tl.zeros([16, 32], tl.float32)
+        for step in range(steps):
+            total += tl.load(pointers, columns < N - 32 * step, 0)
+            pointers += 32
+        tl.store(out + rows, tl.sum(total, 1))
+
+    x, out = np.arange(40 * 70, dtype="f4").reshape(40, 70), np.zeros(40, "f4")
+    sum_blocks[(3,)](x, out, 40, 70, 70, 3)
+    assert_array_equal(out, x.sum(1))
+    [program] = builds
+    loads = [op for op in program.kernels[-1].body.walk() if isinstance(op, ir.Load)]
+    assert loads and not any(is_gathered(op.indices[0]) for op in loads)
+
+
+def test_a_lock_keeps_programs_apart():
+    @triton.jit
+    def add_rows(x, total, lock, count):
+        lanes = tl.arange(0, 256)
+        row = tl.load(x + tl.program_id(0) * 256 + lanes)
+        while tl.atomic_cas(lock, 0, 1) == 1:
+            pass
+        if tl.load(count) == 0:
+            tl.atomic_xchg(count, 1)
+        else:
+            row += tl.load(total + lanes)
+        tl.store(total + lanes, row)
+        tl.atomic_xchg(lock, 0)
+
+    x, total = np.arange(4000 * 256).reshape(-1, 256), np.full(256, -1)
+    add_rows[(4000,)](x, total, *np.zeros((2, 1), "i4"))
+    assert_array_equal(total, x.sum(0))
+
+
+def test_waiting_for_a_later_program_is_an_error():
+    @triton.jit
+    def meet(arrived):
+        tl.atomic_add(arrived, 1)
+        while tl.load(arrived, volatile=True) < tl.num_programs(0):
+            pass
+
+    with pytest.raises(lc.LoopcastError, match="a program that has not started"):
+        meet[(2,)](np.zeros(1, "i4"))
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("f4", 64), ("i8", 70_000), ("f2", 64)])
+def test_every_atomic_update_counts(dtype, size):
+    @triton.jit
+    def count(bins, flags, greatest):
+        lanes = tl.program_id(0) * 64 + tl.arange(0, 64)
+        tl.atomic_add(bins + lanes * lanes % 61, 1, lanes % 3 == 0)
+        tl.atomic_xor(flags + lanes % 4, lanes)
+        tl.atomic_max(greatest, tl.max(lanes).to(tl.float32) - 50_000)
+
+    bins, flags, greatest = np.zeros(size, dtype), np.zeros(4, "i4"), np.full(1, -1e9, "f4")
+    count[(701,)](bins, flags, greatest)
+    lanes = np.arange(701 * 64)
+    assert_array_equal(bins, np.bincount(lanes[::3] ** 2 % 61, minlength=size))
+    assert_array_equal(flags, np.bitwise_xor.reduce(lanes.reshape(-1, 4)))
+    assert greatest[0] == lanes[-1] - 50_000
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i1", "f8"])
+def test_a_block_is_transposed_at_the_edges_too(dtype):
+    @triton.jit
+    def transpose(x, out, M, N):
+        i, j = (tl.program_id(0) * 32 + tl.arange(0, 32))[:, None], tl.program_id(1) * 32
+        j = j + tl.arange(0, 32)[None, :]
+        tl.store(out + j * M + i, tl.load(x + i * N + j, (i < M) & (j < N)), (i < M) & (j < N))
+
+    x, out = np.arange(70 * 45).reshape(70, 45).astype(dtype), np.zeros((45, 70), dtype)
+    transpose[3, 2](x, out, 70, 45)
+    assert_array_equal(out, x.T)
