@@ -54,7 +54,9 @@ class LoopcastBackend(BaseBackend):  # type: ignore[misc]
 
     @staticmethod
     def supports_target(target: Any) -> bool:
-        return bool(target == TARGET)
+        # Inductor makes a target of its own. Unless asked for, leave that to any other back end.
+        is_chosen = os.environ.get("TRITON_DEFAULT_BACKEND") == "loopcast"
+        return bool(target == TARGET or (is_chosen and target.backend == TARGET.backend))
 
     def hash(self) -> str:
         return "loopcast-1"

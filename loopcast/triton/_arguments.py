@@ -11,7 +11,8 @@ from numpy.lib.array_utils import byte_bounds
 
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError
 from loopcast.triton._kernel import Kernel
-from loopcast.triton._signature import GRID, Layout, argument_places, marks
+from loopcast.triton._signature import GRID, SPANS, Layout, argument_places, marks
+from loopcast.triton._tables import AddressBook, tabulate, words_at
 
 
 def flattened(kinds: Sequence[Any], arguments: Sequence[Any]) -> Iterator[Any]:
@@ -31,19 +32,20 @@ def flattened(kinds: Sequence[Any], arguments: Sequence[Any]) -> Iterator[Any]:
 class Binder:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self._places, self._marks = kernel, argument_places(kernel), marks(kernel)
-        self._readers = [self._reader(number) for number in range(len(kernel.params))]
+        self._readers = [self._reader(number) for number in range(len(kernel.body.params))]
+        self._book = AddressBook()
         used = sorted({number for targets in kernel.targets.values() for number in targets})
         self._pairs = [
             (self._places[a], self._places[b], a, b)
             for a in used
             for b in used
-            if a < b and (a in kernel.written or b in kernel.written)
+            if a < b and b != kernel.elsewhere and (a in kernel.written or b in kernel.written)
         ]
         self._rank = max(kernel.grid_axes, default=0) + 1
         self._sizes = [GRID, GRID + 1, GRID + 2] + [
             self._places[number] + 2 * (number in kernel.pointers)
             for number, node in enumerate(kernel.params)
-            if not node.dtype.is_float
+            if not node.dtype.is_float and number != kernel.elsewhere
         ]
 
     def bind(self, numbers: list[Any], arguments: Sequence[Any]) -> Layout:
@@ -55,10 +57,33 @@ class Binder:
             for a, b, first, second in self._pairs
             if -numbers[b + 2] < numbers[b] - numbers[a] < numbers[a + 2]
         ]
+        if self.kernel.elsewhere is not None:
+            overlaps += self._bind_elsewhere(numbers, self.kernel.elsewhere)
         groups = self._merge(numbers, overlaps) if overlaps else ()
         marked = tuple([number for number, place, span in self._marks if numbers[place] in span])
         rank = 3 if numbers[GRID + 2] > 1 else 2 if numbers[GRID + 1] > 1 else 1
         return Layout(groups, marked, max(rank, self._rank))
+
+    def _bind_elsewhere(self, numbers: list[Any], elsewhere: int) -> list[tuple[int, int]]:
+        """Add the memory that addresses lead to. Gives the arguments that must be one with it."""
+        kernel, addresses = self.kernel, set()
+        firsts = {n: numbers[self._places[n] :] for n in kernel.pointers[:-1]}
+        given = {n: (start, start + size) for n, (start, _, size, *_) in firsts.items()}
+        for number in kernel.tables:
+            is_table = number in given
+            addresses.update(
+                words_at(*given[number]) if is_table else [numbers[self._places[number]]]
+            )
+        spans, owners = self._book.find(addresses - {0}, list(given.values()))
+        shared = [
+            number
+            for number, (low, high) in given.items()
+            if kernel.written & {number, elsewhere} and any(a < high and low < b for a, b in spans)
+        ]
+        table, start, size = tabulate([*spans, *(given[number] for number in shared)])
+        numbers[SPANS : SPANS + 2] = table, len(table)
+        numbers += [start, 0, size, owners]
+        return [(number, elsewhere) for number in shared]
 
     def sizes(self, numbers: list[Any]) -> tuple[Any, ...]:
         """The numbers of a launch that are likely to come again: no address, and no float."""

@@ -27,6 +27,7 @@ def program_of(function: Any, signature: Signature) -> tuple[Program, MathMode]:
     from loopcast.triton._arguments import Binder, flattened
     from loopcast.triton._kernel import Kernel
     from loopcast.triton._launcher import math_mode
+    from loopcast.triton._signature import first_numbers
     from loopcast.triton._translation import translate
 
     args, kwargs = signature.substitute(_example)
@@ -37,7 +38,7 @@ def program_of(function: Any, signature: Signature) -> tuple[Program, MathMode]:
     kinds = compiled.src.signature
     named = dict(zip(kinds, args, strict=False)) | kwargs
     given = flattened(list(kinds.values()), [named.get(name, 0) for name in kinds])
-    layout = Binder(kernel).bind([None, None, 0, 1, 1, 1], list(given))
+    layout = Binder(kernel).bind(first_numbers(1, 1, 1), list(given))
     program = translate(kernel, layout, frozenset()).program
     return program, math_mode(kernel, compiled.metadata.enable_fp_fusion)
 

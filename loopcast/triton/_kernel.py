@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from loopcast.codegen.dtypes import BOOL, I8, DType
+from loopcast.codegen.dtypes import BOOL, I8, I64, DType
 from loopcast.triton._axes import Dimensions
-from loopcast.triton._ops import ACCESSES, WRITES, Node, Op, operands_of_access
+from loopcast.triton._ops import ACCESSES, WRITES, Node, Op, Type, operands_of_access
 from loopcast.triton._reading import read_kernel
 from loopcast.triton._shifts import carry_shifts
 
@@ -18,13 +18,28 @@ class Kernel:
         self.params, self.ops = self.body.params, list(self.body.walk())
         self.dimensions = Dimensions(self.body)
         self.pointers = [number for number, node in enumerate(self.params) if node.type.pointee]
-        origins = self._origins()
+        flows = self._flows()
+        reached = {n: _reached([self.params[n]], flows) for n in self.pointers}
         # For each access, the parameters that its pointer may come from.
         self.targets = {
-            op: sorted(origins[op.operands[0]]) or self.pointers
+            op: [n for n in self.pointers if op.operands[0] in reached[n]]
             for op in self.ops
             if op.name in ACCESSES
         }
+        # If addresses are made from numbers, one more pointer stands for all that they lead to.
+        # `tables` are the parameters that those numbers are, or are loaded from.
+        self.elsewhere: int | None = None
+        self.tables: set[int] = set()
+        if made := {op.operands[0] for op, found in self.targets.items() if not found}:
+            sources = {self.params[n]: [n] for n in range(len(self.params)) if n not in reached}
+            sources |= {op.result: found for op, found in self.targets.items() if op.name == "load"}
+            for node, numbers in sources.items():
+                if node.dtype is I64 and not made.isdisjoint(_reached([node], flows)):
+                    self.tables.update(numbers)
+            self.elsewhere = len(self.params)
+            self.targets = {op: found or [self.elsewhere] for op, found in self.targets.items()}
+            self.pointers.append(self.elsewhere)
+            self.params = [*self.params, Node(Type((), I64, I8), "elsewhere")]
         self.written = {n for op, found in self.targets.items() if op.name in WRITES for n in found}
         regions = (region for op in self.ops for region in op.regions)
         self.used = {node for op in self.ops for node in op.operands}
@@ -39,7 +54,8 @@ class Kernel:
         is_update = op.name == "atomic_rmw" and op.result not in self.used
         return not is_update or op.result.dtype.bits < 32
 
-    def _origins(self) -> dict[Node, set[int]]:
+    def _flows(self) -> dict[Node, list[Node]]:
+        """For each node, those that may take an address from it."""
         flows: dict[Node, list[Node]] = defaultdict(list)
         for op in self.ops:
             if op.name in ("for", "while", "if"):
@@ -50,14 +66,16 @@ class Kernel:
             elif op.name not in ACCESSES:
                 for source in op.operands[:1] if op.name == "addptr" else op.operands:
                     flows[source] += [node for node in op.results if node.dtype is not BOOL]
-        origins: dict[Node, set[int]] = defaultdict(set)
-        for number in self.pointers:
-            pending = [self.params[number]]
-            while pending:
-                if number not in origins[node := pending.pop()]:
-                    origins[node].add(number)
-                    pending += flows[node]
-        return origins
+        return flows
+
+
+def _reached(pending: list[Node], flows: dict[Node, list[Node]]) -> set[Node]:
+    found: set[Node] = set()
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += flows[node]
+    return found
 
 
 def accessed_dtype(op: Op) -> DType:

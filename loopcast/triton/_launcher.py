@@ -22,7 +22,7 @@ from loopcast.triton._arguments import Binder, flattened
 from loopcast.triton._checks import Assumption, Fault
 from loopcast.triton._kernel import Kernel
 from loopcast.triton._printing import LOG_LENGTH, print_log
-from loopcast.triton._signature import LOG, NOTES, Layout
+from loopcast.triton._signature import LOG, NOTES, Layout, first_numbers
 from loopcast.triton._translation import translate
 
 Doubts = frozenset[Assumption]
@@ -118,7 +118,7 @@ class Launcher:
             on_entry(described)
         if self._binder is None:
             self._binder = Binder(Kernel(self._metadata.name, text.decode()))
-        numbers = [None, None, 0, operator.index(x), operator.index(y), operator.index(z)]
+        numbers = first_numbers(operator.index(x), operator.index(y), operator.index(z))
         if max(x, y, z) > _MOST_PROGRAMS or x * y * z >= 1 << 62:
             raise InvalidValueError(f"the grid {x, y, z} of {self._metadata.name} is too large")
         if min(x, y, z) > 0:

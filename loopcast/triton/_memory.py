@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from loopcast.codegen import dtypes
-from loopcast.codegen.dtypes import BOOL, DType
+from loopcast.codegen.dtypes import BOOL, I64, DType
 from loopcast.codegen.errors import OperatorError, OutOfRangeError
-from loopcast.codegen.index import Index, Symbol, total
+from loopcast.codegen.index import Index, Symbol, maximum, total
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import has_own_lanes
 from loopcast.codegen.ir.builder import new_range
@@ -47,7 +47,7 @@ class _Span(NamedTuple):
 class Memory:
     def __init__(self, t: Tensors, kernel: Kernel, signature: Signature) -> None:
         self.t, self.b, self.kernel = t, t.b, kernel
-        self.storages, self.zero = signature.storages, signature.zero
+        self.signature, self.storages = signature, signature.storages
 
     def access(self, op: Op) -> None:
         t, (pointer, values, mask) = self.t, operands_of_access(op)
@@ -82,18 +82,21 @@ class Memory:
         is_outside = Expr(b, mask or b.const(True, BOOL))
         for storage in storages:
             buffer, offset = storage.buffer(dtype), address - storage.start
-            number, count = offset // dtype.size, Index.of(storage.size) // dtype.size
-            rest, live = offset % dtype.size, mask
+            number, rest, live = offset // dtype.size, offset % dtype.size, mask
+            checked, count = number, Index.of(storage.size) // dtype.size
+            if storage.is_scattered:
+                start, end = self._span_around(address)
+                checked, count = address - start, maximum(end - start - dtype.size + 1, 0)
             assumption = Assumption(op, "inside")
             if (
                 len(storages) == 1
                 and not axes_of(rest)
-                and checks.assume_within(assumption, number, count, mask)
+                and checks.assume_within(assumption, checked, count, mask)
             ):
                 checks.assume_within(assumption, rest, 1, mask)
                 is_outside = is_outside.like(False)
             else:
-                is_inside = checks.is_within(number, count) & Expr(b, b.index(rest)).eq(0)
+                is_inside = checks.is_within(checked, count) & Expr(b, b.index(rest)).eq(0)
                 live, is_outside = b.both(mask, is_inside.value), is_outside & ~is_inside
             first = number * (dtype.size // buffer.dtype.size)
             spans += [_Span(buffer, *piece) for piece in checks.pieces(first, live)]
@@ -102,6 +105,27 @@ class Memory:
             Fault(error, op.name == "load" and not place), is_outside.value, b.index(address)
         )
         return spans
+
+    def _span_around(self, address: Index) -> tuple[Index, Index]:
+        """The last span that starts no later than the pointer to which offsets were added."""
+        b, signature = self.b, self.signature
+        offsets = {
+            m: c for m, c in address.terms.items() if c != 1 or len(m) != 1 or m[0].low > I64.lowest
+        }
+        starts = (storage.start for storage in self.storages.values())
+        has_start = not address.symbols.isdisjoint(starts)
+        root = Expr(b, b.index(address if has_start else address - Index(offsets)))
+
+        def look(row: Index, *so_far: Value) -> list[Value]:
+            ends = [b.load(signature.spans, [2 * row + side]) for side in (0, 1)]
+            return [
+                b.apply("select", (root >= Expr(b, ends[0])).value, *p)
+                for p in zip(ends, so_far, strict=True)
+            ]
+
+        none = b.broadcast(b.const(0, I64), root.value.axes)
+        start, end = b.repeat(new_range("span", 0, signature.span_count), look, none, none)
+        return Index.of(start), Index.of(end)
 
     def _read(self, span: _Span, dtype: DType) -> Expr:
         b, unit = self.b, span.buffer.dtype
@@ -119,7 +143,7 @@ class Memory:
         b, unit, mask = self.b, span.buffer.dtype, span.mask
         # Lanes may meet at one address, which the loop IR allows only where it cannot see it.
         unseen = ir.in_order(axes_of(x.value, mask) - span.first.symbols)
-        first = span.first + total(map(Index.of, unseen)) * self.zero
+        first = span.first + total(map(Index.of, unseen)) * self.signature.zero
         for k in range(x.dtype.size // unit.size):
             part = x
             if x.dtype.size > unit.size:
@@ -197,7 +221,7 @@ def _outside(
 ) -> OutOfRangeError:
     verb = "loads from" if "load" in op.name else "stores to" if "store" in op.name else "updates"
     targets, size = kernel.targets[op], accessed_dtype(op).size
-    if len(targets) != 1:
+    if len(targets) != 1 or storages[targets[0]].is_scattered:
         cause = f"{kernel.name} {verb} the address {address:#x}, which is in none of its tensors"
         return OutOfRangeError(cause, op.position)
     storage, name = storages[targets[0]], kernel.params[targets[0]].name

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from loopcast.codegen.dtypes import BOOL, F64, I64, DType
 from loopcast.codegen.index import ONE, Index, Symbol
@@ -13,10 +13,15 @@ from loopcast.codegen.targets import MOST_PRIVATE_ELEMENTS
 from loopcast.triton._kernel import Kernel, accessed_dtype
 from loopcast.triton._ops import Op
 
-# A launch lists the notes, the log, a zero and the grid. Then come a number for each scalar, and
-# for each pointer the address of its storage, its offset there in elements, and its bytes.
-NOTES, LOG, _ZERO, GRID, FIRST_ARGUMENT = 0, 1, 2, 3, 6
+# A launch lists the notes, the log, a zero, the spans of memory that are `Kernel.elsewhere` and
+# their count, and the grid. Then come a number for each scalar, and for each pointer the address of
+# its storage, its offset there in elements, and the storage's bytes.
+NOTES, LOG, _ZERO, SPANS, GRID, FIRST_ARGUMENT = 0, 1, 2, 3, 5, 8
 _MOST_BYTES = 1 << 56
+
+
+def first_numbers(x: int, y: int, z: int) -> list[Any]:
+    return [None, None, 0, None, 0, x, y, z]
 
 
 class Layout(NamedTuple):
@@ -46,6 +51,8 @@ class Storage:
         if self._unit and is_small:
             self.size.high = MOST_PRIVATE_ELEMENTS * self._unit.size
         self._has_shape = is_small
+        # Whether it has holes, which only `Signature.spans` tell.
+        self.is_scattered = False
 
     def buffer(self, dtype: DType) -> Buffer:
         dtype, role = (self._unit, Role.INOUT) if self._unit else (dtype, Role.IN)
@@ -63,7 +70,11 @@ class Signature:
         self.arguments: dict[int, Index | Value] = {}
         self._places: dict[ir.Entity, int] = {s: GRID + n for n, s in enumerate(self.grid)}
         self.zero = Symbol("zero", 0, 1)
-        self._places[self.zero] = _ZERO
+        self.spans, self.span_count = (
+            Buffer.pointer("spans", I64, Role.IN),
+            Symbol("spans", 0, 1 << 31),
+        )
+        self._places |= {self.zero: _ZERO, self.spans: SPANS, self.span_count: SPANS + 1}
         places = argument_places(kernel)
         grouped = {number for group in layout.groups for equal in group for number in equal}
         alone = (((number,),) for number in kernel.pointers if number not in grouped)
@@ -89,7 +100,11 @@ class Signature:
         accesses = [op for op, targets in kernel.targets.items() if members.intersection(targets)]
         is_small = len(members) == 1 and first in layout.marked
         name = kernel.params[first].name or "array"
-        storage = Storage(name, accesses, not members.isdisjoint(kernel.written), is_small)
+        # A preflight must not read memory that has holes, and it reads none that is written.
+        is_scattered = kernel.elsewhere in members
+        is_written = is_scattered or not members.isdisjoint(kernel.written)
+        storage = Storage(name, accesses, is_written, is_small and not is_scattered)
+        storage.is_scattered = is_scattered
         self._places |= {storage.start: places[first], storage.size: places[first] + 2}
         for equal in group:
             node = kernel.params[equal[0]]

@@ -141,6 +141,30 @@ def test_a_pointer_may_come_from_either_argument():
         choose[(1,)](a, np.full(2, 1.0), out, 2)
 
 
+def test_a_table_may_hold_the_addresses_of_tensors():
+    torch = pytest.importorskip("torch")
+
+    @triton.jit
+    def add_each(table, lengths, last):
+        lanes, group = tl.arange(0, 32), tl.program_id(0)
+        live = lanes < tl.load(lengths + group)
+        x = tl.load(table + group).to(tl.pointer_type(tl.float32))
+        tl.store(x + lanes, tl.load(x + lanes, live) + 1, live)
+        tl.store(last + 19, tl.load(last) * 2, group == 2)
+
+    tensors = [torch.zeros(n) for n in (5, 32, 20)]
+    table = torch.tensor([x.data_ptr() for x in tensors])
+    add_each[(3,)](table, np.array([5, 32, 20]), np.zeros(20, "f4"))
+    assert torch.cat(tensors).tolist() == [1] * 57
+    add_each[(3,)](table, np.array([0, 0, 19]), tensors[2])
+    assert tensors[2].tolist() == [2] * 19 + [4]
+    with pytest.raises(IndexError, match="none of its tensors"):
+        add_each[(3,)](table, np.array([6, 32, 20]), np.zeros(20, "f4"))
+    table[1] = 4096
+    with pytest.raises(IndexError, match=r"the address 0x10\w\w, "):
+        add_each[(3,)](table, np.array([5, 32, 20]), np.zeros(20, "f4"))
+
+
 def test_an_index_that_the_kernel_wrote_is_checked_as_it_runs():
     @triton.jit
     def chase(x, place, n):
