@@ -124,7 +124,11 @@ def linear(dtype: torch.dtype, rows: int) -> Case:
         linear_kernel[grid](x, w, out, *out.shape, x.shape[1], 64, 64, 32)
         return out
 
-    return launch, F.linear, (torch.randn(rows // 2, 700).to(dtype), torch.randn(512, 700).to(dtype))
+    return (
+        launch,
+        F.linear,
+        (torch.randn(rows // 2, 700).to(dtype), torch.randn(512, 700).to(dtype)),
+    )
 
 
 CASES["linear"] = functools.partial(linear, torch.float32)

@@ -31,7 +31,7 @@ class Options:
     num_stages: int = 3
     num_ctas: int = 1
     maxnreg: Any = None
-    cluster_dims: Any = None
+    cluster_dims: Any = (1, 1, 1)
     extern_libs: Any = None
     ir_override: Any = None
     ptx_version: Any = None

@@ -7,7 +7,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from loopcast.codegen.dtypes import I64
-from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, product, symbols_of, total
+from loopcast.codegen.index import (
+    ONE,
+    ZERO,
+    Compound,
+    Index,
+    Symbol,
+    maximum,
+    product,
+    symbols_of,
+    total,
+)
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import OPERATORS
 
@@ -176,6 +186,14 @@ def recipe_of(
 
 def address(op: ir.Load | ir.Store) -> Index:
     return op.buffer.offset(op.indices)
+
+
+def divisions_in(indices: Iterable[Index]) -> Iterator[Compound]:
+    """Their quotients and remainders, and those of what is divided."""
+    for index in indices:
+        for term in index.compounds:
+            yield from [term] * (term.kind in ("//", "%"))
+            yield from divisions_in([term.left])
 
 
 def is_gathered(index: Index) -> bool:

@@ -33,6 +33,11 @@ class Dimensions:
         self._parents: dict[Dimension, Dimension] = {}
         self._owners: dict[Dimension, set[Node | Op]] = {}
         self._visit(kernel)
+        # The ops of the formulas that are broadcast.
+        self.spread = {op for op in kernel.walk() if op.name == "broadcast"}
+        for op in reversed(list(kernel.walk())):
+            if op in self.spread:
+                self.spread.update(x.op for x in op.operands if x.op and x in self.formulas)
 
     def class_of(self, owner: Node | Op, number: int) -> Dimension:
         """An op's own dimensions are those over which it accesses memory."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from loopcast.codegen.dtypes import BOOL, I64, U64
 from loopcast.codegen.errors import LoopcastError
-from loopcast.codegen.index import ZERO, Index, IndexLike, maximum, minimum
+from loopcast.codegen.index import ZERO, Atom, Compound, Index, IndexLike, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import Builder
 from loopcast.codegen.ir.expr import Expr, select
@@ -100,6 +100,14 @@ class Checks:
         value, limit = (Expr(self.b, self.b.index(each)).bitcast(U64) for each in (index, count))
         return value < limit
 
+    def assume(self, assumption: Assumption, index: Index) -> bool:
+        """Assume that a scalar is nonnegative, unless that is doubted or cannot be."""
+        if assumption in self.doubts or index.bounds[1] < 0:
+            return False
+        self.note(assumption, self.b.nonnegative(-index - 1))
+        self.guards[assumption] = index
+        return True
+
     def assume_within(
         self, assumption: Assumption, index: Index, count: IndexLike, mask: Value | None = None
     ) -> bool:
@@ -115,26 +123,32 @@ class Checks:
 
     def _leaves(self, index: Index, count: IndexLike, mask: Value | None) -> Expr:
         """Whether the lanes may leave the range, from the first and last along each axis."""
-        b, terms = self.b, list(self._conjuncts(mask))
-        limits = [term for term in terms if isinstance(term, Index)]
-        others = [term for term in terms if isinstance(term, Value)]
+        b, conjuncts = self.b, list(self._conjuncts(mask))
+        limits = [each for each in conjuncts if isinstance(each, Index)]
+        others = [each for each in conjuncts if isinstance(each, Value)]
         low, high, is_wild, is_first = ZERO, ZERO, Expr(b, b.const(False, BOOL)), True
         axes = ir.in_order(axes_of(index, *limits))[::-1]
         # Where it can, it keeps the lanes of a mask that it does not understand.
         for axis in sorted(axes, key=lambda axis: axis in axes_of(*others)):
-            stride = _stride(index, axis)
-            if stride is None or axis in axes_of(low, high, *others * (not is_first)):
+            terms = _moving_terms(index, axis)
+            if terms is None or axis in axes_of(low, high, *others * (not is_first)):
                 continue
-            if max(map(abs, stride.bounds)) > _LONGEST_STRIDE:
-                given = Expr(b, b.index(stride))
-                clamped = given.apply("max", -_LONGEST_STRIDE).apply("min", _LONGEST_STRIDE)
-                stride, is_wild = Index.of(clamped.value), is_wild | clamped.ne(given)
             first, last = _live_lanes(axis, limits)
+            for atom, given in terms.items():
+                start, end = _ends(atom, axis, first, last)
+                stride, most = given, _LONGEST_STRIDE if atom is axis else _LONGEST_STRIDE >> 8
+                if max(map(abs, stride.bounds)) > most:
+                    value = Expr(b, b.index(stride))
+                    clamped = value.apply("max", -most).apply("min", most)
+                    stride, is_wild = Index.of(clamped.value), is_wild | clamped.ne(value)
+                if atom is not axis:
+                    is_wild |= ~self.is_within(end - start, 1 << 32)
+                low += stride * start + minimum(stride, 0) * (end - start)
+                high += stride * start + maximum(stride, 0) * (end - start)
+                index -= given * Index.of(atom)
             limits = [*(each for each in limits if axis not in axes_of(each)), last - first]
             others = [each for each in others if axis not in each.axes]
-            low += stride * first + minimum(stride, 0) * (last - first)
-            high += stride * first + maximum(stride, 0) * (last - first)
-            index, is_first = index.substitute({axis: ZERO}), is_first and stride == 0
+            is_first = is_first and not terms
         is_inside = self.is_within(index + low, count) & self.is_within(index + high, count)
         live = [Expr(b, term) for term in (*map(b.nonnegative, limits), *others)]
         return functools.reduce(Expr.__and__, live, is_wild | ~is_inside)
@@ -155,9 +169,36 @@ def _stride(index: Index, axis: Axis) -> Index | None:
     return None if is_gathered else index.stride(axis)
 
 
+def _moving_terms(index: Index, axis: Axis) -> dict[Atom, Index] | None:
+    """The multiples of the axis and of its quotients and remainders, if nothing else has it."""
+    found: dict[Atom, Index] = {}
+    for monomial, factor in index.terms.items():
+        moving = [atom for atom in monomial if axis in axes_of(Index.of(atom))]
+        if moving and (len(moving) > 1 or not _is_digit(moving[0], axis)):
+            return None
+        for atom in moving:
+            rest = Index({tuple(each for each in monomial if each is not atom): factor})
+            found[atom] = found.get(atom, ZERO) + rest
+    return found
+
+
+def _is_digit(atom: Atom, axis: Axis) -> bool:
+    """Whether it is the axis, a remainder, or a quotient of something that rises with the axis."""
+    if not isinstance(atom, Compound):
+        return atom is axis
+    rises = atom.kind == "//" and _stride(atom.left, axis) == 1
+    return not axes_of(atom.right) and (atom.kind == "%" or rises)
+
+
+def _ends(atom: Atom, axis: Axis, first: Index, last: Index) -> tuple[Index, Index]:
+    if isinstance(atom, Compound) and atom.kind == "%":
+        return ZERO, atom.right - 1
+    return Index.of(atom).substitute({axis: first}), Index.of(atom).substitute({axis: last})
+
+
 def _has_ends(index: Index) -> bool:
-    """Whether it is a scalar, or has a stride along some axis."""
-    return not (axes := axes_of(index)) or any(_stride(index, a) is not None for a in axes)
+    """Whether it is a scalar, or has known ends along some axis."""
+    return not (axes := axes_of(index)) or any(_moving_terms(index, a) is not None for a in axes)
 
 
 def _live_lanes(axis: Axis, limits: list[Index]) -> tuple[Index, Index]:

@@ -162,11 +162,11 @@ class Memory:
             return old
 
         at, value = (span.first,), operands[-1].value
-        if self.kernel.is_serial and has_own_lanes(ir.Store(span.buffer, at, value, span.mask)):
+        if self.signature.is_serial and has_own_lanes(ir.Store(span.buffer, at, value, span.mask)):
             return update(span, operands)
         if op.name == "atomic_rmw" and op.word in _REDUCERS and unit is dtype and unit.bits >= 32:
             return Expr(b, b.atomic(span.buffer, at, value, span.mask, _REDUCERS[op.word]))
-        if self.kernel.is_serial:
+        if self.signature.is_serial:
             return self._lane_by_lane(op, span, place, operands, update)
 
         def attempt(_: Value, seen: Value) -> list[Value]:

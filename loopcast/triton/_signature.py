@@ -80,6 +80,12 @@ class Signature:
         alone = (((number,),) for number in kernel.pointers if number not in grouped)
         for group in (*layout.groups, *alone):
             self._add_storage(kernel, group, layout, places)
+        # An update in several pieces is not atomic.
+        self.is_serial = kernel.is_serial or any(
+            self.storages[n].buffer(accessed_dtype(op)).dtype.size < accessed_dtype(op).size
+            for op, targets in kernel.targets.items()
+            for n in targets * (op.name == "atomic_rmw")
+        )
         for number, node in enumerate(kernel.params):
             if node.dtype.is_float:
                 self._places[value := Value(F64, name=node.name)] = places[number]

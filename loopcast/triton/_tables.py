@@ -41,7 +41,7 @@ def words_at(address: int, end: int) -> list[int]:
 
 
 def tabulate(spans: list[Span]) -> tuple[Array, int, int]:
-    """Disjoint starts and ends in order, with the aligned start and the size of all that they cover."""
+    """Disjoint starts and ends in order, and the aligned start and the size of them all."""
     spans = _merged(spans)
     start = spans[0][0] // _ALIGNMENT * _ALIGNMENT if spans else 0
     return np.array(spans, np.int64), start, spans[-1][1] - start if spans else 0

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from loopcast.codegen.dtypes import I64, DType
-from loopcast.codegen.index import ZERO, Index, atom_count, total
+from loopcast.codegen.index import ZERO, Index, atom_count, combine, maximum, total
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import is_gathered
 from loopcast.codegen.ir.builder import Builder
 from loopcast.codegen.ir.expr import Expr
 from loopcast.codegen.ir.nodes import Axis, Value, axes_of
@@ -264,24 +265,31 @@ class Tensors:
                 if (difference := self._difference(op, place)) is not None:
                     sign = 1 if op.name == "maxsi" else -1
                     return operand(1) + self.checks.step(difference * sign) * difference
-            case "divsi" | "remsi" if node.shape and all(map(self.is_affine, op.operands)):
+            case "divsi" | "remsi" if node.shape and self._is_run(op.operands[0]):
                 return self._division(op, place)
         return None
 
+    def _is_run(self, node: Node) -> bool:
+        """Whether it is affine, or made by dividing something that is."""
+        if node.op and node.shape and node.op.name in (*VIEWS, "divsi", "remsi"):
+            return self._is_run(node.op.operands[0])
+        return self.is_affine(node)
+
     def _division(self, op: Op, place: Place) -> Index | None:
-        """A run of consecutive numbers that is no longer than its divisor wraps at most once."""
-        b, assumption = self.b, Assumption(op, "wraps once")
-        numbers, divisor = (self.index(node, place) for node in op.operands)
-        lanes = [each for each in numbers.symbols if isinstance(each, Axis)]
-        if len(lanes) != 1 or numbers.stride(lanes[0]) != 1 or axes_of(divisor):
+        """Divide positions as indices, which takes them to be natural and the divisor positive."""
+        b, checks = self.b, self.checks
+        divisor = self.index(op.operands[1], place)
+        numbers = None if axes_of(divisor) else self._bounded(op, op.operands[0], place, True)
+        if numbers is None or is_gathered(numbers):
             return None
-        first, spare = numbers - lanes[0], divisor - lanes[0].extent
-        if axes_of(first) or spare.bounds[1] < 0 or assumption in self.checks.doubts:
-            return None
-        if self._bounded(op, op.operands[0], place, is_unsigned=True) is None:
-            return None
-        self.checks.note(assumption, b.nonnegative(-spare - 1))
-        self.checks.guards[assumption] = spare
+        lanes = ir.in_order(axes_of(numbers))
+        # The side of a matrix keeps its strides if it wraps at most once, as `offsets % M` does.
+        is_side = op in self.dimensions.spread and len(lanes) == 1 and numbers.stride(lanes[0]) == 1
+        if not (is_side and checks.assume(Assumption(op, "wraps once"), divisor - lanes[0].extent)):
+            if not checks.assume(Assumption(op, "positive"), divisor - 1):
+                return None
+            return combine("//" if op.name == "divsi" else "%", numbers, maximum(divisor, 1))
+        first = numbers - lanes[0]
         sides = [Expr(b, b.index(each, op.result.dtype)) for each in (first, divisor)]
         quotient, rest = (self.opaque(RULES[name](*sides)) for name in ("divsi", "remsi"))
         wrapped = self.checks.step(rest + lanes[0] - divisor)

@@ -73,7 +73,7 @@ class _Translator:
         b.position = position
         ops = b.block(lambda: self.one_program(Index.of(span.variable))).ops
         body = ir.Block((*(ir.DefineAxis(axis, position=position) for axis in self.t.axes), *ops))
-        if self.kernel.is_serial:
+        if self.signature.is_serial:
             grid: ir.Op = ir.For((), span, (), body, position=position)
         else:
             grid = ir.Par((span,), body, position=position)

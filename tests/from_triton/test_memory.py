@@ -108,9 +108,11 @@ def test_one_storage_may_be_seen_as_several_dtypes():
         lanes = tl.arange(0, 16)
         tl.store(octets + 4 * lanes, 7)
         tl.store(words + lanes, tl.load(words + 15 - lanes) + 1)
+        tl.atomic_add(words + lanes % 2, 1 << 20)
 
     words = np.arange(16, dtype="i4") << 8
     mix[(1,)](words, words.view("u1"))
+    words[:2] -= 8 << 20
     assert_array_equal(words, (np.arange(16)[::-1] << 8) + 8)
 
 
@@ -198,6 +200,26 @@ def test_the_usual_idioms_keep_their_strides(builds):
     [program] = builds
     loads = [op for op in program.kernels[-1].body.walk() if isinstance(op, ir.Load)]
     assert loads and not any(is_gathered(op.indices[0]) for op in loads)
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 40), (2, 2, 300), (70, 2, 3)])
+def test_a_flat_position_is_divided_into_indices(shape, builds):
+    @triton.jit
+    def permute(x, out, total, rows, columns, planes):
+        at = tl.program_id(0) * 256 + tl.arange(0, 256)
+        live, line = at < planes * rows * columns, at // columns
+        found = tl.load(x + (line % rows * planes + line // rows) * columns + at % columns, live)
+        tl.store(out + at, found, live)
+        tl.store(total + tl.program_id(0), tl.sum(found))
+
+    x = np.arange(np.prod(shape), dtype="f4").reshape(shape)
+    out, totals = np.zeros(x.size, "f4"), np.zeros(count := triton.cdiv(x.size, 256))
+    permute[(count,)](x, out, totals, shape[0], shape[2], shape[1])
+    assert_array_equal(out, x.transpose(1, 0, 2).ravel())
+    assert totals.sum() == x.sum()
+    assert len(builds) == 1
+    with pytest.raises(IndexError):
+        permute[(count,)](x.ravel()[:-1].copy(), out, totals, shape[0], shape[2], shape[1])
 
 
 def test_a_lock_keeps_programs_apart():

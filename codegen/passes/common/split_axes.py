@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from loopcast.codegen.index import Compound, Index
+from loopcast.codegen.index import Index
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import combined_axes
+from loopcast.codegen.ir.analysis import combined_axes, divisions_in
 from loopcast.codegen.ir.nodes import Axis
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 
@@ -36,20 +36,13 @@ def _divisions(kernel: ir.Kernel) -> Iterator[tuple[Axis, Index]]:
     free = {op.axis for op in kernel.body.ops if isinstance(op, ir.DefineAxis)} - whole
     for op in ops:
         indices = op.indices if isinstance(op, ir.Load | ir.Store) else ()
-        for term in _compounds([op.index] if isinstance(op, ir.NonNegative) else indices):
+        for term in divisions_in([op.index] if isinstance(op, ir.NonNegative) else indices):
             axis, factor = term.left.atom, term.right
-            is_division = term.kind in ("//", "%") and factor.symbols <= kernel.uses
-            if is_division and isinstance(axis, Axis) and axis in free and factor.bounds[0] > 0:
+            is_known = factor.symbols <= kernel.uses
+            if is_known and isinstance(axis, Axis) and axis in free and factor.bounds[0] > 0:
                 quotient = axis.extent // factor
                 if quotient * factor == axis.extent and not quotient.compounds:
                     yield axis, factor
-
-
-def _compounds(indices: Iterable[Index]) -> Iterator[Compound]:
-    for index in indices:
-        for term in index.compounds:
-            yield term
-            yield from _compounds([term.left])
 
 
 class _Splitter(Rewriter):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loopcast.codegen.index import Index, minimum
+from loopcast.codegen.index import Index, Symbol, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.nodes import Axis, Value
@@ -47,6 +47,11 @@ class _Roller(Rewriter):
         self.narrow: dict[Axis, Axis | None] = {}
         self.lengths: dict[Axis, Index] = {}
         self.in_sweep = False
+        self.places: dict[Symbol, Index] = {}
+
+    def index(self, index: Index) -> Index:
+        found = super().index(index)
+        return found.substitute(self.places) if self.places else found
 
     def rewrite(self, op: ir.Op) -> Results:
         if isinstance(op, ir.DefineAxis) and op.axis.name == self.name:
@@ -96,7 +101,8 @@ class _Roller(Rewriter):
                 self.stashes[value].store(self, self[value])
 
         self.in_sweep = True
-        Sweep(self, axis, self.narrow[axis], ops, reload, keep).build(self.lengths[axis])
+        places = self.places if self.lanes else None
+        Sweep(self, axis, self.narrow[axis], ops, reload, keep, places).build(self.lengths[axis])
         self.in_sweep = False
 
     def needed(self, axis: Axis, anchors: Sequence[ir.Op]) -> tuple[list[ir.Op], list[Value]]:

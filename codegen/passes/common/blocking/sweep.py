@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from loopcast.codegen.dtypes import BOOL, I64
-from loopcast.codegen.index import ZERO, Index, minimum
+from loopcast.codegen.index import ONE, ZERO, Index, Symbol, estimate, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
-from loopcast.codegen.ir.analysis import combined_axes, flip_along, is_gathered
+from loopcast.codegen.ir.analysis import combined_axes, divisions_in, flip_along, is_gathered
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.nodes import Axis, Value
 from loopcast.codegen.ir.rewriter import Rewriter
@@ -18,12 +18,17 @@ from loopcast.codegen.passes.common.blocking.segments import Segment, segments
 # The terms in each lane of a float sum's outer and inner runs. Each run starts afresh, which
 # keeps the sum about as accurate as a pairwise one.
 _RUN_LENGTHS = (64 * 128, 64)
+_SHORTEST_TURN = 8
 
 State = list[Value]
 
 
 class Sweep:
-    """`ops` are the loop's body. `before` and `after(op)` move values from and to stashes."""
+    """`ops` are the loop's body. `before` and `after(op)` move values from and to stashes.
+
+    With `places`, which the rewriter puts into each index last, a constant axis that an index
+    divides is cut where the quotient rises, so that each turn of the divisor has strides.
+    """
 
     def __init__(
         self,
@@ -33,10 +38,13 @@ class Sweep:
         ops: Sequence[ir.Op],
         before: Callable[[], None],
         after: Callable[[ir.Op], None],
+        places: dict[Symbol, Index] | None = None,
     ) -> None:
         self.rewriter, self.builder = rewriter, rewriter.builder
         self.axis, self.lanes, self.ops = axis, lanes, ops
-        self.before, self.after = before, after
+        self.before, self.after, self.places = before, after, places
+        # Where the current turn starts, and its length.
+        self.turn: tuple[Index, Index] | None = None
         self.position = ops[-1].position
         self.carrying = [op for op in ops if axis in combined_axes(op)]
         self.like: list[Value] = []
@@ -50,7 +58,7 @@ class Sweep:
         for start, stop, decided in self._segments(length):
             width = self.lanes.width if self.lanes else 1
             runs = [n * width for n in _RUN_LENGTHS if (stop - start).bounds[1] > 2 * n * width]
-            state = self._loop(start, stop, runs if self.sums else [], state, decided)
+            state = self._turns(start, stop, runs if self.sums else [], state, decided)
         finished = iter(state)
         for op in self.carrying:
             b.position = op.position
@@ -105,6 +113,36 @@ class Sweep:
                 flips[op] = self.rewriter.index(flip[0]), flip[1]
         return segments(flips, length)
 
+    def _division(self) -> tuple[Index, Index] | None:
+        """`first` and `divisor` of the shortest `(first + axis) // divisor` that fills a vector."""
+        has_scan = any(isinstance(op, ir.Scan) for op in self.carrying)
+        if self.places is None or not (self.lanes and self.axis.extent.constant) or has_scan:
+            return None
+        addresses = (op.indices[0] for op in self.ops if isinstance(op, ir.Load | ir.Store))
+        found = [
+            self.rewriter.indices((term.left - self.axis, term.right))
+            for term in divisions_in(addresses)
+            if not ir.axes_of(term.left - self.axis, term.right)
+        ]
+        first, divisor = min(found, key=lambda pair: estimate(pair[1]), default=(ZERO, ONE))
+        return (first, divisor) if estimate(divisor) >= _SHORTEST_TURN else None
+
+    def _turns(
+        self, start: Index, stop: Index, runs: list[int], state: State, decided: dict[ir.Op, bool]
+    ) -> State:
+        if (division := self._division()) is None:
+            return self._loop(start, stop, runs, state, decided)
+        first, divisor = division
+        span = new_range("turn", (first + start) // divisor, (first + stop).ceil_div(divisor))
+        origin = divisor * span.variable - first
+        self.turn, self.builder.position = (origin, divisor), self.position
+        ends = maximum(start, origin), minimum(stop, origin + divisor)
+
+        def turn(*now: Value) -> State:
+            return self._loop(*ends, runs, list(now), decided)
+
+        return list(self.builder.loop(span, state, turn, self.like))
+
     def _loop(
         self, start: Index, stop: Index, runs: list[int], state: State, decided: dict[ir.Op, bool]
     ) -> State:
@@ -112,9 +150,13 @@ class Sweep:
         b.position = self.position
         if not runs:
             span = new_range(f"{name}1" if self.lanes else name, start, stop, axis=self.lanes)
-            self.rewriter.bind_axis(
-                self.axis, self.lanes, Index.of(span.variable) + (self.lanes or 0)
-            )
+            at = Index.of(span.variable) + (self.lanes or 0)
+            if self.turn and self.places is not None:
+                # Only a symbol that is known to stay below the divisor drops out of a quotient.
+                origin, divisor = self.turn
+                place = Symbol("place", 0, divisor.bounds[1] - 1, divisor)
+                self.places[place], at = at - origin, origin + place
+            self.rewriter.bind_axis(self.axis, self.lanes, at)
             return list(b.loop(span, state, lambda *now: self._step(now, decided), self.like))
         span = new_range(f"{name}_run", start, stop, runs[0])
         first = Index.of(span.variable)
