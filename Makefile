@@ -47,9 +47,9 @@ test-newest: $(NEWEST)/.installed
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $@.part 'triton==$*.*'
 	mv $@.part $@
 
-TRITON_TESTS := tests/backends/triton tests/gpu -n 2 -m 'not exhaustive or every_kernel'
+TRITON_TESTS := tests/backends/triton tests/from_triton tests/gpu -n 2 -m 'not exhaustive or every_kernel'
 # The oldest and the newest get every kernel. Those between, which PyTorch installs, get a sample.
-TRITON_SAMPLE := tests/backends/triton tests/gpu -n 2 -m 'not exhaustive'
+TRITON_SAMPLE := tests/backends/triton tests/from_triton tests/gpu -n 2 -m 'not exhaustive'
 test-triton: setup .venv/triton-3.6 .venv/triton-3.7 .venv/triton-3.8
 	$(BIN)/pytest $(TRITON_TESTS) $(ARGS)
 	PYTHONPATH=$(CURDIR)/.venv/triton-3.6 $(BIN)/pytest $(TRITON_TESTS) $(ARGS)

@@ -15,7 +15,7 @@ from loopcast.backends.cpu.entry import ENTRY_POINT
 from loopcast.codegen.errors import Position
 from loopcast.codegen.index import Index, Symbol, maximum, product
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import captures, is_rare, polls, written_buffers
+from loopcast.codegen.ir.analysis import captures, has_own_memory, is_rare, polls, written_buffers
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.names import Names, comment, source_note
 from loopcast.codegen.ir.nodes import Value
@@ -117,7 +117,8 @@ class _Unit:
     def kernel(self, kernel: ir.Kernel) -> list[str]:
         f = _Function(self, kernel.body, is_threaded=kernel.threaded is not None)
         written = written_buffers(kernel)
-        params = [f.parameter(p, p in written, restrict=True) for p in captures(kernel)]
+        restrict = has_own_memory(kernel)
+        params = [f.parameter(p, p in written, restrict) for p in captures(kernel)]
         params += ["i64 worker", "i64 workers"] * f.is_threaded
         params += ["Watch* watch", "i64 fuel"] * (does_poll := polls(kernel))
         # Inlined, its pointers would lose their `restrict`.

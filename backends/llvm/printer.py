@@ -13,7 +13,7 @@ from loopcast.backends.llvm.types import BIT, INDEX, POINTER, Operand, Type, int
 from loopcast.backends.llvm.writer import State
 from loopcast.codegen.errors import Position
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import captures, is_rare, polls
+from loopcast.codegen.ir.analysis import captures, has_own_memory, is_rare, polls
 from loopcast.codegen.ir.names import comment, identifier, source_note
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.targets import CpuTarget
@@ -57,7 +57,8 @@ class _Module:
         """The kernel, and if it is threaded, the task that the pool calls it through."""
         f, name = _Function(self), self.kernel_names[kernel]
         params = [*map(f.parameter, captures(kernel)), f.worker, f.workers]
-        listed = [f"ptr noalias {p.text}" if p.type == POINTER else p for p in params]
+        pointer = "ptr noalias" if has_own_memory(kernel) else "ptr"
+        listed = [f"{pointer} {p.text}" if p.type == POINTER else p for p in params]
         if does_poll := polls(kernel):
             listed += [watch := f.fresh(POINTER, "watch"), fuel := f.fresh(INDEX, "fuel")]
             f.start_polling(watch, fuel, INDEX)

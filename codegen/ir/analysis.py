@@ -67,6 +67,11 @@ def effects_in(op: ir.Op) -> list[ir.Effect]:
     return [inner for inner in nested(op) if isinstance(inner, ir.Effect)]
 
 
+def has_own_memory(kernel: ir.Kernel) -> bool:
+    """Whether nothing else can touch its buffers while it runs."""
+    return all(op.pools for op in kernel.body.walk() if isinstance(op, ir.Foreign))
+
+
 def named_buffers(op: ir.Op) -> list[ir.Buffer]:
     """Those that it touches, in order of their first use."""
     found: list[ir.Buffer | None] = []

@@ -608,7 +608,10 @@ class Grow(Effect):
 
 @dataclass(frozen=True, eq=False)
 class Foreign(Effect):
-    """Calls the C function at an address, on scalars and then on pools, which it may change."""
+    """Calls the C function at an address, on scalars and then on pools, which it may change.
+
+    One that takes no pool may use any buffer that the kernel writes.
+    """
 
     output = "result"
     result: Value

@@ -66,7 +66,7 @@ class Binder:
 
     def _bind_elsewhere(self, numbers: list[Any], elsewhere: int) -> list[tuple[int, int]]:
         """Add the memory that addresses lead to. Gives the arguments that must be one with it."""
-        kernel, addresses = self.kernel, set()
+        kernel, addresses = self.kernel, set[int]()
         firsts = {n: numbers[self._places[n] :] for n in kernel.pointers[:-1]}
         given = {n: (start, start + size) for n, (start, _, size, *_) in firsts.items()}
         for number in kernel.tables:

@@ -46,13 +46,17 @@ def _dropping_nan(name: str) -> Rule:
     return lambda a, b: select(b.is_nan(), a, a.apply(name, b))
 
 
-def high_product(a: Expr, b: Expr) -> Expr:
+def _high_product(a: Expr, b: Expr) -> Expr:
     """The upper half of the product of unsigned numbers."""
     if a.dtype.bits < 64:
         return (a.cast(U64) * b.cast(U64) >> a.dtype.bits).cast(a.dtype)
     (a0, a1), (b0, b1) = ((x & 0xFFFFFFFF, x >> 32) for x in (a, b))
     middle = a1 * b0 + (a0 * b0 >> 32)
     return a1 * b1 + (middle >> 32) + (a0 * b1 + (middle & 0xFFFFFFFF) >> 32)
+
+
+def _signed_high_product(a: Expr, b: Expr) -> Expr:
+    return as_unsigned(_high_product)(a, b) - select(a < 0, b, 0) - select(b < 0, a, 0)
 
 
 _SAME_NAMES = "exp exp2 log log2 sin cos erf floor ceil sqrt fma select"
@@ -77,7 +81,8 @@ RULES: dict[str, Rule] = {
     "remsi": _remainder,
     "divui": as_unsigned(_divide),
     "remui": as_unsigned(_remainder),
-    "mulhiui": as_unsigned(high_product),
+    "mulhiui": as_unsigned(_high_product),
+    "mulhisi": _signed_high_product,
     "maxnumf": _dropping_nan("greater_of"),
     "minnumf": _dropping_nan("lesser_of"),
     "rsqrt": lambda x: 1 / x.apply("sqrt"),

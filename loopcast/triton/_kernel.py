@@ -40,11 +40,20 @@ class Kernel:
             self.targets = {op: found or [self.elsewhere] for op, found in self.targets.items()}
             self.pointers.append(self.elsewhere)
             self.params = [*self.params, Node(Type((), I64, I8), "elsewhere")]
-        self.written = {n for op, found in self.targets.items() if op.name in WRITES for n in found}
         regions = (region for op in self.ops for region in op.regions)
         self.used = {node for op in self.ops for node in op.operands}
         self.used.update(node for region in regions for node in region.yields)
         self.is_serial = any(map(self.needs_order, self.ops))
+        # What is polled counts as written, since it is read again each time.
+        changing = (op for op in self.targets if op.name in WRITES or self.needs_order(op))
+        self.written = {number for op in changing for number in self.targets[op]}
+        # The loops that only poll memory, and so may wait for another program.
+        self.waits = {
+            op
+            for op in self.ops
+            if op.name == "while" and any(map(self.needs_order, op.regions[0].walk()))
+            if all(inner.name != "store" for inner in op.regions[0].walk())
+        }
         self.grid_axes = {"xyz".index(op.word) for op in self.ops if op.name == "get_program_id"}
 
     def needs_order(self, op: Op) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import operator
 import os
 from collections.abc import Callable, Sequence
@@ -22,8 +24,9 @@ from loopcast.triton._arguments import Binder, flattened
 from loopcast.triton._checks import Assumption, Fault
 from loopcast.triton._kernel import Kernel
 from loopcast.triton._printing import LOG_LENGTH, print_log
-from loopcast.triton._signature import LOG, NOTES, Layout, first_numbers
+from loopcast.triton._signature import GRID, LOG, NOTES, TURNS, Layout, first_numbers
 from loopcast.triton._translation import translate
+from loopcast.triton._turns import Turns
 
 Doubts = frozenset[Assumption]
 _NO_DOUBTS: Doubts = frozenset()
@@ -40,10 +43,10 @@ def math_mode(kernel: Kernel, may_fuse: bool) -> MathMode:
 class Variant:
     """One translation of a kernel. It is built when it is first run."""
 
-    def __init__(self, kernel: Kernel, layout: Layout, doubts: Doubts, math: MathMode) -> None:
+    def __init__(self, kernel: Kernel, layout: Layout, doubts: Doubts, mode: MathMode) -> None:
         with without_collection():
             self.translation = translate(kernel, layout, doubts)
-        self._math = math
+        self._math, self._waits = mode, bool(kernel.waits)
         self._run: Run | None = None
         places = [self.translation.places[param] for param in self.translation.program.params]
         self._pick = operator.itemgetter(*places, NOTES, NOTES)
@@ -79,7 +82,12 @@ class Variant:
             notes, numbers[NOTES] = spare = notes, notes.ctypes.data
         numbers[LOG] = np.zeros(LOG_LENGTH, np.int64) if prints else None
         try:
-            self._run(self._pick(numbers)[:-2])
+            if self._waits:
+                turns = Turns(math.prod(numbers[GRID : GRID + 3]), notes)
+                numbers[TURNS : TURNS + 2] = turns.started, turns.address
+                turns.run(functools.partial(self._run, self._pick(numbers)[:-2]))
+            else:
+                self._run(self._pick(numbers)[:-2])
         except LoopcastError:
             if not notes[0]:
                 raise
@@ -132,8 +140,8 @@ class Launcher:
         )
         while True:
             if (variant := self._variants.get((layout, doubts))) is None:
-                math = math_mode(binder.kernel, self._metadata.enable_fp_fusion)
-                variant = Variant(binder.kernel, layout, doubts, math)
+                mode = math_mode(binder.kernel, self._metadata.enable_fp_fusion)
+                variant = Variant(binder.kernel, layout, doubts, mode)
                 self._variants[layout, doubts] = variant
             if not (failed := variant.run(numbers)):
                 break

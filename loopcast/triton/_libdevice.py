@@ -10,7 +10,7 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import F32, F64, I32, I64
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.ir.expr import Expr, select
-from loopcast.triton._arithmetic import RULES, Rule, as_unsigned, call, high_product, unsigned
+from loopcast.triton._arithmetic import RULES, Rule, as_unsigned, call, unsigned
 from loopcast.triton._ops import Op
 
 _ROUNDINGS = {"rn": "rint", "rz": "trunc", "rd": "floor", "ru": "ceil"}
@@ -44,10 +44,6 @@ def _reverse_bits(x: Expr) -> Expr:
         low = ((1 << x.dtype.bits) - 1) // ((1 << step) + 1)
         x = (x & low) << step | x >> step & low
     return x
-
-
-def _signed_high_product(a: Expr, b: Expr) -> Expr:
-    return as_unsigned(high_product)(a, b) - select(a < 0, b, 0) - select(b < 0, a, 0)
 
 
 def _round(x: Expr) -> Expr:
@@ -134,8 +130,8 @@ FUNCTIONS: dict[str, Rule] = {
     **dict.fromkeys(("finite", "isfinite"), lambda x: abs(x) < math.inf),
     **dict.fromkeys(("norm3d", "norm4d"), _wide(_norm)),
     **dict.fromkeys(("rhypot", "rnorm3d", "rnorm4d"), _wide(lambda *sides: 1 / _norm(*sides))),
-    **dict.fromkeys(("mulhi", "mul64hi"), _signed_high_product),
-    **dict.fromkeys(("umulhi", "umul64hi"), as_unsigned(high_product)),
+    **dict.fromkeys(("mulhi", "mul64hi"), RULES["mulhisi"]),
+    **dict.fromkeys(("umulhi", "umul64hi"), RULES["mulhiui"]),
     "tgamma": call("gamma"),
     "fdivide": call("div"),
     "rsqrt": RULES["rsqrt"],

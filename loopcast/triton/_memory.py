@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BOOL, I64, DType
-from loopcast.codegen.errors import OperatorError, OutOfRangeError
+from loopcast.codegen.errors import OutOfRangeError
 from loopcast.codegen.index import Index, Symbol, maximum, total
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import has_own_lanes
@@ -30,10 +30,6 @@ _UPDATES: dict[str, Rule] = {
     "exch": lambda _, new: new,
 }
 _REDUCERS = {"add": "add", "fadd": "add", "max": "max", "min": "min"}
-NEVER_ENDS = (
-    "this waits for a program that has not started; on a CPU, programs that wait for each other "
-    "run in the order of their ids"
-)
 
 
 class _Span(NamedTuple):
@@ -53,7 +49,7 @@ class Memory:
         t, (pointer, values, mask) = self.t, operands_of_access(op)
         place = t.home(op, pointer.shape)
         spans = self._locate(op, place, t.value(mask, place) if mask else None)
-        operands = [t.expr(node, place) for node in values if op.name != "atomic_poll"]
+        operands = [t.expr(node, place) for node in values]
         if op.name in ("store", "atomic_store"):
             for span in spans:
                 self._write(span, operands[0].cast(accessed_dtype(op)))
@@ -65,12 +61,7 @@ class Memory:
         result = found[0]
         for span, other in zip(spans[1:], found[1:], strict=True):
             result = other if span.mask is None else select(Expr(self.b, span.mask), other, result)
-        if op.name == "atomic_poll":
-            result = result.eq(t.expr(values[0], place))
-            if len(values) == 1:  # with no timeout
-                fault = Fault(lambda *_: OperatorError(NEVER_ENDS, op.position))
-                t.checks.note(fault, (~result).value)
-        elif op.name == "load" and mask and operands and repr(operands[0].constant) not in _ZEROS:
+        if op.name == "load" and mask and operands and repr(operands[0].constant) not in _ZEROS:
             result = select(t.expr(mask, place), result, operands[0].cast(result.dtype))
         t.define(op.result, result.cast(op.result.dtype).value, place)
 

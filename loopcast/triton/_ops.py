@@ -12,7 +12,7 @@ from loopcast.codegen.errors import Position
 
 VIEWS = frozenset({"expand_dims", "broadcast", "trans", "reshape", "splat", "unsplat", "split"})
 WRITES = frozenset({"store", "atomic_rmw", "atomic_cas", "atomic_store"})
-ACCESSES = WRITES | {"load", "atomic_load", "atomic_poll"}
+ACCESSES = WRITES | {"load", "atomic_load"}
 
 
 class Type(NamedTuple):
@@ -101,7 +101,7 @@ class Op:
 def operands_of_access(op: Op) -> tuple[Node, list[Node], Node | None]:
     """The pointer of an access, its other values, and its mask."""
     pointer, *rest = op.operands
-    if op.name in ("atomic_cas", "atomic_poll"):
+    if op.name == "atomic_cas":
         return pointer, rest, None
     place = int(op.name in WRITES)
     return pointer, rest[:place] + rest[place + 1 :], rest[place] if rest[place:] else None

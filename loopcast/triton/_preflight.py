@@ -111,7 +111,7 @@ class _Slicer(Rewriter):
             return super().rewrite(op) if op in preflight.tests else None
         if isinstance(op, ir.Store) and op.buffer is preflight.checks.notes:
             return super().rewrite(op)
-        if isinstance(op, ir.Store) or (op.blocks and preflight.is_opaque(op)):
+        if isinstance(op, ir.Store | ir.Foreign) or (op.blocks and preflight.is_opaque(op)):
             for arm in op.blocks if isinstance(op, ir.If) else ():
                 self.inline(arm)
         elif op.blocks or preflight.unknown.isdisjoint(op.values):

@@ -120,6 +120,13 @@ class _Reader:
             return self.while_loop(statement, names)
         if name in ("constant", "poison"):
             return [self.constant(statement)]
+        if name in ("mului_extended", "mulsi_extended"):
+            for half in ("muli", f"mulhi{name[3:5]}"):
+                factors = [names[each] for each in used]
+                self.ops.append(Op(half, factors, [Node(factors[0].type)], statement.position))
+            return [op.result for op in self.ops[-2:]]
+        if name == "atomic_poll":
+            return [self.poll(statement, *(names[each] for each in used))]
         if name == "for":
             counter, *bounds = used[:4]
             operands = [names[each] for each in (*bounds, *used[5::2])]
@@ -146,7 +153,7 @@ class _Reader:
     def result_types(self, name: str, operands: list[Node], count: int) -> list[Type]:
         if not count:
             return []
-        if name in ("cmpi", "cmpf", "atomic_poll"):
+        if name in ("cmpi", "cmpf"):
             return [Type(operands[0].shape, BOOL)]
         if name == "addptr":
             return [operands[0].type]
@@ -160,7 +167,8 @@ class _Reader:
 
     def constant(self, statement: Statement) -> Node:
         """A scalar, or the splat of one."""
-        literal, _, signature = statement.text.strip().removeprefix("dense<").partition(" : ")
+        text = re.sub(r"\{.*\}", "", statement.text).strip()  # without any hints
+        literal, _, signature = text.removeprefix("dense<").partition(" : ")
         kind = self.type(signature or (literal if statement.name == "ub.poison" else "i1"))
         literal = "0" if statement.name == "ub.poison" else literal.removesuffix(">")
         scalar, position = Node(kind._replace(shape=())), statement.position
@@ -170,6 +178,38 @@ class _Reader:
         if kind.shape:
             self.ops.append(Op("splat", [scalar], [Node(kind)], position))
         return self.ops[-1].result
+
+    def poll(self, statement: Statement, pointer: Node, wanted: Node, *timeout: Node) -> Node:
+        """Load until every lane is as wanted. With a timeout, time is up at once."""
+        flag, flags, position = Type((), BOOL), Type(wanted.shape, BOOL), statement.position
+
+        def add(ops: list[Op], name: str, kind: Type, *operands: Node, text: str = "") -> Node:
+            ops.append(Op(name, list(operands), [Node(kind)], position, text))
+            return ops[-1].result
+
+        def test(ops: list[Op], predicate: str) -> Node:
+            seen = add(ops, "atomic_load", wanted.type, pointer)
+            return add(ops, "cmpi", flags, seen, wanted, text=predicate)
+
+        def is_pending(ops: list[Op]) -> Node:
+            found = test(ops, "ne")
+            while found.shape:
+                either = Region([Node(flag), Node(flag)])
+                either.yields = [add(either.ops, "ori", flag, *either.params)]
+                found = add(ops, "reduce", Type(found.shape[1:], BOOL), found, text="axis = 0")
+                ops[-1].regions = [either]
+            return found
+
+        if not timeout:
+            body = Region([Node(flag)])
+            body.yields = [is_pending(body.ops)]
+            add(self.ops, "while", flag, is_pending(self.ops))
+            self.ops[-1].regions = [body]
+        return (
+            test(self.ops, "eq")
+            if timeout
+            else add(self.ops, "cmpi", flags, wanted, wanted, text="eq")
+        )
 
     def while_loop(self, statement: Statement, names: Names) -> list[Node]:
         """Test before the loop, and again at the end of its body."""

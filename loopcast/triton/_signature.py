@@ -14,14 +14,15 @@ from loopcast.triton._kernel import Kernel, accessed_dtype
 from loopcast.triton._ops import Op
 
 # A launch lists the notes, the log, a zero, the spans of memory that are `Kernel.elsewhere` and
-# their count, and the grid. Then come a number for each scalar, and for each pointer the address of
-# its storage, its offset there in elements, and the storage's bytes.
-NOTES, LOG, _ZERO, SPANS, GRID, FIRST_ARGUMENT = 0, 1, 2, 3, 5, 8
+# their count, the counter and the callback of `Turns`, and the grid. Then come a number for each
+# scalar, and for each pointer the address of its storage, its offset there in elements, and the
+# storage's bytes.
+NOTES, LOG, _ZERO, SPANS, TURNS, GRID, FIRST_ARGUMENT = 0, 1, 2, 3, 5, 7, 10
 _MOST_BYTES = 1 << 56
 
 
 def first_numbers(x: int, y: int, z: int) -> list[Any]:
-    return [None, None, 0, None, 0, x, y, z]
+    return [None, None, 0, None, 0, None, 0, x, y, z]
 
 
 class Layout(NamedTuple):
@@ -75,6 +76,8 @@ class Signature:
             Symbol("spans", 0, 1 << 31),
         )
         self._places |= {self.zero: _ZERO, self.spans: SPANS, self.span_count: SPANS + 1}
+        self.started, self.give_way = Buffer.pointer("started", I64, Role.INOUT), Symbol("give_way")
+        self._places |= {self.started: TURNS, self.give_way: TURNS + 1}
         places = argument_places(kernel)
         grouped = {number for group in layout.groups for equal in group for number in equal}
         alone = (((number,),) for number in kernel.pointers if number not in grouped)

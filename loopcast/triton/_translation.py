@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,12 +12,13 @@ from loopcast.codegen.errors import LoopcastError, OperatorError, UnsupportedErr
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, product, symbols_of
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import Builder, new_range
-from loopcast.codegen.ir.expr import Expr
+from loopcast.codegen.ir.expr import Expr, select
 from loopcast.codegen.ir.nodes import Value, axes_of
+from loopcast.codegen.ir.rewriter import Rewriter
 from loopcast.triton._checks import Assumption, Checks, Fault
 from loopcast.triton._folds import FOLDS
 from loopcast.triton._kernel import Kernel
-from loopcast.triton._memory import NEVER_ENDS, Memory
+from loopcast.triton._memory import Memory
 from loopcast.triton._ops import ACCESSES, VIEWS, Node, Op, Region
 from loopcast.triton._preflight import Preflight
 from loopcast.triton._printing import record
@@ -25,8 +27,10 @@ from loopcast.triton._tensors import Tensors
 
 # Hints, and what orders the threads of one program, which here is one thread.
 _IGNORED = ("barrier", "assume", "grid_dependency_wait", "grid_dependency_launch_dependents")
-# A loop that only polls memory gives up after this many trips, since nothing else is running.
-_MOST_POLLS = 1 << 24
+# A loop that only polls memory gives way to other programs often at first, then seldom, and at
+# last gives up. These are counts of trips.
+_OFTEN, _AT_FIRST, _SELDOM, _MOST_POLLS = 1 << 6, 1 << 12, 1 << 14, 1 << 24
+_NEVER_ENDS = "this waits for something that no program does"
 
 
 class DeviceAssertionError(LoopcastError, AssertionError, RuntimeError):
@@ -79,6 +83,24 @@ class _Translator:
             grid = ir.Par((span,), body, position=position)
         return ir.Kernel(self.kernel.name, ir.Block((grid,)), position=position)
 
+    def in_turns(self, kernel: ir.Kernel) -> ir.Kernel:
+        """Have a serial kernel skip the programs that another call of it has started."""
+        [loop], r, started = kernel.body.ops, Rewriter(), self.signature.started
+        assert isinstance(loop, ir.For)
+        b, span = r.builder, r.range(loop.range)
+
+        def start() -> None:
+            b.store(started, [ZERO], b.index(Index.of(span.variable) + 1))
+            r.inline(loop.body)
+
+        def offer() -> None:
+            is_next = b.apply("eq", b.load(started, [ZERO]), b.index(span.variable))
+            b.branch(is_next, start, lambda: None)
+
+        b.position = kernel.position
+        b.loop(span, [], offer)
+        return dataclasses.replace(kernel, body=b.outermost())
+
     def one_program(self, number: Index) -> None:
         b, t, (x, y, z) = self.b, self.t, self.grid
         ids = number % x, number // x % y, number // (x * y) % z
@@ -98,7 +120,8 @@ class _Translator:
             for dtype, buffer in storage.buffers.items()
         }
         host.position = self.position
-        for kernel in preflight.split(counts):
+        tests, main = preflight.split(counts)
+        for kernel in (tests, self.in_turns(main) if self.kernel.waits else main):
             if kernel.body.ops:
                 host.emit(kernel)
             if notes in kernel.uses:
@@ -182,15 +205,19 @@ class _Translator:
         self, op: Op, enter: Callable[..., list[Value]], like: list[Value]
     ) -> tuple[Value, ...]:
         """It ends after a fault, which leaves it wrong values, and if it waits in vain."""
-        b, inside = self.b, list(op.regions[0].walk())
-        waits = any(map(self.kernel.needs_order, inside)) and all(o.name != "store" for o in inside)
+        b = self.b
+
+        def give_way() -> None:
+            b.foreign(I64, b.index(self.signature.give_way), [], [])
 
         def trip(*carried: Value) -> list[Value]:
             goes_on, *following = enter(*carried[:-1])
             trips = Expr(b, carried[-1]) + 1
-            if waits:
-                fault = Fault(lambda *_: OperatorError(NEVER_ENDS, op.position))
+            if op in self.kernel.waits:
+                fault = Fault(lambda *_: OperatorError(_NEVER_ENDS, op.position))
                 self.checks.note(fault, (trips > _MOST_POLLS).value)
+                is_due = (trips & select(trips < _AT_FIRST, trips.like(_OFTEN), _SELDOM) - 1).eq(0)
+                b.branch(is_due.value, give_way, lambda: None)
             return [b.apply("and", goes_on, self.checks.is_clear()), *following, trips.value]
 
         initial = [*self.along(op.operands, op.results), b.const(0, I32)]

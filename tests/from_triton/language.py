@@ -38,6 +38,8 @@ GROUPS = {
         i // j | i % j | i // 7 | i % -7 | u // j.to(tl.uint32) | u % 7 | q // j | q % j | c // 3 | c * c
         i * i | i << (j & 31) | i >> (j & 31) | u >> (j & 31) | (i & j) ^ ~j | tl.abs(i) | tl.cdiv(j, 4)
         tl.maximum(u, 7) | tl.minimum(i, j) | tl.umulhi(u, u) | (at - 40) // n | (at - 40) % n
+        ((u.to(tl.uint64) * j.to(tl.uint32).to(tl.uint64)) >> 32).to(tl.uint32)
+        ((i.to(tl.int64) * j.to(tl.int64)).to(tl.uint64) >> 32).to(tl.int32)
     """,
     "casts": """
         tl.cast(x, tl.float16) | x.to(tl.int32) | tl.abs(x * 9).to(tl.uint8) | i.to(tl.int8) | u.to(tl.float32)

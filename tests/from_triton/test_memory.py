@@ -241,15 +241,27 @@ def test_a_lock_keeps_programs_apart():
     assert_array_equal(total, x.sum(0))
 
 
-def test_waiting_for_a_later_program_is_an_error():
+def test_programs_may_wait_for_each_other():
     @triton.jit
-    def meet(arrived):
-        tl.atomic_add(arrived, 1)
-        while tl.load(arrived, volatile=True) < tl.num_programs(0):
-            pass
+    def rotate(rows, arrived, rounds, expected):
+        lanes, own = tl.arange(0, 32), tl.program_id(0)
+        for step in range(2 * rounds):
+            if step % 2 == 0:
+                lanes += tl.load(rows + (own + 1) % 5 * 32 + tl.arange(0, 32))
+            else:
+                tl.store(rows + own * 32 + tl.arange(0, 32), lanes)
+            tl.atomic_add(arrived, 1)
+            while tl.load(arrived, volatile=True) < (step + 1) * expected:
+                pass
 
-    with pytest.raises(lc.LoopcastError, match="a program that has not started"):
-        meet[(2,)](np.zeros(1, "i4"))
+    rows = np.arange(160, dtype="i4").reshape(5, 32)
+    wanted, totals = rows, np.arange(32)
+    for _ in range(3):
+        wanted = totals = totals + np.roll(wanted, -1, 0)
+    rotate[(5,)](rows, np.zeros(1, "i4"), 3, 5)
+    assert_array_equal(rows, wanted)
+    with pytest.raises(lc.LoopcastError, match=r"no program does\n +while"):
+        rotate[(2,)](rows, np.zeros(1, "i4"), 3, 5)
 
 
 @pytest.mark.parametrize(("dtype", "size"), [("f4", 64), ("i8", 70_000), ("f2", 64)])
