@@ -20,7 +20,14 @@ def interpreted(tmp_path_factory):
     return pickle.loads(file.read_bytes())
 
 
-@pytest.mark.parametrize("group", language.GROUPS)
+SLOW_MARKS = [pytest.mark.exhaustive, pytest.mark.every_kernel]
+SLOW = ("comparisons", "sorting", "random", "scans")
+
+
+@pytest.mark.parametrize(
+    "group", [pytest.param(g, marks=SLOW_MARKS * (g in SLOW)) for g in language.GROUPS]
+)
+@pytest.mark.filterwarnings("ignore:view is deprecated")
 def test_it_agrees_with_tritons_interpreter(group, interpreted, each_build):
     cases = language.cases_of(group)
     for case, floats, integers, *wanted in zip(
@@ -71,6 +78,8 @@ def test_where_the_interpreter_is_not_as_a_gpu(each_build):
         )
 
 
+@pytest.mark.exhaustive
+@pytest.mark.every_kernel
 def test_libdevice(each_build):
     x, y, odd, _, d, i, j, _ = language.inputs().values()
     x8, u = x.astype("f8"), i.view("u4")
