@@ -108,6 +108,7 @@ class TapedLoop:
         self._length = stretch_for(setting, self._count, taped, size) if is_pure else self._count
         is_whole = self._length == self._count
         self._saved_count = ZERO if is_whole else maximum(self._count - 1, 0) // self._length
+        setting.prepare_room([self._saved_count, self._length * taped])
         self.after = self._record(written if has_effects else self._state, has_effects)
 
     def _choose_residuals(self, written: list[Buffer]) -> None:

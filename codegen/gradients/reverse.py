@@ -22,7 +22,7 @@ from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import new_axes, point
 from loopcast.codegen.graph.nesting import buffer_like, writable
 from loopcast.codegen.index import ZERO, product
-from loopcast.codegen.ir.nodes import Buffer, Role
+from loopcast.codegen.ir.nodes import Alloc, Buffer, Role
 from loopcast.codegen.passes.common.remove_dead_code import computing_only
 
 
@@ -185,6 +185,8 @@ class Reverse(Sweep):
         reverser = Reverser(rerun, twins, wanted, self.setting.is_nested)
         kernel = computing_only(reverser.kernel(), results := [twins[x] for x in wanted])
         reverser.room.measure(self.setting, rerun, kernel.uses)
+        counts = (op.buffer.count for op in kernel.body.walk() if isinstance(op, Alloc))
+        self.setting.prepare_room(x for x in counts if x.symbols <= kernel.uses)
         found = rerun.run(kernel, {twins[x]: node for x, node in cotangents.items()}, results)
         for buffer in wanted:
             self.add(given[buffer], found[twins[buffer]])

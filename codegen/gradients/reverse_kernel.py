@@ -107,11 +107,11 @@ class Reverser(Counting):
         return taped
 
     def place(self, value: Value) -> tuple[Buffer, list[Index], Value | None]:
-        """Where its tape has it now. A count that was measured is no promise, hence the mask."""
+        """Where its tape has it now. A count that comes of values is no promise, hence the mask."""
         b, (buffer, dimensions) = self.builder, self.tapes[value]
         at = [Index.of(self.axis(x)) if isinstance(x, Axis) else self.trips[x] for x in dimensions]
         pairs = zip(dimensions, at, buffer.shape or (), strict=True)
-        inside = (b.nonnegative(size - 1 - i) for x, i, size in pairs if x in self.room.measured)
+        inside = (b.nonnegative(size - 1 - i) for x, i, size in pairs if x in self.room.doubted)
         return buffer, at, functools.reduce(b.both, inside, None)
 
     def keep(self, value: Value, new: Value) -> Value:

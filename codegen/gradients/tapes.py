@@ -7,15 +7,15 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BOOL, I64
 from loopcast.codegen.gradients.rerunning import Rerun
 from loopcast.codegen.gradients.setting import Setting
 from loopcast.codegen.graph import nodes as g
-from loopcast.codegen.index import Index, Symbol, maximum
+from loopcast.codegen.index import Index, maximum
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.extremes import Extremes
-from loopcast.codegen.ir.loop_facts import most_trips
+from loopcast.codegen.ir.loop_facts import LoopFacts, most_trips
 from loopcast.codegen.ir.nodes import Axis, Buffer, Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 
@@ -34,15 +34,12 @@ class Room:
     """How many trips or lanes each loop and axis of a kernel may have, as the host can tell it."""
 
     def __init__(self, kernel: ir.Kernel) -> None:
-        ops, self._known = list(kernel.body.walk()), kernel.uses
-        loops = {span.variable: span for op in ops for span in op.loop_ranges}
+        self._known = kernel.uses
+        self._facts = LoopFacts(ir.For((), new_range("once", 0, 1), (), kernel.body))
+        loops = {span.variable: span for span in self._facts.ranges.values()}
         self._extremes = Extremes(loops, kernel.uses.__contains__)
-        self._formulas: dict[Symbol, Index] = {}
-        for op in ops:
-            if isinstance(op, ir.IndexValue | ir.Const) and dtypes.strong(op.result.dtype) is I64:
-                index = op.index if isinstance(op, ir.IndexValue) else Index.of(int(op.value))
-                self._formulas[op.result] = index.substitute(self._formulas)
-        # The counts that a run of the kernel has to find out.
+        # The counts that depend on values, and those of them that a run has to find out.
+        self.doubted: set[Counted] = set()
         self.measured: dict[Counted, Value] = {}
 
     def of(self, counted: Counted) -> Index:
@@ -50,12 +47,13 @@ class Room:
             count = most_trips(counted)
         else:
             count = counted.extent if isinstance(counted, Axis) else counted.range.trips
-        count = count and count.substitute(self._formulas)
-        if count is not None and (most := self._extremes.highest(count)) is not None:
-            is_plain = not any(isinstance(s, Value) for s in count.symbols - self._known)
-            if (is_plain and not isinstance(counted, ir.While)) or most.bounds[1] <= _MOST_ASSUMED:
-                return maximum(most, 0)
-        return maximum(self.measured.setdefault(counted, Value(I64, name="most")), 0)
+        most = count and self._extremes.highest(self._facts.expand(count))
+        if count is None or any(isinstance(s, Value) for s in count.symbols - self._known):
+            self.doubted.add(counted)
+        if most is None or (counted in self.doubted and most.bounds[1] > _MOST_ASSUMED):
+            self.doubted.add(counted)
+            most = Index.of(self.measured.setdefault(counted, Value(I64, name="most")))
+        return maximum(most, 0)
 
     def measure(self, setting: Setting, rerun: Rerun, needed: frozenset[ir.Entity]) -> None:
         """Add the call that finds the needed counts, and bring them to the host."""

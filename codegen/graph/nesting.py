@@ -83,7 +83,7 @@ class Nest:
         with b.collecting() as body:
             results = keep_overwritten(b, nodes, [replay[result] for result in results])
             self._write_back(results)
-        self._bodies.append(g.Graph("", (), with_shared(body), ()))
+        self._bodies.append(g.Graph("loop", (), with_shared(body), ()))
 
     def _capture(self, node: g.Node, replay: Replay) -> None:
         if node in replay.nodes or isinstance(node, g.Parameter):

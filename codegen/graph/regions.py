@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.lower import Lowering, finish_lowering, lower
-from loopcast.codegen.index import Symbol, symbols_of
+from loopcast.codegen.index import Index, Symbol, symbols_of
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import written_buffers
 from loopcast.codegen.ir.nodes import Buffer, Entity, Role
@@ -126,14 +126,28 @@ class Regions:
             (symbol for symbol in symbols if isinstance(symbol, Symbol)),
             key=lambda symbol: (isinstance(symbol, ir.Value), symbol.key),
         )
-        copier, written = Rewriter(), set[Buffer]().union(*map(written_buffers, body.ops))
+        sizing = symbols_of(op.buffer.count for op in body.walk() if isinstance(op, ir.Alloc))
+        fetched = [x for x in numbers if isinstance(x, ir.Value) and x in sizing]
+        copier, written = _Sizer(fetched), set[Buffer]().union(*map(written_buffers, body.ops))
         for buffer in buffers:
             role = Role.OUT if buffer in allocated else Role.INOUT if buffer in written else Role.IN
             is_pool = buffer.role is Role.POOL
             copier.buffers[buffer] = buffer if is_pool else dataclasses.replace(buffer, role=role)
-        params: tuple[Entity, ...] = (*numbers, *copier.buffers.values())
+        params: tuple[Entity, ...] = (*copier.sizes, *numbers, *copier.buffers.values())
         program = copier.run(ir.Program(self._graph.name, params, body))
-        return Region(finish_lowering(program, self._graph), (*numbers, *buffers))
+        return Region(finish_lowering(program, self._graph), (*fetched, *numbers, *buffers))
+
+
+class _Sizer(Rewriter):
+    """Makes sizes of the program of some fetched numbers, so that its temporaries have bounds."""
+
+    def __init__(self, fetched: Sequence[ir.Value]) -> None:
+        super().__init__()
+        self.sizes = [Symbol(value.name, value.low, value.high) for value in fetched]
+        self._indices = dict(zip(fetched, map(Index.of, self.sizes), strict=True))
+
+    def index(self, index: Index) -> Index:
+        return super().index(index.substitute(self._indices))  # type: ignore[arg-type]
 
 
 def _layout_symbols(buffer: Buffer) -> set[Symbol]:
