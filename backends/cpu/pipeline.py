@@ -42,6 +42,7 @@ from loopcast.codegen.passes.cpu.jam_rows import jam_rows
 from loopcast.codegen.passes.cpu.multiply_tiles import multiply_tiles
 from loopcast.codegen.passes.cpu.narrow_sums import narrow_sums
 from loopcast.codegen.passes.cpu.outline_rare_paths import outline_rare_paths
+from loopcast.codegen.passes.cpu.precompute_terms import precompute_terms
 from loopcast.codegen.passes.cpu.prefetch_rows import prefetch_rows
 from loopcast.codegen.passes.cpu.prefetch_runs import prefetch_runs
 from loopcast.codegen.passes.cpu.privatise_atomics import privatise_atomics
@@ -72,6 +73,7 @@ def cpu_passes(
         step(confine_axes),
         step(spread_loops, for_gpu=False),
         step(compact_stores),
+        step(precompute_terms),
         step(prefetch_runs),
         step(total_across_grid),
         step(privatise_atomics),

@@ -99,7 +99,9 @@ class TapedLoop:
         # The heap cannot be saved, so what is run twice has to do without it.
         self._state = [buffer for buffer in written if buffer.role is not Role.POOL]
         ends = [end for x, end in body.last_versions().items() if x.buffer in self._state]
-        self._pure = slice_of(body.nodes, [*ends, *(trip.originals[x] for x in self._residuals)])
+        self._pure = slice_of(
+            body.nodes, [*ends, *filter(None, map(self._origin, self._residuals))]
+        )
         is_pure = not any(g.is_pool(node) for node in self._pure)
         if not (is_pure or has_effects):
             raise heap_refusal(body.nodes[-1].position)
@@ -120,7 +122,7 @@ class TapedLoop:
 
         def room(node: g.Node) -> Shape | None:
             is_array = not (isinstance(node, g.Statement | g.HostStep | g.Rule) or g.is_pool(node))
-            if node.dtype.weak or not is_array or node not in trip.originals:
+            if node.dtype.weak or not is_array or self._origin(node) is None:
                 return None
             if any(not fetched.isdisjoint(size.symbols) for size in node.shape):
                 return None
@@ -139,6 +141,19 @@ class TapedLoop:
         self._residuals = {node: room(node) or () for node in chosen}
         self._backward = slice_of(trip.nodes, results, self._residuals)
 
+    def _origin(self, node: g.Node) -> g.Node | None:
+        """The node of the body that one of the trip repeats, or shows a part of."""
+        is_part = isinstance(node, g.View) and not node.lookups and node not in self._trip.originals
+        return self._trip.originals.get(node.operands[0] if is_part else node)
+
+    def _again(self, residual: g.Node, replay: Replay) -> g.Node:
+        """A residual, in a replay of the body."""
+        origin: g.Node = replay[self._origin(residual)]
+        if residual in self._trip.originals:
+            return origin
+        replay.nodes[residual.operands[0]] = origin
+        return replay.copy(residual)
+
     def _replay(self, number: Index) -> Replay:
         replay = Replay(self._builder)
         replay.indices[self._span.variable] = self._span.start + number * self._span.stride
@@ -152,15 +167,14 @@ class TapedLoop:
 
         def trip(number: Index, now: list[g.Node]) -> list[g.Node]:
             replay, current = self._replay(first + number), dict(zip(state, now, strict=False))
-            kept = dict(
-                zip(map(self._trip.originals.get, self._residuals), now[len(state) :], strict=False)
-            )
+            kept = dict(zip(self._residuals, now[len(state) :], strict=False))
             enter(replay, self._body, self._given | current)
             due: list[g.Node] = list(self._body.inputs)
             for node in (*nodes, None):
                 # Nothing may come between a call and its results.
                 if not isinstance(node, g.Written | g.Received | g.Ruled):
-                    kept |= {x: _put(b, kept[x], number, replay[x]) for x in due if x in kept}
+                    for x in [x for x in kept if self._origin(x) in due]:
+                        kept[x] = _put(b, kept[x], number, self._again(x, replay))
                     due = []
                 if node is not None and node not in replay.nodes:
                     replay.copy(node)
