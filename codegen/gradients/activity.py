@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from loopcast.codegen.gradients.terms import no_derivative
+from loopcast.codegen.gradients.terms import heap_refusal, no_derivative
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.index import Symbol
 from loopcast.codegen.ir import nodes as ir
@@ -30,6 +30,8 @@ class Activity:
         useful = _reach(derivative.outputs, [(b, a) for a, b in flows])
         self._active = varied & useful
         for node in everything:
+            if g.is_pool(node) and node in self._active and not isinstance(node, g.Input):
+                raise heap_refusal(node.position)
             if isinstance(node, g.Ruled) and node.level is level:  # noqa: SIM102
                 if node in useful and node.operand in varied:
                     what = "what a function with a rule reads besides its arguments"

@@ -7,15 +7,19 @@ trips take the least memory.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from loopcast.codegen.dtypes import F64, I64
 from loopcast.codegen.gradients.setting import Setting, Sizes
-from loopcast.codegen.index import ZERO, Index, maximum, minimum, total
+from loopcast.codegen.index import ONE, Index, maximum, minimum, product, total
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import accesses, written_buffers
 from loopcast.codegen.ir.extremes import Extremes
 
 # Tapes of up to so many bytes are not worth running a loop twice for.
 _SPARE_BYTES = 1 << 25
+# In bytes; and what a count is taken to be that only the running program knows.
+_SMALL_STEP, _MANY = 1024, Index.of(4096)
 
 
 def stretch_for(setting: Setting, trips: Index, taped: Index, state: Index) -> Index:
@@ -39,26 +43,31 @@ def stretch_for(setting: Setting, trips: Index, taped: Index, state: Index) -> I
 
 
 def needs_checkpoints(kernel: ir.Kernel, sizes: Sizes) -> bool:
-    """Whether it is a long loop of sweeps over its arrays. Only a loop on the host has them."""
+    """Whether it has a long loop whose trips replace its state. Only one on the host has them."""
     loops = {span.variable: span for op in kernel.body.walk() for span in op.loop_ranges}
     extremes = Extremes(loops, lambda symbol: sizes.extremes.is_known(Index.of(symbol)))
 
+    def most(counts: Iterable[Index | None]) -> Index:
+        return product((count and extremes.highest(count)) or _MANY for count in counts)
+
+    def trips(op: ir.Op) -> Index:
+        counts = (span.trips if span.step else ONE for span in op.loop_ranges)
+        return _MANY if isinstance(op, ir.While) else most(counts)
+
     def stored(op: ir.Op, buffers: set[ir.Buffer]) -> Index:
-        """At most how many bytes it writes to some buffers."""
-        size = total(stored(inner, buffers) for block in op.blocks for inner in block.ops)
-        counts = [span.trips if span.step else span.stop - span.start for span in op.loop_ranges]
         if isinstance(op, ir.Store) and op.buffer in buffers:
-            size, counts = Index.of(op.buffer.dtype.size), [x.count for x in op.axes if x.count]
-        for count in counts:
-            size *= extremes.highest(count) or Index.of(_SPARE_BYTES >> 13)
-        return size * (_SPARE_BYTES >> 13) if isinstance(op, ir.While) else size
+            return most(axis.count for axis in op.axes) * op.buffer.dtype.size
+        return trips(op) * total(stored(x, buffers) for block in op.blocks for x in block.ops)
 
     for loop in (op for op in kernel.body.ops if isinstance(op, ir.For | ir.While)):
         read = {op.buffer for op in accesses(loop) if isinstance(op, ir.Load)}
-        state = written_buffers(loop) & read & loop.uses
-        size = total(buffer.count * buffer.dtype.size for buffer in state)
-        each = total(stored(op, state) for op in loop.body.ops)
-        is_nested = any(isinstance(op, ir.For | ir.While) for op in loop.body.walk())
-        if is_nested and size != ZERO and sizes.decides(2 * each - size):
-            return bool(sizes.decides(stored(loop, state) - _SPARE_BYTES))
+        state = {x for x in written_buffers(loop) & read & loop.uses if x.dtype.is_inexact}
+        floats = (x for x in loop.results if x.dtype.is_inexact)
+        carried = total(most(axis.count for axis in x.axes) * x.dtype.size for x in floats)
+        size = carried + total(most([x.count]) * x.dtype.size for x in state)
+        each = carried + total(stored(op, state) for op in loop.body.ops)
+        # The host is slow at small steps, so those are left in their kernel for longer.
+        spare = _SPARE_BYTES * (1 if sizes.decides(each - _SMALL_STEP) else 8)
+        if sizes.decides(trips(loop) * each - spare) and sizes.decides(2 * each - size):
+            return True
     return False

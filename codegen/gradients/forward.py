@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.gradients.forward_kernel import with_tangents
-from loopcast.codegen.gradients.rerunning import change_of, heap_refusal
+from loopcast.codegen.gradients.rerunning import change_of
 from loopcast.codegen.gradients.setting import Setting
 from loopcast.codegen.gradients.sweep import Sweep
 from loopcast.codegen.gradients.terms import working
 from loopcast.codegen.gradients.views import gathering_extremes
 from loopcast.codegen.graph import nodes as g
-from loopcast.codegen.graph.nesting import Nest, enter, final_state, writable
-from loopcast.codegen.ir.nodes import Role
+from loopcast.codegen.graph.nesting import Nest, State, enter, final_state, writable
+from loopcast.codegen.ir.nodes import Buffer
 
 
 class Forward(Sweep):
@@ -23,9 +24,8 @@ class Forward(Sweep):
         super().__init__(setting, nodes)
         self.tangents: dict[g.Node, g.Node] = {}
 
-    def tangent(self, node: g.Node, like: g.Node | None = None) -> g.Node:
-        found = self.tangents.get(node) or self.zeros(like if like and not node.shape else node)
-        return self.builder.cast(found, working((like or node).dtype))
+    def tangent(self, node: g.Node) -> g.Node:
+        return self.tangents.get(node) or self.zeros(node)
 
     def sweep(self) -> None:
         for node in self.nodes:
@@ -51,21 +51,14 @@ class Forward(Sweep):
 
     def _of(self, node: g.Node) -> g.Node:
         b, chain, dtype = self.builder, self.chain, working(node.dtype)
-        add: Callable[[g.Node, g.Node], g.Node] = functools.partial(b.apply, "add")
         match node:
             case g.Elementwise():
-                pairs = ((self.tangents.get(x), partial) for x, partial in self.partials(node))
-                terms: list[g.Node] = [
-                    x for t, p in pairs if t and (x := chain.through(t, p, dtype))
-                ]
-                return (
-                    self.filled(functools.reduce(add, terms), node) if terms else self.zeros(node)
+                pairs = ((x, partial) for x, partial in self.partials(node) if x in self.tangents)
+                return self._total(
+                    (chain.through(self.tangents[x], p, dtype) for x, p in pairs), node
                 )
             case g.View():
-                view: g.View = self.primal[node]
-                return b.add(
-                    dataclasses.replace(view, dtype=dtype, operand=self.tangent(node.operand))
-                )
+                return self._gather(self.primal[node], node.operand)
             case g.Concatenate():
                 return b.concatenate(list(map(self.tangent, node.parts)), node.dimension)
             case g.Reduce():
@@ -76,21 +69,12 @@ class Forward(Sweep):
             case g.Scan(reducer="add"):
                 return b.scan("add", self.tangent(node.operand), node.dimension, dtype)
             case g.Scan():
-                view = gathering_extremes(b, self.primal[node])
-                return b.add(
-                    dataclasses.replace(view, dtype=dtype, operand=self.tangent(node.operand))
-                )
+                return self._gather(gathering_extremes(b, self.primal[node]), node.operand)
             case g.MatMul():
                 left, right = (b.cast(self.primal[x], dtype) for x in node.operands)
-                terms = (
-                    [b.matmul(self.tangent(node.left), right)] if node.left in self.tangents else []
-                )
-                terms += (
-                    [b.matmul(left, self.tangent(node.right))]
-                    if node.right in self.tangents
-                    else []
-                )
-                return functools.reduce(add, terms) if terms else self.zeros(node)
+                first, second = map(self.tangents.get, node.operands)
+                terms = first and b.matmul(first, right), second and b.matmul(left, second)
+                return self._total(terms, node)
             case g.Update():
                 base = writable(b, self.tangent(node.base))
                 return b.update(base, node.axes, node.coordinates, self.tangent(node.value))
@@ -98,6 +82,15 @@ class Forward(Sweep):
                 return self.tangent(node.base)
         assert isinstance(node, g.Unary)
         return b.cast(self.tangent(node.operand), dtype)
+
+    def _total(self, terms: Iterable[g.Node | None], like: g.Node) -> g.Node:
+        b, found = self.builder, list(filter(None, terms)) or [self.zeros(like)]
+        total = functools.reduce(lambda x, y: b.apply("add", x, y), found)
+        return total if len(total.shape) == len(like.shape) else b.spread(total, like.shape)
+
+    def _gather(self, view: g.View, operand: g.Node) -> g.Node:
+        change = self.tangent(operand)
+        return self.builder.add(dataclasses.replace(view, dtype=change.dtype, operand=change))
 
     def _call(self, call: g.KernelCall) -> None:
         rerun, given, written = self.rerun(call), dict(call.arguments), self.written(call)
@@ -110,31 +103,25 @@ class Forward(Sweep):
 
     def _control(self, node: g.Control) -> None:
         b, given, written = self.builder, dict(node.arguments), self.written(node)
-        active = [x for x in self.setting.active.buffers(node) if x.dtype.is_inexact]
-        if any(buffer.role is Role.POOL for buffer in self.setting.active.buffers(node)):
-            raise heap_refusal(node.position)
-        changing = [buffer for buffer in active if buffer in written]
+        active = (x for x in self.setting.active.buffers(node) if x.dtype.is_inexact)
         tangents = {buffer: self.tangent(given[buffer]) for buffer in active}
-        state = [self.primal[given[buffer]] for buffer in written]
-        nest = Nest(b, [*state, *(b.copy(tangents[x], tangents[x].dtype) for x in changing)])
+        changing = {x: b.copy(y, y.dtype) for x, y in tangents.items() if x in written}
+        nest = Nest(b, {buffer: self.primal[given[buffer]] for buffer in written}, changing)
 
-        def build(body: g.Graph, now: list[g.Node]) -> list[g.Node]:
-            inner, state = Forward(self.setting, body.nodes), dict(zip(written, now, strict=False))
+        def build(body: g.Graph, state: State[Buffer], changes: State[Buffer]) -> Any:
+            inner, now = Forward(self.setting, body.nodes), tangents | changes
             enter(inner.primal, body, dict(self.primal[node.arguments]) | state)
-            changes = tangents | dict(zip(changing, now[len(written) :], strict=True))
-            inner.tangents = {x: changes[x.buffer] for x in body.inputs if x.buffer in changes}
+            inner.tangents = {x: now[x.buffer] for x in body.inputs if x.buffer in now}
             inner.sweep()
-            last = {x.buffer: version for x, version in body.last_versions().items()}
-            ends = (inner.tangent(last[x]) if x in last else changes[x] for x in changing)
-            return [*final_state(inner.primal, body, state.items()), *ends]
+            last = ((x.buffer, end) for x, end in body.last_versions().items())
+            ends = {buffer: inner.tangent(end) for buffer, end in last if buffer in changes}
+            return final_state(inner.primal, body, state), changes | ends
 
         for body in node.bodies:
             nest.add_body(functools.partial(build, body))
-        found = nest.run_like(node)
-        self.primal.nodes |= {node: node} | dict(zip(written.values(), found, strict=False))
-        self.tangents.update(
-            zip(map(written.__getitem__, changing), found[len(written) :], strict=True)
-        )
+        state, changes = nest.run_like(node)
+        self.primal.nodes |= {node: node} | {written[x]: end for x, end in state.items()}
+        self.tangents |= {written[buffer]: end for buffer, end in changes.items()}
 
     def _transpose_rule(self, rule: g.Rule) -> None:
         """A rule is linear in its cotangents, so reverse mode through it gives the tangents."""

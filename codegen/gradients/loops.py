@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from loopcast.codegen.dtypes import I64
 from loopcast.codegen.gradients.checkpoints import stretch_for
-from loopcast.codegen.gradients.rerunning import heap_refusal
 from loopcast.codegen.gradients.residuals import choose_residuals
 from loopcast.codegen.gradients.setting import Setting
+from loopcast.codegen.gradients.terms import heap_refusal
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.builder import GraphBuilder
 from loopcast.codegen.graph.layout import Shape, dense_layout, memory_order, new_axes, point
-from loopcast.codegen.graph.nesting import Nest, enter, final_state, repeat
+from loopcast.codegen.graph.nesting import Nest, State, enter, final_state, repeat
 from loopcast.codegen.graph.replay import Replay
 from loopcast.codegen.graph.slicing import slice_of
 from loopcast.codegen.index import ONE, ZERO, Index, estimate, maximum, minimum, product, total
@@ -26,15 +26,19 @@ from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.extremes import Extremes
 from loopcast.codegen.ir.nodes import Buffer, Range, Role
 
-State = dict[Buffer, g.Node]
+
+class Change(NamedTuple):
+    """The cotangent of an argument after a trip, which is an input, and that before it."""
+
+    after: g.Node
+    before: g.Node
 
 
 class Trip(NamedTuple):
     """A body that is run and then undone."""
 
     nodes: Sequence[g.Node]
-    # For each active argument: the input that is its cotangent after the trip, and that before.
-    changes: dict[Buffer, tuple[g.Node, g.Node]]
+    changes: dict[Buffer, Change]
     # For each node that repeats one of the body, that one.
     originals: dict[g.Node, g.Node]
 
@@ -42,14 +46,16 @@ class Trip(NamedTuple):
 def as_loops(
     setting: Setting,
     node: g.Control,
-    state: State,
+    state: State[Buffer],
     written: list[Buffer],
     trip_of: Callable[[g.Graph], Trip],
-) -> tuple[list[TapedLoop], State]:
+) -> tuple[list[TapedLoop], State[Buffer]]:
     """Run a node so that it can be undone. Gives its loops, and what its arguments have become."""
     b = setting.builder
 
-    def record(body: g.Graph, span: Range, state: State, has_effects: bool = True) -> TapedLoop:
+    def record(
+        body: g.Graph, span: Range, state: State[Buffer], has_effects: bool = True
+    ) -> TapedLoop:
         return TapedLoop(setting, body, span, state, written, trip_of(body), has_effects)
 
     if isinstance(node, g.For):
@@ -61,22 +67,19 @@ def as_loops(
         otherwise = record(node.bodies[1], new_range("taken", 0, 1 - count), then.after)
         return [then, otherwise], otherwise.after
     assert isinstance(node, g.While)
-    [body], nest = node.bodies, Nest(b, [b.zeros(I64, ()), *map(state.__getitem__, written)])
+    [body], changing = node.bodies, {buffer: state[buffer] for buffer in written}
 
-    def counted_trip(now: list[g.Node]) -> list[g.Node]:
-        replay, current = Replay(b, is_fresh=False), dict(zip(written, now[1:], strict=True))
-        enter(replay, body, state | current)
+    def counted_trip(now: State[Buffer], counter: State[int]) -> Any:
+        enter(replay := Replay(b, is_fresh=False), body, state | now)
         replay.run(body.nodes)
-        return [
-            b.apply("add", now[0], b.constant(1, I64)),
-            *final_state(replay, body, current.items()),
-        ]
+        return final_state(replay, body, now), {0: b.apply("add", counter[0], b.constant(1, I64))}
 
+    nest = Nest(b, changing, {0: b.zeros(I64, ())})
     nest.add_body(counted_trip)
-    trips, *after = nest.run_like(node)
+    after, counter = nest.run_like(node)
     copies = {x: b.copy(state[x], x.dtype) for x in written if x.role is not Role.POOL}
-    loop = record(body, new_range("trip", 0, maximum(b.fetch(trips), 0)), state | copies, False)
-    return [loop], state | dict(zip(written, after, strict=True))
+    span = new_range("trip", 0, maximum(b.fetch(counter[0]), 0))
+    return [record(body, span, state | copies, has_effects=False)], state | after
 
 
 class TapedLoop:
@@ -87,7 +90,7 @@ class TapedLoop:
         setting: Setting,
         body: g.Graph,
         span: Range,
-        state: State,
+        state: State[Buffer],
         written: list[Buffer],
         trip: Trip,
         has_effects: bool,
@@ -111,7 +114,8 @@ class TapedLoop:
         is_whole = self._length == self._count
         self._saved_count = ZERO if is_whole else maximum(self._count - 1, 0) // self._length
         setting.prepare_room([self._saved_count, self._length * taped])
-        self.after = self._record(written if has_effects else self._state, has_effects)
+        changing, nodes = (written, body.nodes) if has_effects else (self._state, self._pure)
+        self.after = self._record(changing, nodes)
 
     def _choose_residuals(self, written: list[Buffer]) -> None:
         trip, variable = self._trip, self._span.variable
@@ -159,100 +163,80 @@ class TapedLoop:
         replay.indices[self._span.variable] = self._span.start + number * self._span.stride
         return replay
 
-    def _trips(
-        self, nodes: Sequence[g.Node], stretch: Index, state: State, tapes: list[g.Node]
-    ) -> tuple[State, list[g.Node]]:
-        """Run a stretch, and fill the tapes if there are any."""
-        b, first = self._builder, stretch * self._length
+    def _run_trip(
+        self, nodes: Sequence[g.Node], replay: Replay, number: Index, tapes: State[g.Node]
+    ) -> State[g.Node]:
+        """Replay some nodes of the body, and put each residual on its tape once it is there."""
+        due, tapes = list[g.Node](self._body.inputs), dict(tapes)
+        for node in (*nodes, None):
+            # Nothing may come between a call and its results.
+            if not isinstance(node, g.Written | g.Received | g.Ruled):
+                for x in [x for x in tapes if self._origin(x) in due]:
+                    tapes[x] = _put(self._builder, tapes[x], number, self._again(x, replay))
+                due = []
+            if node is not None and node not in replay.nodes:
+                replay.copy(node)
+                due.append(node)
+        return tapes
 
-        def trip(number: Index, now: list[g.Node]) -> list[g.Node]:
-            replay, current = self._replay(first + number), dict(zip(state, now, strict=False))
-            kept = dict(zip(self._residuals, now[len(state) :], strict=False))
-            enter(replay, self._body, self._given | current)
-            due: list[g.Node] = list(self._body.inputs)
-            for node in (*nodes, None):
-                # Nothing may come between a call and its results.
-                if not isinstance(node, g.Written | g.Received | g.Ruled):
-                    for x in [x for x in kept if self._origin(x) in due]:
-                        kept[x] = _put(b, kept[x], number, self._again(x, replay))
-                    due = []
-                if node is not None and node not in replay.nodes:
-                    replay.copy(node)
-                    due.append(node)
-            return [*final_state(replay, self._body, current.items()), *kept.values()]
+    def _run_stretch(
+        self, nodes: Sequence[g.Node], stretch: Index, state: State[Buffer], tapes: State[g.Node]
+    ) -> tuple[State[Buffer], State[g.Node]]:
+        def trip(number: Index, state: State[Buffer], tapes: State[g.Node]) -> Any:
+            replay = self._replay(stretch * self._length + number)
+            enter(replay, self._body, self._given | state)
+            tapes = self._run_trip(nodes, replay, number, tapes)
+            return final_state(replay, self._body, state), tapes
 
-        found = repeat(
-            b, self._span.variable.name, self._trips_in(stretch), [*state.values(), *tapes], trip
-        )
-        return dict(zip(state, found, strict=False)), found[len(state) :]
+        name, count = self._span.variable.name, self._trips_in(stretch)
+        state, tapes = repeat(self._builder, name, count, trip, state, tapes)
+        return state, tapes
 
     def _trips_in(self, stretch: Index) -> Index:
         if self._saved_count == 0:
             return self._count
         return minimum(self._length, self._count - stretch * self._length)
 
-    def _record(self, changing: list[Buffer], has_effects: bool) -> State:
+    def _record(self, changing: list[Buffer], nodes: Sequence[g.Node]) -> State[Buffer]:
         """Save the state before each stretch but the last, which is taped at once."""
-        b, nodes = self._builder, self._body.nodes if has_effects else self._pure
+        b, given, count = self._builder, self._given, self._saved_count
 
-        def stretch(number: Index, now: list[g.Node]) -> list[g.Node]:
-            state = dict(zip(changing, now, strict=False))
-            saved = [
-                _put(b, x, number, state[y])
-                for x, y in zip(now[len(state) :], self._state, strict=True)
-            ]
-            return [*self._trips(nodes, number, state, [])[0].values(), *saved]
+        def stretch(number: Index, state: State[Buffer], saved: State[Buffer]) -> Any:
+            saved = {x: _put(b, stack, number, state[x]) for x, stack in saved.items()}
+            return self._run_stretch(nodes, number, state, {})[0], saved
 
-        empty = [_stack(b, self._given[x], self._saved_count, x.shape or ()) for x in self._state]
-        found = repeat(
-            b,
-            "stretch",
-            self._saved_count,
-            [*map(self._given.__getitem__, changing), *empty],
-            stretch,
-        )
-        self._saved, most = found[len(changing) :], minimum(self._length, self._count)
-        tapes = [
-            _stack(b, node, ONE if most.bounds[1] <= 1 else most, shape)
-            for node, shape in self._residuals.items()
-        ]
-        state, self._tapes = self._trips(
-            nodes, self._saved_count, dict(zip(changing, found, strict=False)), tapes
-        )
-        return self._given | state
+        saved = {x: _stack(b, given[x], count, given[x].shape) for x in self._state}
+        state = {buffer: given[buffer] for buffer in changing}
+        state, self._saved = repeat(b, "stretch", count, stretch, state, saved)
+        most = ONE if self._count.bounds[1] <= 1 else minimum(self._length, self._count)
+        tapes = {x: _stack(b, x, most, shape) for x, shape in self._residuals.items()}
+        state, self._tapes = self._run_stretch(nodes, count, state, tapes)
+        return given | state
 
-    def undo(self, cotangents: State) -> State:
+    def undo(self, cotangents: State[Buffer]) -> State[Buffer]:
         """From the cotangents of the arguments after the loop, those before it."""
-        b, changes = self._builder, self._trip.changes
+        changing = {buffer: cotangents[buffer] for buffer in self._trip.changes}
+        count, carried = self._saved_count + 1, (changing, self._tapes)
+        return cotangents | repeat(self._builder, "stretch", count, self._undo_stretch, *carried)[0]
 
-        def tape_again(number: Index, tapes: list[g.Node]) -> list[g.Node]:
-            pairs = zip(self._state, self._saved, strict=True)
-            state = {x: _get(b, saved, number, self._given[x].shape) for x, saved in pairs}
-            return self._trips(self._pure, number, state, tapes)[1]
+    def _undo_stretch(self, done: Index, cotangents: State[Buffer], tapes: State[g.Node]) -> Any:
+        b, changes, stretch = self._builder, self._trip.changes, self._saved_count - done
+        count = self._trips_in(stretch)
 
-        def undo_stretch(done: Index, now: list[g.Node]) -> list[g.Node]:
-            number, tapes = self._saved_count - done, now[len(changes) :]
-            tapes = repeat(
-                b, "again", minimum(done, 1), tapes, lambda _, tapes: tape_again(number, tapes)
-            )
-            count = self._trips_in(number)
+        def tape_again(_: Index, tapes: State[g.Node]) -> Any:
+            state = {x: _get(b, y, stretch, y.shape[1:]) for x, y in self._saved.items()}
+            return [self._run_stretch(self._pure, stretch, state, tapes)[1]]
 
-            def undo_trip(undone: Index, now: list[g.Node]) -> list[g.Node]:
-                replay = self._replay(number * self._length + count - 1 - undone)
-                enter(replay, self._body, self._given)
-                replay.nodes |= {
-                    after: x for (after, _), x in zip(changes.values(), now, strict=True)
-                }
-                for node, tape in zip(self._residuals, tapes, strict=True):
-                    replay.nodes[node] = _get(b, tape, count - 1 - undone, replay[node.shape])
-                replay.run(self._backward)
-                return [replay[before] for _, before in changes.values()]
+        def undo_trip(undone: Index, cotangents: State[Buffer]) -> Any:
+            replay = self._replay(stretch * self._length + (number := count - 1 - undone))
+            enter(replay, self._body, self._given)
+            replay.nodes |= {changes[x].after: node for x, node in cotangents.items()}
+            replay.nodes |= {x: _get(b, y, number, replay[x.shape]) for x, y in tapes.items()}
+            replay.run(self._backward)
+            return [{buffer: replay[change.before] for buffer, change in changes.items()}]
 
-            return [*repeat(b, "undone", count, now[: len(changes)], undo_trip), *tapes]
-
-        carried = [*map(cotangents.__getitem__, changes), *self._tapes]
-        found = repeat(b, "stretch", self._saved_count + 1, carried, undo_stretch)
-        return cotangents | dict(zip(changes, found, strict=False))
+        [tapes] = repeat(b, "again", minimum(done, 1), tape_again, tapes)
+        return *repeat(b, "undone", count, undo_trip, cotangents), tapes
 
 
 def _stack(b: GraphBuilder, like: g.Node, count: Index, shape: Shape) -> g.Node:

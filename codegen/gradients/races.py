@@ -42,7 +42,7 @@ def settle_races(kernel: ir.Kernel, setting: Setting) -> tuple[ir.Kernel, Copies
         for buffer in clashes
         if _is_only_combined(kernel, buffer)
         if not (setting.is_for_cpu and buffer.dtype.is_inexact)
-        or (is_wide_outside and setting.sizes.decides(MOST_PRIVATE_ELEMENTS - buffer.count))
+        or (is_wide_outside and _is_small(buffer, setting.sizes))
     ]
     clashes = {buffer: spans for buffer, spans in clashes.items() if buffer not in atomic}
     for buffer in [buffer for buffer in clashes if _is_only_combined(kernel, buffer)]:
@@ -54,6 +54,10 @@ def settle_races(kernel: ir.Kernel, setting: Setting) -> tuple[ir.Kernel, Copies
         kernel, own = _narrow_grid(kernel, clashes)
         copies |= own
     return _plainly(kernel, atomic if kernel.par else ()), copies
+
+
+def _is_small(buffer: Buffer, sizes: Sizes) -> bool:
+    return bool(sizes.decides(MOST_PRIVATE_ELEMENTS - buffer.count * (1 + buffer.dtype.is_complex)))
 
 
 def _points(span: ir.Range) -> int:

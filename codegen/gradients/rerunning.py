@@ -6,12 +6,12 @@ import dataclasses
 from collections.abc import Mapping
 
 from loopcast.codegen.dtypes import BOOL
-from loopcast.codegen.errors import NoDerivativeError, OutOfMemoryError, Position
+from loopcast.codegen.errors import OutOfMemoryError
 from loopcast.codegen.gradients.activity import active_in
 from loopcast.codegen.gradients.overwrites import Overwrites
 from loopcast.codegen.gradients.races import settle_races
 from loopcast.codegen.gradients.setting import Setting
-from loopcast.codegen.gradients.terms import no_derivative, working
+from loopcast.codegen.gradients.terms import heap_refusal, no_derivative, working
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import new_axes, point
 from loopcast.codegen.graph.nesting import writable
@@ -31,14 +31,6 @@ _MOST_WINDOWS = 32
 Window = tuple[tuple[Symbol, ...], tuple[Index, ...]]
 
 
-def heap_refusal(position: Position | None) -> NoDerivativeError:
-    return NoDerivativeError(
-        "a gradient cannot pass through a container that changes in a loop, a recursion, or a "
-        "random draw there; fill an array from np.zeros instead, and draw before the loop",
-        position,
-    )
-
-
 def change_of(buffer: Buffer) -> Buffer:
     """A buffer for its tangent or its cotangent."""
     return dataclasses.replace(buffer, name=f"d_{buffer.name}", dtype=working(buffer.dtype))
@@ -56,8 +48,6 @@ class Rerun:
     ) -> None:
         self._setting, self._before, self._after = setting, before, after
         self.arguments = setting.active.buffers(call)
-        if any(buffer.role is ir.Role.POOL for buffer in self.arguments):
-            raise heap_refusal(call.position)
         self.kernel = self._prepare(call.meaning)
         self.active = active_in(self.kernel, self.arguments)
         self.overwrites = Overwrites(self.kernel, setting.sizes)

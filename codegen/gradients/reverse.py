@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
-from loopcast.codegen.gradients.loops import TapedLoop, Trip, as_loops
-from loopcast.codegen.gradients.rerunning import change_of, heap_refusal
+from loopcast.codegen.gradients.loops import Change, TapedLoop, Trip, as_loops
+from loopcast.codegen.gradients.rerunning import change_of
 from loopcast.codegen.gradients.reverse_kernel import Reverser
 from loopcast.codegen.gradients.setting import Setting
 from loopcast.codegen.gradients.sweep import Sweep
@@ -22,7 +23,7 @@ from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import new_axes, point
 from loopcast.codegen.graph.nesting import buffer_like, writable
 from loopcast.codegen.index import ZERO, product
-from loopcast.codegen.ir.nodes import Alloc, Buffer, Role
+from loopcast.codegen.ir.nodes import Alloc, Buffer
 from loopcast.codegen.passes.common.remove_dead_code import computing_only
 
 
@@ -72,10 +73,8 @@ class Reverse(Sweep):
             self._undo_loops(node)
         elif isinstance(node, g.Rule):
             if self.is_own(node):
-                cotangents = list(map(self.cotangent, self.results[node]))
-                for given, change in zip(
-                    node.inputs, self.apply_rule(node, cotangents), strict=True
-                ):
+                found = self.apply_rule(node, list(map(self.cotangent, self.results[node])))
+                for given, change in zip(node.inputs, found, strict=True):
                     self.add(given, change)
         elif not (is_end or isinstance(node, g.Input | g.Written)) and (own := self.take(node)):
             self.check(node)
@@ -85,10 +84,7 @@ class Reverse(Sweep):
         b = self.builder
         match node:
             case g.Elementwise():
-                for x, partial in self.partials(node):
-                    if (part := self.chain.through(change, partial, x.dtype)) is not None:
-                        spread = range(len(node.shape) - len(x.shape))
-                        self.add(x, b.reduce("add", part, spread) if spread else part)
+                self._add_each(self.partials(node), change)
             case g.View():
                 self._add_to_view(node.operand, self.primal[node], change)
             case g.Concatenate(dimension=d):
@@ -117,6 +113,12 @@ class Reverse(Sweep):
                 assert isinstance(node, g.Unary)
                 self.add(node.operand, change)
 
+    def _add_each(self, partials: Sequence[tuple[g.Node, Any]], change: g.Node) -> None:
+        for x, partial in partials:
+            if (part := self.chain.through(change, partial, x.dtype)) is not None:
+                spread = range(len(change.shape) - len(x.shape))  # a scalar's
+                self.add(x, self.builder.reduce("add", part, spread) if spread else part)
+
     def _flip(self, x: g.Node, dimension: int) -> g.Node:
         at = list(point(axes := new_axes(x.shape)))
         at[dimension] = x.shape[dimension] - 1 - at[dimension]
@@ -140,12 +142,7 @@ class Reverse(Sweep):
         written = b.window(change, update.axes, update.coordinates)
         if (term := self._added_term(update)) is not None:
             self.add(base, change)
-            for x, partial in self.partials(term)[term.arguments[0] in self.setting.active :]:
-                part, spread = (
-                    self.chain.through(written, partial, x.dtype),
-                    range(len(value.shape) - len(x.shape)),
-                )
-                self.add(x, b.reduce("add", part, spread) if spread else part)
+            self._add_each(self.partials(term)[term.arguments[0] in self.setting.active :], written)
             return
         self.add(value, written)
         if base in self.setting.active and product(value.shape) != product(base.shape):
@@ -155,9 +152,7 @@ class Reverse(Sweep):
     def _added_term(self, update: g.Update) -> g.Elementwise | None:
         """The sum in `x[part] += y`, which leaves the cotangent of `x` as it is."""
         value = update.value
-        while (
-            type(value) is g.Cast and value.dtype.is_inexact and value.operand.dtype is value.dtype
-        ):
+        while type(value) is g.Cast and value.operand.dtype is value.dtype:
             value = value.operand
         if not (isinstance(value, g.Elementwise) and value.operator in ("add", "sub")):
             return None
@@ -174,8 +169,6 @@ class Reverse(Sweep):
         """The cotangent of each active argument as a statement leaves it."""
         ends = dict(statement.arguments) | self.written(statement)
         active = self.setting.active.buffers(statement)
-        if any(buffer.role is Role.POOL for buffer in active):
-            raise heap_refusal(statement.position)
         return {x: self.cotangent(ends[x]) for x in active if x.dtype.is_inexact}
 
     def _undo_call(self, call: g.KernelCall) -> None:
@@ -210,7 +203,7 @@ class Reverse(Sweep):
             inner.run_all()
             inner._wholes = {end: seeds[x] for x, end in last.items()}
             inner.undo_all()
-            changes = {x.buffer: (seeds[x], inner.cotangent(x)) for x in last if x.buffer}
+            changes = {x.buffer: Change(seeds[x], inner.cotangent(x)) for x in last if x.buffer}
         return Trip(nodes, changes, {new: old for old, new in inner.primal.nodes.items()})
 
     def _undo_loops(self, node: g.Control) -> None:

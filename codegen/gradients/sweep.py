@@ -59,20 +59,16 @@ class Sweep:
             raise no_derivative(node.call.name, node.position)
         if isinstance(node, g.Reduce | g.Scan) and node.reducer == "mul":
             raise no_derivative("this product", node.position)
-        if any(x in self.setting.active and not x.dtype.is_inexact for x in node.operands):
-            is_data = isinstance(node, g.Elementwise | g.Cast | g.Bitcast)
-            if is_data:
-                raise no_derivative(BITS, node.position)
+        integers = (x for x in node.operands if not x.dtype.is_inexact)
+        takes_data = isinstance(node, g.Elementwise | g.Cast | g.Bitcast)
+        if takes_data and any(x in self.setting.active for x in integers):
+            raise no_derivative(BITS, node.position)
 
     def partials(self, node: g.Elementwise) -> list[tuple[g.Node, Any]]:
         """For each active operand, what its change is multiplied by."""
         taken = self.primal[node], self.primal[node.arguments], node.signature, node.position
         pairs = zip(node.arguments, self.chain.partials(node.operator, *taken), strict=True)
         return [(x, partial) for x, partial in pairs if x in self.setting.active]
-
-    def filled(self, change: g.Node, like: g.Node) -> g.Node:
-        """A change that may be a scalar, with the shape of a node."""
-        return change if change.shape or not like.shape else self.builder.spread(change, like.shape)
 
     def unreduced(self, node: g.Reduce, reduced: g.Node) -> g.Node:
         kept = [d for d in range(len(node.operand.shape)) if d not in node.dimensions]

@@ -27,6 +27,14 @@ def no_derivative(what: str, position: Position | None) -> NoDerivativeError:
     return NoDerivativeError(f"{what} has no derivative; {advice}", position)
 
 
+def heap_refusal(position: Position | None) -> NoDerivativeError:
+    return NoDerivativeError(
+        "a gradient cannot pass through a container that changes in a loop, a recursion, or a "
+        "random draw there; fill an array from np.zeros instead, and draw before the loop",
+        position,
+    )
+
+
 def working(dtype: DType) -> DType:
     """The dtype in which the changes of such a value are kept."""
     return dtypes.F32 if dtype.is_half else dtypes.strong(dtype)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.graph import nodes as g
@@ -17,7 +18,9 @@ from loopcast.codegen.index import Index, IndexLike
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.nodes import Buffer, Role
 
-Body = Callable[[list[g.Node]], Sequence[g.Node]]
+K = TypeVar("K")
+# Arrays that a loop or a branch carries, under any keys. A body takes and gives several of these.
+State = dict[K, g.Node]
 
 
 def buffer_like(node: g.Node) -> Buffer:
@@ -25,7 +28,7 @@ def buffer_like(node: g.Node) -> Buffer:
 
 
 def writable(builder: GraphBuilder, node: g.Node) -> g.Node:
-    """The same values, in memory that may be updated. A body's input is taken to be such."""
+    """The same values, in memory that may be updated. A body's input has to be carried."""
     is_own = isinstance(node, g.InPlace | g.Empty) or (isinstance(node, g.Input) and node.buffer)
     return node if is_own else builder.copy(node, node.dtype)
 
@@ -62,23 +65,31 @@ class Nest:
     Its bodies may use any node from outside, which then becomes an argument too.
     """
 
-    def __init__(self, builder: GraphBuilder, carried: Sequence[g.Node]) -> None:
-        self._builder, self._bodies = builder, list[g.Graph]()
-        self._carried = {buffer_like(node): node for node in carried}
+    def __init__(self, builder: GraphBuilder, *carried: State[Any]) -> None:
+        self._builder, self._bodies, self._states = builder, list[g.Graph](), carried
+        self._carried = {buffer_like(node): node for state in carried for node in state.values()}
         self._captured: dict[g.Node, Buffer] = {}
 
-    def add_body(self, build: Body) -> None:
+    def _as_states(self, nodes: Iterable[g.Node]) -> list[State[Any]]:
+        each = iter(nodes)
+        return [{key: next(each) for key in state} for state in self._states]
+
+    def add_body(self, build: Callable[..., Sequence[State[Any]]]) -> None:
         """`build` is given what is carried, and gives what that becomes."""
         b = self._builder
         with b.collecting() as built:
             inputs = [b.memory(buffer, node.layout) for buffer, node in self._carried.items()]
-            results = build(inputs)
+            ends = zip(self._states, build(*self._as_states(inputs)), strict=True)
+            results = [end[key] for state, end in ends for key in state]
         with b.collecting() as nodes:
             replay = Replay(b, is_fresh=False)
             own = set(built)
             for node in (*(x for each in built for x in each.operands), *results):
                 if node not in own:
                     self._capture(node, replay)
+            for base in dict.fromkeys(x.base for x in built if isinstance(x, g.InPlace)):
+                if base not in own:  # the next trip has to find it as it was
+                    replay.nodes[base] = b.copy(replay[base], base.dtype)
             replay.run(built)
         with b.collecting() as body:
             results = keep_overwritten(b, nodes, [replay[result] for result in results])
@@ -106,13 +117,13 @@ class Nest:
             axes = new_axes(old.shape)
             b.update(old, axes, point(axes), new)
 
-    def run(self, kind: Callable[..., g.Control], *fields: Any) -> list[g.Node]:
+    def run(self, kind: Callable[..., g.Control], *fields: Any) -> list[State[Any]]:
         """Add the node, and give what each carried array has become."""
         arguments = (*self._carried.items(), *((b, node) for node, b in self._captured.items()))
         written = self._builder.run(kind(BOOL, (), (), arguments, (*self._bodies,), *fields))
-        return [written.get(buffer, node) for buffer, node in self._carried.items()]
+        return self._as_states(written.get(buffer, node) for buffer, node in self._carried.items())
 
-    def run_like(self, node: g.Control) -> list[g.Node]:
+    def run_like(self, node: g.Control) -> list[State[Any]]:
         """Add the node with the range or the conditions of another."""
         own = dataclasses.fields(node)[len(dataclasses.fields(g.Control)) :]
         return self.run(type(node), *(getattr(node, field.name) for field in own))
@@ -126,28 +137,26 @@ def repeat(
     builder: GraphBuilder,
     name: str,
     count: IndexLike,
-    carried: Sequence[g.Node],
-    body: Callable[[Index, list[g.Node]], Sequence[g.Node]],
-) -> list[g.Node]:
+    body: Callable[..., Sequence[State[Any]]],
+    *carried: State[Any],
+) -> Sequence[State[Any]]:
     """Add a loop from 0, whose body is given the trip's number and what is carried."""
-    span, nest = new_range(name, 0, count), Nest(builder, carried)
+    span, nest = new_range(name, 0, count), Nest(builder, *carried)
     if span.stop.bounds[1] <= 0:
-        return list(carried)
+        return carried
     if span.stop == 1:
-        return list(body(Index.of(0), list(carried)))
-    nest.add_body(lambda now: body(Index.of(span.variable), now))
+        return body(Index.of(0), *carried)
+    nest.add_body(functools.partial(body, Index.of(span.variable)))
     return nest.run(g.For, span)
 
 
-def enter(replay: Replay, body: g.Graph, given: dict[Buffer, g.Node]) -> None:
+def enter(replay: Replay, body: g.Graph, given: State[Buffer]) -> None:
     """Have the inputs of a body stand for the nodes that its buffers are given."""
     replay.nodes |= {x: given[x.buffer] if x.buffer else x for x in body.inputs}
     replay.nodes |= {x: x for x in body.parameters}
 
 
-def final_state(
-    replay: Replay, body: g.Graph, state: Iterable[tuple[Buffer, g.Node]]
-) -> list[g.Node]:
+def final_state(replay: Replay, body: g.Graph, state: State[Buffer]) -> State[Buffer]:
     """What a body that has been replayed has made of some buffers."""
     last = {given.buffer: node for given, node in body.last_versions().items()}
-    return [replay[last[buffer]] if buffer in last else node for buffer, node in state]
+    return {x: replay[last[x]] if x in last else node for x, node in state.items()}

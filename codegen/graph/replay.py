@@ -100,6 +100,12 @@ class Replay:
         return copier.builder.block(lambda: copier.inline(block))
 
 
+def symbols_around(graph: g.Graph) -> set[Symbol]:
+    """Those that its nodes name, and that it does not fetch itself."""
+    named = {symbol for node in graph.nodes for symbol in free_symbols(node)}
+    return named.difference(node.value for node in graph.nodes if isinstance(node, g.Fetch))
+
+
 def free_symbols(node: g.Node) -> set[Symbol]:
     """The sizes, loop variables and fetched numbers that a node takes from around it."""
 
@@ -111,8 +117,7 @@ def free_symbols(node: g.Node) -> set[Symbol]:
         elif isinstance(part, ir.Block | ir.Kernel):
             yield from part.uses
         elif isinstance(part, g.Graph):
-            inner = {symbol for each in part.nodes for symbol in free_symbols(each)}
-            yield from inner.difference(x.value for x in part.nodes if isinstance(x, g.Fetch))
+            yield from symbols_around(part)
         elif isinstance(part, ir.Value):
             yield part
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from loopcast._gradients.trees import Tree
 from loopcast._python.kinds import is_scalar
 from loopcast._python.proxies import kind_of
 from loopcast._symbolic import context, mixed, scalars
@@ -88,3 +89,7 @@ def derive(
         )
         for x in (outputs if is_forward else variables)
     ]
+
+
+def built(tree: Tree, nodes: Sequence[g.Node]) -> Any:
+    return tree.build(map(TracedArray.holding, nodes))

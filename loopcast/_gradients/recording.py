@@ -17,10 +17,10 @@ from loopcast._symbolic.operands import as_array
 from loopcast._symbolic.run_time import python_int
 from loopcast._symbolic.scalars import Scalar
 from loopcast.codegen.dtypes import I64
-from loopcast.codegen.gradients.rerunning import heap_refusal
+from loopcast.codegen.gradients.terms import heap_refusal
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import new_axes, point
-from loopcast.codegen.graph.replay import Replay, free_symbols
+from loopcast.codegen.graph.replay import Replay, symbols_around
 from loopcast.codegen.graph.slicing import slice_of
 from loopcast.codegen.index import ZERO, Index, Symbol, symbols_of
 from loopcast.codegen.ir.nodes import Value
@@ -32,12 +32,14 @@ Inputs = tuple[tuple[Any, ...], tuple[Any, ...], tuple[Any, ...]]
 class Recording(NamedTuple):
     level: Symbol
     nodes: list[g.Node]
+    variables: tuple[g.Node, ...]
+    outputs: tuple[g.Node, ...]
     sources: list[g.Node]
     parameters: list[g.Parameter]
     symbols: list[Symbol]
 
-    def replay(self, inputs: Inputs) -> Replay:
-        """Add the nodes to the current trace, under a level of their own."""
+    def replay(self, inputs: Inputs) -> tuple[Symbol, Sequence[g.Node], Sequence[g.Node]]:
+        """Add the nodes to the current trace. Gives their new level, variables and outputs."""
         trace, (arrays, numbers, sizes) = context.current(), inputs
         graph = trace.graph
         replay = Replay(graph)
@@ -62,14 +64,14 @@ class Recording(NamedTuple):
                 node = graph.view(node, axes, at, node.layout)
             replay.nodes[source] = graph.copy(node, node.dtype) if source in updated else node
         replay.run(self.nodes)
-        return replay
+        return replay[self.level], replay[self.variables], replay[self.outputs]
 
 
 def record(
-    level: Symbol, nodes: Sequence[g.Node], ends: Sequence[g.Node]
+    level: Symbol, nodes: Sequence[g.Node], variables: Sequence[g.Node], outputs: Sequence[g.Node]
 ) -> tuple[Recording, Inputs]:
     """Keep those of the latest nodes that some need."""
-    trace = context.current()
+    trace, ends = context.current(), [*variables, *outputs]
     taken = [x for x in slice_of(nodes, ends) if not isinstance(x, g.Input | g.Parameter)]
     own, outside = set(taken), dict[g.Node, None]()
 
@@ -87,15 +89,15 @@ def record(
     if any(g.is_pool(node) for node in sources):
         raise heap_refusal(trace.locate())
     taken = [*(x for x in numbers if not isinstance(x, g.Parameter)), *taken]
-    named = free_symbols(g.Control(I64, (), (), (), (g.Graph("", (), tuple(taken), ()),)))
+    named = symbols_around(graph := g.Graph("", (), tuple(taken), ()))
     named |= symbols_of(size for node in sources for size in node.shape)
     parameters = [x for x in trace.parameters if isinstance(x, g.Parameter)]
     symbols = sorted(named.difference(x.value for x in parameters), key=lambda symbol: symbol.key)
-    used = {x for node in g.Graph("", (), tuple(taken), ()).walk() for x in node.operands}
+    used = {x for node in graph.walk() for x in node.operands}
     parameters = [x for x in parameters if x.value in named or x in used or x in numbers]
     inputs = (
         tuple(TracedArray.holding(trace.graph.copy(x, x.dtype), False) for x in sources),
         tuple(Scalar(trace.parameters[x]) for x in parameters),
         tuple(python_int(Index.of(symbol)) for symbol in symbols),
     )
-    return Recording(level, taken, sources, parameters, symbols), inputs
+    return Recording(level, taken, (*variables,), (*outputs,), sources, parameters, symbols), inputs

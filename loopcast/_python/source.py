@@ -139,8 +139,19 @@ def _walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def read_in(nodes: Iterable[ast.AST]) -> Names:
-    found = (n for node in nodes for n in ast.walk(node) if isinstance(n, ast.Name))
-    return Names(name.id for name in found if not isinstance(name.ctx, ast.Store))
+    found, pending = set[str](), list(nodes)
+    while pending:
+        match node := pending.pop():
+            case ast.Name(name, ast.Load() | ast.Del()):
+                found.add(name)
+            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+                # Its variables are its own, but for in the first iterable.
+                own = assigned_in(clause.target for clause in node.generators)
+                found |= read_in(ast.iter_child_nodes(node)) - own
+                pending.append(node.generators[0].iter)
+            case _:
+                pending += ast.iter_child_nodes(node)
+    return Names(found)
 
 
 def assigned_in(nodes: Iterable[ast.AST]) -> Names:

@@ -17,7 +17,7 @@ from loopcast.codegen import installed_numpy
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from loopcast.codegen.graph.layout import Shape
-from loopcast.codegen.graph.nodes import Node
+from loopcast.codegen.graph.nodes import Input, Node
 from loopcast.codegen.index import Index
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -139,7 +139,8 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         """A new array. NumPy gives a scalar in place of most 0-d results."""
         trace = context.current()
         limits.count_operation()
-        if node in trace.owned:
+        # A body's input is the memory around it, which may be written later.
+        if node in trace.owned or (isinstance(node, Input) and node.buffer):
             node = trace.graph.copy(node, node.dtype)
         trace.owned.add(node)
         node.name = node.name or trace.assigned_name()

@@ -44,6 +44,14 @@ def nested(a, x, trips):
                 a[j, k] += k
 
 
+def swapping(a, x, trips):
+    first, second = x[0], x[1]
+    for _ in range(2 * trips + 1):
+        first, second = second, first
+        a[0] = np.unwrap(a[0])
+    return first, second
+
+
 def leaving_early(a, x, trips):
     for i in range(trips):
         if np.linalg.svd(a).S.prod() < 1:
@@ -87,6 +95,7 @@ PROGRAMS = [
     until_settled,
     some_rows,
     nested,
+    swapping,
     leaving_early,
     swapping,
     parallel_rows,

@@ -362,6 +362,17 @@ def nests_on_the_host(x):
     return u
 
 
+@case(8)
+def copies_on_the_host(x):
+    x[0] *= x[1]
+    total = np.zeros(8)
+    for step in range(20):
+        own = x.copy()
+        own[step % 8] *= 2
+        total += smoothed(own)
+    return total
+
+
 @case(130, 130)
 def heat(x):
     u = x.copy()

@@ -43,7 +43,12 @@ def precompute_terms(program: ir.Program) -> ir.Program:
 def _find_terms(loop: ir.For) -> dict[Value, list[ir.Compute]]:
     """The costly values that later work needs, each with the ops that compute it."""
     span, body = loop.range, loop.body
-    if span.is_scalar or span.trips.bounds[1] < _FEWEST_TRIPS or not is_innermost(loop):
+    if (
+        span.is_scalar
+        or span.axis
+        or span.trips.bounds[1] < _FEWEST_TRIPS
+        or not is_innermost(loop)
+    ):
         return {}
     if not any(map(_is_costly, body.ops)) or not all(map(is_plain, body.walk())):
         return {}
