@@ -9,6 +9,7 @@ from benchmarks import (
     changing_shapes,
     cliffs,
     compare,
+    gradients,
     growing,
     latency,
     programs,
@@ -18,6 +19,7 @@ from benchmarks.contenders import CONTENDERS, Entry
 from benchmarks.harness import Outcome, measure
 from benchmarks.report import report
 from benchmarks.workloads import WORKLOADS, Data
+from support.derivatives import check_first
 from support.tools import require_module
 
 QUICK = ["--small", "--peers", "numpy", "--rounds", "1", "--turn", "0", "--only", "sobel"]
@@ -210,3 +212,10 @@ def test_the_memory_report(capsys):
 def test_the_example_programs_agree_with_numpy(name, capsys):
     assert programs.main(["--small", "--only", name, "--rounds", "1", "--turn", "0"]) == 0
     assert f"| `{name}` |" in capsys.readouterr().out
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("case", gradients.cases(2), ids=lambda case: case[0].__name__)
+def test_the_gradients_are_right(case):
+    function, _, (x, *others) = case
+    check_first(lambda x: function(x, *others), x.astype(float))

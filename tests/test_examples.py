@@ -60,3 +60,21 @@ def test_the_readmes_example(tmp_path):
     np.testing.assert_array_equal(names["u"], u, strict=True)
     a = np.arange(12, dtype=np.float32).reshape(3, 4)
     np.testing.assert_array_equal(names["matmul"](a, a.T), a @ a.T, strict=True)
+
+
+def test_the_fit_finds_the_rates_and_draws_them(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "fit.svg")])
+    runpy.run_path(str(EXAMPLES / "fit_epidemic.py"), run_name="__main__")
+    found, truth = np.array(
+        re.findall(r"([\d.]+), truly ([\d.]+)", capsys.readouterr().out), float
+    ).T
+    np.testing.assert_allclose(found, truth, rtol=0.02)
+    assert len(found) == 3 and "<svg" in (tmp_path / "fit.svg").read_text()
+
+
+def test_the_guide_to_gradients(tmp_path):
+    text = (ROOT / "docs/guide/gradients.md").read_text()
+    (tmp_path / "guide.py").write_text(
+        "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    )
+    assert runpy.run_path(str(tmp_path / "guide.py"))["best"].success

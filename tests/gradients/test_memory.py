@@ -48,8 +48,13 @@ def test_a_long_loop_takes_memory_like_the_root_of_its_steps(simulation):
 
 
 def test_so_does_one_over_an_array_that_fits_a_kernel():
+    def steps(u):
+        for _ in range(STEPS):
+            u = np.sin(u)
+        return u.sum()
+
     state = STATE[:4000]
-    assert temporary_bytes(in_nested_loops, state) < 3 * math.sqrt(STEPS) * state.nbytes
+    assert temporary_bytes(steps, state) < 3 * math.sqrt(STEPS) * state.nbytes
 
 
 def test_a_linear_loop_keeps_nothing():

@@ -44,7 +44,7 @@ def nested(a, x, trips):
                 a[j, k] += k
 
 
-def swapping(a, x, trips):
+def swapping_scalars(a, x, trips):
     first, second = x[0], x[1]
     for _ in range(2 * trips + 1):
         first, second = second, first
@@ -95,7 +95,7 @@ PROGRAMS = [
     until_settled,
     some_rows,
     nested,
-    swapping,
+    swapping_scalars,
     leaving_early,
     swapping,
     parallel_rows,
