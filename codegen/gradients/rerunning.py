@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.errors import OutOfMemoryError
@@ -13,6 +13,7 @@ from loopcast.codegen.gradients.races import settle_races
 from loopcast.codegen.gradients.setting import Setting
 from loopcast.codegen.gradients.terms import heap_refusal, no_derivative, working
 from loopcast.codegen.graph import nodes as g
+from loopcast.codegen.graph.builder import GraphBuilder
 from loopcast.codegen.graph.layout import new_axes, point
 from loopcast.codegen.graph.nesting import writable
 from loopcast.codegen.index import Index, Symbol, maximum, minimum
@@ -101,7 +102,7 @@ class Rerun:
 
 
 def call_kernel(
-    setting: Setting, kernel: ir.Kernel, given: Mapping[Buffer, g.Node]
+    setting: Setting, kernel: ir.Kernel, given: Mapping[Buffer, g.Node], reads_once: bool = False
 ) -> dict[Buffer, g.Node]:
     """Call a kernel whose points may add to the same elements. Gives what each buffer becomes."""
     b, nodes = setting.builder, dict(given)
@@ -114,11 +115,9 @@ def call_kernel(
             elements |= {element: (buffer, window) for element, window in windows.items()}
     kernel, copies = settle_races(promote_temporaries(kernel), setting)
     nodes |= {x: b.zeros(x.dtype, x.shape or ()) for x in (*elements, *copies)}
-    for buffer in written_buffers(kernel).intersection(nodes):
+    for buffer in (x for x in named_buffers(kernel) if x in written_buffers(kernel) and x in nodes):
         nodes[buffer] = writable(b, nodes[buffer])
-    if arguments := tuple((x, nodes[x]) for x in named_buffers(kernel) if x in kernel.uses):
-        body = lower_checks(ir.Block((kernel,)), ())
-        nodes |= b.run(g.KernelCall(BOOL, (), (), arguments, body, kernel))
+    nodes |= run_kernel(b, kernel, nodes, reads_once=reads_once)
     for copy, buffer in copies.items():
         parts = range(len(copy.strides) - len(buffer.strides))
         more = b.reduce("add", nodes[copy], parts) if parts else nodes[copy]
@@ -129,6 +128,19 @@ def call_kernel(
             whole, *window, b.apply("add", b.window(whole, *window), nodes[element])
         )
     return nodes
+
+
+def run_kernel(
+    builder: GraphBuilder,
+    kernel: ir.Kernel,
+    nodes: Mapping[Buffer, g.Node],
+    visible: Collection[Buffer] = (),
+    reads_once: bool = False,
+) -> dict[Buffer, g.Node]:
+    """Add a call, with its checks lowered. Gives what each buffer that it writes has become."""
+    arguments = tuple((x, nodes[x]) for x in named_buffers(kernel) if x in kernel.uses)
+    fields = arguments, lower_checks(ir.Block((kernel,)), visible), kernel, reads_once
+    return builder.run(g.KernelCall(BOOL, (), (), *fields)) if arguments else {}
 
 
 def _narrow(

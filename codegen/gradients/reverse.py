@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from loopcast.codegen.gradients.halves import cut_in_halves
 from loopcast.codegen.gradients.loops import Change, TapedLoop, Trip, as_loops
-from loopcast.codegen.gradients.rerunning import change_of
+from loopcast.codegen.gradients.rerunning import Rerun, call_kernel, change_of, run_kernel
 from loopcast.codegen.gradients.reverse_kernel import Reverser
 from loopcast.codegen.gradients.setting import Setting
 from loopcast.codegen.gradients.sweep import Sweep
@@ -21,9 +23,9 @@ from loopcast.codegen.gradients.views import (
 )
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import new_axes, point
-from loopcast.codegen.graph.nesting import buffer_like, writable
-from loopcast.codegen.index import ZERO, product
-from loopcast.codegen.ir.nodes import Alloc, Buffer
+from loopcast.codegen.graph.nesting import State, buffer_like, writable
+from loopcast.codegen.index import ZERO, Index, product
+from loopcast.codegen.ir.nodes import Alloc, Buffer, Kernel
 from loopcast.codegen.passes.common.remove_dead_code import computing_only
 
 
@@ -34,6 +36,8 @@ class Reverse(Sweep):
         self._wholes: dict[g.Node, g.Node] = {}
         self._parts: dict[g.Node, list[tuple[g.View, g.Node]]] = defaultdict(list)
         self._loops: dict[g.Node, list[TapedLoop]] = {}
+        # For a call that has filled its tapes: the rest of its derivative, and what that is given.
+        self._taped: dict[g.Node, tuple[Kernel, State[Buffer], dict[Buffer, Buffer]]] = {}
 
     def add(self, node: g.Node, change: g.Node | None) -> None:
         if change is not None and node in self.setting.active:
@@ -52,12 +56,13 @@ class Reverse(Sweep):
     def cotangent(self, node: g.Node) -> g.Node:
         return self.take(node) or self.zeros(node)
 
-    def run_all(self) -> None:
+    def run_all(self, is_trip: bool = False) -> None:
         for node in self.nodes:
             with self.builder.located(node.position):
                 if isinstance(node, g.Control) and self.is_active(node):
                     self._record(node)
-                else:
+                # A trip is run again anyway.
+                elif is_trip or not (isinstance(node, g.KernelCall) and self._tape_call(node)):
                     self.run(node)
 
     def undo_all(self) -> None:
@@ -171,18 +176,52 @@ class Reverse(Sweep):
         active = self.setting.active.buffers(statement)
         return {x: self.cotangent(ends[x]) for x in active if x.dtype.is_inexact}
 
+    def _reverser(self, call: g.KernelCall, rerun: Rerun) -> Reverser:
+        given, active = dict(call.arguments), self.setting.active
+        twins = {x: change_of(x) for x in active.buffers(call) if x.dtype.is_inexact}
+        wanted = [buffer for buffer in twins if given[buffer] in active]
+        return Reverser(rerun, twins, wanted, self.setting.is_nested)
+
+    def _tape_call(self, call: g.KernelCall) -> bool:
+        """Run a serial kernel so that it fills its tapes as it goes, if it has any and can."""
+        b, before, written = self.builder, dict(self.primal[call.arguments]), self.written(call)
+        if not self.is_active(call) or call.meaning.par or any(map(g.is_pool, before.values())):
+            return False
+        rerun = Rerun(self.setting, call, before, {})
+        rerun.redone = set(written)
+        kernel = (reverser := self._reverser(call, rerun)).kernel()
+        halves = cut_in_halves(kernel, reverser.turn, reverser.results, reverser.all_tapes)
+        if (
+            halves is None
+            or not halves.kept
+            or not halves.uses.isdisjoint(reverser.room.measured.values())
+        ):
+            return False
+        self.setting.prepare_room(_counts(halves.backward, halves.kept))
+        nodes = before | {x: b.empty(x.dtype, x.shape or ()) for x in halves.kept}
+        for buffer in halves.kept:
+            nodes[buffer].name = buffer.name
+        forward = dataclasses.replace(call.meaning, body=halves.forward.body)
+        nodes |= run_kernel(b, forward, nodes, visible=list(before))
+        self.primal.nodes |= {call: call} | {node: nodes[x] for x, node in written.items()}
+        self._taped[call] = halves.backward, nodes, reverser.twins
+        return True
+
     def _undo_call(self, call: g.KernelCall) -> None:
-        rerun, given, cotangents = self.rerun(call), dict(call.arguments), self._states(call)
-        twins = {buffer: change_of(buffer) for buffer in cotangents}
-        wanted = [buffer for buffer in twins if given[buffer] in self.setting.active]
-        reverser = Reverser(rerun, twins, wanted, self.setting.is_nested)
-        kernel = computing_only(reverser.kernel(), results := [twins[x] for x in wanted])
-        reverser.room.measure(self.setting, rerun, kernel.uses)
-        counts = (op.buffer.count for op in kernel.body.walk() if isinstance(op, Alloc))
-        self.setting.prepare_room(x for x in counts if x.symbols <= kernel.uses)
-        found = rerun.run(kernel, {twins[x]: node for x, node in cotangents.items()}, results)
-        for buffer in wanted:
-            self.add(given[buffer], found[twins[buffer]])
+        cotangents = self._states(call)
+        if call in self._taped:
+            kernel, nodes, twins = self._taped[call]
+            changes = {twins[buffer]: node for buffer, node in cotangents.items()}
+            found = call_kernel(self.setting, kernel, nodes | changes)
+        else:
+            reverser = self._reverser(call, rerun := self.rerun(call))
+            kernel, twins = computing_only(reverser.kernel(), reverser.results), reverser.twins
+            reverser.room.measure(self.setting, rerun, kernel.uses)
+            self.setting.prepare_room(_counts(kernel))
+            changes = {twins[buffer]: node for buffer, node in cotangents.items()}
+            found = rerun.run(kernel, changes, reverser.results)
+        for buffer, node in call.arguments:
+            self.add(node, found[twins[buffer]] if buffer in twins else None)
 
     def _record(self, node: g.Control) -> None:
         written, trip = self.written(node), functools.partial(self._trip, node)
@@ -200,7 +239,7 @@ class Reverse(Sweep):
             seeds = {x: b.memory(change_of(buffer_like(x)), x.layout) for x in last}
             inner.primal.nodes = {x: x for x in (*body.inputs, *body.parameters)}
             nodes += body.inputs
-            inner.run_all()
+            inner.run_all(is_trip=True)
             inner._wholes = {end: seeds[x] for x, end in last.items()}
             inner.undo_all()
             changes = {x.buffer: Change(seeds[x], inner.cotangent(x)) for x in last if x.buffer}
@@ -213,3 +252,9 @@ class Reverse(Sweep):
             cotangents = loop.undo(cotangents)
         for buffer, change in cotangents.items():
             self.add(given[buffer], change)
+
+
+def _counts(kernel: Kernel, buffers: Sequence[Buffer] = ()) -> list[Index]:
+    """The sizes of some buffers, and those of a kernel's temporaries that the host knows."""
+    own = (op.buffer.count for op in kernel.body.walk() if isinstance(op, Alloc))
+    return [*(x.count for x in buffers), *(count for count in own if count.symbols <= kernel.uses)]

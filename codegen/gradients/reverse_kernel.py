@@ -8,11 +8,12 @@ carry, and what is loaded from memory that changes later. Tapes that nothing rea
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from loopcast.codegen import dtypes
 from loopcast.codegen.gradients.lanes import flip_lanes, places_of_extremes, scatter_lanes
 from loopcast.codegen.gradients.rerunning import Rerun, change_of
+from loopcast.codegen.gradients.spreading import may_spread, spread
 from loopcast.codegen.gradients.tapes import Counted, Counting, Room, Tape, number_of_trip
 from loopcast.codegen.gradients.terms import BITS, Chain, OfValues, no_derivative, working
 from loopcast.codegen.index import Index, minimum
@@ -27,31 +28,36 @@ Loop = ir.For | ir.While
 
 
 class Reverser(Counting):
-    """`cotangents` has a buffer for each active argument. It holds the cotangent of what the kernel
+    """`twins` has a buffer for each active argument. It holds the cotangent of what the kernel
     leaves there, and for the `wanted` ones it comes to hold that of what the kernel finds."""
 
     def __init__(
         self,
         rerun: Rerun,
-        cotangents: Mapping[Buffer, Buffer],
+        twins: dict[Buffer, Buffer],
         wanted: Collection[Buffer],
         is_nested: bool,
     ) -> None:
         super().__init__(rerun)
         self.room, self.chain = Room(rerun.kernel), Chain(OfValues(self.builder), is_nested)
-        self.cotangent_buffers, self.wanted = dict(cotangents), wanted
+        self.twins, self.cotangent_buffers, self.wanted = twins, dict(twins), wanted
+        self.results, self.all_tapes = [twins[buffer] for buffer in wanted], set[Buffer]()
         self.cotangents: dict[Value, Value] = {}
         self.tapes: dict[Value, Tape] = {}
         # While a block is run again: the buffers that are filled again, and the values to tape.
         self.redone: set[Buffer] = set()
         self.taping: Collection[Value] = ()
+        # In a serial kernel, how many ops come before it begins to undo them.
+        self.turn = 0
 
     def kernel(self) -> ir.Kernel:
         b, kernel = self.builder, self.rerun.kernel
 
         def body() -> None:
             if (par := kernel.par) is None:
-                self.sweep(kernel.body, (), self.rerun.redone)
+                self.run_again(kernel.body, self.rerun.redone)
+                self.turn = b.op_count
+                self.undo(kernel.body, ())
                 return
             self.inline(ir.Block(kernel.body.ops[:-1]))
             spans = list(map(self.range, par.ranges))
@@ -63,12 +69,19 @@ class Reverser(Counting):
     def sweep(
         self, block: ir.Block, seeds: Sequence[Value | None], arguments: Collection[Buffer] = ()
     ) -> None:
-        """Run a block again, and pull the cotangents of what it yields back through it."""
+        self.run_again(block, arguments)
+        self.undo(block, seeds)
+
+    def run_again(self, block: ir.Block, arguments: Collection[Buffer]) -> None:
         own = {*arguments, *(op.buffer for op in block.ops if isinstance(op, ir.Alloc))}
         self.redone = own | {op.buffer for op in block.walk() if isinstance(op, ir.Alloc)}
         for op in block.ops:
             self.taping = self.open_tapes(op, own)
             self.visit(op)
+
+    def undo(self, block: ir.Block, seeds: Sequence[Value | None]) -> None:
+        """Pull the cotangents of what a block yields back through it."""
+        for op in block.ops:
             if isinstance(op, ir.Alloc) and op.buffer in self.rerun.active:
                 self.cotangent_buffers[op.buffer] = self.zeros(change_of(self.buffers[op.buffer]))
         for value, seed in zip(block.yields, seeds, strict=False):
@@ -104,6 +117,7 @@ class Reverser(Counting):
             shape, dtype = map(self.room.of, dimensions), dtypes.strong(value.dtype)
             buffer = self.builder.alloc(f"{value.name}_tape".lstrip("_"), dtype, shape)
             self.tapes[value] = Tape(buffer, dimensions)
+            self.all_tapes.add(buffer)
         return taped
 
     def place(self, value: Value) -> tuple[Buffer, list[Index], Value | None]:
@@ -325,7 +339,11 @@ class Reverser(Counting):
         done = new_range(f"{span.variable.name}_undone", 0, span.trips)._replace(
             is_scalar=span.is_scalar
         )
-        first = copier.each(like)
-        results = b.loop(done, first, from_the_end, like) if is_backward else trips(span, *first)
+        if is_backward:
+            results = b.loop(done, copier.each(like), from_the_end, like)
+        elif may_spread(span, block):
+            results = tuple(spread(copier, span, block))
+        else:
+            results = tuple(trips(span, *copier.each(like)))
         found = dict(zip(like, results, strict=True))
         return [found.get(param, value) for param, value in zip(body.params, initial, strict=True)]

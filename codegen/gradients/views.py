@@ -124,7 +124,7 @@ def add_into(setting: Setting, so_far: g.Node, view: g.View, change: g.Node) -> 
     k.position = change.position
     kernel = ir.Kernel("scatter", k.block(body), position=k.position)
     given = {target: so_far, source: change} | {lookups[x]: node for x, node in view.lookups}
-    return call_kernel(setting, kernel, given)[target]
+    return call_kernel(setting, kernel, given, reads_once=True)[target]
 
 
 def gathering_extremes(b: GraphBuilder, scan: g.Scan) -> g.View:

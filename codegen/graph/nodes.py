@@ -211,6 +211,8 @@ class KernelCall(Statement):
     body: Block
     # What those do, as one kernel that still has its checks. Any `par` in it is free of races.
     meaning: Kernel
+    # Whether it reads each element of an argument just once, so that none is worth storing first.
+    reads_once: bool = False
 
 
 @dataclass(eq=False, repr=False)

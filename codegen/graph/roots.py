@@ -267,7 +267,7 @@ def _has_broken_rows(node: g.Node, forced: set[g.Node], uses: Uses) -> bool:
 
 def _is_argument(askers: list[tuple[Root, Use]]) -> bool:
     """Whether a call asks for it, which may read an element any number of times."""
-    return any(isinstance(root.node, g.KernelCall) for root, _ in askers)
+    return any(isinstance(x.node, g.KernelCall) and not x.node.reads_once for x, _ in askers)
 
 
 def _is_worth_storing(node: g.Node, askers: list[tuple[Root, Use]], expense: int) -> bool:

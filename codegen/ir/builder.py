@@ -304,6 +304,11 @@ class Builder:
             yields = body(*params) or ()
         return ir.Block(tuple(scope.ops), tuple(params), tuple(yields))
 
+    @property
+    def op_count(self) -> int:
+        """How many ops the block under construction has."""
+        return len(self._scopes[-1].ops)
+
     def outermost(self) -> ir.Block:
         """What has been built outside every block."""
         return ir.Block(tuple(self._scopes[0].ops))

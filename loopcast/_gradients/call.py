@@ -78,5 +78,5 @@ def _definition_of(function: Any) -> Position | None:
     while isinstance(function, Transformed):
         function = function.function
     code = getattr(inspect.unwrap(real(function)), "__code__", None)
-    source = code and source_of(code)
-    return source and source.position(source.tree)
+    source = source_of(code) if code else None
+    return source.position(source.tree) if source else None

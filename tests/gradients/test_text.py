@@ -47,32 +47,41 @@ def test_a_graph():
         }""")
 
 
-def test_a_kernel():
+def test_a_serial_kernel_fills_its_tape_as_it_runs():
     assert (
         stage(chain, "logical")
-        .partition("kernel chain_backward")[2]
+        .partition("  kernel chain {")[2]
         .startswith("""\
- {
-    t2: f64 = const 1.0
-    temp total_tape: f64[40]
-    t3: f64 = for i_1 in range(0, 40) carry(total = t2) {
-      store total_tape[i_1] = total
-      x_1: f64 = load x[i_1]
-      total_1: f64 = mul(total, x_1)
-      yield total_1
+
+    t1: f64 = const 1.0
+    t2: f64 = for i in range(0, 40) carry(total_1 = t1) {
+      store total_tape[i] = total_1
+      x_1: f64 = load x[i]
+      total_2: f64 = mul(total_1, x_1)
+      yield total_2
     }
-    t4: f64 = for i_undone in range(0, 40) carry(d_total = t2) {
-      total_2: f64 = load total_tape[39 - i_undone]
+    store total[] = t2
+  }
+  temp temporary: f64[40]
+  kernel grad_of_chain_2 {
+    axis i_1 = 40
+    t3: f64 = const 0.0
+    store temporary[i_1] = t3
+  }
+  kernel chain_backward {
+    t4: f64 = const 1.0
+    t5: f64 = for i_undone in range(0, 40) carry(d_total = t4) {
+      total_3: f64 = load total_tape[39 - i_undone]
       x_2: f64 = load x[39 - i_undone]
-      t5: f64 = mul(d_total, x_2)
-      t6: f64 = const 0.0
-      t7: bool = eq(d_total, t6)
-      t8: f64 = select(t7, t6, t5)
-      t9: f64 = mul(d_total, total_2)
-      t10: f64 = select(t7, t6, t9)
-      t11: f64 = load temporary[39 - i_undone]
-      t12: f64 = add(t11, t10)
-      store temporary[39 - i_undone] = t12
-      yield t8
+      t6: f64 = mul(d_total, x_2)
+      t7: f64 = const 0.0
+      t8: bool = eq(d_total, t7)
+      t9: f64 = select(t8, t7, t6)
+      t10: f64 = mul(d_total, total_3)
+      t11: f64 = select(t8, t7, t10)
+      t12: f64 = load temporary[39 - i_undone]
+      t13: f64 = add(t12, t11)
+      store temporary[39 - i_undone] = t13
+      yield t9
     }""")
     )

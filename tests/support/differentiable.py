@@ -282,6 +282,18 @@ def pairs(x):
     return out * total + largest
 
 
+@case(20, 2)
+def neighbours(x):
+    out, level = np.zeros(20), 0.0
+    for i in range(20):
+        for j in range(1, 19):
+            if j != i and x[j, 0] > -0.5:
+                out[i] += np.sqrt(abs(x[i, 0] - x[j, 0])) * x[j - 1, 1] * x[j + 1, 1]
+            else:
+                level += x[0, 0] * x[j, 1]
+    return out + level
+
+
 @case(6, 7)
 def stencil(x):
     out = np.zeros_like(x)
