@@ -36,6 +36,11 @@ class LoopcastError(Exception):
         return f"{file}:{line}: {self.cause}" + (f"\n    {text}" if text else "")
 
 
+def summarise(error: BaseException) -> str:
+    """Name an exception, with its message if it has one."""
+    return type(error).__name__ + (f": {error}" if str(error) else "")
+
+
 class InvalidTypeError(LoopcastError, TypeError):
     """An operand or argument has a type that the operation does not take."""
 

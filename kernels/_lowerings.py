@@ -54,16 +54,14 @@ _attend_kernel, _visible_kernel = jit(attend), jit(visible_blocks)
 
 
 @contextlib.contextmanager
-def as_library(position: Position | None) -> Iterator[None]:
-    """Trace under NumPy's promotion, which the kernels assume, whichever the user chose."""
+def as_library(position: Position | None = None) -> Iterator[None]:
+    """Trace under NumPy's promotion, which the kernels assume, at this line or the current one."""
     trace = context.current()
-    policy, outer = trace.policy, trace.position
-    trace.policy = trace.graph.policy = Policy.NUMPY
-    trace.position = position
+    outer, trace.position = trace.position, position or trace.position
     try:
-        yield
+        with trace.promoting(Policy.NUMPY):
+            yield
     finally:
-        trace.policy = trace.graph.policy = policy
         trace.position = outer
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -75,34 +74,38 @@ class _NumpyKind(ArrayKind):
 NUMPY = _NumpyKind()
 
 
-class _Frozen:
-    """Shows an array's memory as read-only. It has no buffer, so NumPy cannot make it writeable."""
+class _Memory:
+    """Shows addresses to NumPy."""
 
-    def __init__(self, array: Array) -> None:
-        self._array = array
-        fields = {"data": (array.ctypes.data, True), "typestr": f"|V{array.itemsize}"}
-        self.__array_interface__ = {"version": 3, "shape": array.shape, "strides": array.strides}
-        self.__array_interface__ |= fields
+    is_read_only = False
+
+    def __init__(self, layout: Layout, owner: object) -> None:
+        self._owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (layout.address, self.is_read_only),
+            "shape": layout.shape,
+            "strides": layout.strides,
+            "typestr": f"|V{layout.itemsize}",  # the protocol has no name for bfloat16
+        }
+
+
+class _Frozen(_Memory):
+    """Memory that nothing can change: it has no buffer, so NumPy cannot make it writeable."""
+
+    is_read_only = True
+
+
+def array_at(layout: Layout, owner: object = None) -> Array:
+    """Make an ndarray at these addresses, which keeps `owner` alive."""
+    return np.asarray(_Memory(layout, owner)).view(layout.dtype)
 
 
 def freeze(array: Array) -> Array:
     """Make an unchangeable array of one that nobody else holds."""
-    return np.asarray(_Frozen(array)).view(array.dtype)
+    return np.asarray(_Frozen(NUMPY.describe(array), array)).view(array.dtype)
 
 
 def is_frozen(value: Any) -> bool:
     is_read_only = isinstance(value, np.ndarray) and not value.flags.writeable
     return is_read_only and type(NUMPY.owner_of(value)) is _Frozen
-
-
-def array_at(layout: Layout, owner: object = None) -> Array:
-    """An ndarray at these addresses, which keeps `owner` alive."""
-    interface = {
-        "version": 3,
-        "data": (layout.address, False),
-        "shape": layout.shape,
-        "strides": layout.strides,
-        "typestr": f"|V{layout.itemsize}",  # the protocol has no name for bfloat16
-    }
-    memory = SimpleNamespace(__array_interface__=interface, owner=owner)
-    return np.asarray(memory).view(layout.dtype)

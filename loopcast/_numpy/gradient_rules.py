@@ -203,14 +203,12 @@ def _special() -> Any:
 
 # The slope of each, from its argument and its value.
 _SLOPES: dict[str, Callable[[Any, Any], Any]] = {
-    "expit": lambda x, y: y * (1 - y),
     "log_expit": lambda x, y: -np.expm1(y),
     "logit": lambda x, y: 1 / (x * (1 - x)),
     "erf": lambda x, y: 2 / math.sqrt(math.pi) * np.exp(-x * x),
     "erfc": lambda x, y: -2 / math.sqrt(math.pi) * np.exp(-x * x),
     "ndtr": lambda x, y: np.exp(-x * x / 2) / math.sqrt(math.tau),
     "log_ndtr": lambda x, y: np.exp(-x * x / 2 - y) / math.sqrt(math.tau),
-    "gammaln": lambda x, y: _special().psi(x),
     "gamma": lambda x, y: y * _special().psi(x),
 }
 

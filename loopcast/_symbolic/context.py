@@ -163,6 +163,15 @@ class Trace:
             self.scope = outer
 
     @contextlib.contextmanager
+    def promoting(self, policy: Policy) -> Iterator[None]:
+        outer = self.policy
+        self.policy = self.graph.policy = policy
+        try:
+            yield
+        finally:
+            self.policy = self.graph.policy = outer
+
+    @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         token = _current.set(self)
         try:

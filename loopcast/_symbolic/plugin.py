@@ -11,7 +11,7 @@ import numpy as np
 
 from loopcast._symbolic import frames
 from loopcast._symbolic.naming import name_of
-from loopcast.codegen.errors import InvalidTypeError, LoopcastError
+from loopcast.codegen.errors import InvalidTypeError, LoopcastError, summarise
 from loopcast.codegen.ir.nodes import Program
 from loopcast.codegen.pipeline import Pass
 from loopcast.codegen.reasons import Topic, because
@@ -81,8 +81,7 @@ def blaming(part: str) -> Iterator[None]:
 
 
 def plugin_error(part: str, error: Exception) -> LoopcastError:
-    cause = type(error).__name__ + (f": {error}" if str(error) else "")
-    return LoopcastError(f"{part} raised {cause}", frames.position_of(error))
+    return LoopcastError(f"{part} raised {summarise(error)}", frames.position_of(error))
 
 
 def _checked_pass(run: Callable[[Program], Program]) -> Pass:

@@ -21,7 +21,13 @@ from loopcast import kernels
 from loopcast._jit import Jitted, jit
 from loopcast._options import Options, one_of
 from loopcast._signature import Signature
-from loopcast.codegen.errors import InvalidTypeError, InvalidValueError, LoopcastError, Position
+from loopcast.codegen.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    LoopcastError,
+    Position,
+    summarise,
+)
 from loopcast.triton._inspection import is_triton_kernel
 
 # Not the file's own name, which may be that of a module that is already imported.
@@ -129,8 +135,7 @@ def users_code(doing: str) -> Iterator[None]:
             error.position = _last_users_line(error)
         raise
     except (Exception, SystemExit) as error:
-        cause = type(error).__name__ + (f": {error}" if str(error) else "")
-        raise LoopcastError(f"{doing} raised {cause}", _last_users_line(error)) from None
+        raise LoopcastError(f"{doing} raised {summarise(error)}", _last_users_line(error)) from None
 
 
 def _last_users_line(error: BaseException) -> Position | None:

@@ -20,7 +20,13 @@ from loopcast.cli._given import load_inputs
 from loopcast.cli._loading import is_model, load_model, load_target, read_file, users_code
 from loopcast.cli._signature import parse_signature
 from loopcast.cli._symbolic import trace_signature
-from loopcast.codegen.errors import InvalidValueError, LoopcastError, ParseError, VerifyError
+from loopcast.codegen.errors import (
+    InvalidValueError,
+    LoopcastError,
+    ParseError,
+    VerifyError,
+    summarise,
+)
 from loopcast.codegen.graph.nodes import External, Graph
 from loopcast.codegen.graph.regions import programs_and_calls
 from loopcast.codegen.ir.nodes import Program
@@ -152,9 +158,7 @@ def blame_order(what: str, advice: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, LoopcastError) and not isinstance(error, VerifyError):
             raise
-        cause = (
-            error.cause if isinstance(error, VerifyError) else f"{type(error).__name__}: {error}"
-        )
+        cause = error.cause if isinstance(error, VerifyError) else summarise(error)
         cause = " ".join(cause.split()).rstrip(":")
         raise InvalidValueError(f"{what} cannot take this program ({cause}); {advice}") from None
 

@@ -140,6 +140,17 @@ def checks_what_it_has_stored(x):
             x[i, j] += math.sqrt(x[i, j - 1])
 
 
+@says(THREADED, [NOISE])
+def reuses_a_name_in_a_comprehension(x):
+    out = np.zeros(len(x))
+    for i in range(len(x)):
+        first = sum([v * v for v in (x[i, 0], x[i, 1])])
+        v = first + 1
+        for j in range(x.shape[1]):
+            out[i] += v * x[i, j]
+    return out
+
+
 @says("it carries total", [NOISE.ravel()])
 def sums(x):
     total = 0.0

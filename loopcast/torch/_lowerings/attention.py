@@ -37,7 +37,7 @@ def _attention(q: Array, k: Array, v: Array, order: Any, *weighting: Any) -> Any
     is_small = estimate(q.extents[-2]) < THINNEST and how.seed is None
     shape = (*q.extents[:-1], v.extents[-1])
     out = TracedArray.holding(context.graph().empty(q.element, shape, dense_layout(shape, order)))
-    with as_library(context.current().position):
+    with as_library():
         return out, *(whole_attention if is_small else tiled_attention)(q, k, v, how, out)
 
 
@@ -49,7 +49,7 @@ def _attention_backward(
     shape = (*q.shape[:-1], k.shape[-2])
     grad_bias = fill(shape, 0, working_dtype(q.element)).copy() if wants_bias else None
     how = _weighting(q, k, *rest)
-    with as_library(context.current().position):
+    with as_library():
         grads = attention_gradients(grad, (q, k, v), tuple(results), how, grad_bias)
     return *grads, grad_bias
 

@@ -115,7 +115,7 @@ def _convolve_depthwise(x: Array, weight: Array, down: Sweep, across: Sweep) -> 
     # The kernel's own loops keep each tap inside the image.
     checks, trace.checks_indices = trace.checks_indices, False
     try:
-        with as_library(trace.position):
+        with as_library():
             return convolve_channels(x, filters, down, across, count)
     finally:
         trace.checks_indices = checks
@@ -135,6 +135,6 @@ def _convolve_groups(x: Array, weight: Array, groups: int, sweeps: Sequence[Swee
     filters = filters.transpose(3, 1, 2, 0, 4).reshape(groups, height * width * channels, -1)
     filters = pack_panels(filters) if is_kept else filters[:, None]
     filters = filters.reshape(*filters.shape[:2], *depth, -1)
-    with as_library(context.current().position):
+    with as_library():
         result = convolve_patches(patches, filters, features // groups)
     return result.reshape(images, rows, columns, features)

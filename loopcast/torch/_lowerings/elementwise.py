@@ -332,7 +332,7 @@ def _copy(x: Array, source: Array, non_blocking: bool) -> Array:
 @lowers("native_dropout", Category.RANDOM, when=_is_float)
 def _dropout(x: Array, share: float, is_training: bool | None, seed: Array) -> tuple[Array, Array]:
     share = 0.0 if is_training is False else share
-    with as_library(context.current().position):
+    with as_library():
         counters = arange(x.size).reshape(x.shape)
         factors = survival(seed, counters, share, working_dtype(x.element).numpy)
     return cast(widen(x) * factors, x.element), factors != 0

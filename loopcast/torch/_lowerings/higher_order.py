@@ -11,11 +11,12 @@ from torch._higher_order_ops.flex_attention import flex_attention
 from torch._higher_order_ops.scan import scan_op
 
 from loopcast._symbolic import context
+from loopcast.codegen.promotion import Policy
 from loopcast.kernels._flex_attention import scored_attention
 from loopcast.kernels._lowerings import as_library
 from loopcast.kernels._scan import scan
 from loopcast.torch._lowerings.table import LOWERINGS, Array, Category, Lowering
-from loopcast.torch._lowerings.working import as_torch, cast, is_nonempty, traced_dtype
+from loopcast.torch._lowerings.working import cast, is_nonempty, traced_dtype
 
 
 def _may_scan(body: Any, first: Sequence[Any], xs: Sequence[Any], others: Any) -> bool:
@@ -24,10 +25,10 @@ def _may_scan(body: Any, first: Sequence[Any], xs: Sequence[Any], others: Any) -
 
 def _scan(body: Any, first: Sequence[Array], xs: Sequence[Array], others: Any) -> Any:
     def step(*operands: Array) -> Any:
-        with as_torch():
+        with context.current().promoting(Policy.TORCH):
             return body(*operands, *others)
 
-    with as_library(context.current().position):
+    with as_library():
         return scan(step, tuple(first), tuple(xs))
 
 
@@ -43,15 +44,15 @@ def _flex_attention(
     mask, (for_score, for_mask) = blocks[-1], captured
 
     def change(scores: Array, *place: Any) -> Array:
-        with as_torch():
+        with context.current().promoting(Policy.TORCH):
             return cast(score.on_tiles(scores.shape, scores, *place, *for_score), scores.element)
 
     def keeps(shape: Any, *place: Any) -> Array:
-        with as_torch():
+        with context.current().promoting(Policy.TORCH):
             return mask.on_tiles(shape, *place, *for_mask)
 
     k, v = (np.broadcast_to(x, (q.shape[0], *x.shape[1:])) for x in (k, v))
-    with as_library(context.current().position):
+    with as_library():
         out, *logarithms = scored_attention(q, k, v, scale, change, keeps, tuple(mask.reads[:4]))
         return out, *(cast(x / math.log(2), traced_dtype(1)) for x in logarithms)
 

@@ -92,7 +92,7 @@ def _with_rows(x: Array, index: Array, rows: Array, adds: bool, in_place: bool =
     """Copy `x`, which is `[batch, rows, columns]`, with some rows replaced or added to."""
     out = writeable(x) if in_place else (widen(x) if adds else x).copy()
     ufunc = np.add if adds else None
-    with as_library(context.current().position):
+    with as_library():
         table, terms = (np.moveaxis(each, -2, 0) for each in (out, cast(rows, out.element)))
         scatter_in_order(table, (index,), terms, ufunc, atomic_for(ufunc, table, terms), None)
     return cast(out, x.element)
@@ -127,7 +127,7 @@ def _sum_bags(table: Array, indices: Array, starts: Array, weights: Array, paddi
     refuse((starts[:-1] > starts[1:]).any() | (starts[0] != 0), cause)
     refuse(starts[-1] > indices.shape[0], cause)
     rows = _check_index(indices, table, 0)
-    with as_library(context.current().position):
+    with as_library():
         return sum_bags(table, rows, starts, weights, padding)
 
 
@@ -211,12 +211,12 @@ def _scatter_into(out: Array, dim: int, index: Array, source: Any, ufunc: Any) -
         line = _check_index(np.moveaxis(index, dim, -1)[(0,) * (out.ndim - 1)], out, dim)
         whole[dim] = slice(None)
         table, rows = np.moveaxis(out[*whole], dim, 0), np.moveaxis(values, dim, 0)
-        with as_library(context.current().position):
+        with as_library():
             scatter_in_order(table, (line,), rows, ufunc, atomic_for(ufunc, table, rows), None)
         return
     operands = out, _check_index(index, out, dim), values
     lines, places, terms = (np.moveaxis(operand, dim, -1) for operand in operands)
-    with as_library(context.current().position):
+    with as_library():
         scatter_elements(lines, places, terms, ufunc, atomic_for(ufunc, lines, terms))
 
 

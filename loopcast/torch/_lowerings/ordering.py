@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from loopcast._numpy.creation import arange
-from loopcast._symbolic import context
 from loopcast.codegen.dtypes import BOOL, F64, U8
 from loopcast.codegen.graph.registry import Operation, lowerings
 from loopcast.codegen.index import estimate
@@ -69,6 +68,6 @@ def _top_k(x: Array, k: int, dim: int, largest: bool, _sorted: bool) -> tuple[Ar
         wide = np.where(tile == np.inf, _HUGE, tile.astype(np.float64))
         return np.where(np.isnan(tile), np.inf, wide) * (1 if largest else -1)
 
-    with as_library(context.current().position):
+    with as_library():
         places = largest_places(lines, k, key)
     return _with_values(x, dim, places)

@@ -35,7 +35,7 @@ def multiply_wide(a: Array, b: Array) -> Array:
         return from_parts(real, multiply_wide(a.real, b.imag) + multiply_wide(a.imag, b.real))
     # The tensor graph would choose anew for each call's sizes, and so compile more than once.
     if is_worth_tiling(*map(estimate, sizes)):
-        with as_library(trace.position):
+        with as_library():
             return multiply_in_tiles(a, b)
     product = of_matrices(a, b, a.element)
     assert isinstance(product, MatMul)
@@ -69,7 +69,7 @@ def _are_groups(a: Any, b: Any, ends: Any, bias: Any, dtype: Any) -> bool:
 def _multiply_groups(a: Array, b: Array, ends: Array, *_: Any) -> Array:
     starts = np.concatenate([fill((1,), 0, ends.element), ends])
     refuse(starts[:-1] > starts[1:], "the offsets of a grouped product must not fall")
-    with as_library(context.current().position):
+    with as_library():
         if b.ndim == 2:
             return sum_groups(a, b, starts)
         # Eager leaves the rows after the last group unwritten.

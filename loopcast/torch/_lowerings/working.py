@@ -41,18 +41,6 @@ def expecting(traced: Expected) -> Iterator[None]:
         _expected.reset(token)
 
 
-@contextlib.contextmanager
-def as_torch() -> Iterator[None]:
-    """Trace under PyTorch's promotion again, where a library kernel calls back."""
-    trace = context.current()
-    outer = trace.policy
-    trace.policy = trace.graph.policy = Policy.TORCH
-    try:
-        yield
-    finally:
-        trace.policy = trace.graph.policy = outer
-
-
 def expected() -> Expected:
     return _expected.get()
 
