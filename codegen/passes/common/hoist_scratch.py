@@ -8,8 +8,8 @@ from loopcast.codegen.ir.analysis import plain_sizes
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.targets import CACHE_LINE
 
-# In bytes. A core fetches this far ahead, and would keep taking lines from the slice's owner.
-_GAP = 33 * CACHE_LINE
+# In bytes. A core fetches up to about this far ahead, and would take a neighbour's lines.
+_GAP = 257 * CACHE_LINE
 
 
 def hoist_scratch(program: ir.Program, most_workers: int | None = None) -> ir.Program:

@@ -53,6 +53,7 @@ def _block(kernel: ir.Kernel, target: CpuTarget, tuning: CpuTuning) -> ir.Kernel
     threaded = survey.cost_beyond(least_work) if kernel.threaded is None else kernel.threaded
     # Each axis that becomes loops, outermost first, with the axis in the vectors of those loops.
     loops: list[tuple[Axis, Axis]] = []
+    staged: set[Axis] = set()
     for axes in survey.connected_axes():
         lanes = min(reversed(axes), key=lambda axis: _cost_with_lanes(survey, axis, target))
         order = survey.nesting(axis for axis in axes if axis not in survey.parallel)
@@ -63,11 +64,13 @@ def _block(kernel: ir.Kernel, target: CpuTarget, tuning: CpuTuning) -> ir.Kernel
             kernel = distribute(kernel, grid)
             if crossed := _crossed(survey, lanes):
                 kernel = stage_transposes(kernel, crossed.name, lanes.name, target.vector_bytes)
-        kernel = stage_blocks(kernel, lanes.name, target.vector_bytes)
+        if (turned := stage_blocks(kernel, lanes.name, target.vector_bytes)) is not kernel:
+            kernel = turned
+            staged.add(lanes)
         loops += [(axis, lanes) for axis in order]
     layout = [axis.name for axis, lanes in sorted(loops, key=lambda loop: loop[0] is loop[1])]
     for axis, lanes in loops:
-        width = _width(survey, lanes, target, tuning) if axis is lanes else 1
+        width = _width(survey, lanes, target, tuning, lanes in staged) if axis is lanes else 1
         kernel = roll(kernel, axis.name, width, layout, lanes.name)
     kernel = branch_on_segments(kernel)
     has_work = threaded is not None and threaded.bounds[1] >= 0
@@ -120,11 +123,13 @@ def _short(survey: Survey, lanes: Axis) -> list[Axis]:
     return [axis for axis in inside if axis.extent.bounds[1] <= _SHORT]
 
 
-def _width(survey: Survey, lanes: Axis, target: CpuTarget, tuning: CpuTuning) -> int:
+def _width(
+    survey: Survey, lanes: Axis, target: CpuTarget, tuning: CpuTuning, is_staged: bool = False
+) -> int:
     """The lanes in a trip. Several registers hide latency, until temporaries no longer fit."""
     count = lane_count(survey.kernel, lanes, target.vector_bytes)
     body = sum(cost(work.op) for work in survey.work if lanes in work.axes)
-    if not _crossed(survey, lanes):
+    if not (is_staged or _crossed(survey, lanes)):
         body += sum(4 * count for _, stride in survey.strides(lanes) if stride != 1)
     registers = 4 if body <= 64 else 2 if body <= 256 else 1
     registers = min(registers, _MOST_ACCESSES // max(len(survey.strides(lanes)), 1))
