@@ -8,8 +8,9 @@ from loopcast.codegen.ir.analysis import plain_sizes
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
 from loopcast.codegen.targets import CACHE_LINE
 
-# In bytes. A core fetches up to about this far ahead, and would take a neighbour's lines.
-_GAP = 257 * CACHE_LINE
+# The bytes left between threads' slices, at least and at most. A core fetches several strides
+# ahead, and would keep taking its neighbour's lines.
+_GAPS = 1 << 14, 1 << 17
 
 
 def hoist_scratch(program: ir.Program, most_workers: int | None = None) -> ir.Program:
@@ -37,15 +38,17 @@ def hoist_scratch(program: ir.Program, most_workers: int | None = None) -> ir.Pr
         allocs = [op for op in kernel.body.walk() if isinstance(op, ir.Alloc)]
         if not (allocs := [op for op in allocs if op.buffer.count.symbols <= known(kernel)]):
             return [kernel]
-        gap = _GAP if program.threads and kernel.threaded is not None else 0
-        hoister = _Hoister(kernel, allocs, count_workers(kernel.par), gap)
+        is_threaded = bool(program.threads) and kernel.threaded is not None
+        hoister = _Hoister(kernel, allocs, count_workers(kernel.par), is_threaded)
         return [*hoister.allocs, hoister.run_on(kernel)]
 
     return map_kernels(program, hoist)
 
 
 class _Hoister(Rewriter):
-    def __init__(self, kernel: ir.Kernel, allocs: list[ir.Alloc], workers: Index, gap: int) -> None:
+    def __init__(
+        self, kernel: ir.Kernel, allocs: list[ir.Alloc], workers: Index, is_threaded: bool
+    ) -> None:
         super().__init__()
         par, self.worker = kernel.par, Symbol("worker", 0)
         self.allocs: list[ir.Alloc] = []
@@ -53,7 +56,10 @@ class _Hoister(Rewriter):
         for op in allocs:
             old = op.buffer
             line = CACHE_LINE // old.dtype.size
-            padded = old.count.ceil_div(line) * line + gap // old.dtype.size
+            padded = old.count.ceil_div(line) * line
+            if is_threaded:
+                gap = min(max(4 * (padded.constant or 0) * old.dtype.size, _GAPS[0]), _GAPS[1])
+                padded += gap // old.dtype.size + line
             self.buffers[old] = ir.Buffer.dense(old.name, old.dtype, [padded * workers])
             self.starts[old] = padded * self.worker if par else ZERO
             self.allocs.append(ir.Alloc(self.buffers[old], position=op.position))

@@ -137,7 +137,17 @@ def stage_load(
             b.repeat(rest, lambda at: copy_square(row, at, [*needed, columns - along - 1]))
 
     def copy(needed: Sequence[Index] = ()) -> None:
-        b.repeat(new_range("row", 0, rows, count), functools.partial(copy_band, needed))
+        if full != columns or not (rows.constant and columns.constant):
+            b.repeat(new_range("row", 0, rows, count), functools.partial(copy_band, needed))
+            return
+
+        # In two loops, a C++ compiler gives each row a pointer of its own, and spills them.
+        def copy_one(number: Index) -> None:
+            row = b.named("row", number // across * count)
+            copy_square(row, b.named("column", number % across * count), needed)
+
+        across = columns // count
+        b.repeat(new_range("square", 0, rows.ceil_div(count) * across), copy_one)
 
     limits = r.indices(limits)
     corners = itertools.product((ZERO, rows - 1), (ZERO, columns - 1))
