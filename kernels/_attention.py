@@ -44,7 +44,17 @@ def attention(
     `scale` is `1 / sqrt(depth)` by default. With `return_lse`, each row's log-sum-exp comes too.
     """
     check_arguments(q, k, v, mask)
-    factor = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
+    out, lse = _attention(q, k, v, mask, scale_of(q, scale), causal, return_lse)
+    return (out, lse) if return_lse else out
+
+
+def scale_of(q: Array, scale: float | None) -> float:
+    return 1 / math.sqrt(q.shape[-1]) if scale is None else scale
+
+
+def _flash(
+    q: Array, k: Array, v: Array, mask: Array, factor: float, causal: bool, return_lse: bool
+) -> Pair:
     masks = None if mask is None else np.broadcast_to(mask, (*q.shape[:-1], k.shape[-2]))
 
     def adjust(scores: Array, batch: Batch, m: slice, n: slice) -> Array:
@@ -60,7 +70,61 @@ def attention(
 
     visible = visible_blocks(q, k, adjust, varying_batches(q, masks))
     attend(q, k, v, working_dtype(q), adjust, finish, causal, visible)
-    return (out, lse) if return_lse else out
+    return out, lse
+
+
+def _forward(
+    q: Array, k: Array, v: Array, mask: Array, factor: float, causal: bool, return_lse: bool
+) -> Any:
+    out, lse = _flash(q, k, v, mask, factor, causal, True)
+    return (out, lse if return_lse else None), (q, k, v, mask, factor, out, lse)
+
+
+def _backward(causal: bool, return_lse: bool, residuals: Any, grads: Pair) -> tuple[Array, ...]:
+    (q, k, v, mask, factor, out, lse), grad = residuals, grads[0]
+    expected = expected_slopes(grad, out)
+    expected = expected - grads[1] if return_lse else expected
+    found = _flash_backward(grad, q, k, v, expected, lse, mask, causal, factor)
+    # These store the scores, but are computed only for a mask or a scale that needs a gradient.
+    products = lc.dot(q, repeated_heads(k, q).mT)
+    scores = masked(products * factor, None, causal, (), *whole_tile(q, k))
+    if mask is not None:
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+    grad_scores = score_gradients(grad, q, v, scores, expected)
+    grad_mask = None if mask is None else summed_to(grad_scores, mask.shape)
+    return *found, grad_mask, (grad_scores * products).sum()
+
+
+_attention = lc.custom_vjp(_flash, nondiff_argnums=(5, 6))
+_attention.defvjp(_forward, _backward)
+
+
+def expected_slopes(grad: Array, out: Array) -> Array:
+    """For each query, the gradient of its weights, averaged by those weights."""
+    return (grad.astype(working_dtype(out)) * out.astype(working_dtype(out))).sum(-1)
+
+
+def score_gradients(grad: Array, q: Array, v: Array, scores: Array, expected: Array) -> Array:
+    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+    slopes = lc.dot(grad, repeated_heads(v, q).mT) - expected[..., None]
+    return weights / weights.sum(-1, keepdims=True) * slopes
+
+
+def summed_to(x: Array, shape: tuple[int, ...]) -> Array:
+    """Undo a broadcast."""
+    total = x.sum(tuple(range(x.ndim - len(shape))))
+    return total.sum(tuple([d for d, size in enumerate(shape) if size == 1]), keepdims=True)
+
+
+def whole_tile(q: Array, k: Array) -> tuple[slice, slice]:
+    return slice(0, q.shape[-2]), slice(0, k.shape[-2])
+
+
+def repeated_heads(x: Array, q: Array) -> Array:
+    if q.ndim == 2:
+        return x
+    shape = (*x.shape[:-2], group_size(q, x), *x.shape[-2:])
+    return np.broadcast_to(x[..., None, :, :], shape).reshape(*q.shape[:-2], *x.shape[-2:])
 
 
 def attend(
@@ -121,10 +185,23 @@ def attention_backward(
         out,
         lse,
     )
-    keys, dtype = k.shape[-2], working_dtype(q)
-    factor = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
-    masks = None if mask is None else np.broadcast_to(mask, (*q.shape[:-1], keys))
-    expected = (grad.astype(dtype) * out.astype(dtype)).sum(-1)
+    expected = expected_slopes(grad, out)
+    return _flash_backward(grad, q, k, v, expected, lse, mask, causal, scale_of(q, scale))
+
+
+def _flash_backward(
+    grad: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    expected: Array,
+    lse: Array,
+    mask: Array,
+    causal: bool,
+    factor: float,
+) -> tuple[Array, Array, Array]:
+    dtype = working_dtype(q)
+    masks = None if mask is None else np.broadcast_to(mask, (*q.shape[:-1], k.shape[-2]))
 
     def adjust(scores: Array, batch: Batch, m: slice, n: slice) -> Array:
         return masked(scores * factor, masks, causal, batch, m, n)
@@ -171,6 +248,7 @@ def gradients(
     causal: bool,
     visible: Array,
     grad_bias: Array = None,
+    window: int | None = None,
 ) -> tuple[Array, Array, Array]:
     """The gradients of `q`, `k` and `v`. `tile` gives the weights, and the scores' gradient."""
     queries, keys, dtype = q.shape[-2], k.shape[-2], working_dtype(q)
@@ -185,7 +263,8 @@ def gradients(
                 grad_bias[*batch, m, n] = grad_scores
             return acc + lc.dot(narrowed(grad_scores, q), k[*shared, n, :])
 
-        span, seen = (0, min(m.stop, keys) if causal else keys), of_batch(visible, batch)
+        first = 0 if window is None else max(m.start - window + 1, 0)
+        span, seen = (first, min(m.stop, keys) if causal else keys), of_batch(visible, batch)
         return fold_visible(add_tile, lc.zeros((m, q.shape[-1]), dtype), span, seen, m)
 
     def of_keys(sums: Pair, batch: Batch, shared: Batch, n: slice) -> Pair:
@@ -195,7 +274,8 @@ def gradients(
             return so_far[0] + lc.dot(narrowed(grad_scores, q).T, q[*batch, m, :]), acc_v
 
         seen = None if visible is None else visible[batch].T
-        return fold_visible(add_tile, sums, (n.start if causal else 0, queries), seen, n)
+        stop = queries if window is None else min(n.stop + window - 1, queries)
+        return fold_visible(add_tile, sums, (n.start if causal else 0, stop), seen, n)
 
     # Two passes, so that each gradient is summed by one iteration and needs no atomics.
     grad_q = np.empty(q.shape, q.dtype)

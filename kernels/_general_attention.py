@@ -11,7 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import loopcast as lc
-from loopcast.kernels._attention import attend, gradients, group_size, masked
+from loopcast.kernels._attention import (
+    attend,
+    expected_slopes,
+    gradients,
+    masked,
+    repeated_heads,
+    whole_tile,
+)
 from loopcast.kernels._common import Array, working_dtype
 from loopcast.kernels._online_softmax import narrowed
 from loopcast.kernels._visibility import Batch, varying_batches, visible_blocks
@@ -61,10 +68,8 @@ def whole_attention(
     q: Array, k: Array, v: Array, how: Weighting, out: Array
 ) -> tuple[Array, Array]:
     """The same without tiles or dropout, for a few queries."""
-    if q.ndim > 2:
-        k, v = repeated_heads(k, q), repeated_heads(v, q)
-    rows, columns = slice(0, q.shape[-2]), slice(0, k.shape[-2])
-    scores = adjusted(lc.dot(q, k.mT), how, (...,), rows, columns)
+    k, v = repeated_heads(k, q), repeated_heads(v, q)
+    scores = adjusted(lc.dot(q, k.mT), how, (...,), *whole_tile(q, k))
     top = scores.max(-1)
     top = np.where(top == -np.inf, 0, top)
     weights = np.exp(scores - top[..., None])
@@ -72,11 +77,6 @@ def whole_attention(
     divisor = np.where(total == 0, 1, total) if how.is_safe else total
     out[...] = lc.dot(narrowed(weights, v), v) / divisor[..., None]
     return top, np.log(divisor)
-
-
-def repeated_heads(x: Array, q: Array) -> Array:
-    shape = (*x.shape[:-2], group_size(q, x), *x.shape[-2:])
-    return np.broadcast_to(x[..., None, :, :], shape).reshape(*q.shape[:-2], *x.shape[-2:])
 
 
 @lc.jit
@@ -90,8 +90,7 @@ def attention_gradients(
     """The gradients of `q`, `k` and `v`. `grad_bias`, unless None, gets that of each score."""
     q, k, v = operands
     out, tops, log_totals = results
-    dtype = working_dtype(q)
-    expected = (grad.astype(dtype) * out.astype(dtype)).sum(-1)
+    expected = expected_slopes(grad, out)
 
     def tile(batch: Batch, shared: Batch, m: slice, n: slice) -> tuple[Array, Array]:
         scores = adjusted(lc.dot(q[*batch, m, :], k[*shared, n, :].T), how, batch, m, n)

@@ -24,9 +24,26 @@ def grouped_matmul(x: Array, weights: Array, starts: Array) -> Array:
     require(starts.shape == (len(weights) + 1,), "starts needs one more than the experts", starts)
     falls = (starts[0] != 0) | (starts[-1] != len(x)) | (starts[:-1] > starts[1:]).any()
     refuse_if(falls, "starts must rise from 0 to the number of rows")
+    return _product(x, weights, starts)
+
+
+@lc.custom_vjp
+def _product(x: Array, weights: Array, starts: Array) -> Array:
     out = np.empty((len(x), weights.shape[2]), x.dtype)
     multiply_groups(x, weights, starts, out)
     return out
+
+
+def _forward(x: Array, weights: Array, starts: Array) -> tuple[Array, tuple[Array, ...]]:
+    return _product(x, weights, starts), (x, weights, starts)
+
+
+def _backward(operands: tuple[Array, ...], grad: Array) -> tuple[Array, ...]:
+    x, weights, starts = operands
+    return _product(grad, weights.mT, starts), sum_groups(x.T, grad, starts), None
+
+
+_product.defvjp(_forward, _backward)
 
 
 @lc.jit

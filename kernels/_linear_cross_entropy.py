@@ -10,6 +10,7 @@ from loopcast.kernels._common import (
     require_one_dtype,
     working_dtype,
 )
+from loopcast.kernels._online_softmax import narrowed
 from loopcast.kernels._rows import reduced
 
 # The classes are cut into parts of this many, so that a few rows still make a large grid.
@@ -30,6 +31,14 @@ def linear_cross_entropy(
 
     is_counted = labels != ignore_index
     chosen = (x.astype(dtype) * weight[np.where(is_counted, labels, 0)].astype(dtype)).sum(1)
+    top, log_total = _log_sum_exp(x, weight)
+    return reduced(np.where(is_counted, log_total + (top - chosen), 0), is_counted, reduction)
+
+
+@lc.custom_vjp
+def _log_sum_exp(x: Array, weight: Array) -> tuple[Array, Array]:
+    """That of each row of logits, as two terms. The gradient is right only for their sum."""
+    dtype = working_dtype(x)
     log_totals = np.empty(((len(weight) + _PART - 1) // _PART, len(x)), dtype)
     for part in lc.parallel(len(log_totals)):
         for m in lc.tiles(len(x)):
@@ -43,5 +52,25 @@ def linear_cross_entropy(
                 top = new_top
             log_totals[part, m] = top + np.log(total)
     top = log_totals.max(0)
-    losses = np.log(np.exp(log_totals - top).sum(0)) + (top - chosen)
-    return reduced(np.where(is_counted, losses, 0), is_counted, reduction)
+    return top, np.log(np.exp(log_totals - top).sum(0))
+
+
+def _forward(x: Array, weight: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    top, log_total = _log_sum_exp(x, weight)
+    return (top, log_total), (x, weight, top, log_total)
+
+
+def _backward(residuals: tuple[Array, ...], grads: tuple[Array, Array]) -> tuple[Array, Array]:
+    """The logits are made again, for one part of the classes at a time."""
+    x, weight, top, log_total = residuals
+    grad_x, grad_weight = np.zeros(x.shape, top.dtype), np.empty(weight.shape, top.dtype)
+    for first in range(0, len(weight), _PART):
+        part = weight[first : first + _PART]
+        shares = np.exp(lc.dot(x, part.T) - top[:, None] - log_total[:, None])
+        grad_logits = narrowed(shares * grads[1][:, None], x)
+        grad_x += lc.dot(grad_logits, part)
+        grad_weight[first : first + _PART] = lc.dot(grad_logits.T, x)
+    return grad_x, grad_weight
+
+
+_log_sum_exp.defvjp(_forward, _backward)

@@ -1,11 +1,10 @@
 """One step of decoding, from keys and values that lie in pages of a shared cache."""
 
-import math
-
 import numpy as np
 
 import loopcast as lc
 from loopcast._numpy.value_checks import refuse_if
+from loopcast.kernels._attention import scale_of
 from loopcast.kernels._common import (
     Array,
     require,
@@ -32,7 +31,7 @@ def paged_attention(
     depth]`, and `pages[b]` lists the pages of sequence `b` in order.
     """
     _check(q, keys, values, pages, lengths)
-    factor = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
+    factor = scale_of(q, scale)
     _, shared, size, features = values.shape
     # The heads that share their keys are the rows of one product.
     queries = q.reshape(len(q), shared, q.shape[1] // shared, q.shape[2])

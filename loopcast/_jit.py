@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
@@ -36,7 +37,7 @@ from loopcast._python.deferred import throw
 from loopcast._python.interpreter import call_function
 from loopcast._python.proxies import Wrapper
 from loopcast._python.reading import source_of
-from loopcast._python.tracing import Traced, trace_call
+from loopcast._python.tracing import Request, Traced, trace_call
 from loopcast._symbolic import context, frames
 from loopcast._symbolic.naming import name_of
 from loopcast._symbolic.plugin import Plugin
@@ -122,6 +123,17 @@ class Jitted(Wrapper, Generic[P, R]):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        """`torch.compile` takes a module only if its `forward` is a plain function."""
+
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            return self(*args, **kwargs)
+
+        module = getattr(sys.modules.get("torch.nn"), "Module", ())
+        if name == "forward" and issubclass(owner, module):
+            vars(forward).update(__signature__=inspect.signature(self.__wrapped__))
+            setattr(owner, name, forward)
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if context.is_tracing():
             return call_function(self.__wrapped__, args, kwargs)  # type: ignore[no-any-return]
@@ -194,12 +206,12 @@ class Jitted(Wrapper, Generic[P, R]):
         request = request._replace(has_heap=options.backend in HEAP_BACKEND_NAMES, pins=pins)
         try:
             with without_collection():
-                traced, leaves = trace_call(request)
+                traced, leaves = self._trace(request)
         except Exception as error:
             # What works with constants may not with symbols, as when a library checks for an int.
             if not (family.history and _may_come_of_symbols(error)):
                 raise
-            traced, leaves = trace_call(request._replace(history=None))
+            traced, leaves = self._trace(request._replace(history=None))
         else:
             family.history.update(traced.seen)
         self._traces.raises.update(traced.raises)
@@ -211,9 +223,40 @@ class Jitted(Wrapper, Generic[P, R]):
         self._journal.compiles(lambda: facts_of(prologue.steps, found.objects), pins)
         return _Match(traced, found, bound)
 
+    def _trace(self, request: Request) -> tuple[Traced, list[Any]]:
+        """Trace a call, and trace it for autograd if it reads a tensor that needs a gradient."""
+        _, args, kwargs = request.invocation.roots
+        if not _need_grad([*args, *kwargs.values()]):
+            traced, leaves = trace_call(request)
+            if not _need_grad(leaves):
+                return traced, leaves
+        from loopcast.torch._autograd import record
+
+        recorder = functools.partial(record, self._options)
+        return trace_call(request._replace(record=recorder, is_differentiable=True))
+
     def _build(self, traced: Traced, kind: arrays.ArrayKind) -> Run:
         build = self._options.compiler(kind, graph := traced.graph).build
         return Segments(graph, build, kind) if graph.external_calls else build(lower(graph))
+
+
+def _call_in_graph(self: Jitted[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """What Dynamo traces in the place of a call."""
+    from loopcast.torch._jit_calls import add_call
+
+    return add_call(self, args, kwargs)
+
+
+def _bind_in_graph(self: Jitted[..., Any], instance: object, owner: type | None = None) -> Any:
+    return self if instance is None else functools.partial(self, instance)
+
+
+vars(Jitted.__call__).update(_torchdynamo_inline=_call_in_graph)
+vars(Jitted.__get__).update(_torchdynamo_inline=_bind_in_graph)
+
+
+def _need_grad(values: Sequence[Any]) -> bool:
+    return any(arrays.kind_of(x).needs_grad(x) for x in values if arrays.is_array(x))
 
 
 def trace_and_learn(

@@ -24,6 +24,7 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
     address: int
     is_writeable: bool = True
+    needs_grad: bool = False
 
     @property
     def ndim(self) -> int:
@@ -98,6 +99,12 @@ class ArrayKind(ABC):
     def view(self, array: Any, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Any:
         """Another array in the same memory. The offset and the strides count elements."""
 
+    def view_from(
+        self, array: Any, place: Sequence[int], shape: Sequence[int], strides: Sequence[int]
+    ) -> Any:
+        """A view that starts at the element with these coordinates."""
+        return self.view(array[(*map(int, place), ...)], 0, shape, strides)
+
     @abstractmethod
     def copy(self, array: Any) -> Any: ...
 
@@ -135,6 +142,10 @@ class ArrayKind(ABC):
     def matcher(self, examples: Sequence[Any]) -> Callable[[Sequence[Any]], bool] | None:
         """A quick test that is true only of values that `identify` cannot tell from these."""
         return None
+
+    def needs_grad(self, array: Any) -> bool:
+        """Whether its library is recording what is computed from it."""
+        return False
 
     def note_write(self, array: Any) -> None:  # noqa: B027
         """Tell a library that keeps count that an array has been updated in place."""

@@ -56,16 +56,17 @@ class _TorchKind(ArrayKind):
         self._device = device
         self._torch_dtypes = {t.numpy: getattr(self._torch, t.numpy.name) for t in TENSOR_DTYPES}
         self._numpy_dtypes = {theirs: ours for ours, theirs in self._torch_dtypes.items()}
+        self._forward_mode = self._torch.autograd.forward_ad
 
     def __str__(self) -> str:
         return f"torch tensors on {self._device}"
 
     def check(self, array: Any) -> None:
         torch = self._torch
-        if array.requires_grad and torch.is_grad_enabled():
+        if self._is_transformed(array):
             raise UnsupportedError(
-                "a tensor requires grad, and this call would record none; use torch.compile "
-                'with backend="loopcast" to train, or else torch.no_grad() or detach()'
+                "torch.func and forward-mode tangents cannot pass through a compiled function; "
+                "use backward(), lc.grad or lc.jvp"
             )
         if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             name = type(array).__name__
@@ -82,19 +83,31 @@ class _TorchKind(ArrayKind):
         if array._is_zerotensor():
             raise InvalidTypeError("zeros that have no memory are not supported; use clone()")
 
+    def _is_transformed(self, array: Any) -> bool:
+        if self._torch._C._functorch.is_functorch_wrapped_tensor(array):
+            return True
+        forward = self._forward_mode
+        return forward._current_level >= 0 and forward.unpack_dual(array).tangent is not None
+
+    def needs_grad(self, array: Any) -> bool:
+        return bool(array.requires_grad and self._torch.is_grad_enabled())
+
     def identify(self, array: Any) -> object:
         if array.layout is not self._torch.strided or array.is_nested:
             return None
         needs_grad = array.requires_grad and self._torch.is_grad_enabled()
-        is_refused = needs_grad or array.is_neg() or array.is_conj() or array._is_zerotensor()
+        is_refused = array.is_neg() or array.is_conj() or array._is_zerotensor()
+        if needs_grad or self._forward_mode._current_level >= 0:
+            is_refused |= self._is_transformed(array)
         layout = array.shape, array.stride(), array.dtype, self.is_writeable(array)
-        return self, layout, is_refused, type(array)
+        return self, layout, needs_grad, is_refused, type(array)
 
     def describe(self, array: Any) -> Layout:
         dtype = self._numpy_dtypes[array.dtype]
         strides = tuple([stride * dtype.itemsize for stride in array.stride()])
         shape, is_writeable = tuple(array.shape), self.is_writeable(array)
-        return Layout(self, dtype, shape, strides, array.data_ptr(), is_writeable)
+        address = array.data_ptr()
+        return Layout(self, dtype, shape, strides, address, is_writeable, self.needs_grad(array))
 
     def address(self, array: Any) -> int:
         return array.data_ptr()  # type: ignore[no-any-return]
@@ -119,7 +132,15 @@ class _TorchKind(ArrayKind):
         if start < 0 or end * array.element_size() > array.untyped_storage().nbytes():
             raise UnsupportedError("tensors that overlap must share one storage; pass a copy")
         forwards = array.as_strided(shape, list(map(abs, strides)), start)
+        if backwards and array.requires_grad:
+            return forwards.flip(backwards)
         return self._bits(forwards).flip(backwards).view(array.dtype) if backwards else forwards
+
+    def view_from(
+        self, array: Any, place: Sequence[int], shape: Sequence[int], strides: Sequence[int]
+    ) -> Any:
+        # Through a view of that one element, autograd would lose the gradient of the others.
+        return self.view(array, sum(map(operator.mul, place, array.stride())), shape, strides)
 
     def _bits(self, array: Any) -> Any:
         """View it as signed integers. NumPy lacks bfloat16, and most operators lack unsigned."""

@@ -39,6 +39,11 @@ def is_writeable(array: Array | Layout) -> bool:
     return array.is_writeable if isinstance(array, Layout) else array.flags.writeable
 
 
+def needs_grad(leaf: Any) -> bool:
+    """Whether an abstract leaf is a tensor whose uses autograd is recording."""
+    return isinstance(leaf, Layout) and leaf.needs_grad
+
+
 def type_of(leaf: Any) -> object:
     """The type of an abstract leaf: all in it that no pattern can leave open."""
     if isinstance(leaf, np.ndarray | Layout):
@@ -48,6 +53,7 @@ def type_of(leaf: Any) -> object:
             leaf.dtype,
             leaf.ndim,
             is_writeable(leaf),
+            needs_grad(leaf),
             is_frozen(leaf) and (leaf.shape, leaf.strides),
         )
     return leaf if type(leaf) is int and abs(leaf) > I64.highest else type(leaf)

@@ -11,6 +11,7 @@ from typing import Any
 
 from loopcast._gradients.leaves import array_of, as_seed
 from loopcast._gradients.trees import flatten
+from loopcast._jit import Jitted
 from loopcast._python.closures import Closure
 from loopcast._python.containers import shallow
 from loopcast._python.inner import InnerFunction
@@ -31,6 +32,9 @@ class custom_vjp(Transformed):
     nondiff_argnums: the places of arguments that have no gradient, such as functions and strings.
     """
 
+    # A compiled function is compiled with its rule, which PyTorch's autograd then sees.
+    _compiled: Jitted[..., Any] | None = None
+
     def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
         if not callable(fun):
             raise InvalidTypeError(f"custom_vjp takes a function, not {fun!r}")
@@ -44,6 +48,15 @@ class custom_vjp(Transformed):
         if not (callable(fwd) and callable(bwd)):
             raise InvalidTypeError("defvjp takes two functions")
         self.settings = self.settings[0], fwd, bwd
+        if isinstance(self.function, Jitted):
+            ruled = Transformed.of(_call, self.function, self.settings)
+            vars(ruled)["__name__"] = name_of(self.function)
+            self._compiled = Jitted(ruled, self.function._options)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._compiled is not None:
+            return self._compiled(*args, **kwargs)
+        return super().__call__(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

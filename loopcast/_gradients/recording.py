@@ -38,12 +38,14 @@ class Recording(NamedTuple):
     parameters: list[g.Parameter]
     symbols: list[Symbol]
 
-    def replay(self, inputs: Inputs) -> tuple[Symbol, Sequence[g.Node], Sequence[g.Node]]:
+    def replay(
+        self, inputs: Inputs, level: Symbol | None = None
+    ) -> tuple[Symbol, Sequence[g.Node], Sequence[g.Node]]:
         """Add the nodes to the current trace. Gives their new level, variables and outputs."""
         trace, (arrays, numbers, sizes) = context.current(), inputs
         graph = trace.graph
         replay = Replay(graph)
-        replay.rename(self.level, Symbol("level"))
+        replay.rename(self.level, level or Symbol("level"))
         for symbol, size in zip(self.symbols, sizes, strict=True):
             if (index := scalars.as_index(size, "a size")) == Index.of(symbol):
                 continue

@@ -113,10 +113,10 @@ class Inputs:
     def add(self, value: Any, path: str, place: int) -> Any:
         """Make the stand-in for the next leaf. `path` is how the source spells it."""
         number, name = len(self.given), path.partition("[")[0].rpartition(".")[2].strip("()")
-        if isinstance(value, Declared):
+        if isinstance(value := self._prepare(value), Declared):
             leaf, pattern = value.example, value.pattern
         else:
-            leaf = abstract(stage(arrays.imported(value := self._prepare(value))))
+            leaf = abstract(stage(arrays.imported(value)))
             pattern = self.generaliser.generalise(path, leaf)
         self.given.append(value)
         self.examples.append(leaf)

@@ -298,7 +298,7 @@ def _view(array: TracedArray, base: Filler, numbers: Mapping[Symbol, Filler]) ->
             view = _view_by_coordinates(whole, window, shape, values)
         else:
             strides = [stride.evaluate(values.__getitem__) for stride in window.strides]
-            view = kind.view(whole[(*_place(window, values), ...)], 0, shape, strides)
+            view = kind.view_from(whole, _place(window, values), shape, strides)
         if not is_writeable and isinstance(view, np.ndarray):
             view.flags.writeable = False
         return view
@@ -308,7 +308,7 @@ def _view(array: TracedArray, base: Filler, numbers: Mapping[Symbol, Filler]) ->
 
 def _place(window: Window, values: Bindings) -> list[int]:
     """Where an element lies in the storage. An axis with no value is at 0."""
-    return [int(c.evaluate(lambda symbol: values.get(symbol, 0))) for c in window.coordinates]
+    return [c.evaluate(lambda symbol: values.get(symbol, 0)) for c in window.coordinates]
 
 
 def _view_by_coordinates(whole: Array, window: Window, shape: list[int], values: Bindings) -> Array:

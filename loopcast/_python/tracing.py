@@ -49,6 +49,7 @@ from loopcast._symbolic.refusals import PackingNeededError
 from loopcast._symbolic.scalars import Scalar
 from loopcast.backends import arrays
 from loopcast.codegen.errors import LoopcastError, Position, UnsupportedError
+from loopcast.codegen.index import Symbol
 from loopcast.codegen.promotion import Policy
 
 # Each retry unrolls one more loop.
@@ -92,6 +93,10 @@ class Request(NamedTuple):
     checks_indices: bool = True
     # Whether its back end runs arrays of the host on a CPU.
     is_for_cpu: bool = True
+    # Keeps what has been traced, before any pass has run. Gives the epilogue.
+    record: Callable[[State, Results], Filler] = lambda _, results: results.epilogue
+    # Whether what it keeps may be differentiated.
+    is_differentiable: bool = False
 
 
 class _Attempt(NamedTuple):
@@ -238,6 +243,7 @@ def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[T
     trace.packing_lines, trace.hosted_loops = attempt.packing_lines, attempt.hosted_loops
     trace.census, trace.fitted_tiles = attempt.census.begin(), attempt.fitted_tiles
     trace.checks_indices = request.checks_indices
+    trace.derivatives = ((Symbol("level"), False),) if request.is_differentiable else ()
     request.observe(trace)
     try:
         with trace.running():
@@ -245,7 +251,9 @@ def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[T
             trace.state = state = State(request.invocation, inputs)
             with new_frame(is_followed=True).running() as frame:
                 results = Results(_run(request, frame, state), state.schedule.finish(), inputs)
+            epilogue = request.record(state, results)
             state.tell_apart()
+            trace.derivatives = ()
             written = inputs.written()
             heap = trace.pools and trace.pools.record()
         trace.state = trace.unrolling = trace.census = None
@@ -265,7 +273,7 @@ def _trace(request: Request, attempt: _Attempt, unrolling: Unrolling) -> tuple[T
     parameters = [trace.parameters[node] for node in graph.parameters]
     sources = [trace.sources[node] for node in graph.inputs]
     prologue = Prologue((*state.steps,), [*map(type_of, inputs.examples)], patterns, trace.guards)
-    record = graph, patterns, trace.guards, parameters, sources, written, results.epilogue
+    record = graph, patterns, trace.guards, parameters, sources, written, epilogue
     return Traced(
         *record,
         prologue,

@@ -154,6 +154,9 @@ def _convert(param: Buffer | Value, argument: Any) -> Any:
     is_scalar = isinstance(argument, np.generic) and param.role is Role.IN
     array = np.asarray(argument) if is_scalar else arrays.imported(argument)
     layout, rank = arrays.describe(staged := stage(array)), len(param.shape or ())
+    if layout.needs_grad:
+        advice = "call it under torch.no_grad(), or write it for lc.jit"
+        raise InvalidTypeError(f"{param.name} requires grad, but this program has none; {advice}")
     if (layout.dtype, layout.ndim) != (dtype, rank):
         raise InvalidTypeError(
             f"{param.name} must be a {rank}-d array of {dtype}, "

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from loopcast.torch import _operators
+from loopcast._jit import DEFAULTS
+from loopcast.torch import _operators, _pure_operator
 from loopcast.torch._lowerings import Category, arguments_of
 from loopcast.torch._rehearsal import is_refused
 from loopcast.torch._settings import Settings
@@ -110,6 +111,8 @@ class Routes(dict[fx.Node, Route]):
     def _why_not_compiled(self, node: fx.Node) -> str:
         if (lowering := self._settings.lowering(node.target)) is None:
             return "it has no lowering"
+        if node.target is _pure_operator.call and (reason := self._why_apart(node)):
+            return reason
         if lowering.category is Category.RANDOM and not self._settings.fuses_random:
             return "eager's random numbers were asked for"
         args, kwargs = value_of(arguments_of(node))
@@ -137,6 +140,17 @@ class Routes(dict[fx.Node, Route]):
             return "ATen is faster for these arguments"
         is_invalid = is_refused(node.target, *value_of((node.args, node.kwargs)))
         return "eager raises for these arguments" if is_invalid else ""
+
+    def _why_apart(self, node: fx.Node) -> str:
+        """Say why a function of `lc.jit` has to stay a program of its own."""
+        pure, own = _pure_operator.find(str(node.args[0])), self._settings.options
+        if pure.calls_out:
+            return f"{pure.name} calls NumPy or SciPy"
+        pairs = zip(own._fields, pure.options, DEFAULTS, own, strict=True)
+        # Its promotion and bounds have done their work in its trace.
+        others = [name for name, its, usual, ours in pairs if its not in (usual, ours)]
+        others = [name for name in others if name not in ("promotion", "bounds")]
+        return f"{pure.name} has its own {others[0]} option" if others else ""
 
     def _may_be_dense(self, node: fx.Node, results: list[torch.Tensor]) -> bool:
         """Whether nobody could tell that a region's results are dense and start their storage."""

@@ -173,13 +173,13 @@ def test_autograd_sees_an_update(torch):
         loss.backward()
 
 
-def test_a_tensor_that_requires_grad(machine, torch):
+def test_a_tensor_that_requires_grad(torch):
     compiled, x = lc.jit(centre), torch.put(X).requires_grad_()
-    refusal(machine, TypeError, r"requires grad.*torch\.compile", centre, x)
     with torch.module.no_grad():
         assert not compiled(x).requires_grad
-    with pytest.raises(TypeError, match="requires grad"):
-        compiled(x)
+    [gradient] = torch.module.autograd.grad(compiled(x), x, torch.put(X))
+    expected = lc.vjp(lc.jit(centre, backend="reference"), X)[1](X)[0]
+    np.testing.assert_allclose(torch.get(gradient), expected, rtol=1e-5)
 
 
 def test_mixed_arrays_are_refused(machine, library):

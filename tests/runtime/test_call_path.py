@@ -49,8 +49,9 @@ def test_tensors_take_a_shortcut_that_sees_each_difference(torch, natively):
     weight = x.clone().requires_grad_()
     with torch.no_grad():
         natively(compiled, weight)
-    for refused in (weight, x._neg_view(), torch._efficientzerotensor(2, 2), x.to_sparse()):
-        with pytest.raises(lc.LoopcastError, match=r"requires grad|not supported"):
+    assert compiled(weight)[0].requires_grad
+    for refused in (x._neg_view(), torch._efficientzerotensor(2, 2), x.to_sparse()):
+        with pytest.raises(lc.LoopcastError, match="not supported"):
             compiled(refused)
     np.testing.assert_array_equal(compiled(x.numpy())[0], x.numpy() * 2, strict=True)
 
@@ -79,10 +80,11 @@ def test_a_shortcut_keeps_no_tensor(torch, natively):
 
 @pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace the builtin")
 def test_dynamo_does_not_trace_a_shortcut(torch, natively):
-    inner, x, graphs = lc.jit(lambda x: x + 1, backend="llvm"), torch.ones(3), []
+    # A view of its argument keeps the call out of the graph.
+    inner, x, graphs = lc.jit(lambda x: (x + 1, x[1:]), backend="llvm"), torch.ones(3), []
     natively(inner, x)
     outer = torch.compile(lambda x: inner(x * 2), backend=lambda g, _: graphs.append(g) or g)
-    assert outer(x).tolist() == [3, 3, 3]
+    assert outer(x)[0].tolist() == [3, 3, 3]
     assert len(graphs) == 1
 
 

@@ -6,6 +6,7 @@ from loopcast.torch._lowerings import creation as creation
 from loopcast.torch._lowerings import elementwise as elementwise
 from loopcast.torch._lowerings import higher_order as higher_order
 from loopcast.torch._lowerings import indexing as indexing
+from loopcast.torch._lowerings import jit_calls as jit_calls
 from loopcast.torch._lowerings import normalisation as normalisation
 from loopcast.torch._lowerings import ordering as ordering
 from loopcast.torch._lowerings import pooling as pooling
