@@ -163,6 +163,8 @@ def _angle_partials(y: Any, a: Any, b: Any) -> Sequence[Any]:
 
 
 def _cosine(sine: Any) -> Any:
+    if sine.dtype.is_complex:  # `1 - z` would lose the sign of a zero, and so the side of the cut
+        return (-(sine - 1)).sqrt() * (-(-sine - 1)).sqrt()
     return ((1 - sine) * (1 + sine)).sqrt()
 
 

@@ -24,10 +24,10 @@ class Activity:
 
     def __init__(self, nodes: Sequence[g.Node], derivative: g.Derivative) -> None:
         level, everything = derivative.level, list(g.Graph("", (), tuple(nodes), ()).walk())
-        flows = [flow for node in everything for flow in _flows_to(node, level)]
+        flows = [flow for node in everything for flow in flows_to(node, level)]
         variables = (x for x in nodes if isinstance(x, g.Variable) and x.level is level)
-        varied = _reach(variables, flows)
-        useful = _reach(derivative.outputs, [(b, a) for a, b in flows])
+        varied = reach(variables, flows)
+        useful = reach(derivative.outputs, [(b, a) for a, b in flows])
         self._active = varied & useful
         for node in everything:
             if g.is_pool(node) and node in self._active and not isinstance(node, g.Input):
@@ -48,10 +48,10 @@ class Activity:
 def active_in(kernel: ir.Kernel, arguments: Sequence[ir.Buffer]) -> set[ir.Entity]:
     """The values and buffers on the way from one active argument of a kernel to another."""
     flows = [flow for op in kernel.body.walk() for flow in _flows_of(op)]
-    return _reach(arguments, flows) & _reach(arguments, [(b, a) for a, b in flows])
+    return reach(arguments, flows) & reach(arguments, [(b, a) for a, b in flows])
 
 
-def _reach(starts: Iterable[Any], flows: Iterable[Flow]) -> set[Any]:
+def reach(starts: Iterable[Any], flows: Iterable[Flow]) -> set[Any]:
     targets = defaultdict(list)
     for source, target in flows:
         targets[source].append(target)
@@ -70,7 +70,7 @@ def _carrying(sources: Iterable[Any], target: Any) -> Iterator[Flow]:
             yield source, target
 
 
-def _flows_to(node: g.Node, level: Symbol) -> Iterator[Flow]:
+def flows_to(node: g.Node, level: Symbol) -> Iterator[Flow]:
     match node:
         case g.Ruled() if node.level is level:
             yield from ((source, node) for source in node.call.inputs)

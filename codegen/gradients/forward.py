@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from loopcast.codegen.dtypes import BOOL
+from loopcast.codegen.errors import NoDerivativeError
 from loopcast.codegen.gradients.forward_kernel import with_tangents
 from loopcast.codegen.gradients.rerunning import change_of
 from loopcast.codegen.gradients.setting import Setting
@@ -124,7 +125,13 @@ class Forward(Sweep):
         self.tangents |= {written[buffer]: end for buffer, end in changes.items()}
 
     def _transpose_rule(self, rule: g.Rule) -> None:
-        """A rule is linear in its cotangents, so reverse mode through it gives the tangents."""
+        """Where a rule is linear in its cotangents, reverse mode through it gives the tangents."""
+        if not rule.is_linear:
+            raise NoDerivativeError(
+                f"forward mode cannot use the backward rule of {rule.name}, which may not be "
+                "linear in its cotangent; use lc.grad, lc.vjp or lc.jacobian",
+                rule.position,
+            )
         b, level, results = self.builder, rule.level, self.results[rule]
         ones = [b.spread(b.constant(1, working(x.dtype)), x.shape) for x in results]
         variables = [

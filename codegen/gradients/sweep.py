@@ -56,7 +56,7 @@ class Sweep:
     def check(self, node: g.Node) -> None:
         """Refuse an active float that has no derivative."""
         if isinstance(node, g.Received):
-            raise no_derivative(node.call.name, node.position)
+            raise no_derivative(f"this call of {node.call.name}", node.position)
         if isinstance(node, g.Reduce | g.Scan) and node.reducer == "mul":
             raise no_derivative("this product", node.position)
         integers = (x for x in node.operands if not x.dtype.is_inexact)

@@ -383,6 +383,8 @@ class Rule(Node):
     inputs: tuple[Node, ...]
     residuals: tuple[Node, ...]
     backward: Graph
+    # Whether `backward` is known to be linear in the cotangents.
+    is_linear: bool
 
     @property
     def operands(self) -> tuple[Node, ...]:

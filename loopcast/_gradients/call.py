@@ -9,7 +9,7 @@ from typing import Any
 
 from loopcast._gradients.leaves import array_of, as_variable
 from loopcast._gradients.recording import Inputs, Recording, record
-from loopcast._gradients.trees import flatten
+from loopcast._gradients.trees import flatten, with_leaves
 from loopcast._python.containers import shallow
 from loopcast._python.proxies import real
 from loopcast._python.reading import source_of
@@ -57,8 +57,9 @@ class Call:
         with trace.graph.located(self.position):
             pairs = [as_variable(leaf, self.level) for leaf in self._leaves]
         self.variables = [node for _, node in pairs]
-        for place, given in zip(self._places, self._tree.build(x for x, _ in pairs), strict=True):
-            self._args[place] = given
+        copies = (copy for copy, _ in pairs)
+        for place in self._places:
+            self._args[place] = with_leaves(self._args[place], copies)
         with differentiating([*trace.derivatives, (self.level, self._is_forward)]):
             result = context.interpreter().invoke(self._function, self._args, kwargs)
         parts = shallow(result) if self._has_aux else [result]

@@ -10,7 +10,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from loopcast._gradients.leaves import array_of, as_seed
-from loopcast._gradients.trees import flatten
+from loopcast._gradients.trees import flatten, with_leaves
 from loopcast._jit import Jitted
 from loopcast._python.closures import Closure
 from loopcast._python.containers import shallow
@@ -87,8 +87,9 @@ def _call(
     def forward(detached: list[TracedArray]) -> tuple[Sequence[TracedArray], Backward]:
         for n, array in zip(varying, detached, strict=True):
             leaves[n] = RunTimeNumber(array) if isinstance(leaves[n], RunTimeNumber) else array
-        given = dict(enumerate(args)) | dict(zip(others, tree.build(leaves), strict=True))
-        pair = shallow(interpreter.invoke(fwd, [*given.values()], {}))
+        copies = iter(leaves)
+        given = [x if place in fixed else with_leaves(x, copies) for place, x in enumerate(args)]
+        pair = shallow(interpreter.invoke(fwd, given, {}))
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise InvalidTypeError(
                 f"the forward rule of {name} must return the value and residuals"

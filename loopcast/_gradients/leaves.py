@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from loopcast._gradients.trees import Tree
+from loopcast._numpy.masks import Selected
 from loopcast._python.kinds import is_scalar
 from loopcast._python.proxies import kind_of
 from loopcast._symbolic import context, mixed, scalars
@@ -25,7 +26,8 @@ from loopcast.codegen.promotion import Policy
 
 
 def is_data(leaf: Any) -> bool:
-    return isinstance(leaf, TracedArray | np.ndarray | mixed.Mixed) or scalars.is_number(leaf)
+    arrays = TracedArray | np.ndarray | mixed.Mixed | Selected
+    return isinstance(leaf, arrays) or scalars.is_number(leaf)
 
 
 def array_of(leaf: Any, what: str) -> TracedArray:

@@ -82,8 +82,10 @@ def jacobian(function: Any, argnums: Any, has_aux: bool, args: Arguments, kwargs
     if any(not x.dtype.is_float for x in outputs):
         raise InvalidTypeError(f"{call.name} must return real floats to have a Jacobian")
     columns, rows = (total(product(x.shape) for x in side) for side in (variables, outputs))
-    is_forward = all(x.dtype.is_float for x in variables) and bool(guards.decides(rows - columns))
     recording, inputs = call.record()
+    rules = (x for x in g.Graph("", (), (*recording.nodes,), ()).walk() if isinstance(x, g.Rule))
+    may_be_forward = all(x.dtype.is_float for x in variables) and all(x.is_linear for x in rules)
+    is_forward = may_be_forward and bool(guards.decides(rows - columns))
     seeded, found = (variables, outputs) if is_forward else (outputs, variables)
     graph = context.graph()
 

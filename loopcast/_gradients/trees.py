@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -27,18 +28,9 @@ class Tree(NamedTuple):
         return self._build(iter(leaves))
 
     def _build(self, leaves: Iterator[Any]) -> Any:
-        kind, parts = self.kind, {key: part._build(leaves) for key, part in self.parts.items()}
-        if kind is None or kind is type(None):
-            return next(leaves) if kind is None else None
-        if issubclass(kind, tuple):
-            return tuple.__new__(kind, parts.values())
-        if issubclass(kind, list | dict):
-            return context.interpreter().control.made(
-                kind(parts if issubclass(kind, dict) else parts.values())
-            )
-        made = attributes.allocate(object.__new__, kind, (), {})
-        record_of(made).written.update(parts)
-        return made
+        if self.kind is None:
+            return next(leaves)
+        return _close(self.kind, {key: part._build(leaves) for key, part in self.parts.items()})
 
     def leaves_of(self, value: Any, what: str, takes_none: bool = False) -> list[Any]:
         """Those of a value that has to have this form. A list will do for a tuple."""
@@ -64,6 +56,32 @@ def flatten(value: Any, depth: int = 0) -> tuple[list[Any], Tree]:
     inner = {key: flatten(part, depth + 1) for key, part in parts.items()}
     leaves = [value] if kind is None else [x for found, _ in inner.values() for x in found]
     return leaves, Tree(kind, {key: tree for key, (_, tree) in inner.items()})
+
+
+def with_leaves(value: Any, leaves: Iterator[Any]) -> Any:
+    """Copy a value with other leaves. It keeps what is no part of its form, such as a default."""
+    kind, parts = _open(value)
+    if kind is None:
+        return next(leaves)
+    inner = {key: with_leaves(part, leaves) for key, part in parts.items()}
+    if isinstance(given := containers.shallow(value), defaultdict):
+        return context.interpreter().control.made(defaultdict(given.default_factory, inner))
+    if kind.__dictoffset__ and dataclasses.is_dataclass(kind):
+        inner = dict(containers.shallow(attributes.get(value, "__dict__"))) | inner
+    return _close(kind, inner)
+
+
+def _close(kind: Any, parts: dict[Any, Any]) -> Any:
+    if kind is type(None):
+        return None
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, parts.values())
+    if issubclass(kind, list | dict):
+        made = kind(parts if issubclass(kind, dict) else parts.values())
+        return context.interpreter().control.made(made)
+    made = attributes.allocate(object.__new__, kind, (), {})
+    record_of(made).written.update(parts)
+    return made
 
 
 def _open(value: Any) -> tuple[Any, dict[Any, Any]]:

@@ -12,6 +12,7 @@ from loopcast._numpy.indexing import along
 from loopcast._numpy.rearranging import pad, sliding_window_view
 from loopcast._symbolic import context, scalars
 from loopcast._symbolic.array import TracedArray, implements
+from loopcast._symbolic.derivatives import is_differentiating
 from loopcast._symbolic.operands import as_array, as_dimension, as_dimensions, is_traced
 from loopcast._symbolic.run_time import python_int
 from loopcast.codegen import dtypes, promotion
@@ -149,5 +150,11 @@ def polyval(p: Any, x: Any) -> Any:
 @implements(np.sinc)
 def sinc(x: Any) -> Any:
     angle = np.pi * as_array(x)
+    if is_differentiating():
+        # Near zero, the derivative of the quotient would cancel.
+        series = np.ones_like(angle)
+        for n in range(14, 0, -2):
+            series = 1 - series * angle * angle / (n * (n + 1))
+        return np.where(abs(angle) < 0.5, series, np.sin(angle) / angle)
     angle = np.where(angle, angle, np.finfo(angle.dtype).eps if angle.dtype.kind == "f" else 1e-20)
     return np.sin(angle) / angle

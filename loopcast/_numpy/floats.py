@@ -75,7 +75,9 @@ def _cbrt(x: Node) -> Node:
     # One step of Newton's method.
     error = apply("sub", guess, apply("div", size, apply("mul", guess, guess)))
     root = apply("sub", guess, apply("mul", error, 1 / 3))
-    return apply("select", _is_ordinary(x), apply("copysign", root, x), x)
+    # At zero and infinity a square root has the same value, and the same slope.
+    edge = apply("sqrt", apply("copysign", x, 1))
+    return apply("copysign", apply("select", _is_ordinary(x), root, edge), x)
 
 
 def _scale(numerator: float, denominator: float, x: Node) -> Node:
@@ -140,9 +142,10 @@ def _spacing(x: Node) -> Node:
 
 
 def _modf(x: Node) -> tuple[Node, Node]:
-    whole = apply("trunc", x)
-    fraction = apply("select", apply("eq", x, whole), 0, apply("sub", x, whole))
-    return apply("copysign", fraction, x), whole
+    size = apply("copysign", x, 1)  # the slope of `abs` is zero at zero
+    fraction = apply("sub", size, apply("trunc", size))
+    finite = apply("select", apply("eq", size, math.inf), 0, fraction)
+    return apply("copysign", finite, x), apply("trunc", x)
 
 
 def _frexp(x: Node) -> tuple[Node, Node]:

@@ -71,7 +71,7 @@ def with_its_rule(
 
         return results, backward
 
-    results = with_rule(name, list(map(as_array, given)), forward)
+    results = with_rule(name, list(map(as_array, given)), forward, is_linear=True)
     return made[0], results
 
 
@@ -90,6 +90,15 @@ def _solve(results: Any, changes: Any, a: Any, b: Any) -> Sequence[Any]:
     x, change = (each[0][..., None] if b.ndim == 1 else each[0] for each in (results, changes))
     for_b = np.linalg.solve(a.mT, change)
     return _summed_to(-for_b @ x.mT, a), _summed_to(for_b[..., 0] if b.ndim == 1 else for_b, b)
+
+
+@_rule("scipy.linalg", "solve_triangular", leading=2)
+def _solve_triangular(
+    results: Any, changes: Any, a: Any, b: Any, *, lower: bool = False, check_finite: bool = True
+) -> Sequence[Any]:
+    triangle = np.tril if lower else np.triu
+    for_a, for_b = _solve(results, changes, triangle(a), b)
+    return triangle(for_a), for_b
 
 
 @_rule("numpy.linalg", "inv")
@@ -118,8 +127,8 @@ def _for_one_half(whole: Any, is_upper: bool) -> Any:
 @_rule("numpy.linalg", "cholesky")
 def _cholesky(results: Any, changes: Any, a: Any, *, upper: bool = False) -> Sequence[Any]:
     lower, change = (x[0].mT.conj() if upper else x[0] for x in (results, changes))
-    middle = np.linalg.solve(lower.mT, _lower_half(lower.mT @ change, 0.5))
-    return [_for_one_half(np.linalg.solve(lower.mT.conj(), middle.mT).mT, upper)]
+    inverse, middle = np.linalg.inv(lower), _lower_half(lower.mT @ change, 0.5)
+    return [_for_one_half(inverse.mT @ middle @ inverse.conj(), upper)]
 
 
 @_rule("numpy.linalg", "eigvalsh")
@@ -213,9 +222,14 @@ _SLOPES: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
+def _scaled(change: Any, slope: Any) -> Any:
+    """Multiply, so that what has no effect on the result brings no NaN into it."""
+    scaled = change * slope
+    return np.where((change == 0) & np.isnan(scaled), 0, scaled)
+
+
 def _elementwise(slope: Any, results: Any, changes: Any, x: Any) -> Sequence[Any]:
-    scaled = changes[0] * slope(x, results[0])
-    return [np.where((changes[0] == 0) & np.isnan(scaled), 0, scaled)]
+    return [_scaled(changes[0], slope(x, results[0]))]
 
 
 for _name, _slope in _SLOPES.items():
@@ -227,4 +241,22 @@ def _logsumexp(
     results: Any, changes: Any, a: Any, axis: Any = None, *, keepdims: bool = False
 ) -> Sequence[Any]:
     along = () if keepdims else tuple(as_dimensions(axis, a.ndim))
-    return [np.expand_dims(changes[0], along) * np.exp(a - np.expand_dims(results[0], along))]
+    change, total = (np.expand_dims(x[0], along) for x in (changes, results))
+    return [_scaled(change, np.exp(a - total))]
+
+
+@_rule("scipy.special", "softmax")
+def _softmax(results: Any, changes: Any, x: Any, axis: Any = None) -> Sequence[Any]:
+    weighted = _scaled(changes[0], results[0])
+    return [weighted - _scaled(weighted.sum(axis, keepdims=True), results[0])]
+
+
+@_rule("scipy.special", "log_softmax")
+def _log_softmax(results: Any, changes: Any, x: Any, axis: Any = None) -> Sequence[Any]:
+    return [changes[0] - _scaled(changes[0].sum(axis, keepdims=True), np.exp(results[0]))]
+
+
+@_rule("scipy.special", "xlogy", leading=2)
+def _xlogy(results: Any, changes: Any, x: Any, y: Any) -> Sequence[Any]:
+    for_x, for_y = _scaled(changes[0], np.log(y)), _scaled(changes[0] * x, 1 / y)
+    return _summed_to(for_x, x), _summed_to(for_y, y)

@@ -85,12 +85,17 @@ def inv(a: Any) -> Any:
 
 def _sign_and_logarithm(a: TracedArray) -> tuple[Any, Any]:
     _, pivots, sign = _eliminated(a, a[..., :0])
-    if is_differentiating():
-        _raise_if(pivots == 0, "Singular matrix")
     is_singular = (pivots == 0).any(-1)
     sign = np.where((pivots < 0).sum(-1) % 2 == 1, -sign, sign)
     logarithm = np.log(np.abs(pivots)).sum(-1)
-    return np.where(is_singular, 0.0, sign), np.where(is_singular, -np.inf, logarithm)
+    zero = _steep_zero(a) if is_differentiating() else 0.0
+    return np.where(is_singular, zero, sign), np.where(is_singular, zero - np.inf, logarithm)
+
+
+def _steep_zero(a: TracedArray) -> Any:
+    """Zero for each matrix, with infinite slopes: a singular one must get no finite gradient."""
+    absorbed = a.astype(np.float64) * 1e-100 + 1e300 - 1e300  # 0, but its slope is not
+    return np.sqrt(absorbed).sum((-2, -1))
 
 
 @implements(np.linalg.slogdet)
@@ -105,7 +110,7 @@ def det(a: Any) -> Any:
     if not _is_factorised_here(matrix := as_array(a)):
         return in_numpy(np.linalg.det)(a)
     sign, logarithm = _sign_and_logarithm(matrix)
-    return _as_result(sign * np.exp(logarithm), matrix)
+    return _as_result(np.where(sign == 0, sign, sign * np.exp(logarithm)), matrix)
 
 
 @implements(np.linalg.cholesky)

@@ -36,11 +36,13 @@ def _source_of(code: CodeType, file: str, is_received: bool) -> Source | None:
     lines = _received[code] if is_received else linecache.getlines(file)
     if code.co_flags & inspect.CO_GENERATOR or (module := _parse("".join(lines))) is None:
         return None
-    later = (s for s in module.body if code.co_firstlineno <= (s.end_lineno or 0))
-    statement, node = next(((s, n) for s in later if (n := _find(code, s))), (None, None))
-    if statement is None or not _compiles_to(code, "".join(lines), statement):
+    around = [s for s in module.body if _first_line(s) <= code.co_firstlineno <= _end(s)[0]]
+    if (node := _find(code, around)) is None:
         return None
-    if node is None or any(isinstance(part, _LEFT_TO_PYTHON) for part in ast.walk(node)):
+    statement = next(s for s in around if node in ast.walk(s))
+    if not _compiles_to(code, "".join(lines), statement):
+        return None
+    if any(isinstance(part, _LEFT_TO_PYTHON) for part in ast.walk(node)):
         return None
     return Source(rewrites.of_lambda(node) if isinstance(node, ast.Lambda) else node, file, lines)
 
@@ -102,14 +104,15 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _find(code: CodeType, statement: ast.stmt) -> ast.FunctionDef | ast.Lambda | None:
+def _first_line(node: ast.stmt) -> int:
+    return min([node.lineno, *(part.lineno for part in getattr(node, "decorator_list", ()))])
+
+
+def _find(code: CodeType, statements: list[ast.stmt]) -> ast.FunctionDef | ast.Lambda | None:
     lambdas = []
-    for node in ast.walk(statement):
+    for node in ast.walk(ast.Module(statements, [])):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if (
-                min([node.lineno, *(part.lineno for part in node.decorator_list)])
-                == code.co_firstlineno
-            ):
+            if _first_line(node) == code.co_firstlineno:
                 return node
         elif isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno:
             lambdas.append(node)
@@ -130,5 +133,5 @@ def _start(node: ast.expr) -> tuple[int, int]:
     return node.lineno, node.col_offset
 
 
-def _end(node: ast.expr) -> tuple[int, int]:
+def _end(node: ast.expr | ast.stmt) -> tuple[int, int]:
     return node.end_lineno or 0, node.end_col_offset or 0

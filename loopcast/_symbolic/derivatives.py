@@ -12,6 +12,7 @@ from loopcast._symbolic.operands import filling
 from loopcast._symbolic.scope import Scope
 from loopcast.codegen.dtypes import BOOL
 from loopcast.codegen.errors import NoDerivativeError
+from loopcast.codegen.gradients import linearity
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.layout import following
 from loopcast.codegen.graph.rewriter import with_shared
@@ -45,10 +46,12 @@ def with_rule(
     name: str,
     arguments: Sequence[TracedArray],
     forward: Callable[[list[TracedArray]], tuple[Sequence[TracedArray], Backward]],
+    is_linear: bool = False,
 ) -> list[TracedArray]:
     """Call a function whose derivative is stated, for the innermost derivative around it.
 
     The others differentiate what `forward` and its `Backward` do. Gives the results.
+    `is_linear` vouches that the `Backward` is, which otherwise has to be proved.
     """
     trace, graph = context.current(), context.graph()
     trace.scope.require_host(name, "has a rule for its gradient")
@@ -76,7 +79,9 @@ def with_rule(
     if any(x.is_callers and not isinstance(scope.contents(x), g.Input) for x in memories):
         raise NoDerivativeError(f"the backward rule of {name} cannot print or write outside itself")
     residuals = tuple(map(trace.scope.contents, memories))
-    rule = graph.add(g.Rule(BOOL, (), (), level, tuple(inputs), residuals, body, name=name))
+    is_linear = is_linear or linearity.is_linear(body, body.inputs[: len(results)], level)
+    fields = level, tuple(inputs), residuals, body, is_linear
+    rule = graph.add(g.Rule(BOOL, (), (), *fields, name=name))
     ruled = [marked(g.Ruled, node, level, rule) for node in outputs]
     return list(map(_like, results, ruled))
 

@@ -297,3 +297,23 @@ def test_mistakes_are_named(call, error, message):
     with pytest.raises(error, match=message) as raised:
         call()
     assert isinstance(raised.value, lc.LoopcastError)
+
+
+def test_an_argument_keeps_what_is_no_leaf():
+    @dataclasses.dataclass
+    class Scaled:
+        weights: np.ndarray
+        scale = 1.0
+
+        def __post_init__(self):
+            self.scale = 5.0
+
+    loss = quick(lambda p, table: np.sum(p.weights) * p.scale * table["a"] + table["missing"])
+    given = Scaled(X), collections.defaultdict(float, a=2.0)
+    value, (for_p, for_table) = lc.value_and_grad(loss, (0, 1))(*given)
+    assert (value, for_table) == (10, {"a": 5})
+    assert_array_equal(for_p.weights, [10] * 3)
+
+
+def test_a_result_that_a_mask_selects():
+    assert_array_equal(lc.jacobian(quick(lambda x: x[x > 0] ** 2))(X), [[1, 0, 0], [0, 0, 4]])

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -69,11 +70,61 @@ def test_scipys_functions():
     )
 
 
+def test_scipys_functions_of_whole_arrays():
+    def each(x):
+        special, square = scipy.special, x + 2 * np.eye(2)
+        solved = scipy.linalg.solve_triangular(square, x, lower=True)
+        scaled = special.softmax(x, axis=0), special.log_softmax(x), special.xlogy(x[0], x)
+        return np.stack([solved, *scaled])
+
+    check_first(each, np.array([[0.2, 0.7], [0.4, 1.1]]))
+
+
+def test_an_unused_row_of_impossible_states_brings_no_nan():
+    first = quick(lambda x: scipy.special.logsumexp(x + np.array([[0], [-np.inf]]), axis=1)[0])
+    assert_allclose(lc.grad(first)(np.zeros(2)), [0.5, 0.5])
+
+
+def test_complex_functions_keep_to_their_side_of_a_cut():
+    z = np.array([complex(x, y) for x in (2, -2) for y in (0.0, -0.0)])
+    slopes = lc.grad(quick(lambda z: (np.arccosh(z) + np.arcsin(z)).real.sum()))
+    assert_allclose(slopes(z), slopes(z + 1e-12j * np.copysign(1, z.imag)))
+
+
+def test_slopes_where_a_formula_has_a_special_case():
+    slopes = lc.jacobian(quick(lambda x: np.stack([np.modf(x)[0], np.cbrt(x)])))
+    assert_array_equal(slopes(0.0), [1, np.inf])
+    assert slopes(-8.0) == pytest.approx([1, 1 / 12])
+    assert lc.grad(quick(np.sinc))(np.float32(5e-5)) == pytest.approx(-5e-5 * np.pi**2 / 3)
+
+
+def test_a_singular_matrix_in_a_loop():
+    @quick
+    def guarded(p):
+        total = 0.0
+        for t in range(20):
+            if abs(np.linalg.det(p * t)) > 1e-9:
+                total += np.linalg.solve(p * t, np.ones(2)).sum()
+        return total
+
+    @quick
+    def volumes(stack):
+        total = 0.0
+        for i in range(len(stack)):
+            total += np.linalg.det(stack[i])
+        return total
+
+    assert_allclose(lc.grad(guarded)(np.eye(2)), -np.sum(1 / np.arange(1, 20)))
+    slopes = lc.grad(volumes)(np.stack([np.ones((2, 2)), *[np.eye(2)] * 20]))
+    assert not np.isfinite(slopes[0]).any()
+    assert_allclose(slopes[1:], [np.eye(2)] * 20)
+
+
 def test_second_derivatives_at_ties_and_zeros():
     def smooth(x):
         return np.logaddexp(x, 0) + np.logaddexp2(x, x[0]) + np.arcsinh(x) + np.ldexp(x, 2) + x**2.0
 
-    check_second(smooth, np.zeros(2))
+    check_second(lambda x: smooth(x) + np.sinc(x), np.zeros(2))
 
 
 def test_kinks():
@@ -151,6 +202,22 @@ def with_rule(function, backward):
     ruled = lc.custom_vjp(function)
     ruled.defvjp(lambda x: (function(x), None), backward)
     return ruled
+
+
+def clipped_in_a_loop(_, g):
+    out = np.empty_like(g)
+    for i in range(len(g)):
+        out[i] = g[i] if g[i] < 0.5 else 0.5
+    return (out,)
+
+
+@pytest.mark.parametrize("backward", [lambda _, g: (np.clip(g, -0.5, 0.5),), clipped_in_a_loop])
+def test_a_rule_that_is_not_linear_is_not_transposed(backward):
+    ruled, x = with_rule(np.copy, backward), np.ones(20)
+    tripled = quick(lambda x: 3 * ruled(x))
+    assert_array_equal(lc.jacobian(tripled)(x), np.eye(20) / 2)
+    with pytest.raises(lc.LoopcastError, match="may not be linear"):
+        lc.jvp(tripled, (x,), (x,))
 
 
 def noisy(x):

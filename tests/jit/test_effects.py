@@ -124,6 +124,13 @@ def test_a_file_that_was_edited_is_not_compiled_in_the_place_of_its_code(tmp_pat
     np.testing.assert_array_equal(got, [X * 2, X + 1, X - 1])
 
 
+def test_lambdas_of_several_statements_on_one_line(tmp_path, monkeypatch):
+    (tmp_path / "crowded.py").write_text("up = lambda v: v + 1; down = lambda v: v - 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    crowded = importlib.import_module("crowded")
+    np.testing.assert_array_equal([jit(crowded.up)(X), jit(crowded.down)(X)], [X + 1, X - 1])
+
+
 def caught(x, own):
     try:
         return x[x.argmax() + 1]  # refused
