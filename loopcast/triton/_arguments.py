@@ -136,7 +136,7 @@ class Binder:
         size, tensor = self._size(number), getattr(sys.modules.get("torch"), "Tensor", ())
 
         def read(x: Any) -> Sequence[int]:
-            if isinstance(x, tensor) and x.is_cpu and x.itemsize == size:
+            if isinstance(x, tensor) and x.is_cpu and x.itemsize == size and not x.is_neg():
                 storage = x.untyped_storage()
                 if start := storage.data_ptr():
                     return start, x.storage_offset(), storage.nbytes()
@@ -146,7 +146,7 @@ class Binder:
 
     def _locate(self, number: int, x: Any) -> tuple[int, int, int]:
         if isinstance(x, np.ndarray):
-            if number in self.kernel.written and not x.flags.writeable:
+            if number in self.kernel.changed and not x.flags.writeable:
                 raise InvalidValueError(f"{self._name(number)} is written, and is read-only")
             base: object = (owner := x)
             while (base := getattr(base, "base", None)) is not None:
@@ -155,6 +155,8 @@ class Binder:
             start += (address - start) % self._size(number)
             size = end - start if owner.size else 0
         elif hasattr(x, "untyped_storage") and x.untyped_storage().device.type == "cpu":
+            if x.is_neg():
+                raise InvalidValueError(f"{self._name(number)} has a lazy sign; use resolve_neg()")
             storage, address = x.untyped_storage(), x.data_ptr()
             start, size = storage.data_ptr(), storage.nbytes()
             address, size = address or start, size if start else 0

@@ -18,6 +18,20 @@ from triton.compiler import CompiledKernel
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import Autotuner, driver
 
+from loopcast.codegen.errors import InvalidTypeError
+
+
+class _Resettable(np.ndarray[Any, Any]):
+    """An array with the methods that `reset_to_zero` and `restore_value` call."""
+
+    clone = np.ndarray.copy
+
+    def copy_(self, source: Any) -> None:
+        self[...] = source
+
+    def zero_(self) -> None:
+        self.fill(0)
+
 
 @functools.cache
 def install_hooks(ours: type) -> None:
@@ -40,7 +54,10 @@ def install_hooks(ours: type) -> None:
 
     def prune_by_rule(tuner: Any, keywords: dict[str, Any]) -> Any:
         configs = prune(tuner, keywords)
-        return [_choose(tuner, configs, keywords)] if has_rule() else configs
+        for given in (tuner.nargs, keywords) if isinstance(driver.active, ours) else ():
+            given |= {n: x.view(_Resettable) for n, x in given.items() if isinstance(x, np.ndarray)}
+        # With more than one left, Triton goes on to reset the arguments, as it does after tuning.
+        return [_choose(tuner, configs, keywords)] * min(len(configs), 2) if has_rule() else configs
 
     def bench_unless_chosen(*args: Any, **keywords: Any) -> Any:
         return [0.0, 0.0, 0.0] if has_rule() else bench(*args, **keywords)
@@ -61,9 +78,9 @@ def _taking_arrays(specialise: Callable[..., Any]) -> Callable[..., Any]:
 
     def described(x: Any) -> Any:
         if isinstance(x, np.ndarray):
-            return SimpleNamespace(
-                dtype=x.dtype.name if x.dtype.isnative else x.dtype.str, data_ptr=int
-            )
+            if not x.dtype.isnative:
+                raise InvalidTypeError(f"an array of {x.dtype.str} has swapped bytes; use astype")
+            return SimpleNamespace(dtype=x.dtype.name, data_ptr=int)
         items = map(described, x) if isinstance(x, tuple) else None
         return x if items is None else x._make(items) if hasattr(x, "_make") else tuple(items)
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from loopcast.codegen.dtypes import BOOL, I8, I64, DType
 from loopcast.triton._axes import Dimensions
 from loopcast.triton._ops import ACCESSES, WRITES, Node, Op, Type, operands_of_access
+from loopcast.triton._origins import add_origins
 from loopcast.triton._reading import read_kernel
 from loopcast.triton._shifts import carry_shifts
 
@@ -16,7 +17,6 @@ class Kernel:
         self.name, self.body = name, read_kernel(text)
         carry_shifts(self.body)
         self.params, self.ops = self.body.params, list(self.body.walk())
-        self.dimensions = Dimensions(self.body)
         self.pointers = [number for number, node in enumerate(self.params) if node.type.pointee]
         flows = self._flows()
         reached = {n: _reached([self.params[n]], flows) for n in self.pointers}
@@ -30,36 +30,43 @@ class Kernel:
         # `tables` are the parameters that those numbers are, or are loaded from.
         self.elsewhere: int | None = None
         self.tables: set[int] = set()
-        if made := {op.operands[0] for op, found in self.targets.items() if not found}:
+        given = set[Node]().union(*reached.values())
+        roots = [op.result for op in self.ops if op.name in ("int_to_ptr", "load")]
+        roots = [x for x in roots if x.type.pointee and x not in given]
+        roots += [op.operands[0] for op, found in self.targets.items() if not found]
+        if made := _reached(roots, flows) & {op.operands[0] for op in self.targets}:
             sources = {self.params[n]: [n] for n in range(len(self.params)) if n not in reached}
             sources |= {op.result: found for op, found in self.targets.items() if op.name == "load"}
             for node, numbers in sources.items():
                 if node.dtype is I64 and not made.isdisjoint(_reached([node], flows)):
                     self.tables.update(numbers)
             self.elsewhere = len(self.params)
-            self.targets = {op: found or [self.elsewhere] for op, found in self.targets.items()}
+            for op, found in self.targets.items():
+                found += [self.elsewhere] * (op.operands[0] in made)
             self.pointers.append(self.elsewhere)
             self.params = [*self.params, Node(Type((), I64, I8), "elsewhere")]
+        self.origins = add_origins(self.body, (op for op, x in self.targets.items() if len(x) > 1))
+        self.ops, self.dimensions = list(self.body.walk()), Dimensions(self.body)
+        loops = {op: list(op.regions[0].walk()) for op in self.ops if op.name == "while"}
+        self._repeated = {inner for ops in loops.values() for inner in ops}
         regions = (region for op in self.ops for region in op.regions)
         self.used = {node for op in self.ops for node in op.operands}
         self.used.update(node for region in regions for node in region.yields)
         self.is_serial = any(map(self.needs_order, self.ops))
+        self.changed = {n for op, found in self.targets.items() if op.name in WRITES for n in found}
         # What is polled counts as written, since it is read again each time.
-        changing = (op for op in self.targets if op.name in WRITES or self.needs_order(op))
-        self.written = {number for op in changing for number in self.targets[op]}
-        # The loops that only poll memory, and so may wait for another program.
-        self.waits = {
-            op
-            for op in self.ops
-            if op.name == "while" and any(map(self.needs_order, op.regions[0].walk()))
-            if all(inner.name != "store" for inner in op.regions[0].walk())
-        }
+        polled = (found for op, found in self.targets.items() if self.needs_order(op))
+        self.written = self.changed.union(*polled)
+        # The loops that poll memory and so may wait for another program, and those that do no more.
+        self.waits = {op for op, ops in loops.items() if any(map(self.needs_order, ops))}
+        self.idle = {op for op in self.waits if not any(map(_makes_progress, loops[op]))}
         self.grid_axes = {"xyz".index(op.word) for op in self.ops if op.name == "get_program_id"}
 
     def needs_order(self, op: Op) -> bool:
         """Whether an op shows a program what others have done, or cannot be done atomically."""
         if not op.name.startswith("atomic"):
-            return op.name == "print" or op.attribute("isVolatile") == "true"
+            is_refetched = op in self._repeated and op.attribute("cache_?[mM]odifier") == "cv"
+            return op.name == "print" or op.attribute("isVolatile") == "true" or is_refetched
         is_update = op.name == "atomic_rmw" and op.result not in self.used
         return not is_update or op.result.dtype.bits < 32
 
@@ -76,6 +83,14 @@ class Kernel:
                 for source in op.operands[:1] if op.name == "addptr" else op.operands:
                     flows[source] += [node for node in op.results if node.dtype is not BOOL]
         return flows
+
+
+def _makes_progress(op: Op) -> bool:
+    """Whether it stores, or counts."""
+    if op.name == "atomic_rmw" and op.word in ("add", "fadd"):
+        term = op.operands[1].op
+        return not (term and term.name == "constant" and term.number == 0)
+    return op.name == "store"
 
 
 def _reached(pending: list[Node], flows: dict[Node, list[Node]]) -> set[Node]:

@@ -19,6 +19,7 @@ from loopcast.triton._arithmetic import RULES, Rule, unsigned
 from loopcast.triton._checks import Assumption, Fault
 from loopcast.triton._kernel import Kernel, accessed_dtype
 from loopcast.triton._ops import Op, operands_of_access
+from loopcast.triton._origins import UNKNOWN
 from loopcast.triton._signature import Signature, Storage
 from loopcast.triton._tensors import Place, Tensors
 
@@ -88,6 +89,8 @@ class Memory:
                 is_outside = is_outside.like(False)
             else:
                 is_inside = checks.is_within(checked, count) & Expr(b, b.index(rest)).eq(0)
+                if len(storages) > 1:
+                    is_inside &= self._comes_from(op, place, storage)
                 live, is_outside = b.both(mask, is_inside.value), is_outside & ~is_inside
             first = number * (dtype.size // buffer.dtype.size)
             spans += [_Span(buffer, *piece) for piece in checks.pieces(first, live)]
@@ -96,6 +99,10 @@ class Memory:
             Fault(error, op.name == "load" and not place), is_outside.value, b.index(address)
         )
         return spans
+
+    def _comes_from(self, op: Op, place: Place, storage: Storage) -> Expr:
+        origin = self.t.expr(self.kernel.origins[op], place)
+        return functools.reduce(RULES["ori"], map(origin.eq, (UNKNOWN, *storage.pointers)))
 
     def _span_around(self, address: Index) -> tuple[Index, Index]:
         """The last span that starts no later than the pointer to which offsets were added."""
@@ -213,7 +220,7 @@ def _outside(
     verb = "loads from" if "load" in op.name else "stores to" if "store" in op.name else "updates"
     targets, size = kernel.targets[op], accessed_dtype(op).size
     if len(targets) != 1 or storages[targets[0]].is_scattered:
-        cause = f"{kernel.name} {verb} the address {address:#x}, which is in none of its tensors"
+        cause = f"{kernel.name} {verb} the address {address:#x}, outside the pointer's tensor"
         return OutOfRangeError(cause, op.position)
     storage, name = storages[targets[0]], kernel.params[targets[0]].name
     start, pointer = numbers[storage.start], storage.pointers[targets[0]].evaluate(numbers.get)

@@ -28,7 +28,7 @@ from loopcast.triton._tensors import Tensors
 # Hints, and what orders the threads of one program, which here is one thread.
 _IGNORED = ("barrier", "assume", "grid_dependency_wait", "grid_dependency_launch_dependents")
 # A loop that only polls memory gives way to other programs often at first, then seldom, and at
-# last gives up. These are counts of trips.
+# last gives up. One that also works gives way seldom. These are counts of trips.
 _OFTEN, _AT_FIRST, _SELDOM, _MOST_POLLS = 1 << 6, 1 << 12, 1 << 14, 1 << 24
 _NEVER_ENDS = "this waits for something that no program does"
 
@@ -213,11 +213,13 @@ class _Translator:
         def trip(*carried: Value) -> list[Value]:
             goes_on, *following = enter(*carried[:-1])
             trips = Expr(b, carried[-1]) + 1
-            if op in self.kernel.waits:
+            period = trips.like(_SELDOM)
+            if op in self.kernel.idle:
                 fault = Fault(lambda *_: OperatorError(_NEVER_ENDS, op.position))
                 self.checks.note(fault, (trips > _MOST_POLLS).value)
-                is_due = (trips & select(trips < _AT_FIRST, trips.like(_OFTEN), _SELDOM) - 1).eq(0)
-                b.branch(is_due.value, give_way, lambda: None)
+                period = select(trips < _AT_FIRST, trips.like(_OFTEN), period)
+            if op in self.kernel.waits:
+                b.branch((trips & period - 1).eq(0).value, give_way, lambda: None)
             return [b.apply("and", goes_on, self.checks.is_clear()), *following, trips.value]
 
         initial = [*self.along(op.operands, op.results), b.const(0, I32)]

@@ -219,6 +219,7 @@ _HEAD = """\
 
 Every public function of Triton 3.6 to 3.9, as [the back end](../guide/triton.md) runs it.
 `python tests/from_triton/language.py` writes this page from the test cases.
+Triton 3.9 itself has no block pointers, which `make_block_ptr` and `advance` make.
 
 | Function | In the tests |
 |---|---|

@@ -102,6 +102,21 @@ def test_the_autotuner_runs_one_configuration_once(monkeypatch):
     assert times > 3
 
 
+@pytest.mark.parametrize("times_them", ["0", "1"])
+def test_the_autotuner_resets_and_restores_arrays(monkeypatch, times_them):
+    monkeypatch.setenv("LOOPCAST_AUTOTUNE", times_them)
+    configs = [triton.Config({}, num_warps=n) for n in (1, 2)]
+
+    @triton.autotune(configs, key=[], reset_to_zero=["total"], restore_value=["count"])
+    @triton.jit
+    def tally(total, count):
+        tl.atomic_add(total, 1.0)
+        tl.atomic_add(count, 1.0)
+
+    tally[(1,)](total := np.full(1, 100.0), count=(count := np.full(1, 100.0)))
+    assert (total[0], count[0]) == (1, 101)
+
+
 def test_do_bench():
     x, calls = np.ones(64), []
     found = triton.testing.do_bench(lambda: calls.append(scale[(2,)](x, x, 64, -1.0, 32)), 1, 2)

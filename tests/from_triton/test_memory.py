@@ -128,6 +128,34 @@ def test_lanes_may_store_to_one_address():
     assert_array_equal(out, [2, 1, 0, 63, 9])
 
 
+def test_an_access_that_runs_into_another_candidate_is_a_fault():
+    @triton.jit
+    def fill(a, b, distance, swaps):
+        for _ in range(swaps):
+            a, b = b, a
+        p = a if tl.program_id(0) == 0 else b
+        tl.store(p + distance + tl.arange(0, 16), 1.0)
+
+    a, b = np.zeros(16), np.zeros(16)
+    with pytest.raises(IndexError, match="outside the pointer"):
+        fill[(1,)](a, b, (b.ctypes.data - a.ctypes.data) // 8, 2)
+    assert not b.any()
+    fill[(1,)](a, b, 0, 3)
+    assert (a.sum(), b.sum()) == (0, 16)
+
+
+def test_a_pointer_may_be_an_argument_or_an_address():
+    @triton.jit
+    def first(a, table, out, _owner):
+        if tl.program_id(0) > 0:
+            a = tl.load(table).to(tl.pointer_type(tl.float64))
+        tl.store(out + tl.program_id(0), tl.load(a))
+
+    other, out = np.full(4, 2.0), np.zeros(2)
+    first[(2,)](np.ones(4), np.array([other.ctypes.data]), out, other)
+    assert_array_equal(out, [1, 2])
+
+
 def test_a_pointer_may_come_from_either_argument():
     @triton.jit
     def choose(a, b, out, n):
@@ -139,7 +167,7 @@ def test_a_pointer_may_come_from_either_argument():
     a, b, out = np.arange(1.0, 17), np.arange(20.0) * 2, np.zeros(16)
     choose[(1,)](a, b, out, 2)
     assert_array_equal(out, np.where(np.arange(16) % 2, a, b[2:18]))
-    with pytest.raises(IndexError, match="none of its tensors"):
+    with pytest.raises(IndexError, match="outside the pointer"):
         choose[(1,)](a, np.full(2, 1.0), out, 2)
 
 
@@ -160,7 +188,7 @@ def test_a_table_may_hold_the_addresses_of_tensors():
     assert torch.cat(tensors).tolist() == [1] * 57
     add_each[(3,)](table, np.array([0, 0, 19]), tensors[2])
     assert tensors[2].tolist() == [2] * 19 + [4]
-    with pytest.raises(IndexError, match="none of its tensors"):
+    with pytest.raises(IndexError, match="outside the pointer"):
         add_each[(3,)](table, np.array([6, 32, 20]), np.zeros(20, "f4"))
     table[1] = 4096
     with pytest.raises(IndexError, match=r"the address 0x10\w\w, "):
@@ -239,6 +267,34 @@ def test_a_lock_keeps_programs_apart():
     x, total = np.arange(4000 * 256).reshape(-1, 256), np.full(256, -1)
     add_rows[(4000,)](x, total, *np.zeros((2, 1), "i4"))
     assert_array_equal(total, x.sum(0))
+
+
+def test_a_wait_may_store_or_poll_past_the_cache():
+    @triton.jit
+    def relay(flags, spins):
+        if tl.program_id(0) == 0:
+            while tl.atomic_add(flags, 0) == 0:
+                tl.store(spins, tl.load(spins) + 1)
+        elif tl.program_id(0) == 1:
+            while tl.load(flags + 1, cache_modifier=".cv") == 0:
+                tl.debug_barrier()
+            tl.atomic_xchg(flags, 1)
+        else:
+            tl.atomic_xchg(flags + 1, 1)
+
+    relay[(3,)](flags := np.zeros(2, "i4"), spins := np.zeros(1, "i8"))
+    assert flags.all()
+    assert spins[0] > 0
+
+
+def test_a_loop_that_counts_is_no_endless_wait():
+    @triton.jit
+    def count(counter, n):
+        while tl.atomic_add(counter, 1) < n:
+            pass
+
+    count[(1,)](counter := np.zeros(1, "i4"), 17_000_000)
+    assert counter[0] == 17_000_001
 
 
 def test_programs_may_wait_for_each_other():
