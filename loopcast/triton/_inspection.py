@@ -22,7 +22,7 @@ def is_triton_kernel(found: object) -> bool:
 
 def program_of(function: Any, signature: Signature) -> tuple[Program, MathMode]:
     """What a launch on separate arrays would build first."""
-    from triton.runtime import driver
+    from triton.runtime import Autotuner, driver
 
     from loopcast.triton._arguments import Binder, flattened
     from loopcast.triton._kernel import Kernel
@@ -31,6 +31,9 @@ def program_of(function: Any, signature: Signature) -> tuple[Program, MathMode]:
     from loopcast.triton._translation import translate
 
     args, kwargs = signature.substitute(_example)
+    # Constants that are given take the place of the autotuner's choice.
+    if isinstance(function, Autotuner) and kwargs.keys() & function.configs[0].kwargs.keys():
+        function, kwargs = function.fn, function.configs[0].kwargs | kwargs
     with mock.patch.object(driver, "_active"):
         activate()
         compiled = function.run(*args, **kwargs, grid=(1,), warmup=True)

@@ -181,3 +181,13 @@ def test_the_commands_take_a_kernel(command, expected):
     arguments = "f32[n], f32[n], int, float, BLOCK=128"
     result = CliRunner().invoke(app, [command, f"{__file__}:scale", "--args", arguments])
     assert expected in result.output, result.exception
+
+
+tuned_scale = triton.autotune([triton.Config({"BLOCK": n}) for n in (32, 64)], key=[])(scale)
+
+
+@pytest.mark.parametrize(("given", "block"), [("", 64), (", BLOCK=512", 512)])
+def test_a_given_constant_overrides_the_autotuner(given, block):
+    arguments = "--args", f"f32[n], f32[n], int, float{given}", "--stage", "logical"
+    result = CliRunner().invoke(app, ["show", f"{__file__}:tuned_scale", *arguments])
+    assert f" = {block}\n" in result.output, result.exception

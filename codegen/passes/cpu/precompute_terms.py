@@ -65,7 +65,9 @@ def _find_terms(loop: ir.For) -> dict[Value, list[ir.Compute]]:
     needed = costly & {*body.yields, *(entity for op in late for entity in op.uses)}
     recipes = {x: recipe_of(x, early, set(), early.__contains__) for x in early if x in needed}
     terms = {x: ops for x, ops in recipes.items() if any(span.variable in op.uses for op in ops)}
-    saved = sum(map(cost, {op for ops in terms.values() for op in ops if _is_costly(op)}))
+    # Cheap operations hide behind a carried value's latency. In a scatter they all take time.
+    moved = {op for ops in terms.values() for op in ops if isinstance(op, ir.Apply)}
+    saved = sum(cost(op) for op in moved if _is_costly(op) or not loop.initial)
     return terms if saved >= max(_LEAST_SAVED, 2 * len(terms)) else {}
 
 
