@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -115,6 +116,9 @@ class Recorded:
         self.pure, self.leaves, _ = keep(name_of(state.objects[FUNCTION]), options, ends, checks)
         if not (ends and self.leaves):
             raise NotANode("it computes nothing from a tensor")
+        # The backward pass reads these again, and no version counter guards them.
+        kept = set(self.leaves).difference(self.written) if trace.derivatives else ()
+        self.to_copy = {n for n in kept if isinstance(inputs.examples[n], np.ndarray)}
         # Those that the passes add are only for this trace's own program, which is never built.
         self.conditions, self.objects = list(trace.guards.conditions), state.objects
 

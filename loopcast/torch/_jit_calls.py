@@ -20,6 +20,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
 from loopcast._calling.prologue import Invocation, Prologue
+from loopcast._calling.staging import copy_with_strides
 from loopcast._python.inputs import Declared
 from loopcast._symbolic.naming import name_of
 from loopcast.backends import arrays
@@ -37,6 +38,8 @@ from loopcast.torch._tensors import SYMBOLIC
 Variable = Any
 # Makes a Python value, given what to put in the place of each of the graph's values.
 Maker = Callable[[Callable[[Argument], Any]], Any]
+# Where `Module.__getattr__` looks, unseen by a prologue.
+_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 
 
 def add_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -79,7 +82,7 @@ class _Node:
             raise NotANode(f"it raises {type(error).__name__}: {error}") from None
         self._refuse_changed(recorded.objects, prologue)
         recorded.objects = []  # the graph must not keep them alive
-        found = iter(self._guard(_reader(makers, prologue, leaves)))
+        found = iter(self._guard(_reader(makers, prologue, leaves, recorded.to_copy)))
         leaves = [self._declare(next(found)) if arrays.is_array(x) else x for x in leaves]
         return self._call(name_of(function), stand_in_for(recorded, leaves, self._arguments))
 
@@ -131,7 +134,12 @@ class _Node:
     def _refuse_changed(self, objects: Sequence[Any], prologue: Prologue) -> None:
         """Dynamo changes objects only after the graph, so the trace has read their old state."""
         effects, output = self._frame.output.side_effects, self._frame.output
-        changed = (x for x in objects if x in effects and effects.is_modified(effects[x]))
+        modules = (vars(x) for x in objects if isinstance(x, torch.nn.Module))
+        objects = [*objects, *(x.get(table) for x in modules for table in _MODULE_TABLES)]
+        # `functional_call` has Dynamo take no note of its changes, which it undoes.
+        unnoted = effects.ignore_mutation_on_these_variables
+        tracked = (effects[x] for x in objects if x in effects)
+        changed = (x for x in tracked if effects.is_modified(x) or x in unnoted)
         names = {step.name for step in prologue.steps}.intersection(output.root_tx.symbolic_globals)
         owners = (getattr(x, "value", None) for x in effects.store_attr_mutations)
         scopes = [vars(x) for x in owners if isinstance(x, ModuleType)]
@@ -189,7 +197,7 @@ class _Node:
 
 
 def _reader(
-    makers: Sequence[Maker], prologue: Prologue, leaves: Sequence[Any]
+    makers: Sequence[Maker], prologue: Prologue, leaves: Sequence[Any], to_copy: set[int]
 ) -> Callable[[], tuple[Any, ...]]:
     """What gives None and then the arrays of Python's state, or nothing if the trace is stale."""
 
@@ -201,11 +209,13 @@ def _reader(
     expected = {n: identify(x) for n, x in enumerate(leaves) if not isinstance(x, Declared)}
     places = [n for n in expected if arrays.is_array(leaves[n])]
 
+    @torch.compiler.disable
     def read() -> tuple[Any, ...]:
         jitted, args, kwargs = (make(lambda _: 0) for make in makers)
         found = prologue.run(Invocation(getattr(jitted, "__wrapped__", None), args, kwargs))
         if found is None or any(identify(found.given[n]) != x for n, x in expected.items()):
             return ()
-        return None, *map(found.given.__getitem__, places)
+        given = found.given
+        return None, *(copy_with_strides(given[n]) if n in to_copy else given[n] for n in places)
 
     return read

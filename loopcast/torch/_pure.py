@@ -123,9 +123,9 @@ def keep(
     nodes = list(trace.graph.nodes)
     level = trace.derivatives[0][0] if trace.derivatives else Symbol("level")
     residuals = _costly_residuals(slice_of(nodes, outputs), level)
-    # An empty result is computed from nothing, but has a history in eager.
-    is_empty = any(0 in x.shape for x in outputs)
-    hollow = [x for x in nodes if isinstance(x, g.Input) and 0 in x.shape and is_empty]
+    # Work on an empty array leaves no nodes, but gives a history in eager.
+    given = [x for x in nodes if isinstance(x, g.Input) and type(trace.sources[x]) is int]
+    hollow = given if any(0 in x.shape for x in (*given, *outputs)) else []
     whole = _record(level, nodes, [*outputs, *residuals, *effects, *hollow])
     inputs = [x for x in whole.sources if type(trace.sources[x]) is int]
     formulas = [trace.parameters[node] for node in whole.parameters]
@@ -134,7 +134,7 @@ def keep(
 
     def find_reads(output: g.Node) -> frozenset[int]:
         needed = {x for node in slice_of(nodes, [output]) for x in (node, *node.operands)}
-        return frozenset(n for n, x in enumerate(inputs) if x in needed or 0 in output.shape)
+        return frozenset(n for n, x in enumerate(inputs) if x in needed or hollow)
 
     def make(recording: Recording, given: list[g.Node], ends: Sequence[g.Node]) -> Pure:
         add = _replaying(recording, given, symbols, len(ends))

@@ -172,6 +172,8 @@ def test_an_empty_batch():
     x, w = tracked(0, 3), tracked(3, 2)
     jit(lambda x, w: np.tanh(x @ w))(x, w).sum().backward()
     assert x.grad.shape == x.shape
+    jit(lambda x, v: (x * v).sum())(x.detach(), v := tracked(3)).backward()
+    assert (w.grad.tolist(), v.grad.tolist()) == ([[0, 0]] * 3, [0] * 3)
 
 
 def test_rules_are_used():

@@ -79,6 +79,46 @@ def test_state_is_read_on_every_call(backend, monkeypatch):
         assert_trains_alike(compiled, layer, [x], (x, layer.weight))
 
 
+def test_a_parameter_that_the_compiled_code_replaces():
+    def f(x, weight):
+        return torch.func.functional_call(layer, {"weight": weight}, (x,))
+
+    layer, x, weight = Layer(), torch.randn(4), torch.randn(4, requires_grad=True)
+    assert_trains_alike(torch.compile(f, backend="aot_eager"), f, (x, weight), [weight])
+
+
+def test_a_buffer_that_the_compiled_code_replaces():
+    class Counting(torch.nn.Module):
+        @lc.jit
+        def scaled(self, x):
+            return x * self.count
+
+        def forward(self, x):
+            self.count = self.count + 1
+            return self.scaled(x)
+
+    (model := Counting()).register_buffer("count", torch.ones(1))
+    compiled = torch.compile(model, backend="aot_eager")
+    assert [compiled(torch.ones(1)).item() for _ in range(2)] == [2, 3]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_backward_pass_reads_a_table_as_it_was(backend):
+    table, x = np.ones(3, np.float32), torch.ones(3, requires_grad=True)
+    scaled = lc.jit(lambda x: x * table)
+    y = torch.compile(lambda x: scaled(x).sum(), backend=backend, fullgraph=True)(x)
+    table[:] = 7
+    y.backward()
+    assert x.grad.tolist() == [1] * 3
+
+
+def test_dynamo_does_not_trace_the_prologue():
+    compiled, graphs = counted(Layer())
+    (breaks := torch._dynamo.utils.counters["graph_break"]).clear()
+    compiled(torch.randn(4))
+    assert (len(graphs), breaks) == (1, {})
+
+
 def test_a_modules_forward():
     class Scale(Layer):
         @lc.jit(backend="llvm")
