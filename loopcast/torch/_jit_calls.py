@@ -209,7 +209,6 @@ def _reader(
     expected = {n: identify(x) for n, x in enumerate(leaves) if not isinstance(x, Declared)}
     places = [n for n in expected if arrays.is_array(leaves[n])]
 
-    @torch.compiler.disable
     def read() -> tuple[Any, ...]:
         jitted, args, kwargs = (make(lambda _: 0) for make in makers)
         found = prologue.run(Invocation(getattr(jitted, "__wrapped__", None), args, kwargs))
@@ -218,4 +217,4 @@ def _reader(
         given = found.given
         return None, *(copy_with_strides(given[n]) if n in to_copy else given[n] for n in places)
 
-    return read
+    return torch.compiler.disable(read)  # type: ignore[no-any-return]
