@@ -127,7 +127,8 @@ def _placement_flags(compiler: tuple[str, ...], target: CpuTarget) -> list[str]:
     if target.architecture != "x86_64" or sys.platform != "linux":
         return []
     flag = "-mbranches-within-32B-boundaries"
-    return [flag if "clang" in identity(compiler) else f"-Wa,{flag}"]
+    version = identity(compiler).removeprefix(shlex.join(compiler))
+    return [flag if "clang version" in version else f"-Wa,{flag}"]
 
 
 def _linker_flags(compiler: tuple[str, ...]) -> list[str]:
