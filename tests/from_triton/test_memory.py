@@ -128,6 +128,18 @@ def test_lanes_may_store_to_one_address():
     assert_array_equal(out, [2, 1, 0, 63, 9])
 
 
+def test_lanes_may_meet_in_a_quotient():
+    @triton.jit
+    def by_group(x, marks, counts, size):
+        lanes = tl.arange(0, 256)
+        tl.store(marks + lanes // size, tl.load(x + lanes))
+        tl.atomic_add(counts + lanes // size, 1)
+
+    marks, counts = np.zeros(4), np.zeros(4, "i4")
+    by_group[(1,)](np.arange(256.0) // 80, marks, counts, 80)
+    assert_array_equal([marks, counts], [[0, 1, 2, 3], [80, 80, 80, 16]])
+
+
 def test_an_access_that_runs_into_another_candidate_is_a_fault():
     @triton.jit
     def fill(a, b, distance, swaps):

@@ -118,6 +118,10 @@ class Sweep:
         has_scan = any(isinstance(op, ir.Scan) for op in self.carrying)
         if self.places is None or not (self.lanes and self.axis.extent.constant) or has_scan:
             return None
+        # Within a turn, such a store's lanes could no longer be told apart.
+        stores = (op.indices[0] for op in self.ops if isinstance(op, ir.Store))
+        if any(self.axis in at.symbols and _is_only_divided(self.axis, at) for at in stores):
+            return None
         addresses = (op.indices[0] for op in self.ops if isinstance(op, ir.Load | ir.Store))
         found = [
             self.rewriter.indices((term.left - self.axis, term.right))
@@ -200,3 +204,11 @@ class Sweep:
         running = b.apply(op.reducer, so_far[0], local)
         r.bind(op.values, [running])
         return [b.extract(running, lanes, lanes.width - 1) if lanes else running]
+
+
+def _is_only_divided(axis: ir.Axis, index: Index) -> bool:
+    """Whether an index names an axis nowhere but in quotients."""
+    is_direct = any(axis in atoms for atoms in index.terms)
+    others = (term for term in index.compounds if term.kind != "//")
+    sides = (side for term in others for side in (term.left, term.right))
+    return not is_direct and all(_is_only_divided(axis, side) for side in sides)
