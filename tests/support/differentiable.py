@@ -60,7 +60,7 @@ expressions(
     differences=lambda x: np.diff(x, 2).sum() * np.gradient(x, axis=1) + np.trapezoid(x, axis=0),
     interpolates=lambda x: np.interp(x[0], np.arange(-1, 1.5, 0.5) + x[1] / 10, x[2]),
     convolves=lambda x: np.convolve(x[0], x[1, :3]) * np.polyval(x[2], x[3, 0]),
-    counts=lambda x: np.bincount(PLACES % 4, x.ravel()[:6]) * np.floor(3 * x[:, 0]),
+    counts=lambda x: np.bincount(PLACES % 4, x.ravel()[:6], 4) * np.floor(3 * x[:, 0]),
     complex_numbers=lambda x: (
         np.abs(np.exp(z := x + 1j * x[::-1]) / z.conj()) * np.angle(z) + (z**3).imag
     ),
