@@ -15,6 +15,7 @@ from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.index import Symbol
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import OPERATORS, flat
+from loopcast.codegen.reachability import reachable
 
 Flow = tuple[Any, Any]
 
@@ -55,12 +56,7 @@ def reach(starts: Iterable[Any], flows: Iterable[Flow]) -> set[Any]:
     targets = defaultdict(list)
     for source, target in flows:
         targets[source].append(target)
-    found, pending = set(), list(starts)
-    while pending:
-        if (item := pending.pop()) not in found:
-            found.add(item)
-            pending += targets.pop(item, ())
-    return found
+    return reachable(starts, targets)
 
 
 def _carrying(sources: Iterable[Any], target: Any) -> Iterator[Flow]:

@@ -21,6 +21,7 @@ from loopcast.codegen.ir.rewriter import Results, Rewriter
 from loopcast.codegen.operators import MATH_FUNCTIONS
 from loopcast.codegen.options import MathMode
 from loopcast.codegen.passes.common.unify_dtypes import unify_dtypes
+from loopcast.codegen.reachability import reachable
 
 Edges = Mapping[ir.Entity, set[ir.Entity]]
 
@@ -76,7 +77,7 @@ def _traits(program: ir.Program, math: MathMode) -> Traits:
     inputs = [param for param in program.params if isinstance(param, ir.Buffer | ir.Value)]
 
     def feeding(entities: Iterable[ir.Entity]) -> frozenset[DType]:
-        found = _reach(entities, sources)
+        found = reachable(entities, sources)
         return frozenset(param.dtype for param in inputs if param in found)
 
     indices = [i for op in ops if isinstance(op, ir.Load | ir.Store) for i in op.indices]
@@ -84,11 +85,11 @@ def _traits(program: ir.Program, math: MathMode) -> Traits:
     conditions = [op.condition for op in ops if isinstance(op, ir.While)]
     regrouped = [op for op in ops if _regroups(op, math)]
     inexact = [op for op in ops if _is_math_function(op)] + regrouped
-    tainted = _reach((entity for op in inexact for entity in _effects(op)), users)
+    tainted = reachable((entity for op in inexact for entity in _effects(op)), users)
     precisions: dict[np.dtype[Any], list[np.dtype[Any]]] = defaultdict(list)
     for result in (param for param in inputs if param in tainted):
         way = (
-            e for e in _reach([result], sources) & tainted if isinstance(e, ir.Value | ir.Buffer)
+            e for e in reachable([result], sources) & tainted if isinstance(e, ir.Value | ir.Buffer)
         )
         precisions[result.dtype.numpy] += (e.dtype.numpy for e in way if e.dtype.is_float)
     return Traits(
@@ -137,15 +138,6 @@ def _sources(ops: Iterable[ir.Op]) -> Edges:
                 for value in (result, *block.params[number : number + 1]):
                     sources[value] |= passed
     return sources
-
-
-def _reach(starts: Iterable[ir.Entity], edges: Edges) -> set[ir.Entity]:
-    found, pending = set(), list(starts)
-    while pending:
-        if (entity := pending.pop()) not in found:
-            found.add(entity)
-            pending += edges.get(entity, ())
-    return found
 
 
 def with_errors(program: ir.Program, in_functions: int, in_sums: int) -> ir.Program:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from loopcast.codegen.dtypes import BOOL, I8, I64, DType
+from loopcast.codegen.reachability import reachable
 from loopcast.triton._axes import Dimensions
 from loopcast.triton._ops import ACCESSES, WRITES, Node, Op, Type, operands_of_access
 from loopcast.triton._origins import add_origins
@@ -19,7 +20,7 @@ class Kernel:
         self.params, self.ops = self.body.params, list(self.body.walk())
         self.pointers = [number for number, node in enumerate(self.params) if node.type.pointee]
         flows = self._flows()
-        reached = {n: _reached([self.params[n]], flows) for n in self.pointers}
+        reached = {n: reachable([self.params[n]], flows) for n in self.pointers}
         # For each access, the parameters that its pointer may come from.
         self.targets = {
             op: [n for n in self.pointers if op.operands[0] in reached[n]]
@@ -34,11 +35,11 @@ class Kernel:
         roots = [op.result for op in self.ops if op.name in ("int_to_ptr", "load")]
         roots = [x for x in roots if x.type.pointee and x not in given]
         roots += [op.operands[0] for op, found in self.targets.items() if not found]
-        if made := _reached(roots, flows) & {op.operands[0] for op in self.targets}:
+        if made := reachable(roots, flows) & {op.operands[0] for op in self.targets}:
             sources = {self.params[n]: [n] for n in range(len(self.params)) if n not in reached}
             sources |= {op.result: found for op, found in self.targets.items() if op.name == "load"}
             for node, numbers in sources.items():
-                if node.dtype is I64 and not made.isdisjoint(_reached([node], flows)):
+                if node.dtype is I64 and not made.isdisjoint(reachable([node], flows)):
                     self.tables.update(numbers)
             self.elsewhere = len(self.params)
             for op, found in self.targets.items():
@@ -91,15 +92,6 @@ def _makes_progress(op: Op) -> bool:
         term = op.operands[1].op
         return not (term and term.name == "constant" and term.number == 0)
     return op.name == "store"
-
-
-def _reached(pending: list[Node], flows: dict[Node, list[Node]]) -> set[Node]:
-    found: set[Node] = set()
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            pending += flows[node]
-    return found
 
 
 def accessed_dtype(op: Op) -> DType:
