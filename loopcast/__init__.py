@@ -1,17 +1,7 @@
 """A kernel compiler: NumPy code to SIMD + OpenMP C++ and Triton, through one typed loop IR."""
 
-from loopcast._gradients import grad, jacobian, jvp, value_and_grad, vjp
-from loopcast._gradients.custom import custom_vjp
-from loopcast._jit import jit
-from loopcast._jit import jit as kernel
-from loopcast._python.atomics import atomic_add, atomic_cas, atomic_max, atomic_min
-from loopcast._python.frozen import frozen
-from loopcast._python.language import dot, full, parallel, tiles, zeros
-from loopcast._python.random import random, random_bits
-from loopcast.codegen.errors import LoopcastError
-
-# Last, because the library is written with the names above.
-from loopcast import kernels  # isort: skip
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __all__ = [
     "LoopcastError",
@@ -37,3 +27,22 @@ __all__ = [
     "vjp",
     "zeros",
 ]
+
+if TYPE_CHECKING:
+    from loopcast import kernels
+    from loopcast._language import *
+else:
+
+    def __getattr__(name: str) -> object:
+        """Load the compiler on first use, since every `import triton` imports this package."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        language = import_module("loopcast._language")
+        library = import_module("loopcast.kernels")
+        # The library comes here while it loads. Until it has, other threads must come and wait.
+        if "kernels" in globals():
+            globals().update({name: getattr(language, name) for name in language.__all__})
+        return library if name == "kernels" else getattr(language, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

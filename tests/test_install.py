@@ -56,8 +56,7 @@ def install_and_use(requirement, project, tmp_path):
     }
     shutil.rmtree(project)
 
-    installed = {"bin", "loopcast", "loopcast_triton"}
-    assert {p.name for p in site.iterdir() if p.suffix != ".dist-info"} == installed
+    assert {p.name for p in site.iterdir() if p.suffix != ".dist-info"} == {"bin", "loopcast"}
     installed = site / "loopcast"
     assert {p.relative_to(installed) for p in installed.rglob("*") if p.is_file()} == sources
 

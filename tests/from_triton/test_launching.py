@@ -36,7 +36,7 @@ def python(code, **variables):
 
 @needs_entry_point
 def test_importing_triton_does_not_import_loopcast():
-    code = "import sys, triton; print(*triton.backends.backends, 'loopcast' in sys.modules)"
+    code = "import sys, triton; print(*triton.backends.backends, 'loopcast.codegen' in sys.modules)"
     *names, is_imported = python(code).split()
     assert "loopcast" in names
     assert is_imported == "False"

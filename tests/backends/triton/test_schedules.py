@@ -274,7 +274,7 @@ def test_the_source_runs_without_loopcast(tmp_path):
 import sys, torch
 total = torch.empty(70000)
 {launcher}(torch.full((70000,), 2.0), total, torch.empty({size}, dtype=torch.uint8))
-print(total[-1].item(), "loopcast" in sys.modules)
+print(total[-1].item(), "loopcast.codegen" in sys.modules)
 """
     (tmp_path / "kernel.py").write_text(module + use)
     command, env = [sys.executable, "kernel.py"], os.environ | {"TRITON_INTERPRET": "1"}

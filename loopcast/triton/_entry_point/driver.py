@@ -8,7 +8,7 @@ from typing import Any
 
 from triton.backends.driver import DriverBase
 
-from loopcast_triton.compiler import TARGET
+from loopcast.triton._entry_point.compiler import TARGET
 
 
 class LoopcastDriver(DriverBase):  # type: ignore[misc]
