@@ -83,6 +83,13 @@ class Rewriter:
     def parameter(self, param: ir.Entity) -> ir.Entity:
         return param
 
+    def relaid(self, param: Buffer) -> Buffer:
+        """The parameter, in terms of the numbers that have taken the place of earlier ones."""
+        shape, strides = param.shape and self.indices(param.shape), self.indices(param.strides)
+        if (shape, strides) != (param.shape, param.strides):
+            self.buffers[param] = dataclasses.replace(param, shape=shape, strides=strides)
+        return self.buffer(param)
+
     def function(self, function: ir.Function) -> ir.Function:
         params = self.carried(function.body.params)
         body = self.builder.block(lambda *a: self.enter(function.body, a), params, isolated=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
 
 from loopcast.codegen.index import Bound, Index, Symbol
@@ -28,10 +27,7 @@ class _Narrower(Rewriter):
 
     def parameter(self, param: ir.Entity) -> ir.Entity:
         if isinstance(param, ir.Buffer):
-            shape = param.shape and self.indices(param.shape)
-            strides = self.indices(param.strides)
-            self.buffers[param] = dataclasses.replace(param, shape=shape, strides=strides)
-            return self.buffers[param]
+            return self.relaid(param)
         if param not in self.bounds:
             return param
         low, high = self.bounds[param]

@@ -39,7 +39,7 @@ class _Unifier(PassingRewriter):
         if isinstance(param, Value):
             self.bind([param], self.carried([param]))
             return self[param]
-        return param
+        return self.relaid(param) if isinstance(param, ir.Buffer) else param
 
     def dtype(self, value: Value) -> DType:
         return dtypes.strong(value.dtype)
