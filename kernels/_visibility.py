@@ -36,38 +36,50 @@ def varying_batches(q: Array, *masks: Array) -> Batch | None:
 
 def visible_blocks(q: Array, k: Array, adjust: TileStep, batches: Batch | None) -> Array:
     """Bools of shape `[..., blocks of queries, blocks of keys]`. None stands for all of them."""
-    queries, keys, dtype = q.shape[-2], k.shape[-2], summing_dtype(q, k)
-    if batches is None or keys < _FEWEST_KEYS or queries < _FEWEST_QUERIES or q.size == 0:
+    keys, dtype = k.shape[-2], summing_dtype(q, k)
+    if batches is None or not _is_worth_looking(q, k) or q.size == 0:
         return None
     # No product of a query and a key is further from zero, whatever its rounding.
     reach = np.abs(q.astype(dtype)).max() * np.abs(k.astype(dtype)).max() * (2 * q.shape[-1])
-    visible = np.empty((*batches, _blocks(queries), _blocks(keys)), bool)
-    for point in lc.parallel(visible.shape[:-1]):
-        batch, first = point[:-1], point[-1] * _BLOCK
-        for m in lc.tiles(range(first, min(first + _BLOCK, queries)), size=_BLOCK):
-            floor, ceilings = lc.full(m, -np.inf), np.empty(_blocks(keys))
-            for n in lc.tiles(keys, size=_BLOCK):
-                one = adjust(lc.full((m, n), reach), batch, m, n)
-                other = adjust(lc.full((m, n), -reach), batch, m, n)
-                floor = np.maximum(floor, np.minimum(one, other).max(1))
-                ceilings[n.start // _BLOCK] = np.maximum(one, other).max()
-            visible[point] = ~(ceilings < floor.min() - _VANISHING)
-    return np.broadcast_to(visible, (*q.shape[:-2], *visible.shape[-2:]))
+
+    def mark(row: Array, batch: Batch, m: slice) -> None:
+        floor, ceilings = lc.full(m, -np.inf), np.empty(_blocks(keys))
+        for n in lc.tiles(keys, size=_BLOCK):
+            one = adjust(lc.full((m, n), reach), batch, m, n)
+            other = adjust(lc.full((m, n), -reach), batch, m, n)
+            floor = np.maximum(floor, np.minimum(one, other).max(1))
+            ceilings[n.start // _BLOCK] = np.maximum(one, other).max()
+        row[:] = ~(ceilings < floor.min() - _VANISHING)
+
+    return _by_rows_of_blocks(mark, q, k, batches)
 
 
 def kept_blocks(
     q: Array, k: Array, kept: Callable[[Batch, slice, slice], Array], batches: Batch
 ) -> Array:
     """Like `visible_blocks`, for a mask of bools under which a hidden row has no weights."""
-    queries, keys = q.shape[-2], k.shape[-2]
-    if keys < _FEWEST_KEYS or queries < _FEWEST_QUERIES:
-        return None
-    visible = np.empty((*batches, _blocks(queries), _blocks(keys)), bool)
+
+    def mark(row: Array, batch: Batch, m: slice) -> None:
+        for n in lc.tiles(k.shape[-2], size=_BLOCK):
+            row[n.start // _BLOCK] = kept(batch, m, n).any()
+
+    return _by_rows_of_blocks(mark, q, k, batches) if _is_worth_looking(q, k) else None
+
+
+def _is_worth_looking(q: Array, k: Array) -> bool:
+    return bool(k.shape[-2] >= _FEWEST_KEYS and q.shape[-2] >= _FEWEST_QUERIES)
+
+
+def _by_rows_of_blocks(
+    mark: Callable[[Array, Batch, slice], None], q: Array, k: Array, batches: Batch
+) -> Array:
+    """Have `mark` fill in each row of blocks, given its batch and its queries."""
+    queries = q.shape[-2]
+    visible = np.empty((*batches, _blocks(queries), _blocks(k.shape[-2])), bool)
     for point in lc.parallel(visible.shape[:-1]):
-        batch, first = point[:-1], point[-1] * _BLOCK
+        first = point[-1] * _BLOCK
         for m in lc.tiles(range(first, min(first + _BLOCK, queries)), size=_BLOCK):
-            for n in lc.tiles(keys, size=_BLOCK):
-                visible[point][n.start // _BLOCK] = kept(batch, m, n).any()
+            mark(visible[point], point[:-1], m)
     return np.broadcast_to(visible, (*q.shape[:-2], *visible.shape[-2:]))
 
 

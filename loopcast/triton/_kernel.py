@@ -2,50 +2,27 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
 from loopcast.codegen.dtypes import BOOL, I8, I64, DType
-from loopcast.codegen.reachability import reachable
 from loopcast.triton._axes import Dimensions
-from loopcast.triton._ops import ACCESSES, WRITES, Node, Op, Type, operands_of_access
+from loopcast.triton._ops import WRITES, Node, Op, Type, operands_of_access
 from loopcast.triton._origins import add_origins
 from loopcast.triton._reading import read_kernel
 from loopcast.triton._shifts import carry_shifts
+from loopcast.triton._targets import find_targets
 
 
 class Kernel:
     def __init__(self, name: str, text: str) -> None:
         self.name, self.body = name, read_kernel(text)
         carry_shifts(self.body)
-        self.params, self.ops = self.body.params, list(self.body.walk())
-        self.pointers = [number for number, node in enumerate(self.params) if node.type.pointee]
-        flows = self._flows()
-        reached = {n: reachable([self.params[n]], flows) for n in self.pointers}
-        # For each access, the parameters that its pointer may come from.
-        self.targets = {
-            op: [n for n in self.pointers if op.operands[0] in reached[n]]
-            for op in self.ops
-            if op.name in ACCESSES
-        }
-        # If addresses are made from numbers, one more pointer stands for all that they lead to.
-        # `tables` are the parameters that those numbers are, or are loaded from.
+        self.targets, self.tables = find_targets(self.body)
+        self.params = self.body.params
+        # The parameter that stands for all that addresses made from numbers lead to.
         self.elsewhere: int | None = None
-        self.tables: set[int] = set()
-        given = set[Node]().union(*reached.values())
-        roots = [op.result for op in self.ops if op.name in ("int_to_ptr", "load")]
-        roots = [x for x in roots if x.type.pointee and x not in given]
-        roots += [op.operands[0] for op, found in self.targets.items() if not found]
-        if made := reachable(roots, flows) & {op.operands[0] for op in self.targets}:
-            sources = {self.params[n]: [n] for n in range(len(self.params)) if n not in reached}
-            sources |= {op.result: found for op, found in self.targets.items() if op.name == "load"}
-            for node, numbers in sources.items():
-                if node.dtype is I64 and not made.isdisjoint(reachable([node], flows)):
-                    self.tables.update(numbers)
+        if any(len(self.params) in found for found in self.targets.values()):
             self.elsewhere = len(self.params)
-            for op, found in self.targets.items():
-                found += [self.elsewhere] * (op.operands[0] in made)
-            self.pointers.append(self.elsewhere)
             self.params = [*self.params, Node(Type((), I64, I8), "elsewhere")]
+        self.pointers = [number for number, node in enumerate(self.params) if node.type.pointee]
         self.origins = add_origins(self.body, (op for op, x in self.targets.items() if len(x) > 1))
         self.ops, self.dimensions = list(self.body.walk()), Dimensions(self.body)
         loops = {op: list(op.regions[0].walk()) for op in self.ops if op.name == "while"}
@@ -70,20 +47,6 @@ class Kernel:
             return op.name == "print" or op.attribute("isVolatile") == "true" or is_refetched
         is_update = op.name == "atomic_rmw" and op.result not in self.used
         return not is_update or op.result.dtype.bits < 32
-
-    def _flows(self) -> dict[Node, list[Node]]:
-        """For each node, those that may take an address from it."""
-        flows: dict[Node, list[Node]] = defaultdict(list)
-        for op in self.ops:
-            if op.name in ("for", "while", "if"):
-                for slot in op.slots():
-                    sinks = slot[: 1 if op.name == "if" else 2]
-                    for source in slot[len(sinks) :]:
-                        flows[source] += sinks
-            elif op.name not in ACCESSES:
-                for source in op.operands[:1] if op.name == "addptr" else op.operands:
-                    flows[source] += [node for node in op.results if node.dtype is not BOOL]
-        return flows
 
 
 def _makes_progress(op: Op) -> bool:
