@@ -14,7 +14,16 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.gradients.lanes import flip_lanes, places_of_extremes, scatter_lanes
 from loopcast.codegen.gradients.rerunning import Rerun, change_of
 from loopcast.codegen.gradients.spreading import may_spread, spread
-from loopcast.codegen.gradients.tapes import Counted, Counting, Room, Tape, number_of_trip
+from loopcast.codegen.gradients.tapes import (
+    Counted,
+    Counting,
+    Loop,
+    Room,
+    Series,
+    Tape,
+    new_counter,
+    number_of_trip,
+)
 from loopcast.codegen.gradients.terms import BITS, Chain, OfValues, no_derivative, working
 from loopcast.codegen.index import Index, minimum
 from loopcast.codegen.ir import nodes as ir
@@ -23,8 +32,6 @@ from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.dependence import has_own_elements
 from loopcast.codegen.ir.nodes import Axes, Axis, Buffer, Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter
-
-Loop = ir.For | ir.While
 
 
 class Reverser(Counting):
@@ -44,6 +51,8 @@ class Reverser(Counting):
         self.results, self.all_tapes = [twins[buffer] for buffer in wanted], set[Buffer]()
         self.cotangents: dict[Value, Value] = {}
         self.tapes: dict[Value, Tape] = {}
+        # For each series, what counts its trips, and the taped number at which a run of it starts.
+        self.series: dict[Series, tuple[Buffer, Value]] = {}
         # While a block is run again: the buffers that are filled again, and the values to tape.
         self.redone: set[Buffer] = set()
         self.taping: Collection[Value] = ()
@@ -112,21 +121,38 @@ class Reverser(Counting):
         taped = dict(loads(op, []))
         taped |= {value: [op] for value in op.body.params} if isinstance(op, Loop) else {}
         self.builder.position = op.position
+        starts: dict[Series, Value] = {}
         for value, loops in taped.items():
-            dimensions: list[Counted] = [*loops, *ir.in_order(value.axes)]
-            shape, dtype = map(self.room.of, dimensions), dtypes.strong(value.dtype)
-            buffer = self.builder.alloc(f"{value.name}_tape".lstrip("_"), dtype, shape)
-            self.tapes[value] = Tape(buffer, dimensions)
-            self.all_tapes.add(buffer)
-        return taped
+            self.open_tape(value, loops, starts)
+        return {*taped, *starts.values()}
+
+    def open_tape(self, value: Value, loops: list[Loop], starts: dict[Series, Value]) -> None:
+        """The runs of a ragged loop lie end to end, and where each starts is taped in turn."""
+        dimensions: list[Counted] = [*loops, *ir.in_order(value.axes)]
+        if ragged := [n for n, loop in enumerate(loops) if n and self.room.is_ragged(loop)]:
+            depth = ragged[-1]
+            dimensions[: depth + 1] = [series := Series(loops[0], loops[depth])]
+            if series not in starts:
+                starts[series] = Value(dtypes.I64, name="start")
+                self.series[series] = new_counter(self.builder), starts[series]
+                self.open_tape(starts[series], loops[:depth], starts)
+        shape, dtype = map(self.room.of, dimensions), dtypes.strong(value.dtype)
+        buffer = self.builder.alloc(f"{value.name}_tape".lstrip("_"), dtype, shape)
+        self.tapes[value] = Tape(buffer, dimensions)
+        self.all_tapes.add(buffer)
 
     def place(self, value: Value) -> tuple[Buffer, list[Index], Value | None]:
         """Where its tape has it now. A count that comes of values is no promise, hence the mask."""
         b, (buffer, dimensions) = self.builder, self.tapes[value]
-        at = [Index.of(self.axis(x)) if isinstance(x, Axis) else self.trips[x] for x in dimensions]
+        at = list(map(self.number_in, dimensions))
         pairs = zip(dimensions, at, buffer.shape or (), strict=True)
         inside = (b.nonnegative(size - 1 - i) for x, i, size in pairs if x in self.room.doubted)
         return buffer, at, functools.reduce(b.both, inside, None)
+
+    def number_in(self, counted: Counted) -> Index:
+        if isinstance(counted, Series):
+            return Index.of(self[self.series[counted][1]]) + self.trips[counted.loop]
+        return Index.of(self.axis(counted)) if isinstance(counted, Axis) else self.trips[counted]
 
     def keep(self, value: Value, new: Value) -> Value:
         if value in self.taping:
@@ -147,7 +173,20 @@ class Reverser(Counting):
             return self.keep(op.result, self.load(op)) if is_redone else self.recall(op.result)
         if isinstance(op, ir.Store) and op.buffer not in self.redone:
             return None
-        return super().rewrite(op)
+        return self.run_loop(op) if isinstance(op, Loop) else super().rewrite(op)
+
+    def run_loop(self, loop: Loop) -> Results:
+        b, own = self.builder, [x for series, x in self.series.items() if series.loop is loop]
+        for counter, start in own:
+            is_new = start in self.taping
+            self.values[start] = (
+                self.keep(start, b.load(counter, [])) if is_new else self.recall(start)
+            )
+        results = super().rewrite(loop)
+        for counter, start in own:
+            if start in self.taping:
+                b.store(counter, [], b.index(Index.of(self[start]) + self.counts[loop]))
+        return results
 
     # Undoing
 

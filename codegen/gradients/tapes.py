@@ -13,7 +13,7 @@ from loopcast.codegen.gradients.setting import Setting
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.index import Index, maximum
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.builder import new_range
+from loopcast.codegen.ir.builder import Builder, new_range
 from loopcast.codegen.ir.extremes import Extremes
 from loopcast.codegen.ir.loop_facts import LoopFacts, most_trips
 from loopcast.codegen.ir.nodes import Axis, Buffer, Value
@@ -21,8 +21,18 @@ from loopcast.codegen.ir.rewriter import Results, Rewriter
 
 # A count that depends on values is measured, unless it surely is no more than this.
 _MOST_ASSUMED = 4096
+Loop = ir.For | ir.While
+
+
+class Series(NamedTuple):
+    """All the trips that a loop has while one around it runs, numbered in a row."""
+
+    outer: Loop
+    loop: Loop
+
+
 # What a tape has a dimension for.
-Counted = ir.For | ir.While | Axis
+Counted = Loop | Series | Axis
 
 
 class Tape(NamedTuple):
@@ -43,7 +53,9 @@ class Room:
         self.measured: dict[Counted, Value] = {}
 
     def of(self, counted: Counted) -> Index:
-        if isinstance(counted, ir.While):
+        if isinstance(counted, Series):
+            count = None
+        elif isinstance(counted, ir.While):
             count = most_trips(counted)
         else:
             count = counted.extent if isinstance(counted, Axis) else counted.range.trips
@@ -54,6 +66,11 @@ class Room:
             self.doubted.add(counted)
             most = Index.of(self.measured.setdefault(counted, Value(I64, name="most")))
         return maximum(most, 0)
+
+    def is_ragged(self, loop: Loop) -> bool:
+        """Whether one run of it may be far longer than the others."""
+        self.of(loop)
+        return loop in self.measured
 
     def measure(self, setting: Setting, rerun: Rerun, needed: frozenset[ir.Entity]) -> None:
         """Add the call that finds the needed counts, and bring them to the host."""
@@ -77,11 +94,11 @@ class Counting(Rewriter):
         self.trips: dict[Counted, Index] = {}
         self.counts: dict[Counted, Index] = {}
 
-    def begin_trip(self, loop: ir.For | ir.While) -> None:
+    def begin_trip(self, loop: Loop) -> None:
         """Emit what each trip starts with."""
 
     def rewrite(self, op: ir.Op) -> Results:
-        if not isinstance(op, ir.For | ir.While):
+        if not isinstance(op, Loop):
             return super().rewrite(op)
         b, like, initial = self.builder, self.carried(op.body.params), self.each(op.initial)
 
@@ -93,7 +110,7 @@ class Counting(Rewriter):
 
         if isinstance(op, ir.For):
             span = self.range(op.range)
-            self.counts[op] = span.trips
+            self.counts[op] = maximum(span.trips, 0)
             return b.loop(span, initial, functools.partial(trip, number_of_trip(span)), like)
 
         def counted_trip(*now: Value) -> list[Value]:
@@ -109,17 +126,31 @@ def number_of_trip(span: ir.Range) -> Index:
     return (Index.of(span.variable) - span.start) // span.stride
 
 
+def new_counter(b: Builder) -> Buffer:
+    counter = b.alloc("trips", I64, [])
+    b.store(counter, [], b.const(0, I64))
+    return counter
+
+
 class _Measurer(Counting):
     def __init__(self, rerun: Rerun, buffers: dict[Counted, Buffer]) -> None:
         super().__init__(rerun)
         self.maxima = buffers
+        self.totals: dict[Series, Buffer] = {}
 
     def rewrite(self, op: ir.Op) -> Results:
         rerun = self.rerun
         if isinstance(op, ir.Store) and op.buffer in rerun.kernel.uses - rerun.redone:
             return None
+        b, own = self.builder, [x for x in self.maxima if isinstance(x, Series) and x.outer is op]
+        self.totals |= {series: new_counter(b) for series in own}
         results = super().rewrite(op)
+        for series, total in self.totals.items():
+            if series.loop is op:
+                b.store(total, [], b.index(Index.of(b.load(total, [])) + self.counts[op]))
+        for series in own:
+            b.store(self.maxima[series], [], b.load(self.totals[series], []), combine="max")
         if (counted := op.axis if isinstance(op, ir.DefineAxis) else op) in self.maxima:
             count = self.axis(counted).extent if isinstance(counted, Axis) else self.counts[counted]
-            self.builder.store(self.maxima[counted], [], self.builder.index(count), combine="max")
+            b.store(self.maxima[counted], [], b.index(count), combine="max")
         return results

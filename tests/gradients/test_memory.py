@@ -83,6 +83,25 @@ def test_a_table_that_is_filled_once_is_its_own_tape():
     assert "substitutes_backward" in text and "tape" not in text
 
 
+def test_one_long_row_makes_no_room_for_the_others():
+    def gauss_seidel(values, ends, columns):
+        x = np.ones(len(ends) - 1)
+        for i in range(len(x)):
+            total = 1.0
+            for k in range(ends[i], ends[i + 1]):
+                total -= values[k] * x[columns[k]]
+            x[i] = total / 4
+        return x.sum()
+
+    # As many rows of the longest length would take 8 TB.
+    rows = 1_000_000
+    ends = np.r_[0, rows + np.arange(rows)]
+    values, columns = np.zeros(ends[-1]), np.arange(ends[-1]) % rows
+    gradient = lc.grad(lc.jit(gauss_seidel, backend="llvm"))(values, ends, columns)
+    rows_of = np.repeat(np.arange(rows), np.diff(ends))
+    assert_allclose(gradient, np.where(columns < rows_of, -1 / 16, -1 / 4))
+
+
 @pytest.fixture
 def _no_spare_memory(monkeypatch):
     monkeypatch.setattr(checkpoints, "_SPARE_BYTES", 64)

@@ -6,7 +6,9 @@ from support.derivatives import check_first, check_second
 from support.differentiable import CASES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-SLOW_TO_BUILD = "solves factorises factorises_upward sparse_rows solves_in_a_loop tiled_product"
+SLOW_TO_BUILD = """
+    solves factorises factorises_upward sparse_rows ragged_sweeps solves_in_a_loop tiled_product
+"""
 
 
 def sample(names, always):

@@ -230,6 +230,24 @@ def sparse_rows(x):
     return out
 
 
+ENDS = np.array([0, 5, 5, 2, 9, 10])
+
+
+@case(8)
+def ragged_sweeps(x):
+    u = x.copy()
+    for sweep in range(3):
+        for i in range(len(ENDS) - 1):
+            if i != sweep:
+                for k in range(ENDS[i], ENDS[i + 1]):  # one of these ranges is backward
+                    u[i] += 0.3 * np.sin(u[k % 8] * u[i])
+                    for j in range(ENDS[k % 5]):
+                        u[j % 8] *= np.cos(0.2 * u[i])
+            while u[i] > 0.4:
+                u[i] *= 0.8 * np.cos(u[i - 1])
+    return u
+
+
 @case(3, 3)
 def solves_in_a_loop(x):
     covariance, total = spd(x), 0.0
