@@ -163,6 +163,13 @@ def test_patterns(explain, result, queries, expected):
     assert text.count("attention is") == 1
 
 
+def test_threads_do_not_share_out_a_few_columns_that_they_write(explain):
+    report = explain("np.cumsum(x, axis=0)", "f32[700000,3]")
+    assert "would write to the same cache lines" in said(report, "threads")
+    assert explain("np.cumsum(x, axis=1)", "f32[3,700000]")["kernels"][0]["threaded"]
+    assert explain("np.cumsum(x, axis=0)", "f32[700,3000]")["kernels"][0]["threaded"]
+
+
 def test_vectors_and_threads_are_those_of_the_source(explain, show):
     code = "def f(x):\n    return np.exp(x)\n"
     [found] = explain(code, "f32[n]", "--target", "avx2")["kernels"]

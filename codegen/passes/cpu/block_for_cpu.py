@@ -16,7 +16,8 @@ from loopcast.codegen.passes.common.blocking.roll import roll
 from loopcast.codegen.passes.common.blocking.segments import branch_on_segments
 from loopcast.codegen.passes.common.blocking.survey import Survey
 from loopcast.codegen.passes.cpu.blocking.transpose import stage_blocks, stage_transposes
-from loopcast.codegen.targets import THREADED_WORK, CpuTarget
+from loopcast.codegen.reasons import Topic, because
+from loopcast.codegen.targets import CACHE_LINE, THREADED_WORK, CpuTarget
 
 _OPEN_TILE_WIDTH = 256
 # About the work that one point of the parallel grid gets.
@@ -32,6 +33,10 @@ _SHORT = 4
 _MOST_ACCESSES = 24
 # Where the threads have a grid of rows already, they share out only rows longer than this.
 _LONG_RUN = 4096
+# About the work that a store takes if another core keeps writing to its cache line.
+_CONTESTED_COST = 32
+# Threads that share out a row as short as this meet in most of its lines.
+_CONTESTED_BYTES = 3 * CACHE_LINE
 
 
 def block_for_cpu(program: ir.Program, target: CpuTarget, tuning: CpuTuning) -> ir.Program:
@@ -74,8 +79,23 @@ def _block(kernel: ir.Kernel, target: CpuTarget, tuning: CpuTuning) -> ir.Kernel
         kernel = roll(kernel, axis.name, width, layout, lanes.name)
     kernel = branch_on_segments(kernel)
     has_work = threaded is not None and threaded.bounds[1] >= 0
-    is_shared = survey.is_shared_out(kernel.par, has_work)
+    is_shared = not _shares_lines(survey) and survey.is_shared_out(kernel.par, has_work)
     return dataclasses.replace(kernel, threaded=threaded if is_shared else None)
+
+
+def _shares_lines(survey: Survey) -> bool:
+    """Whether threads would do little but write to the same cache lines, as in a few columns."""
+    if survey.kernel.par is not None or not survey.parallel:
+        return False
+    for work in survey.work:
+        op, is_frequent = work.op, survey.points(work) * _CONTESTED_COST > survey.total_cost
+        if isinstance(op, ir.Store) and is_frequent and work.axes > set(survey.parallel):
+            steps = ((stride_along(op, axis), axis.extent) for axis in survey.parallel)
+            span = sum(math.inf if by is None else (by * count).bounds[1] for by, count in steps)
+            if 0 < span * op.buffer.dtype.size <= _CONTESTED_BYTES:
+                why = "its threads would write to the same cache lines"
+                return because(True, Topic.SERIAL, why, survey.kernel, None)
+    return False
 
 
 def _cost_with_lanes(survey: Survey, lanes: Axis, target: CpuTarget) -> float:
