@@ -271,6 +271,7 @@ def product_f64(a: Array, b: Array, xp: Any = np) -> Array:
     "symmetric",
     lambda d: [d.normal(d.columns, d.rows // 3, dtype=float)],
     group="products",
+    multiply_adds=lambda x: x.size * (x.shape[1] + 1) // 2,
 )
 def gram(x: Array, xp: Any = np) -> Array:
     return x.T @ x
