@@ -149,23 +149,23 @@ def gpu_or_stand_in() -> Iterator[tuple[str, str]]:
         yield "a stand-in for a GPU", "cpu"
 
 
-# A loop over a list is unrolled, which is what makes these graphs large.
+# A loop over a tuple is unrolled, which is what makes these graphs large.
 
 
 def chain(x: Array, w: Array, steps: int) -> Array:
-    for step in list(range(steps)):
+    for step in tuple(range(steps)):
         x = np.maximum(x * w + step, -x)
     return x
 
 
 def repeated(x: Array, w: Array, steps: int) -> Array:
-    for _ in list(range(steps)):
+    for _ in tuple(range(steps)):
         x = standardise(np.maximum(x @ w, 0), w[0])
     return x
 
 
 def distinct(x: Array, w: Array, steps: int) -> Array:
-    for step in list(range(steps)):
+    for step in tuple(range(steps)):
         x = np.tanh((x - x.mean(0)) * w) + x.max(1, keepdims=True) * step
     return x
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from loopcast.codegen.index import ONE, Index, estimate, product
@@ -85,7 +86,7 @@ class Survey:
     def points(self, work: Work) -> int:
         return self.size(work.axes) * max(estimate(work.repeats), 1)
 
-    @property
+    @cached_property
     def total_cost(self) -> int:
         return sum(self.points(work) * cost(work.op) for work in self.work)
 
