@@ -38,11 +38,9 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         language = import_module("loopcast._language")
+        globals().update({each: getattr(language, each) for each in language.__all__})
         library = import_module("loopcast.kernels")
-        # The library comes here while it loads. Until it has, other threads must come and wait.
-        if "kernels" in globals():
-            globals().update({name: getattr(language, name) for name in language.__all__})
-        return library if name == "kernels" else getattr(language, name)
+        return library if name == "kernels" else globals()[name]
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -6,7 +6,6 @@ a closure. docs/guide/processes.md has the table.
 
 from __future__ import annotations
 
-import importlib
 import sys
 from collections.abc import Sequence
 from types import CellType, CodeType, FunctionType
@@ -85,8 +84,6 @@ def _sources(function: Any) -> list[tuple[CodeType, Sequence[str]]]:
 
 
 def _blank(kind: type) -> object:
-    # It registers the lowerings, and the receiver may not have used any name of `loopcast`.
-    importlib.import_module("loopcast.kernels")
     return object.__new__(kind)
 
 

@@ -40,7 +40,11 @@ PICKLED = cloudpickle.dumps(lc.jit(lambda x: np.sort(x), backend="llvm"))
 WAYS_IN = {
     "star": "from loopcast import *",
     "library": "from loopcast.kernels import matmul; matmul(numpy.eye(2), numpy.eye(2))",
-    "builders": "import loopcast.ir",
+    "builders": "import loopcast.ir; loopcast.ir.GraphBuilder()",
+    "conformance": "from loopcast.plugins import conformance\n"
+    "conformance('llvm', only='products in float32')",
+    "pickled jit": f"import pickle; jit = pickle.loads({cloudpickle.dumps(lc.jit)})\n"
+    "jit(lambda x: x.prod())(numpy.ones(3))",
     "pickle": f"import pickle; assert pickle.loads({PICKLED})(numpy.array([2, 1]))[0] == 1",
 }
 
@@ -50,12 +54,12 @@ def test_every_way_in_registers_the_library(way):
     assert "loopcast.kernels._lowerings" in modules_after(WAYS_IN[way])
 
 
-def test_no_thread_gets_a_name_before_the_library_has_loaded():
+def test_no_thread_traces_before_the_library_has_loaded():
     modules_after(
         "import concurrent.futures, time\n"
         "def use(number):\n"
         "    time.sleep(number / 50)\n"
-        "    return loopcast.jit and sys.modules['loopcast.kernels'].window_attention\n"
+        "    return loopcast.jit(lambda x: x.prod(), backend='reference')(numpy.ones(3))\n"
         "assert all(concurrent.futures.ThreadPoolExecutor(30).map(use, range(30)))"
     )
 

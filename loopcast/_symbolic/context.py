@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -71,6 +72,8 @@ class _Builder(GraphBuilder):
 
 class Trace:
     def __init__(self, policy: Policy, guards: Guards, plugins: Plugins = ()) -> None:
+        # The library registers the lowerings. Being built on this module, it is imported late.
+        importlib.import_module("loopcast.kernels")
         self.policy, self.guards, self.plugins = policy, guards, plugins
         self.lowerings = lowerings_of(plugins)
         # The line being interpreted, for a function that is read from its source.

@@ -1,6 +1,5 @@
 """For other compilers: build, read, change and compile programs. See docs/guide/frontends.md."""
 
-from loopcast import kernels as _kernels  # noqa: F401  (it registers the lowerings)
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.index import Compound, Index, Symbol
 from loopcast.codegen.ir.nodes import (
