@@ -11,7 +11,7 @@ from loopcast.backends.triton.writer import FunctionWriter, unprintable
 from loopcast.codegen.dtypes import F32, F64, I32, I64, DType
 from loopcast.codegen.index import Compound, Index, Symbol, spell_in_python
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import captures, inlinable_values
+from loopcast.codegen.ir.analysis import captures, inlinable_values, separate_lanes
 from loopcast.codegen.ir.names import Names
 from loopcast.codegen.ir.nodes import NO_AXES, Axes, Axis, Value, axes_of
 from loopcast.codegen.options import MathMode
@@ -173,8 +173,7 @@ class _KernelWriter(FunctionWriter):
         if len(op.indices) != 1 or op.buffer.strides[0] != 1:
             raise unprintable(op)
         [offset] = op.indices
-        shared = Index({m: c for m, c in offset.terms.items() if not axes_of(Index({m: c}))})
-        parts = [self.index(p, axes).at(Binding.PRODUCT) for p in (shared, offset - shared)]
+        parts = [self.index(p, axes).at(Binding.PRODUCT) for p in separate_lanes(offset)]
         code = Code(" + ".join([self.name(op.buffer), *(part for part in parts if part != "0")]))
         return (code if axes_of(offset) == axes else self.broadcast(code, axes)).text
 

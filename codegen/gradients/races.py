@@ -10,7 +10,7 @@ from loopcast.codegen.gradients.overwrites import may_hold
 from loopcast.codegen.gradients.setting import Setting, Sizes
 from loopcast.codegen.index import ONE, Index, estimate, minimum, total
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import accesses, has_own_lanes, work_of
+from loopcast.codegen.ir.analysis import accesses, has_own_lanes, is_update, work_of
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.dependence import Dependences
 from loopcast.codegen.ir.nodes import Buffer
@@ -65,16 +65,14 @@ def _points(span: ir.Range) -> int:
 
 
 def _is_only_combined(kernel: ir.Kernel, buffer: Buffer) -> bool:
-    own = (op for op in accesses(kernel) if op.buffer is buffer)
-    return all(isinstance(op, ir.Store) and op.combine not in (None, "any") for op in own)
+    return all(is_update(op) for op in accesses(kernel) if op.buffer is buffer)
 
 
 def _find_clashes(
     kernel: ir.Kernel, sizes: Sizes, only: Collection[Buffer] = ()
 ) -> dict[Buffer, list[ir.Range]]:
     """For each array that is combined into, the ranges along which points may meet in it."""
-    stores = (op for op in accesses(kernel) if isinstance(op, ir.Store))
-    combined = [op.buffer for op in stores if op.combine not in (None, "any")]
+    combined = [op.buffer for op in accesses(kernel) if is_update(op)]
     par, clashes = kernel.par, dict[Buffer, list[ir.Range]]()
     assert par is not None
     body = map_ops(par.body, ir.Store, lambda op: dataclasses.replace(op, combine=None))
@@ -139,7 +137,7 @@ def _narrow_grid(
 
 def _plainly(kernel: ir.Kernel, atomic: Collection[Buffer]) -> ir.Kernel:
     def update(r: Rewriter, op: ir.Store) -> Results:
-        is_own = op.combine not in (None, "any") and op.buffer not in atomic and has_own_lanes(op)
+        is_own = is_update(op) and op.buffer not in atomic and has_own_lanes(op)
         return (r.update_plainly(op) or ()) if is_own else None
 
     kernel = OpRewriter(ir.Store, update).run_on(kernel)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from loopcast.codegen.dtypes import BOOL, strong
 from loopcast.codegen.index import Index, estimate, maximum
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import address
+from loopcast.codegen.ir.analysis import address, is_computed
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 
@@ -31,7 +31,7 @@ def may_spread(span: ir.Range, body: ir.Block) -> bool:
 
     has_lanes = any(isinstance(entity, ir.Axis) for op in body.walk() for entity in op.uses)
     is_long = not (span.axis or span.is_scalar) and estimate(span.trips) >= _FEWEST_TRIPS
-    is_known = not any(isinstance(symbol, Value) for symbol in span.trips.symbols)
+    is_known = not is_computed(span.trips)
     return is_long and is_known and not has_lanes and all(map(runs_along, body.walk()))
 
 

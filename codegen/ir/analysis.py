@@ -15,7 +15,6 @@ from loopcast.codegen.index import (
     Symbol,
     maximum,
     product,
-    symbols_of,
     total,
 )
 from loopcast.codegen.ir import nodes as ir
@@ -49,13 +48,18 @@ def may_be_routine(op: ir.Op) -> bool:
     lengths += [each.buffer.count for each in ops if isinstance(each, ir.Alloc)]
     return not (
         any(isinstance(each, ir.Effect | ir.CheckIndex | ir.Run) for each in ops)
-        or any(isinstance(symbol, ir.Value) for symbol in symbols_of(lengths))
+        or any(map(is_computed, lengths))
         or any(buffer.dtype.is_complex for buffer in named_buffers(op))
     )
 
 
 def accesses(op: ir.Op) -> list[ir.Load | ir.Store]:
     return [inner for inner in nested(op) if isinstance(inner, ir.Load | ir.Store)]
+
+
+def is_update(op: ir.Op) -> bool:
+    """Whether it is a store whose outcome depends on what is there."""
+    return isinstance(op, ir.Store) and op.combine not in (None, "any")
 
 
 def ordered_accesses(op: ir.Op) -> list[ir.Load | ir.Store]:
@@ -146,6 +150,11 @@ def combined_axes(op: ir.Op) -> tuple[ir.Axis, ...]:
     return (op.axis,) if isinstance(op, ir.Scan | ir.Contract | ir.Shuffle | ir.Extract) else ()
 
 
+def is_of_matrices(op: ir.Contract) -> bool:
+    left, right = op.left.axes, op.right.axes
+    return len(left) == len(right) == len(op.result.axes) == 2 and left & right == {op.axis}
+
+
 def counted_axis(op: ir.Op | None, producers: Mapping[Any, ir.Op]) -> ir.Axis | None:
     """The axis whose lanes it counts, as a tile's length does."""
     match op:
@@ -201,9 +210,20 @@ def divisions_in(indices: Iterable[Index]) -> Iterator[Compound]:
             yield from divisions_in([term.left])
 
 
+def is_computed(index: Index) -> bool:
+    """Whether it names a value, and not only sizes, axes and loop variables."""
+    return any(isinstance(symbol, ir.Value) for symbol in index.symbols)
+
+
 def is_gathered(index: Index) -> bool:
     """Whether it names a value that differs from lane to lane."""
     return any(isinstance(symbol, ir.Value) and symbol.axes for symbol in index.symbols)
+
+
+def separate_lanes(index: Index) -> tuple[Index, Index]:
+    """The terms that are the same in every lane, and the others."""
+    varying = Index({m: c for m, c in index.terms.items() if ir.axes_of(Index({m: 1}))})
+    return index - varying, varying
 
 
 def stride_along(op: ir.Load | ir.Store, axis: ir.Axis) -> Index | None:

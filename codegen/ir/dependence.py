@@ -14,7 +14,7 @@ from typing import NamedTuple
 from loopcast.codegen.errors import Position
 from loopcast.codegen.index import Atom, Compound, Index, Symbol, product, symbols_of, total
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import accesses
+from loopcast.codegen.ir.analysis import accesses, is_update
 from loopcast.codegen.ir.constraints import project, scaled_copies, without_equalities
 from loopcast.codegen.ir.loop_facts import Cases, LoopFacts
 
@@ -62,9 +62,7 @@ def has_own_elements(loop: ir.For) -> bool:
     Only then can they be lanes at no cost. Any subtler loop would be blocked in several phases.
     """
     analysis = Dependences(loop)
-    if any(
-        isinstance(op, ir.Store) and op.combine not in (None, "any") for op in analysis.accesses
-    ):
+    if any(map(is_update, analysis.accesses)):
         return False
     pairs = itertools.combinations_with_replacement(analysis.accesses, 2)
     return all(analysis.is_own(loop.range, a, b) for a, b in pairs if conflict(a, b))

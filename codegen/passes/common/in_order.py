@@ -1,7 +1,7 @@
 """From a grid to serial loops."""
 
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import has_own_lanes
+from loopcast.codegen.ir.analysis import has_own_lanes, is_update
 from loopcast.codegen.ir.rewriter import Results, Rewriter
 
 
@@ -19,7 +19,7 @@ class _InOrder(Rewriter):
     def rewrite(self, op: ir.Op) -> Results:
         if isinstance(op, ir.Par):
             self.copy_in_order(op.ranges, op.body)
-        elif isinstance(op, ir.Store) and op.combine not in (None, "any") and has_own_lanes(op):
+        elif isinstance(op, ir.Store) and is_update(op) and has_own_lanes(op):
             return self.update_plainly(op)
         else:
             return super().rewrite(op)

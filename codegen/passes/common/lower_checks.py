@@ -15,6 +15,7 @@ from loopcast.codegen.ir.analysis import (
     accesses,
     cost,
     effects_in,
+    is_computed,
     named_buffers,
     nested,
     written_buffers,
@@ -210,7 +211,7 @@ def _needs_dry_run(op: ir.For, in_order: Collection[Buffer] | None) -> bool:
 
 
 def _has_loaded_limits(loop: ir.For) -> bool:
-    return any(isinstance(symbol, Value) for symbol in (loop.range.stop - loop.range.start).symbols)
+    return is_computed(loop.range.stop - loop.range.start)
 
 
 def _is_long(loop: ir.For) -> bool:

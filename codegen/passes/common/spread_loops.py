@@ -9,7 +9,7 @@ from typing import NamedTuple
 from loopcast.codegen.index import estimate, maximum, symbols_of
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir import reducers
-from loopcast.codegen.ir.analysis import address, cost, is_rare
+from loopcast.codegen.ir.analysis import address, cost, is_computed, is_rare, is_update
 from loopcast.codegen.ir.dependence import has_own_elements
 from loopcast.codegen.ir.nodes import Value
 from loopcast.codegen.ir.rewriter import Results, Rewriter, map_kernels
@@ -69,7 +69,7 @@ class _Obstacle(NamedTuple):
 
 def _atomic(par: ir.Par, totals: Sequence[ir.Store]) -> _Obstacle | None:
     for op in par.body.walk():
-        if isinstance(op, ir.Store) and op.combine not in (None, "any") and op not in totals:
+        if is_update(op) and op not in totals:
             return _Obstacle("its atomic updates may meet at one element", op)
     return None
 
@@ -191,8 +191,7 @@ def _is_candidate(op: ir.Op) -> bool:
     if not isinstance(op, ir.For) or is_innermost(op):
         return is_innermost(op)
     # Values may go through scratch on their way round the inner loops, so the lanes need a bound.
-    limits = (op.range.stop - op.range.start).symbols
-    if _totals(op) is None or any(isinstance(symbol, Value) for symbol in limits):
+    if _totals(op) is None or is_computed(op.range.stop - op.range.start):
         return False
     return all(_serial_obstacle(inner) for inner in op.body.walk() if inner.loop_ranges)
 
@@ -217,8 +216,8 @@ def _totals(loop: ir.For) -> list[str] | None:
     if all(value.dtype.is_bool for value in loop.results):
         return exact_totals(loop)
     length = loop.range.stop - loop.range.start
-    is_known = not any(isinstance(symbol, Value) for symbol in length.symbols)
-    return exact_totals(loop) if is_known and length.bounds[1] >= _SHORTEST_TOTAL else None
+    is_long = not is_computed(length) and length.bounds[1] >= _SHORTEST_TOTAL
+    return exact_totals(loop) if is_long else None
 
 
 class _Spreader(Rewriter):

@@ -8,7 +8,7 @@ from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import I32, I64, DType
 from loopcast.codegen.index import Compound, Index, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import has_lanes, stride_along
+from loopcast.codegen.ir.analysis import has_lanes, separate_lanes, stride_along
 from loopcast.codegen.ir.builder import narrowest_index_dtype
 from loopcast.codegen.ir.nodes import Axis, Value, axes_of
 from loopcast.codegen.ir.rewriter import Results, Rewriter
@@ -43,13 +43,13 @@ class _Computer(Rewriter):
             case ir.Load() | ir.Store() if any(
                 stride_along(op, a) is None for a in axes_of(*op.indices)
             ):
-                base, varying = _separate(self.index(op.indices[0]))
+                base, varying = separate_lanes(self.index(op.indices[0]))
                 return self.access(op, [base + b.cast(self.vector(varying), I64)])
         return super().rewrite(op)
 
     def nonnegative(self, index: Index) -> Value:
         b = self.builder
-        base, varying = _separate(index)
+        base, varying = separate_lanes(index)
         for operator, lanes, limit in (("lt", -varying, base + 1), ("ge", varying, -base)):
             if isinstance(axis := lanes.atom, Axis):
                 # Clamped to the vector, the limit fits in lanes of any width.
@@ -62,7 +62,7 @@ class _Computer(Rewriter):
     def vector(self, index: Index, dtype: DType | None = None) -> Value:
         b = self.builder
         dtype = dtype or _working_dtype(index)
-        base, varying = _separate(index)
+        base, varying = separate_lanes(index)
         terms = [b.index(base, dtype)]
         for monomial, coefficient in sorted(
             varying.terms.items(), key=lambda t: [a.key for a in t[0]]
@@ -80,12 +80,6 @@ class _Computer(Rewriter):
                     )
             terms.append(functools.reduce(functools.partial(b.apply, "mul"), factors))
         return functools.reduce(functools.partial(b.apply, "add"), terms)
-
-
-def _separate(index: Index) -> tuple[Index, Index]:
-    """The terms that are the same in every lane, and the others."""
-    varying = Index({m: c for m, c in index.terms.items() if axes_of(Index({m: 1}))})
-    return index - varying, varying
 
 
 def _working_dtype(index: Index) -> DType:

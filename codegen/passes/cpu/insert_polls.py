@@ -8,7 +8,7 @@ import math
 from loopcast.codegen.dtypes import BOOL, I64
 from loopcast.codegen.index import Bound, Compound, Index, Symbol, minimum
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import cost, is_rare, polls
+from loopcast.codegen.ir.analysis import cost, is_computed, is_rare, polls
 from loopcast.codegen.ir.builder import Builder, new_range
 
 # Work is counted in instructions, roughly. A loop that cannot do more than this needs no poll.
@@ -120,11 +120,7 @@ def _is_ragged(op: ir.For | ir.Par) -> bool:
     """Whether it branches, and has its length from data. Most are too short to repay a strip."""
     length = op.loop_ranges[-1].stop - op.loop_ranges[-1].start
     has_branches = any(isinstance(inner, ir.If) for inner in op.body.ops)
-    return (
-        isinstance(op, ir.For)
-        and has_branches
-        and any(isinstance(s, ir.Value) for s in length.symbols)
-    )
+    return isinstance(op, ir.For) and has_branches and is_computed(length)
 
 
 def _highest(index: Index, depth: int = 4) -> Bound:

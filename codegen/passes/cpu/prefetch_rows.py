@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from loopcast.codegen.index import ZERO, Index, estimate
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import cost, stride_along
+from loopcast.codegen.ir.analysis import cost, is_computed, stride_along
 from loopcast.codegen.ir.rewriter import Rewriter, map_kernels
 from loopcast.codegen.targets import CACHE_LINE
 
@@ -80,9 +80,8 @@ def _later_row(load: ir.Load, rows: ir.Range, lanes: ir.Axis) -> list[ir.Prefetc
     start, size = load.indices[0].substitute({lanes: ZERO}), load.buffer.dtype.size
     stride = start.stride(rows.variable)
     step = 0 if stride is None else (stride * rows.stride).constant or 0
-    is_computed = any(isinstance(symbol, ir.Value) for symbol in start.symbols)
     is_large = step * size * estimate(rows.trips) >= _SMALLEST_MATRIX
-    if is_computed or not (is_large and step * size <= 2 * _AHEAD):
+    if is_computed(start) or not (is_large and step * size <= 2 * _AHEAD):
         return []
     later = start + step * math.ceil(_AHEAD / (step * size))
     return [ir.Prefetch(load.buffer, later + n) for n in range(0, lanes.width, CACHE_LINE // size)]
@@ -95,8 +94,8 @@ def _rows(loop: ir.For) -> Iterator[tuple[ir.Buffer, Index]]:
     for op in loop.body.ops:
         if isinstance(op, ir.Load | ir.Store) and stride_along(op, axis) == 1:
             start = op.indices[0].substitute({axis: ZERO, variable: ZERO})
-            is_computed = any(isinstance(symbol, ir.Value) for symbol in start.symbols)
-            if not is_computed and op.indices[0].stride(variable) == 1 and op.buffer in loop.uses:
+            is_run = op.indices[0].stride(variable) == 1 and op.buffer in loop.uses
+            if is_run and not is_computed(start):
                 yield op.buffer, start
 
 

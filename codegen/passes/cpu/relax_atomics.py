@@ -1,7 +1,7 @@
 """Atomics on one thread."""
 
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import accesses, has_own_lanes
+from loopcast.codegen.ir.analysis import accesses, has_own_lanes, is_update
 from loopcast.codegen.ir.dependence import Dependences
 from loopcast.codegen.ir.rewriter import OpRewriter, Results, Rewriter, map_kernels
 from loopcast.codegen.passes.common.in_order import in_order
@@ -37,7 +37,7 @@ def _private_updates(kernel: ir.Kernel) -> set[ir.Store]:
         op
         for loop in loops
         for op in accesses(loop)
-        if type(op) is ir.Store and op.combine not in (None, "any") and has_own_lanes(op)
+        if type(op) is ir.Store and is_update(op) and has_own_lanes(op)
         if all(index.symbols <= loop.uses for index in op.indices if ir.axes_of(index))
         if sum(other.buffer is op.buffer for other in accesses(kernel)) == 1
     }

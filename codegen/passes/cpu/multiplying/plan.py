@@ -9,7 +9,7 @@ from loopcast.codegen.dtypes import BF16, I8, I16, I32, U8, DType
 from loopcast.codegen.index import power_of_two_above
 from loopcast.codegen.ir import matrices
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import combined_axes, is_gathered, stride_along
+from loopcast.codegen.ir.analysis import combined_axes, is_gathered, is_of_matrices, stride_along
 from loopcast.codegen.ir.nodes import Axis, Value
 from loopcast.codegen.options import CpuTuning
 from loopcast.codegen.passes.common.blocking.survey import Survey
@@ -83,7 +83,7 @@ class ProductPlan:
 def plan_contractions(survey: Survey, target: CpuTarget) -> dict[ir.Contract, ProductPlan]:
     """Plan each contraction that is a matrix times a matrix."""
     ops = [work.op for work in survey.work]
-    products = [op for op in ops if isinstance(op, ir.Contract) and _is_of_matrices(op)]
+    products = [op for op in ops if isinstance(op, ir.Contract) and _can_plan(op)]
     combined = {axis for op in ops for axis in combined_axes(op)}
     stored = {
         axis
@@ -111,10 +111,8 @@ def plan_contractions(survey: Survey, target: CpuTarget) -> dict[ir.Contract, Pr
     }
 
 
-def _is_of_matrices(op: ir.Contract) -> bool:
-    left, right = op.left.axes, op.right.axes
-    are_matrices = len(left) == len(right) == len(op.result.axes) == 2
-    return are_matrices and left & right == {op.axis} and op.result.dtype.bits >= 32
+def _can_plan(op: ir.Contract) -> bool:
+    return is_of_matrices(op) and op.result.dtype.bits >= 32
 
 
 def _plan(op: ir.Contract, lanes: Axis, survey: Survey, target: CpuTarget) -> ProductPlan:

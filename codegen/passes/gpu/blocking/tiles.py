@@ -8,7 +8,7 @@ from collections.abc import Callable
 from loopcast.codegen.dtypes import BF16, F16, F32, F64, I8, I32
 from loopcast.codegen.index import power_of_two_above, power_of_two_below
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import combined_axes
+from loopcast.codegen.ir.analysis import combined_axes, is_of_matrices
 from loopcast.codegen.ir.nodes import Axis
 from loopcast.codegen.options import GpuTuning, MathMode
 from loopcast.codegen.passes.common.blocking.survey import Survey
@@ -35,9 +35,7 @@ _STREAMED_TRIPS = 16
 
 def is_dot(op: ir.Contract) -> bool:
     """Whether `tl.dot` takes it: a matrix times a matrix, deep enough for the tensor cores."""
-    left, right = op.left.axes, op.right.axes
-    matrices = len(left) == len(right) == len(op.result.axes) == 2 and left & right == {op.axis}
-    return matrices and _has_dot_dtypes(op) and op.axis.width >= _shallowest_dot(op)
+    return is_of_matrices(op) and _has_dot_dtypes(op) and op.axis.width >= _shallowest_dot(op)
 
 
 def streamed_product(op: ir.Op) -> ir.Contract | None:
