@@ -12,7 +12,7 @@ import numpy as np
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import BF16, BOOL, F32, F64, I32, DType, Number, exact_text
 from loopcast.codegen.math.routines import SPECIAL
-from loopcast.codegen.operators import MATH_FUNCTIONS
+from loopcast.codegen.operators import MATH_FUNCTIONS, OPERATORS
 from loopcast.codegen.options import MathMode
 
 
@@ -122,7 +122,6 @@ LIBDEVICE_FUNCTIONS = {
     name: name for name in (*MATH_FUNCTIONS.difference(SPECIAL), "fmod", "copysign", "trunc")
 }
 LIBDEVICE_FUNCTIONS["rint"] = "nearbyint"
-_BINARY_FUNCTIONS = {"pow", "hypot", "atan2", "fmod", "copysign"}
 
 _COMMON = {
     "add": _arithmetic("+", Binding.SUM),
@@ -144,7 +143,7 @@ _INTEGER = {
 _FLOAT = {
     **_COMMON,
     **{
-        name: _call(f"libdevice.{function}", 2 if name in _BINARY_FUNCTIONS else 1)
+        name: _call(f"libdevice.{function}", OPERATORS[name].arity)
         for name, function in LIBDEVICE_FUNCTIONS.items()
     },
     **{name: _call(f"tl.{name}") for name in ("abs", "floor", "ceil", "sqrt")},

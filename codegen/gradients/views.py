@@ -9,7 +9,14 @@ from loopcast.codegen.gradients.rerunning import call_kernel
 from loopcast.codegen.gradients.setting import Setting
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.builder import GraphBuilder
-from loopcast.codegen.graph.layout import Shape, dense_strides, memory_order, new_axes, point
+from loopcast.codegen.graph.layout import (
+    Shape,
+    dense_strides,
+    memory_order,
+    new_axes,
+    offset_of,
+    point,
+)
 from loopcast.codegen.graph.nesting import buffer_like, writable
 from loopcast.codegen.graph.roots import extent
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol, estimate, product, symbols_of, total
@@ -65,7 +72,7 @@ def _strided(view: g.View) -> list[tuple[Shape, Index, dict[Symbol, Index]]]:
     base, found = view.operand, []
     for order in dict.fromkeys([(*range(len(base.shape)),), (*memory_order([base.layout]),)]):
         strides = dense_strides(base.shape, order)
-        address = total(c * s for c, s in zip(view.coordinates, strides, strict=True)).recombined()
+        address = offset_of(view.coordinates, strides)
         steps, unit = {axis: address.stride(axis) for axis in view.axes}, ONE
         chain: dict[Symbol, Index] = {}
         while axis := next((x for x in view.axes if x not in chain and steps[x] == unit), None):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from loopcast.codegen.index import Index, Symbol
+from loopcast.codegen.index import Index, Symbol, total
 from loopcast.codegen.ir.nodes import row_major_strides
 
 Shape = tuple[Index, ...]
@@ -46,6 +46,10 @@ def dense_strides(shape: Shape, order: Sequence[int]) -> Shape:
     """The strides with no gaps, for dimensions that go from the outermost inward in this order."""
     strides = dict(zip(order, row_major_strides(tuple(shape[d] for d in order)), strict=True))
     return tuple(strides[d] for d in range(len(shape)))
+
+
+def offset_of(at: Iterable[Index], strides: Shape) -> Index:
+    return total(c * s for c, s in zip(at, strides, strict=True)).recombined()
 
 
 def new_axes(shape: Shape) -> tuple[Symbol, ...]:

@@ -6,9 +6,10 @@ import dataclasses
 from collections.abc import Sequence
 
 from loopcast.codegen.graph import nodes as g
+from loopcast.codegen.graph.layout import offset_of
 from loopcast.codegen.graph.roots import Root, extent
 from loopcast.codegen.graph.uses import Lookup, Use
-from loopcast.codegen.index import Index, Symbol, product, total
+from loopcast.codegen.index import Index, Symbol, product
 
 Coordinates = tuple[Index, ...]
 
@@ -29,7 +30,7 @@ def reshape(root: Root, read: Use, written: Coordinates, axes: Sequence[Symbol])
         return tuple(coordinate.substitute(place).recombined() for coordinate in at)
 
     def has_strides(node: g.Node, at: Coordinates) -> bool:
-        address = total(c * s for c, s in zip(at, node.strides, strict=True)).recombined()
+        address = offset_of(at, node.strides)
         is_gathered = any(isinstance(symbol, Lookup) for symbol in address.symbols)
         return not is_gathered and all(address.stride(axis) is not None for axis in axes)
 

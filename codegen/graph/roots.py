@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.calls import can_inline, sole_store
-from loopcast.codegen.graph.layout import memory_order, new_axes, point
+from loopcast.codegen.graph.layout import memory_order, new_axes, offset_of, point
 from loopcast.codegen.graph.uses import Lookup, Use, Uses
-from loopcast.codegen.index import Index, Symbol, atom_count, estimate, symbols_of, total
+from loopcast.codegen.index import Index, Symbol, atom_count, estimate, symbols_of
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.operators import OPERATORS
 
@@ -257,10 +257,8 @@ def _has_broken_rows(node: g.Node, forced: set[g.Node], uses: Uses) -> bool:
     while along and pending and len(seen) < _MOST_USES_SEARCHED:
         if (use := pending.pop()) not in seen and use.node not in forced:
             pending += uses.operands(use)
-        elif use.node in forced:
-            address = total(c * s for c, s in zip(use.at, use.node.strides, strict=True))
-            if address.recombined().stride(along[0]) is None:
-                return True
+        elif use.node in forced and offset_of(use.at, use.node.strides).stride(along[0]) is None:
+            return True
         seen.add(use)
     return False
 

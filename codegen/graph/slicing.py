@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.replay import free_symbols
 from loopcast.codegen.index import Symbol
+from loopcast.codegen.reachability import reachable
 
 Needs = dict[g.Node, list[g.Node]]
 
@@ -25,12 +26,8 @@ def slice_of(
     nodes: Sequence[g.Node], wanted: Iterable[g.Node], given: Collection[g.Node] = ()
 ) -> list[g.Node]:
     """The nodes that compute the wanted ones from the given ones, and every check, in order."""
-    needs, found = find_needs(nodes), set[g.Node]()
-    pending = [*wanted, *(node for node in nodes if isinstance(node, g.Check))]
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            pending += () if node in given else needs.get(node, ())
+    needs: Needs = find_needs(nodes) | {node: [] for node in given}
+    found = reachable([*wanted, *(node for node in nodes if isinstance(node, g.Check))], needs)
 
     def is_kept(node: g.Node) -> bool:
         is_result = isinstance(node, g.Written | g.Received | g.Derived | g.Ruled)

@@ -10,6 +10,7 @@ from typing import Any
 
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.analysis import has_effects, written_buffers
+from loopcast.codegen.reachability import reachable
 
 _Needs = dict[ir.Entity | ir.Op, list[ir.Entity | ir.Op]]
 
@@ -84,8 +85,8 @@ def _sweep(block: ir.Block, live: set[ir.Entity | ir.Op]) -> ir.Block:
     return dataclasses.replace(block, ops=sweep(block, ()).ops)
 
 
-def _reach(block: ir.Block, pending: list[Any], needs: _Needs) -> set[ir.Entity | ir.Op]:
-    """The ops and entities that those in `pending` need, through the block and through `needs`."""
+def _reach(block: ir.Block, roots: list[Any], needs: _Needs) -> set[ir.Entity | ir.Op]:
+    """The ops and entities that the roots need, through the block and through `needs`."""
     for op in block.walk():
         for entity in op.defines:
             needs[entity].append(op)
@@ -102,9 +103,4 @@ def _reach(block: ir.Block, pending: list[Any], needs: _Needs) -> set[ir.Entity 
             if isinstance(op, ir.For | ir.While):
                 needs[result].append(op.initial[number])
                 needs[op.body.params[number]].append(result)
-    live: set[ir.Entity | ir.Op] = set()
-    while pending:
-        if (item := pending.pop()) not in live:
-            live.add(item)
-            pending += needs.get(item, ())
-    return live
+    return reachable(roots, needs)
