@@ -97,8 +97,6 @@ class Expressions(Writer):
                 return Operand(kind, literal(op.value, op.result.dtype))
             case ir.IndexValue() if kind.lanes:
                 return lane_numbers(kind.element, range(kind.lanes))
-            case ir.IndexValue() if op.result.dtype.is_float:
-                return self.cast("sitofp", self.index(op.index), kind)
             case ir.IndexValue():
                 return self.cast("trunc", self.index(op.index), kind)
             case ir.NonNegative():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from loopcast.backends.llvm.types import BIT, INDEX, POINTER, Operand, Type, integer
+from loopcast.backends.llvm.types import BIT, POINTER, Operand, Type
 from loopcast.codegen.ir.names import Names
 
 State = Sequence[Operand]
@@ -134,14 +134,6 @@ class Writer:
         ]
         self._start(end)
         return state
-
-    def count(self, stop: Operand, body: Callable[[Operand], object]) -> None:
-        def advance(state: State) -> State:
-            body(state[0])
-            return [self.binary("add nsw", state[0], integer(1, INDEX))]
-
-        start = integer(0)
-        self.loop([start], ["k"], lambda state: self.compare("icmp slt", state[0], stop), advance)
 
     def branch(
         self,

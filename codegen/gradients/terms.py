@@ -60,13 +60,11 @@ class OfNodes:
 class OfValues:
     def __init__(self, builder: Builder) -> None:
         self._builder, self.cast, self.const = builder, builder.cast, builder.const
+        self.constant_of = builder.constant_of
 
     def apply(self, operator: str, *operands: Value) -> Value:
         signature = promotion.resolve(operator, tuple(x.dtype for x in operands), Policy.NUMPY)
         return self._builder.apply(operator, *operands, signature=signature)
-
-    def constant_of(self, value: Value) -> Number | None:
-        return self._builder.constant_of(value)
 
 
 def _binary(operator: str, is_swapped: bool = False) -> Callable[[Term, Any], Term]:

@@ -176,7 +176,7 @@ class _Parts(NamedTuple):
 
 class _Stages:
     def __init__(self, kernel: ir.Kernel, loops: list[_Loop], programs: Index, wanted: int) -> None:
-        self.kernel, self.loops, self.programs = kernel, loops, programs
+        self.kernel, self.loops = kernel, loops
         self.spans = kernel.par.ranges if kernel.par else ()
         self.parts: dict[_Loop, _Parts] = {}
         for loop in loops:

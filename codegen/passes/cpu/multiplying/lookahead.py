@@ -51,7 +51,7 @@ def upcoming_tile(
     address: Index,
     kept: ir.Range,
     depth: ir.Range | Axis,
-    steps: Sequence[ir.Range] = (),
+    steps: Sequence[ir.Range],
 ) -> Upcoming | None:
     """The next tile. The loops are taken to nest as: the kept axis, any other steps, the depth."""
     axes = [span.axis if isinstance(span, ir.Range) else span for span in (kept, depth)]
