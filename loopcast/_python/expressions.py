@@ -32,6 +32,7 @@ from loopcast._symbolic.array import TracedArray
 from loopcast._symbolic.mixed import Mixed, negation
 from loopcast._symbolic.python_errors import fail_if
 from loopcast._symbolic.run_time import (
+    COMPARING,
     RunTimeNumber,
     converted,
     is_run_time,
@@ -417,7 +418,7 @@ class Expressions:
         if function in (operator.eq, operator.ne) and (array := _beside_none(operands)) is not None:
             differs = function is operator.ne
             return differs if array.is_scalar else np.full_like(array, differs, bool)[()]
-        if function in _COMPARISONS and all(isinstance(x, tuple) for x in operands):  # noqa: SIM102
+        if function in COMPARING and all(isinstance(x, tuple) for x in operands):  # noqa: SIM102
             if any(functions.is_picked((*x,)) for x in operands):
                 return self.compare_tuples(function, *operands)
         if kind_of(operands[0]) in CONTAINERS and isinstance(operands[-1], Growing):
@@ -542,7 +543,6 @@ class Expressions:
         return self.and_or(True, result, lambda: self.compare(right, ops[1:], rights[1:]))
 
 
-_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _ON_TEXT: dict[object, Callable[..., Any]] = {
     operator.add: operator.add,
     operator.iadd: operator.add,

@@ -23,6 +23,7 @@ from loopcast._symbolic import context, refusals, scalars
 from loopcast._symbolic.array import TracedArray, refused_branch
 from loopcast._symbolic.limits import elements
 from loopcast._symbolic.operands import number_node
+from loopcast._symbolic.operators import BINARY, COMPARISONS, UNARY
 from loopcast._symbolic.run_time import (
     MOST_ATOMS,
     RunTimeNumber,
@@ -166,11 +167,11 @@ def _operator(name: str, swapped: bool) -> Callable[..., Any]:
     return method
 
 
-for _name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split():  # noqa: SIM905
+for _name in BINARY:
     setattr(Mixed, f"__{_name}__", _operator(_name, swapped=False))
     setattr(Mixed, f"__r{_name}__", _operator(_name, swapped=True))
     setattr(Mixed, f"__i{_name}__", _operator(f"i{_name}", swapped=False))
-for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert"):
+for _name in (*COMPARISONS, *UNARY):
     setattr(Mixed, f"__{_name}__", _operator(_name, swapped=False))
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from loopcast._symbolic import context
+from loopcast._symbolic.operators import BINARY, COMPARISONS, UNARY
 from loopcast.codegen.errors import UnsupportedError
 
 
@@ -50,10 +51,9 @@ class Refused:
         self._refuse()
 
 
-_BINARY = "add sub mul truediv floordiv mod pow divmod matmul and or xor lshift rshift"
 _OTHERS = (
-    "call bool int float complex index round neg pos abs invert eq ne lt le gt ge hash repr format "
+    "call bool int float complex index round divmod rdivmod hash repr format "
     "len iter reversed contains getitem setitem delitem array array_ufunc array_function"
 )
-for _name in (*_OTHERS.split(), *(side + name for name in _BINARY.split() for side in ("", "r"))):
+for _name in (*_OTHERS.split(), *COMPARISONS, *UNARY, *BINARY, *(f"r{name}" for name in BINARY)):
     setattr(Refused, f"__{_name}__", Refused._refuse)

@@ -76,7 +76,7 @@ _MODULAR = (
     *(operator.add, operator.sub, operator.mul, operator.neg, operator.pos, operator.invert),
     *(operator.lshift, operator.pow, *_KEEP_BOOLS),
 )
-_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+COMPARING = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 _ON_COMPLEX = (
     *(operator.add, operator.sub, operator.mul, operator.truediv, operator.pow),
@@ -360,7 +360,7 @@ def _operate(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         return _on_floats(function, operands)
     if function in _KEEP_BOOLS and WEAK_INT not in kinds:
         return RunTimeNumber(RunTimeNumber.compute(_UFUNC_OF[function], operands))
-    if function in _COMPARISONS:
+    if function in COMPARING:
         return _compare(function, *operands)
     divisor = operands[-1]
     is_mask = type(divisor) is int and divisor > 0 and divisor.bit_count() == 1
@@ -517,7 +517,7 @@ def _on_floats(function: Callable[..., Any], operands: Sequence[Any]) -> RunTime
     result = _UFUNC_OF[function](*floats)
     if function is operator.pow:
         python_errors.check_power(converted(floats[0], F64), floats[1], result, DivisionByZeroError)
-    for place, number in enumerate(operands if function in _COMPARISONS else ()):
+    for place, number in enumerate(operands if function in COMPARING else ()):
         x = floats[1 - place]
         is_small = isinstance(x, float) and not EXACT_IN_FLOAT <= abs(x) < math.inf
         if may_round(number) and not is_small:

@@ -23,6 +23,7 @@ from loopcast._symbolic.formulas import (
     Symbolic,
     outgrows_int64,
 )
+from loopcast._symbolic.operators import COMPARISONS, UNARY
 from loopcast.codegen import dtypes
 from loopcast.codegen.dtypes import I64, DType
 from loopcast.codegen.errors import InvalidTypeError
@@ -276,9 +277,9 @@ def _unary(function: Callable[..., Any]) -> Callable[..., Any]:
 for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():  # noqa: SIM905
     setattr(Scalar, f"__{_name}__", _binary(_name, swapped=False))
     setattr(Scalar, f"__r{_name}__", _binary(_name, swapped=True))
-for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+for _name in COMPARISONS:
     setattr(Scalar, f"__{_name}__", _binary(_name, swapped=False))
-for _name in ("neg", "pos", "abs", "invert"):
+for _name in UNARY:
     setattr(Scalar, f"__{_name}__", _unary(getattr(operator, _name)))
 for _type, _name, _method in (
     (Scalar, "round", _unary(round)),

@@ -6,11 +6,10 @@ from typing import Any
 
 from torch import fx
 
+from loopcast._symbolic.operators import BINARY
+
 # Python's augmented assignments.
-IN_PLACE = frozenset(
-    "i" + name
-    for name in "add sub mul truediv floordiv mod pow and or xor lshift rshift matmul".split()  # noqa: SIM905
-)
+IN_PLACE = frozenset("i" + name for name in BINARY)
 
 
 def name_of(node: Any) -> str:
