@@ -29,6 +29,7 @@ from loopcast._python.proxies import (
     Record,
     Super,
     Wrapper,
+    is_outside,
     kind_of,
     new_proxy,
     real,
@@ -52,13 +53,9 @@ def _name(owner: Any, attribute: str) -> str:
     return f"{record_of(owner).name}.{attribute}" if isinstance(owner, Proxy) else attribute
 
 
-def _is_outside(owner: Any) -> bool:
-    return isinstance(owner, Proxy) and record_of(owner).source is not None
-
-
 def _unwrapped(owner: Any) -> Any:
     """The real object, if the function has made one. Otherwise None."""
-    return None if _is_outside(owner) else real(owner)
+    return None if is_outside(owner) else real(owner)
 
 
 # Looking up
@@ -191,7 +188,7 @@ def _get_plainly(owner: Any, name: str) -> Any:
     """What `object.__getattribute__` does."""
     kind = kind_of(owner)
     if name == "__dict__" and isinstance(owner, Proxy) and kind.__dictoffset__:
-        return namespace_of(owner) if _is_outside(owner) else record_of(owner).written
+        return namespace_of(owner) if is_outside(owner) else record_of(owner).written
     found = look_up(kind, name)
     if (
         not hasattr(kind_of(found), "__set__")
@@ -200,7 +197,7 @@ def _get_plainly(owner: Any, name: str) -> Any:
         return own
     if found is not MISSING:
         return _bind(found, owner, kind, name)
-    is_libraries = _is_outside(owner) and not (purity.is_users(kind) or _has_writes(owner))
+    is_libraries = is_outside(owner) and not (purity.is_users(kind) or _has_writes(owner))
     if is_libraries and not hasattr(kind, "__getattr__"):
         return _read(owner, name)  # its class is native, and may have rules of its own
     raise _no_attribute(owner, name)
@@ -259,7 +256,7 @@ def _bind(found: Any, instance: Any, kind: type, name: str) -> Any:
 
 
 def _has_writes(owner: Any) -> bool:
-    return _is_outside(owner) and record_of(owner).is_changed
+    return is_outside(owner) and record_of(owner).is_changed
 
 
 def load_global(scope: Any, name: str) -> Any:
@@ -320,7 +317,7 @@ def _set_own(owner: Any, name: str, value: Any) -> None:
     is_absent = value is MISSING and _own_attribute(owner, name) is MISSING
     if is_absent or not kind_of(owner).__dictoffset__:
         raise _no_attribute(owner, name)
-    if _is_outside(owner):
+    if is_outside(owner):
         containers.store_entry(namespace_of(owner), name, value)
     else:
         _set_by_library(owner, name, value, _PLAIN_WRITERS)
@@ -359,8 +356,8 @@ def is_identical(a: Any, b: Any) -> bool:
     if isinstance(a, Proxy) and isinstance(b, Proxy):
         state.compares_identity = True
         return False
-    is_found = [_is_outside(x) or state.inputs.place_of(x) is not None for x in (a, b)]
-    has_twin = any(_is_outside(x) and kind_of(x) is type(y) for x, y in ((a, b), (b, a)))
+    is_found = [is_outside(x) or state.inputs.place_of(x) is not None for x in (a, b)]
+    has_twin = any(is_outside(x) and kind_of(x) is type(y) for x, y in ((a, b), (b, a)))
     return (all(is_found) or has_twin) and state.read("which are the same", operator.is_, a, b)
 
 

@@ -25,7 +25,7 @@ from loopcast._python.heap import draws
 from loopcast._python.heap.callbacks import THE_HEAP, call_back
 from loopcast._python.heap.census import Growing
 from loopcast._python.heap.pools import has_heap
-from loopcast._python.proxies import Proxy, kind_of, real, record_of
+from loopcast._python.proxies import Proxy, is_outside, kind_of, real, record_of
 from loopcast._python.schedule import outside_records
 from loopcast._python.stand_ins import type_of
 from loopcast._python.state import current_state
@@ -66,8 +66,7 @@ def call_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     if purity.is_random(target) and has_heap() and (is_in_program or _has_lists(args)):  # noqa: SIM102
         if (result := draws.draw(function, args, kwargs)) is not NotImplemented:
             return result
-    owner = args[0] if args and isinstance(args[0], Proxy) else None
-    if owner is not None and record_of(owner).source is not None:
+    if args and is_outside(owner := args[0]):
         if name == "__iter__" and issubclass(kind_of(owner), Collection):
             return iter(query(record_of(owner).name, tuple, owner))
         if name in _VIEWS and arrays.is_array(real(owner)) and not kwargs:
@@ -100,7 +99,7 @@ def call_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
 def _call_once(function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     state, trace, target = current_state(), context.current(), real(function)
     given = enumerate([*args, *kwargs.values()])
-    watched = [n for n, x in given if not isinstance(x, Proxy) or record_of(x).source is None]
+    watched = [n for n, x in given if not is_outside(x)]
     caller = functools.partial(_call_changing_nothing, trace.locate(), watched)
     schedule = state.schedule
     # The clock that is read after some work is a timer's, and has to wait for that work.

@@ -116,6 +116,11 @@ def real(value: Any) -> Any:
     return record_of(value).value if isinstance(value, Proxy) else value
 
 
+def is_outside(value: Any) -> bool:
+    """Whether it is the proxy of an object that the function has not made."""
+    return isinstance(value, Proxy) and record_of(value).source is not None
+
+
 def kind_of(value: Any) -> type:
     return record_of(value).kind if isinstance(value, Proxy) else type(value)
 

@@ -20,7 +20,7 @@ from loopcast._python import purity
 from loopcast._python.deferred import Deferred, ends_of, snapshot, take_apart
 from loopcast._python.effects import ONLY_ONCE
 from loopcast._python.heap.census import Growing
-from loopcast._python.proxies import Proxy, Record, record_of
+from loopcast._python.proxies import Proxy, Record, is_outside, record_of
 from loopcast._python.results import Templates
 from loopcast._symbolic import context, refusals
 from loopcast._symbolic.array import TracedArray
@@ -61,8 +61,8 @@ class Schedule:
     def _is_end_at_hand(self, end: Any) -> bool:
         if isinstance(end, TracedArray):
             return self._inputs.is_untouched(end)
-        if isinstance(end, Proxy) and (record := record_of(end)).source is not None:
-            return not record.is_changed
+        if is_outside(end):
+            return not record_of(end).is_changed
         if isinstance(end, Deferred):
             return end._is_pure
         return end.is_known if isinstance(end, Scalar) else not isinstance(end, Mixed | Growing)
@@ -283,5 +283,4 @@ def _makes_generator(target: Any, given: list[Record]) -> bool:
 
 
 def outside_records(value: Any) -> list[Record]:
-    records = (record_of(end) for end in ends_of(value) if isinstance(end, Proxy))
-    return [record for record in records if record.source is not None]
+    return [record_of(end) for end in ends_of(value) if is_outside(end)]

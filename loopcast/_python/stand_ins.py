@@ -18,7 +18,7 @@ from loopcast._numpy.index_tricks import INDEX_TRICKS
 from loopcast._numpy.masks import Selected
 from loopcast._python import purity
 from loopcast._python.heap.census import Growing
-from loopcast._python.proxies import Bound, Proxy, kind_of, real, record_of
+from loopcast._python.proxies import Bound, Proxy, is_outside, kind_of, real
 from loopcast._symbolic import bytecode, complex_math, context, mixed, refusals, run_time, scalars
 from loopcast._symbolic.array import FUNCTIONS, TracedArray
 from loopcast._symbolic.scalars import Scalar
@@ -138,7 +138,7 @@ def _classes(kinds: Any) -> Any:
 
 
 def _isinstance(value: Any, kinds: Any) -> bool:
-    if isinstance(value, Proxy) and record_of(value).source is not None:
+    if is_outside(value):
         return isinstance(real(value), _classes(kinds))
     return (
         _issubclass(type_of(value), kinds)

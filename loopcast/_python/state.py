@@ -30,7 +30,7 @@ from loopcast._python import purity
 from loopcast._python.deferred import Deferred, ends_of
 from loopcast._python.heap.census import Growing
 from loopcast._python.inputs import Inputs
-from loopcast._python.proxies import Bound, Proxy, Record, new_proxy, real, record_of
+from loopcast._python.proxies import Bound, Proxy, Record, is_outside, new_proxy, real, record_of
 from loopcast._python.results import Templates
 from loopcast._python.schedule import Schedule, outside_records
 from loopcast._python.stand_ins import stand_in
@@ -189,8 +189,7 @@ class State:
     def identify(self, value: Any) -> Any:
         """`id(value)`."""
         self.compares_identity = True
-        is_outside = isinstance(value, Proxy) and record_of(value).source is not None
-        if is_outside or self.inputs.number_of(value) is not None:
+        if is_outside(value) or self.inputs.number_of(value) is not None:
             return self.read("an id", id, value, finding=Finding.EQUAL)
         return id(value)
 
