@@ -157,9 +157,7 @@ class Inputs:
         window = Window.whole(*pattern)
         node = trace.scope.outermost.graph.input(name, dtype, *pattern, window.layout(trace.guards))
         node.is_constant = self.is_on_numpy and is_frozen(leaf)
-        trace.sources[node] = number
-        trace.owned.add(node)
-        storage = Storage(trace, node, node)
+        storage = Storage(trace, node, number)
         if origin := origin_of(leaf):
             storage.is_swapped, storage.has_other_strides = origin
         return TracedArray(storage, window, is_writeable(leaf))

@@ -97,11 +97,14 @@ class Storage(Memory):
         """For a variable's memory, what it may be a copy of."""
         return set()
 
-    def __init__(self, trace: context.Trace, node: Node, input: Node | None = None) -> None:
+    def __init__(self, trace: context.Trace, node: Node, source: Any = None) -> None:
+        """With a `source`, which each call passes for it, the node is an input of the program."""
         super().__init__(node)
-        # `input` is the node that it began as, if it is an argument's.
-        self.trace, self.input, self.scope = trace, input, trace.scope
-        (trace.scope.outermost if input else trace.scope).hold(self, node)
+        self.trace, self.input, self.scope = trace, None if source is None else node, trace.scope
+        if self.input:
+            trace.sources[node] = source
+        trace.owned.add(node)
+        (trace.scope.outermost if self.input else trace.scope).hold(self, node)
 
     @property
     def is_callers(self) -> bool:
@@ -142,7 +145,6 @@ class TracedArray(np.lib.mixins.NDArrayOperatorsMixin):
         # A body's input is the memory around it, which may be written later.
         if node in trace.owned or (isinstance(node, Input) and node.buffer):
             node = trace.graph.copy(node, node.dtype)
-        trace.owned.add(node)
         node.name = node.name or trace.assigned_name()
         window = Window.whole(node.shape, node.strides)
         return TracedArray(Storage(trace, node), window, True, may_be_scalar and not node.shape)

@@ -86,9 +86,8 @@ def captured(name: str, array: Array, is_constant: bool = False) -> TracedArray:
     shape = tuple(map(Index.of, array.shape))
     graph = trace.scope.outermost.graph
     node = graph.input(name, dtype, shape, row_major_strides(shape), dense_layout(shape))
-    node.is_constant, trace.sources[node] = is_constant, array
-    trace.owned.add(node)
-    return TracedArray(Storage(trace, node, node), Window.whole(shape, node.strides), False)
+    node.is_constant = is_constant
+    return TracedArray(Storage(trace, node, array), Window.whole(shape, node.strides), False)
 
 
 def check_array_type(value: object) -> None:

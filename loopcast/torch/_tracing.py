@@ -110,9 +110,8 @@ def trace_outline(
                 patterns.append(array := guesser.tensor(leaf, given))
                 window = Window.whole(*array)
                 node = trace.graph.input("x", given.dtype, *array, window.layout(trace.guards))
-                node.is_constant, trace.sources[node] = given.is_constant, number
-                trace.owned.add(node)
-                values.append(TracedArray(Storage(trace, node, node), window, False))
+                node.is_constant = given.is_constant
+                values.append(TracedArray(Storage(trace, node, number), window, False))
             elif given is not None:
                 patterns.append(index := guesser.pattern(leaf, given))
                 values.append(python_int(index))
@@ -220,9 +219,8 @@ def _buffer(name: str, node: Node) -> Buffer:
 
 def _array_of(node: Node) -> TracedArray:
     """A read-only array of all of a node that lies in memory."""
-    trace = context.current()
-    trace.owned.add(node)
-    return TracedArray(Storage(trace, node), Window.whole(node.shape, node.strides), False)
+    window = Window.whole(node.shape, node.strides)
+    return TracedArray(Storage(context.current(), node), window, False)
 
 
 def lower_step(step: Step, values: Sequence[Any], expected: Expected, settings: Settings) -> Any:

@@ -70,9 +70,8 @@ class Pools:
             trace, shape = self._trace, (Index.of(ir.MOST_IN_POOL),)
             node = trace.scope.outermost.graph.input(name, dtype, shape, (ONE,), (1,))
             assert isinstance(node, g.Input)
-            node.is_pool, trace.sources[node] = True, PoolSource(len(self.all))
-            trace.owned.add(node)
-            self._named[key] = pool = Storage(trace, node, node)
+            node.is_pool = True
+            self._named[key] = pool = Storage(trace, node, PoolSource(len(self.all)))
             pool.buffer = ir.Buffer(name, dtype, shape, (ONE,), ir.Role.POOL)
             self.all.append(pool)
         return self._named[key]
