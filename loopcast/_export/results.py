@@ -19,12 +19,11 @@ from loopcast._symbolic.guards import Guards
 from loopcast._symbolic.limits import DEEPEST_RESULT
 from loopcast._symbolic.mixed import Mixed, as_one_dtype
 from loopcast._symbolic.operands import as_array
-from loopcast._symbolic.window import Window
+from loopcast._symbolic.window import Window, is_row_major
 from loopcast.backends.arrays import is_array
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.graph.layout import Shape, dense_layout
 from loopcast.codegen.index import product
-from loopcast.codegen.ir.nodes import row_major_strides
 
 
 @dataclass(eq=False)
@@ -96,8 +95,8 @@ def _output(array: TracedArray, taken: set[Storage]) -> TracedArray:
         not window.is_empty
         and window.offset == 0
         and product(window.shape) == product(storage.shape)
-        and _is_row_major(window.shape, window.strides)
-        and _is_row_major(storage.shape, storage.strides)
+        and is_row_major(window.shape, window.strides)
+        and is_row_major(storage.shape, storage.strides)
     )
     if (
         is_whole
@@ -109,8 +108,3 @@ def _output(array: TracedArray, taken: set[Storage]) -> TracedArray:
         return TracedArray(storage, Window.whole(storage.shape, storage.strides))
     node = context.graph().copy(array.read(), array.element, dense_layout(array.extents))
     return TracedArray.holding(node, may_be_scalar=False)
-
-
-def _is_row_major(shape: Shape, strides: Shape) -> bool:
-    dense = zip(shape, strides, row_major_strides(shape), strict=True)
-    return all(size == 1 or stride == wanted for size, stride, wanted in dense)

@@ -112,8 +112,7 @@ class Window:
         return Window(axes, self.at(place), strides, self.offset)
 
     def _reshaped_strides(self, shape: Shape, guards: Guards) -> Shape | None:
-        dense = zip(self.shape, self.strides, row_major_strides(self.shape), strict=True)
-        if all(size == 1 or stride == wanted for size, stride, wanted in dense):
+        if is_row_major(self.shape, self.strides):
             return row_major_strides(shape)
         # Evenly spaced runs of elements, the innermost first. New dimensions must tile each.
         runs: list[tuple[Index, Index]] = []
@@ -131,6 +130,12 @@ class Window:
             if runs and guards.equal(covered, runs[0][0]):
                 runs, covered = runs[1:], ONE
         return None if runs else tuple(reversed(strides))
+
+
+def is_row_major(shape: Shape, strides: Shape) -> bool:
+    """Whether that is so in every call. It adds no guard."""
+    dense = zip(shape, strides, row_major_strides(shape), strict=True)
+    return all(size == 1 or stride == wanted for size, stride, wanted in dense)
 
 
 def broadcast_shapes(shapes: Sequence[Shape], scope: Scope) -> Shape:

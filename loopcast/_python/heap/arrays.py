@@ -17,7 +17,7 @@ from loopcast._symbolic.array import Storage, TracedArray
 from loopcast._symbolic.operands import as_array
 from loopcast._symbolic.run_time import low_bits, python_int
 from loopcast._symbolic.scope import Memory
-from loopcast._symbolic.window import Window
+from loopcast._symbolic.window import Window, is_row_major
 from loopcast.backends.arrays import NUMPY
 from loopcast.codegen.dtypes import DType
 from loopcast.codegen.errors import UnsupportedError
@@ -84,8 +84,7 @@ def _new_home(pools: Pools, contents: g.Node, strides: Shape) -> Home:
 
 
 def _is_dense(array: TracedArray) -> bool:
-    pairs = zip(array.extents, array.window.strides, row_major_strides(array.extents), strict=True)
-    return all(size == 1 or stride == wanted for size, stride, wanted in pairs)
+    return is_row_major(array.extents, array.window.strides)
 
 
 def _can_move(storage: Storage) -> bool:
