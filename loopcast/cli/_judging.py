@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from loopcast._agreement import differing_bits, disagreeing, nudges, widen
+from loopcast._python.heap.draws import save_stream
 from loopcast.backends import arrays
 from loopcast.cli._loading import users_code
 from loopcast.cli._running import (
@@ -20,7 +21,6 @@ from loopcast.cli._running import (
     Runnable,
     copy_arguments,
     filling_empty,
-    save_stream,
     without_compiling,
     without_printing,
 )

@@ -18,6 +18,7 @@ import numpy as np
 from loopcast._calling.uploads import fresh_copy
 from loopcast._jit import IS_DISABLED, Jitted
 from loopcast._options import Options
+from loopcast._python.heap.distributions import GENERATORS
 from loopcast._signature import Argument, primes_from
 from loopcast._symbolic.naming import name_of
 from loopcast._symbolic.plugin import Plugin
@@ -167,16 +168,6 @@ def filling_empty(number: int, namespace: dict[str, Any]) -> Iterator[None]:
             table[name] = make
 
 
-def save_stream(generator: Any) -> Callable[[], object]:
-    """Give a function that takes a generator of random numbers back to where it is now."""
-    if isinstance(generator, np.random.Generator):
-        bits = generator.bit_generator
-        return functools.partial(setattr, bits, "state", bits.state)
-    if hasattr(generator, "getstate"):
-        return functools.partial(generator.setstate, generator.getstate())
-    return functools.partial(generator.set_state, generator.get_state(legacy=False))
-
-
 @contextlib.contextmanager
 def without_printing() -> Iterator[None]:
     """Drop what the function prints, which would come before the report at every call."""
@@ -208,8 +199,7 @@ class _Function(Runnable):
         return getattr(inspect.unwrap(self._entry), "__globals__", {})
 
     def generators(self) -> list[Any]:
-        kinds = np.random.Generator, np.random.RandomState, random.Random
-        found = (x for x in self.namespace().values() if isinstance(x, kinds))
+        found = (x for x in self.namespace().values() if isinstance(x, GENERATORS))
         return [np.random, random, *(x for x in found if not isinstance(x, random.SystemRandom))]
 
     def _with_keywords(self, function: Callable[..., Any]) -> Invoker:

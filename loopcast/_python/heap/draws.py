@@ -133,15 +133,19 @@ class Loans:
             yield
 
 
+def save_stream(generator: Any) -> Callable[[], object]:
+    """Give a function that takes a generator of random numbers back to where it is now."""
+    if isinstance(generator, np.random.Generator):
+        bits = generator.bit_generator
+        return functools.partial(setattr, bits, "state", bits.state)
+    if hasattr(generator, "getstate"):
+        return functools.partial(generator.setstate, generator.getstate())
+    return functools.partial(generator.set_state, generator.get_state(legacy=False))
+
+
 @contextlib.contextmanager
 def _undoing(generator: Any) -> Iterator[None]:
-    if isinstance(generator, random.Random):
-        restore = functools.partial(generator.setstate, generator.getstate())
-    elif isinstance(generator, np.random.RandomState):
-        restore = functools.partial(generator.set_state, generator.get_state(legacy=False))
-    else:
-        bits = generator.bit_generator
-        restore = functools.partial(setattr, bits, "state", bits.state)
+    restore = save_stream(generator)
     try:
         yield
     except UndoneError:
