@@ -24,9 +24,9 @@ from loopcast._calling.staging import stage
 from loopcast._calling.uploads import fresh_copy, upload
 from loopcast._numpy.external import UnforeseenError
 from loopcast._symbolic.guards import Bindings
+from loopcast._symbolic.operands import NUMPY_DTYPES
 from loopcast.backends import arrays
 from loopcast.backends.arrays import NUMPY, ArrayKind, GpuKind
-from loopcast.codegen.dtypes import TENSOR_DTYPES
 from loopcast.codegen.errors import LoopcastError, UnsupportedError
 from loopcast.codegen.operators import Array
 
@@ -35,7 +35,6 @@ _MOST_PLANS = 1024
 # With fewer in its arrays, a call takes too little time for its schedule to matter.
 _MANY_ELEMENTS = 1 << 13
 _SMALL_SIZE = 128
-_PORTABLE_DTYPES = frozenset(dtype.numpy for dtype in TENSOR_DTYPES)
 
 
 class CompiledTrace:
@@ -217,7 +216,7 @@ class Plan:
         return self.trace.record.fill_result(outcome)
 
     def _copy_constant(self, array: Array) -> Any:
-        if self.trace.kind is NUMPY or array.dtype not in _PORTABLE_DTYPES:
+        if self.trace.kind is NUMPY or array.dtype not in NUMPY_DTYPES:
             return NUMPY.copy(array)
         return fresh_copy(array, self.trace.kind)
 

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from loopcast._symbolic.operands import NUMPY_DTYPES
 from loopcast.backends import arrays
 from loopcast.backends.arrays import NUMPY, is_array, kind_of
-from loopcast.codegen.dtypes import TENSOR_DTYPES, native
+from loopcast.codegen.dtypes import native
 from loopcast.codegen.operators import Array
-
-_DTYPES = frozenset(dtype.numpy for dtype in TENSOR_DTYPES)
 
 
 class Origin(NamedTuple):
@@ -53,7 +52,7 @@ def addressable(leaf: Any) -> Any:
     """The leaf itself, or else a `Staged` copy."""
     if not (isinstance(leaf, np.ndarray) and _needs_copy(leaf)):
         return leaf
-    if (dtype := native(leaf.dtype)) not in _DTYPES:
+    if (dtype := native(leaf.dtype)) not in NUMPY_DTYPES:
         return leaf  # tracing refuses it by name
     strides = _similar_strides(leaf)
     reaches = [stride * max(n - 1, 0) for stride, n in zip(strides, leaf.shape, strict=True)]

@@ -11,11 +11,8 @@ import numpy as np
 from loopcast._symbolic import context, scalars, small_arrays
 from loopcast._symbolic.array import FUNCTIONS, TracedArray
 from loopcast._symbolic.limits import elements
-from loopcast._symbolic.operands import as_array, as_dtype, as_returned, filling
+from loopcast._symbolic.operands import NUMPY_DTYPES, as_array, as_dtype, as_returned, filling
 from loopcast._symbolic.scalars import Scalar
-from loopcast.codegen.dtypes import TENSOR_DTYPES
-
-_DTYPES = frozenset(dtype.numpy for dtype in TENSOR_DTYPES)
 
 
 def resolve(value: Any, number_of: Callable[[Scalar], Any] = Scalar.pin) -> Any:
@@ -30,7 +27,7 @@ def made_from_numbers(result: Any) -> Any:
     """A new real array, or else a stand-in with its contents: see `small_arrays`."""
     if type(result) is tuple:
         return tuple(map(made_from_numbers, result))
-    is_traceable = type(result) is np.ndarray and result.dtype in _DTYPES
+    is_traceable = type(result) is np.ndarray and result.dtype in NUMPY_DTYPES
     if is_traceable and small_arrays.should_trace(is_symbolic=False):
         return as_array(result).copy("C" if result.flags.c_contiguous else "F")
     return result

@@ -17,14 +17,12 @@ import numpy as np
 from loopcast._python.deferred import throw
 from loopcast._python.heap.callbacks import call_back
 from loopcast._python.heap.pools import has_heap
-from loopcast._python.kinds import Hidden
+from loopcast._python.kinds import JUMP_FLAGS, Hidden
 from loopcast._python.proxies import Proxy, kind_of, real
 from loopcast._python.statements import Statements
 from loopcast._symbolic import context
 from loopcast._symbolic.formulas import Symbolic
 from loopcast.codegen.errors import CHECK_ERRORS, LoopcastError, OperatorError, UnsupportedError
-
-_FLAGS = (Hidden.SKIPS, Hidden.STOPS, Hidden.RETURNS)
 
 
 def check_error_modes() -> None:
@@ -140,7 +138,7 @@ class Handlers(Statements):
             if self.control.variables[Hidden.SKIPS] is False:
                 raise
         else:
-            flags = {flag: self.control.variables[flag] for flag in _FLAGS}
+            flags = {flag: self.control.variables[flag] for flag in JUMP_FLAGS}
             with cleaning_up():
                 self.resume(final)
             if (skips := self.control.variables[Hidden.SKIPS]) is False:

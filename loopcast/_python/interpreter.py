@@ -20,7 +20,7 @@ from loopcast._python.heap.census import may_be_cured
 from loopcast._python.heap.pools import has_heap
 from loopcast._python.inner import InnerFunction
 from loopcast._python.iteration import Iteration
-from loopcast._python.kinds import Hidden, Unassigned, Variables
+from loopcast._python.kinds import JUMP_FLAGS, Hidden, Unassigned, Variables
 from loopcast._python.reading import source_of
 from loopcast._python.recursion import Recursion
 from loopcast._python.source import Source, contains, elif_chain, free_in
@@ -30,13 +30,13 @@ from loopcast.codegen.errors import LoopcastError, UnsupportedError
 _DEEPEST_CALL = 24
 # Of the calls that a function makes of itself, on numbers that are known while compiling.
 _MOST_INLINED = 64
+# Their functions stand for operators and methods, whose errors are those of the user's line.
+_WRITTEN_OUT = (prelude.__name__, algorithms.__name__, old_draws.__name__)
 _OWN_SOURCES = (
     "loopcast.kernels",
     "loopcast.plugins._cases",
     "loopcast._pandas.loops",
-    prelude.__name__,
-    algorithms.__name__,
-    old_draws.__name__,
+    *_WRITTEN_OUT,
 )
 _NO_SOURCE = Source(
     rewrites.of_lambda(ast.Lambda(rewrites.no_arguments(), ast.Constant(0))), "", ()
@@ -58,7 +58,7 @@ class Frame(Iteration):
     """It is also what the functions and comprehensions that it defines have around them."""
 
     def __init__(self, source: Source, caller: Any, outer: Outer, is_followed: bool) -> None:
-        variables: Variables = dict.fromkeys((Hidden.SKIPS, Hidden.STOPS, Hidden.RETURNS), False)
+        variables: Variables = dict.fromkeys(JUMP_FLAGS, False)
         variables.update({Unassigned(name): True for name in source.locals})
         control = Control(source.tree.name, variables, caller and caller.control)
         super().__init__(source, control, outer, is_followed)
@@ -89,7 +89,7 @@ class Frame(Iteration):
             if (found := source_of(outer.code)) is None:
                 return outer.run([*map(self.resolve, args)], kwargs)
             source, signature = found, outer.signature(len(args))
-            if outer.module in (prelude.__name__, algorithms.__name__, old_draws.__name__):
+            if outer.module in _WRITTEN_OUT:
                 source = source.placed_at(self.trace.position)
         arguments = bind_arguments(source.tree.name, signature, args, kwargs)
         census, around, key = self.trace.census, self.control.around, source.tree

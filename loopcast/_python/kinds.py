@@ -59,6 +59,9 @@ class Hidden(enum.Enum):
     IS_UNDECIDED = "is_undecided"
 
 
+JUMP_FLAGS = (Hidden.SKIPS, Hidden.STOPS, Hidden.RETURNS)
+
+
 class Unassigned(NamedTuple):
     """The variable that says whether a local has yet to be assigned."""
 

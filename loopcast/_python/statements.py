@@ -18,7 +18,7 @@ from loopcast._python.calls import Calls
 from loopcast._python.expressions import OPERATOR_NAMES
 from loopcast._python.heap.census import Growing, suspecting
 from loopcast._python.heap.lists import List
-from loopcast._python.kinds import Hidden, Unassigned, Variables, arrays_in
+from loopcast._python.kinds import JUMP_FLAGS, Hidden, Unassigned, Variables, arrays_in
 from loopcast._python.proxies import Proxy
 from loopcast._python.source import JUMPS, Names, contains, elif_chain
 from loopcast._symbolic import mixed
@@ -81,9 +81,7 @@ class Statements(Calls):
 
     def resume(self, body: Sequence[ast.stmt]) -> None:
         """On a path that has not jumped."""
-        self.control.variables.update(
-            dict.fromkeys((Hidden.SKIPS, Hidden.STOPS, Hidden.RETURNS), False)
-        )
+        self.control.variables.update(dict.fromkeys(JUMP_FLAGS, False))
         self.block(body)
 
     def statement(self, node: ast.stmt) -> None:
@@ -111,7 +109,7 @@ class Statements(Calls):
                 self.jump_keeping(self.source.live_at_jump[node])
             case ast.Return(value):
                 result = None if value is None else self.evaluate(value)
-                flags: Variables = dict.fromkeys((Hidden.SKIPS, Hidden.STOPS, Hidden.RETURNS), True)
+                flags: Variables = dict.fromkeys(JUMP_FLAGS, True)
                 control.variables.update({**flags, Hidden.RESULT: result})
                 self.jump_keeping(self.source.live_at_return)
             case ast.FunctionDef():

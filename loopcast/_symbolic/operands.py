@@ -40,6 +40,9 @@ from loopcast.codegen.index import Index, maximum
 from loopcast.codegen.ir.nodes import row_major_strides
 from loopcast.codegen.operators import Array
 
+# Those that the arrays of a program can have.
+NUMPY_DTYPES = frozenset(dtype.numpy for dtype in dtypes.TENSOR_DTYPES)
+
 
 def is_traced(value: object) -> bool:
     """Whether it is a stand-in, or a sequence that holds one."""

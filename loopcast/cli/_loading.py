@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any, cast
 
 from loopcast import kernels
-from loopcast._jit import Jitted, jit
+from loopcast._jit import DEFAULTS, Jitted, jit
 from loopcast._options import Options, one_of
 from loopcast._signature import Signature
 from loopcast.codegen.errors import (
@@ -50,7 +50,7 @@ def load_target(
         if is_triton_kernel(found):
             if not takes_triton:
                 raise InvalidValueError("a Triton kernel goes only to show or explain, with --args")
-            yield found, Options.checked("auto", "numpy", "exact", None)
+            yield found, DEFAULTS
             return
         jitted = found if isinstance(found, Jitted) else jit(found)
         yield jitted.__wrapped__, jitted._options

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from loopcast._building.backends import HEAP_BACKEND_NAMES, make_backend
+from loopcast._jit import DEFAULTS
 from loopcast._options import Options, backend_name, one_of
 from loopcast._python.tracing import Traced
 from loopcast._signature import Signature
@@ -112,7 +113,7 @@ def open_subject(
         if args or inputs is not None:
             option = "--args" if args else "--inputs"
             raise InvalidValueError(f"IR text declares its own parameters; leave out {option}")
-        options = Options.checked("auto", "numpy", "exact", None)._replace(**changes)
+        options = DEFAULTS._replace(**changes)
         yield Subject(read_program(path, options.promotion), options)
     elif is_model(path):
         if promotion is not None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from loopcast.triton._ops import VIEWS, Node, Op, Region
+from loopcast.triton._ops import CONTROL, VIEWS, Node, Op, Region
 
 _CHEAP = VIEWS | {"make_range", "addptr", "bitcast", "ptr_to_int", "int_to_ptr", "select", "cmpi"}
 _CHEAP |= {"addi", "subi", "muli", "shli", "andi", "ori", "extsi", "extui", "trunci"}
@@ -67,7 +67,7 @@ class Dimensions:
             tensors = [node for node in op.operands if node.shape]
             if op.name in _CHEAP and self.formulas.issuperset(tensors):
                 self.formulas.update(node for node in op.results if node.shape)
-            elif op.name in ("for", "while", "if"):
+            elif op.name in CONTROL:
                 for inner in op.regions:
                     self._visit(inner)
                 for result, *others in op.slots():

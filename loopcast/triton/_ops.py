@@ -13,6 +13,7 @@ from loopcast.codegen.errors import Position
 VIEWS = frozenset({"expand_dims", "broadcast", "trans", "reshape", "splat", "unsplat", "split"})
 WRITES = frozenset({"store", "atomic_rmw", "atomic_cas", "atomic_store"})
 ACCESSES = WRITES | {"load", "atomic_load"}
+CONTROL = frozenset({"for", "while", "if"})
 
 
 class Type(NamedTuple):

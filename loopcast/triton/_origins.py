@@ -11,7 +11,7 @@ import dataclasses
 from collections.abc import Iterable
 
 from loopcast.codegen.dtypes import I32
-from loopcast.triton._ops import VIEWS, Node, Op, Region, Type
+from loopcast.triton._ops import CONTROL, VIEWS, Node, Op, Region, Type
 
 # The origin of an address that is loaded or computed as a number.
 UNKNOWN = -1
@@ -41,7 +41,7 @@ def add_origins(body: Region, accesses: Iterable[Op]) -> dict[Op, Node]:
             if node not in origins:  # a loop may have led back to it
                 copy = dataclasses.replace(op, operands=operands, results=[*map(fresh, op.results)])
                 around[op].ops.insert(around[op].ops.index(op), copy)
-        elif op and op.name in ("for", "while", "if") and node.type.pointee:
+        elif op and op.name in CONTROL and node.type.pointee:
             carry(op, next(slot for slot in op.slots() if node in slot[: 1 + (op.name != "if")]))
         else:
             is_argument = node in body.params and node.type.pointee

@@ -8,7 +8,7 @@ A tensor of pointers or offsets then keeps its strides, and a pointer keeps its 
 
 from __future__ import annotations
 
-from loopcast.triton._ops import Node, Op, Region, Type
+from loopcast.triton._ops import CONTROL, Node, Op, Region, Type
 
 # Each step is "addi" or "subi", and a scalar.
 Steps = list[tuple[str, Node]]
@@ -21,7 +21,7 @@ def carry_shifts(region: Region) -> None:
         for inner in op.regions:
             carry_shifts(inner)
         after: list[Op] = []
-        for back in range(-len(op.results), 0) if op.name in ("for", "while", "if") else ():
+        for back in range(-len(op.results), 0) if op.name in CONTROL else ():
             result = op.results[back]
             if result.type.pointee or (result.shape and result.dtype.is_integer):
                 _rewrite_slot(op, back, region.ops, after)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from loopcast.codegen.dtypes import BOOL, I64
 from loopcast.codegen.reachability import reachable
-from loopcast.triton._ops import ACCESSES, Node, Op, Region
+from loopcast.triton._ops import ACCESSES, CONTROL, Node, Op, Region
 
 
 class Targets(NamedTuple):
@@ -52,7 +52,7 @@ def _flows(ops: list[Op]) -> dict[Node, list[Node]]:
     """For each node, those that may take an address from it."""
     flows: dict[Node, list[Node]] = defaultdict(list)
     for op in ops:
-        if op.name in ("for", "while", "if"):
+        if op.name in CONTROL:
             for slot in op.slots():
                 sinks = slot[: 1 if op.name == "if" else 2]
                 for source in slot[len(sinks) :]:
