@@ -282,8 +282,7 @@ class Statements(Calls):
     def update_mixed_array(self, target: ast.Name, in_place: Callable[..., Any], term: Any) -> None:
         """An array changes in place, and a number does not."""
         control, old = self.control, self.evaluate(target)
-        sharers = control.sharers(list(control.variables))
-        is_alone = all(sharers(array.storage) == 1 for array in arrays_in(old))
+        is_alone = all(control.count_names(array.storage) == 1 for array in arrays_in(old))
 
         def update() -> None:
             self.assign(target, self.apply(in_place, self.evaluate(target), term))

@@ -29,6 +29,7 @@ from loopcast.codegen.gradients.terms import heap_refusal
 from loopcast.codegen.graph.nodes import Node, is_pool
 from loopcast.codegen.graph.slicing import find_needs
 from loopcast.torch._pure import Pure, keep
+from loopcast.torch._tensors import materialised
 
 # Calls a pure function on arrays and numbers, so that autograd sees it.
 Call = Callable[[Pure, tuple[Any, ...], tuple[Any, ...]], Sequence[Tensor]]
@@ -60,7 +61,7 @@ class Loopcast(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        seeds = {n: _plain(x) for n, x in enumerate(gradients) if x is not None}
+        seeds = {n: materialised(x) for n, x in enumerate(gradients) if x is not None}
         read = frozenset().union(*[ctx.pure.reads[n] for n in seeds])
         wanted = tuple(n for n in sorted(read) if ctx.needs_input_grad[n + 1])
         found: dict[int, Tensor] = {}
@@ -76,11 +77,6 @@ class Loopcast(torch.autograd.Function):
 
 # Takes a task and its arrays, and gives the results with their history.
 attach: Callable[..., tuple[Tensor, ...]] = Loopcast.apply
-
-
-def _plain(x: Tensor) -> Tensor:
-    """Autograd may pass zeros that have no memory, or a sign that is only a flag."""
-    return x.clone() if x._is_zerotensor() or x.is_neg() or x.is_conj() else x
 
 
 def record(options: Options, state: State, results: Results) -> Filler:

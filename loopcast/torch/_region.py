@@ -28,7 +28,7 @@ from loopcast.torch._outline import Input, Outline, TensorInput
 from loopcast.torch._profiling import profiling
 from loopcast.torch._report import OPEN_REPORTS
 from loopcast.torch._settings import Settings
-from loopcast.torch._tensors import DTYPES
+from loopcast.torch._tensors import DTYPES, materialised
 from loopcast.torch._tracing import trace_outline
 
 # Beyond this, the oldest are forgotten.
@@ -79,9 +79,7 @@ class CompiledRegion(Dispatcher):
         if DTYPES.get(given.dtype) is not expected.dtype:
             cause = f"a tensor that was traced as {expected.dtype.numpy} is {given.dtype}"
             raise InvalidTypeError(cause, self._outline.steps[0].position)
-        # Autograd may pass zeros that have no memory, or a sign that is only a flag.
-        is_lazy = given._is_zerotensor() or given.is_neg() or given.is_conj()
-        tensor = (given.clone() if is_lazy else given).detach()
+        tensor = materialised(given).detach()
         # A 0-d tensor may have come from the CPU.
         return tensor.to(self._outline.device) if isinstance(self.kind, GpuKind) else tensor
 

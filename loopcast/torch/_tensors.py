@@ -55,6 +55,11 @@ def why_unaddressable(tensor: torch.Tensor) -> str:
     return ""
 
 
+def materialised(x: torch.Tensor) -> torch.Tensor:
+    """Autograd may pass zeros that have no memory, or a sign that is only a flag."""
+    return x.clone() if x._is_zerotensor() or x.is_neg() or x.is_conj() else x
+
+
 def is_alias(x: torch.Tensor, y: torch.Tensor) -> bool:
     """Whether they show one storage."""
     return x.untyped_storage() is y.untyped_storage()
