@@ -130,8 +130,8 @@ class Heap:
                 self._replayed.reports_made = self._reports
             function(*args)
 
-    def with_outputs(self, outputs: Sequence[Any]) -> Outcome:
-        return dataclasses.replace(self.outcome, outputs=outputs, made={}, heap=self)
+    def fresh_outcome(self) -> Outcome:
+        return dataclasses.replace(self.outcome, made={}, heap=self)
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:

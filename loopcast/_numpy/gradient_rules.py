@@ -81,8 +81,8 @@ def _summed_to(x: Any, like: Any) -> Any:
     return x.sum(tuple(d for d in range(x.ndim) if like.extents[d] == 1), keepdims=True)
 
 
-def _lower_half(x: Any, diagonal: float) -> Any:
-    return np.tril(x, -1) + diagonal * np.triu(np.tril(x))
+def _lower_half(x: Any) -> Any:
+    return np.tril(x, -1) + 0.5 * np.triu(np.tril(x))
 
 
 @_rule("numpy.linalg", "solve", leading=2)
@@ -121,13 +121,13 @@ def _slogdet(results: Any, changes: Any, a: Any) -> Sequence[Any]:
 def _for_one_half(whole: Any, is_upper: bool) -> Any:
     """From the cotangent of a Hermitian matrix, that of the triangle which stands for it."""
     both = whole + whole.mT.conj()
-    return _lower_half(both.mT, 0.5).mT if is_upper else _lower_half(both, 0.5)
+    return _lower_half(both.mT).mT if is_upper else _lower_half(both)
 
 
 @_rule("numpy.linalg", "cholesky")
 def _cholesky(results: Any, changes: Any, a: Any, *, upper: bool = False) -> Sequence[Any]:
     lower, change = (x[0].mT.conj() if upper else x[0] for x in (results, changes))
-    inverse, middle = np.linalg.inv(lower), _lower_half(lower.mT @ change, 0.5)
+    inverse, middle = np.linalg.inv(lower), _lower_half(lower.mT @ change)
     return [_for_one_half(inverse.mT @ middle @ inverse.conj(), upper)]
 
 

@@ -139,7 +139,7 @@ class Expressions:
             case ast.Subscript(owner, key):
                 whole, at = evaluate(owner), evaluate(key)
                 if kind_of(whole) is list and type(at) is slice:
-                    return making.part(node, whole, at, lambda: self.subscript(whole, at))
+                    return making.part(node, lambda: self.subscript(whole, at))
                 return self.subscript(whole, at)
             case ast.Slice():
                 parts = (node.lower, node.upper, node.step)

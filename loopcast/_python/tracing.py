@@ -104,7 +104,6 @@ class _Attempt(NamedTuple):
 
     census: Census
     unrolled: frozenset[Loop] = frozenset()
-    mode: small_arrays.Mode = small_arrays.Mode.TRACED_IF_SYMBOLIC
     follows_aliases: bool = False
     packing_lines: frozenset[Position | None] = frozenset()
     fitted_tiles: frozenset[Position | None] = frozenset()
@@ -180,8 +179,8 @@ def _trace_unrolling(request: Request, censuses: list[Census]) -> tuple[Traced, 
 
 def _trace_each_way(request: Request, attempt: _Attempt) -> tuple[Traced, list[Any]] | _Refusal:
     """Try each way of making small arrays. If all are refused, gives the one that got furthest."""
-    choice, refusals = small_arrays.Attempt(attempt.mode), list[_Refusal]()
-    modes = [attempt.mode]
+    modes = [small_arrays.Mode.TRACED_IF_SYMBOLIC]
+    choice, refusals = small_arrays.Attempt(modes[0]), list[_Refusal]()
     for mode in modes:
         unrolling = Unrolling(attempt.unrolled)
         try:

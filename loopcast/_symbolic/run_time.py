@@ -496,7 +496,7 @@ def _facts(function: object, a: Index, b: Index) -> tuple[list[Index], list[Inde
         operator.le: b - a,
         operator.lt: b - a - 1,
     }
-    return ([-gaps[function] - 1], [gaps[function]]) if function in gaps else ([], [])
+    return [-gaps[function] - 1], [gaps[function]]
 
 
 # Floats

@@ -10,7 +10,7 @@ from typing import Any
 from torch import fx
 
 from loopcast._calling.epilogue import Output, Tuple
-from loopcast._calling.history import NO_PINS, Pins
+from loopcast._calling.history import Pins
 from loopcast._calling.patterns import ArrayPattern, Pattern, element_strides, integer, sizes_in
 from loopcast._calling.record import TraceRecord
 from loopcast._symbolic import context, scalars
@@ -96,7 +96,7 @@ def _integers(inputs: Sequence[Input], leaves: Sequence[Any]) -> Iterator[tuple[
 
 
 def trace_outline(
-    outline: Outline, leaves: Sequence[Any], threads: int, settings: Settings, pins: Pins = NO_PINS
+    outline: Outline, leaves: Sequence[Any], threads: int, settings: Settings, pins: Pins
 ) -> TraceRecord:
     """Trace for these layouts and numbers. The number of threads is one more leaf, a constant."""
     guesser = _Patterns(outline.inputs, leaves, pins)

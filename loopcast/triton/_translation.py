@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from loopcast.codegen.dtypes import I32, I64
 from loopcast.codegen.errors import LoopcastError, OperatorError, UnsupportedError
-from loopcast.codegen.index import ONE, ZERO, Index, Symbol, maximum, product, symbols_of
+from loopcast.codegen.index import ONE, ZERO, Index, maximum, product, symbols_of
 from loopcast.codegen.ir import nodes as ir
 from loopcast.codegen.ir.builder import Builder, new_range
 from loopcast.codegen.ir.expr import Expr, select
@@ -129,9 +129,7 @@ class _Translator:
                 host.emit(ir.Load(noted, notes, (ZERO,), position=self.position))
                 host.emit(ir.CheckIndex(Index.of(noted) * 2, ONE, None, position=self.position))
         body, places = host.outermost(), self.signature.places | {notes: NOTES, self.log: LOG}
-        sized = {
-            s for each in body.uses if isinstance(each, ir.Buffer) for s in _shape_symbols(each)
-        }
+        sized = symbols_of(n for x in body.uses if isinstance(x, ir.Buffer) for n in x.shape or ())
         params = [entity for entity in places if entity in body.uses or entity in sized]
         return Translation(
             ir.Program(self.kernel.name, (*params,), body), places, self.checks, self.prints
@@ -224,7 +222,3 @@ class _Translator:
 
         initial = [*self.along(op.operands, op.results), b.const(0, I32)]
         return b.while_loop(initial, trip, [*like, Value(I32, name="trips")])[:-1]
-
-
-def _shape_symbols(buffer: ir.Buffer) -> set[Symbol]:
-    return symbols_of(buffer.shape or ())

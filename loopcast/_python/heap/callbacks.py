@@ -93,7 +93,7 @@ def call_back(
     place = None if reply is None else pools.number_of(reply)
 
     def request(heap: Heap) -> None:
-        made = fill(heap.with_outputs(()))
+        made = fill(heap.fresh_outcome())
         if place is not None:
             flat = np.ravel(made)
             heap.filled(place, max(len(flat), 1))[: len(flat)] = flat

@@ -113,7 +113,7 @@ def combine(node: ast.expr, container: type, plainly: Callable[[], Any]) -> Any:
     return make(node, container, plainly, lambda made: made.update(plainly()))
 
 
-def part(node: ast.Subscript, items: list[Any], key: slice, plainly: Callable[[], Any]) -> Any:
+def part(node: ast.Subscript, plainly: Callable[[], Any]) -> Any:
     """A slice of a list of Python's."""
     return make(node, list, plainly, lambda made: made.extend(plainly()))
 
