@@ -33,15 +33,7 @@ from loopcast._python.expressions import Expressions
 from loopcast._python.heap import making
 from loopcast._python.heap.census import CONTAINERS, Growing, needs_to_grow, suspecting
 from loopcast._python.kinds import is_scalar
-from loopcast._python.proxies import (
-    Bound,
-    Proxy,
-    Super,
-    Wrapper,
-    is_outside,
-    kind_of,
-    real,
-)
+from loopcast._python.proxies import Bound, Proxy, Super, Wrapper, is_outside, kind_of, real
 from loopcast._python.stand_ins import ORIGINALS, is_numpys
 from loopcast._python.transformed import takes_stand_ins
 from loopcast._symbolic import mixed
@@ -169,12 +161,8 @@ class Calls(Expressions):
             return lambda _, args, __: attributes.DEFAULTS[name](*args)
         is_method = isinstance(base, type) and issubclass(kind_of(owner), base)
         # Those that are written in Python may have effects too, but for containers'.
-        kind = kind_of(owner)
-        if (
-            is_outside(owner)
-            and not purity.is_users(kind)
-            and purity.package_of(kind) not in _HOLDING
-        ):
+        is_libraries = is_outside(owner) and not purity.is_users(kind := kind_of(owner))
+        if is_libraries and purity.package_of(kind) not in _HOLDING:
             is_method |= class_attribute(kind, name) is function
         is_method |= containers.is_sequence(owner) and purity.package_of(function) in _SORTING
         return outside_calls.call_function if is_method else None
