@@ -1,6 +1,8 @@
 import importlib.util
+import math
 import os
 import sys
+import zlib
 from importlib import machinery
 from pathlib import Path
 
@@ -41,6 +43,21 @@ def pytest_addoption(parser):
     parser.addoption(
         "--on-gpu", action="store_true", help="run on the GPU what Triton's interpreter would"
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of the sample of a test marked `one_in(n)`, keep a fixed nth, and at least one."""
+    samples = {}
+    for item in items:
+        if (mark := item.get_closest_marker("one_in")) and not item.get_closest_marker(
+            "exhaustive"
+        ):
+            samples.setdefault((item.function, *mark.args), []).append(item)
+    for (_, n), sample in samples.items():
+        sample.sort(key=lambda item: zlib.crc32(item.name.encode()))
+        for item in sample[math.ceil(len(sample) / n) :]:
+            item.add_marker("exhaustive")
 
 
 def pytest_configure(config):

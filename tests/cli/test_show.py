@@ -8,6 +8,7 @@ SCALE = "def f(x, s):\n    return x * s\n"
 
 
 @pytest.mark.parametrize("backend", ["cpp", "llvm", "triton", "reference"])
+@pytest.mark.one_in(2)
 def test_every_stage_matches_lower(show, tmp_path, backend):
     code = "@lc.jit\n" + SCALE
     shown = show(code, "i32[3,40], f16[40]", "--backend", backend).text

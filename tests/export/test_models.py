@@ -121,6 +121,7 @@ def test_another_file_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(("command", "text"), [("show", "panel_product"), ("explain", "linear.py")])
+@pytest.mark.one_in(2)
 def test_show_and_explain_take_the_same_file(tmp_path, command, text):
     file = saved(tmp_path, nn.Sequential(nn.Linear(16, 128), nn.GELU()), torch.ones(20, 16))
     done = subprocess.run([sys.executable, "-m", "loopcast", command, file], capture_output=True)

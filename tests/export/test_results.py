@@ -125,6 +125,7 @@ def compare(name, folder, *options, **how):
         lambda name, built: name in DEFAULT and built == "library",
     ),
 )
+@pytest.mark.one_in(3)
 def test_it_agrees_with_numpy(name, built, tmp_path):
     compare(name, tmp_path, sanitized=built == "sanitized")
 

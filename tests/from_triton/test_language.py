@@ -28,6 +28,7 @@ SLOW = ("comparisons", "sorting", "random", "scans")
     "group", [pytest.param(g, marks=SLOW_MARKS * (g in SLOW)) for g in language.GROUPS]
 )
 @pytest.mark.filterwarnings("ignore:view is deprecated")
+@pytest.mark.one_in(3)
 def test_it_agrees_with_tritons_interpreter(group, interpreted, each_build):
     cases = language.cases_of(group)
     for case, floats, integers, *wanted in zip(

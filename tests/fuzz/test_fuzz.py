@@ -26,6 +26,7 @@ SLOW = {"heap-llvm", "heap-cpp", "complex-cpp", "kernel-round-trip", "python-rou
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=[pytest.mark.exhaustive] * (n in SLOW)) for n in SUBJECTS]
 )
+@pytest.mark.one_in(2)
 def test_nothing_is_found(name, times, tmp_path):
     count = times * COUNTS.get(name, 1)
     outcome = search(SUBJECTS[name], f"{name}-{times}", count, tmp_path / "script.py")

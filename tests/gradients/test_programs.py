@@ -16,6 +16,7 @@ def sample(names, always):
 
 
 @pytest.mark.parametrize("name", sample(CASES, CASES.keys() - SLOW_TO_BUILD.split()))
+@pytest.mark.one_in(2)
 def test_first_derivatives(name):
     check_first(*CASES[name])
 

@@ -86,11 +86,13 @@ def sorts(x):
     ("shape", "dtype"),
     [(1, "f8"), (7, "f4"), (64, "i1"), (65, "f8"), (300, "u4"), ((5, 6), "f8"), (10, "?")],
 )
+@pytest.mark.one_in(3)
 def test_sorts_in_a_loop(shape, dtype):
     assert_compiled_alike(sorts, awkward((20, *np.atleast_1d(shape)), dtype))
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i4", "u1"])
+@pytest.mark.one_in(3)
 def test_quantiles_in_a_loop(dtype):
     def quantiles(x, q):
         one, several = np.empty(len(x)), np.empty((len(x), 4, x.shape[1]))
@@ -140,6 +142,7 @@ def test_long_lines_of_any_pattern():
 
 
 @pytest.mark.parametrize(("length", "dtype"), [(9, "f2"), (400, "f4"), (400, "u8")])
+@pytest.mark.one_in(3)
 def test_partitions_and_ties(length, dtype):
     @lc.jit(backend="llvm")
     def arranged(x, k):
@@ -182,6 +185,7 @@ def histograms(x, w, edges):
 
 
 @pytest.mark.parametrize(("dtype", "weights"), [("f8", "f8"), ("f4", "i2"), ("i1", "f4")])
+@pytest.mark.one_in(3)
 def test_histograms(dtype, weights):
     x = (awkward((40, 50)) * RNG.choice([1, 0.1, 1 / 3], 50)).clip(-99, 99)
     x = (x if dtype != "i1" else np.nan_to_num(x)).astype(dtype)
@@ -233,6 +237,7 @@ def well_conditioned(shape):
         ((9, 5, 2), (1,), "f8", 1e-13),
     ],
 )
+@pytest.mark.one_in(3)
 def test_factorisations_in_a_loop(shape, columns, dtype, rtol):
     a, b = well_conditioned(shape).astype(dtype), RNG.normal(size=shape + columns).astype(dtype)
     assert_compiled_alike(factorisations, a, b, rtol=rtol)
@@ -254,6 +259,7 @@ def spectra(a, b):
 
 
 @pytest.mark.parametrize(("m", "n"), [(30, 8), (3, 5)])
+@pytest.mark.one_in(2)
 def test_singular_values_in_a_loop(m, n):
     a = RNG.normal(size=(9, m, n))
     a[1], a[2, :, 1], a[3], a[4] = 0, a[2, :, 0], 1, np.eye(m, n)
@@ -292,12 +298,14 @@ def for_each_piece(expression):
     ],
 )
 @pytest.mark.filterwarnings("ignore:All-NaN")
+@pytest.mark.one_in(3)
 def test_lengths_that_the_data_give(expression):
     x, stops = 3 * np.cos(np.arange(12.0)), np.array([2, 4, 12, 3, 7, 5, 6, 9, 8])
     assert_compiled_alike(for_each_piece(expression), x, stops, backend="reference", rtol=1e-12)
 
 
 @pytest.mark.parametrize("backend", ["cpp", "reference", "triton-interpret"])
+@pytest.mark.one_in(3)
 def test_on_other_back_ends(backend):
     if backend.startswith("triton"):
         pytest.importorskip("triton")

@@ -193,6 +193,7 @@ def cases(text):
 
 
 @pytest.mark.parametrize(("number", "backend"), cases(LOWERED))
+@pytest.mark.one_in(2)
 def test_lowered(number, backend, alike):
     compiled = check(bodies(LOWERED)[number], backend, alike)
     assert compiled.lower(*arguments(5, 6, 2)).external_calls == ()

@@ -50,6 +50,7 @@ def calls():
 
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)
+@pytest.mark.one_in(3)
 def test_as_a_result(expression):
     function = eval(f"lambda x, m, k, t: {expression}")
     compiled = lc.jit(function, backend="llvm")
@@ -82,6 +83,7 @@ def shared(x, m, k, t):
 
 @pytest.mark.parametrize("backend", ["cpp", "llvm", "reference", "triton-interpret"])
 @pytest.mark.parametrize("function", [changed_in_place, in_a_loop, shared])
+@pytest.mark.one_in(3)
 def test_as_a_local(function, backend):
     if backend.startswith("triton"):
         pytest.importorskip("triton")

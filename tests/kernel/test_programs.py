@@ -35,6 +35,7 @@ RUNS = [
 
 
 @pytest.mark.parametrize(("function", "backend"), RUNS)
+@pytest.mark.one_in(2)
 def test_it_agrees_with_the_uncompiled_function(function, backend):
     arguments, rtol = function.arguments, function.rtol
     compiled = lc.kernel(function, backend=backend)

@@ -104,6 +104,7 @@ MATRIX = [(backend, *case) for backend in BACKENDS for case in CASES]
 
 
 @pytest.mark.parametrize(("backend", "shape", "dtype", "kind"), sampled(MATRIX, is_default))
+@pytest.mark.one_in(2)
 def test_forward_and_backward(backend, shape, dtype, kind):
     check(*both_on(backend), dtype, *problem(SHAPES[shape], dtype, kind))
 

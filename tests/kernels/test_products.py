@@ -227,6 +227,7 @@ def built(function, machine, *args):
         ("avx2", "f32", "vfmadd231ps"),
     ],
 )
+@pytest.mark.one_in(2)
 def test_the_instruction(compiler, target, dtype, instruction):
     function, args = as_int32 if dtype == "i8" else product, arrays(dtype, (64, 64), (64, 64))
     assert instruction in built(function, Machine(target, compiler), *args).assembly()

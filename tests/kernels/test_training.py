@@ -153,6 +153,7 @@ def cases(*quick):
         "attention_bias", "window_attention", "layer_norm", "linear_cross_entropy", "grouped_matmul"
     ),
 )
+@pytest.mark.one_in(3)
 def test_gradients(name):
     check(name, torch.float64, 1e-12)
 

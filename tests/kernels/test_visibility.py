@@ -38,6 +38,7 @@ def operands():
 
 
 @in_turns("backend name", list(MASKS), BACKENDS, each=2, default=2)
+@pytest.mark.one_in(2)
 def test_written_masks(backend, name):
     keep, given = MASKS[name], operands()
     for fill in (-np.inf, -1e9):
@@ -60,6 +61,7 @@ def test_scores_that_outweigh_their_mask_are_kept():
 
 
 @pytest.mark.parametrize("way", ["indices", "added", "library"])
+@pytest.mark.one_in(3)
 def test_hidden_values_are_not_read(way):
     def by_indices(q, k, v):
         line = np.arange(LENGTH)

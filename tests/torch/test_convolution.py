@@ -45,6 +45,7 @@ def agrees_in_strides(function, x, **options):
 
 @on_both_backends
 @pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.one_in(3)
 def test_a_convolution_agrees_with_eager(name, backend):
     make, shape = LAYERS[name]
     with torch.no_grad():

@@ -46,6 +46,7 @@ def test_every_kernel_has_a_grid(function, dtype, instruction, row):
 @pytest.mark.parametrize("size", [7, 3000], ids=["crowded", "sparse"])
 @pytest.mark.parametrize("row", [(), (2, 5)], ids=["elements", "rows"])
 @pytest.mark.parametrize("function", [assign, update_with(np.subtract)], ids=["last", "sum"])
+@pytest.mark.one_in(2)
 def test_repeated_indices(function, row, size):
     at = np.tile(places(400, size), 3)
     run(function, quarters(size, *row), at, quarters(1200, *row))

@@ -25,6 +25,7 @@ def positions(parsed):
 
 
 @pytest.mark.parametrize(("name", "pipeline"), list(itertools.product(SAMPLES, ["avx2", "gpu"])))
+@pytest.mark.one_in(3)
 def test_every_stage_parses_back(name, pipeline):
     for stage, before in sample_stages(name, pipeline):
         text = print_program(before)

@@ -21,6 +21,7 @@ SIZES = {
     ("name", "pipeline"),
     sampled(itertools.product(SAMPLES, PIPELINES), lambda _, pipeline: pipeline in ("avx2", "gpu")),
 )
+@pytest.mark.one_in(2)
 def test_every_stage_gives_the_same_answer(name, pipeline):
     for stage, program in sample_stages(name, pipeline):
         try:
