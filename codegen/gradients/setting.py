@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol
 
 from loopcast.codegen.gradients.activity import Activity
 from loopcast.codegen.graph.builder import GraphBuilder
+from loopcast.codegen.graph.slicing import Pause
 from loopcast.codegen.index import Index, Symbol
 from loopcast.codegen.ir.extremes import Extremes
-from loopcast.codegen.operators import Array
 
 
 class Sizes(Protocol):
@@ -33,13 +33,4 @@ class Setting(NamedTuple):
     def prepare_room(self, counts: Iterable[Index]) -> None:
         """See to it that tapes of these sizes can be made next."""
         if not self.is_for_cpu and any(self.sizes.extremes.highest(n) is None for n in counts):
-            self.builder.external("the sizing of tapes", _Pause(), [], [])
-
-
-class _Pause:
-    """Does nothing, in Python. A GPU's program cannot make memory, but the next can be given it."""
-
-    is_sure = True
-
-    def __call__(self, *_: object) -> list[Array]:
-        return []
+            self.builder.external("the sizing of tapes", Pause(), [], [])

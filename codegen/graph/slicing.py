@@ -7,9 +7,19 @@ from collections.abc import Collection, Iterable, Sequence
 from loopcast.codegen.graph import nodes as g
 from loopcast.codegen.graph.replay import free_symbols
 from loopcast.codegen.index import Symbol
+from loopcast.codegen.operators import Array
 from loopcast.codegen.reachability import reachable
 
 Needs = dict[g.Node, list[g.Node]]
+
+
+class Pause:
+    """Does nothing, in Python. A GPU's program cannot make memory, but the next can be given it."""
+
+    is_sure = True
+
+    def __call__(self, *_: object) -> list[Array]:
+        return []
 
 
 def find_needs(nodes: Sequence[g.Node]) -> Needs:
@@ -25,9 +35,12 @@ def find_needs(nodes: Sequence[g.Node]) -> Needs:
 def slice_of(
     nodes: Sequence[g.Node], wanted: Iterable[g.Node], given: Collection[g.Node] = ()
 ) -> list[g.Node]:
-    """The nodes that compute the wanted ones from the given ones, and every check, in order."""
+    """The nodes that compute the wanted ones from the given ones, in order.
+
+    Every check and every pause is among them.
+    """
     needs: Needs = find_needs(nodes) | {node: [] for node in given}
-    found = reachable([*wanted, *(node for node in nodes if isinstance(node, g.Check))], needs)
+    found = reachable([*wanted, *filter(_always_stays, nodes)], needs)
 
     def is_kept(node: g.Node) -> bool:
         is_result = isinstance(node, g.Written | g.Received | g.Derived | g.Ruled)
@@ -37,3 +50,8 @@ def slice_of(
     if not found.issuperset(pending):
         return slice_of(nodes, [*found, *pending], given)
     return list(filter(is_kept, nodes))
+
+
+def _always_stays(node: g.Node) -> bool:
+    is_pause = isinstance(node, g.External) and isinstance(node.function, Pause)
+    return is_pause or isinstance(node, g.Check)
