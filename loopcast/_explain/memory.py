@@ -10,7 +10,7 @@ from loopcast._explain.sizes import growth
 from loopcast.codegen.errors import Position
 from loopcast.codegen.index import ONE, ZERO, Index, Symbol, estimate, product, total
 from loopcast.codegen.ir import nodes as ir
-from loopcast.codegen.ir.analysis import accesses
+from loopcast.codegen.ir.analysis import accesses, is_update
 
 # A smaller one is no cause for a warning.
 _LARGE_WORKSPACE = 16 << 20
@@ -108,7 +108,7 @@ def _elements(kernel: ir.Kernel, sizes: frozenset[Symbol]) -> dict[tuple[ir.Buff
         if op.buffer in kernel.uses:
             is_store = isinstance(op, ir.Store)
             touched[op.buffer, is_store][op.indices] = count(op)
-            if isinstance(op, ir.Store) and op.combine not in (None, "any"):
+            if is_update(op):
                 touched[op.buffer, False][op.indices] = count(op)
     found = {}
     for (buffer, is_store), counts in touched.items():

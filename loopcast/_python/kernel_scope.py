@@ -29,6 +29,7 @@ from loopcast.codegen.graph.nodes import Node
 from loopcast.codegen.graph.uses import Use, Uses
 from loopcast.codegen.index import ZERO, Index, Symbol, minimum, product
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import is_computed
 from loopcast.codegen.ir.builder import Builder
 from loopcast.codegen.ir.nodes import Axis, Value
 
@@ -150,8 +151,7 @@ class KernelScope(Scope):
 
     def _bounded(self, length: Index) -> Index:
         """With a bound that passes can see, where it depends on values."""
-        has_values = any(isinstance(symbol, Value) for symbol in length.symbols)
-        highest = self.guards.extremes.highest(length) if has_values else None
+        highest = self.guards.extremes.highest(length) if is_computed(length) else None
         return length if highest is None else minimum(length, highest)
 
     def _place(self, shape: Shape) -> tuple[Index, ...]:

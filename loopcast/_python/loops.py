@@ -16,6 +16,7 @@ from loopcast._symbolic import context, scalars
 from loopcast._symbolic.run_time import python_int
 from loopcast.codegen.index import ZERO, Index, Symbol, maximum, minimum
 from loopcast.codegen.ir import nodes as ir
+from loopcast.codegen.ir.analysis import is_computed
 from loopcast.codegen.ir.builder import new_range
 from loopcast.codegen.ir.extremes import Extremes
 
@@ -142,8 +143,7 @@ def _plain_for(control: Control, steps: Steps, loop: Loop, may_swap: bool) -> No
         return ir.For((), span, (), block, position=position)
 
     def build(carry: Callable[[Body], None]) -> ir.Op:
-        limits = steps.start.symbols | steps.stop.symbols
-        reads_limits = any(isinstance(symbol, ir.Value) for symbol in limits)
+        reads_limits = is_computed(steps.start) or is_computed(steps.stop)
         if steps.is_tiled or not (reads_limits and isinstance(scope, KernelScope)):
             return version(carry, None)
         # With limits from memory, affine indices are tested once. If that fails, or they are

@@ -22,6 +22,7 @@ from loopcast._symbolic.spans import OPERATIONS, Span
 from loopcast.codegen.dtypes import I64
 from loopcast.codegen.errors import UnsupportedError
 from loopcast.codegen.index import ZERO, Index, IndexLike, Symbol, maximum, minimum
+from loopcast.codegen.ir.analysis import is_computed
 from loopcast.codegen.ir.extremes import Extremes
 from loopcast.codegen.ir.nodes import Range, Value
 
@@ -104,7 +105,7 @@ class Guards:
         """Whether it is nonnegative, whatever the running program's numbers are."""
         if index.is_nonnegative():
             return True
-        has_values = any(isinstance(symbol, Value) for symbol in index.symbols)
+        has_values = is_computed(index)
         if has_values and any(self.span(index - fact).low >= 0 for fact in (ZERO, *self.facts)):
             return True
         lows = (self.extremes.lowest(index - fact) for fact in (ZERO, *self.facts))
