@@ -88,13 +88,14 @@ def _shares_lines(survey: Survey) -> bool:
     if survey.kernel.par is not None or not survey.parallel:
         return False
     for work in survey.work:
-        op, is_frequent = work.op, survey.points(work) * _CONTESTED_COST > survey.total_cost
-        if isinstance(op, ir.Store) and is_frequent and work.axes > set(survey.parallel):
-            steps = ((stride_along(op, axis), axis.extent) for axis in survey.parallel)
-            span = sum(math.inf if by is None else (by * count).bounds[1] for by, count in steps)
-            if 0 < span * op.buffer.dtype.size <= _CONTESTED_BYTES:
-                why = "its threads would write to the same cache lines"
-                return because(True, Topic.SERIAL, why, survey.kernel, None)
+        if not (isinstance(op := work.op, ir.Store) and work.axes > set(survey.parallel)):
+            continue
+        steps = ((stride_along(op, axis), axis.extent) for axis in survey.parallel)
+        span = sum(math.inf if by is None else (by * count).bounds[1] for by, count in steps)
+        is_narrow = 0 < span * op.buffer.dtype.size <= _CONTESTED_BYTES
+        if is_narrow and survey.points(work) * _CONTESTED_COST > survey.total_cost:
+            why = "its threads would write to the same cache lines"
+            return because(True, Topic.SERIAL, why, survey.kernel, None)
     return False
 
 
